@@ -1,0 +1,35 @@
+//! The error for input that breaks a rule.
+
+/// Says which field is wrong and how to mend it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    pub field: String,
+    pub problem: String,
+    /// ElasticJob's wording for this mistake, which the compatible routes answer with.
+    pub elasticjob: Option<String>,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into(), elasticjob: None }
+    }
+
+    pub fn in_elasticjob(self, message: impl Into<String>) -> Self {
+        Self { elasticjob: Some(message.into()), ..self }
+    }
+}
+
+/// Fails with `problem` unless `holds`.
+pub fn require(holds: bool, field: &str, problem: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(field, problem)) }
+}
+
+/// Linux refuses an argument or variable of 128 KiB, and the sharding context repeats some of them.
+const MAX_PROCESS_TEXT: usize = 32 << 10;
+
+/// Checks text that will be handed to a process as an argument or a variable.
+pub fn check_process_text(field: &str, text: &str) -> Result<(), Invalid> {
+    require(!text.contains('\0'), field, "must not contain a NUL character")?;
+    require(text.len() <= MAX_PROCESS_TEXT, field, "is over the limit of 32 KiB for text given to a process")
+}

@@ -1,0 +1,213 @@
+//! A job's definition, checked once, and the defaults of its policies.
+
+use std::collections::BTreeMap;
+
+use crate::command_line::split_command_line;
+use crate::invalid::{Invalid, check_process_text, require};
+use crate::name::check_name;
+use crate::proto::{JobSpec, Overlap, RetrySpec, job_spec::Command};
+use crate::schedule::Schedule;
+use crate::shard_parameters::parse_shard_parameters;
+
+pub const SCRIPT_PROP: &str = "script.command.line";
+pub const DEFAULT_KEEP_RUNS: u32 = 100_000;
+pub const DEFAULT_RETRY: RetrySpec = RetrySpec { max_attempts: 3, delay_ms: 1000, factor: 2.0, max_delay_ms: 300_000 };
+
+const MAX_SHARDS: u32 = 10_000;
+const MAX_CATCH_UP: u32 = 10_000;
+/// A shard's attempts share one record.
+const MAX_ATTEMPTS: u32 = 1000;
+
+/// A `JobSpec` that passed every check that needs no other record.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    spec: JobSpec,
+    schedule: Option<Schedule>,
+    shard_parameters: BTreeMap<i64, String>,
+}
+
+impl JobSpec {
+    /// A job with the defaults of `/api/v1` and nothing to run yet.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), shard_count: 1, cpu_milli: 100, memory_mb: 256, ..Self::default() }
+    }
+
+    pub fn script_line(&self) -> Option<&str> {
+        self.props.get(SCRIPT_PROP).map(|line| line.trim()).filter(|line| !line.is_empty())
+    }
+
+    /// Whether the job has no command of its own.
+    pub fn needs_bootstrap_script(&self) -> bool {
+        self.command.is_none() && self.script_line().is_none()
+    }
+}
+
+impl Definition {
+    /// Checks what a user wrote.
+    pub fn validate(spec: JobSpec) -> Result<Self, Invalid> {
+        check_name("jobName", &spec.name)?;
+        check_size(&spec)?;
+        check_process(&spec)?;
+        check_policies(&spec)?;
+        let definition = Self::restore(spec)?;
+        if definition.schedule.as_ref().is_some_and(Schedule::is_impossible) {
+            return Err(Invalid::new("cron", "never matches: no month it names has such a day"));
+        }
+        definition.check_daemon()?;
+        Ok(definition)
+    }
+
+    /// Reads a stored job, which must open even if the rules for new ones have become stricter.
+    pub fn restore(spec: JobSpec) -> Result<Self, Invalid> {
+        let schedule = spec.schedule.as_ref().map(Schedule::from_spec).transpose()?.flatten();
+        let shard_parameters = parse_shard_parameters(spec.shard_parameters.as_ref())?;
+        Ok(Self { spec, schedule, shard_parameters })
+    }
+
+    pub fn spec(&self) -> &JobSpec {
+        &self.spec
+    }
+
+    pub fn schedule(&self) -> Option<&Schedule> {
+        self.schedule.as_ref()
+    }
+
+    pub fn is_service(&self) -> bool {
+        self.spec.daemon && self.schedule.is_none()
+    }
+
+    pub fn shard_parameter(&self, item: u32) -> Option<&str> {
+        self.shard_parameters.get(&i64::from(item)).map(String::as_str)
+    }
+
+    pub fn overlap(&self) -> Overlap {
+        if self.spec.overlap.is_none() && self.spec.misfire { Overlap::QueueAll } else { self.spec.overlap() }
+    }
+
+    pub fn catch_up(&self) -> u32 {
+        self.spec.catch_up.unwrap_or(if self.spec.misfire { 100 } else { 1 })
+    }
+
+    pub fn max_concurrent_runs(&self) -> usize {
+        match (self.spec.max_concurrent_runs, self.overlap()) {
+            (Some(limit), _) => limit as usize,
+            (None, Overlap::Allow) => usize::MAX,
+            (None, _) => 1,
+        }
+    }
+
+    pub fn retry(&self) -> RetrySpec {
+        let max_attempts = if self.spec.failover { DEFAULT_RETRY.max_attempts } else { 1 };
+        self.spec.retry.unwrap_or(RetrySpec { max_attempts, ..DEFAULT_RETRY })
+    }
+
+    pub fn kill_grace_ms(&self) -> u64 {
+        self.spec.kill_grace_ms.unwrap_or(5000)
+    }
+
+    pub fn keep_runs(&self) -> u32 {
+        self.spec.keep_runs.unwrap_or(DEFAULT_KEEP_RUNS)
+    }
+
+    fn check_daemon(&self) -> Result<(), Invalid> {
+        if !self.spec.daemon {
+            return Ok(());
+        }
+        if let Some(line) = self.spec.script_line() {
+            split_command_line(line).map_err(|problem| Invalid::new(format!("props.{SCRIPT_PROP}"), problem))?;
+        }
+        let field = if self.spec.max_concurrent_runs.is_some() { "maxConcurrentRuns" } else { "overlap" };
+        let problem = "a DAEMON holds room for one run at a time; use TRANSIENT for runs side by side";
+        require(self.max_concurrent_runs() == 1, field, problem)
+    }
+}
+
+impl RetrySpec {
+    /// The pause after the given number of failures.
+    pub fn delay_after(&self, failures: u32) -> u64 {
+        let growth = self.factor.powf(f64::from(failures.saturating_sub(1)));
+        ((self.delay_ms as f64 * growth) as u64).min(self.max_delay_ms)
+    }
+}
+
+fn check_size(spec: &JobSpec) -> Result<(), Invalid> {
+    require(spec.cpu_milli > 0, "cpuCount", "must be at least 0.001")
+        .map_err(|error| error.in_elasticjob("cpuCount cannot be less than 0.001"))?;
+    require(spec.memory_mb > 0, "memoryMB", "must be at least 1")
+        .map_err(|error| error.in_elasticjob("memory cannot be less than 1"))?;
+    require(spec.shard_count > 0, "shardingTotalCount", "must be at least 1")
+        .map_err(|error| error.in_elasticjob("shardingTotalCount should larger than zero."))?;
+    require(spec.shard_count <= MAX_SHARDS, "shardingTotalCount", "is over the limit of 10,000 shards")
+}
+
+fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
+    match &spec.command {
+        Some(Command::Shell(line)) => {
+            require(!line.trim().is_empty(), "command", "must not be empty")?;
+            check_process_text("command", line)?;
+        }
+        Some(Command::Argv(argv)) => {
+            let has_program = argv.items.first().is_some_and(|program| !program.is_empty());
+            require(has_program, "command", "must begin with the program to run")?;
+            argv.items.iter().try_for_each(|argument| check_process_text("command", argument))?;
+        }
+        None => {}
+    }
+    if spec.needs_bootstrap_script() {
+        if let Some(prop) = ["http.uri", "http.url"].iter().find(|prop| spec.props.contains_key(**prop)) {
+            return Err(Invalid::new(format!("props.{prop}"), "HTTP jobs are not supported by this version"));
+        }
+        require(spec.app.is_some(), "command", "there is nothing to run; give a command, or an appName")?;
+    }
+    check_process_text(&format!("props.{SCRIPT_PROP}"), spec.script_line().unwrap_or_default())?;
+    check_process_text("jobParameter", spec.parameter())?;
+    for (name, value) in &spec.env {
+        let field = format!("env.{name}");
+        require(!name.is_empty() && !name.contains(['=', '\0']), &field, "is not a variable name")?;
+        require(!name.starts_with("BELFRY_"), &field, "names that begin with BELFRY_ are set by Belfry")?;
+        check_process_text(&field, value)?;
+    }
+    Ok(())
+}
+
+fn check_policies(spec: &JobSpec) -> Result<(), Invalid> {
+    require(spec.catch_up() <= MAX_CATCH_UP, "catchUp", "is over the limit of 10,000")?;
+    require(spec.max_concurrent_runs != Some(0), "maxConcurrentRuns", "must be at least 1")?;
+    require(spec.keep_runs != Some(0), "keepRuns", "must be at least 1")?;
+    require(spec.timeout_ms != Some(0), "timeout", "must be more than zero; leave it out for no limit")?;
+    if let Some(retry) = &spec.retry {
+        require((1..=MAX_ATTEMPTS).contains(&retry.max_attempts), "retry.maxAttempts", "must be from 1 to 1,000")?;
+        require((1.0..=1000.0).contains(&retry.factor), "retry.factor", "must be from 1 to 1,000")?;
+        require(retry.max_delay_ms >= retry.delay_ms, "retry.maxDelay", "must not be shorter than retry.delay")?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn definition(edit: impl FnOnce(&mut JobSpec)) -> Definition {
+        let mut spec = JobSpec { command: Some(Command::Shell("true".into())), ..JobSpec::named("job") };
+        edit(&mut spec);
+        Definition::validate(spec).unwrap()
+    }
+
+    #[test]
+    fn misfire_and_failover_change_only_defaults() {
+        let plain = definition(|_| {});
+        assert_eq!((plain.overlap(), plain.catch_up(), plain.retry().max_attempts), (Overlap::QueueOne, 1, 1));
+        let both = definition(|spec| (spec.misfire, spec.failover) = (true, true));
+        assert_eq!((both.overlap(), both.catch_up(), both.retry().max_attempts), (Overlap::QueueAll, 100, 3));
+        let chosen = definition(|spec| {
+            (spec.misfire, spec.catch_up) = (true, Some(0));
+            spec.set_overlap(Overlap::QueueOne);
+        });
+        assert_eq!((chosen.overlap(), chosen.catch_up()), (Overlap::QueueOne, 0));
+    }
+
+    #[test]
+    fn retry_delays_grow_up_to_their_cap() {
+        assert_eq!([1, 2, 3, 9, 10, 999].map(|n| DEFAULT_RETRY.delay_after(n)), [1000, 2000, 4000, 256_000, 300_000, 300_000]);
+    }
+}

@@ -1,0 +1,15 @@
+//! What the scheduler and the executor share: the model, its validation, schedules and the protobuf
+//! messages. Nothing here does I/O, apart from looking up time zones and reading the clock.
+
+pub mod app;
+pub mod command_line;
+pub mod id;
+pub mod invalid;
+pub mod job;
+pub mod name;
+pub mod proto;
+pub mod resources;
+pub mod schedule;
+pub mod secret;
+pub mod shard_parameters;
+pub mod time;

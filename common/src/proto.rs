@@ -1,0 +1,102 @@
+//! The generated protobuf types, and the public names of their enums.
+
+include!(concat!(env!("OUT_DIR"), "/belfry.rs"));
+
+/// Raised when a change to `agent.proto` cannot be ignored by the other side.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Room for the `Hello` of an agent with a very large number of attempts.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// An enum whose values have fixed names in the API.
+pub trait Named: Copy + 'static {
+    const ALL: &[Self];
+
+    fn name(self) -> &'static str;
+
+    fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|value| value.name().eq_ignore_ascii_case(name))
+    }
+
+    /// The names as a list for an error message.
+    fn choices() -> String {
+        Self::ALL.iter().map(|value| value.name()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+macro_rules! names {
+    ($type:ident { $($variant:ident => $name:literal),* $(,)? }) => {
+        impl Named for $type {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+        }
+    };
+}
+
+names!(Overlap {
+    Skip => "skip", QueueOne => "queueOne", QueueAll => "queueAll", Replace => "replace", Allow => "allow",
+});
+names!(Trigger { Api => "api", Schedule => "schedule", CatchUp => "catchUp", Service => "service" });
+names!(RunState {
+    Pending => "pending", Running => "running", Succeeded => "succeeded", Failed => "failed",
+    Cancelled => "cancelled", Skipped => "skipped",
+});
+names!(AttemptState {
+    Starting => "starting", Running => "running", Succeeded => "succeeded", Failed => "failed",
+    TimedOut => "timedOut", OutOfMemory => "outOfMemory", Killed => "killed", Lost => "lost",
+});
+names!(ReasonCode {
+    Unknown => "unknown", InsufficientCpu => "insufficientCpu", InsufficientMemory => "insufficientMemory",
+    NoAgent => "noAgent", Reserved => "reserved", Overlap => "overlap", Missed => "missed",
+    Disabled => "disabled", NotDue => "notDue", FetchFailed => "fetchFailed", LaunchFailed => "launchFailed",
+    ExitCode => "exitCode", Timeout => "timeout", OutOfMemory => "outOfMemory", AgentLost => "agentLost",
+    Cancelled => "cancelled", RetryDelay => "retryDelay", QueueFull => "queueFull", DstGap => "dstGap",
+    ScheduleAhead => "scheduleAhead", ShuttingDown => "shuttingDown", HistoryBacklog => "historyBacklog",
+});
+
+impl ReasonCode {
+    pub fn because(self, message: impl Into<String>) -> Reason {
+        Reason { code: self.into(), message: message.into() }
+    }
+}
+
+impl RunState {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+impl AttemptState {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Starting | Self::Running)
+    }
+}
+
+impl Trigger {
+    /// Whether a run with this trigger stands for a time of the job's schedule.
+    pub fn is_scheduled(self) -> bool {
+        matches!(self, Self::Schedule | Self::CatchUp)
+    }
+}
+
+impl Report {
+    /// The result of an attempt that has no exit code to tell.
+    pub fn ended(attempt: crate::id::AttemptId, state: AttemptState, reason: Reason) -> Self {
+        Self { attempt_id: attempt.0, state: state.into(), reason: Some(reason), ..Self::default() }
+    }
+}
+
+impl From<agent_message::Kind> for AgentMessage {
+    fn from(kind: agent_message::Kind) -> Self {
+        Self { kind: Some(kind) }
+    }
+}
+
+impl From<leader_message::Kind> for LeaderMessage {
+    fn from(kind: leader_message::Kind) -> Self {
+        Self { kind: Some(kind) }
+    }
+}

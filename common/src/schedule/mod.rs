@@ -1,0 +1,95 @@
+//! When a job fires: a cron expression in a time zone, or a fixed rate.
+
+mod calendar;
+mod parse;
+mod zone;
+mod zoned;
+
+pub use zone::system_zone_name;
+
+use crate::invalid::{Invalid, require};
+use crate::proto::ScheduleSpec;
+use crate::time::UnixMillis;
+use zoned::ZonedCron;
+
+/// Each time is a durable commit, so a faster rate would only fill the ledger with skips.
+const MIN_EVERY_MS: u64 = 10;
+
+#[derive(Clone, Debug)]
+pub struct Schedule(Rule);
+
+#[derive(Clone, Debug)]
+enum Rule {
+    Cron(ZonedCron),
+    /// Counted from the Unix epoch.
+    Every(i64),
+}
+
+impl Schedule {
+    /// `None` if the spec has neither `cron` nor `every`.
+    pub fn from_spec(spec: &ScheduleSpec) -> Result<Option<Self>, Invalid> {
+        let zone = zone::parse_zone(&spec.time_zone).map_err(|problem| Invalid::new("timeZone", problem))?;
+        let rule = match (&spec.cron, spec.every_ms) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(_)) => return Err(Invalid::new("every", "give either cron or every, not both")),
+            (Some(text), None) => {
+                let calendar = parse::parse_cron(text).map_err(|problem| Invalid::new("cron", problem))?;
+                Rule::Cron(ZonedCron { calendar, zone })
+            }
+            (None, Some(period)) => {
+                require(period >= MIN_EVERY_MS, "every", "must be at least 10ms")?;
+                Rule::Every(period as i64)
+            }
+        };
+        Ok(Some(Self(rule)))
+    }
+
+    /// The first time strictly after `after`.
+    pub fn next_after(&self, after: UnixMillis) -> Option<UnixMillis> {
+        match &self.0 {
+            Rule::Cron(cron) => cron.first_from(after.div_euclid(1000) + 1).map(|second| second * 1000),
+            Rule::Every(period) => Some((after.div_euclid(*period) + 1) * period),
+        }
+    }
+
+    /// How many times lie in `(after, through]`, found without visiting each.
+    pub fn count(&self, after: UnixMillis, through: UnixMillis) -> u64 {
+        if through <= after {
+            return 0;
+        }
+        match &self.0 {
+            Rule::Cron(cron) => cron.count(after.div_euclid(1000) + 1, through.div_euclid(1000) + 1),
+            Rule::Every(period) => (through.div_euclid(*period) - after.div_euclid(*period)) as u64,
+        }
+    }
+
+    /// The latest time in `(after, through]` that has `later` more times after it in that range.
+    pub fn nth_last(&self, after: UnixMillis, through: UnixMillis, later: u64) -> Option<UnixMillis> {
+        // Look back in growing steps first, since the answer is usually near the end.
+        let mut step = 1000;
+        let mut low = after.max(through - step);
+        while self.count(low, through) <= later {
+            if low == after {
+                return None;
+            }
+            step *= 2;
+            low = after.max(through - step);
+        }
+        let mut high = through;
+        while high - low > 1 {
+            let middle = low + (high - low) / 2;
+            if self.count(middle, through) > later { low = middle } else { high = middle }
+        }
+        Some(high)
+    }
+
+    /// Whether this time only stands in for one that a daylight-saving gap swallowed.
+    pub fn is_moved_by_gap(&self, time: UnixMillis) -> bool {
+        matches!(&self.0, Rule::Cron(cron) if cron.is_moved_by_gap(time.div_euclid(1000)))
+    }
+
+    /// Whether it names only days that do not exist, such as 31 February.
+    pub fn is_impossible(&self) -> bool {
+        matches!(&self.0, Rule::Cron(cron) if cron.calendar.first_from(0).is_none())
+    }
+}
