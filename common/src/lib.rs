@@ -13,3 +13,8 @@ pub mod schedule;
 pub mod secret;
 pub mod shard_parameters;
 pub mod time;
+
+/// In an agent's folder: locked for as long as the agent lives.
+pub const AGENT_LOCK_FILE: &str = "agent.lock";
+/// In a local agent's folder: its `LocalAssignment`.
+pub const LOCAL_ASSIGNMENT_FILE: &str = "assignment";

@@ -1,0 +1,16 @@
+//! Belfry's scheduler. `core` makes every decision, `driver` commits them and then acts, and the other
+//! modules connect the two to storage, agents and clients. See `docs/architecture.md`.
+
+mod api;
+mod core;
+mod driver;
+mod election;
+mod history;
+mod offers;
+mod service;
+mod settings;
+mod sqlite;
+mod store;
+
+pub use service::{Scheduler, start};
+pub use settings::{Settings, SettingsSources};

@@ -1,0 +1,200 @@
+//! Agents coming and going: joining, reconciling, reporting, falling silent, and the shutdown.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::id::AttemptId;
+use belfry_common::name::check_name;
+use belfry_common::proto::{
+    AttemptState, Dismiss, Hello, PROTOCOL_VERSION, ReasonCode, Report, Welcome, leader_message::Kind,
+};
+use belfry_common::resources::Resources;
+use belfry_common::time::format_duration_ms;
+
+use super::fleet::{AgentId, Presence};
+use super::{Core, Deadline, Effect, Timers};
+
+/// Short enough that an agent, which leaves a leader after 2 s of silence, can miss one.
+const HEARTBEAT_MS: u64 = 900;
+/// A silence deadline found this late means that the leader itself was stalled.
+const STALL_MS: u64 = 1000;
+/// How long a lost agent stays in the list.
+const REMEMBER_LOST_MS: u64 = 24 * 3_600_000;
+
+/// One connection to a source of room. Messages on a link that was replaced are ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u64);
+
+impl Core {
+    pub fn agent_joined(&mut self, link: LinkId, hello: Hello) {
+        if let Err(why) = self.check_hello(&hello) {
+            self.send(link, Kind::Refusal(why));
+            self.effects.push(Effect::Close(link));
+            return;
+        }
+        let id = self.fleet.find_or_add(&hello.name);
+        self.effects.extend(self.fleet[id].link().map(Effect::Close));
+        self.fleet.set_presence(id, Presence::Ready(link));
+        let agent = &mut self.fleet[id];
+        (agent.incarnation, agent.local) = (hello.incarnation, hello.local);
+        (agent.isolation, agent.isolation_note) = (hello.isolation.clone(), hello.isolation_note.clone());
+        self.expect_word_from(id);
+        let welcome = Welcome {
+            cluster_id: self.cluster_id.clone(),
+            epoch: self.epoch,
+            heartbeat_ms: HEARTBEAT_MS.min(self.config.agent_timeout_ms / 3),
+            log_retention_ms: self.config.history_retention_ms,
+        };
+        self.send(link, Kind::Welcome(welcome));
+        self.reconcile(id, link, &hello);
+    }
+
+    pub fn agent_heard(&mut self, link: LinkId) {
+        if let Some(id) = self.fleet.on_link(link) {
+            self.expect_word_from(id);
+        }
+    }
+
+    pub fn agent_reported(&mut self, link: LinkId, report: Report) {
+        let Some(id) = self.fleet.on_link(link) else { return };
+        self.expect_word_from(id);
+        let (attempt, ended) = (AttemptId(report.attempt_id), report.state().is_final());
+        if self.fleet[id].attempts.contains(&attempt) {
+            self.update_attempt(id, report);
+        } else if ended {
+            self.fleet.drop_stray(id, attempt);
+        }
+        if ended {
+            self.send(link, Kind::Acknowledge(attempt.0));
+        }
+    }
+
+    /// The agent keeps its attempts until it has been silent for `agent_timeout`.
+    pub fn agent_disconnected(&mut self, link: LinkId) {
+        if let Some(id) = self.fleet.on_link(link) {
+            self.fleet.set_presence(id, Presence::Away);
+        }
+    }
+
+    /// Fires and launches nothing more. Local services are stopped now, as they would never end.
+    pub fn begin_shutdown(&mut self) {
+        self.shutting_down = true;
+        self.next_fires = Timers::new();
+        for attempt in self.local_attempts() {
+            let (run, item) = self.live_attempts[&attempt];
+            if self.runs[&run].is_service() {
+                self.kill_attempt(run, item);
+            }
+        }
+    }
+
+    /// They end as `lost`.
+    pub fn kill_local_attempts(&mut self) {
+        for attempt in self.local_attempts() {
+            let (run, item) = self.live_attempts[&attempt];
+            self.kill_attempt(run, item);
+        }
+    }
+
+    pub fn local_attempt_count(&self) -> usize {
+        self.local_agents().map(|id| self.fleet[id].attempts.len()).sum()
+    }
+
+    pub fn has_local_agent(&self) -> bool {
+        self.local_agents().any(|id| self.fleet.is_ready(id))
+    }
+
+    pub fn dismiss_local_agent(&mut self) {
+        for link in self.local_agents().filter_map(|id| self.fleet[id].link()).collect::<Vec<_>>() {
+            self.send(link, Kind::Dismiss(Dismiss {}));
+        }
+    }
+
+    /// Gives the agents that the store names a full timeout, counted from the takeover, to come back.
+    pub(super) fn await_known_agents(&mut self) {
+        for id in self.fleet.all().collect::<Vec<_>>() {
+            self.expect_word_from(id);
+        }
+    }
+
+    pub(super) fn on_agent_silence(&mut self, id: AgentId, due: u64) {
+        let now = self.now.monotonic_ms;
+        if self.fleet[id].presence() == Presence::Lost {
+            return self.fleet.forget(id);
+        }
+        if now - due > STALL_MS {
+            return self.expect_word_from(id);
+        }
+        self.effects.extend(self.fleet[id].link().map(Effect::Close));
+        self.fleet.set_presence(id, Presence::Lost);
+        self.deadlines.set(Deadline::AgentSilence(id), now + REMEMBER_LOST_MS);
+        let timeout = format_duration_ms(self.config.agent_timeout_ms);
+        let what = format!("agent '{}' was silent for {timeout}", self.fleet[id].name);
+        for attempt in self.fleet[id].attempts.clone() {
+            self.lose_attempt(id, attempt, &what);
+        }
+        self.vacate_idle_slots(id);
+        self.effects.push(Effect::Warn(format!("{what} and is lost")));
+    }
+
+    fn check_hello(&self, hello: &Hello) -> Result<(), String> {
+        if hello.protocol != PROTOCOL_VERSION {
+            return Err(format!("the agent speaks protocol {}, and this scheduler {PROTOCOL_VERSION}", hello.protocol));
+        }
+        check_name("--name", &hello.name).map_err(|error| error.to_string())?;
+        match self.fleet.find(&hello.name).map(|id| &self.fleet[id]) {
+            Some(other) if other.link().is_some() && other.incarnation != hello.incarnation => {
+                Err(format!("another agent named '{}' is connected; give this one its own --name", hello.name))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reconcile(&mut self, id: AgentId, link: LinkId, hello: &Hello) {
+        let expected = self.fleet[id].attempts.clone();
+        let superseded = hello.attempts.iter().filter(|known| !expected.contains(&AttemptId(known.id)));
+        let strays: BTreeMap<_, _> =
+            superseded.map(|known| (AttemptId(known.id), bounded(known.cpu_milli, known.memory_mb))).collect();
+        strays.keys().for_each(|attempt| self.send(link, Kind::Kill(attempt.0)));
+        self.fleet.set_offer(id, bounded(hello.cpu_milli, hello.memory_mb), strays);
+        let known: BTreeSet<_> = hello.attempts.iter().map(|known| AttemptId(known.id)).collect();
+        for attempt in expected {
+            let (run, item) = self.live_attempts[&attempt];
+            let is_known = known.contains(&attempt);
+            if !is_known && self.last_attempt(run, item).incarnation != hello.incarnation {
+                self.lose_attempt(id, attempt, &format!("agent '{}' restarted", hello.name));
+            } else if self.runs[&run].is_stopping() {
+                self.send(link, Kind::Kill(attempt.0));
+            } else if !is_known {
+                self.send_launch(id, run, item);
+            }
+        }
+        if self.fleet[id].is_overbooked() {
+            self.vacate_idle_slots(id);
+        }
+        for job in self.fleet[id].slots.iter().map(|(job, _)| *job).collect::<BTreeSet<_>>() {
+            self.retry_runs_of(job);
+        }
+    }
+
+    fn lose_attempt(&mut self, agent: AgentId, attempt: AttemptId, why: &str) {
+        let reason = ReasonCode::AgentLost.because(format!("was lost: {why}"));
+        self.update_attempt(agent, Report::ended(attempt, AttemptState::Lost, reason));
+    }
+
+    fn expect_word_from(&mut self, id: AgentId) {
+        self.deadlines.set(Deadline::AgentSilence(id), self.now.monotonic_ms + self.config.agent_timeout_ms);
+    }
+
+    fn local_agents(&self) -> impl Iterator<Item = AgentId> {
+        self.fleet.all().filter(|id| self.fleet[*id].local)
+    }
+
+    fn local_attempts(&self) -> Vec<AttemptId> {
+        self.local_agents().flat_map(|id| self.fleet[id].attempts.iter().copied()).collect()
+    }
+}
+
+/// Keeps sums of what a peer claims from overflowing.
+fn bounded(cpu_milli: u64, memory_mb: u64) -> Resources {
+    Resources { cpu_milli: cpu_milli.min(1 << 40), memory_mb: memory_mb.min(1 << 40) }
+}

@@ -1,0 +1,324 @@
+//! Apps and jobs: registering, changing, disabling and deleting them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Context;
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::invalid::Invalid;
+use belfry_common::job::Definition;
+use belfry_common::proto::{AppRecord, AppSpec, Demand, JobRecord, JobSpec, PositionRecord, Reason, ReasonCode};
+
+use super::daemons::Slots;
+use super::runs::Run;
+use super::{Core, Key, Refusal};
+
+pub(super) struct App {
+    pub spec: AppSpec,
+    pub generation: u64,
+    pub disabled: bool,
+    pub jobs: BTreeSet<JobUid>,
+}
+
+pub(super) struct Job {
+    pub uid: JobUid,
+    pub revision: u64,
+    pub definition: Arc<Definition>,
+    pub disabled: bool,
+    pub service_stopped: bool,
+    pub position: PositionRecord,
+    /// Unfinished runs are in exactly one of these three sets. First: behind `maxConcurrentRuns`.
+    pub waiting: BTreeSet<RunId>,
+    /// Their turn has come, and they look for room.
+    pub admitted: BTreeSet<RunId>,
+    pub started: BTreeSet<RunId>,
+    /// The runs in `waiting` and `admitted` that stand for a scheduled time.
+    pub scheduled_unstarted: BTreeSet<RunId>,
+    pub slots: Option<Slots>,
+}
+
+impl App {
+    pub fn from_record(record: AppRecord) -> Option<Self> {
+        let AppRecord { spec, generation, disabled } = record;
+        Some(Self { spec: spec?, generation, disabled, jobs: BTreeSet::new() })
+    }
+
+    pub fn to_record(&self) -> AppRecord {
+        AppRecord { spec: Some(self.spec.clone()), generation: self.generation, disabled: self.disabled }
+    }
+}
+
+impl Job {
+    fn new(uid: JobUid, definition: Definition, position: PositionRecord) -> Self {
+        Self {
+            uid,
+            revision: 1,
+            definition: Arc::new(definition),
+            disabled: false,
+            service_stopped: false,
+            position,
+            waiting: BTreeSet::new(),
+            admitted: BTreeSet::new(),
+            started: BTreeSet::new(),
+            scheduled_unstarted: BTreeSet::new(),
+            slots: None,
+        }
+    }
+
+    pub fn from_record(record: JobRecord, position: PositionRecord) -> anyhow::Result<Self> {
+        let JobRecord { uid, revision, spec, disabled, service_stopped } = record;
+        let spec = spec.context("a job record has no definition")?;
+        let name = spec.name.clone();
+        let definition = Definition::restore(spec).with_context(|| format!("job '{name}' cannot be read"))?;
+        Ok(Self { revision, disabled, service_stopped, ..Self::new(JobUid(uid), definition, position) })
+    }
+
+    pub fn to_record(&self) -> JobRecord {
+        JobRecord {
+            uid: self.uid.0,
+            revision: self.revision,
+            spec: Some(self.spec().clone()),
+            disabled: self.disabled,
+            service_stopped: self.service_stopped,
+        }
+    }
+
+    pub fn spec(&self) -> &JobSpec {
+        self.definition.spec()
+    }
+
+    pub fn unstarted_count(&self) -> usize {
+        self.waiting.len() + self.admitted.len()
+    }
+
+    pub fn unfinished_runs(&self) -> Vec<RunId> {
+        self.waiting.iter().chain(&self.admitted).chain(&self.started).copied().collect()
+    }
+}
+
+impl Core {
+    /// Creates or replaces an app. Even an unchanged one gets a new generation, as its URL may now
+    /// serve other bytes.
+    pub fn publish_app(&mut self, spec: AppSpec) -> Result<(), Refusal> {
+        spec.validate()?;
+        let name = spec.name.clone();
+        let (disabled, jobs) = self.apps.get(&name).map(|app| (app.disabled, app.jobs.clone())).unwrap_or_default();
+        if spec.bootstrap_script.is_none()
+            && let Some(job) = jobs.iter().map(|job| self.jobs[job].spec()).find(|job| job.needs_bootstrap_script())
+        {
+            let problem = format!("is required, because job '{}' has no command of its own", job.name);
+            return Err(Invalid::new("bootstrapScript", problem).into());
+        }
+        let generation = self.next_in_sequence();
+        self.apps.insert(name.clone(), App { spec, generation, disabled, jobs: jobs.clone() });
+        self.changed.insert(Key::App(name));
+        for job in jobs {
+            self.restart_service(job, "its app was published again");
+            self.replan(job);
+        }
+        Ok(())
+    }
+
+    pub fn set_app_disabled(&mut self, name: &str, disabled: bool) -> Result<(), Refusal> {
+        if self.find_app(name)?.disabled != disabled {
+            let jobs = self.apps[name].jobs.clone();
+            jobs.iter().for_each(|job| self.fire(*job, false));
+            self.apps.get_mut(name).expect("found above").disabled = disabled;
+            self.changed.insert(Key::App(name.to_owned()));
+            jobs.into_iter().for_each(|job| self.apply_disabled_flags(job));
+        }
+        Ok(())
+    }
+
+    /// Deletes the app and its jobs.
+    pub fn delete_app(&mut self, name: &str) -> Result<(), Refusal> {
+        for job in self.find_app(name)?.jobs.clone() {
+            self.remove_job(job);
+        }
+        // A run may still use the app although its job has since moved to another.
+        let uses_app = |spec: &JobSpec| spec.app.as_deref() == Some(name);
+        let pinned = self.runs.iter().filter(|(_, run)| run.entry.run.pinned.as_ref().is_some_and(uses_app));
+        for run in pinned.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
+            self.stop_run(run, ReasonCode::Cancelled.because("its app was deleted"));
+        }
+        self.apps.remove(name);
+        self.changed.insert(Key::App(name.to_owned()));
+        Ok(())
+    }
+
+    /// Creates or replaces a job, and sets its disable flag if one is given. Storing what is already
+    /// there changes nothing.
+    pub fn put_job(&mut self, spec: JobSpec, disabled: Option<bool>) -> Result<(), Refusal> {
+        let definition = Definition::validate(spec)?;
+        self.check_app_of(definition.spec())?;
+        let name = definition.spec().name.clone();
+        let Some(&uid) = self.job_names.get(&name) else {
+            self.register_job(definition, disabled.unwrap_or(false));
+            return Ok(());
+        };
+        if self.jobs[&uid].spec() != definition.spec() {
+            self.redefine_job(uid, definition);
+        }
+        match disabled {
+            Some(disabled) if disabled != self.jobs[&uid].disabled => self.set_job_disabled(&name, disabled),
+            _ => Ok(()),
+        }
+    }
+
+    /// Enabling also starts a service whose run was cancelled.
+    pub fn set_job_disabled(&mut self, name: &str, disabled: bool) -> Result<(), Refusal> {
+        let job = self.find_job(name)?;
+        let uid = job.uid;
+        if job.disabled != disabled || job.service_stopped && !disabled {
+            self.fire(uid, false);
+            let job = self.edit_job(uid);
+            job.revision += u64::from(job.disabled != disabled);
+            job.disabled = disabled;
+            job.service_stopped = false;
+            self.apply_disabled_flags(uid);
+        }
+        Ok(())
+    }
+
+    pub fn delete_job(&mut self, name: &str) -> Result<(), Refusal> {
+        let uid = self.find_job(name)?.uid;
+        self.remove_job(uid);
+        Ok(())
+    }
+
+    pub(super) fn find_app(&self, name: &str) -> Result<&App, Refusal> {
+        self.apps.get(name).ok_or_else(|| Refusal::NotFound(format!("there is no app '{name}'")))
+    }
+
+    pub(super) fn find_job(&self, name: &str) -> Result<&Job, Refusal> {
+        let job = self.job_names.get(name).map(|uid| &self.jobs[uid]);
+        job.ok_or_else(|| Refusal::NotFound(format!("there is no job '{name}'")))
+    }
+
+    /// For what is derived and not stored. See `edit_job` and `edit_position` for the rest.
+    pub(super) fn job_mut(&mut self, uid: JobUid) -> &mut Job {
+        self.jobs.get_mut(&uid).expect("the job exists")
+    }
+
+    pub(super) fn edit_job(&mut self, uid: JobUid) -> &mut Job {
+        self.changed.insert(Key::Job(uid));
+        self.job_mut(uid)
+    }
+
+    pub(super) fn app_of(&self, spec: &JobSpec) -> Option<&App> {
+        self.apps.get(spec.app.as_ref()?)
+    }
+
+    /// Why the job may start nothing, if it or its app is disabled.
+    pub(super) fn disabled_reason(&self, job: &Job) -> Option<Reason> {
+        if job.disabled {
+            return Some(ReasonCode::Disabled.because("the job is disabled"));
+        }
+        let app = self.app_of(job.spec()).filter(|app| app.disabled)?;
+        Some(ReasonCode::Disabled.because(format!("its app '{}' is disabled", app.spec.name)))
+    }
+
+    pub(super) fn demand_of(&self, spec: &JobSpec) -> Demand {
+        let app = self.app_of(spec).map(|app| &app.spec);
+        Demand {
+            cpu_milli: spec.cpu_milli,
+            memory_mb: spec.memory_mb + app.map_or(0, |app| app.memory_mb),
+            app: spec.app().to_owned(),
+            app_cpu_milli: app.map_or(0, |app| app.cpu_milli),
+        }
+    }
+
+    pub(super) fn insert_job(&mut self, job: Job) {
+        self.job_names.insert(job.spec().name.clone(), job.uid);
+        if let Some(app) = self.apps.get_mut(job.spec().app()) {
+            app.jobs.insert(job.uid);
+        }
+        self.jobs.insert(job.uid, job);
+    }
+
+    fn take_job(&mut self, uid: JobUid) -> Job {
+        let job = self.jobs.remove(&uid).expect("the job exists");
+        self.job_names.remove(&job.spec().name);
+        if let Some(app) = self.apps.get_mut(job.spec().app()) {
+            app.jobs.remove(&uid);
+        }
+        self.changed.insert(Key::Job(uid));
+        job
+    }
+
+    fn check_app_of(&self, spec: &JobSpec) -> Result<(), Invalid> {
+        let Some(name) = &spec.app else { return Ok(()) };
+        let app = self.apps.get(name).ok_or_else(|| {
+            Invalid::new("appName", format!("there is no app '{name}'; publish it first"))
+                .in_elasticjob(format!("Register app '{name}' firstly."))
+        })?;
+        if spec.needs_bootstrap_script() && app.spec.bootstrap_script.is_none() {
+            let problem = format!("app '{name}' has none, so the job needs a command or a script.command.line");
+            return Err(Invalid::new("bootstrapScript", problem));
+        }
+        Ok(())
+    }
+
+    fn register_job(&mut self, definition: Definition, disabled: bool) {
+        let uid = JobUid(self.next_in_sequence());
+        let position = PositionRecord { job_uid: uid.0, accounted_through: self.now.wall(), ..Default::default() };
+        self.insert_job(Job { disabled, ..Job::new(uid, definition, position) });
+        self.changed.extend([Key::Job(uid), Key::Position(uid)]);
+        self.arm_schedule(uid);
+        self.replan(uid);
+    }
+
+    fn redefine_job(&mut self, uid: JobUid, definition: Definition) {
+        // Times that are already due belong to the old schedule.
+        self.fire(uid, false);
+        self.pin_started_runs(uid);
+        let mut job = self.take_job(uid);
+        let schedule_changed = job.spec().schedule != definition.spec().schedule;
+        let becomes_service = definition.is_service();
+        job.definition = Arc::new(definition);
+        job.revision += 1;
+        job.service_stopped = false;
+        self.insert_job(job);
+        if schedule_changed {
+            self.restart_schedule(uid);
+        }
+        // A run that started under a service's definition would never end, so none may wait for one.
+        let outdated = |run: &Run| run.is_service() || becomes_service && run.definition.is_none();
+        let runs = self.jobs[&uid].unfinished_runs().into_iter().filter(|id| outdated(&self.runs[id])).collect();
+        self.stop_runs(runs, &ReasonCode::Cancelled.because("the job was updated"));
+        self.replan(uid);
+    }
+
+    fn remove_job(&mut self, uid: JobUid) {
+        self.fire(uid, false);
+        self.pin_started_runs(uid);
+        self.release_slots(uid);
+        let job = self.take_job(uid);
+        self.changed.insert(Key::Position(uid));
+        self.next_fires.cancel(uid);
+        self.stop_runs(job.unfinished_runs(), &ReasonCode::Cancelled.because("the job was deleted"));
+        self.trim_recent_runs(uid);
+    }
+
+    /// Keeps the definition with the runs that use it, before the job's own is replaced.
+    fn pin_started_runs(&mut self, uid: JobUid) {
+        let job = &self.jobs[&uid];
+        for id in &job.started {
+            let record = &mut self.runs.get_mut(id).expect("a started run is unfinished").entry.run;
+            if record.pinned.is_none() {
+                record.pinned = Some(job.spec().clone());
+                self.changed.insert(Key::Run(*id));
+            }
+        }
+    }
+
+    fn apply_disabled_flags(&mut self, uid: JobUid) {
+        if let Some(reason) = self.disabled_reason(&self.jobs[&uid]) {
+            for run in self.jobs[&uid].scheduled_unstarted.clone() {
+                self.skip_queued_run(run, reason.clone());
+            }
+            self.stop_service(uid, &reason);
+        }
+        self.replan(uid);
+    }
+}

@@ -1,0 +1,207 @@
+//! DAEMON jobs: the room that each shard holds between attempts, and the one run of a service.
+//!
+//! While a job has `Slots`, each of its live attempts runs in its shard's slot and takes no room of its
+//! own. Acquiring and releasing slots hand the room over, so it is always charged exactly once.
+
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::{AttemptRecord, Demand, Reason, ReasonCode, RunState, SlotRecord, Trigger};
+
+use super::catalog::Job;
+use super::fleet::AgentId;
+use super::queue::{Size, Waiter};
+use super::{Core, Key};
+
+pub(super) struct Slots {
+    demand: Demand,
+    /// By shard.
+    pub agents: Vec<Option<AgentId>>,
+    missing: BTreeSet<u32>,
+}
+
+impl Slots {
+    fn vacant(demand: Demand, count: u32) -> Self {
+        Self { demand, agents: vec![None; count as usize], missing: (0..count).collect() }
+    }
+}
+
+impl Core {
+    pub(super) fn holds_slots(&self, job: JobUid) -> bool {
+        self.jobs.get(&job).is_some_and(|job| job.slots.is_some())
+    }
+
+    /// Makes the job's slots and its service run match its definition and its flags.
+    pub(super) fn tend_daemon(&mut self, uid: JobUid) {
+        let job = &self.jobs[&uid];
+        let active = job.spec().daemon && !job.service_stopped && self.disabled_reason(job).is_none();
+        let wanted = active.then(|| (self.demand_of(job.spec()), job.spec().shard_count));
+        let held = job.slots.as_ref().map(|slots| (slots.demand.clone(), slots.agents.len() as u32));
+        if held != wanted {
+            self.release_slots(uid);
+            // A run of another size finishes first, or the new slots could take the room it still needs.
+            if let Some((demand, count)) = wanted.filter(|(demand, count)| self.runs_fit(uid, demand, *count)) {
+                self.acquire_slots(uid, demand, count);
+            }
+            self.retry_runs_of(uid);
+        }
+        self.seek_slots(uid);
+        let job = &self.jobs[&uid];
+        if active && job.definition.is_service() && job.started.is_empty() && job.unstarted_count() == 0 {
+            self.create_run(uid, Trigger::Service, self.now.wall(), None);
+        }
+    }
+
+    pub(super) fn stop_service(&mut self, uid: JobUid, reason: &Reason) {
+            let services = self.jobs[&uid].unfinished_runs().into_iter().filter(|id| self.runs[id].is_service());
+            self.stop_runs(services.collect(), reason);
+    }
+
+    /// Ends the service's run, if the job has one. The next begins when its processes are gone.
+    pub(super) fn restart_service(&mut self, uid: JobUid, why: &str) {
+        if self.jobs[&uid].service_stopped {
+            self.edit_job(uid).service_stopped = false;
+        }
+        self.stop_service(uid, &ReasonCode::Cancelled.because(why));
+    }
+
+    /// Turns room that the caller has taken into a slot. Returns whether more are missing.
+    pub(super) fn fill_next_slot(&mut self, uid: JobUid, agent: AgentId) -> bool {
+        let item = *self.slots_mut(uid).missing.first().expect("a waiting daemon lacks a slot");
+        self.fill_slot(uid, item, agent);
+        self.changed.insert(Key::Slot(uid, item));
+        self.retry_runs_of(uid);
+        !self.slots_mut(uid).missing.is_empty()
+    }
+
+    /// Gives up the agent's slots in which nothing runs, so that they are placed again.
+    pub(super) fn vacate_idle_slots(&mut self, agent: AgentId) {
+        for (uid, item) in self.fleet[agent].slots.clone() {
+            if self.attempt_in_slot(&self.jobs[&uid], item).is_none() {
+                self.vacate_slot(uid, item);
+                self.seek_slots(uid);
+            }
+        }
+    }
+
+    pub(super) fn release_slots(&mut self, uid: JobUid) {
+        for item in 0..self.jobs[&uid].slots.as_ref().map_or(0, |slots| slots.agents.len()) {
+            self.vacate_slot(uid, item as u32);
+        }
+        self.job_mut(uid).slots = None;
+        self.queue.remove(Waiter::daemon(uid));
+    }
+
+    /// Looks again at the runs whose turn has come, after the job's slots changed or came within reach.
+    pub(super) fn retry_runs_of(&mut self, uid: JobUid) {
+        let job = &self.jobs[&uid];
+        for id in job.admitted.union(&job.started).copied().collect::<Vec<_>>() {
+            self.seek_room(id);
+        }
+    }
+
+    pub(super) fn start_daemon_shards(&mut self) {
+        while let Some(id) = self.daemon_runs_to_try.pop_first() {
+            self.start_in_slots(id);
+        }
+    }
+
+    pub(super) fn slot_record(&self, uid: JobUid, item: u32) -> Option<SlotRecord> {
+        let slots = self.jobs.get(&uid)?.slots.as_ref()?;
+        let agent = self.fleet[(*slots.agents.get(item as usize)?)?].name.clone();
+        Some(SlotRecord { job_uid: uid.0, item, agent, demand: Some(slots.demand.clone()) })
+    }
+
+    pub(super) fn restore_slot(&mut self, record: SlotRecord) -> anyhow::Result<()> {
+        let uid = JobUid(record.job_uid);
+        let demand = record.demand.context("a daemon's slot has no size")?;
+        let job = self.jobs.get_mut(&uid).filter(|job| record.item < job.spec().shard_count);
+        let job = job.context("a daemon's slot belongs to no shard")?;
+        let count = job.spec().shard_count;
+        job.slots.get_or_insert_with(|| Slots::vacant(demand.clone(), count));
+        let agent = self.fleet.find_or_add(&record.agent);
+        self.fleet.take(agent, &demand);
+        self.fill_slot(uid, record.item, agent);
+        Ok(())
+    }
+
+    fn start_in_slots(&mut self, id: RunId) {
+        let run = &self.runs[&id];
+        let job = &self.jobs[&run.entry.job()];
+        let Some(slots) = &job.slots else { return };
+        let reachable = |item: u32| Some((item, slots.agents[item as usize].filter(|id| self.fleet.is_ready(*id))?));
+        let startable: Vec<_> = match run.definition {
+            Some(_) => run.ready.iter().copied().filter_map(reachable).collect(),
+            None => (0..job.spec().shard_count).filter_map(reachable).collect(),
+        };
+        if run.definition.is_none() && job.spec().gang && startable.len() < slots.agents.len() {
+            return;
+        }
+        let demand = slots.demand.clone();
+        for (item, agent) in startable {
+            self.start_run(id);
+            self.launch_attempt(id, item, agent, demand.clone());
+        }
+    }
+
+    /// Whether the job's started runs could go on in slots of this size.
+    fn runs_fit(&self, uid: JobUid, demand: &Demand, count: u32) -> bool {
+        let job = &self.jobs[&uid];
+        let Some(id) = job.started.first() else { return true };
+        let same_size = |attempt: &AttemptRecord| attempt.demand.as_ref() == Some(demand);
+        job.started.len() == 1
+            && self.runs[id].entry.run.shard_count == count
+            && self.runs[id].definition.as_ref().is_some_and(|started| self.demand_of(started.spec()) == *demand)
+            && (0..count).all(|item| self.attempt_in_slot(job, item).is_none_or(same_size))
+    }
+
+    fn acquire_slots(&mut self, uid: JobUid, demand: Demand, count: u32) {
+        self.job_mut(uid).slots = Some(Slots::vacant(demand, count));
+        for item in 0..count {
+            let busy = self.attempt_in_slot(&self.jobs[&uid], item);
+            if let Some(agent) = busy.and_then(|attempt| self.fleet.find(&attempt.agent)) {
+                self.fill_slot(uid, item, agent);
+                self.changed.insert(Key::Slot(uid, item));
+            }
+        }
+    }
+
+    fn seek_slots(&mut self, uid: JobUid) {
+        let job = &self.jobs[&uid];
+        if let Some(slots) = job.slots.as_ref().filter(|slots| !slots.missing.is_empty()) {
+            let together = if job.spec().gang { slots.missing.len() as u32 } else { 1 };
+            let size = Size { demand: slots.demand.clone(), together };
+            self.queue.insert(Waiter::daemon(uid), size, self.now.monotonic_ms);
+        }
+    }
+
+    fn fill_slot(&mut self, uid: JobUid, item: u32, agent: AgentId) {
+        let slots = self.slots_mut(uid);
+        slots.agents[item as usize] = Some(agent);
+        slots.missing.remove(&item);
+        let demand = slots.demand.clone();
+        self.fleet.hold(agent, (uid, item), &demand);
+    }
+
+    fn vacate_slot(&mut self, uid: JobUid, item: u32) {
+        let slots = self.slots_mut(uid);
+        let Some(agent) = slots.agents[item as usize].take() else { return };
+        slots.missing.insert(item);
+        let demand = slots.demand.clone();
+        self.fleet.stop_holding(agent, (uid, item), &demand);
+        if self.attempt_in_slot(&self.jobs[&uid], item).is_none() {
+            self.fleet.give_back(agent, &demand);
+        }
+        self.changed.insert(Key::Slot(uid, item));
+    }
+
+    fn attempt_in_slot(&self, job: &Job, item: u32) -> Option<&AttemptRecord> {
+        let shard = self.runs[job.started.first()?].entry.shards.get(item as usize)?;
+        shard.attempts.last().filter(|_| shard.state() == RunState::Running)
+    }
+
+    fn slots_mut(&mut self, uid: JobUid) -> &mut Slots {
+        self.job_mut(uid).slots.as_mut().expect("the job holds slots")
+    }
+}

@@ -1,0 +1,195 @@
+//! Turning scheduled times into runs or skipped counts, each exactly once.
+
+use std::collections::BTreeMap;
+
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::{
+    Overlap, PositionRecord, Reason, ReasonCode, RunRecord, RunState, SkippedTimes, Span, Trigger,
+};
+use belfry_common::schedule::Schedule;
+use belfry_common::time::{UnixMillis, format_time};
+
+use super::{Core, Entry, Key, Refusal, position};
+
+/// A sitting leader that finds a time later than this was stalled, or its clock jumped: an outage.
+const LATE_LIMIT_MS: i64 = 5000;
+
+/// Consecutive scheduled times.
+#[derive(Clone, Copy)]
+struct Times {
+    first: UnixMillis,
+    last: UnixMillis,
+    count: u64,
+}
+
+impl Times {
+    fn one(time: UnixMillis) -> Self {
+        Self { first: time, last: time, count: 1 }
+    }
+
+    fn within(schedule: &Schedule, after: UnixMillis, through: UnixMillis) -> Option<Self> {
+        let first = schedule.next_after(after).filter(|first| *first <= through)?;
+        Some(Self { first, last: schedule.nth_last(after, through, 0)?, count: schedule.count(after, through) })
+    }
+}
+
+impl Core {
+    /// Accounts for every time up to now. `leaderless` says that they passed before this leader began.
+    pub(super) fn fire(&mut self, uid: JobUid, leaderless: bool) {
+        let definition = self.jobs[&uid].definition.clone();
+        let Some(schedule) = definition.schedule().filter(|_| !self.shutting_down) else { return };
+        let now = self.now.wall();
+        while let Some(&ran) = self.jobs[&uid].position.fired_ahead.first().filter(|span| span.from <= now) {
+            // Newer times than these have run, so none of these is caught up.
+            self.account(uid, schedule, ran.from - 1, leaderless, 0);
+            let position = self.edit_position(uid);
+            position.fired_ahead.remove(0);
+            position::note_fired(position, ran);
+        }
+        self.account(uid, schedule, now, leaderless, definition.catch_up());
+        self.arm_schedule(uid);
+    }
+
+    pub(super) fn arm_schedule(&mut self, uid: JobUid) {
+        let job = &self.jobs[&uid];
+        match job.definition.schedule().and_then(|schedule| position::next_time(&job.position, schedule)) {
+            Some(next) => self.next_fires.set(uid, next),
+            None => self.next_fires.cancel(uid),
+        }
+    }
+
+    pub(super) fn restart_schedule(&mut self, uid: JobUid) {
+        let now = self.now.wall();
+        position::restart(self.edit_position(uid), now);
+        self.arm_schedule(uid);
+    }
+
+    pub(super) fn edit_position(&mut self, uid: JobUid) -> &mut PositionRecord {
+        self.changed.insert(Key::Position(uid));
+        &mut self.job_mut(uid).position
+    }
+
+    /// Brings a schedule that is ahead of the clock back to now. `archived` holds the job's skipped runs
+    /// that may count future times and that the core may have forgotten.
+    pub fn reset_schedule(&mut self, name: &str, archived: Vec<RunRecord>) -> Result<(), Refusal> {
+        let job = self.find_job(name)?;
+        let (uid, now) = (job.uid, self.now.wall());
+        if job.position.accounted_through <= now {
+            return Ok(());
+        }
+        let mut candidates: BTreeMap<_, _> = archived.into_iter().map(|run| (run.id, run)).collect();
+        candidates.extend(self.skipped_runs_in_memory(name).map(|run| (run.id, run.clone())));
+        for mut run in candidates.into_values().filter(|run| run.job_uid == uid.0) {
+            let closed = position::is_in_fired_span(&self.jobs[&uid].position, run.scheduled_at);
+            if let Some(skipped) = run.skipped.as_mut().filter(|skipped| skipped.last > now && !closed) {
+                let schedule = skipped.schedule.as_ref().and_then(|spec| Schedule::from_spec(spec).ok().flatten());
+                let past = schedule.and_then(|schedule| Times::within(&schedule, run.scheduled_at - 1, now));
+                (run.count, skipped.last) = past.map_or((0, now), |times| (times.count, times.last));
+                self.revise_skipped_run(run);
+            }
+        }
+        position::rewind(self.edit_position(uid), now);
+        self.arm_schedule(uid);
+        Ok(())
+    }
+
+    fn account(&mut self, uid: JobUid, schedule: &Schedule, through: UnixMillis, leaderless: bool, catch_up: u32) {
+        let after = self.jobs[&uid].position.accounted_through;
+        let Some(first) = schedule.next_after(after).filter(|first| *first <= through) else { return };
+        if let Some(reason) = self.disabled_reason(&self.jobs[&uid]) {
+            let times = Times::within(schedule, after, through).expect("the first is due");
+            return self.skip_times(uid, times, reason);
+        }
+        let mut trigger = Trigger::Schedule;
+        if leaderless || self.now.wall() - first > LATE_LIMIT_MS {
+            trigger = Trigger::CatchUp;
+            if let Some(last) = schedule.nth_last(after, through, catch_up.into()) {
+                let why = "no scheduler was running at the time, or its clock jumped, and catchUp does not reach it";
+                let missed = Times { first, last, count: schedule.count(after, last) };
+                self.skip_times(uid, missed, ReasonCode::Missed.because(why));
+            }
+        }
+        while let Some(time) =
+            schedule.next_after(self.jobs[&uid].position.accounted_through).filter(|time| *time <= through)
+        {
+            match self.objection(uid, schedule, time, trigger) {
+                Some(reason) => self.skip_times(uid, Times::one(time), reason),
+                None => {
+                    position::note_fired(self.edit_position(uid), Span { from: time, through: time });
+                    self.create_run(uid, trigger, time, None);
+                }
+            }
+        }
+    }
+
+    /// Why this time must not become a run. Under `overlap: replace`, makes way for it instead.
+    fn objection(&mut self, uid: JobUid, schedule: &Schedule, time: UnixMillis, trigger: Trigger) -> Option<Reason> {
+        let job = &self.jobs[&uid];
+        if job.spec().schedule.as_ref().is_some_and(|spec| spec.skip_dst_gap) && schedule.is_moved_by_gap(time) {
+            return Some(ReasonCode::DstGap.because("the clocks went forward over its time, and dst is skip"));
+        }
+        let limit = job.definition.max_concurrent_runs();
+        let busy = job.started.len() + job.scheduled_unstarted.len();
+        // `catchUp` alone decides about missed times; they wait their turn like any other run.
+        if trigger == Trigger::Schedule && busy >= limit {
+            match job.definition.overlap() {
+                Overlap::Skip => {
+                    return Some(ReasonCode::Overlap.because("an earlier run had not finished, and overlap is skip"));
+                }
+                Overlap::QueueOne if busy > limit => {
+                    let why = "an earlier run had not finished and another was already waiting (overlap is queueOne)";
+                    return Some(ReasonCode::Overlap.because(why));
+                }
+                Overlap::Replace => self.make_way(uid, time, limit),
+                Overlap::QueueOne | Overlap::QueueAll | Overlap::Allow => {}
+            }
+        }
+        let size = self.config.queue_size;
+        (self.jobs[&uid].unstarted_count() >= size)
+            .then(|| ReasonCode::QueueFull.because(format!("{size} runs were already waiting (job_state_queue_size)")))
+    }
+
+    /// Replaces the oldest scheduled runs. A run that someone asked for is never dropped.
+    fn make_way(&mut self, uid: JobUid, time: UnixMillis, limit: usize) {
+        let job = &self.jobs[&uid];
+        let staying: Vec<RunId> =
+            job.started.union(&job.scheduled_unstarted).copied().filter(|id| !self.runs[id].is_stopping()).collect();
+        let excess = (staying.len() + 1).saturating_sub(limit);
+        let scheduled = staying.into_iter().filter(|id| self.runs[id].entry.run.trigger().is_scheduled());
+        let reason = ReasonCode::Overlap.because(format!("replaced by the run of {}", format_time(time)));
+        for id in scheduled.take(excess).collect::<Vec<_>>() {
+            if self.runs[&id].definition.is_some() {
+                self.stop_run(id, reason.clone());
+            } else {
+                self.skip_queued_run(id, reason.clone());
+            }
+        }
+    }
+
+    fn skip_times(&mut self, uid: JobUid, times: Times, reason: Reason) {
+        let job = &self.jobs[&uid];
+        let skipped = Some(SkippedTimes { schedule: job.spec().schedule.clone(), last: times.last });
+        let open = job.position.open_skip.and_then(|id| self.entry(RunId(id))).map(|entry| &entry.run);
+        let id = match open.filter(|run| run.reason.as_ref() == Some(&reason)) {
+            Some(open) => {
+                let id = open.id;
+                self.revise_skipped_run(RunRecord { count: open.count + times.count, skipped, ..open.clone() });
+                id
+            }
+            None => {
+                let run = RunRecord {
+                    state: RunState::Skipped.into(),
+                    reason: Some(reason),
+                    count: times.count,
+                    ended_at: Some(self.now.wall()),
+                    skipped,
+                    ..self.new_run_record(uid, Trigger::Schedule, times.first)
+                };
+                let id = run.id;
+                self.enter_ledger(Entry { run, shards: Vec::new() });
+                id
+            }
+        };
+        position::note_skipped(self.edit_position(uid), times.last, id);
+    }
+}

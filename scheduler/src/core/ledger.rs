@@ -1,0 +1,211 @@
+//! Finished runs on their way to the history. A run or a log leaves the store only once the history
+//! has it, and each job's newest runs stay.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::proto::{LogRecord, RunRecord, RunState, ShardRecord};
+use belfry_common::time::UnixMillis;
+
+use super::run_index::RunIndex;
+use super::{Core, Deadline, Effect, Key, RunFilter, RunPosition};
+
+const RECENT_RUNS: u32 = 20;
+/// Lets runs gather, so that the history's commits do not compete with each launch for the disk.
+const ARCHIVE_DELAY_MS: u64 = 200;
+const BATCH_SIZE: usize = 1000;
+const MAX_BACKLOG_RUNS: usize = 100_000;
+const MAX_BACKLOG_LOG_BYTES: usize = 256 << 20;
+
+/// A run with its shards.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub run: RunRecord,
+    pub shards: Vec<ShardRecord>,
+}
+
+impl Entry {
+    pub fn id(&self) -> RunId {
+        RunId(self.run.id)
+    }
+
+    pub fn job(&self) -> JobUid {
+        JobUid(self.run.job_uid)
+    }
+
+    /// A skipped run whose times a reset has all withdrawn. It only hides the history's copy.
+    pub fn is_withdrawn(&self) -> bool {
+        self.run.count == 0
+    }
+
+    pub(super) fn untried_shards(run_id: u64, count: u32, state: RunState) -> Vec<ShardRecord> {
+        (0..count).map(|item| ShardRecord { run_id, item, state: state.into(), ..Default::default() }).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct ArchiveBatch {
+    pub runs: Vec<Arc<Entry>>,
+    pub logs: Vec<Arc<LogRecord>>,
+    /// The `keepRuns` of the jobs concerned, by name.
+    pub keep_runs: BTreeMap<String, u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Covers the unfinished runs too.
+    pub index: RunIndex,
+    finished: HashMap<RunId, Arc<Entry>>,
+    unsent: BTreeSet<RunId>,
+    archived_by_job: HashMap<JobUid, BTreeSet<RunPosition>>,
+    archived_by_end: BTreeSet<(UnixMillis, RunId)>,
+    logs: BTreeMap<AttemptId, Arc<LogRecord>>,
+    log_bytes: usize,
+    in_flight: Option<(Vec<RunId>, Vec<AttemptId>)>,
+}
+
+impl Ledger {
+    pub fn log(&self, attempt: AttemptId) -> Option<&LogRecord> {
+        self.logs.get(&attempt).map(Arc::as_ref)
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        self.unsent.len() >= MAX_BACKLOG_RUNS || self.log_bytes >= MAX_BACKLOG_LOG_BYTES
+    }
+
+    fn take(&mut self, id: RunId) -> Option<Arc<Entry>> {
+        let entry = self.finished.remove(&id)?;
+        self.index.remove(&entry.run);
+        self.archived_by_end.remove(&(entry.run.ended_at(), id));
+        let position = RunPosition::of(&entry.run);
+        if self.archived_by_job.get_mut(&entry.job()).is_some_and(|runs| runs.remove(&position) && runs.is_empty()) {
+            self.archived_by_job.remove(&entry.job());
+        }
+        Some(entry)
+    }
+}
+
+impl Core {
+    /// The history has stored the batch that was last sent to it.
+    pub fn archived(&mut self) {
+        let Some((runs, logs)) = self.ledger.in_flight.take() else { return };
+        for attempt in logs {
+            let log = self.ledger.logs.remove(&attempt).expect("a log stays until it is archived");
+            self.ledger.log_bytes -= size_of_log(&log);
+            self.changed.insert(Key::Log(attempt));
+        }
+        // A skipped run that has counted more times since is unsent again.
+        for id in runs.into_iter().filter(|id| !self.ledger.unsent.contains(id)).collect::<Vec<_>>() {
+            let mut entry = Arc::unwrap_or_clone(self.ledger.take(id).expect("a run stays until it is archived"));
+            self.changed.insert(Key::Run(id));
+            if !entry.is_withdrawn() {
+                let job = entry.job();
+                entry.run.archived = true;
+                self.enter_ledger(entry);
+                self.trim_recent_runs(job);
+            }
+        }
+        self.plan_archiving();
+    }
+
+    /// A finished or unfinished run that the core still holds.
+    pub(super) fn entry(&self, id: RunId) -> Option<&Entry> {
+        self.runs.get(&id).map(|run| &run.entry).or_else(|| self.ledger.finished.get(&id).map(Arc::as_ref))
+    }
+
+    pub(super) fn enter_ledger(&mut self, entry: Entry) {
+        let (id, ledger) = (entry.id(), &mut self.ledger);
+        ledger.index.insert(&entry.run);
+        if entry.run.archived {
+            ledger.archived_by_job.entry(entry.job()).or_default().insert(RunPosition::of(&entry.run));
+            ledger.archived_by_end.insert((entry.run.ended_at(), id));
+        } else {
+            ledger.unsent.insert(id);
+        }
+        ledger.finished.insert(id, Arc::new(entry));
+        self.plan_archiving();
+    }
+
+    /// Stores a skipped run's new count, also if only the history still had the run.
+    pub(super) fn revise_skipped_run(&mut self, run: RunRecord) {
+        self.ledger.take(RunId(run.id));
+        self.changed.insert(Key::Run(RunId(run.id)));
+        self.enter_ledger(Entry { run: RunRecord { archived: false, ..run }, shards: Vec::new() });
+    }
+
+    pub(super) fn skipped_runs_in_memory(&self, job: &str) -> impl Iterator<Item = &RunRecord> {
+        let (job, state) = (Some(job.to_owned()), Some(RunState::Skipped));
+        let filter = RunFilter { job, state, before: RunPosition::LAST, limit: usize::MAX };
+        self.ledger.index.page(&filter).into_iter().map(|id| &self.ledger.finished[&id].run)
+    }
+
+    pub(super) fn keep_log(&mut self, log: LogRecord) {
+        self.ledger.log_bytes += size_of_log(&log);
+        self.ledger.logs.insert(AttemptId(log.attempt_id), Arc::new(log));
+        self.plan_archiving();
+    }
+
+    pub(super) fn send_to_history(&mut self) {
+        let mut batch = ArchiveBatch::default();
+        batch.logs.extend(self.ledger.logs.values().take(BATCH_SIZE).cloned());
+        // Logs go no later than their run, or pruning the run could leave them behind for ever.
+        while self.ledger.logs.len() <= BATCH_SIZE
+            && batch.runs.len() < BATCH_SIZE
+            && let Some(id) = self.ledger.unsent.pop_first()
+        {
+            let entry = self.ledger.finished[&id].clone();
+            if let Some(job) = self.jobs.get(&entry.job()) {
+                batch.keep_runs.insert(entry.run.job_name.clone(), job.definition.keep_runs());
+            }
+            batch.runs.push(entry);
+        }
+        let logs = batch.logs.iter().map(|log| AttemptId(log.attempt_id)).collect();
+        self.ledger.in_flight = Some((batch.runs.iter().map(|entry| entry.id()).collect(), logs));
+        self.effects.push(Effect::Archive(batch));
+    }
+
+    pub(super) fn trim_recent_runs(&mut self, job: JobUid) {
+        let keep = self.jobs.get(&job).map_or(0, |job| job.definition.keep_runs().min(RECENT_RUNS)) as usize;
+        while let Some(oldest) =
+            self.ledger.archived_by_job.get(&job).filter(|runs| runs.len() > keep).and_then(BTreeSet::first)
+        {
+            self.evict(oldest.id);
+        }
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<UnixMillis> {
+        self.ledger.archived_by_end.first().map(|(ended_at, _)| ended_at + self.config.history_retention_ms as i64)
+    }
+
+    pub(super) fn expire_finished_runs(&mut self) {
+        while self.next_expiry().is_some_and(|expiry| expiry <= self.now.wall())
+            && let Some((_, id)) = self.ledger.archived_by_end.first()
+        {
+            self.evict(*id);
+        }
+    }
+
+    fn evict(&mut self, id: RunId) {
+        let entry = self.ledger.take(id).expect("an archived run is in the ledger");
+        self.changed.insert(Key::Run(id));
+        let stored = entry.shards.iter().filter(|shard| !shard.attempts.is_empty());
+        self.changed.extend(stored.map(|shard| Key::Shard(id, shard.item)));
+    }
+
+    fn plan_archiving(&mut self) {
+        let waiting = self.ledger.unsent.len().max(self.ledger.logs.len());
+        if waiting == 0 || self.ledger.in_flight.is_some() {
+            return;
+        }
+        if waiting >= BATCH_SIZE {
+            self.deadlines.set(Deadline::Archive, self.now.monotonic_ms);
+        } else if !self.deadlines.is_set(Deadline::Archive) {
+            self.deadlines.set(Deadline::Archive, self.now.monotonic_ms + ARCHIVE_DELAY_MS);
+        }
+    }
+}
+
+fn size_of_log(log: &LogRecord) -> usize {
+    size_of::<LogRecord>() + log.tail.as_ref().map_or(0, |tail| tail.data.len())
+}

@@ -1,0 +1,185 @@
+//! Every decision of the scheduler, as a deterministic state machine.
+//!
+//! The core has no clock, socket, lock or `async`. Its driver sets the time, calls a method for each
+//! event, and then calls [`Core::settle`]. The writes of that step must be committed before any of its
+//! effects is performed or any answer is given. No decision may depend on `HashMap` order.
+
+mod agents;
+mod attempts;
+mod catalog;
+mod daemons;
+mod explain;
+mod firing;
+mod fleet;
+mod launch;
+mod ledger;
+mod placement;
+mod position;
+mod queries;
+mod queue;
+mod records;
+mod run_index;
+mod runs;
+mod timers;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::invalid::Invalid;
+use belfry_common::proto::{AppLimits, leader_message};
+use belfry_common::time::UnixMillis;
+
+pub use agents::LinkId;
+pub use launch::task_id;
+pub use ledger::{ArchiveBatch, Entry};
+pub use queries::{AgentView, JobView, LogSource, TaskView};
+pub use records::{Key, Write};
+pub use run_index::{RunFilter, RunPosition};
+
+use catalog::{App, Job};
+use fleet::{AgentId, Fleet};
+use ledger::Ledger;
+use queue::Queue;
+use runs::Run;
+use timers::Timers;
+
+pub struct Core {
+    config: Config,
+    now: Now,
+    cluster_id: String,
+    epoch: u64,
+    sequence: u64,
+    apps: BTreeMap<String, App>,
+    jobs: HashMap<JobUid, Job>,
+    job_names: BTreeMap<String, JobUid>,
+    /// Unfinished runs. Finished ones move to the ledger.
+    runs: HashMap<RunId, Run>,
+    /// The run and shard of each attempt that has not ended.
+    live_attempts: HashMap<AttemptId, (RunId, u32)>,
+    ledger: Ledger,
+    fleet: Fleet,
+    queue: Queue,
+    /// Daemon runs that may have a shard to start in room that they already hold.
+    daemon_runs_to_try: BTreeSet<RunId>,
+    next_fires: Timers<JobUid, UnixMillis>,
+    deadlines: Timers<Deadline, u64>,
+    shutting_down: bool,
+    changed: BTreeSet<Key>,
+    effects: Vec<Effect>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub agent_timeout_ms: u64,
+    pub history_retention_ms: u64,
+    /// Runs of one job that may wait to start.
+    pub queue_size: usize,
+    pub user: Option<String>,
+    pub app_limits: AppLimits,
+}
+
+/// Schedules follow the wall clock; deadlines follow the monotonic one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    pub wall_micros: i64,
+    pub monotonic_ms: u64,
+}
+
+impl Now {
+    pub fn wall(self) -> UnixMillis {
+        self.wall_micros.div_euclid(1000)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Deadline {
+    Retry(RunId, u32),
+    AgentSilence(AgentId),
+    Archive,
+}
+
+/// What a batch of events came to.
+pub struct Step {
+    pub writes: Vec<Write>,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Send(LinkId, Box<leader_message::Kind>),
+    Close(LinkId),
+    /// To be answered with [`Core::archived`]. Only one batch is out at a time.
+    Archive(ArchiveBatch),
+    /// Something that the operator should find in the log.
+    Warn(String),
+}
+
+/// Why a request changed nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    QueueFull(String),
+}
+
+impl Core {
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Acts on due timers and on the events since the last step, and hands over the outcome.
+    pub fn settle(&mut self) -> Step {
+        while let Some((deadline, due)) = self.deadlines.pop_due(self.now.monotonic_ms) {
+            match deadline {
+                Deadline::Retry(run, item) => self.end_retry_delay(run, item),
+                Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
+                Deadline::Archive => self.send_to_history(),
+            }
+        }
+        while let Some((job, _)) = self.next_fires.pop_due(self.now.wall()) {
+            self.fire(job, false);
+        }
+        self.expire_finished_runs();
+        if self.launch_hold().is_none() {
+            self.place_waiting_work();
+            self.start_daemon_shards();
+        }
+        Step { writes: self.take_writes(), effects: std::mem::take(&mut self.effects) }
+    }
+
+    /// How long the driver may sleep if no event comes.
+    pub fn idle_time(&self) -> Option<Duration> {
+        let until_wall = |time: UnixMillis| (time * 1000 - self.now.wall_micros).max(0) as u64;
+        let until_deadline = |due: u64| due.saturating_sub(self.now.monotonic_ms) * 1000;
+        let waits = [
+            self.next_fires.earliest().map(until_wall),
+            self.next_expiry().map(until_wall),
+            self.deadlines.earliest().map(until_deadline),
+        ];
+        waits.into_iter().flatten().min().map(Duration::from_micros)
+    }
+
+    /// Follows the wall clock so that numbers still grow after a restore from an older backup.
+    fn next_in_sequence(&mut self) -> u64 {
+        self.sequence = (self.sequence + 1).max(self.now.wall_micros.max(0) as u64);
+        self.changed.insert(Key::Sequence);
+        self.sequence
+    }
+
+    fn send(&mut self, link: LinkId, message: leader_message::Kind) {
+        self.effects.push(Effect::Send(link, Box::new(message)));
+    }
+}

@@ -1,0 +1,147 @@
+//! Copies of the core's state for readers. Nothing here changes it.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::job::Definition;
+use belfry_common::proto::{AppRecord, AttemptRecord, LogTail, RunRecord, RunState};
+use belfry_common::resources::Resources;
+use belfry_common::time::UnixMillis;
+
+use super::catalog::Job;
+use super::fleet::Presence;
+use super::{Core, Entry, LinkId, Refusal, RunFilter, position};
+
+pub struct JobView {
+    pub uid: JobUid,
+    pub revision: u64,
+    pub definition: Arc<Definition>,
+    pub disabled: bool,
+    /// It or its app is disabled.
+    pub held: bool,
+    pub next_fire_at: Option<UnixMillis>,
+    pub runs_waiting: usize,
+}
+
+pub struct AgentView {
+    pub name: String,
+    pub lost: bool,
+    pub connected: bool,
+    pub total: Resources,
+    pub free: Resources,
+    pub isolation: String,
+    pub isolation_note: Option<String>,
+}
+
+/// An unfinished shard, as ElasticJob's task lists need it.
+pub struct TaskView {
+    pub job_name: String,
+    pub item: u32,
+    /// The live attempt, or the failed one that is to be repeated.
+    pub attempt: AttemptRecord,
+}
+
+/// Where an attempt's output may be had, apart from the history.
+pub struct LogSource {
+    pub link: Option<LinkId>,
+    pub tail: Option<LogTail>,
+}
+
+impl Core {
+    pub fn app(&self, name: &str) -> Result<AppRecord, Refusal> {
+        Ok(self.find_app(name)?.to_record())
+    }
+
+    pub fn apps_after(&self, name: &str, limit: usize) -> Vec<AppRecord> {
+        self.apps.range::<str, _>(after(name)).take(limit).map(|(_, app)| app.to_record()).collect()
+    }
+
+    pub fn first_job_of_app(&self, name: &str) -> Option<&str> {
+        Some(&self.jobs[self.apps.get(name)?.jobs.first()?].spec().name)
+    }
+
+    pub fn job(&self, name: &str) -> Result<JobView, Refusal> {
+        Ok(self.view_job(self.find_job(name)?))
+    }
+
+    pub fn jobs_after(&self, name: &str, limit: usize) -> Vec<JobView> {
+        self.job_names.range::<str, _>(after(name)).take(limit).map(|(_, uid)| self.view_job(&self.jobs[uid])).collect()
+    }
+
+    /// An unfinished run comes with the reason why it waits, and a pending one with its shards to be.
+    pub fn run(&self, id: RunId) -> Option<Entry> {
+        let entry = self.entry(id)?;
+        let shards = match self.jobs.get(&entry.job()) {
+            Some(job) if entry.run.state() == RunState::Pending => {
+                Entry::untried_shards(id.0, job.spec().shard_count, RunState::Pending)
+            }
+            _ => entry.shards.clone(),
+        };
+        Some(Entry { run: self.view_run(entry), shards })
+    }
+
+    /// Includes withdrawn runs, so that the reader can hide the history's copies of them.
+    pub fn runs(&self, filter: &RunFilter) -> Vec<RunRecord> {
+        let page = self.ledger.index.page(filter);
+        page.into_iter().filter_map(|id| self.entry(id)).map(|entry| self.view_run(entry)).collect()
+    }
+
+    pub fn agents_after(&self, name: &str, limit: usize) -> Vec<AgentView> {
+        let agents = self.fleet.all().map(|id| &self.fleet[id]).filter(|agent| agent.name.as_str() > name);
+        agents
+            .take(limit)
+            .map(|agent| AgentView {
+                name: agent.name.clone(),
+                lost: agent.presence() == Presence::Lost,
+                connected: agent.link().is_some(),
+                total: agent.total(),
+                free: if agent.link().is_some() { agent.free() } else { Resources::default() },
+                isolation: agent.isolation.clone(),
+                isolation_note: agent.isolation_note.clone(),
+            })
+            .collect()
+    }
+
+    /// The shards in this state, of started runs, that have had an attempt.
+    pub fn tasks(&self, state: RunState) -> Vec<TaskView> {
+        let shards = self.runs.values().flat_map(|run| run.entry.shards.iter().map(move |shard| (run, shard)));
+        let mut tasks: Vec<_> = shards
+            .filter(|(_, shard)| shard.state() == state)
+            .filter_map(|(run, shard)| {
+                let attempt = shard.attempts.last()?.clone();
+                Some(TaskView { job_name: run.entry.run.job_name.clone(), item: shard.item, attempt })
+            })
+            .collect();
+        tasks.sort_by_key(|task| task.attempt.id);
+        tasks
+    }
+
+    pub fn log_source(&self, attempt: &AttemptRecord) -> LogSource {
+        let tail = self.ledger.log(AttemptId(attempt.id)).and_then(|log| log.tail.clone());
+        LogSource { link: self.fleet.link_of(&attempt.agent), tail }
+    }
+
+    fn view_job(&self, job: &Job) -> JobView {
+        let held = self.disabled_reason(job).is_some();
+        let schedule = job.definition.schedule().filter(|_| !held);
+        JobView {
+            uid: job.uid,
+            revision: job.revision,
+            definition: job.definition.clone(),
+            disabled: job.disabled,
+            held,
+            next_fire_at: schedule.and_then(|schedule| position::next_time(&job.position, schedule)),
+            runs_waiting: job.unstarted_count(),
+        }
+    }
+
+    fn view_run(&self, entry: &Entry) -> RunRecord {
+        let reason = entry.run.reason.clone().or_else(|| self.waiting_reason(entry.id()));
+        RunRecord { reason, ..entry.run.clone() }
+    }
+}
+
+fn after(name: &str) -> (Bound<&str>, Bound<&str>) {
+    (Bound::Excluded(name), Bound::Unbounded)
+}

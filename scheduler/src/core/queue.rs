@@ -1,0 +1,114 @@
+//! Work that waits for room, in one line for each size. If the oldest of a line does not fit, nothing
+//! behind it does, so placement looks only at the heads.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::Demand;
+
+use super::fleet::AgentId;
+
+/// Ordered by age, because ids come from one growing sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Waiter {
+    age: u64,
+    pub wants: Wants,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Wants {
+    Attempts(RunId),
+    Slots(JobUid),
+}
+
+impl Waiter {
+    pub fn run(id: RunId) -> Self {
+        Self { age: id.0, wants: Wants::Attempts(id) }
+    }
+
+    pub fn daemon(job: JobUid) -> Self {
+        Self { age: job.0, wants: Wants::Slots(job) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Size {
+    pub demand: Demand,
+    /// How many shards must start at once.
+    pub together: u32,
+}
+
+#[derive(Default)]
+struct Line {
+    waiters: BTreeSet<Waiter>,
+    /// The fleet's shape version at which this size was found to fit nowhere, even when empty.
+    hopeless_at: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    lines: HashMap<Arc<Size>, Line>,
+    heads: BTreeSet<Waiter>,
+    /// Each waiter's size, and since when it has made no progress.
+    waiters: HashMap<Waiter, (Arc<Size>, u64)>,
+    /// Agents whose freed room is kept for a waiter.
+    pub reservations: BTreeMap<AgentId, Waiter>,
+    /// The heads have changed since placement last looked.
+    pub stirred: bool,
+}
+
+impl Queue {
+    /// A waiter that is already here with this size keeps its place and its waiting time.
+    pub fn insert(&mut self, waiter: Waiter, size: Size, now: u64) {
+        if self.size_of(waiter).is_some_and(|known| **known == size) {
+            return;
+        }
+        self.remove(waiter);
+        let size = self.lines.get_key_value(&size).map_or_else(|| Arc::new(size), |(shared, _)| shared.clone());
+        self.waiters.insert(waiter, (size.clone(), now));
+        self.edit_line(size, |line| line.insert(waiter));
+    }
+
+    pub fn remove(&mut self, waiter: Waiter) {
+        if let Some((size, _)) = self.waiters.remove(&waiter) {
+            self.edit_line(size, |line| line.remove(&waiter));
+        }
+    }
+
+    pub fn size_of(&self, waiter: Waiter) -> Option<&Arc<Size>> {
+        self.waiters.get(&waiter).map(|(size, _)| size)
+    }
+
+    pub fn head_after(&self, previous: Option<Waiter>) -> Option<Waiter> {
+        self.heads.range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
+    }
+
+    pub fn waiting_since(&self, waiter: Waiter) -> u64 {
+        self.waiters[&waiter].1
+    }
+
+    pub fn is_reserved_against(&self, agent: AgentId, waiter: Waiter) -> bool {
+        self.reservations.get(&agent).is_some_and(|holder| *holder < waiter)
+    }
+
+    pub fn hopeless_at(&mut self, size: &Size) -> &mut Option<u64> {
+        &mut self.lines.get_mut(size).expect("the size has a waiter").hopeless_at
+    }
+
+    fn edit_line(&mut self, size: Arc<Size>, edit: impl FnOnce(&mut BTreeSet<Waiter>) -> bool) {
+        let line = &mut self.lines.entry(size.clone()).or_default().waiters;
+        let old_head = line.first().copied();
+        edit(line);
+        let new_head = line.first().copied();
+        if new_head != old_head {
+            self.stirred = true;
+            old_head.map(|head| self.heads.remove(&head));
+            self.heads.extend(new_head);
+        }
+        if new_head.is_none() {
+            self.lines.remove(&size);
+        }
+    }
+}

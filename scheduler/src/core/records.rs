@@ -1,0 +1,167 @@
+//! The core's state as records: what a step writes, and how a leader reads it all back.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::Context;
+use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::job::Definition;
+use belfry_common::proto::{Record, RunRecord, RunState, ShardRecord, record::Kind};
+
+use super::catalog::{App, Job};
+use super::runs::Run;
+use super::{Config, Core, Entry, Fleet, Ledger, Now, Queue, Timers};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Identity,
+    Sequence,
+    App(String),
+    Job(JobUid),
+    Position(JobUid),
+    Run(RunId),
+    Shard(RunId, u32),
+    Slot(JobUid, u32),
+    Log(AttemptId),
+}
+
+impl Key {
+    /// The record's name in a store. Part of the stored format.
+    pub fn path(&self) -> String {
+        match self {
+            Self::Identity => "identity".to_owned(),
+            Self::Sequence => "sequence".to_owned(),
+            Self::App(name) => format!("app/{name}"),
+            Self::Job(job) => format!("job/{job}"),
+            Self::Position(job) => format!("position/{job}"),
+            Self::Run(run) => format!("run/{run}"),
+            Self::Shard(run, item) => format!("run/{run}/{item}"),
+            Self::Slot(job, item) => format!("slot/{job}/{item}"),
+            Self::Log(attempt) => format!("log/{attempt}"),
+        }
+    }
+}
+
+/// Stores the record under the key, or deletes the key if there is none.
+#[derive(Debug)]
+pub struct Write {
+    pub key: Key,
+    pub record: Option<Record>,
+}
+
+impl Core {
+    /// Rebuilds the state. It can be read at once, and acts only after [`Core::lead`].
+    pub fn load(config: Config, now: Now, records: Vec<Record>) -> anyhow::Result<Self> {
+        let mut core = Self::empty(config, now);
+        let (mut jobs, mut runs, mut slots) = (Vec::new(), Vec::new(), Vec::new());
+        let mut positions = HashMap::new();
+        let mut shards: HashMap<u64, Vec<ShardRecord>> = HashMap::new();
+        for record in records {
+            match record.kind.context("a record is of a kind that this version does not know")? {
+                Kind::Identity(identity) => core.cluster_id = identity.cluster_id,
+                Kind::Sequence(sequence) => core.sequence = sequence,
+                Kind::App(record) => {
+                    let app = App::from_record(record).context("an app record has no definition")?;
+                    core.apps.insert(app.spec.name.clone(), app);
+                }
+                Kind::Job(job) => jobs.push(job),
+                Kind::Position(position) => drop(positions.insert(position.job_uid, position)),
+                Kind::Run(run) => runs.push(run),
+                Kind::Shard(shard) => shards.entry(shard.run_id).or_default().push(shard),
+                Kind::Slot(slot) => slots.push(slot),
+                Kind::Log(log) => core.keep_log(log),
+            }
+        }
+        for record in jobs {
+            let position = positions.remove(&record.uid).context("a job has no schedule position")?;
+            core.insert_job(Job::from_record(record, position)?);
+        }
+        for slot in slots {
+            core.restore_slot(slot)?;
+        }
+        for record in runs {
+            let stored = shards.remove(&record.id).unwrap_or_default();
+            let id = RunId(record.id);
+            core.restore_run(record, stored).with_context(|| format!("run {id} cannot be read"))?;
+        }
+        Ok(core)
+    }
+
+    /// Takes over: accounts for the times that passed without a leader, and resumes waiting work.
+    pub fn lead(&mut self, epoch: u64) {
+        self.epoch = epoch;
+        self.await_known_agents();
+        for job in self.job_names.values().copied().collect::<Vec<_>>() {
+            self.fire(job, true);
+            self.replan(job);
+        }
+    }
+
+    pub(super) fn take_writes(&mut self) -> Vec<Write> {
+        let changed = std::mem::take(&mut self.changed);
+        let write = |key| Write { record: self.stored_form(&key).map(|kind| Record { kind: Some(kind) }), key };
+        changed.into_iter().map(write).collect()
+    }
+
+    fn stored_form(&self, key: &Key) -> Option<Kind> {
+        Some(match key {
+            Key::Identity => unreachable!("the identity is written once, before any core exists"),
+            Key::Sequence => Kind::Sequence(self.sequence),
+            Key::App(name) => Kind::App(self.apps.get(name)?.to_record()),
+            Key::Job(job) => Kind::Job(self.jobs.get(job)?.to_record()),
+            Key::Position(job) => Kind::Position(self.jobs.get(job)?.position.clone()),
+            Key::Run(run) => Kind::Run(self.entry(*run)?.run.clone()),
+            Key::Shard(run, item) => Kind::Shard(self.entry(*run)?.shards[*item as usize].clone()),
+            Key::Slot(job, item) => Kind::Slot(self.slot_record(*job, *item)?),
+            Key::Log(attempt) => Kind::Log(self.ledger.log(*attempt)?.clone()),
+        })
+    }
+
+    fn restore_run(&mut self, record: RunRecord, stored: Vec<ShardRecord>) -> anyhow::Result<()> {
+        // Only a stop ends a shard before its first attempt.
+        let untried = if record.reason.is_some() { RunState::Cancelled } else { RunState::Pending };
+        let mut entry = Entry { shards: Entry::untried_shards(record.id, record.shard_count, untried), run: record };
+        for shard in stored {
+            let item = shard.item as usize;
+            *entry.shards.get_mut(item).context("it has more shards than it says")? = shard;
+        }
+        if entry.run.state().is_final() {
+            self.enter_ledger(entry);
+            return Ok(());
+        }
+        let definition = match &entry.run.pinned {
+            Some(spec) => Some(Arc::new(Definition::restore(spec.clone())?)),
+            None => {
+                let job = self.jobs.get(&entry.job()).context("its job is missing")?;
+                (entry.run.state() == RunState::Running).then(|| job.definition.clone())
+            }
+        };
+        let id = entry.id();
+        self.insert_run(Run::new(entry, definition));
+        self.restore_attempts(id)
+    }
+
+    fn empty(config: Config, now: Now) -> Self {
+        Self {
+            config,
+            now,
+            cluster_id: String::new(),
+            epoch: 0,
+            sequence: 0,
+            apps: BTreeMap::new(),
+            jobs: HashMap::new(),
+            job_names: BTreeMap::new(),
+            runs: HashMap::new(),
+            live_attempts: HashMap::new(),
+            ledger: Ledger::default(),
+            fleet: Fleet::default(),
+            queue: Queue::default(),
+            daemon_runs_to_try: BTreeSet::new(),
+            next_fires: Timers::new(),
+            deadlines: Timers::new(),
+            shutting_down: false,
+            changed: BTreeSet::new(),
+            effects: Vec::new(),
+        }
+    }
+}

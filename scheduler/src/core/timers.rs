@@ -1,0 +1,40 @@
+//! Timers ordered by time, at most one for each key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(super) struct Timers<K, T> {
+    by_time: BTreeSet<(T, K)>,
+    by_key: BTreeMap<K, T>,
+}
+
+impl<K: Copy + Ord, T: Copy + Ord> Timers<K, T> {
+    pub fn new() -> Self {
+        Self { by_time: BTreeSet::new(), by_key: BTreeMap::new() }
+    }
+
+    pub fn set(&mut self, key: K, due: T) {
+        self.cancel(key);
+        self.by_key.insert(key, due);
+        self.by_time.insert((due, key));
+    }
+
+    pub fn cancel(&mut self, key: K) {
+        if let Some(due) = self.by_key.remove(&key) {
+            self.by_time.remove(&(due, key));
+        }
+    }
+
+    pub fn is_set(&self, key: K) -> bool {
+        self.by_key.contains_key(&key)
+    }
+
+    pub fn earliest(&self) -> Option<T> {
+        self.by_time.first().map(|(due, _)| *due)
+    }
+
+    pub fn pop_due(&mut self, now: T) -> Option<(K, T)> {
+        let (due, key) = *self.by_time.first().filter(|(due, _)| *due <= now)?;
+        self.cancel(key);
+        Some((key, due))
+    }
+}

@@ -1,0 +1,68 @@
+//! The thread that writes to the history and prunes it, so that neither delays a decision.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use belfry_common::time::{UnixMillis, now_millis};
+
+use super::History;
+use crate::core::ArchiveBatch;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Runs that expire close together are pruned in one transaction.
+const PRUNE_SLACK_MS: i64 = 1000;
+
+type Task = (ArchiveBatch, Box<dyn FnOnce() + Send>);
+
+/// The thread ends when this is dropped.
+pub struct Archiver(Sender<Task>);
+
+impl Archiver {
+    pub fn start(history: Arc<dyn History>, retention_ms: u64) -> std::io::Result<Self> {
+        let (sender, tasks) = mpsc::channel();
+        std::thread::Builder::new().name("history".into()).spawn(move || run(&*history, &tasks, retention_ms as i64))?;
+        Ok(Self(sender))
+    }
+
+    /// Calls `done` once the batch is stored, however long the history is down.
+    pub fn archive(&self, batch: ArchiveBatch, done: impl FnOnce() + Send + 'static) {
+        let _ = self.0.send((batch, Box::new(done)));
+    }
+}
+
+fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
+    let mut pending: Option<Task> = None;
+    let mut earliest_end: Option<UnixMillis> = Some(0);
+    let mut failing = false;
+    loop {
+        let prune_in = |end: Option<UnixMillis>| end.map(|end| end + retention_ms + PRUNE_SLACK_MS - now_millis());
+        let mut outcome = Ok(());
+        if let Some((batch, done)) = pending.take() {
+            outcome = history.archive(&batch);
+            if outcome.is_ok() {
+                earliest_end = batch.runs.iter().map(|entry| entry.run.ended_at()).chain(earliest_end).min();
+                done();
+            } else {
+                pending = Some((batch, done));
+            }
+        }
+        // Pruning goes on while archiving fails, as it may be what frees a full disk.
+        if prune_in(earliest_end).is_some_and(|wait| wait <= 0) {
+            outcome = outcome.and(history.prune(now_millis() - retention_ms).map(|end| earliest_end = end));
+        }
+        match (&outcome, failing) {
+            (Err(error), false) => tracing::error!("cannot write the history; runs wait in the store: {error:#}"),
+            (Ok(()), true) => tracing::info!("the history can be written again"),
+            _ => {}
+        }
+        failing = outcome.is_err();
+        let until_pruning = prune_in(earliest_end).map_or(Duration::MAX, |wait| Duration::from_millis(wait.max(0) as u64));
+        match tasks.recv_timeout(if failing { RETRY_AFTER } else { until_pruning }) {
+            // A batch that comes while another is pending is from a newer core, which sends everything again.
+            Ok(task) => pending = Some(task),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}

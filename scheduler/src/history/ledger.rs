@@ -1,0 +1,71 @@
+//! One ledger for readers, whether the core or the history holds a run.
+//!
+//! The core is always asked first. It forgets a run only once the history has it, so none is missed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{LogTail, RunRecord, RunState};
+use belfry_common::time::now_millis;
+
+use super::History;
+use crate::core::{Entry, RunFilter, RunPosition};
+use crate::driver::{Driver, Unavailable};
+
+#[derive(Clone)]
+pub struct LedgerReader {
+    pub driver: Driver,
+    pub history: Arc<dyn History>,
+}
+
+impl LedgerReader {
+    pub async fn run(&self, id: RunId) -> Result<Option<Entry>, Unavailable> {
+        match self.driver.read(move |core| core.run(id)).await? {
+            Some(entry) => Ok(Some(entry).filter(|entry| !entry.is_withdrawn())),
+            None => self.ask_history(move |history| history.run(id)).await,
+        }
+    }
+
+    /// A page, and where the next begins if there is one.
+    pub async fn runs(&self, mut filter: RunFilter) -> Result<(Vec<RunRecord>, Option<RunPosition>), Unavailable> {
+        let limit = filter.limit;
+        filter.limit += 1;
+        let for_core = filter.clone();
+        let live = self.driver.read(move |core| core.runs(&for_core)).await?;
+        let archived = match filter.state {
+            Some(state) if !state.is_final() => Vec::new(),
+            _ => self.ask_history(move |history| history.runs(&filter)).await?,
+        };
+        let merged: BTreeMap<_, _> = archived.into_iter().chain(live).map(|run| (RunPosition::of(&run), run)).collect();
+        let next = merged.keys().nth_back(limit - 1).copied().filter(|_| merged.len() > limit);
+        Ok((merged.into_values().rev().take(limit).filter(|run| run.count > 0).collect(), next))
+    }
+
+    /// The job's skipped runs that may count a time later than now.
+    pub async fn skips_reaching_the_future(&self, job: &str) -> Result<Vec<RunRecord>, Unavailable> {
+        let (mut found, mut before) = (Vec::new(), Some(RunPosition::LAST));
+        let is_past = |run: &RunRecord| run.skipped.is_some() && run.scheduled_at <= now_millis();
+        while let Some(position) = before.filter(|_| !found.iter().rev().any(is_past)) {
+            let (job, state) = (Some(job.to_owned()), Some(RunState::Skipped));
+            let (page, next) = self.runs(RunFilter { job, state, before: position, limit: 1000 }).await?;
+            found.extend(page);
+            before = next;
+        }
+        Ok(found)
+    }
+
+    pub async fn archived_tail(&self, run: RunId, item: u32, number: u32) -> Result<Option<LogTail>, Unavailable> {
+        self.ask_history(move |history| history.log_tail(run, item, number)).await
+    }
+
+    async fn ask_history<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&dyn History) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let history = self.history.clone();
+        let answer = tokio::task::spawn_blocking(move || query(&*history)).await;
+        let answer = answer.map_err(anyhow::Error::from).flatten();
+        answer.map_err(|error| Unavailable::Down(format!("the history cannot be read: {error:#}")))
+    }
+}

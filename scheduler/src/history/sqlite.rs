@@ -1,0 +1,140 @@
+//! The history of a single machine.
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::Context;
+use belfry_common::id::RunId;
+use belfry_common::proto::{LedgerEntry, LogTail, RunRecord};
+use belfry_common::time::UnixMillis;
+use prost::Message;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+
+use super::History;
+use crate::core::{ArchiveBatch, Entry, RunFilter};
+use crate::sqlite::{self, Format};
+
+/// `run` is a `RunRecord`, `shards` a `LedgerEntry` without its run, and `tail` a `LogTail`.
+const FORMAT: Format = Format {
+    version: 1,
+    schema: "
+        CREATE TABLE runs (id INTEGER PRIMARY KEY, job TEXT NOT NULL, state INTEGER NOT NULL,
+            scheduled_at INTEGER NOT NULL, ended_at INTEGER NOT NULL, run BLOB NOT NULL, shards BLOB NOT NULL);
+        CREATE INDEX runs_by_time ON runs (scheduled_at);
+        CREATE INDEX runs_by_job ON runs (job, scheduled_at);
+        CREATE INDEX runs_by_state ON runs (state, scheduled_at);
+        CREATE INDEX runs_by_job_and_state ON runs (job, state, scheduled_at);
+        CREATE INDEX runs_by_end ON runs (ended_at);
+        CREATE TABLE run_counts (job TEXT PRIMARY KEY, runs INTEGER NOT NULL) WITHOUT ROWID;
+        CREATE TABLE logs (run_id INTEGER, item INTEGER, number INTEGER, tail BLOB NOT NULL,
+            PRIMARY KEY (run_id, item, number));
+        CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
+            INSERT INTO run_counts VALUES (new.job, 1) ON CONFLICT DO UPDATE SET runs = runs + 1;
+        END;
+        CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN
+            DELETE FROM logs WHERE run_id = old.id;
+            UPDATE run_counts SET runs = runs - 1 WHERE job = old.job;
+            DELETE FROM run_counts WHERE job = old.job AND runs = 0;
+        END",
+};
+
+/// Keeps each pruning transaction short.
+const PRUNED_AT_ONCE: i64 = 2000;
+
+/// Readers have their own connection, so they never wait for a commit.
+pub struct SqliteHistory {
+    writer: Mutex<Connection>,
+    reader: Mutex<Connection>,
+}
+
+impl SqliteHistory {
+    pub fn check(path: &Path) -> anyhow::Result<()> {
+        sqlite::check(path, &FORMAT)
+    }
+
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self { writer: sqlite::open(path, &FORMAT)?.into(), reader: sqlite::open(path, &FORMAT)?.into() })
+    }
+}
+
+impl History for SqliteHistory {
+    fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
+        let mut db = lock(&self.writer);
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for log in &batch.logs {
+            let (run, tail) = (log.run_id as i64, log.tail.as_ref().map(Message::encode_to_vec).unwrap_or_default());
+            transaction
+                .prepare_cached("INSERT OR REPLACE INTO logs VALUES (?1, ?2, ?3, ?4)")?
+                .execute((run, log.item, log.number, tail))?;
+            transaction
+                .prepare_cached("DELETE FROM logs WHERE run_id = ?1 AND item = ?2 AND number < ?3")?
+                .execute((run, log.item, log.oldest_number))?;
+        }
+        for entry in &batch.runs {
+            store_run(&transaction, entry)?;
+        }
+        for (job, keep) in &batch.keep_runs {
+            let trim = "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job = ?1 ORDER BY scheduled_at, id
+                        LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job = ?1), 0) - ?2))";
+            transaction.prepare_cached(trim)?.execute((job, keep))?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
+        let db = lock(&self.writer);
+        let delete = "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE ended_at <= ?1 LIMIT ?2)";
+        db.prepare_cached(delete)?.execute((cutoff, PRUNED_AT_ONCE))?;
+        Ok(db.prepare_cached("SELECT min(ended_at) FROM runs")?.query_row([], |row| row.get(0))?)
+    }
+
+    fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
+        let blobs: Option<(Vec<u8>, Vec<u8>)> = lock(&self.reader)
+            .prepare_cached("SELECT run, shards FROM runs WHERE id = ?1")?
+            .query_row([id.0 as i64], |row| row.try_into())
+            .optional()?;
+        let Some((run, shards)) = blobs else { return Ok(None) };
+        Ok(Some(Entry { run: decode(&run)?, shards: decode::<LedgerEntry>(&shards)?.shards }))
+    }
+
+    fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
+        // Separate statements, rather than `?1 IS NULL OR ...`, so that each gets its index.
+        let job = if filter.job.is_some() { "job = ?1 AND" } else { "" };
+        let state = if filter.state.is_some() { "state = ?2 AND" } else { "" };
+        let db = lock(&self.reader);
+        let mut select = db.prepare_cached(&format!(
+            "SELECT run FROM runs WHERE {job} {state} (scheduled_at, id) < (?3, ?4)
+             ORDER BY scheduled_at DESC, id DESC LIMIT ?5"
+        ))?;
+        let (time, id) = (filter.before.scheduled_at, filter.before.id.0 as i64);
+        let parameters = (&filter.job, filter.state.map(i32::from), time, id, filter.limit as i64);
+        select.query_and_then(parameters, |row| decode(row.get_ref(0)?.as_blob()?))?.collect()
+    }
+
+    fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
+        let blob: Option<Vec<u8>> = lock(&self.reader)
+            .prepare_cached("SELECT tail FROM logs WHERE run_id = ?1 AND item = ?2 AND number = ?3")?
+            .query_row((run.0 as i64, item, attempt_number), |row| row.get(0))
+            .optional()?;
+        blob.map(|blob| decode(&blob)).transpose()
+    }
+}
+
+fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
+    let run = &entry.run;
+    if entry.is_withdrawn() {
+        return db.prepare_cached("DELETE FROM runs WHERE id = ?1")?.execute([run.id as i64]);
+    }
+    let shards = LedgerEntry { run: None, shards: entry.shards.clone() }.encode_to_vec();
+    db.prepare_cached("INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET run = ?6")?
+        .execute((run.id as i64, &run.job_name, run.state, run.scheduled_at, run.ended_at(), run.encode_to_vec(), shards))
+}
+
+fn decode<T: Message + Default>(blob: &[u8]) -> anyhow::Result<T> {
+    T::decode(blob).context("a record in the history is damaged")
+}
+
+/// A panic rolls its transaction back, so the connection is still good.
+fn lock(db: &Mutex<Connection>) -> MutexGuard<'_, Connection> {
+    db.lock().unwrap_or_else(PoisonError::into_inner)
+}

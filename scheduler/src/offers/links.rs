@@ -1,0 +1,87 @@
+//! The open links, by which orders and requests for logs reach the machines.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use belfry_common::proto::{LeaderMessage, LogChunk, ReadLog, leader_message::Kind};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::core::LinkId;
+
+/// Longer than an agent holds a request for a log that is being followed.
+const LOG_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Default)]
+pub struct Links(Arc<Mutex<Table>>);
+
+#[derive(Default)]
+struct Table {
+    links: HashMap<LinkId, Link>,
+    last_number: u64,
+}
+
+struct Link {
+    /// Bounded by the agent's attempts, and closed when the agent has been silent too long.
+    orders: mpsc::UnboundedSender<LeaderMessage>,
+    log_requests: HashMap<u64, oneshot::Sender<LogChunk>>,
+    _open: oneshot::Sender<()>,
+}
+
+/// A source's end of a link.
+pub struct OpenLink {
+    pub id: LinkId,
+    pub orders: mpsc::UnboundedReceiver<LeaderMessage>,
+    /// Completes when the link is closed.
+    pub closed: oneshot::Receiver<()>,
+}
+
+impl Links {
+    pub fn open(&self) -> OpenLink {
+        let (sender, orders) = mpsc::unbounded_channel();
+        let (open, closed) = oneshot::channel();
+        let mut table = self.table();
+        table.last_number += 1;
+        let id = LinkId(table.last_number);
+        table.links.insert(id, Link { orders: sender, log_requests: HashMap::new(), _open: open });
+        OpenLink { id, orders, closed }
+    }
+
+    /// An order for a closed link is dropped; reconciliation repeats it.
+    pub fn send(&self, link: LinkId, order: Kind) {
+        if let Some(link) = self.table().links.get(&link) {
+            let _ = link.orders.send(order.into());
+        }
+    }
+
+    pub fn close(&self, link: LinkId) {
+        self.table().links.remove(&link);
+    }
+
+    pub fn close_all(&self) {
+        self.table().links.clear();
+    }
+
+    /// `None` if the agent cannot be reached or has no such log.
+    pub async fn read_log(&self, link: LinkId, mut read: ReadLog) -> Option<LogChunk> {
+        let (reply, answer) = oneshot::channel();
+        {
+            let mut table = self.table();
+            table.last_number += 1;
+            read.request = table.last_number;
+            table.links.get_mut(&link)?.log_requests.insert(read.request, reply);
+        }
+        self.send(link, Kind::ReadLog(read));
+        tokio::time::timeout(LOG_TIMEOUT, answer).await.ok()?.ok().filter(|chunk| !chunk.missing)
+    }
+
+    pub fn deliver_log(&self, link: LinkId, chunk: LogChunk) {
+        if let Some(reply) = self.table().links.get_mut(&link).and_then(|link| link.log_requests.remove(&chunk.request)) {
+            let _ = reply.send(chunk);
+        }
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

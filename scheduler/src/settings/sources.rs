@@ -1,0 +1,98 @@
+//! Gathering settings as text from files, the environment and `--set`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use java_properties::PropertiesIter;
+
+use super::keys::{self, KEYS};
+
+/// From the weakest to the strongest.
+const DEFAULT_FILES: [&str; 3] =
+    ["elastic-job-cloud-scheduler.properties", "elasticjob-cloud-scheduler.properties", "belfry.properties"];
+
+/// Where settings come from.
+#[derive(Default)]
+pub struct SettingsSources {
+    /// Read instead of the default files.
+    pub conf_file: Option<PathBuf>,
+    /// Each as `KEY=VALUE`.
+    pub overrides: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+}
+
+pub(super) struct Value {
+    pub text: String,
+    /// Where it was written, for error messages.
+    pub origin: String,
+}
+
+impl SettingsSources {
+    /// The strongest value of each key. An empty one undoes weaker ones and leaves the default.
+    pub(super) fn gather(&self) -> anyhow::Result<BTreeMap<&'static str, Value>> {
+        let mut values = BTreeMap::new();
+        let mut set = |key: &str, text: &str, origin: &str| {
+            let value = Value { text: text.trim().to_owned(), origin: origin.to_owned() };
+            keys::find(key).map(|key| drop(values.insert(key, value))).with_context(|| format!("in {origin}"))
+        };
+        for path in self.files() {
+            for (key, text) in read_properties(&path)? {
+                set(&key, &text, &path.display().to_string())?;
+            }
+        }
+        let lower_case = KEYS.iter().filter(|key| key.from_elasticjob).map(|key| (key.name, key.name.to_owned()));
+        for (key, variable) in lower_case.chain(KEYS.iter().map(|key| (key.name, keys::variable(key.name)))) {
+            // ElasticJob ignores an empty variable; ours can clear a file's value.
+            if let Some(text) = self.environment.get(&variable).filter(|text| !text.is_empty() || variable != key) {
+                set(key, text, &format!("the variable {variable}"))?;
+            }
+        }
+        for pair in &self.overrides {
+            let Some((key, text)) = pair.split_once('=') else { bail!("--set {pair}: write KEY=VALUE") };
+            set(key, text, "--set")?;
+        }
+        values.retain(|_, value| !value.text.is_empty());
+        Ok(values)
+    }
+
+    /// The accounts file of ElasticJob 2.1.5, beside the other settings.
+    pub(super) fn auth_properties(&self) -> anyhow::Result<BTreeMap<String, String>> {
+        let path = self.conf_dir().join("auth.properties");
+        let pairs = if path.exists() { read_properties(&path)? } else { Vec::new() };
+        let known = ["root.username", "root.password", "guest.username", "guest.password"];
+        if let Some((key, _)) = pairs.iter().find(|(key, _)| !known.contains(&key.to_lowercase().as_str())) {
+            bail!("in {}: '{key}' is not one of {}", path.display(), known.join(", "));
+        }
+        let tidy = pairs.into_iter().map(|(key, text)| (key.to_lowercase(), text.trim().to_owned()));
+        Ok(tidy.filter(|(_, text)| !text.is_empty()).collect())
+    }
+
+    fn conf_dir(&self) -> PathBuf {
+        match &self.conf_file {
+            Some(file) => file.parent().unwrap_or(file).to_owned(),
+            None => Path::new(self.environment.get("BELFRY_HOME").map_or("", String::as_str)).join("conf"),
+        }
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        match &self.conf_file {
+            Some(file) => vec![file.clone()],
+            None => DEFAULT_FILES.iter().map(|name| self.conf_dir().join(name)).filter(|path| path.exists()).collect(),
+        }
+    }
+}
+
+fn read_properties(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
+    let read = || {
+        let bytes = std::fs::read(path)?;
+        // Java's own encoding for these files is Latin-1. A byte-order mark overrules either guess.
+        let guess = if str::from_utf8(&bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+        let (text, _, _) = guess.decode(&bytes);
+        let mut pairs = Vec::new();
+        PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
+            .read_into(|key, value| pairs.push((key, value)))?;
+        anyhow::Ok(pairs)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}

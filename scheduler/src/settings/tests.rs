@@ -1,0 +1,90 @@
+use super::*;
+
+/// The keys and values that ElasticJob-Cloud 3.0.3 ships.
+const ELASTICJOB: &str = "hostname=127.0.0.1\nuser=\nmesos_url=zk://127.0.0.1:2181/mesos\nmesos_role=\n\
+    zk_servers=127.0.0.1:2181\nzk_namespace=elasticjob-cloud\nzk_digest=\nhttp_port=8899\n\
+    job_state_queue_size=10000\nreconcile_interval_minutes=-1\nauth_username=root\nauth_password=pwd\n";
+const AUTH: &str = "root.username=root\nroot.password=root\nguest.username=guest\nguest.password=guest\n";
+
+fn load(files: &[(&str, &[u8])], variables: &[(&str, &str)], overrides: &[&str]) -> Result<Settings, String> {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::create_dir(home.path().join("conf")).unwrap();
+    for (name, content) in files {
+        std::fs::write(home.path().join("conf").join(name), content).unwrap();
+    }
+    let fixed = [("BELFRY_HOME", home.path().to_str().unwrap()), ("HOME", "/home/operator")];
+    let environment = fixed.iter().chain(variables).map(|(name, text)| (name.to_string(), text.to_string())).collect();
+    let overrides = overrides.iter().map(|pair| pair.to_string()).collect();
+    Settings::load(&SettingsSources { conf_file: None, overrides, environment }).map_err(|error| format!("{error:#}"))
+}
+
+fn logins(settings: &Settings) -> Vec<String> {
+    settings.accounts.iter().map(|account| format!("{}/{}", account.username, account.password)).collect()
+}
+
+#[test]
+fn each_source_beats_the_weaker_ones() {
+    let files: &[(&str, &[u8])] =
+        &[("elasticjob-cloud-scheduler.properties", b"http_port=1"), ("belfry.properties", b"http_port=2")];
+    let port = |files, variables, overrides| load(files, variables, overrides).unwrap().listen.port();
+    assert_eq!(port(&[], &[], &[]), 8899);
+    assert_eq!(port(&files[..1], &[("http_port", "")], &[]), 1);
+    assert_eq!(port(files, &[], &[]), 2);
+    assert_eq!(port(files, &[("http_port", "3")], &[]), 3);
+    assert_eq!(port(files, &[("http_port", "3"), ("BELFRY_HTTP_PORT", "4")], &[]), 4);
+    assert_eq!(port(files, &[("BELFRY_HTTP_PORT", "4")], &["http_port=5"]), 5);
+}
+
+#[test]
+fn an_unchanged_elasticjob_file_is_read_and_says_what_to_switch_off() {
+    let files = [("elasticjob-cloud-scheduler.properties", ELASTICJOB.as_bytes()), ("auth.properties", AUTH.as_bytes())];
+    let error = load(&files, &[], &[]).err().unwrap();
+    assert!(error.ends_with("--set zk_servers= --set mesos_url="), "{error}");
+    let settings = load(&files, &[], &["zk_servers=", "mesos_url="]).unwrap();
+    assert_eq!(settings.listen.to_string(), "127.0.0.1:8899");
+    assert_eq!(logins(&settings)[..3], ["root/pwd", "root/root", "guest/guest"]);
+}
+
+#[test]
+fn files_are_read_as_editors_save_them() {
+    let text = "# café\r\n HTTP_PORT : 9000 \r\nauth_password = café";
+    let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1: Vec<u8> = text.chars().map(|character| character as u8).collect();
+    for content in [text.as_bytes(), format!("\u{feff}{text}").as_bytes(), &utf16, &latin1] {
+        let settings = load(&[("belfry.properties", content)], &[], &[]).unwrap();
+        assert_eq!((settings.listen.port(), logins(&settings)[0].as_str()), (9000, "root/café"));
+    }
+}
+
+#[test]
+fn documented_passwords_do_not_leave_loopback_or_survive_a_change() {
+    for public in ["http_bind=0.0.0.0", "hostname=scheduler.example"] {
+        assert!(load(&[], &[], &[public]).err().unwrap().starts_with("auth_password"));
+        let settings = load(&[("auth.properties", AUTH.as_bytes())], &[], &[public, "auth_password=mine"]).unwrap();
+        assert_eq!((settings.listen.ip().to_string(), logins(&settings)), ("0.0.0.0".into(), vec!["root/mine".into()]));
+    }
+    let changed = load(&[("auth.properties", b"root.password=mine")], &[], &[]).unwrap();
+    assert_eq!(logins(&changed), ["root/mine", "guest/guest"]);
+}
+
+#[test]
+fn a_bad_setting_names_its_key() {
+    for pair in [
+        "http_port=70000",
+        "http_bind=everywhere",
+        "hostname=http://a:1",
+        "agent_cpu=0",
+        "agent_memory_mb=lots",
+        "agent_timeout=10",
+        "history_retention=-1d",
+        "local_agent=maybe",
+        "state_store=sql",
+        "job_state_queue_size=0",
+        "user=no-such-user",
+        "nomad_url=http://127.0.0.1:4646",
+    ] {
+        let error = load(&[], &[], &[pair]).err().unwrap();
+        assert!(error.starts_with(pair.split('=').next().unwrap()), "{error}");
+    }
+    assert!(load(&[], &[], &["http_prot=1"]).err().unwrap().contains("did you mean http_port"));
+}
