@@ -1,1 +1,74 @@
-fn main(){}
+//! The `belfry` command.
+
+mod agent;
+mod cron;
+mod demo;
+mod scheduler;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A resource-aware job scheduler.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a scheduler in the foreground
+    Scheduler(scheduler::Arguments),
+    /// Offer this machine to a scheduler
+    Agent(agent::Arguments),
+    /// Print the next times of a cron expression
+    Cron(cron::Arguments),
+}
+
+enum Failure {
+    /// A mistake in what was typed or configured, which exits with 2 as clap's own errors do.
+    Usage(anyhow::Error),
+    Other(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // An agent outlives its scheduler's terminal, so a log that cannot be written must not end it.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let outcome = match command {
+        Command::Scheduler(arguments) => scheduler::run(arguments),
+        Command::Agent(arguments) => agent::run(arguments),
+        Command::Cron(arguments) => cron::run(&arguments),
+    };
+    let (error, code) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Usage(error)) => (error, 2),
+        Err(Failure::Other(error)) => (error, 1),
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::from(code)
+}
+
+/// Runs a server to its end, without then waiting for downloads or other work that it left.
+fn serve(server: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
+    // More threads would only cost memory: the work is in the core's thread and in the jobs.
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(8));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(runtime.spawn(server));
+    runtime.shutdown_background();
+    outcome?
+}

@@ -25,7 +25,8 @@ fn check_url(text: &str) -> Result<(), Invalid> {
     const FIELD: &str = "appURL";
     const EXPECTED: &str = "an http, https, ftp or file URL, such as http://files.example/app.tar.gz";
     require(!text.is_empty(), FIELD, &format!("is required: {EXPECTED}"))?;
-    let url = Url::parse(text).map_err(|error| Invalid::new(FIELD, format!("must be {EXPECTED} ({error})")))?;
+    let url =
+        Url::parse(text).map_err(|error| Invalid::new(FIELD, format!("must be {EXPECTED} ({error})")))?;
     match url.scheme() {
         "http" | "https" | "ftp" => Ok(()),
         "file" => require(url.to_file_path().is_ok(), FIELD, "must be file:/// and an absolute path"),

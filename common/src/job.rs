@@ -11,7 +11,8 @@ use crate::shard_parameters::parse_shard_parameters;
 
 pub const SCRIPT_PROP: &str = "script.command.line";
 pub const DEFAULT_KEEP_RUNS: u32 = 100_000;
-pub const DEFAULT_RETRY: RetrySpec = RetrySpec { max_attempts: 3, delay_ms: 1000, factor: 2.0, max_delay_ms: 300_000 };
+pub const DEFAULT_RETRY: RetrySpec =
+    RetrySpec { max_attempts: 3, delay_ms: 1000, factor: 2.0, max_delay_ms: 300_000 };
 
 const MAX_SHARDS: u32 = 10_000;
 const MAX_CATCH_UP: u32 = 10_000;
@@ -114,7 +115,8 @@ impl Definition {
             return Ok(());
         }
         if let Some(line) = self.spec.script_line() {
-            split_command_line(line).map_err(|problem| Invalid::new(format!("props.{SCRIPT_PROP}"), problem))?;
+            split_command_line(line)
+                .map_err(|problem| Invalid::new(format!("props.{SCRIPT_PROP}"), problem))?;
         }
         let field = if self.spec.max_concurrent_runs.is_some() { "maxConcurrentRuns" } else { "overlap" };
         let problem = "a DAEMON holds room for one run at a time; use TRANSIENT for runs side by side";
@@ -176,9 +178,17 @@ fn check_policies(spec: &JobSpec) -> Result<(), Invalid> {
     require(spec.keep_runs != Some(0), "keepRuns", "must be at least 1")?;
     require(spec.timeout_ms != Some(0), "timeout", "must be more than zero; leave it out for no limit")?;
     if let Some(retry) = &spec.retry {
-        require((1..=MAX_ATTEMPTS).contains(&retry.max_attempts), "retry.maxAttempts", "must be from 1 to 1,000")?;
+        require(
+            (1..=MAX_ATTEMPTS).contains(&retry.max_attempts),
+            "retry.maxAttempts",
+            "must be from 1 to 1,000",
+        )?;
         require((1.0..=1000.0).contains(&retry.factor), "retry.factor", "must be from 1 to 1,000")?;
-        require(retry.max_delay_ms >= retry.delay_ms, "retry.maxDelay", "must not be shorter than retry.delay")?;
+        require(
+            retry.max_delay_ms >= retry.delay_ms,
+            "retry.maxDelay",
+            "must not be shorter than retry.delay",
+        )?;
     }
     Ok(())
 }
@@ -196,7 +206,10 @@ mod tests {
     #[test]
     fn misfire_and_failover_change_only_defaults() {
         let plain = definition(|_| {});
-        assert_eq!((plain.overlap(), plain.catch_up(), plain.retry().max_attempts), (Overlap::QueueOne, 1, 1));
+        assert_eq!(
+            (plain.overlap(), plain.catch_up(), plain.retry().max_attempts),
+            (Overlap::QueueOne, 1, 1)
+        );
         let both = definition(|spec| (spec.misfire, spec.failover) = (true, true));
         assert_eq!((both.overlap(), both.catch_up(), both.retry().max_attempts), (Overlap::QueueAll, 100, 3));
         let chosen = definition(|spec| {
@@ -208,6 +221,9 @@ mod tests {
 
     #[test]
     fn retry_delays_grow_up_to_their_cap() {
-        assert_eq!([1, 2, 3, 9, 10, 999].map(|n| DEFAULT_RETRY.delay_after(n)), [1000, 2000, 4000, 256_000, 300_000, 300_000]);
+        assert_eq!(
+            [1, 2, 3, 9, 10, 999].map(|n| DEFAULT_RETRY.delay_after(n)),
+            [1000, 2000, 4000, 256_000, 300_000, 300_000]
+        );
     }
 }

@@ -18,3 +18,9 @@ pub mod time;
 pub const AGENT_LOCK_FILE: &str = "agent.lock";
 /// In a local agent's folder: its `LocalAssignment`.
 pub const LOCAL_ASSIGNMENT_FILE: &str = "assignment";
+
+/// Where a user's programs keep their data, given a way to read environment variables.
+pub fn user_data_folder(variable: impl Fn(&str) -> Option<String>) -> Option<std::path::PathBuf> {
+    let folder = |name| variable(name).map(std::path::PathBuf::from).filter(|path| path.is_absolute());
+    folder("XDG_DATA_HOME").or_else(|| Some(folder("HOME")?.join(".local/share")))
+}

@@ -4,7 +4,9 @@ use crate::invalid::{Invalid, require};
 
 pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     if name.trim().is_empty() {
-        return Err(Invalid::new(field, "must not be empty").in_elasticjob(format!("{field} can not be empty.")));
+        return Err(
+            Invalid::new(field, "must not be empty").in_elasticjob(format!("{field} can not be empty."))
+        );
     }
     require(name.chars().count() <= 100, field, "is over the limit of 100 characters")?;
     require(!name.chars().any(char::is_control), field, "must not contain a control character")?;

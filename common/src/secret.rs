@@ -37,7 +37,10 @@ mod tests {
 
     #[test]
     fn passwords_and_signatures_leave_urls() {
-        assert_eq!(mask_url("ftp://deploy:hunter2@files.example/a.tgz"), "ftp://deploy:******@files.example/a.tgz");
+        assert_eq!(
+            mask_url("ftp://deploy:hunter2@files.example/a.tgz"),
+            "ftp://deploy:******@files.example/a.tgz"
+        );
         assert_eq!(
             mask_url("https://files.example/a?v=2&X-Amz-Signature=abc"),
             "https://files.example/a?v=2&X-Amz-Signature=******"

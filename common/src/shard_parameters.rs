@@ -27,8 +27,9 @@ fn parse_pairs(whole: &str) -> Result<BTreeMap<i64, String>, Invalid> {
                 "'{}' is not SHARD=VALUE; write 0=east,1=west, or use an array of strings for values with commas",
                 pair.trim()
             );
-            return Err(Invalid::new(FIELD, problem)
-                .in_elasticjob(format!("Sharding item parameters '{whole}' format error, should be int=xx,int=xx")));
+            return Err(Invalid::new(FIELD, problem).in_elasticjob(format!(
+                "Sharding item parameters '{whole}' format error, should be int=xx,int=xx"
+            )));
         };
         let key = key.trim();
         let item = key.parse().map_err(|_| {

@@ -31,11 +31,14 @@ pub fn parse_time(text: &str) -> Result<UnixMillis, String> {
 
 /// Reads `500ms`, `30s`, `1.5h` or `1h30m`, giving milliseconds.
 pub fn parse_duration_ms(text: &str) -> Result<u64, String> {
-    let error = || format!("'{text}' is not a duration; write a number and a unit, such as 500ms, 30s, 5m, 2h or 30d");
+    let error = || {
+        format!("'{text}' is not a duration; write a number and a unit, such as 500ms, 30s, 5m, 2h or 30d")
+    };
     let mut rest = text.trim();
     let mut total = 0.0;
     loop {
-        let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').ok_or_else(error)?);
+        let (number, tail) =
+            rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').ok_or_else(error)?);
         let tail = tail.trim_start();
         let (unit, tail) = tail.split_at(tail.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(tail.len()));
         // A capital M could mean months, so it is not taken for minutes.

@@ -34,7 +34,9 @@ fn every_vector_matches_quartz() {
 
 #[test]
 fn unix_cron_has_its_own_weekday_numbers_and_day_rule() {
-    let days = |cron| next(cron, "UTC", "2027-01-01T12:00:00Z", 3).iter().map(|t| t[5..10].to_owned()).collect::<Vec<_>>();
+    let days = |cron| {
+        next(cron, "UTC", "2027-01-01T12:00:00Z", 3).iter().map(|t| t[5..10].to_owned()).collect::<Vec<_>>()
+    };
     for sunday in ["0 0 * * 0", "0 0 * * 7", "0 0 * * sun", "@weekly", "0 0 0 ? * 1"] {
         assert_eq!(days(sunday), ["01-03", "01-10", "01-17"], "{sunday}");
     }
@@ -55,7 +57,10 @@ fn fixed_hours_fire_once_over_a_clock_change() {
     let gap_end = parse_time("2027-03-14T07:00:00Z").unwrap();
     assert!(schedule("0 30 2 * * ?", ZONE).is_moved_by_gap(gap_end));
     assert!(!schedule("0 0 3 * * ?", ZONE).is_moved_by_gap(gap_end));
-    assert_eq!(next("0 30 1 * * ?", ZONE, "2027-11-07T00:00:00Z", 2), ["2027-11-07T05:30:00Z", "2027-11-08T06:30:00Z"]);
+    assert_eq!(
+        next("0 30 1 * * ?", ZONE, "2027-11-07T00:00:00Z", 2),
+        ["2027-11-07T05:30:00Z", "2027-11-08T06:30:00Z"]
+    );
     assert_eq!(next("0 30 1 * * ?", ZONE, "2027-11-07T06:10:00Z", 1), ["2027-11-08T06:30:00Z"]);
 }
 
@@ -77,7 +82,8 @@ fn counting_agrees_with_stepping() {
         for cron in crons {
             let schedule = schedule(cron, zone);
             let start = parse_time("2027-03-01T00:00:00.500Z").unwrap();
-            let times: Vec<_> = times_after(&schedule, start).take_while(|time| *time < start + 260 * 86_400_000).collect();
+            let times: Vec<_> =
+                times_after(&schedule, start).take_while(|time| *time < start + 260 * 86_400_000).collect();
             let end = *times.last().unwrap();
             assert_eq!(schedule.count(start, end), times.len() as u64, "{cron} in {zone}");
             assert_eq!(schedule.count(start, end - 1), times.len() as u64 - 1);

@@ -1,0 +1,12 @@
+//! Belfry's executor: it fetches apps and runs attempts within their limits. `agent` speaks to the
+//! scheduler; `attempt` and the modules below it know nothing of where their orders come from.
+
+mod agent;
+mod apps;
+mod attempt;
+mod files;
+mod isolation;
+mod logs;
+mod process;
+
+pub use agent::{AgentOptions, run_agent};

@@ -61,7 +61,8 @@ impl Driver {
         let mut main = MainLoop { parts, inbox, sender: sender.clone(), stepped, started: Instant::now() };
         let (core, identity) = main.take_lead()?;
         std::thread::Builder::new().name("core".into()).spawn(move || main.run(core))?;
-        let (calls, events) = (Semaphore::new(MAX_WAITING_CALLS).into(), Semaphore::new(MAX_WAITING_EVENTS).into());
+        let (calls, events) =
+            (Semaphore::new(MAX_WAITING_CALLS).into(), Semaphore::new(MAX_WAITING_EVENTS).into());
         Ok((Self { inbox: sender, calls, events, steps }, identity))
     }
 
@@ -164,7 +165,8 @@ impl MainLoop {
         let epoch = store.claim(wall_micros).context("cannot write to the store")?;
         let mut records = store.load().context("cannot read the store")?;
         let identity = ensure_identity(store, epoch, &mut records)?;
-        let mut core = Core::load(self.parts.config.clone(), self.now(), records).context("cannot read the store")?;
+        let mut core =
+            Core::load(self.parts.config.clone(), self.now(), records).context("cannot read the store")?;
         core.set_time(self.now());
         core.lead(epoch);
         self.step(&mut core)?;
@@ -228,7 +230,8 @@ impl MainLoop {
     fn wait_for_store(&mut self, cause: &anyhow::Error) -> Core {
         let down = store_down(cause);
         let records = self.parts.store.load();
-        let stored = records.and_then(|records| Core::load(self.parts.config.clone(), self.now(), records)).ok();
+        let stored =
+            records.and_then(|records| Core::load(self.parts.config.clone(), self.now(), records)).ok();
         loop {
             let retry_at = Instant::now() + RETRY_STORE_AFTER;
             while let Some(wait) = retry_at.checked_duration_since(Instant::now()) {

@@ -36,11 +36,13 @@ pub struct Scheduler {
 pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let signals = StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
     let leadership = lock_data_dir(&settings.data_dir)?;
-    let (state_path, history_path) = (settings.data_dir.join("state.db"), settings.data_dir.join("history.db"));
+    let (state_path, history_path) =
+        (settings.data_dir.join("state.db"), settings.data_dir.join("history.db"));
     SqliteStore::check(&state_path)?;
     SqliteHistory::check(&history_path)?;
     let listener = TcpListener::bind(settings.listen).await;
-    let listener = listener.with_context(|| format!("http_bind, http_port: cannot listen on {}", settings.listen))?;
+    let listener =
+        listener.with_context(|| format!("http_bind, http_port: cannot listen on {}", settings.listen))?;
     let address = listener.local_addr()?;
 
     let history = Arc::new(SqliteHistory::open(&history_path)?);
@@ -53,7 +55,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     })?;
 
     let token = settings.agent_token.clone().unwrap_or(identity.agent_token);
-    write_private(&settings.data_dir.join("agent-token"), token.as_bytes()).context("data_dir: cannot write")?;
+    write_private(&settings.data_dir.join("agent-token"), token.as_bytes())
+        .context("data_dir: cannot write")?;
     let local_url = format!("http://{}", reachable(address));
     let local_agent = settings.local_agent.clone().map(|assignment| {
         let assignment = LocalAssignment { url: local_url.clone(), token: token.clone(), ..assignment };
@@ -97,7 +100,9 @@ impl Scheduler {
         let agent_gone = self.local_agent.take().map(LocalAgent::retire);
         self.driver.tell(|core| core.begin_shutdown()).await;
         if let Ok(running @ 1..) = self.driver.read(|core| core.local_attempt_count()).await {
-            tracing::info!("stopping: waiting up to 30 s for {running} attempts; signal again to stop them now");
+            tracing::info!(
+                "stopping: waiting up to 30 s for {running} attempts; signal again to stop them now"
+            );
             self.wait_for_attempts(WAIT_FOR_ATTEMPTS).await;
             self.driver.tell(|core| core.kill_local_attempts()).await;
             self.wait_for_attempts(WAIT_FOR_KILLS).await;

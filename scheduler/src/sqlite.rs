@@ -22,7 +22,7 @@ pub fn check(path: &Path, format: &Format) -> anyhow::Result<()> {
     let read = || {
         let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let tables = db.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get::<_, i32>(0))?;
-        rusqlite::Result::Ok((tables, pragma(&db, "application_id")?, pragma(&db, "user_version")?))
+        anyhow::Ok((tables, pragma(&db, "application_id")?, pragma(&db, "user_version")?))
     };
     let (tables, application, version) = read().with_context(|| format!("cannot read {}", path.display()))?;
     if tables > 0 && application != APPLICATION_ID {
@@ -45,14 +45,16 @@ pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {
         let db = Connection::open(path)?;
         db.busy_timeout(Duration::from_secs(2))?;
         // With NORMAL, a power cut could lose commits that were acknowledged.
-        db.execute_batch("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608")?;
+        db.execute_batch(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608",
+        )?;
         if pragma(&db, "user_version")? == 0 {
             let Format { version, schema } = format;
             db.execute_batch(&format!(
                 "BEGIN; {schema}; PRAGMA application_id={APPLICATION_ID}; PRAGMA user_version={version}; COMMIT"
             ))?;
         }
-        rusqlite::Result::Ok(db)
+        anyhow::Ok(db)
     };
     prepare().with_context(|| format!("cannot open {}", path.display()))
 }

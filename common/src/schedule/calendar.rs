@@ -55,7 +55,8 @@ impl Calendar {
         let mut day = from.div_euclid(DAY);
         while let Some(matching) = self.first_day_from(day).filter(|day| from < until && day * DAY < until) {
             let midnight = matching * DAY;
-            total += self.times_before((until - midnight).min(DAY)) - self.times_before((from - midnight).max(0));
+            total +=
+                self.times_before((until - midnight).min(DAY)) - self.times_before((from - midnight).max(0));
             day = matching + 1;
         }
         total
@@ -94,7 +95,10 @@ impl Calendar {
         while month.year() <= last_year {
             let wanted = has(self.months, month.month().into())
                 && self.years.as_ref().is_none_or(|years| years.contains(&month.year()));
-            if wanted && let Some(day) = (from_day..=month.days_in_month()).find(|day| self.days.match_on(month, *day)) {
+            if wanted
+                && let Some(day) =
+                    (from_day..=month.days_in_month()).find(|day| self.days.match_on(month, *day))
+            {
                 return Some(month_start + i64::from(day - 1));
             }
             month_start += i64::from(month.days_in_month());
@@ -122,8 +126,12 @@ impl Days {
                     }
         };
         match self {
-            Self::Both { of_month, of_week } => has(of_month, day.into()) && has(of_week, weekday_of(day).into()),
-            Self::Either { of_month, of_week } => has(of_month, day.into()) || has(of_week, weekday_of(day).into()),
+            Self::Both { of_month, of_week } => {
+                has(of_month, day.into()) && has(of_week, weekday_of(day).into())
+            }
+            Self::Either { of_month, of_week } => {
+                has(of_month, day.into()) || has(of_week, weekday_of(day).into())
+            }
             Self::BeforeLast { days, nearest_weekday: false } => day == last - days,
             Self::BeforeLast { days, nearest_weekday: true } => is_nearest_weekday_to(last - days),
             Self::NearestWeekday(target) => is_nearest_weekday_to(target),

@@ -88,6 +88,13 @@ impl Schedule {
         matches!(&self.0, Rule::Cron(cron) if cron.is_moved_by_gap(time.div_euclid(1000)))
     }
 
+    /// What the wall clock of a cron schedule's zone shows at `time`.
+    pub fn local_time(&self, time: UnixMillis) -> Option<String> {
+        let Rule::Cron(cron) = &self.0 else { return None };
+        let local = cron.zone.to_datetime(jiff::Timestamp::from_millisecond(time).ok()?);
+        Some(format!("{} {} {}", &format!("{:?}", local.weekday())[..3], local.date(), local.time()))
+    }
+
     /// Whether it names only days that do not exist, such as 31 February.
     pub fn is_impossible(&self) -> bool {
         matches!(&self.0, Rule::Cron(cron) if cron.calendar.first_from(0).is_none())

@@ -3,17 +3,29 @@
 use super::calendar::{Calendar, Days, YEARS};
 
 const MONTH_NAMES: &[&str] = &[
-    "JANUARY", "FEBRUARY", "MARCH", "APRIL", "MAY", "JUNE", "JULY", "AUGUST", "SEPTEMBER", "OCTOBER", "NOVEMBER",
+    "JANUARY",
+    "FEBRUARY",
+    "MARCH",
+    "APRIL",
+    "MAY",
+    "JUNE",
+    "JULY",
+    "AUGUST",
+    "SEPTEMBER",
+    "OCTOBER",
+    "NOVEMBER",
     "DECEMBER",
 ];
-const WEEKDAY_NAMES: &[&str] = &["SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY"];
+const WEEKDAY_NAMES: &[&str] =
+    &["SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY"];
 
 const SECOND: Field = Field { title: "second", min: 0, max: 59, names: &[], cycle: Some(60) };
 const MINUTE: Field = Field { title: "minute", ..SECOND };
 const HOUR: Field = Field { title: "hour", min: 0, max: 23, names: &[], cycle: Some(24) };
 const DAY_OF_MONTH: Field = Field { title: "day-of-month", min: 1, max: 31, names: &[], cycle: Some(31) };
 const MONTH: Field = Field { title: "month", min: 1, max: 12, names: MONTH_NAMES, cycle: Some(12) };
-const QUARTZ_WEEKDAY: Field = Field { title: "day-of-week", min: 1, max: 7, names: WEEKDAY_NAMES, cycle: Some(7) };
+const QUARTZ_WEEKDAY: Field =
+    Field { title: "day-of-week", min: 1, max: 7, names: WEEKDAY_NAMES, cycle: Some(7) };
 /// Both 0 and 7 are Sunday.
 const UNIX_WEEKDAY: Field = Field { min: 0, ..QUARTZ_WEEKDAY };
 const YEAR: Field = Field { title: "year", min: YEARS.0, max: YEARS.1, names: &[], cycle: None };
@@ -46,7 +58,10 @@ fn expand(shorthand: &str) -> Result<&'static str, String> {
         "@WEEKLY" => Ok("0 0 * * 0"),
         "@DAILY" | "@MIDNIGHT" => Ok("0 0 * * *"),
         "@HOURLY" => Ok("0 * * * *"),
-        _ => Err(format!("'{}' is not one of @hourly, @daily, @weekly, @monthly and @yearly", shorthand.to_lowercase())),
+        _ => Err(format!(
+            "'{}' is not one of @hourly, @daily, @weekly, @monthly and @yearly",
+            shorthand.to_lowercase()
+        )),
     }
 }
 
@@ -60,13 +75,16 @@ fn build([second, minute, hour, month, year]: [&str; 5], days: Days) -> Result<C
         months: MONTH.set(month)?,
         years: years.map(|years| years.into_iter().map(|year| year as i16).collect()),
         // `0/n` and `/n` are Quartz's usual spellings of `*/n`.
-        follows_elapsed_time: !hour.contains(',') && ["*", "0/", "/"].iter().any(|start| hour.starts_with(start)),
+        follows_elapsed_time: !hour.contains(',')
+            && ["*", "0/", "/"].iter().any(|start| hour.starts_with(start)),
     })
 }
 
 fn unix_days(day: &str, weekday: &str) -> Result<Days, String> {
     if day == "?" || weekday == "?" {
-        return Err("'?' belongs to Quartz expressions, which have 6 or 7 fields and begin with the second".into());
+        return Err(
+            "'?' belongs to Quartz expressions, which have 6 or 7 fields and begin with the second".into()
+        );
     }
     let of_month = DAY_OF_MONTH.set(day)?;
     let of_week = UNIX_WEEKDAY.set(weekday).map(|set| set | set >> 7)?;
@@ -173,7 +191,10 @@ impl Field {
         let widest = self.cycle.unwrap_or(self.max);
         let step = number(text).filter(|step| (1..=widest).contains(step));
         step.map(|step| step as usize).ok_or_else(|| {
-            format!("the {} step must be from 1 to {widest}, not '{text}'; for other rates use every", self.title)
+            format!(
+                "the {} step must be from 1 to {widest}, not '{text}'; for other rates use every",
+                self.title
+            )
         })
     }
 }

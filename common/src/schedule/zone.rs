@@ -12,7 +12,9 @@ pub(super) fn parse_zone(name: &str) -> Result<TimeZone, String> {
         _ if upper == "Z" => Some(TimeZone::UTC),
         _ => TimeZone::get(name.trim()).ok().filter(|zone| !zone.is_unknown()),
     };
-    zone.ok_or_else(|| format!("'{name}' is not a time zone; write a name such as Europe/Paris, or GMT+08:00"))
+    zone.ok_or_else(|| {
+        format!("'{name}' is not a time zone; write a name such as Europe/Paris, or GMT+08:00")
+    })
 }
 
 /// Reads `8`, `08`, `0800`, `8:00` or `08:00`.

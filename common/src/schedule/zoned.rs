@@ -47,7 +47,8 @@ impl ZonedCron {
         {
             let end = until.min(stretch.until);
             total += u64::from(stretch.stand_in == Some(from));
-            total += self.calendar.count(from.max(stretch.counts_from) + stretch.offset, end + stretch.offset);
+            total +=
+                self.calendar.count(from.max(stretch.counts_from) + stretch.offset, end + stretch.offset);
             from = end;
         }
         total
@@ -59,9 +60,11 @@ impl ZonedCron {
 
     fn stretch_at(&self, time: i64) -> Option<Stretch> {
         let at = |second: i64| Timestamp::from_second(second).ok();
-        let offset_at = |second: i64| at(second).map(|moment| i64::from(self.zone.to_offset(moment).seconds()));
+        let offset_at =
+            |second: i64| at(second).map(|moment| i64::from(self.zone.to_offset(moment).seconds()));
         let offset = offset_at(time)?;
-        let until = self.zone.following(at(time)?).next().map_or(i64::MAX, |change| change.timestamp().as_second());
+        let until =
+            self.zone.following(at(time)?).next().map_or(i64::MAX, |change| change.timestamp().as_second());
         let mut stretch = Stretch { offset, counts_from: i64::MIN, stand_in: None, until };
         if !self.calendar.follows_elapsed_time
             && let Some(change) = self.zone.preceding(at(time + 1)?).next()

@@ -138,13 +138,17 @@ impl Core {
 
     fn check_hello(&self, hello: &Hello) -> Result<(), String> {
         if hello.protocol != PROTOCOL_VERSION {
-            return Err(format!("the agent speaks protocol {}, and this scheduler {PROTOCOL_VERSION}", hello.protocol));
+            return Err(format!(
+                "the agent speaks protocol {}, and this scheduler {PROTOCOL_VERSION}",
+                hello.protocol
+            ));
         }
         check_name("--name", &hello.name).map_err(|error| error.to_string())?;
         match self.fleet.find(&hello.name).map(|id| &self.fleet[id]) {
-            Some(other) if other.link().is_some() && other.incarnation != hello.incarnation => {
-                Err(format!("another agent named '{}' is connected; give this one its own --name", hello.name))
-            }
+            Some(other) if other.link().is_some() && other.incarnation != hello.incarnation => Err(format!(
+                "another agent named '{}' is connected; give this one its own --name",
+                hello.name
+            )),
             _ => Ok(()),
         }
     }
@@ -152,8 +156,9 @@ impl Core {
     fn reconcile(&mut self, id: AgentId, link: LinkId, hello: &Hello) {
         let expected = self.fleet[id].attempts.clone();
         let superseded = hello.attempts.iter().filter(|known| !expected.contains(&AttemptId(known.id)));
-        let strays: BTreeMap<_, _> =
-            superseded.map(|known| (AttemptId(known.id), bounded(known.cpu_milli, known.memory_mb))).collect();
+        let strays: BTreeMap<_, _> = superseded
+            .map(|known| (AttemptId(known.id), bounded(known.cpu_milli, known.memory_mb)))
+            .collect();
         strays.keys().for_each(|attempt| self.send(link, Kind::Kill(attempt.0)));
         self.fleet.set_offer(id, bounded(hello.cpu_milli, hello.memory_mb), strays);
         let known: BTreeSet<_> = hello.attempts.iter().map(|known| AttemptId(known.id)).collect();

@@ -68,7 +68,9 @@ impl Core {
         let (run, item) = self.live_attempts[&AttemptId(report.attempt_id)];
         if report.state().is_final() {
             self.end_attempt(agent, report);
-        } else if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
+        } else if report.state() == AttemptState::Running
+            && self.last_attempt(run, item).state() != report.state()
+        {
             let attempt = self.edit_shard(run, item).attempts.last_mut().expect("it is live");
             attempt.set_state(AttemptState::Running);
             attempt.started_at = report.started_at;
@@ -120,7 +122,8 @@ impl Core {
                 Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),
                 None => {
                     report.set_state(AttemptState::Lost);
-                    ReasonCode::AgentLost.because(format!("was lost: agent '{}' shut down", self.fleet[agent].name))
+                    ReasonCode::AgentLost
+                        .because(format!("was lost: agent '{}' shut down", self.fleet[agent].name))
                 }
             });
         }
@@ -136,7 +139,14 @@ impl Core {
         let (number, demand) = (attempt.number, attempt.demand.take().unwrap_or_default());
         if let Some(tail) = report.tail.filter(|tail| !tail.data.is_empty()) {
             let tail = Some(tail);
-            self.keep_log(LogRecord { attempt_id: id.0, run_id: run_id.0, item, number, tail, oldest_number });
+            self.keep_log(LogRecord {
+                attempt_id: id.0,
+                run_id: run_id.0,
+                item,
+                number,
+                tail,
+                oldest_number,
+            });
             self.changed.insert(Key::Log(id));
         }
         if !self.holds_slots(job) {
@@ -151,7 +161,8 @@ impl Core {
         let run = self.run_mut(run_id);
         let definition = run.definition.clone().expect("the run has started");
         let shard = &mut run.entry.shards[item as usize];
-        let succeeded = shard.attempts.last().is_some_and(|attempt| attempt.state() == AttemptState::Succeeded);
+        let succeeded =
+            shard.attempts.last().is_some_and(|attempt| attempt.state() == AttemptState::Succeeded);
         if succeeded && !definition.is_service() {
             return self.finish_shard(run_id, item, RunState::Succeeded);
         }
@@ -159,7 +170,8 @@ impl Core {
             return self.finish_shard(run_id, item, RunState::Cancelled);
         }
         let Some(delay) = count_failure(shard, &definition) else {
-            let cause = self.last_attempt(run_id, item).reason.as_ref().map_or("failed", |reason| &reason.message);
+            let cause =
+                self.last_attempt(run_id, item).reason.as_ref().map_or("failed", |reason| &reason.message);
             let warning = format!("job '{}', run {run_id}: shard {item} {cause}", definition.spec().name);
             self.effects.push(Effect::Warn(warning));
             return self.finish_shard(run_id, item, RunState::Failed);
@@ -174,7 +186,11 @@ impl Core {
 }
 
 fn backoff(definition: &Definition) -> RetrySpec {
-    if definition.is_service() { definition.spec().retry.unwrap_or(SERVICE_BACKOFF) } else { definition.retry() }
+    if definition.is_service() {
+        definition.spec().retry.unwrap_or(SERVICE_BACKOFF)
+    } else {
+        definition.retry()
+    }
 }
 
 /// Counts the shard's last attempt, and gives the delay before the next one if there is to be one.
@@ -184,7 +200,8 @@ fn count_failure(shard: &mut ShardRecord, definition: &Definition) -> Option<u64
     let lost = attempt.state() == AttemptState::Lost;
     if definition.is_service() {
         let lived = attempt.started_at.zip(attempt.ended_at).map_or(0, |(start, end)| end - start);
-        shard.failures = if lost || lived >= SERVICE_HEALTHY_MS { 1 } else { shard.failures.saturating_add(1) };
+        shard.failures =
+            if lost || lived >= SERVICE_HEALTHY_MS { 1 } else { shard.failures.saturating_add(1) };
         return Some(policy.delay_after(shard.failures));
     }
     if lost && definition.spec().failover && shard.losses < EXCUSED_LOSSES {

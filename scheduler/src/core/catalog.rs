@@ -7,7 +7,9 @@ use anyhow::Context;
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::job::Definition;
-use belfry_common::proto::{AppRecord, AppSpec, Demand, JobRecord, JobSpec, PositionRecord, Reason, ReasonCode};
+use belfry_common::proto::{
+    AppRecord, AppSpec, Demand, JobRecord, JobSpec, PositionRecord, Reason, ReasonCode,
+};
 
 use super::daemons::Slots;
 use super::runs::Run;
@@ -102,9 +104,11 @@ impl Core {
     pub fn publish_app(&mut self, spec: AppSpec) -> Result<(), Refusal> {
         spec.validate()?;
         let name = spec.name.clone();
-        let (disabled, jobs) = self.apps.get(&name).map(|app| (app.disabled, app.jobs.clone())).unwrap_or_default();
+        let (disabled, jobs) =
+            self.apps.get(&name).map(|app| (app.disabled, app.jobs.clone())).unwrap_or_default();
         if spec.bootstrap_script.is_none()
-            && let Some(job) = jobs.iter().map(|job| self.jobs[job].spec()).find(|job| job.needs_bootstrap_script())
+            && let Some(job) =
+                jobs.iter().map(|job| self.jobs[job].spec()).find(|job| job.needs_bootstrap_script())
         {
             let problem = format!("is required, because job '{}' has no command of its own", job.name);
             return Err(Invalid::new("bootstrapScript", problem).into());
@@ -253,7 +257,8 @@ impl Core {
                 .in_elasticjob(format!("Register app '{name}' firstly."))
         })?;
         if spec.needs_bootstrap_script() && app.spec.bootstrap_script.is_none() {
-            let problem = format!("app '{name}' has none, so the job needs a command or a script.command.line");
+            let problem =
+                format!("app '{name}' has none, so the job needs a command or a script.command.line");
             return Err(Invalid::new("bootstrapScript", problem));
         }
         Ok(())
@@ -261,7 +266,8 @@ impl Core {
 
     fn register_job(&mut self, definition: Definition, disabled: bool) {
         let uid = JobUid(self.next_in_sequence());
-        let position = PositionRecord { job_uid: uid.0, accounted_through: self.now.wall(), ..Default::default() };
+        let position =
+            PositionRecord { job_uid: uid.0, accounted_through: self.now.wall(), ..Default::default() };
         self.insert_job(Job { disabled, ..Job::new(uid, definition, position) });
         self.changed.extend([Key::Job(uid), Key::Position(uid)]);
         self.arm_schedule(uid);
@@ -284,7 +290,8 @@ impl Core {
         }
         // A run that started under a service's definition would never end, so none may wait for one.
         let outdated = |run: &Run| run.is_service() || becomes_service && run.definition.is_none();
-        let runs = self.jobs[&uid].unfinished_runs().into_iter().filter(|id| outdated(&self.runs[id])).collect();
+        let runs =
+            self.jobs[&uid].unfinished_runs().into_iter().filter(|id| outdated(&self.runs[id])).collect();
         self.stop_runs(runs, &ReasonCode::Cancelled.because("the job was updated"));
         self.replan(uid);
     }

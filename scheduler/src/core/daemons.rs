@@ -41,7 +41,8 @@ impl Core {
         if held != wanted {
             self.release_slots(uid);
             // A run of another size finishes first, or the new slots could take the room it still needs.
-            if let Some((demand, count)) = wanted.filter(|(demand, count)| self.runs_fit(uid, demand, *count)) {
+            if let Some((demand, count)) = wanted.filter(|(demand, count)| self.runs_fit(uid, demand, *count))
+            {
                 self.acquire_slots(uid, demand, count);
             }
             self.retry_runs_of(uid);
@@ -54,8 +55,8 @@ impl Core {
     }
 
     pub(super) fn stop_service(&mut self, uid: JobUid, reason: &Reason) {
-            let services = self.jobs[&uid].unfinished_runs().into_iter().filter(|id| self.runs[id].is_service());
-            self.stop_runs(services.collect(), reason);
+        let services = self.jobs[&uid].unfinished_runs().into_iter().filter(|id| self.runs[id].is_service());
+        self.stop_runs(services.collect(), reason);
     }
 
     /// Ends the service's run, if the job has one. The next begins when its processes are gone.
@@ -130,7 +131,8 @@ impl Core {
         let run = &self.runs[&id];
         let job = &self.jobs[&run.entry.job()];
         let Some(slots) = &job.slots else { return };
-        let reachable = |item: u32| Some((item, slots.agents[item as usize].filter(|id| self.fleet.is_ready(*id))?));
+        let reachable =
+            |item: u32| Some((item, slots.agents[item as usize].filter(|id| self.fleet.is_ready(*id))?));
         let startable: Vec<_> = match run.definition {
             Some(_) => run.ready.iter().copied().filter_map(reachable).collect(),
             None => (0..job.spec().shard_count).filter_map(reachable).collect(),
@@ -152,7 +154,10 @@ impl Core {
         let same_size = |attempt: &AttemptRecord| attempt.demand.as_ref() == Some(demand);
         job.started.len() == 1
             && self.runs[id].entry.run.shard_count == count
-            && self.runs[id].definition.as_ref().is_some_and(|started| self.demand_of(started.spec()) == *demand)
+            && self.runs[id]
+                .definition
+                .as_ref()
+                .is_some_and(|started| self.demand_of(started.spec()) == *demand)
             && (0..count).all(|item| self.attempt_in_slot(job, item).is_none_or(same_size))
     }
 

@@ -20,7 +20,9 @@ impl Core {
         let job = self.find_job(job_name)?;
         let mut reasons = Vec::from_iter(self.disabled_reason(job));
         if job.service_stopped {
-            reasons.push(ReasonCode::Cancelled.because("its run was cancelled; enable the job to start it again"));
+            reasons.push(
+                ReasonCode::Cancelled.because("its run was cancelled; enable the job to start it again"),
+            );
         }
         if job.definition.schedule().is_some() && job.position.accounted_through > self.now.wall() {
             reasons.push(ReasonCode::ScheduleAhead.because(format!(
@@ -62,9 +64,13 @@ impl Core {
     }
 
     fn absent_agent_reason(&self, job: &Job) -> Option<Reason> {
-        let absent = job.slots.as_ref()?.agents.iter().flatten().find(|agent| !self.fleet.is_ready(**agent))?;
+        let absent =
+            job.slots.as_ref()?.agents.iter().flatten().find(|agent| !self.fleet.is_ready(**agent))?;
         let name = &self.fleet[*absent].name;
-        Some(ReasonCode::NoAgent.because(format!("agent '{name}', which holds a shard's room, is not connected")))
+        Some(
+            ReasonCode::NoAgent
+                .because(format!("agent '{name}', which holds a shard's room, is not connected")),
+        )
     }
 
     fn shortage_reason(&self, waiter: Waiter) -> Option<Reason> {
@@ -89,8 +95,11 @@ impl Core {
     fn lack_reason(&self, size: &Size) -> Option<Reason> {
         let temporary = self.fleet.could_ever_fit(size);
         let room_on = if temporary { Agent::room_now } else { Agent::room_when_empty };
-        let rooms: Vec<_> =
-            self.fleet.ready().map(|id| (&self.fleet[id].name, room_on(&self.fleet[id], &size.demand))).collect();
+        let rooms: Vec<_> = self
+            .fleet
+            .ready()
+            .map(|id| (&self.fleet[id].name, room_on(&self.fleet[id], &size.demand)))
+            .collect();
         let total = |count: fn(&Room) -> u64| rooms.iter().map(|(_, room)| count(room)).sum::<u64>();
         let lacks_memory = total(|room| room.shards_by_memory) < u64::from(size.together);
         let code = if lacks_memory { ReasonCode::InsufficientMemory } else { ReasonCode::InsufficientCpu };
@@ -111,20 +120,27 @@ impl Core {
         Some(code.because(if lacks_memory {
             let (agent, room) = rooms.iter().max_by_key(|(_, room)| room.available.memory_mb)?;
             let (needs, has) = (room.first_costs.memory_mb, room.available.memory_mb);
-            format!("a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {} MB short", needs - has)
+            format!(
+                "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {} MB short",
+                needs - has
+            )
         } else {
             let short = |room: &Room| room.first_costs.cpu_milli.saturating_sub(room.available.cpu_milli);
             let with_memory = rooms.iter().filter(|(_, room)| room.shards_by_memory > 0);
             let (agent, room) = with_memory.min_by_key(|(_, room)| short(room))?;
-            let [needs, has, short] = [room.first_costs.cpu_milli, room.available.cpu_milli, short(room)].map(milli_to_cpu);
-            format!("a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short")
+            let [needs, has, short] =
+                [room.first_costs.cpu_milli, room.available.cpu_milli, short(room)].map(milli_to_cpu);
+            format!(
+                "a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short"
+            )
         }))
     }
 }
 
 fn turn_reason(job: &Job) -> Reason {
     let limit = job.definition.max_concurrent_runs();
-    ReasonCode::Overlap.because(format!("it waits for an earlier run to finish (maxConcurrentRuns is {limit})"))
+    ReasonCode::Overlap
+        .because(format!("it waits for an earlier run to finish (maxConcurrentRuns is {limit})"))
 }
 
 fn retry_reason(run: &Run) -> Option<Reason> {
@@ -132,7 +148,10 @@ fn retry_reason(run: &Run) -> Option<Reason> {
     let shard = delayed.min_by_key(|shard| shard.retry_at)?;
     let last = shard.attempts.last()?.reason.as_ref().map_or("ended", |reason| &reason.message);
     let at = format_time(shard.retry_at?);
-    Some(ReasonCode::RetryDelay.because(format!("shard {} {last}; its next attempt is due at {at}", shard.item)))
+    Some(
+        ReasonCode::RetryDelay
+            .because(format!("shard {} {last}; its next attempt is due at {at}", shard.item)),
+    )
 }
 
 fn not_due(job: &Job) -> String {

@@ -29,7 +29,11 @@ impl Times {
 
     fn within(schedule: &Schedule, after: UnixMillis, through: UnixMillis) -> Option<Self> {
         let first = schedule.next_after(after).filter(|first| *first <= through)?;
-        Some(Self { first, last: schedule.nth_last(after, through, 0)?, count: schedule.count(after, through) })
+        Some(Self {
+            first,
+            last: schedule.nth_last(after, through, 0)?,
+            count: schedule.count(after, through),
+        })
     }
 }
 
@@ -82,7 +86,8 @@ impl Core {
         for mut run in candidates.into_values().filter(|run| run.job_uid == uid.0) {
             let closed = position::is_in_fired_span(&self.jobs[&uid].position, run.scheduled_at);
             if let Some(skipped) = run.skipped.as_mut().filter(|skipped| skipped.last > now && !closed) {
-                let schedule = skipped.schedule.as_ref().and_then(|spec| Schedule::from_spec(spec).ok().flatten());
+                let schedule =
+                    skipped.schedule.as_ref().and_then(|spec| Schedule::from_spec(spec).ok().flatten());
                 let past = schedule.and_then(|schedule| Times::within(&schedule, run.scheduled_at - 1, now));
                 (run.count, skipped.last) = past.map_or((0, now), |times| (times.count, times.last));
                 self.revise_skipped_run(run);
@@ -93,7 +98,14 @@ impl Core {
         Ok(())
     }
 
-    fn account(&mut self, uid: JobUid, schedule: &Schedule, through: UnixMillis, leaderless: bool, catch_up: u32) {
+    fn account(
+        &mut self,
+        uid: JobUid,
+        schedule: &Schedule,
+        through: UnixMillis,
+        leaderless: bool,
+        catch_up: u32,
+    ) {
         let after = self.jobs[&uid].position.accounted_through;
         let Some(first) = schedule.next_after(after).filter(|first| *first <= through) else { return };
         if let Some(reason) = self.disabled_reason(&self.jobs[&uid]) {
@@ -123,10 +135,20 @@ impl Core {
     }
 
     /// Why this time must not become a run. Under `overlap: replace`, makes way for it instead.
-    fn objection(&mut self, uid: JobUid, schedule: &Schedule, time: UnixMillis, trigger: Trigger) -> Option<Reason> {
+    fn objection(
+        &mut self,
+        uid: JobUid,
+        schedule: &Schedule,
+        time: UnixMillis,
+        trigger: Trigger,
+    ) -> Option<Reason> {
         let job = &self.jobs[&uid];
-        if job.spec().schedule.as_ref().is_some_and(|spec| spec.skip_dst_gap) && schedule.is_moved_by_gap(time) {
-            return Some(ReasonCode::DstGap.because("the clocks went forward over its time, and dst is skip"));
+        if job.spec().schedule.as_ref().is_some_and(|spec| spec.skip_dst_gap)
+            && schedule.is_moved_by_gap(time)
+        {
+            return Some(
+                ReasonCode::DstGap.because("the clocks went forward over its time, and dst is skip"),
+            );
         }
         let limit = job.definition.max_concurrent_runs();
         let busy = job.started.len() + job.scheduled_unstarted.len();
@@ -134,7 +156,9 @@ impl Core {
         if trigger == Trigger::Schedule && busy >= limit {
             match job.definition.overlap() {
                 Overlap::Skip => {
-                    return Some(ReasonCode::Overlap.because("an earlier run had not finished, and overlap is skip"));
+                    return Some(
+                        ReasonCode::Overlap.because("an earlier run had not finished, and overlap is skip"),
+                    );
                 }
                 Overlap::QueueOne if busy > limit => {
                     let why = "an earlier run had not finished and another was already waiting (overlap is queueOne)";
@@ -145,15 +169,20 @@ impl Core {
             }
         }
         let size = self.config.queue_size;
-        (self.jobs[&uid].unstarted_count() >= size)
-            .then(|| ReasonCode::QueueFull.because(format!("{size} runs were already waiting (job_state_queue_size)")))
+        (self.jobs[&uid].unstarted_count() >= size).then(|| {
+            ReasonCode::QueueFull.because(format!("{size} runs were already waiting (job_state_queue_size)"))
+        })
     }
 
     /// Replaces the oldest scheduled runs. A run that someone asked for is never dropped.
     fn make_way(&mut self, uid: JobUid, time: UnixMillis, limit: usize) {
         let job = &self.jobs[&uid];
-        let staying: Vec<RunId> =
-            job.started.union(&job.scheduled_unstarted).copied().filter(|id| !self.runs[id].is_stopping()).collect();
+        let staying: Vec<RunId> = job
+            .started
+            .union(&job.scheduled_unstarted)
+            .copied()
+            .filter(|id| !self.runs[id].is_stopping())
+            .collect();
         let excess = (staying.len() + 1).saturating_sub(limit);
         let scheduled = staying.into_iter().filter(|id| self.runs[id].entry.run.trigger().is_scheduled());
         let reason = ReasonCode::Overlap.because(format!("replaced by the run of {}", format_time(time)));
@@ -173,7 +202,11 @@ impl Core {
         let id = match open.filter(|run| run.reason.as_ref() == Some(&reason)) {
             Some(open) => {
                 let id = open.id;
-                self.revise_skipped_run(RunRecord { count: open.count + times.count, skipped, ..open.clone() });
+                self.revise_skipped_run(RunRecord {
+                    count: open.count + times.count,
+                    skipped,
+                    ..open.clone()
+                });
                 id
             }
             None => {

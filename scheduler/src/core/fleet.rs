@@ -88,7 +88,8 @@ impl Room {
 
 impl Usage {
     fn cost(&self, demand: &Demand) -> Resources {
-        let charged = self.apps.get(&demand.app).is_some_and(|sizes| sizes.contains_key(&demand.app_cpu_milli));
+        let charged =
+            self.apps.get(&demand.app).is_some_and(|sizes| sizes.contains_key(&demand.app_cpu_milli));
         let app_cpu = if charged { 0 } else { demand.app_cpu_milli };
         Resources { cpu_milli: demand.cpu_milli + app_cpu, memory_mb: demand.memory_mb }
     }

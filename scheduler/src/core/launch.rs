@@ -39,7 +39,9 @@ impl Core {
         let context = || sharding_context(definition, item, attempt, parameter);
         let (argv, entry_words) = match (&spec.command, spec.script_line()) {
             (Some(Command::Argv(argv)), _) => (argv.items.clone(), argv.items.clone()),
-            (Some(Command::Shell(line)), _) => (vec![SHELL.into(), "-c".into(), line.clone()], words_of(line)),
+            (Some(Command::Shell(line)), _) => {
+                (vec![SHELL.into(), "-c".into(), line.clone()], words_of(line))
+            }
             (None, Some(line)) if spec.daemon => {
                 let words = words_of(line);
                 (words.iter().cloned().chain([context()]).collect(), words)

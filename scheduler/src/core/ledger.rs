@@ -40,7 +40,9 @@ impl Entry {
     }
 
     pub(super) fn untried_shards(run_id: u64, count: u32, state: RunState) -> Vec<ShardRecord> {
-        (0..count).map(|item| ShardRecord { run_id, item, state: state.into(), ..Default::default() }).collect()
+        (0..count)
+            .map(|item| ShardRecord { run_id, item, state: state.into(), ..Default::default() })
+            .collect()
     }
 }
 
@@ -79,7 +81,11 @@ impl Ledger {
         self.index.remove(&entry.run);
         self.archived_by_end.remove(&(entry.run.ended_at(), id));
         let position = RunPosition::of(&entry.run);
-        if self.archived_by_job.get_mut(&entry.job()).is_some_and(|runs| runs.remove(&position) && runs.is_empty()) {
+        if self
+            .archived_by_job
+            .get_mut(&entry.job())
+            .is_some_and(|runs| runs.remove(&position) && runs.is_empty())
+        {
             self.archived_by_job.remove(&entry.job());
         }
         Some(entry)
@@ -97,7 +103,8 @@ impl Core {
         }
         // A skipped run that has counted more times since is unsent again.
         for id in runs.into_iter().filter(|id| !self.ledger.unsent.contains(id)).collect::<Vec<_>>() {
-            let mut entry = Arc::unwrap_or_clone(self.ledger.take(id).expect("a run stays until it is archived"));
+            let mut entry =
+                Arc::unwrap_or_clone(self.ledger.take(id).expect("a run stays until it is archived"));
             self.changed.insert(Key::Run(id));
             if !entry.is_withdrawn() {
                 let job = entry.job();
@@ -175,7 +182,10 @@ impl Core {
     }
 
     pub(super) fn next_expiry(&self) -> Option<UnixMillis> {
-        self.ledger.archived_by_end.first().map(|(ended_at, _)| ended_at + self.config.history_retention_ms as i64)
+        self.ledger
+            .archived_by_end
+            .first()
+            .map(|(ended_at, _)| ended_at + self.config.history_retention_ms as i64)
     }
 
     pub(super) fn expire_finished_runs(&mut self) {

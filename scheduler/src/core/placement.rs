@@ -81,12 +81,16 @@ impl Core {
             return;
         }
         // Changing agents would give away the room that has been saved up so far.
-        let kept = earlier.iter().filter(|(agent, holder)| **holder == waiter && self.fleet.is_ready(**agent));
+        let kept =
+            earlier.iter().filter(|(agent, holder)| **holder == waiter && self.fleet.is_ready(**agent));
         let mut chosen = BTreeMap::new();
         let mut missing = u64::from(size.together);
         for agent in kept.map(|(agent, _)| *agent).chain(self.fleet.ready()) {
             let shards = self.fleet[agent].room_when_empty(&size.demand).shards();
-            if shards > 0 && !self.queue.reservations.contains_key(&agent) && chosen.insert(agent, waiter).is_none() {
+            if shards > 0
+                && !self.queue.reservations.contains_key(&agent)
+                && chosen.insert(agent, waiter).is_none()
+            {
                 missing = missing.saturating_sub(shards);
                 if missing == 0 {
                     return self.queue.reservations.append(&mut chosen);

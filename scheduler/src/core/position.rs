@@ -38,7 +38,8 @@ pub(super) fn restart(position: &mut PositionRecord, now: UnixMillis) {
 /// Moves back to `now`. What ran beyond it will be stepped over.
 pub(super) fn rewind(position: &mut PositionRecord, now: UnixMillis) {
     let beyond = position.fired.iter().filter(|span| span.through > now);
-    let beyond: Vec<_> = beyond.map(|span| Span { from: span.from.max(now + 1), through: span.through }).collect();
+    let beyond: Vec<_> =
+        beyond.map(|span| Span { from: span.from.max(now + 1), through: span.through }).collect();
     position.fired_ahead.splice(0..0, beyond);
     position.fired.retain(|span| span.from <= now);
     if let Some(last) = position.fired.last_mut() {
@@ -56,7 +57,11 @@ pub(super) fn is_in_fired_span(position: &PositionRecord, time: UnixMillis) -> b
 /// The next time that will be accounted for.
 pub(super) fn next_time(position: &PositionRecord, schedule: &Schedule) -> Option<UnixMillis> {
     position.fired_ahead.iter().try_fold(schedule.next_after(position.accounted_through)?, |next, span| {
-        if (span.from..=span.through).contains(&next) { schedule.next_after(span.through) } else { Some(next) }
+        if (span.from..=span.through).contains(&next) {
+            schedule.next_after(span.through)
+        } else {
+            Some(next)
+        }
     })
 }
 
@@ -66,6 +71,7 @@ fn close_least_useful_gap(spans: &mut Vec<Span>) {
     let worth = |later: usize| {
         (spans[later].from - spans[later - 1].through) as f64 / (newest - spans[later].from + 1) as f64
     };
-    let later = (1..spans.len()).min_by(|a, b| worth(*a).total_cmp(&worth(*b))).expect("there are several spans");
+    let later =
+        (1..spans.len()).min_by(|a, b| worth(*a).total_cmp(&worth(*b))).expect("there are several spans");
     spans[later - 1].through = spans.remove(later).through;
 }

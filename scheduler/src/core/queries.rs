@@ -11,6 +11,7 @@ use belfry_common::time::UnixMillis;
 
 use super::catalog::Job;
 use super::fleet::Presence;
+use super::runs::Run;
 use super::{Core, Entry, LinkId, Refusal, RunFilter, position};
 
 pub struct JobView {
@@ -66,7 +67,11 @@ impl Core {
     }
 
     pub fn jobs_after(&self, name: &str, limit: usize) -> Vec<JobView> {
-        self.job_names.range::<str, _>(after(name)).take(limit).map(|(_, uid)| self.view_job(&self.jobs[uid])).collect()
+        self.job_names
+            .range::<str, _>(after(name))
+            .take(limit)
+            .map(|(_, uid)| self.view_job(&self.jobs[uid]))
+            .collect()
     }
 
     /// An unfinished run comes with the reason why it waits, and a pending one with its shards to be.
@@ -105,7 +110,8 @@ impl Core {
 
     /// The shards in this state, of started runs, that have had an attempt.
     pub fn tasks(&self, state: RunState) -> Vec<TaskView> {
-        let shards = self.runs.values().flat_map(|run| run.entry.shards.iter().map(move |shard| (run, shard)));
+        let shards =
+            self.runs.values().flat_map(|run| run.entry.shards.iter().map(move |shard| (run, shard)));
         let mut tasks: Vec<_> = shards
             .filter(|(_, shard)| shard.state() == state)
             .filter_map(|(run, shard)| {
@@ -115,6 +121,16 @@ impl Core {
             .collect();
         tasks.sort_by_key(|task| task.attempt.id);
         tasks
+    }
+
+    pub fn is_live(&self, attempt: AttemptId) -> bool {
+        self.live_attempts.contains_key(&attempt)
+    }
+
+    pub fn awaits_first_attempt(&self, run: RunId, item: u32) -> bool {
+        let is_untried =
+            |run: &Run| run.entry.shards.get(item as usize).is_none_or(|shard| shard.attempts.is_empty());
+        self.runs.get(&run).is_some_and(is_untried)
     }
 
     pub fn log_source(&self, attempt: &AttemptRecord) -> LogSource {

@@ -66,7 +66,8 @@ impl Queue {
             return;
         }
         self.remove(waiter);
-        let size = self.lines.get_key_value(&size).map_or_else(|| Arc::new(size), |(shared, _)| shared.clone());
+        let size =
+            self.lines.get_key_value(&size).map_or_else(|| Arc::new(size), |(shared, _)| shared.clone());
         self.waiters.insert(waiter, (size.clone(), now));
         self.edit_line(size, |line| line.insert(waiter));
     }
@@ -82,7 +83,10 @@ impl Queue {
     }
 
     pub fn head_after(&self, previous: Option<Waiter>) -> Option<Waiter> {
-        self.heads.range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
+        self.heads
+            .range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+            .next()
+            .copied()
     }
 
     pub fn waiting_since(&self, waiter: Waiter) -> u64 {

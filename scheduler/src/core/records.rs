@@ -99,7 +99,8 @@ impl Core {
 
     pub(super) fn take_writes(&mut self) -> Vec<Write> {
         let changed = std::mem::take(&mut self.changed);
-        let write = |key| Write { record: self.stored_form(&key).map(|kind| Record { kind: Some(kind) }), key };
+        let write =
+            |key| Write { record: self.stored_form(&key).map(|kind| Record { kind: Some(kind) }), key };
         changed.into_iter().map(write).collect()
     }
 
@@ -120,7 +121,8 @@ impl Core {
     fn restore_run(&mut self, record: RunRecord, stored: Vec<ShardRecord>) -> anyhow::Result<()> {
         // Only a stop ends a shard before its first attempt.
         let untried = if record.reason.is_some() { RunState::Cancelled } else { RunState::Pending };
-        let mut entry = Entry { shards: Entry::untried_shards(record.id, record.shard_count, untried), run: record };
+        let mut entry =
+            Entry { shards: Entry::untried_shards(record.id, record.shard_count, untried), run: record };
         for shard in stored {
             let item = shard.item as usize;
             *entry.shards.get_mut(item).context("it has more shards than it says")? = shard;

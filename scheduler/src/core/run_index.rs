@@ -58,8 +58,10 @@ impl RunIndex {
             return Vec::new();
         };
         let states = RunState::ALL.iter().filter(|state| filter.state.is_none_or(|wanted| wanted == **state));
-        let latest = |state: &RunState| runs.range((*state, RunPosition::FIRST)..(*state, filter.before)).rev();
-        let mut page: Vec<_> = states.flat_map(|state| latest(state).take(filter.limit)).map(|key| key.1).collect();
+        let latest =
+            |state: &RunState| runs.range((*state, RunPosition::FIRST)..(*state, filter.before)).rev();
+        let mut page: Vec<_> =
+            states.flat_map(|state| latest(state).take(filter.limit)).map(|key| key.1).collect();
         page.sort_unstable_by(|a, b| b.cmp(a));
         page.into_iter().take(filter.limit).map(|position| position.id).collect()
     }

@@ -49,7 +49,9 @@ impl Core {
         check_process_text("parameter", parameter.as_deref().unwrap_or_default())?;
         let job = self.find_job(job_name)?;
         if job.definition.is_service() {
-            let why = format!("job '{job_name}' is a service, which runs while it is enabled and cannot be triggered");
+            let why = format!(
+                "job '{job_name}' is a service, which runs while it is enabled and cannot be triggered"
+            );
             return Err(Refusal::Conflict(why));
         }
         if job.unstarted_count() >= self.config.queue_size {
@@ -75,11 +77,24 @@ impl Core {
         self.runs.get_mut(&id).expect("the run is unfinished")
     }
 
-    pub(super) fn new_run_record(&mut self, job: JobUid, trigger: Trigger, scheduled_at: UnixMillis) -> RunRecord {
+    pub(super) fn new_run_record(
+        &mut self,
+        job: JobUid,
+        trigger: Trigger,
+        scheduled_at: UnixMillis,
+    ) -> RunRecord {
         let id = self.next_in_sequence();
         self.changed.insert(Key::Run(RunId(id)));
         let job_name = self.jobs[&job].spec().name.clone();
-        RunRecord { id, job_uid: job.0, job_name, trigger: trigger.into(), scheduled_at, count: 1, ..Default::default() }
+        RunRecord {
+            id,
+            job_uid: job.0,
+            job_name,
+            trigger: trigger.into(),
+            scheduled_at,
+            count: 1,
+            ..Default::default()
+        }
     }
 
     pub(super) fn create_run(

@@ -28,7 +28,10 @@ pub fn lock_data_dir(data_dir: &Path) -> anyhow::Result<Leadership> {
             Ok(()) => return Ok(Leadership { _lock: lock }),
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(PATIENCE / 50),
             Err(TryLockError::WouldBlock) => {
-                bail!("data_dir: another scheduler is using {}; stop it, or choose another folder", data_dir.display())
+                bail!(
+                    "data_dir: another scheduler is using {}; stop it, or choose another folder",
+                    data_dir.display()
+                )
             }
             Err(TryLockError::Error(error)) => return Err(error).context("data_dir: cannot lock the folder"),
         }

@@ -21,7 +21,9 @@ pub struct Archiver(Sender<Task>);
 impl Archiver {
     pub fn start(history: Arc<dyn History>, retention_ms: u64) -> std::io::Result<Self> {
         let (sender, tasks) = mpsc::channel();
-        std::thread::Builder::new().name("history".into()).spawn(move || run(&*history, &tasks, retention_ms as i64))?;
+        std::thread::Builder::new()
+            .name("history".into())
+            .spawn(move || run(&*history, &tasks, retention_ms as i64))?;
         Ok(Self(sender))
     }
 
@@ -36,7 +38,8 @@ fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
     let mut earliest_end: Option<UnixMillis> = Some(0);
     let mut failing = false;
     loop {
-        let prune_in = |end: Option<UnixMillis>| end.map(|end| end + retention_ms + PRUNE_SLACK_MS - now_millis());
+        let prune_in =
+            |end: Option<UnixMillis>| end.map(|end| end + retention_ms + PRUNE_SLACK_MS - now_millis());
         let mut outcome = Ok(());
         if let Some((batch, done)) = pending.take() {
             outcome = history.archive(&batch);
@@ -52,12 +55,15 @@ fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
             outcome = outcome.and(history.prune(now_millis() - retention_ms).map(|end| earliest_end = end));
         }
         match (&outcome, failing) {
-            (Err(error), false) => tracing::error!("cannot write the history; runs wait in the store: {error:#}"),
+            (Err(error), false) => {
+                tracing::error!("cannot write the history; runs wait in the store: {error:#}")
+            }
             (Ok(()), true) => tracing::info!("the history can be written again"),
             _ => {}
         }
         failing = outcome.is_err();
-        let until_pruning = prune_in(earliest_end).map_or(Duration::MAX, |wait| Duration::from_millis(wait.max(0) as u64));
+        let until_pruning =
+            prune_in(earliest_end).map_or(Duration::MAX, |wait| Duration::from_millis(wait.max(0) as u64));
         match tasks.recv_timeout(if failing { RETRY_AFTER } else { until_pruning }) {
             // A batch that comes while another is pending is from a newer core, which sends everything again.
             Ok(task) => pending = Some(task),

@@ -28,7 +28,10 @@ impl LedgerReader {
     }
 
     /// A page, and where the next begins if there is one.
-    pub async fn runs(&self, mut filter: RunFilter) -> Result<(Vec<RunRecord>, Option<RunPosition>), Unavailable> {
+    pub async fn runs(
+        &self,
+        mut filter: RunFilter,
+    ) -> Result<(Vec<RunRecord>, Option<RunPosition>), Unavailable> {
         let limit = filter.limit;
         filter.limit += 1;
         let for_core = filter.clone();
@@ -37,7 +40,8 @@ impl LedgerReader {
             Some(state) if !state.is_final() => Vec::new(),
             _ => self.ask_history(move |history| history.runs(&filter)).await?,
         };
-        let merged: BTreeMap<_, _> = archived.into_iter().chain(live).map(|run| (RunPosition::of(&run), run)).collect();
+        let merged: BTreeMap<_, _> =
+            archived.into_iter().chain(live).map(|run| (RunPosition::of(&run), run)).collect();
         let next = merged.keys().nth_back(limit - 1).copied().filter(|_| merged.len() > limit);
         Ok((merged.into_values().rev().take(limit).filter(|run| run.count > 0).collect(), next))
     }
@@ -55,7 +59,12 @@ impl LedgerReader {
         Ok(found)
     }
 
-    pub async fn archived_tail(&self, run: RunId, item: u32, number: u32) -> Result<Option<LogTail>, Unavailable> {
+    pub async fn archived_tail(
+        &self,
+        run: RunId,
+        item: u32,
+        number: u32,
+    ) -> Result<Option<LogTail>, Unavailable> {
         self.ask_history(move |history| history.log_tail(run, item, number)).await
     }
 

@@ -62,7 +62,8 @@ impl History for SqliteHistory {
         let mut db = lock(&self.writer);
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for log in &batch.logs {
-            let (run, tail) = (log.run_id as i64, log.tail.as_ref().map(Message::encode_to_vec).unwrap_or_default());
+            let (run, tail) =
+                (log.run_id as i64, log.tail.as_ref().map(Message::encode_to_vec).unwrap_or_default());
             transaction
                 .prepare_cached("INSERT OR REPLACE INTO logs VALUES (?1, ?2, ?3, ?4)")?
                 .execute((run, log.item, log.number, tail))?;
@@ -74,7 +75,8 @@ impl History for SqliteHistory {
             store_run(&transaction, entry)?;
         }
         for (job, keep) in &batch.keep_runs {
-            let trim = "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job = ?1 ORDER BY scheduled_at, id
+            let trim =
+                "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job = ?1 ORDER BY scheduled_at, id
                         LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job = ?1), 0) - ?2))";
             transaction.prepare_cached(trim)?.execute((job, keep))?;
         }
@@ -126,8 +128,18 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
         return db.prepare_cached("DELETE FROM runs WHERE id = ?1")?.execute([run.id as i64]);
     }
     let shards = LedgerEntry { run: None, shards: entry.shards.clone() }.encode_to_vec();
-    db.prepare_cached("INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET run = ?6")?
-        .execute((run.id as i64, &run.job_name, run.state, run.scheduled_at, run.ended_at(), run.encode_to_vec(), shards))
+    db.prepare_cached(
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET run = ?6",
+    )?
+    .execute((
+        run.id as i64,
+        &run.job_name,
+        run.state,
+        run.scheduled_at,
+        run.ended_at(),
+        run.encode_to_vec(),
+        shards,
+    ))
 }
 
 fn decode<T: Message + Default>(blob: &[u8]) -> anyhow::Result<T> {

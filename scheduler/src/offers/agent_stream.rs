@@ -41,7 +41,9 @@ impl AgentGate {
                     self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
                     self.driver.tell(move |core| core.agent_heard(link)).await;
                 }
-                Some(Kind::Report(report)) => self.driver.tell(move |core| core.agent_reported(link, report)).await,
+                Some(Kind::Report(report)) => {
+                    self.driver.tell(move |core| core.agent_reported(link, report)).await
+                }
                 Some(Kind::LogChunk(chunk)) => self.links.deliver_log(link, chunk),
                 Some(Kind::Hello(_)) | None => {}
             }
@@ -53,8 +55,14 @@ impl AgentGate {
 impl Leader for AgentGate {
     type JoinStream = Pin<Box<dyn Stream<Item = Result<LeaderMessage, Status>> + Send>>;
 
-    async fn join(&self, request: Request<Streaming<AgentMessage>>) -> Result<Response<Self::JoinStream>, Status> {
-        let given = request.metadata().get("authorization").and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    async fn join(
+        &self,
+        request: Request<Streaming<AgentMessage>>,
+    ) -> Result<Response<Self::JoinStream>, Status> {
+        let given = request
+            .metadata()
+            .get("authorization")
+            .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
         if !bool::from(given.unwrap_or_default().ct_eq(self.token.as_bytes())) {
             return Err(Status::unauthenticated("the join token is wrong; use the scheduler's agent_token"));
         }

@@ -76,7 +76,9 @@ impl Links {
     }
 
     pub fn deliver_log(&self, link: LinkId, chunk: LogChunk) {
-        if let Some(reply) = self.table().links.get_mut(&link).and_then(|link| link.log_requests.remove(&chunk.request)) {
+        if let Some(reply) =
+            self.table().links.get_mut(&link).and_then(|link| link.log_requests.remove(&chunk.request))
+        {
             let _ = reply.send(chunk);
         }
     }

@@ -26,7 +26,11 @@ pub struct LocalAgent {
 
 impl LocalAgent {
     /// `secret_variables` are kept out of the agent's environment.
-    pub fn start(folder: PathBuf, assignment: &LocalAssignment, secret_variables: Vec<String>) -> io::Result<Self> {
+    pub fn start(
+        folder: PathBuf,
+        assignment: &LocalAssignment,
+        secret_variables: Vec<String>,
+    ) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
         write_private(&folder.join(LOCAL_ASSIGNMENT_FILE), &assignment.encode_to_vec())?;
         let mut command = Command::new(std::env::current_exe()?);

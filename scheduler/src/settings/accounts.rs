@@ -27,7 +27,9 @@ pub(super) fn resolve(
     loopback_only: bool,
 ) -> anyhow::Result<Vec<Account>> {
     let mut accounts = Vec::new();
-    for (admin, prefix, role, default_password) in [(true, "auth", "root", "pwd"), (false, "guest", "guest", "guest")] {
+    for (admin, prefix, role, default_password) in
+        [(true, "auth", "root", "pwd"), (false, "guest", "guest", "guest")]
+    {
         let account = |username: Option<String>, password| Account {
             username: username.unwrap_or_else(|| role.to_owned()),
             password,
@@ -50,7 +52,9 @@ pub(super) fn resolve(
         accounts.append(&mut candidates);
     }
     if !loopback_only && setting("guest_password").is_some() && accounts.iter().all(|account| account.admin) {
-        bail!("guest_password: the documented password works only on a loopback address; set your own, or none");
+        bail!(
+            "guest_password: the documented password works only on a loopback address; set your own, or none"
+        );
     }
     Ok(accounts)
 }

@@ -10,7 +10,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow, bail};
@@ -58,7 +58,9 @@ impl Settings {
             cpu_milli: values.read("agent_cpu", |text| amount(text, cpu_to_milli))?,
             memory_mb: values.read("agent_memory_mb", |text| amount(text, memory_to_mb))?,
             other_user: user.is_some(),
-            work_dir: values.read("agent_work_dir", std::path::absolute)?.map(|path| path.display().to_string()),
+            work_dir: values
+                .read("agent_work_dir", std::path::absolute)?
+                .map(|path| path.display().to_string()),
             cgroups: values.read("agent_cgroups", switch)?.unwrap_or(true),
             ..Default::default()
         };
@@ -69,13 +71,19 @@ impl Settings {
                 Some(path) => path,
                 None => default_data_dir(&sources.environment)?,
             },
-            accounts: accounts::resolve(|key| values.text(key), &sources.auth_properties()?, bind.is_loopback())?,
+            accounts: accounts::resolve(
+                |key| values.text(key),
+                &sources.auth_properties()?,
+                bind.is_loopback(),
+            )?,
             legacy_token: values.read("legacy_token", switch)?.unwrap_or(false),
             agent_token: values.read("agent_token", header_text)?,
             local_agent: values.read("local_agent", switch)?.unwrap_or(true).then_some(assignment),
             core: Config {
                 agent_timeout_ms: values.read("agent_timeout", second_or_more)?.unwrap_or(10_000),
-                history_retention_ms: values.read("history_retention", second_or_more)?.unwrap_or(30 * 86_400_000),
+                history_retention_ms: values
+                    .read("history_retention", second_or_more)?
+                    .unwrap_or(30 * 86_400_000),
                 queue_size: limit("job_state_queue_size", 10_000)? as usize,
                 user,
                 app_limits: AppLimits {
@@ -119,7 +127,9 @@ impl Values {
         key: &str,
         parse: impl FnOnce(&'a str) -> Result<T, E>,
     ) -> anyhow::Result<Option<T>> {
-        let parse = |value: &'a Value| parse(&value.text).map_err(|problem| anyhow!("{key} (in {}): {problem}", value.origin));
+        let parse = |value: &'a Value| {
+            parse(&value.text).map_err(|problem| anyhow!("{key} (in {}): {problem}", value.origin))
+        };
         self.0.get(key).map(parse).transpose()
     }
 
@@ -127,19 +137,25 @@ impl Values {
         let set = KEYS.iter().filter_map(|key| Some((key.name, key.lacking?, self.0.get(key.name)?)));
         let (problems, fixes): (Vec<_>, Vec<_>) = set
             .map(|(key, feature, value)| {
-                (format!("{key} (in {}): this version does not support {feature}", value.origin), format!("--set {key}="))
+                (
+                    format!("{key} (in {}): this version does not support {feature}", value.origin),
+                    format!("--set {key}="),
+                )
             })
             .unzip();
         if !problems.is_empty() {
-            bail!("{}\nTo run on one machine, remove what is named above, or add: {}", problems.join("\n"), fixes.join(" "));
+            bail!(
+                "{}\nTo run on one machine, remove what is named above, or add: {}",
+                problems.join("\n"),
+                fixes.join(" ")
+            );
         }
         Ok(())
     }
 }
 
 fn default_data_dir(environment: &BTreeMap<String, String>) -> anyhow::Result<PathBuf> {
-    let folder = |name: &str| environment.get(name).map(Path::new).filter(|path| path.is_absolute());
-    let base = folder("XDG_DATA_HOME").map(Path::to_owned).or_else(|| Some(folder("HOME")?.join(".local/share")));
+    let base = belfry_common::user_data_folder(|name| environment.get(name).cloned());
     Ok(base.context("data_dir: must be set, because HOME is not")?.join("belfry"))
 }
 
@@ -148,7 +164,10 @@ fn number<T: FromStr>(text: &str) -> Result<T, String> {
 }
 
 fn positive(text: &str) -> Result<u32, String> {
-    text.parse().ok().filter(|value| *value > 0).ok_or_else(|| format!("'{text}' is not a whole number above 0"))
+    text.parse()
+        .ok()
+        .filter(|value| *value > 0)
+        .ok_or_else(|| format!("'{text}' is not a whole number above 0"))
 }
 
 fn port(text: &str) -> Result<u16, String> {
@@ -161,7 +180,9 @@ fn amount<E>(text: &str, convert: fn(&str, f64) -> Result<u64, E>) -> Result<u64
 }
 
 fn second_or_more(text: &str) -> Result<u64, String> {
-    Some(parse_duration_ms(text)?).filter(|millis| *millis >= 1000).ok_or_else(|| "must be at least 1s".to_owned())
+    Some(parse_duration_ms(text)?)
+        .filter(|millis| *millis >= 1000)
+        .ok_or_else(|| "must be at least 1s".to_owned())
 }
 
 fn switch(text: &str) -> Result<bool, String> {

@@ -41,10 +41,13 @@ impl SettingsSources {
                 set(&key, &text, &path.display().to_string())?;
             }
         }
-        let lower_case = KEYS.iter().filter(|key| key.from_elasticjob).map(|key| (key.name, key.name.to_owned()));
+        let lower_case =
+            KEYS.iter().filter(|key| key.from_elasticjob).map(|key| (key.name, key.name.to_owned()));
         for (key, variable) in lower_case.chain(KEYS.iter().map(|key| (key.name, keys::variable(key.name)))) {
             // ElasticJob ignores an empty variable; ours can clear a file's value.
-            if let Some(text) = self.environment.get(&variable).filter(|text| !text.is_empty() || variable != key) {
+            if let Some(text) =
+                self.environment.get(&variable).filter(|text| !text.is_empty() || variable != key)
+            {
                 set(key, text, &format!("the variable {variable}"))?;
             }
         }
@@ -78,7 +81,11 @@ impl SettingsSources {
     fn files(&self) -> Vec<PathBuf> {
         match &self.conf_file {
             Some(file) => vec![file.clone()],
-            None => DEFAULT_FILES.iter().map(|name| self.conf_dir().join(name)).filter(|path| path.exists()).collect(),
+            None => DEFAULT_FILES
+                .iter()
+                .map(|name| self.conf_dir().join(name))
+                .filter(|path| path.exists())
+                .collect(),
         }
     }
 }
@@ -87,7 +94,8 @@ fn read_properties(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
     let read = || {
         let bytes = std::fs::read(path)?;
         // Java's own encoding for these files is Latin-1. A byte-order mark overrules either guess.
-        let guess = if str::from_utf8(&bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+        let guess =
+            if str::from_utf8(&bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
         let (text, _, _) = guess.decode(&bytes);
         let mut pairs = Vec::new();
         PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)

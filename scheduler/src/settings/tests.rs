@@ -13,9 +13,11 @@ fn load(files: &[(&str, &[u8])], variables: &[(&str, &str)], overrides: &[&str])
         std::fs::write(home.path().join("conf").join(name), content).unwrap();
     }
     let fixed = [("BELFRY_HOME", home.path().to_str().unwrap()), ("HOME", "/home/operator")];
-    let environment = fixed.iter().chain(variables).map(|(name, text)| (name.to_string(), text.to_string())).collect();
+    let environment =
+        fixed.iter().chain(variables).map(|(name, text)| (name.to_string(), text.to_string())).collect();
     let overrides = overrides.iter().map(|pair| pair.to_string()).collect();
-    Settings::load(&SettingsSources { conf_file: None, overrides, environment }).map_err(|error| format!("{error:#}"))
+    Settings::load(&SettingsSources { conf_file: None, overrides, environment })
+        .map_err(|error| format!("{error:#}"))
 }
 
 fn logins(settings: &Settings) -> Vec<String> {
@@ -37,7 +39,10 @@ fn each_source_beats_the_weaker_ones() {
 
 #[test]
 fn an_unchanged_elasticjob_file_is_read_and_says_what_to_switch_off() {
-    let files = [("elasticjob-cloud-scheduler.properties", ELASTICJOB.as_bytes()), ("auth.properties", AUTH.as_bytes())];
+    let files = [
+        ("elasticjob-cloud-scheduler.properties", ELASTICJOB.as_bytes()),
+        ("auth.properties", AUTH.as_bytes()),
+    ];
     let error = load(&files, &[], &[]).err().unwrap();
     assert!(error.ends_with("--set zk_servers= --set mesos_url="), "{error}");
     let settings = load(&files, &[], &["zk_servers=", "mesos_url="]).unwrap();
@@ -60,8 +65,12 @@ fn files_are_read_as_editors_save_them() {
 fn documented_passwords_do_not_leave_loopback_or_survive_a_change() {
     for public in ["http_bind=0.0.0.0", "hostname=scheduler.example"] {
         assert!(load(&[], &[], &[public]).err().unwrap().starts_with("auth_password"));
-        let settings = load(&[("auth.properties", AUTH.as_bytes())], &[], &[public, "auth_password=mine"]).unwrap();
-        assert_eq!((settings.listen.ip().to_string(), logins(&settings)), ("0.0.0.0".into(), vec!["root/mine".into()]));
+        let settings =
+            load(&[("auth.properties", AUTH.as_bytes())], &[], &[public, "auth_password=mine"]).unwrap();
+        assert_eq!(
+            (settings.listen.ip().to_string(), logins(&settings)),
+            ("0.0.0.0".into(), vec!["root/mine".into()])
+        );
     }
     let changed = load(&[("auth.properties", b"root.password=mine")], &[], &[]).unwrap();
     assert_eq!(logins(&changed), ["root/mine", "guest/guest"]);

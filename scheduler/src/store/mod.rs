@@ -22,7 +22,11 @@ pub trait Store: Send {
 }
 
 /// Finds the identity among the store's records, or gives a new store its own.
-pub fn ensure_identity(store: &mut dyn Store, epoch: u64, records: &mut Vec<Record>) -> anyhow::Result<IdentityRecord> {
+pub fn ensure_identity(
+    store: &mut dyn Store,
+    epoch: u64,
+    records: &mut Vec<Record>,
+) -> anyhow::Result<IdentityRecord> {
     for record in records.iter() {
         if let Some(Kind::Identity(identity)) = &record.kind {
             return Ok(identity.clone());

@@ -43,21 +43,27 @@ impl Store for SqliteStore {
         let mut select = self.0.prepare("SELECT key, value FROM records")?;
         let records = select.query_and_then([], |row| {
             let key = row.get_ref(0)?.as_str()?;
-            Record::decode(row.get_ref(1)?.as_blob()?).with_context(|| format!("the record '{key}' is damaged"))
+            Record::decode(row.get_ref(1)?.as_blob()?)
+                .with_context(|| format!("the record '{key}' is damaged"))
         })?;
         records.collect()
     }
 
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let current: i64 = transaction.prepare_cached("SELECT epoch FROM fence")?.query_row([], |row| row.get(0))?;
+        let current: i64 =
+            transaction.prepare_cached("SELECT epoch FROM fence")?.query_row([], |row| row.get(0))?;
         ensure!(current as u64 == epoch, "another leader has taken over the store");
         for Write { key, record } in writes {
             match record {
                 Some(record) => transaction
-                    .prepare_cached("INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2")?
+                    .prepare_cached(
+                        "INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2",
+                    )?
                     .execute((key.path(), record.encode_to_vec()))?,
-                None => transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key.path()])?,
+                None => {
+                    transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key.path()])?
+                }
             };
         }
         Ok(transaction.commit()?)

@@ -10,7 +10,8 @@ fn put(name: &str, value: u64) -> Write {
 }
 
 fn values(store: &mut dyn Store) -> Vec<u64> {
-    let value = |record: Record| if let Some(Kind::Sequence(value)) = record.kind { Some(value) } else { None };
+    let value =
+        |record: Record| if let Some(Kind::Sequence(value)) = record.kind { Some(value) } else { None };
     let mut values: Vec<_> = store.load().unwrap().into_iter().filter_map(value).collect();
     values.sort_unstable();
     values

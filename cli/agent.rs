@@ -1,0 +1,91 @@
+//! `belfry agent`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use belfry_common::name::check_name;
+use belfry_common::resources::{cpu_to_milli, memory_to_mb};
+use belfry_executor::{AgentOptions, run_agent};
+use url::Url;
+
+use crate::{Failure, serve};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The scheduler's URL, such as http://scheduler:8899
+    #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', required_unless_present = "local")]
+    join: Vec<String>,
+    /// The scheduler's agent_token
+    #[arg(long, required_unless_present_any = ["local", "token_file"], conflicts_with = "token_file")]
+    token: Option<String>,
+    /// A file that holds the token, which keeps it out of `ps`
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// A name that no other agent has [default: the host name]
+    #[arg(long)]
+    name: Option<String>,
+    /// CPUs to offer [default: all]
+    #[arg(long)]
+    cpu: Option<f64>,
+    /// Memory to offer [default: all]
+    #[arg(long)]
+    memory_mb: Option<f64>,
+    /// For results and logs [default: belfry-agent/NAME in the user's data folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// For apps and temporary folders; jobs of another user must be able to reach it [default: the data folder]
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    label: Vec<String>,
+    /// How a scheduler starts its own agent.
+    #[arg(long, hide = true, requires = "data_dir")]
+    local: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let options = match &arguments.data_dir {
+        Some(data_dir) if arguments.local => AgentOptions::local(data_dir)?,
+        _ => options(arguments).map_err(Failure::Usage)?,
+    };
+    Ok(serve(run_agent(options))?)
+}
+
+fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
+    ensure!(arguments.label.is_empty(), "--label: labels are not supported by this version");
+    let name =
+        arguments.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    check_name("--name", &name)?;
+    let token = match arguments.token_file {
+        Some(path) => std::fs::read_to_string(&path)
+            .with_context(|| format!("--token-file: cannot read {}", path.display()))?,
+        None => arguments.token.unwrap_or_default(),
+    };
+    let cpu_milli = arguments.cpu.map(|cpus| cpu_to_milli("--cpu", cpus)).transpose()?;
+    let memory_mb =
+        arguments.memory_mb.map(|megabytes| memory_to_mb("--memory-mb", megabytes)).transpose()?;
+    ensure!(cpu_milli != Some(0), "--cpu: must be at least 0.001");
+    ensure!(memory_mb != Some(0), "--memory-mb: must be at least 1");
+    let default_data_dir = || belfry_common::user_data_folder(|name| std::env::var(name).ok());
+    let data_dir = arguments.data_dir.or_else(|| Some(default_data_dir()?.join("belfry-agent").join(&name)));
+    Ok(AgentOptions {
+        data_dir: std::path::absolute(
+            data_dir.context("--data-dir: must be given, because HOME is not set")?,
+        )?,
+        name,
+        join: arguments.join.iter().map(|url| scheduler_url(url.trim())).collect::<Result<_, _>>()?,
+        token: token.trim().to_owned(),
+        cpu_milli,
+        memory_mb,
+        work_dir: arguments.work_dir.map(std::path::absolute).transpose()?,
+        cgroups: true,
+        local: false,
+    })
+}
+
+fn scheduler_url(text: &str) -> anyhow::Result<String> {
+    let url = Url::parse(text).ok().filter(Url::has_host);
+    let url = url.with_context(|| format!("--join: '{text}' is not a URL such as http://scheduler:8899"))?;
+    ensure!(url.scheme() == "http", "--join: this version supports only http URLs");
+    Ok(url.origin().ascii_serialization())
+}

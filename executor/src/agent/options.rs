@@ -1,0 +1,76 @@
+//! What an agent is told when it starts, and the folders that follow from it.
+
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use belfry_common::LOCAL_ASSIGNMENT_FILE;
+use belfry_common::proto::LocalAssignment;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::files::ensure_folder;
+
+#[derive(Clone, PartialEq)]
+pub struct AgentOptions {
+    pub name: String,
+    pub data_dir: PathBuf,
+    /// The schedulers' URLs.
+    pub join: Vec<String>,
+    pub token: String,
+    pub cpu_milli: Option<u64>,
+    pub memory_mb: Option<u64>,
+    /// For apps and temporary folders.
+    pub work_dir: Option<PathBuf>,
+    pub cgroups: bool,
+    /// Started by a scheduler, whose assignment it follows.
+    pub local: bool,
+}
+
+impl AgentOptions {
+    /// Reads what the scheduler has left in the folder.
+    pub fn local(data_dir: &Path) -> anyhow::Result<Self> {
+        let path = data_dir.join(LOCAL_ASSIGNMENT_FILE);
+        let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let assignment = LocalAssignment::decode(&bytes[..])?;
+        // `data_dir` is closed to other users, so their work lives outside it.
+        let outside = || {
+            let digest = Sha256::digest(data_dir.as_os_str().as_encoded_bytes());
+            format!(
+                "/var/tmp/belfry-{}",
+                digest[..6].iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+            )
+        };
+        Ok(Self {
+            name: "local".to_owned(),
+            data_dir: data_dir.to_owned(),
+            join: vec![assignment.url],
+            token: assignment.token,
+            cpu_milli: assignment.cpu_milli,
+            memory_mb: assignment.memory_mb,
+            work_dir: assignment.work_dir.or_else(|| assignment.other_user.then(outside)).map(PathBuf::from),
+            cgroups: assignment.cgroups,
+            local: true,
+        })
+    }
+
+    /// Other users may pass through it, but not list it.
+    pub(super) fn make_work_dir(&self) -> anyhow::Result<PathBuf> {
+        let base = self.work_dir.as_ref().unwrap_or(&self.data_dir);
+        let make = || {
+            fs::DirBuilder::new().recursive(true).mode(0o711).create(base)?;
+            // A folder of our own inside it, since what the agent finds there at start-up is deleted.
+            let path = base.join("belfry-work");
+            let _ = fs::DirBuilder::new().mode(0o711).create(&path);
+            // In a shared place such as /var/tmp, someone else could have made either first.
+            let own = nix::unistd::geteuid().as_raw();
+            for found in [base.symlink_metadata()?, path.symlink_metadata()?] {
+                ensure!([0, own].contains(&found.uid()), "it belongs to another user");
+            }
+            ensure_folder(&path, 0o711)?;
+            Ok(path)
+        };
+        make().with_context(|| format!("cannot use {} for work", base.display()))
+    }
+}

@@ -1,0 +1,147 @@
+//! Writing an archive's entries into one folder, never outside it, and within the app's limits.
+
+use std::io::{self, Read};
+use std::os::unix::fs::{PermissionsExt, fchown, lchown};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{bail, ensure};
+use belfry_common::proto::AppLimits;
+use cap_std::fs::Dir;
+
+use crate::files::entries;
+
+pub(super) struct Confined {
+    root: PathBuf,
+    /// Every write goes through this handle, which follows no link out of the folder.
+    folder: Dir,
+    limits: AppLimits,
+    owner: Option<(u32, u32)>,
+    entries: u64,
+    bytes: u64,
+    links: Vec<PathBuf>,
+}
+
+impl Confined {
+    pub fn new(root: &Path, limits: AppLimits, owner: Option<(u32, u32)>) -> io::Result<Self> {
+        let folder = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
+        Ok(Self { root: root.to_owned(), folder, limits, owner, entries: 0, bytes: 0, links: Vec::new() })
+    }
+
+    pub fn add_folder(&mut self, name: &Path) -> anyhow::Result<()> {
+        let path = inside(name)?;
+        self.count_entry()?;
+        self.make_folders(&path)
+    }
+
+    /// Gives the number of bytes written.
+    pub fn add_file(
+        &mut self,
+        name: &Path,
+        mode: u32,
+        modified: Option<SystemTime>,
+        content: impl Read,
+    ) -> anyhow::Result<u64> {
+        let path = self.make_way(name)?;
+        let mut file = self.folder.create(&path)?.into_std();
+        let written = io::copy(&mut content.take(self.limits.unpacked_bytes - self.bytes + 1), &mut file)?;
+        self.bytes += written;
+        let limit_mb = self.limits.unpacked_bytes >> 20;
+        ensure!(
+            self.bytes <= self.limits.unpacked_bytes,
+            "it is over the limit of {limit_mb} MiB (app_max_unpacked_mb)"
+        );
+        self.owner.map(|(uid, gid)| fchown(&file, Some(uid), Some(gid))).transpose()?;
+        // Never set-user-id, and never writable by others.
+        file.set_permissions(std::fs::Permissions::from_mode(mode & 0o755 | 0o400))?;
+        modified.map(|time| file.set_modified(time)).transpose()?;
+        Ok(written)
+    }
+
+    pub fn add_symlink(&mut self, name: &Path, target: &Path) -> anyhow::Result<()> {
+        let path = self.make_way(name)?;
+        let mut depth = path.components().count() - 1;
+        for part in target.components() {
+            match part {
+                Component::Normal(_) => depth += 1,
+                Component::CurDir => {}
+                Component::ParentDir if depth > 0 => depth -= 1,
+                _ => bail!("the link points outside the app's folder, to {}", target.display()),
+            }
+        }
+        self.folder.symlink(target, &path)?;
+        self.links.push(path);
+        Ok(())
+    }
+
+    pub fn add_hard_link(&mut self, name: &Path, target: &Path) -> anyhow::Result<()> {
+        let path = self.make_way(name)?;
+        self.folder.hard_link(inside(target)?, &self.folder, &path)?;
+        self.links.push(path);
+        Ok(())
+    }
+
+    /// Gives the number of bytes unpacked.
+    pub fn finish(self) -> anyhow::Result<u64> {
+        // Links that each stay inside can still lead out together.
+        for link in &self.links {
+            let escapes = self
+                .folder
+                .metadata(link)
+                .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+            ensure!(!escapes, "the link {} points outside the app's folder", link.display());
+        }
+        self.owner.map(|owner| hand_over_folders(&self.root, owner)).transpose()?;
+        Ok(self.bytes)
+    }
+
+    /// Makes the entry's folder, and removes an earlier entry of the same name.
+    fn make_way(&mut self, name: &Path) -> anyhow::Result<PathBuf> {
+        let path = inside(name)?;
+        let Some(parent) = path.parent() else { bail!("the entry has no name") };
+        self.count_entry()?;
+        self.make_folders(parent)?;
+        let _ = self.folder.remove_file(&path);
+        Ok(path)
+    }
+
+    /// Folders that the archive only implies count as entries too.
+    fn make_folders(&mut self, path: &Path) -> anyhow::Result<()> {
+        let missing = path
+            .ancestors()
+            .take_while(|path| !path.as_os_str().is_empty() && !self.folder.is_dir(path))
+            .count();
+        if missing > 0 {
+            (1..missing).try_for_each(|_| self.count_entry())?;
+            self.folder.create_dir_all(path)?;
+        }
+        Ok(())
+    }
+
+    fn count_entry(&mut self) -> anyhow::Result<()> {
+        self.entries += 1;
+        ensure!(
+            self.entries <= self.limits.entries,
+            "it is over the limit of {} entries (app_max_entries)",
+            self.limits.entries
+        );
+        Ok(())
+    }
+}
+
+fn inside(name: &Path) -> anyhow::Result<PathBuf> {
+    let parts = name.components().filter(|part| *part != Component::CurDir);
+    ensure!(
+        parts.clone().all(|part| matches!(part, Component::Normal(_))),
+        "it would be written outside the app's folder"
+    );
+    ensure!(parts.clone().count() <= 100, "it is nested over the limit of 100 folders");
+    Ok(parts.collect())
+}
+
+fn hand_over_folders(folder: &Path, owner: (u32, u32)) -> io::Result<()> {
+    let mut subfolders =
+        entries(folder).filter(|entry| entry.symlink_metadata().is_ok_and(|found| found.is_dir()));
+    subfolders.try_for_each(|subfolder| hand_over_folders(&subfolder, owner))?;
+    lchown(folder, Some(owner.0), Some(owner.1))
+}

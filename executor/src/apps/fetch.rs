@@ -1,0 +1,126 @@
+//! Downloading an app to a file, within its size limit and against its checksum.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use belfry_common::proto::AppSource;
+use percent_encoding::percent_decode_str;
+use sha2::{Digest, Sha256};
+use suppaftp::{Mode, tokio::AsyncFtpStream, types::FileType};
+use tokio::fs::File;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+use url::{Host, Url};
+
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+const TOTAL_LIMIT: Duration = Duration::from_secs(3600);
+
+pub(super) async fn download(source: &AppSource, url: &Url, destination: &Path) -> anyhow::Result<()> {
+    let limit = source.limits.unwrap_or_default().fetched_bytes;
+    let mut sink = Sink { file: File::create(destination).await?, digest: Sha256::new(), length: 0, limit };
+    let transfer = async {
+        match url.scheme() {
+            "file" => from_file(url, &mut sink).await,
+            "ftp" => from_ftp(url, &mut sink).await,
+            _ => from_http(url, &mut sink).await,
+        }
+    };
+    timeout(TOTAL_LIMIT, transfer).await.context("it took more than an hour")??;
+    sink.file.flush().await?;
+    ensure!(sink.length > 0, "it is empty");
+    let digest: String = sink.digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    match &source.sha256 {
+        Some(expected) if *expected != digest => bail!("its sha256 is {digest}, and the app says {expected}"),
+        _ => Ok(()),
+    }
+}
+
+struct Sink {
+    file: File,
+    digest: Sha256,
+    length: u64,
+    limit: u64,
+}
+
+impl Sink {
+    fn check_size(&self, length: u64) -> anyhow::Result<()> {
+        ensure!(
+            length <= self.limit,
+            "it is over the limit of {} MiB (app_max_fetched_mb)",
+            self.limit >> 20
+        );
+        Ok(())
+    }
+
+    async fn write(&mut self, data: &[u8]) -> anyhow::Result<()> {
+        self.length += data.len() as u64;
+        self.check_size(self.length)?;
+        self.digest.update(data);
+        Ok(self.file.write_all(data).await?)
+    }
+
+    async fn copy(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<()> {
+        let mut buffer = vec![0; 64 << 10];
+        while let count @ 1.. = patiently(reader.read(&mut buffer)).await? {
+            self.write(&buffer[..count]).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn from_file(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
+    let path = url.to_file_path().ok().context("it is not an absolute path")?;
+    ensure!(tokio::fs::metadata(&path).await?.is_file(), "it is not a file");
+    sink.copy(&mut File::open(path).await?).await
+}
+
+async fn from_http(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
+    // Loading the system's certificates fails on a machine that has none, which plain HTTP can live with.
+    let builder = || reqwest::Client::builder().no_gzip().user_agent("belfry");
+    let client = builder().build().or_else(|_| builder().tls_certs_only([]).build())?;
+    // The library's errors would print the URL with its secrets.
+    let mut response =
+        patiently(async { client.get(url.clone()).send().await.map_err(reqwest::Error::without_url) })
+            .await?;
+    ensure!(response.status() == reqwest::StatusCode::OK, "the server answered {}", response.status());
+    sink.check_size(response.content_length().unwrap_or(0))?;
+    loop {
+        let chunk = patiently(async { response.chunk().await.map_err(reqwest::Error::without_url) }).await;
+        match chunk.with_context(|| format!("it broke off after {} bytes", sink.length))? {
+            Some(chunk) => sink.write(&chunk).await?,
+            None => return Ok(()),
+        }
+    }
+}
+
+async fn from_ftp(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let user =
+        Some(decode(url.username())).filter(|user| !user.is_empty()).unwrap_or_else(|| "anonymous".into());
+    let (password, path) = (decode(url.password().unwrap_or("anonymous@")), decode(&url.path()[1..]));
+    ensure!(
+        ![&user, &password, &path].iter().any(|text| text.contains(['\r', '\n'])),
+        "the URL holds a line break"
+    );
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let mut ftp = patiently(AsyncFtpStream::connect((host, url.port().unwrap_or(21)))).await?;
+    // The data must come from the server that was asked, whatever address it names.
+    ftp.set_passive_nat_workaround(true);
+    if matches!(url.host(), Some(Host::Ipv6(_))) {
+        ftp.set_mode(Mode::ExtendedPassive);
+    }
+    patiently(ftp.login(&user, &password)).await?;
+    patiently(ftp.transfer_type(FileType::Binary)).await?;
+    let announced = patiently(ftp.size(&path)).await.ok().map(|size| size as u64);
+    sink.check_size(announced.unwrap_or(0))?;
+    let mut transfer = patiently(ftp.retr_as_stream(&path)).await?;
+    sink.copy(&mut transfer).await?;
+    patiently(transfer.finish()).await?;
+    ensure!(announced.is_none_or(|size| size == sink.length), "it broke off after {} bytes", sink.length);
+    Ok(())
+}
+
+async fn patiently<T, E: Into<anyhow::Error>>(step: impl Future<Output = Result<T, E>>) -> anyhow::Result<T> {
+    timeout(STALL_LIMIT, step).await.ok().context("the server was silent for 30 s")?.map_err(Into::into)
+}

@@ -1,0 +1,12 @@
+//! Apps: fetched, checked, unpacked and cached.
+
+mod cache;
+mod confined;
+mod fetch;
+mod layout;
+mod unpack;
+
+#[cfg(test)]
+mod tests;
+
+pub use cache::{AppCache, CachedApp};

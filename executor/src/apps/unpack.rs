@@ -1,0 +1,119 @@
+//! Telling an app's format from its content, and unpacking it.
+
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, bail, ensure};
+use tar::EntryType;
+
+use super::confined::Confined;
+
+const BLOCK: usize = 512;
+const ARCHIVE_SUFFIXES: [&str; 8] =
+    [".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".zip"];
+/// What may follow a tar's end: padding, and nothing of size.
+const MAX_PADDING: u64 = 64 << 20;
+
+/// `name` is the last part of the URL. Gives whether the app is a bare script.
+pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyhow::Result<bool> {
+    let mut file = BufReader::new(File::open(download)?);
+    let magic = first_bytes(&mut file, 6)?;
+    file.rewind()?;
+    let (mut content, suffix): (Box<dyn Read>, _) = match magic[..] {
+        [b'P', b'K', 3, 4, ..] => return unpack_zip(file, target).map(|()| false),
+        [0x1f, 0x8b, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(file)), ".gz"),
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => {
+            (Box::new(bzip2::bufread::MultiBzDecoder::new(file)), ".bz2")
+        }
+        [0xfd, b'7', b'z', b'X', b'Z', 0] => (Box::new(lzma_rust2::XzReader::new(file, true)), ".xz"),
+        _ => (Box::new(file), ""),
+    };
+    let start = first_bytes(&mut content, BLOCK)?;
+    let is_tar = is_tar_header(&start);
+    let is_script = start.starts_with(b"#!") || start.starts_with(b"\x7fELF");
+    let content = Cursor::new(start).chain(content);
+    if is_tar {
+        return unpack_tar(content, target).map(|()| false);
+    }
+    // An error page, or the first few bytes of an archive, must not be run as a script.
+    let named_as_archive = ARCHIVE_SUFFIXES.iter().any(|suffix| name.to_ascii_lowercase().ends_with(suffix));
+    ensure!(is_script || !named_as_archive, "it is neither a tar nor a zip archive");
+    target.add_file(Path::new(name.strip_suffix(suffix).unwrap_or(name)), 0o755, None, content)?;
+    Ok(true)
+}
+
+fn first_bytes(reader: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(count as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// By the header's checksum, which even the oldest tar format has.
+fn is_tar_header(block: &[u8]) -> bool {
+    block.len() == BLOCK && {
+        let mut recomputed = tar::Header::from_byte_slice(block).clone();
+        recomputed.set_cksum();
+        tar::Header::from_byte_slice(block)
+            .cksum()
+            .is_ok_and(|stated| recomputed.cksum().ok() == Some(stated))
+    }
+}
+
+fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<()> {
+    let mut archive = tar::Archive::new(content);
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let name = entry.path()?.into_owned();
+        add_tar_entry(&mut entry, &name, target).with_context(|| format!("at {}", name.display()))?;
+    }
+    // The library takes an early end of input for the archive's end, so look for the second closing
+    // block. Reading on to the end also makes the decompressor check its own trailer.
+    let rest = io::copy(&mut archive.into_inner().take(MAX_PADDING), &mut io::sink())?;
+    ensure!(rest >= BLOCK as u64, "it is cut short: the archive's end is missing");
+    Ok(())
+}
+
+fn add_tar_entry(
+    entry: &mut tar::Entry<impl Read>,
+    name: &Path,
+    target: &mut Confined,
+) -> anyhow::Result<()> {
+    let link = entry.link_name()?.unwrap_or_default().into_owned();
+    match entry.header().entry_type() {
+        EntryType::Directory => target.add_folder(name),
+        EntryType::Regular if entry.path_bytes().ends_with(b"/") => target.add_folder(name),
+        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+            let (size, mode) = (entry.size(), entry.header().mode()?);
+            let seconds = entry.header().mtime().ok().map(Duration::from_secs);
+            let modified = seconds.and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(seconds));
+            ensure!(target.add_file(name, mode, modified, entry)? == size, "it is cut short");
+            Ok(())
+        }
+        EntryType::Symlink => target.add_symlink(name, &link),
+        EntryType::Link => target.add_hard_link(name, &link),
+        EntryType::XGlobalHeader => Ok(()),
+        _ => bail!("only files, folders and links are allowed in an app"),
+    }
+}
+
+fn unpack_zip(file: BufReader<File>, target: &mut Confined) -> anyhow::Result<()> {
+    let mut archive = zip::ZipArchive::new(file)?;
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index)?;
+        // Windows tools write backslashes.
+        let written = entry.name()?.replace('\\', "/");
+        let name = Path::new(&written);
+        let added = if written.ends_with('/') {
+            target.add_folder(name)
+        } else if entry.is_symlink() {
+            let link = io::read_to_string((&mut entry).take(4096))?;
+            target.add_symlink(name, Path::new(&link))
+        } else {
+            target.add_file(name, entry.unix_mode().unwrap_or(0o755), None, &mut entry).map(drop)
+        };
+        added.with_context(|| format!("at {written}"))?;
+    }
+    Ok(())
+}

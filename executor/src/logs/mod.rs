@@ -1,0 +1,152 @@
+//! The logs on this machine, under a total cap.
+
+mod file;
+
+use std::collections::{HashMap, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use belfry_common::id::AttemptId;
+use belfry_common::proto::{LogChunk, LogTail, ReadLog};
+use tokio::sync::watch;
+
+use crate::files::{attempt_entries, blocking, ensure_folder};
+use file::LogFile;
+
+const TAIL_BYTES: u64 = 64 << 10;
+const CHUNK_BYTES: u64 = 256 << 10;
+const MAX_KEPT_BYTES: u64 = 1 << 30;
+const FOLLOW_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Logs {
+    folder: PathBuf,
+    /// Of the attempts whose result has not been acknowledged.
+    open: HashMap<AttemptId, Arc<Log>>,
+    /// Oldest first, with their sizes.
+    kept: VecDeque<(SystemTime, AttemptId, u64)>,
+    kept_bytes: u64,
+    pub retention: Option<Duration>,
+}
+
+pub struct Log {
+    path: PathBuf,
+    /// Made at the first output, and closed when the attempt ends.
+    file: Mutex<Option<LogFile>>,
+    /// Whether more may come. Also wakes followers at each write.
+    live: watch::Sender<bool>,
+}
+
+impl Logs {
+    pub fn open(folder: PathBuf) -> io::Result<Self> {
+        ensure_folder(&folder, 0o700)?;
+        let describe = |(attempt, path): (AttemptId, PathBuf)| {
+            let found = path.metadata().ok()?;
+            Some((found.modified().ok()?, attempt, found.len()))
+        };
+        let mut kept: Vec<_> = attempt_entries(&folder).filter_map(describe).collect();
+        kept.sort_unstable();
+        let kept_bytes = kept.iter().map(|(_, _, size)| size).sum();
+        Ok(Self { folder, open: HashMap::new(), kept: kept.into(), kept_bytes, retention: None })
+    }
+
+    pub fn begin(&mut self, attempt: AttemptId) -> Arc<Log> {
+        let log = Arc::new(Log::at(&self.path(attempt), true));
+        self.open.insert(attempt, log.clone());
+        log
+    }
+
+    pub fn get(&self, attempt: AttemptId) -> Arc<Log> {
+        self.open.get(&attempt).cloned().unwrap_or_else(|| Arc::new(Log::at(&self.path(attempt), false)))
+    }
+
+    /// The leader has stored the result. A log that fits in its tail need not be kept twice.
+    pub fn release(&mut self, attempt: AttemptId) {
+        let Some(log) = self.open.remove(&attempt) else { return };
+        match LogFile::open(&log.path) {
+            Ok(file) if file.length() > TAIL_BYTES => {
+                self.kept.push_back((SystemTime::now(), attempt, file.size_on_disk()));
+                self.kept_bytes += file.size_on_disk();
+                self.prune();
+            }
+            _ => drop(fs::remove_file(&log.path)),
+        }
+    }
+
+    pub fn time_to_next_expiry(&self) -> Option<Duration> {
+        Some(self.retention?.saturating_sub(self.kept.front()?.0.elapsed().unwrap_or_default()))
+    }
+
+    pub fn prune(&mut self) {
+        while (self.kept_bytes > MAX_KEPT_BYTES || self.time_to_next_expiry() == Some(Duration::ZERO))
+            && let Some((_, attempt, size)) = self.kept.pop_front()
+        {
+            self.kept_bytes -= size;
+            let _ = fs::remove_file(self.path(attempt));
+        }
+    }
+
+    fn path(&self, attempt: AttemptId) -> PathBuf {
+        self.folder.join(attempt.to_string())
+    }
+}
+
+impl Log {
+    fn at(path: &Path, live: bool) -> Self {
+        Self { path: path.to_owned(), file: Mutex::new(None), live: watch::Sender::new(live) }
+    }
+
+    pub fn append(&self, data: &[u8]) -> io::Result<()> {
+        let mut file = self.file();
+        match &mut *file {
+            Some(file) => file.append(data)?,
+            None => file.insert(LogFile::create(&self.path)?).append(data)?,
+        }
+        self.live.send_modify(|_| ());
+        Ok(())
+    }
+
+    /// Ends the log, and gives the part that travels with the result.
+    pub fn finish(&self) -> Option<LogTail> {
+        let tail = self.with_file(|file| file.read(file.length().saturating_sub(TAIL_BYTES), TAIL_BYTES));
+        *self.file() = None;
+        self.live.send_replace(false);
+        tail.ok().map(|(offset, data)| LogTail { data, offset })
+    }
+
+    pub async fn read(self: Arc<Self>, request: ReadLog) -> LogChunk {
+        let mut changes = self.live.subscribe();
+        let read_now = || {
+            let log = self.clone();
+            blocking(move || log.chunk(request))
+        };
+        let chunk = read_now().await;
+        if !(request.wait && chunk.live && chunk.data.is_empty()) {
+            return chunk;
+        }
+        let _ = tokio::time::timeout(FOLLOW_PATIENCE, changes.changed()).await;
+        read_now().await
+    }
+
+    fn chunk(&self, request: ReadLog) -> LogChunk {
+        // Read first, so that a log said to have ended is complete.
+        let live = *self.live.borrow();
+        let empty = LogChunk { request: request.request, live, ..Default::default() };
+        match self.with_file(|file| Ok((file.read(request.offset, CHUNK_BYTES)?, file.length()))) {
+            Ok(((offset, data), length)) => LogChunk { offset, data, length, ..empty },
+            Err(_) => LogChunk { missing: !live, offset: request.offset, ..empty },
+        }
+    }
+
+    fn with_file<T>(&self, read: impl FnOnce(&LogFile) -> io::Result<T>) -> io::Result<T> {
+        match &*self.file() {
+            Some(file) => read(file),
+            None => read(&LogFile::open(&self.path)?),
+        }
+    }
+
+    fn file(&self) -> MutexGuard<'_, Option<LogFile>> {
+        self.file.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

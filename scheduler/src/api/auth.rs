@@ -1,0 +1,183 @@
+//! Logging in, and checking the token of every other call.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header, request::Parts};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::extract::Body;
+use super::json::{Dialect, Fields};
+use super::local_peer::{Peer, is_own_user};
+use super::{ApiError, Reply, Shared};
+use crate::settings::Account;
+
+const TOKEN_LIFETIME_S: u64 = 24 * 3600;
+const FIRST_PENALTY: Duration = Duration::from_millis(100);
+const MAX_PENALTY: Duration = Duration::from_secs(2);
+const MAX_PENALTY_QUEUE: Duration = Duration::from_secs(10);
+const FORGIVE_AFTER: Duration = Duration::from_secs(60);
+const MAX_REMEMBERED_PEERS: usize = 10_000;
+
+pub struct Auth {
+    logins: Vec<Login>,
+    penalties: Mutex<HashMap<IpAddr, Penalty>>,
+}
+
+struct Login {
+    account: Account,
+    /// Depends on the password, so that changing it ends the account's tokens.
+    key: Vec<u8>,
+    legacy_token: Option<String>,
+}
+
+struct Penalty {
+    next: Duration,
+    until: Instant,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Claims {
+    sub: String,
+    exp: u64,
+}
+
+impl Auth {
+    pub fn new(accounts: &[Account], signing_key: &[u8], legacy_token: bool) -> Self {
+        let login = |account: &Account| {
+            let Account { username, password, admin } = account;
+            let legacy = json!({ "authUsername": username, "authPassword": password }).to_string();
+            Login {
+                account: account.clone(),
+                key: Sha256::new()
+                    .chain_update(signing_key)
+                    .chain_update(format!("{admin}{legacy}"))
+                    .finalize()
+                    .to_vec(),
+                legacy_token: (legacy_token && *admin).then(|| STANDARD.encode(legacy)),
+            }
+        };
+        Self { logins: accounts.iter().map(login).collect(), penalties: Mutex::default() }
+    }
+
+    pub fn admin_token(&self) -> anyhow::Result<String> {
+        self.logins.first().context("there is no account")?.token()
+    }
+
+    /// How long this attempt must wait. Each wrong password makes the peer's next attempts wait longer,
+    /// right or wrong, so that guessing in parallel or hanging up early gains nothing.
+    fn turn(&self, peer: IpAddr, correct: bool) -> Result<Duration, ApiError> {
+        let now = Instant::now();
+        let mut penalties = self.penalties.lock().unwrap_or_else(PoisonError::into_inner);
+        penalties.retain(|_, penalty| penalty.until + FORGIVE_AFTER > now);
+        let wait = penalties
+            .get(&peer)
+            .map_or(Duration::ZERO, |penalty| penalty.until.saturating_duration_since(now));
+        if wait > MAX_PENALTY_QUEUE || !correct && penalties.len() >= MAX_REMEMBERED_PEERS {
+            return Err(ApiError::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many failed logins; try again shortly",
+            ));
+        }
+        if correct {
+            return Ok(wait);
+        }
+        let penalty = penalties.entry(peer).or_insert(Penalty { next: FIRST_PENALTY, until: now });
+        penalty.until = now + wait + penalty.next;
+        penalty.next = MAX_PENALTY.min(penalty.next * 2);
+        Ok(penalty.until - now)
+    }
+
+    /// Lets the account in once the peer's turn has come, if it is usable from there.
+    async fn admit<'a>(&self, found: Option<&'a Login>, request: &Parts) -> Reply<&'a Login> {
+        let peer = request.extensions.get::<Peer>().expect("the server adds it").remote.ip();
+        let usable = match found {
+            Some(login) if login.account.has_documented_password() && !is_own_user(request).await => None,
+            found => found,
+        };
+        let wait = self.turn(peer, usable.is_some())?;
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        usable.ok_or_else(|| unauthorized("the user name or the password is wrong"))
+    }
+
+    async fn identify(&self, request: &Parts) -> Reply<&Login> {
+        let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
+        let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+        let bearer =
+            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
+        let token = text("accesstoken").or(bearer).map(str::trim);
+        let token = token
+            .ok_or_else(|| unauthorized("send the token from POST /api/login in the accessToken header"))?;
+        // ElasticJob's token is the password in Base64, so using it is a login.
+        if !token.contains('.') && self.logins.iter().any(|login| login.legacy_token.is_some()) {
+            let found = self
+                .logins
+                .iter()
+                .find(|login| login.legacy_token.as_ref().is_some_and(|own| same(own, token)));
+            return self.admit(found, request).await;
+        }
+        let found = self.logins.iter().find(|login| login.issued(token));
+        found.ok_or_else(|| {
+            unauthorized("the token is wrong or has expired; get a new one from POST /api/login")
+        })
+    }
+}
+
+impl Login {
+    fn token(&self) -> anyhow::Result<String> {
+        let exp = jsonwebtoken::get_current_timestamp() + TOKEN_LIFETIME_S;
+        let claims = Claims { sub: self.account.username.clone(), exp };
+        Ok(jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(&self.key)?)?)
+    }
+
+    fn issued(&self, token: &str) -> bool {
+        let decode = |key| jsonwebtoken::decode::<Claims>(token, &key, &Validation::default());
+        DecodingKey::from_secret(&self.key).and_then(decode).is_ok()
+    }
+}
+
+pub async fn login(State(services): Shared, request: Parts, body: Body) -> Reply<Response> {
+    let mut fields = Fields::of(body.lenient_json()?, Dialect::ElasticJob)?;
+    let (username, password) =
+        (fields.text("username")?.unwrap_or_default(), fields.text("password")?.unwrap_or_default());
+    let matches =
+        |login: &&Login| same(&login.account.username, &username) & same(&login.account.password, &password);
+    let login = services.auth.admit(services.auth.logins.iter().find(matches), &request).await?;
+    let token =
+        login.token().map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let role = if login.account.admin { "root" } else { "guest" };
+    Ok(([("identify", role)], Json(json!({ "accessToken": token }))).into_response())
+}
+
+pub async fn guard(State(services): Shared, request: Request, next: Next) -> Reply<Response> {
+    let (parts, body) = request.into_parts();
+    if !services.auth.identify(&parts).await?.account.admin && !parts.method.is_safe() {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "a guest may only read; log in as the admin to make changes",
+        ));
+    }
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+fn same(secret: &str, given: &str) -> bool {
+    Sha256::digest(secret)[..].ct_eq(&Sha256::digest(given)[..]).into()
+}
+
+fn unauthorized(detail: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, detail).in_elasticjob(r#"{"message":"Unauthorized."}"#)
+}

@@ -1,0 +1,100 @@
+//! `/api/job`.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use belfry_common::name::check_name;
+use serde_json::Value;
+
+use super::{found_or_empty, write};
+use crate::api::extract::{Body, Name};
+use crate::api::json::job_input::read_elasticjob_job;
+use crate::api::json::job_output::elasticjob_job;
+use crate::api::json::{Dialect, Fields};
+use crate::api::{ApiError, Reply, Shared};
+use crate::core::Refusal;
+
+pub async fn register(State(services): Shared, body: Body) -> Reply {
+    let (name, mut fields) = named_fields(&body)?;
+    let job = read_elasticjob_job(&mut fields, &name, &services.time_zone, None)?;
+    write(&services, move |core| match core.job(&name) {
+        Ok(stored) if stored.disabled => Err(Refusal::Conflict(format!("Job '{name}' has been disable."))),
+        Ok(_) if core.app(job.app()).is_ok() => {
+            Err(Refusal::Conflict(format!("Job '{name}' already existed.")))
+        }
+        // Also for a name that is taken, since ElasticJob complains of the missing app first.
+        _ => core.put_job(job, None),
+    })
+    .await
+}
+
+pub async fn update(State(services): Shared, body: Body) -> Reply {
+    let (name, mut fields) = named_fields(&body)?;
+    let zone = services.time_zone.clone();
+    let update = services.driver.change(move |core| -> Reply {
+        let unknown = |_| ApiError::not_found(format!("Cannot found job '{name}', please register first."));
+        let stored = core.job(&name).map_err(unknown)?;
+        core.put_job(read_elasticjob_job(&mut fields, &name, &zone, Some(stored.definition.spec()))?, None)?;
+        Ok(Json(true.into()))
+    });
+    update.await?
+}
+
+pub async fn trigger(State(services): Shared, body: Body) -> Reply {
+    let name = job_name(&body)?;
+    write(&services, move |core| match core.job(&name)?.definition.spec().daemon {
+        true => Err(Refusal::Conflict(format!("Daemon job '{name}' cannot support trigger."))),
+        false => core.submit(&name, None).map(drop),
+    })
+    .await
+}
+
+pub async fn deregister(State(services): Shared, Name(name): Name) -> Reply {
+    write(&services, move |core| core.delete_job(&name)).await
+}
+
+pub async fn deregister_named_in_body(services: Shared, body: Body) -> Reply {
+    deregister(services, Name(job_name(&body)?)).await
+}
+
+/// True for an unknown job too.
+pub async fn is_disabled(State(services): Shared, Name(name): Name) -> Reply {
+    Ok(Json(services.driver.read(move |core| core.job(&name).ok().is_none_or(|job| job.held)).await?.into()))
+}
+
+pub async fn disable(State(services): Shared, Name(name): Name) -> Reply {
+    write(&services, move |core| core.set_job_disabled(&name, true)).await
+}
+
+pub async fn enable(State(services): Shared, Name(name): Name) -> Reply {
+    write(&services, move |core| core.set_job_disabled(&name, false)).await
+}
+
+pub async fn list(State(services): Shared) -> Reply {
+    let jobs = services.driver.read(|core| core.jobs_after("", usize::MAX)).await?;
+    Ok(Json(jobs.iter().rev().map(|job| elasticjob_job(job.definition.spec())).collect()))
+}
+
+pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Response> {
+    let job = services.driver.read(move |core| core.job(&name).ok()).await?;
+    Ok(found_or_empty(job.map(|job| elasticjob_job(job.definition.spec()))))
+}
+
+fn named_fields(body: &Body) -> Reply<(String, Fields)> {
+    let mut fields = Fields::of(body.lenient_json()?, Dialect::ElasticJob)?;
+    let name = fields.text("jobName")?.unwrap_or_default();
+    check_name("jobName", &name)?;
+    Ok((name, fields))
+}
+
+/// A body that is only a job's name, bare or quoted.
+fn job_name(body: &Body) -> Reply<String> {
+    let text = body.required()?;
+    match body.lenient_json() {
+        Ok(Value::String(name)) if text.starts_with(['"', '\'']) => Ok(name),
+        Ok(Value::Object(_)) => {
+            Err(ApiError::bad_request("jobName: send only the job's name as the body, not an object"))
+        }
+        _ => Ok(text.to_owned()),
+    }
+}

@@ -1,0 +1,179 @@
+//! A job from JSON. The rules that do not depend on how it was written are `Definition`'s.
+
+use std::collections::BTreeMap;
+
+use belfry_common::invalid::{Invalid, require};
+use belfry_common::job::{DEFAULT_RETRY, SCRIPT_PROP};
+use belfry_common::proto::job_spec::{Command, ShardParameters};
+use belfry_common::proto::{JobSpec, Overlap, RetrySpec, ScheduleSpec, Strings};
+use belfry_common::secret::{MASK, is_secret_name};
+use serde_json::Value;
+
+use super::Fields;
+
+const UNSUPPORTED: &[&str] = &[
+    "exclusive",
+    "group",
+    "priority",
+    "constraints",
+    "broadcast",
+    "route",
+    "maxConcurrentShards",
+    "after",
+    "afterTimeout",
+    "pull",
+    "jitter",
+];
+
+/// Replaces the whole job. `stored` only gives masked secrets their values back.
+pub fn read_v1_job(
+    fields: &mut Fields,
+    name: &str,
+    zone: &str,
+    stored: Option<&JobSpec>,
+) -> Result<JobSpec, Invalid> {
+    let mut job = JobSpec::named(name);
+    read_shared_fields(fields, &mut job, stored)?;
+    job.schedule = Some(ScheduleSpec {
+        cron: fields.word("cron")?,
+        every_ms: fields.duration_ms("every")?,
+        time_zone: fields.word("timeZone")?.unwrap_or_else(|| zone.to_owned()),
+        skip_dst_gap: fields.either("dst", "shift", "skip")?.unwrap_or(false),
+    });
+    job.command = fields.text_or_list("command", Command::Shell, |items| Command::Argv(Strings { items }))?;
+    job.env = unmask("env", fields.text_map("env")?, stored.map(|stored| &stored.env))?;
+    job.gang = fields.flag("gang")?.unwrap_or(false);
+    job.overlap = fields.named::<Overlap>("overlap")?.map(i32::from);
+    job.catch_up = fields.count("catchUp")?;
+    job.max_concurrent_runs = fields.count("maxConcurrentRuns")?;
+    job.timeout_ms = fields.duration_ms("timeout")?;
+    job.kill_grace_ms = fields.duration_ms("killGrace")?;
+    job.keep_runs = fields.count("keepRuns")?;
+    job.retry = fields.object("retry")?.map(read_retry).transpose()?;
+    // Only the compatible routes show ElasticJob's idle `disabled`; here that name is the real flag.
+    job.echoed.extend(
+        stored.and_then(|stored| stored.echoed.get("disabled")).map(|text| ("disabled".into(), text.clone())),
+    );
+    for read_only in ["uid", "revision", "nextFireAt"] {
+        fields.raw(read_only);
+    }
+    fields.refuse_unsupported(UNSUPPORTED)?;
+    fields.finish()?;
+    Ok(job)
+}
+
+/// Replaces the fields that ElasticJob has, and keeps the others of `stored`.
+pub fn read_elasticjob_job(
+    fields: &mut Fields,
+    name: &str,
+    zone: &str,
+    stored: Option<&JobSpec>,
+) -> Result<JobSpec, Invalid> {
+    for required in ["appName", "cpuCount", "memoryMB", "jobExecutionType"] {
+        // A job made through /api/v1 may have no app, and must survive being read and written back.
+        let optional = required == "appName" && stored.is_some_and(|stored| stored.app.is_none());
+        require(optional || fields.is_given(required), required, "is required")
+            .map_err(|error| error.in_elasticjob(format!("{required} cannot be null.")))?;
+    }
+    let mut job = JobSpec { shard_count: 0, ..stored.cloned().unwrap_or_else(|| JobSpec::named(name)) };
+    read_shared_fields(fields, &mut job, stored)?;
+    job.echoed
+        .extend(fields.flag("disabled")?.filter(|set| *set).map(|_| ("disabled".into(), "true".into())));
+    let schedule =
+        job.schedule.get_or_insert_with(|| ScheduleSpec { time_zone: zone.to_owned(), ..Default::default() });
+    schedule.cron = fields.word("cron")?;
+    schedule.every_ms = schedule.every_ms.filter(|_| schedule.cron.is_none());
+    if let Some(zone) = fields.word("timeZone")? {
+        schedule.time_zone = zone;
+    }
+    Ok(job)
+}
+
+fn read_shared_fields(
+    fields: &mut Fields,
+    job: &mut JobSpec,
+    stored: Option<&JobSpec>,
+) -> Result<(), Invalid> {
+    job.app = fields.text("appName")?.filter(|name| !name.is_empty());
+    job.cpu_milli = fields.cpu_milli()?.unwrap_or(job.cpu_milli);
+    job.memory_mb = fields.memory_mb()?.unwrap_or(job.memory_mb);
+    job.daemon = fields.either("jobExecutionType", "TRANSIENT", "DAEMON")?.unwrap_or(false);
+    let shard_count = fields.integer("shardingTotalCount")?;
+    job.shard_count = shard_count.map_or(job.shard_count, |count| count.clamp(0, u32::MAX.into()) as u32);
+    job.shard_parameters =
+        fields.text_or_list("shardingItemParameters", ShardParameters::Pairs, |items| {
+            ShardParameters::List(Strings { items })
+        })?;
+    job.parameter = fields.text("jobParameter")?;
+    job.description = fields.text("description")?;
+    job.failover = fields.flag("failover")?.unwrap_or(false);
+    job.misfire = fields.flag("misfire")?.unwrap_or(false);
+    job.props = unmask("props", fields.text_map("props")?, stored.map(|stored| &stored.props))?;
+    fields.refuse_unsupported(&["jobShardingStrategyType"])?;
+    job.echoed = read_echoed(fields, &mut job.props)?;
+    Ok(())
+}
+
+/// ElasticJob's fields that have no effect here, and its old spellings of two props.
+fn read_echoed(
+    fields: &mut Fields,
+    props: &mut BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, Invalid> {
+    let mut echoed: Vec<(&str, Option<Value>)> = Vec::new();
+    // A default is not stored, so that writing back what was read changes nothing.
+    for name in ["monitorExecution", "overwrite"] {
+        echoed.push((name, fields.flag(name)?.filter(|set| *set).map(Value::from)));
+    }
+    for name in ["maxTimeDiffSeconds", "reconcileIntervalMinutes"] {
+        echoed.push((name, fields.integer(name)?.filter(|value| *value != 0).map(Value::from)));
+    }
+    for name in ["jobExecutorServiceHandlerType", "jobType", "jobClass", "beanName", "applicationContext"] {
+        echoed.push((name, fields.text(name)?.map(Value::from)));
+    }
+    echoed.push(("jobProperties", fields.raw("jobProperties")));
+    let handler = fields.word("jobErrorHandlerType")?;
+    require(
+        handler.as_deref().is_none_or(|name| name == "LOG"),
+        "jobErrorHandlerType",
+        "this version supports only LOG",
+    )?;
+    echoed.push(("jobErrorHandlerType", handler.map(Value::from)));
+    let (script, streaming) = (fields.text("scriptCommandLine")?, fields.flag("streamingProcess")?);
+    for (prop, old) in
+        [(SCRIPT_PROP, script.clone()), ("streaming.process", streaming.map(|flag| flag.to_string()))]
+    {
+        if let Some(old) = old.filter(|old| !old.is_empty()) {
+            props.entry(prop.to_owned()).or_insert(old);
+        }
+    }
+    echoed.extend([
+        ("scriptCommandLine", script.map(Value::from)),
+        ("streamingProcess", streaming.map(Value::from)),
+    ]);
+    Ok(echoed.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_string()))).collect())
+}
+
+fn read_retry(mut fields: Fields) -> Result<RetrySpec, Invalid> {
+    let delay_ms = fields.duration_ms("delay")?.unwrap_or(DEFAULT_RETRY.delay_ms);
+    let retry = RetrySpec {
+        max_attempts: fields.count("maxAttempts")?.unwrap_or(DEFAULT_RETRY.max_attempts),
+        delay_ms,
+        factor: fields.number("factor")?.unwrap_or(DEFAULT_RETRY.factor),
+        max_delay_ms: fields.duration_ms("maxDelay")?.unwrap_or(DEFAULT_RETRY.max_delay_ms.max(delay_ms)),
+    };
+    fields.finish()?;
+    Ok(retry)
+}
+
+fn unmask(
+    field: &str,
+    mut values: BTreeMap<String, String>,
+    stored: Option<&BTreeMap<String, String>>,
+) -> Result<BTreeMap<String, String>, Invalid> {
+    for (name, value) in values.iter_mut().filter(|(name, value)| *value == MASK && is_secret_name(name)) {
+        let missing =
+            || Invalid::new(format!("{field}.{name}"), "is masked, and no value is stored; send the secret");
+        value.clone_from(stored.and_then(|stored| stored.get(name)).ok_or_else(missing)?);
+    }
+    Ok(values)
+}

@@ -1,0 +1,94 @@
+//! A job as JSON. Whatever is shown can be sent back without changing the job.
+
+use std::collections::BTreeMap;
+
+use belfry_common::proto::job_spec::{Command, ShardParameters};
+use belfry_common::proto::{JobSpec, Named};
+use belfry_common::resources::milli_to_cpu;
+use belfry_common::secret::{MASK, is_secret_name};
+use belfry_common::time::{format_duration_ms, format_time};
+use serde_json::{Map, Value, json};
+
+use crate::core::JobView;
+
+/// In the field order of ElasticJob 3.0.3, followed by any fields of 2.1.5 that were sent.
+pub fn elasticjob_job(job: &JobSpec) -> Value {
+    let mut shown = json!({
+        "appName": job.app,
+        "cpuCount": milli_to_cpu(job.cpu_milli),
+        "memoryMB": job.memory_mb as f64,
+        "jobExecutionType": if job.daemon { "DAEMON" } else { "TRANSIENT" },
+        "jobName": job.name,
+        "cron": job.schedule.as_ref().and_then(|schedule| schedule.cron.as_ref()),
+        "shardingTotalCount": job.shard_count,
+        "shardingItemParameters": job.shard_parameters.as_ref().map(|parameters| match parameters {
+            ShardParameters::Pairs(pairs) => json!(pairs),
+            ShardParameters::List(list) => json!(list.items),
+        }),
+        "jobParameter": job.parameter,
+        "monitorExecution": false,
+        "failover": job.failover,
+        "misfire": job.misfire,
+        "maxTimeDiffSeconds": 0,
+        "reconcileIntervalMinutes": 0,
+        "jobShardingStrategyType": null,
+        "jobExecutorServiceHandlerType": null,
+        "jobErrorHandlerType": null,
+        "description": job.description,
+        "props": masked(&job.props),
+        "disabled": false,
+        "overwrite": false,
+    });
+    for (name, text) in &job.echoed {
+        shown[name] = serde_json::from_str(text).unwrap_or_default();
+    }
+    shown
+}
+
+/// Leaves out what is unset, so that writing it back does not fix a default in place.
+pub fn v1_job(view: &JobView) -> Value {
+    let job = view.definition.spec();
+    let schedule = job.schedule.clone().unwrap_or_default();
+    let own = json!({
+        "command": job.command.as_ref().map(|command| match command {
+            Command::Shell(line) => json!(line),
+            Command::Argv(argv) => json!(argv.items),
+        }),
+        "env": masked(&job.env),
+        "every": schedule.every_ms.map(format_duration_ms),
+        "timeZone": schedule.time_zone,
+        "dst": schedule.skip_dst_gap.then_some("skip"),
+        "overlap": job.overlap.map(|_| job.overlap().name()),
+        "catchUp": job.catch_up,
+        "maxConcurrentRuns": job.max_concurrent_runs,
+        "timeout": job.timeout_ms.map(format_duration_ms),
+        "killGrace": job.kill_grace_ms.map(format_duration_ms),
+        "retry": job.retry.map(|retry| json!({
+            "maxAttempts": retry.max_attempts,
+            "delay": format_duration_ms(retry.delay_ms),
+            "factor": retry.factor,
+            "maxDelay": format_duration_ms(retry.max_delay_ms),
+        })),
+        "gang": job.gang,
+        "keepRuns": job.keep_runs,
+        "disabled": view.disabled,
+        "uid": view.uid.to_string(),
+        "revision": view.revision,
+    });
+    let idle = ["monitorExecution", "maxTimeDiffSeconds", "reconcileIntervalMinutes", "overwrite"];
+    let mut shown = Map::from_iter([("jobName".to_owned(), json!(job.name))]);
+    for part in [elasticjob_job(job), own] {
+        let Value::Object(fields) = part else { continue };
+        let is_set = |name: &String| !idle.contains(&name.as_str()) || job.echoed.contains_key(name);
+        shown.extend(fields.into_iter().filter(|(name, value)| !value.is_null() && is_set(name)));
+    }
+    shown.insert("nextFireAt".to_owned(), view.next_fire_at.map(format_time).into());
+    shown.into()
+}
+
+fn masked(values: &BTreeMap<String, String>) -> Value {
+    values
+        .iter()
+        .map(|(name, value)| (name.clone(), if is_secret_name(name) { MASK } else { value }))
+        .collect()
+}

@@ -1,0 +1,11 @@
+//! The model as JSON, in both APIs' spellings.
+
+pub mod app;
+mod fields;
+pub mod job_input;
+pub mod job_output;
+mod lenient;
+pub mod run;
+
+pub use fields::{Dialect, Fields};
+pub use lenient::parse_lenient;

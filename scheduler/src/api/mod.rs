@@ -1,0 +1,97 @@
+//! The HTTP port: ElasticJob's routes under `/api`, Belfry's under `/api/v1`, and the agents' stream.
+//! Both APIs are views of one model, and neither decides anything.
+
+mod auth;
+mod compat;
+mod error;
+mod extract;
+mod json;
+mod local_peer;
+mod server;
+mod v1;
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::json;
+use tokio::time::Instant;
+
+pub use auth::Auth;
+pub use server::serve;
+
+use crate::driver::Driver;
+use crate::history::LedgerReader;
+use crate::offers::{AgentGate, Links};
+use error::ApiError;
+
+pub struct Services {
+    pub driver: Driver,
+    pub ledger: LedgerReader,
+    pub links: Links,
+    pub auth: Arc<Auth>,
+    pub url: String,
+    /// The zone of a job that names none.
+    pub time_zone: String,
+    /// Until when `/healthz` waits for the local agent, so that a healthy scheduler can run work.
+    pub awaits_local_agent: Option<Instant>,
+}
+
+type Shared = State<Arc<Services>>;
+type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
+
+fn router(services: Services, agents: AgentGate) -> Router {
+    let services = Arc::new(services);
+    let guarded = compat::routes()
+        .merge(v1::routes())
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .layer(middleware::from_fn_with_state(services.clone(), auth::guard));
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/api/login", post(auth::login).fallback(no_method))
+        .merge(guarded)
+        .layer(middleware::from_fn(render_errors))
+        .route_service("/belfry.Leader/Join", agents.into_service())
+        .with_state(services)
+}
+
+async fn health(State(services): Shared) -> Reply {
+    if let Some(deadline) = services.awaits_local_agent.filter(|deadline| *deadline > Instant::now()) {
+        let joined = services.driver.until(|core| core.has_local_agent().then_some(()));
+        let _ = tokio::time::timeout_at(deadline, joined).await;
+    }
+    services.driver.change(|_| ()).await?;
+    Ok(Json(json!({ "status": "ok" })))
+}
+
+async fn no_route(request: Request) -> ApiError {
+    let path = request.uri().path();
+    ApiError::new(StatusCode::NOT_FOUND, format!("this version has no route {} {path}", request.method()))
+        .in_elasticjob(format!("No handler found for [{}/].", path.trim_end_matches('/')))
+}
+
+async fn no_method(request: Request) -> ApiError {
+    let status = if is_v1(&request) { StatusCode::METHOD_NOT_ALLOWED } else { StatusCode::NOT_FOUND };
+    ApiError { status, ..no_route(request).await }
+}
+
+/// Gives an error the form of the API that was called.
+async fn render_errors(request: Request, next: Next) -> Response {
+    let compatible = request.uri().path().starts_with("/api/") && !is_v1(&request);
+    let mut response = next.run(request).await;
+    match response.extensions_mut().remove::<ApiError>() {
+        Some(error) if compatible => error.into_elasticjob_response(),
+        Some(error) => error.into_problem_response(),
+        None if compatible => compat::labelled_as_json(response),
+        None => response.into_response(),
+    }
+}
+
+fn is_v1(request: &Request) -> bool {
+    request.uri().path().starts_with("/api/v1/")
+}
