@@ -1,0 +1,43 @@
+#!/bin/sh
+# Installs what the tests need, and runs them all. Arguments go to `cargo test`.
+# A test whose tool is missing says SKIPPED; with BELFRY_TEST_NO_SKIP=1 it fails instead.
+set -eu
+cd "$(dirname -- "$0")/.."
+tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
+packages='binutils busybox-static bzip2 curl libfaketime python3-pyftpdlib qemu-system-x86 shellcheck strace xz-utils zip'
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+    missing=
+    for package in $packages; do
+        dpkg-query -W -f '${Status}' "$package" 2> /dev/null | grep -q 'ok installed' || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    echo "Installing:$missing"
+    # shellcheck disable=SC2086
+    as_root apt-get update -qq &&
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing > /dev/null
+}
+
+# For the test of cgroup v2. It is only unpacked here, not installed.
+fetch_kernel() (
+    mkdir -p "$tools" && cd "$tools" &&
+        image=$(apt-cache depends linux-image-cloud-amd64 2> /dev/null | awk '/Depends: linux-image/ { print $2; exit }') &&
+        [ -n "$image" ] && apt-get download -qq "$image" 2> /dev/null &&
+        dpkg-deb --fsys-tarfile "$image"_*.deb | tar -xO --wildcards './boot/vmlinuz-*' > kernel.part &&
+        mv kernel.part kernel && rm "$image"_*.deb
+)
+
+if command -v apt-get > /dev/null && install_packages; then
+    if [ -f "$tools/kernel" ] || fetch_kernel || { as_root apt-get update -qq && fetch_kernel; }; then
+        export BELFRY_TEST_KERNEL="$tools/kernel"
+    fi
+else
+    echo "Could not install the test tools, so some tests may be skipped. On Debian they are: $packages" >&2
+fi
+
+# Most tests wait on processes, not on the CPU.
+RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} exec cargo test --workspace --locked --no-fail-fast "$@"

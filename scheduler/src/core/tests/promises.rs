@@ -1,0 +1,129 @@
+//! The design's promises as checks. They go by the store and by what the agents really ran, not by the
+//! core's own bookkeeping.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::id::{AttemptId, RunId};
+use belfry_common::proto::{AttemptState, Demand, RunRecord, RunState, record::Kind};
+use belfry_common::resources::Resources;
+
+use super::world::World;
+
+#[derive(Default)]
+pub struct Checker {
+    pub acknowledged: Vec<RunId>,
+    finished: BTreeMap<u64, RunRecord>,
+}
+
+impl Checker {
+    pub fn after_step(&mut self, world: &World) {
+        no_agent_is_overbooked(world);
+        for record in world.store.values() {
+            let Some(Kind::Run(run)) = &record.kind else { continue };
+            if run.state().is_final() || self.finished.contains_key(&run.id) {
+                let fixed = RunRecord { archived: false, count: 1, skipped: None, ..run.clone() };
+                assert_eq!(
+                    self.finished.entry(run.id).or_insert(fixed.clone()),
+                    &fixed,
+                    "a finished run changed"
+                );
+            } else if run.state() == RunState::Pending {
+                assert!(
+                    world.core.run(RunId(run.id)).unwrap().run.reason.is_some(),
+                    "a pending run has no reason"
+                );
+            }
+        }
+    }
+
+    /// For a world in which every job has been deleted and everything has settled.
+    pub fn at_end(&self, world: &World) {
+        let ledger = world.ledger();
+        assert!(self.acknowledged.iter().all(|id| ledger.contains_key(id)), "an acknowledged run was lost");
+        let mut recorded = BTreeSet::new();
+        for entry in ledger.values() {
+            assert!(entry.run.state().is_final(), "a run never finished");
+            for attempt in entry.shards.iter().flat_map(|shard| &shard.attempts) {
+                recorded.insert(attempt.id);
+                assert!(attempt.state().is_final() && !world.core.is_live(AttemptId(attempt.id)));
+                if matches!(attempt.state(), AttemptState::Succeeded | AttemptState::Failed) {
+                    assert_eq!(
+                        world.executed[&attempt.id], attempt.exit_code,
+                        "an exit code is not the real one"
+                    );
+                }
+            }
+        }
+        let forgotten = |entry: &crate::core::Entry| {
+            entry
+                .shards
+                .iter()
+                .filter_map(|shard| shard.attempts.first())
+                .map(|first| first.number as usize - 1)
+                .sum::<usize>()
+        };
+        let unrecorded = world.executed.keys().filter(|id| !recorded.contains(id)).count();
+        assert!(
+            unrecorded <= ledger.values().map(forgotten).sum(),
+            "a process ran that the ledger does not know"
+        );
+        assert!(
+            world.agents.iter().all(|agent| agent.processes.is_empty()),
+            "a process outlived its attempt"
+        );
+        assert!(
+            world.core.agents_after("", 99).iter().all(|agent| agent.free == agent.total),
+            "room was never given back"
+        );
+        let is_left_over = |kind: &&Kind| !matches!(kind, Kind::Sequence(_) | Kind::App(_));
+        assert_eq!(world.store.values().flat_map(|record| &record.kind).find(is_left_over), None);
+    }
+}
+
+/// Each multiple of `period` in `(after, through]` is one run, or is counted by one skipped run.
+pub fn every_time_is_accounted_once(world: &World, job: &str, period: i64, after: i64, through: i64) {
+    let mut times = BTreeSet::new();
+    for entry in world
+        .ledger()
+        .values()
+        .filter(|entry| entry.run.job_name == job && entry.run.trigger().is_scheduled())
+    {
+        for time in (0..entry.run.count as i64).map(|nth| entry.run.scheduled_at + nth * period) {
+            assert!(times.insert(time), "a time of {job} is in the ledger twice");
+        }
+    }
+    let missing = (after / period + 1..=through / period).find(|nth| !times.contains(&(nth * period)));
+    assert_eq!(missing, None, "a time of {job} is not in the ledger");
+}
+
+fn no_agent_is_overbooked(world: &World) {
+    let size = |cpu_milli, memory_mb| Resources { cpu_milli, memory_mb };
+    let mut promised: BTreeMap<&str, Vec<&Demand>> = BTreeMap::new();
+    let mut slots = BTreeSet::new();
+    let records = || world.store.values().flat_map(|record| &record.kind);
+    for slot in records().filter_map(|kind| if let Kind::Slot(slot) = kind { Some(slot) } else { None }) {
+        promised.entry(&slot.agent).or_default().extend(&slot.demand);
+        slots.insert((slot.job_uid, slot.item, slot.agent.as_str()));
+    }
+    for shard in records().filter_map(|kind| if let Kind::Shard(shard) = kind { Some(shard) } else { None }) {
+        for attempt in shard.attempts.iter().filter(|attempt| !attempt.state().is_final()) {
+            let job = world.core.run(RunId(shard.run_id)).unwrap().run.job_uid;
+            // A slot covers one attempt, no more.
+            if !slots.remove(&(job, shard.item, attempt.agent.as_str())) {
+                promised.entry(&attempt.agent).or_default().extend(&attempt.demand);
+            }
+        }
+    }
+    for agent in &world.agents {
+        let demands = promised.remove(agent.name.as_str()).unwrap_or_default();
+        let apps: BTreeSet<_> = demands.iter().map(|demand| (&demand.app, demand.app_cpu_milli)).collect();
+        let booked = demands
+            .iter()
+            .map(|demand| size(demand.cpu_milli, demand.memory_mb))
+            .chain(apps.iter().map(|(_, cpu)| size(*cpu, 0)));
+        let running = agent.processes.values().map(|launch| size(launch.cpu_milli, launch.memory_mb));
+        for used in [booked.reduce(|a, b| a + b), running.reduce(|a, b| a + b)] {
+            assert!(agent.total.covers(used.unwrap_or_default()), "an agent is overbooked");
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Seeded runs of the core through crashes, lost and repeated messages, and clock steps.
+//! `BELFRY_SIM_SEEDS=5000..6000` chooses other seeds.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{AppSpec, JobSpec, Named, Overlap, RunState, leader_message::Kind};
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{RngExt, SeedableRng};
+
+use super::promises::{Checker, every_time_is_accounted_once};
+use super::world::{Defect, START, ToLeader, World, every, job};
+use crate::core::Key;
+
+const TICKS: usize = 700;
+/// These keep their schedules, so that the times which they owe are known.
+const STEADY: [(&str, u64); 2] = [("steady0", 1000), ("steady1", 2500)];
+const CHANGING: [&str; 3] = ["job0", "job1", "job2"];
+
+struct Simulation {
+    world: World,
+    rng: StdRng,
+    checker: Checker,
+    /// By agent: until when, on the monotonic clock, it is cut off.
+    cut_off: [u64; 3],
+    latest_wall: i64,
+}
+
+impl Simulation {
+    fn run(seed: u64, defect: Option<Defect>) {
+        let world = World::new(&[(2000, 1024), (1000, 2048), (3000, 768)]);
+        let rng = StdRng::seed_from_u64(seed);
+        let mut simulation =
+            Self { world, rng, checker: Checker::default(), cut_off: [0; 3], latest_wall: START };
+        simulation.world.defect = defect;
+        simulation.publish_app();
+        STEADY.iter().map(|(name, _)| *name).chain(CHANGING).for_each(|name| simulation.define(name));
+        simulation.world.step();
+        for _ in 0..TICKS {
+            simulation.tick();
+            simulation.checker.after_step(&simulation.world);
+        }
+        simulation.wind_down();
+    }
+
+    fn tick(&mut self) {
+        let mut submitted = Vec::new();
+        for _ in 0..self.rng.random_range(1..6) {
+            let agent = self.rng.random_range(0..self.world.agents.len());
+            match self.rng.random_range(0..1000) {
+                0..200 => self.world.pass(self.rng.random_range(0..900)),
+                200..650 => self.exchange(agent),
+                650..800 => self.end_a_process(agent),
+                800..860 => drop(self.world.archive()),
+                860..900 => submitted.extend(self.submit()),
+                900..965 => self.operate(),
+                965..990 => self.break_link(agent),
+                990..995 => self.world.move_wall_clock(self.rng.random_range(-60_000..120_000)),
+                _ => self.reset(),
+            }
+            self.latest_wall = self.latest_wall.max(self.world.now.wall());
+        }
+        if self.rng.random_ratio(1, 50) {
+            let (committed, outage) = (self.rng.random(), self.rng.random_range(0..15_000));
+            self.world.crash(committed, outage);
+            self.latest_wall = self.latest_wall.max(self.world.now.wall());
+        } else {
+            self.world.step();
+            self.checker.acknowledged.append(&mut submitted);
+        }
+    }
+
+    fn exchange(&mut self, index: usize) {
+        if self.world.now.monotonic_ms < self.cut_off[index] {
+            return;
+        }
+        self.world.connect(index);
+        self.world.heartbeat(index);
+        let agent = &mut self.world.agents[index];
+        if let Some(ToLeader::Report(report)) = agent.outbox.front().filter(|_| self.rng.random_ratio(1, 5)) {
+            agent.outbox.push_back(ToLeader::Report(report.clone()));
+        }
+        if let Some(order @ (Kind::Launch(_) | Kind::Kill(_))) =
+            agent.inbox.front().filter(|_| self.rng.random_ratio(1, 5))
+        {
+            agent.inbox.push_front(order.clone());
+        }
+        for _ in 0..self.rng.random_range(1..8) {
+            self.world.leader_receives(index);
+            self.world.agent_receives(index);
+        }
+    }
+
+    fn end_a_process(&mut self, index: usize) {
+        if let Some(attempt) = self.world.agents[index].processes.keys().copied().choose(&mut self.rng) {
+            self.world.exit(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap());
+        }
+    }
+
+    fn break_link(&mut self, index: usize) {
+        let link = if self.rng.random_ratio(1, 3) {
+            self.world.restart_agent(index)
+        } else {
+            self.world.hang_up(index)
+        };
+        link.filter(|_| self.rng.random()).inspect(|link| self.world.core.agent_disconnected(*link));
+        self.cut_off[index] = self.world.now.monotonic_ms + [0, 2000, 14_000].choose(&mut self.rng).unwrap();
+    }
+
+    fn any_job(&mut self) -> &'static str {
+        STEADY.iter().map(|(name, _)| *name).chain(CHANGING).choose(&mut self.rng).unwrap()
+    }
+
+    fn submit(&mut self) -> Option<RunId> {
+        let name = self.any_job();
+        self.world.core.submit(name, None).ok()
+    }
+
+    fn operate(&mut self) {
+        let (name, disable) = (self.any_job(), self.rng.random_ratio(1, 4));
+        match self.rng.random_range(0..12) {
+            0..4 => self.define(name),
+            4..7 => drop(self.world.core.set_job_disabled(name, disable)),
+            7 => drop(self.world.core.set_app_disabled("app", disable)),
+            8 => self.publish_app(),
+            9 if CHANGING.contains(&name) => drop(self.world.core.delete_job(name)),
+            _ => {
+                let runs = self
+                    .world
+                    .store
+                    .keys()
+                    .filter_map(|key| if let Key::Run(id) = key { Some(*id) } else { None });
+                if let Some(id) = runs.rev().take(10).choose(&mut self.rng) {
+                    self.world.core.cancel(id);
+                }
+            }
+        }
+    }
+
+    fn reset(&mut self) {
+        let name = self.any_job();
+        let archived = self.world.history.values().filter(|entry| entry.run.state() == RunState::Skipped);
+        let archived = archived.map(|entry| entry.run.clone()).collect();
+        let _ = self.world.core.reset_schedule(name, archived);
+    }
+
+    fn publish_app(&mut self) {
+        let (cpu_milli, memory_mb) = *[(200, 64), (200, 64), (500, 32)].choose(&mut self.rng).unwrap();
+        let app = AppSpec { url: "file:///app".into(), cpu_milli, memory_mb, ..AppSpec::named("app") };
+        self.world.core.publish_app(app).unwrap();
+    }
+
+    fn define(&mut self, name: &str) {
+        let rng = &mut self.rng;
+        let period = STEADY.iter().find(|(steady, _)| *steady == name).map(|(_, period)| *period);
+        let spec: JobSpec = job(name, *[100, 400, 900, 2500, 9000].choose(rng).unwrap(), |spec| {
+            spec.schedule = period.or(*[None, Some(1500), Some(4000)].choose(rng).unwrap()).and_then(every);
+            spec.app = rng.random_bool(0.5).then(|| "app".into());
+            spec.shard_count = rng.random_range(1..5);
+            spec.memory_mb = *[64, 200, 700].choose(rng).unwrap();
+            (spec.daemon, spec.gang, spec.failover) =
+                (rng.random_bool(0.3), rng.random_bool(0.3), rng.random());
+            spec.catch_up = Some(rng.random_range(0..4));
+            spec.max_concurrent_runs = Some(if spec.daemon { 1 } else { rng.random_range(1..3) });
+            spec.set_overlap(*Overlap::ALL.choose(rng).unwrap());
+        });
+        self.world.core.put_job(spec, None).unwrap();
+    }
+
+    fn wind_down(&mut self) {
+        let world = &mut self.world;
+        world.move_wall_clock(self.latest_wall - world.now.wall());
+        world.step();
+        for (name, period) in STEADY {
+            every_time_is_accounted_once(world, name, period as i64, START, self.latest_wall);
+        }
+        for job in world.core.jobs_after("", 99) {
+            world.core.delete_job(&job.definition.spec().name).unwrap();
+        }
+        for _ in 0..40 {
+            world.pass(500);
+            world.quiesce();
+        }
+        self.checker.at_end(world);
+    }
+}
+
+fn failure(seed: u64, defect: Option<Defect>) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(|| Simulation::run(seed, defect))).err()?;
+    Some(
+        panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied())
+            .unwrap_or_default()
+            .to_owned(),
+    )
+}
+
+#[test]
+fn the_promises_hold_through_faults() {
+    let seeds = std::env::var("BELFRY_SIM_SEEDS").unwrap_or_else(|_| "0..40".into());
+    let (first, end) = seeds.split_once("..").expect("BELFRY_SIM_SEEDS is FIRST..END");
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        assert_eq!(failure(seed, None), None, "with seed {seed}");
+    }
+}
+
+#[test]
+fn defects_put_in_on_purpose_are_caught() {
+    for (defect, symptom) in [
+        (Defect::ActBeforeCommit, "a process ran that the ledger does not know"),
+        (Defect::PositionCommittedLate, "is in the ledger twice"),
+        (Defect::AgentHidesStrays, "an agent is overbooked"),
+    ] {
+        let caught =
+            (0..100).filter_map(|seed| failure(seed, Some(defect))).any(|message| message.contains(symptom));
+        assert!(caught, "{defect:?} went unnoticed");
+    }
+}

@@ -1,0 +1,318 @@
+//! A store, a history, clocks and agents around a real core, all under the test's control.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{
+    AppLimits, AttemptState, Hello, JobSpec, KnownAttempt, Launch, PROTOCOL_VERSION, ReasonCode, Record,
+    Report, ScheduleSpec, job_spec::Command, leader_message::Kind,
+};
+use belfry_common::resources::Resources;
+
+use crate::core::{ArchiveBatch, Config, Core, Effect, Entry, Key, LinkId, Now, Step};
+
+/// 2027-01-01T00:00:00Z
+pub const START: i64 = 1_798_761_600_000;
+
+/// A defect put in on purpose, to show that the checks notice it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Defect {
+    ActBeforeCommit,
+    PositionCommittedLate,
+    AgentHidesStrays,
+}
+
+pub enum ToLeader {
+    Hello(Hello),
+    Report(Report),
+}
+
+#[derive(Default)]
+pub struct Agent {
+    pub name: String,
+    pub total: Resources,
+    pub incarnation: u64,
+    pub link: Option<LinkId>,
+    pub welcomed: bool,
+    pub inbox: VecDeque<Kind>,
+    pub outbox: VecDeque<ToLeader>,
+    pub processes: BTreeMap<u64, Launch>,
+    pub dying: BTreeSet<u64>,
+    pub results: BTreeMap<u64, Report>,
+}
+
+pub struct World {
+    pub core: Core,
+    pub now: Now,
+    pub store: BTreeMap<Key, Record>,
+    pub history: BTreeMap<RunId, Entry>,
+    pub archiving: Option<ArchiveBatch>,
+    pub agents: Vec<Agent>,
+    /// Every attempt that a process was started for, with its exit code once it has one.
+    pub executed: BTreeMap<u64, Option<i32>>,
+    pub defect: Option<Defect>,
+    last_link: u64,
+}
+
+fn config() -> Config {
+    let history_retention_ms = 3_600_000;
+    Config {
+        agent_timeout_ms: 10_000,
+        history_retention_ms,
+        queue_size: 30,
+        user: None,
+        app_limits: AppLimits::default(),
+    }
+}
+
+pub fn job(name: &str, cpu_milli: u64, edit: impl FnOnce(&mut JobSpec)) -> JobSpec {
+    let mut spec =
+        JobSpec { command: Some(Command::Shell("true".into())), cpu_milli, ..JobSpec::named(name) };
+    edit(&mut spec);
+    spec
+}
+
+pub fn every(period_ms: u64) -> Option<ScheduleSpec> {
+    Some(ScheduleSpec { every_ms: Some(period_ms), time_zone: "UTC".into(), ..Default::default() })
+}
+
+impl World {
+    /// An agent for each size, as milli-CPU and MB. None has connected yet.
+    pub fn new(sizes: &[(u64, u64)]) -> Self {
+        let now = Now { wall_micros: START * 1000, monotonic_ms: 0 };
+        let agent = |(index, (cpu_milli, memory_mb)): (usize, &(u64, u64))| Agent {
+            name: format!("agent{index}"),
+            total: Resources { cpu_milli: *cpu_milli, memory_mb: *memory_mb },
+            ..Agent::default()
+        };
+        let mut core = Core::load(config(), now, Vec::new()).unwrap();
+        core.lead(1);
+        let agents = sizes.iter().enumerate().map(agent).collect();
+        let (store, history, executed) = Default::default();
+        Self { core, now, store, history, archiving: None, agents, executed, defect: None, last_link: 0 }
+    }
+
+    pub fn step(&mut self) {
+        let Step { writes, effects } = self.core.settle();
+        self.commit(writes);
+        self.perform(effects);
+    }
+
+    /// The leader dies in the middle of a step, and another takes over after `outage_ms`.
+    pub fn crash(&mut self, committed: bool, outage_ms: u64) {
+        let Step { mut writes, effects } = self.core.settle();
+        if self.defect == Some(Defect::PositionCommittedLate) {
+            writes.retain(|write| {
+                !matches!(write.key, Key::Position(_)) || !self.store.contains_key(&write.key)
+            });
+        }
+        if committed {
+            self.commit(writes);
+        } else if self.defect == Some(Defect::ActBeforeCommit) {
+            self.perform(effects);
+        }
+        for index in 0..self.agents.len() {
+            while self.agent_receives(index) {}
+            self.hang_up(index);
+        }
+        self.archiving = None;
+        self.pass(outage_ms);
+        let epoch = self.core.epoch() + 1;
+        self.core = Core::load(config(), self.now, self.store.values().cloned().collect()).unwrap();
+        self.core.lead(epoch);
+        self.step();
+    }
+
+    pub fn pass(&mut self, millis: u64) {
+        self.now.monotonic_ms += millis;
+        self.move_wall_clock(millis as i64);
+    }
+
+    pub fn move_wall_clock(&mut self, millis: i64) {
+        self.now.wall_micros += millis * 1000;
+        self.core.set_time(self.now);
+    }
+
+    /// Connects every agent and delivers every message, until nothing is left to happen at this moment.
+    pub fn quiesce(&mut self) {
+        for index in 0..self.agents.len() {
+            self.connect(index);
+        }
+        loop {
+            let mut busy = false;
+            for index in 0..self.agents.len() {
+                self.heartbeat(index);
+                busy |= self.leader_receives(index) | self.agent_receives(index);
+                for attempt in self.agents[index].dying.clone() {
+                    self.exit(index, attempt, 143);
+                }
+            }
+            self.step();
+            busy |= self.archive();
+            if !busy && self.agents.iter().all(|agent| agent.inbox.is_empty() && agent.outbox.is_empty()) {
+                return;
+            }
+        }
+    }
+
+    pub fn connect(&mut self, index: usize) {
+        let hides_strays = self.defect == Some(Defect::AgentHidesStrays);
+        let agent = &mut self.agents[index];
+        if agent.link.is_some() {
+            return;
+        }
+        self.last_link += 1;
+        agent.link = Some(LinkId(self.last_link));
+        let running = agent.processes.values().map(|launch| match hides_strays {
+            true => KnownAttempt { id: launch.attempt_id, ..Default::default() },
+            false => KnownAttempt {
+                id: launch.attempt_id,
+                cpu_milli: launch.cpu_milli,
+                memory_mb: launch.memory_mb,
+            },
+        });
+        let ended = agent.results.keys().map(|id| KnownAttempt { id: *id, ..Default::default() });
+        agent.outbox.push_back(ToLeader::Hello(Hello {
+            protocol: PROTOCOL_VERSION,
+            name: agent.name.clone(),
+            incarnation: agent.incarnation,
+            cpu_milli: agent.total.cpu_milli,
+            memory_mb: agent.total.memory_mb,
+            attempts: running.chain(ended).collect(),
+            ..Default::default()
+        }));
+    }
+
+    /// The agent's end of the link closes, and whatever was under way is lost. The leader is not told.
+    pub fn hang_up(&mut self, index: usize) -> Option<LinkId> {
+        let agent = &mut self.agents[index];
+        agent.inbox.clear();
+        agent.outbox.clear();
+        agent.welcomed = false;
+        agent.link.take()
+    }
+
+    pub fn restart_agent(&mut self, index: usize) -> Option<LinkId> {
+        let agent = &mut self.agents[index];
+        agent.incarnation += 1;
+        agent.processes.clear();
+        agent.dying.clear();
+        self.hang_up(index)
+    }
+
+    pub fn heartbeat(&mut self, index: usize) {
+        self.agents[index].link.inspect(|link| self.core.agent_heard(*link));
+    }
+
+    pub fn leader_receives(&mut self, index: usize) -> bool {
+        let agent = &mut self.agents[index];
+        match agent.link.zip(agent.outbox.pop_front()) {
+            Some((link, ToLeader::Hello(hello))) => self.core.agent_joined(link, hello),
+            Some((link, ToLeader::Report(report))) => self.core.agent_reported(link, report),
+            None => return false,
+        }
+        true
+    }
+
+    pub fn agent_receives(&mut self, index: usize) -> bool {
+        let agent = &mut self.agents[index];
+        let Some(order) = agent.inbox.pop_front() else { return false };
+        let knows =
+            |agent: &Agent, id: u64| agent.processes.contains_key(&id) || agent.results.contains_key(&id);
+        match order {
+            Kind::Welcome(_) => {
+                agent.welcomed = true;
+                agent.outbox.extend(agent.results.values().cloned().map(ToLeader::Report));
+            }
+            Kind::Launch(launch) if !knows(agent, launch.attempt_id) => {
+                let id = launch.attempt_id;
+                assert!(self.executed.insert(id, None).is_none(), "an attempt was started twice");
+                agent.processes.insert(id, launch);
+                let running =
+                    Report { attempt_id: id, state: AttemptState::Running.into(), ..Default::default() };
+                agent.outbox.push_back(ToLeader::Report(running));
+            }
+            Kind::Kill(id) if agent.processes.contains_key(&id) => drop(agent.dying.insert(id)),
+            Kind::Kill(id) if !knows(agent, id) => self.report(index, id, AttemptState::Killed, None),
+            Kind::Acknowledge(id) => drop(agent.results.remove(&id)),
+            _ => {}
+        }
+        true
+    }
+
+    pub fn exit(&mut self, index: usize, attempt: u64, code: i32) {
+        let agent = &mut self.agents[index];
+        agent.processes.remove(&attempt).expect("it is running");
+        let state = match code {
+            _ if agent.dying.remove(&attempt) => AttemptState::Killed,
+            0 => AttemptState::Succeeded,
+            _ => AttemptState::Failed,
+        };
+        self.executed.insert(attempt, Some(code));
+        self.report(index, attempt, state, Some(code));
+    }
+
+    pub fn exit_all(&mut self, code: i32) {
+        for index in 0..self.agents.len() {
+            for attempt in self.agents[index].processes.keys().copied().collect::<Vec<_>>() {
+                self.exit(index, attempt, code);
+            }
+        }
+    }
+
+    /// Stores the batch that is out, and tells the core.
+    pub fn archive(&mut self) -> bool {
+        let Some(batch) = self.archiving.take() else { return false };
+        for entry in batch.runs {
+            self.history.insert(entry.id(), Entry::clone(&entry));
+        }
+        self.history.retain(|_, entry| !entry.is_withdrawn());
+        self.core.archived();
+        true
+    }
+
+    /// Every run, as a reader sees it.
+    pub fn ledger(&self) -> BTreeMap<RunId, Entry> {
+        let mut runs = self.history.clone();
+        let stored = self
+            .store
+            .keys()
+            .filter_map(|key| if let Key::Run(id) = key { self.core.run(*id) } else { None });
+        runs.extend(stored.map(|entry| (entry.id(), entry)));
+        runs.retain(|_, entry| !entry.is_withdrawn());
+        runs
+    }
+
+    fn report(&mut self, index: usize, attempt_id: u64, state: AttemptState, exit_code: Option<i32>) {
+        let reason = (state == AttemptState::Failed).then(|| ReasonCode::ExitCode.because("failed"));
+        let report = Report { attempt_id, state: state.into(), exit_code, reason, ..Default::default() };
+        let agent = &mut self.agents[index];
+        agent.results.insert(attempt_id, report.clone());
+        if agent.welcomed {
+            agent.outbox.push_back(ToLeader::Report(report));
+        }
+    }
+
+    fn commit(&mut self, writes: Vec<crate::core::Write>) {
+        for write in writes {
+            match write.record {
+                Some(record) => self.store.insert(write.key, record),
+                None => self.store.remove(&write.key),
+            };
+        }
+    }
+
+    fn perform(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            let on = |link: LinkId| self.agents.iter().position(|agent| agent.link == Some(link));
+            match effect {
+                Effect::Send(link, order) => {
+                    on(link).into_iter().for_each(|index| self.agents[index].inbox.push_back(*order.clone()))
+                }
+                Effect::Close(link) => drop(on(link).map(|index| self.hang_up(index))),
+                Effect::Archive(batch) => assert!(self.archiving.replace(batch).is_none()),
+                Effect::Warn(_) => {}
+            }
+        }
+    }
+}

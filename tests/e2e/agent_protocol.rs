@@ -1,0 +1,161 @@
+//! The agent's stream. A scripted agent says what the real one cannot be made to say.
+
+use std::process::Command;
+
+use belfry_common::proto::leader_client::LeaderClient;
+use belfry_common::proto::{
+    AgentMessage, AttemptState, Hello, Launch, LeaderMessage, PROTOCOL_VERSION, Report, agent_message,
+    leader_message::Kind,
+};
+use serde_json::json;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use crate::support::*;
+
+const SETTINGS: &[&str] = &["local_agent=false", "agent_token=join-me", "agent_timeout=5m"];
+
+struct ScriptedAgent {
+    outbox: UnboundedSender<AgentMessage>,
+    orders: tonic::Streaming<LeaderMessage>,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl ScriptedAgent {
+    fn join(belfry: &Belfry, incarnation: u64, protocol: u32) -> Self {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let (outbox, outgoing) = unbounded_channel();
+        let hello = Hello {
+            protocol,
+            name: "scripted".into(),
+            incarnation,
+            cpu_milli: 1000,
+            memory_mb: 1000,
+            ..Default::default()
+        };
+        outbox.send(agent_message::Kind::Hello(hello).into()).unwrap();
+        let mut request = tonic::Request::new(UnboundedReceiverStream::new(outgoing));
+        request.metadata_mut().insert("authorization", "Bearer join-me".parse().unwrap());
+        let orders = runtime.block_on(async {
+            let channel =
+                tonic::transport::Endpoint::from_shared(belfry.url.clone()).unwrap().connect().await.unwrap();
+            LeaderClient::new(channel).join(request).await.unwrap().into_inner()
+        });
+        Self { outbox, orders, runtime }
+    }
+
+    fn welcomed(belfry: &Belfry, incarnation: u64) -> Self {
+        let mut agent = Self::join(belfry, incarnation, PROTOCOL_VERSION);
+        assert!(matches!(agent.next(), Kind::Welcome(_)));
+        agent
+    }
+
+    fn next(&mut self) -> Kind {
+        self.runtime.block_on(self.orders.message()).unwrap().unwrap().kind.unwrap()
+    }
+
+    fn next_launch(&mut self) -> Launch {
+        match self.next() {
+            Kind::Launch(launch) => launch,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn report(&self, attempt_id: u64, state: AttemptState) {
+        self.outbox
+            .send(
+                agent_message::Kind::Report(Report { attempt_id, state: state.into(), ..Default::default() })
+                    .into(),
+            )
+            .unwrap();
+    }
+}
+
+#[test]
+fn s20_late_reports_do_not_revive_a_stopped_run() {
+    let belfry = Belfry::start(SETTINGS);
+    let mut agent = ScriptedAgent::welcomed(&belfry, 1);
+    belfry.put_job("job", json!({ "command": "true", "failover": true }));
+    let id = belfry.submit("job");
+    let attempt = agent.next_launch().attempt_id;
+    belfry.post(&format!("/api/v1/runs/{id}/cancel"));
+    assert_eq!(agent.next(), Kind::Kill(attempt));
+    agent.report(attempt, AttemptState::Killed);
+    assert_eq!(agent.next(), Kind::Acknowledge(attempt));
+    let stopped = belfry.run(&id);
+    agent.report(attempt, AttemptState::Running);
+    agent.report(attempt, AttemptState::Failed);
+    assert_eq!(agent.next(), Kind::Acknowledge(attempt));
+    assert_eq!((&stopped["state"], belfry.run(&id)), (&json!("cancelled"), stopped.clone()));
+}
+
+#[test]
+fn an_unknown_attempt_is_sent_again_to_the_same_incarnation_and_lost_to_a_later_one() {
+    let mut belfry = Belfry::start(SETTINGS);
+    belfry.put_job("job", json!({ "command": "true" }));
+    let id = belfry.submit("job");
+    let launch = ScriptedAgent::welcomed(&belfry, 1).next_launch();
+    let epoch = belfry.get("/api/v1/cluster")["epoch"].as_u64();
+    belfry.crash_and_restart();
+    assert!(belfry.get("/api/v1/cluster")["epoch"].as_u64() > epoch);
+    let mut same = ScriptedAgent::welcomed(&belfry, 1);
+    assert_eq!(same.next_launch(), launch);
+    for (incarnation, protocol, why) in [(2, PROTOCOL_VERSION, "another agent named"), (1, 99, "protocol 99")]
+    {
+        assert!(
+            matches!(ScriptedAgent::join(&belfry, incarnation, protocol).next(), Kind::Refusal(said) if said.contains(why))
+        );
+    }
+    drop(same);
+    wait_until("the disconnect", || belfry.agent()["connected"] == false);
+    let _later = ScriptedAgent::welcomed(&belfry, 2);
+    assert_eq!(attempt_states(&belfry.run(&id), 0), ["lost"]);
+}
+
+#[test]
+fn a_real_agent_needs_the_token_and_refuses_an_older_epoch() {
+    let belfry = Belfry::start(SETTINGS);
+    let command = |token: &str| {
+        let mut command = Command::new(BINARY);
+        command
+            .args([
+                "agent",
+                "--join",
+                &belfry.url,
+                "--token",
+                token,
+                "--name",
+                "second",
+                "--cpu",
+                "0.5",
+                "--data-dir",
+            ])
+            .arg(belfry.path("second"));
+        command
+    };
+    assert!(
+        String::from_utf8(command("wrong").output().unwrap().stderr)
+            .unwrap()
+            .contains("the join token is wrong")
+    );
+    let agent = Helper::start(command("join-me").stderr(std::process::Stdio::null()));
+    belfry.put_job("job", json!({ "command": "echo $BELFRY_AGENT" }));
+    assert_eq!(
+        (belfry.output_of("job").as_str(), &belfry.agent()["total"]["cpuCount"]),
+        ("second\n", &json!(0.5))
+    );
+    drop(agent);
+
+    let remembered = std::fs::read(belfry.path("second/leader")).unwrap();
+    let mut leader: belfry_common::proto::Welcome = prost::Message::decode(&remembered[..]).unwrap();
+    leader.epoch += 1;
+    std::fs::write(belfry.path("second/leader"), prost::Message::encode_to_vec(&leader)).unwrap();
+    let id = belfry.submit("job");
+    let _agent =
+        Helper::start(command("join-me").stderr(std::fs::File::create(belfry.path("second.log")).unwrap()));
+    wait_until("the refusal", || {
+        std::fs::read_to_string(belfry.path("second.log")).unwrap().contains("has followed the later epoch")
+    });
+    assert_eq!(belfry.run(&id)["endedAt"], json!(null));
+}

@@ -1,0 +1,63 @@
+//! Nothing grows for ever.
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn rows(belfry: &Belfry, database: &str, table: &str) -> i64 {
+    let db = rusqlite::Connection::open(belfry.path(database)).unwrap();
+    db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn s16_history_does_not_grow_for_ever() {
+    let mut belfry = Belfry::start(&["history_retention=2s"]);
+    belfry.put_job("unfinished", json!({ "command": format!("echo kept; {}", belfry.gate()) }));
+    belfry.put_job("many", json!({ "command": ["echo", "output"], "overlap": "allow" }));
+    belfry.put_job("wordy", json!({ "command": "seq 100000" }));
+    let unfinished = belfry.submit("unfinished");
+    let files = |belfry: &Belfry| {
+        run_in(&belfry.path("data/agent"), "find logs results belfry-work/tmp -mindepth 1 | wc -l")
+    };
+    for _ in 0..3 {
+        let last = (0..700).map(|_| belfry.submit("many")).last().unwrap();
+        belfry.submit("wordy");
+        wait_until("the runs to be pruned", || {
+            belfry.runs("limit=1000").len() == 1 && files(&belfry) == "2\n"
+        });
+        assert_eq!(belfry.call("GET", &format!("/api/v1/runs/{last}"), "").0, 404);
+        assert_eq!(
+            [rows(&belfry, "data/history.db", "runs"), rows(&belfry, "data/history.db", "logs")],
+            [0, 0]
+        );
+        // The identity, the sequence, three jobs with their positions, and the unfinished run with its shard.
+        assert_eq!(rows(&belfry, "data/state.db", "records"), 10);
+    }
+    belfry.crash_and_restart();
+    assert_eq!(
+        (&belfry.run(&unfinished)["state"], belfry.log(&unfinished, "").as_str()),
+        (&json!("running"), "kept\n")
+    );
+}
+
+#[test]
+fn keep_runs_keeps_the_newest_and_older_runs_are_read_from_the_history() {
+    let belfry = Belfry::start(&[]);
+    belfry.put_job("kept", json!({ "command": "echo $BELFRY_RUN_ID", "keepRuns": 30 }));
+    let ids: Vec<_> = (0..40).map(|_| belfry.submit("kept")).collect();
+    belfry.finished(&ids[39]);
+    let listed = || {
+        belfry
+            .runs("job=kept&limit=7")
+            .iter()
+            .map(|run| run["id"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    wait_until("the oldest to go", || listed() == ids[10..]);
+    belfry.ok("DELETE", "/api/v1/jobs/kept", json!(null));
+    assert_eq!(listed(), ids[10..], "deleting a job keeps its history");
+    assert_eq!(
+        (attempt_states(&belfry.run(&ids[10]), 0), belfry.log(&ids[10], "")),
+        (vec!["succeeded"], format!("{}\n", ids[10]))
+    );
+}
