@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use belfry_scheduler::{Settings, SettingsSources};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{Failure, demo, serve};
 
@@ -36,16 +35,10 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let settings = Settings::load(&sources).map_err(Failure::Usage)?;
     Ok(serve(async move {
         let scheduler = belfry_scheduler::start(settings).await?;
-        allow_many_connections();
         if let Some(folder) = &demo_folder {
             let (url, token) = (scheduler.local_url().to_owned(), scheduler.admin_token()?);
             tokio::spawn(demo::run(url, token, folder.path().to_owned()));
         }
         scheduler.run().await
     })?)
-}
-
-fn allow_many_connections() {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -30,11 +30,14 @@ pub enum Unavailable {
 
 type Answer = Box<dyn FnOnce(Result<(), Unavailable>)>;
 
+type Change = Box<dyn FnOnce(Result<&mut Core, Unavailable>) -> Option<Answer> + Send>;
+type Read = Box<dyn FnOnce(Result<&Core, Unavailable>) + Send>;
+
 enum Input {
     /// Gets the core if there is one, and gives what is to be done once the commit has been tried.
-    Change(Box<dyn FnOnce(Result<&mut Core, Unavailable>) -> Option<Answer> + Send>),
+    Change(Change),
     /// Runs after the commit, so that no reader sees what could still be lost.
-    Read(Box<dyn FnOnce(Result<&Core, Unavailable>) + Send>),
+    Read(Read),
 }
 
 /// The way in to the core.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use belfry_common::proto::LocalAssignment;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
@@ -64,6 +65,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     });
     let local_agent = local_agent.transpose().context("cannot start the local agent")?;
 
+    allow_many_connections();
     let auth = Arc::new(Auth::new(&settings.accounts, &identity.signing_key, settings.legacy_token));
     let url = settings.advertised_url(reachable(address));
     let services = api::Services {
@@ -97,6 +99,11 @@ impl Scheduler {
             () = self.signals.next() => {}
             () = self.driver.ended() => bail!("the scheduler's core failed; attempts carry on, so start it again"),
         }
+        if self.local_agent.is_some() {
+            // An agent that is only now connecting may have attempts, and must be dismissed.
+            let joined = self.driver.until(|core| core.has_local_agent().then_some(()));
+            let _ = timeout(WAIT_FOR_LOCAL_AGENT, joined).await;
+        }
         let agent_gone = self.local_agent.take().map(LocalAgent::retire);
         self.driver.tell(|core| core.begin_shutdown()).await;
         if let Ok(running @ 1..) = self.driver.read(|core| core.local_attempt_count()).await {
@@ -108,16 +115,8 @@ impl Scheduler {
             self.wait_for_attempts(WAIT_FOR_KILLS).await;
         }
         if let Some(agent_gone) = agent_gone {
-            // An agent that is only now starting must connect before it can be dismissed.
-            let dismiss = async {
-                let _ = self.driver.until(|core| core.has_local_agent().then_some(())).await;
-                self.driver.tell(|core| core.dismiss_local_agent()).await;
-                std::future::pending::<()>().await;
-            };
-            tokio::select! {
-                _ = timeout(WAIT_FOR_LOCAL_AGENT, agent_gone) => {}
-                () = dismiss => {}
-            }
+            self.driver.tell(|core| core.dismiss_local_agent()).await;
+            let _ = timeout(WAIT_FOR_LOCAL_AGENT, agent_gone).await;
         }
         tracing::info!("stopped");
         Ok(())
@@ -141,6 +140,11 @@ impl StopSignals {
             _ = interrupt.recv() => {}
         }
     }
+}
+
+fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 fn reachable(listening: SocketAddr) -> SocketAddr {

@@ -13,14 +13,11 @@ const LOGIN: &str = r#"{"username":"root","password":"pwd"}"#;
 const LEGACY_TOKEN: &str = "eyJhdXRoVXNlcm5hbWUiOiJyb290IiwiYXV0aFBhc3N3b3JkIjoicHdkIn0=";
 
 fn status_with(belfry: &Belfry, token: &str) -> u16 {
-    Api::new(&belfry.url)
-        .request("GET", "/api/app/list")
-        .bearer_auth(token)
-        .header("accessToken", token)
-        .send()
-        .unwrap()
-        .status()
-        .as_u16()
+    let in_own_header =
+        Api { token: token.to_owned(), ..Api::new(&belfry.url) }.call("GET", "/api/app/list", "").0;
+    let as_bearer = Api::new(&belfry.url).request("GET", "/api/v1/apps").bearer_auth(token).send().unwrap();
+    assert_eq!(as_bearer.status(), in_own_header);
+    in_own_header
 }
 
 #[test]

@@ -20,7 +20,8 @@ fn s16_history_does_not_grow_for_ever() {
         run_in(&belfry.path("data/agent"), "find logs results belfry-work/tmp -mindepth 1 | wc -l")
     };
     for _ in 0..3 {
-        let last = (0..700).map(|_| belfry.submit("many")).last().unwrap();
+        (1..700).for_each(|_| drop(belfry.submit("many")));
+        let last = belfry.submit("many");
         belfry.submit("wordy");
         wait_until("the runs to be pruned", || {
             belfry.runs("limit=1000").len() == 1 && files(&belfry) == "2\n"

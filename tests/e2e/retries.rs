@@ -101,3 +101,19 @@ fn s20_stop_means_stop() {
     wait_until("later times to run", || belfry.runs("state=succeeded").len() >= 3);
     assert_eq!(belfry.post(&format!("/api/v1/runs/{id}/cancel")), run);
 }
+
+#[test]
+fn an_agent_that_is_stopping_is_given_no_more_work() {
+    let belfry = Belfry::start(&[]);
+    let command = format!("trap '' TERM; {}; {}", belfry.mark("started"), belfry.gate());
+    belfry.put_job("stubborn", json!({ "command": command, "killGrace": "1h" }));
+    belfry.put_job("next", json!({ "command": "true" }));
+    let stubborn = belfry.submit("stubborn");
+    belfry.wait_for_marks(1);
+    signal(belfry.agent_pid().unwrap(), Signal::TERM);
+    wait_until("the agent to drain", || belfry.agent()["state"] == "draining");
+    let next = belfry.submit("next");
+    belfry.open_gate();
+    assert_eq!(attempt_states(&belfry.finished(&stubborn), 0), ["lost"]);
+    assert_eq!(attempt_states(&belfry.finished(&next), 0), ["succeeded"]);
+}

@@ -59,7 +59,9 @@ impl AgentOptions {
     pub(super) fn make_work_dir(&self) -> anyhow::Result<PathBuf> {
         let base = self.work_dir.as_ref().unwrap_or(&self.data_dir);
         let make = || {
-            fs::DirBuilder::new().recursive(true).mode(0o711).create(base)?;
+            if !base.exists() {
+                ensure_folder(base, 0o711)?;
+            }
             // A folder of our own inside it, since what the agent finds there at start-up is deleted.
             let path = base.join("belfry-work");
             let _ = fs::DirBuilder::new().mode(0o711).create(&path);

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
-    AgentMessage, AttemptState, Hello, KnownAttempt, Launch, PROTOCOL_VERSION, ReasonCode, Report, Welcome,
-    agent_message, leader_message::Kind,
+    AgentMessage, AttemptState, Hello, KnownAttempt, Launch, Leaving, PROTOCOL_VERSION, ReasonCode, Report,
+    Welcome, agent_message, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedSender};
@@ -135,6 +135,9 @@ impl Agent {
     /// Stops every attempt. The agent ends when they are gone.
     pub fn stop(&mut self, exit: anyhow::Result<()>) {
         self.exit.get_or_insert(exit);
+        if let Link::Joining(outbox) | Link::Up(outbox) = &self.link {
+            let _ = outbox.send(agent_message::Kind::Leaving(Leaving {}).into());
+        }
         self.attempts.values_mut().for_each(|attempt| attempt.keep_running = None);
     }
 
@@ -213,6 +216,7 @@ impl Agent {
             isolation: self.runner.isolation.name().to_owned(),
             isolation_note: self.runner.isolation.note(),
             local: self.options.local,
+            leaving: self.exit.is_some(),
         };
         let outbox = mpsc::unbounded_channel();
         let _ = outbox.0.send(agent_message::Kind::Hello(hello).into());

@@ -119,7 +119,7 @@ impl Auth {
         let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer =
             bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        let token = text("accesstoken").or(bearer).map(str::trim);
+        let token = text("accesstoken").filter(|token| !token.is_empty()).or(bearer).map(str::trim);
         let token = token
             .ok_or_else(|| unauthorized("send the token from POST /api/login in the accessToken header"))?;
         // ElasticJob's token is the password in Base64, so using it is a login.

@@ -33,7 +33,8 @@ impl Core {
         }
         let id = self.fleet.find_or_add(&hello.name);
         self.effects.extend(self.fleet[id].link().map(Effect::Close));
-        self.fleet.set_presence(id, Presence::Ready(link));
+        self.fleet
+            .set_presence(id, if hello.leaving { Presence::Leaving(link) } else { Presence::Ready(link) });
         let agent = &mut self.fleet[id];
         (agent.incarnation, agent.local) = (hello.incarnation, hello.local);
         (agent.isolation, agent.isolation_note) = (hello.isolation.clone(), hello.isolation_note.clone());
@@ -65,6 +66,12 @@ impl Core {
         }
         if ended {
             self.send(link, Kind::Acknowledge(attempt.0));
+        }
+    }
+
+    pub fn agent_leaving(&mut self, link: LinkId) {
+        if let Some(id) = self.fleet.on_link(link) {
+            self.fleet.set_presence(id, Presence::Leaving(link));
         }
     }
 

@@ -41,7 +41,7 @@ impl Core {
     /// Accounts for every time up to now. `leaderless` says that they passed before this leader began.
     pub(super) fn fire(&mut self, uid: JobUid, leaderless: bool) {
         let definition = self.jobs[&uid].definition.clone();
-        let Some(schedule) = definition.schedule().filter(|_| !self.shutting_down) else { return };
+        let Some(schedule) = definition.schedule() else { return };
         let now = self.now.wall();
         while let Some(&ran) = self.jobs[&uid].position.fired_ahead.first().filter(|span| span.from <= now) {
             // Newer times than these have run, so none of these is caught up.
@@ -57,8 +57,8 @@ impl Core {
     pub(super) fn arm_schedule(&mut self, uid: JobUid) {
         let job = &self.jobs[&uid];
         match job.definition.schedule().and_then(|schedule| position::next_time(&job.position, schedule)) {
-            Some(next) => self.next_fires.set(uid, next),
-            None => self.next_fires.cancel(uid),
+            Some(next) if !self.shutting_down => self.next_fires.set(uid, next),
+            _ => self.next_fires.cancel(uid),
         }
     }
 

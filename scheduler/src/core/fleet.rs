@@ -17,6 +17,8 @@ pub(super) struct AgentId(u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Presence {
     Ready(LinkId),
+    /// Still reports, but takes no more work.
+    Leaving(LinkId),
     /// Not connected, but not yet silent for `agent_timeout`.
     #[default]
     Away,
@@ -131,9 +133,13 @@ impl Agent {
 
     pub fn link(&self) -> Option<LinkId> {
         match self.presence {
-            Presence::Ready(link) => Some(link),
+            Presence::Ready(link) | Presence::Leaving(link) => Some(link),
             Presence::Away | Presence::Lost => None,
         }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.presence, Presence::Ready(_))
     }
 
     pub fn total(&self) -> Resources {
@@ -249,10 +255,8 @@ impl Fleet {
         if let Some(link) = self[id].link() {
             self.links.remove(&link);
         }
-        if let Presence::Ready(link) = presence {
-            self.links.insert(link, id);
-        }
         self.change(id, |agent| agent.presence = presence);
+        self.links.extend(self[id].link().map(|link| (link, id)));
         self.reshaped();
     }
 
@@ -283,13 +287,13 @@ impl Fleet {
         let agent = self.agents.get_mut(&id).expect("the agent is known");
         self.ready_by_free.remove(&(agent.free(), Reverse(id)));
         edit(agent);
-        if agent.link().is_some() {
+        if agent.is_ready() {
             self.ready_by_free.insert((agent.free(), Reverse(id)));
         }
     }
 
     pub fn is_ready(&self, id: AgentId) -> bool {
-        self.agents.get(&id).is_some_and(|agent| agent.link().is_some())
+        self.agents.get(&id).is_some_and(Agent::is_ready)
     }
 }
 

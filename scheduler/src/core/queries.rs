@@ -27,7 +27,7 @@ pub struct JobView {
 
 pub struct AgentView {
     pub name: String,
-    pub lost: bool,
+    pub state: &'static str,
     pub connected: bool,
     pub total: Resources,
     pub free: Resources,
@@ -98,10 +98,14 @@ impl Core {
             .take(limit)
             .map(|agent| AgentView {
                 name: agent.name.clone(),
-                lost: agent.presence() == Presence::Lost,
+                state: match agent.presence() {
+                    Presence::Ready(_) | Presence::Away => "ready",
+                    Presence::Leaving(_) => "draining",
+                    Presence::Lost => "lost",
+                },
                 connected: agent.link().is_some(),
                 total: agent.total(),
-                free: if agent.link().is_some() { agent.free() } else { Resources::default() },
+                free: if agent.is_ready() { agent.free() } else { Resources::default() },
                 isolation: agent.isolation.clone(),
                 isolation_note: agent.isolation_note.clone(),
             })

@@ -44,6 +44,7 @@ impl AgentGate {
                 Some(Kind::Report(report)) => {
                     self.driver.tell(move |core| core.agent_reported(link, report)).await
                 }
+                Some(Kind::Leaving(_)) => self.driver.tell(move |core| core.agent_leaving(link)).await,
                 Some(Kind::LogChunk(chunk)) => self.links.deliver_log(link, chunk),
                 Some(Kind::Hello(_)) | None => {}
             }

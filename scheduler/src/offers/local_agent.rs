@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use belfry_common::proto::LocalAssignment;
 use belfry_common::{AGENT_LOCK_FILE, LOCAL_ASSIGNMENT_FILE};
 use prost::Message;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
@@ -36,6 +37,10 @@ impl LocalAgent {
         let mut command = Command::new(std::env::current_exe()?);
         // Its own process group keeps a Ctrl-C in the terminal from reaching it.
         command.args(["agent", "--local", "--data-dir"]).arg(&folder).stdin(Stdio::null()).process_group(0);
+        // Jobs inherit the agent's limit, and some programs are slow with one as high as the scheduler sets.
+        let file_limit = getrlimit(Resource::Nofile);
+        // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, file_limit)?)) };
         for name in secret_variables {
             command.env_remove(name);
         }

@@ -23,7 +23,7 @@ fn agent(agent: &AgentView) -> Value {
     let amounts = |of: Resources| json!({ "cpuCount": milli_to_cpu(of.cpu_milli), "memoryMB": of.memory_mb });
     json!({
         "name": agent.name,
-        "state": if agent.lost { "lost" } else { "ready" },
+        "state": agent.state,
         "connected": agent.connected,
         "total": amounts(agent.total),
         "free": amounts(agent.free),

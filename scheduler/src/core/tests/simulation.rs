@@ -93,6 +93,10 @@ impl Simulation {
     }
 
     fn end_a_process(&mut self, index: usize) {
+        // Most processes outlast a cut, so that they are still there when their agent returns.
+        if self.world.agents[index].link.is_none() && self.rng.random_ratio(19, 20) {
+            return;
+        }
         if let Some(attempt) = self.world.agents[index].processes.keys().copied().choose(&mut self.rng) {
             self.world.exit(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap());
         }
@@ -105,7 +109,8 @@ impl Simulation {
             self.world.hang_up(index)
         };
         link.filter(|_| self.rng.random()).inspect(|link| self.world.core.agent_disconnected(*link));
-        self.cut_off[index] = self.world.now.monotonic_ms + [0, 2000, 14_000].choose(&mut self.rng).unwrap();
+        self.cut_off[index] =
+            self.world.now.monotonic_ms + [0, 0, 2000, 14_000].choose(&mut self.rng).unwrap();
     }
 
     fn any_job(&mut self) -> &'static str {
@@ -154,17 +159,19 @@ impl Simulation {
     fn define(&mut self, name: &str) {
         let rng = &mut self.rng;
         let period = STEADY.iter().find(|(steady, _)| *steady == name).map(|(_, period)| *period);
-        let spec: JobSpec = job(name, *[100, 400, 900, 2500, 9000].choose(rng).unwrap(), |spec| {
-            spec.schedule = period.or(*[None, Some(1500), Some(4000)].choose(rng).unwrap()).and_then(every);
-            spec.app = rng.random_bool(0.5).then(|| "app".into());
-            spec.shard_count = rng.random_range(1..5);
-            spec.memory_mb = *[64, 200, 700].choose(rng).unwrap();
-            (spec.daemon, spec.gang, spec.failover) =
-                (rng.random_bool(0.3), rng.random_bool(0.3), rng.random());
-            spec.catch_up = Some(rng.random_range(0..4));
-            spec.max_concurrent_runs = Some(if spec.daemon { 1 } else { rng.random_range(1..3) });
-            spec.set_overlap(*Overlap::ALL.choose(rng).unwrap());
-        });
+        let spec: JobSpec =
+            job(name, *[100, 100, 400, 400, 400, 900, 900, 2500, 9000].choose(rng).unwrap(), |spec| {
+                spec.schedule =
+                    period.or(*[None, Some(1500), Some(4000)].choose(rng).unwrap()).and_then(every);
+                spec.app = rng.random_bool(0.5).then(|| "app".into());
+                spec.shard_count = rng.random_range(1..5);
+                spec.memory_mb = *[64, 200, 700].choose(rng).unwrap();
+                (spec.daemon, spec.gang, spec.failover) =
+                    (rng.random_bool(0.3), rng.random_bool(0.3), rng.random());
+                spec.catch_up = Some(rng.random_range(0..4));
+                spec.max_concurrent_runs = Some(if spec.daemon { 1 } else { rng.random_range(1..3) });
+                spec.set_overlap(*Overlap::ALL.choose(rng).unwrap());
+            });
         self.world.core.put_job(spec, None).unwrap();
     }
 
