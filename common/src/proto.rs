@@ -58,8 +58,16 @@ names!(ReasonCode {
 });
 
 impl ReasonCode {
+    /// A message may quote what a user wrote, so a long one loses its middle.
     pub fn because(self, message: impl Into<String>) -> Reason {
-        Reason { code: self.into(), message: message.into() }
+        const KEPT_AT_EACH_END: usize = 1000;
+        let mut message = message.into();
+        if message.len() > 2 * KEPT_AT_EACH_END {
+            let middle = message.floor_char_boundary(KEPT_AT_EACH_END)
+                ..message.ceil_char_boundary(message.len() - KEPT_AT_EACH_END);
+            message.replace_range(middle, "…");
+        }
+        Reason { code: self.into(), message }
     }
 }
 
@@ -82,6 +90,13 @@ impl Trigger {
     }
 }
 
+impl RunRecord {
+    /// When a finished run was last news, from which its retention counts.
+    pub fn last_changed_at(&self) -> i64 {
+        self.ended_at().max(self.skipped.as_ref().map_or(0, |skipped| skipped.last))
+    }
+}
+
 impl Report {
     /// The result of an attempt that has no exit code to tell.
     pub fn ended(attempt: crate::id::AttemptId, state: AttemptState, reason: Reason) -> Self {
@@ -98,5 +113,17 @@ impl From<agent_message::Kind> for AgentMessage {
 impl From<leader_message::Kind> for LeaderMessage {
     fn from(kind: leader_message::Kind) -> Self {
         Self { kind: Some(kind) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_reason_keeps_its_start_and_its_end() {
+        let message =
+            ReasonCode::FetchFailed.because(format!("at {}: too long", "é".repeat(1 << 20))).message;
+        assert!(message.len() < 2010 && message.starts_with("at é") && message.ends_with("é: too long"));
     }
 }

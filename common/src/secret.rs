@@ -5,13 +5,34 @@ use url::Url;
 /// Stands for a secret in a reply. Sent back, it keeps the stored value.
 pub const MASK: &str = "******";
 
-const SECRET_WORDS: [&str; 9] =
-    ["password", "passwd", "secret", "token", "webhook", "apikey", "privatekey", "signature", "credential"];
+const SECRET_PARTS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "webhook",
+    "apikey",
+    "accesskey",
+    "privatekey",
+    "signature",
+    "credential",
+];
+/// Too short to look for inside longer words.
+const SECRET_WORDS: &[&str] = &["pass", "pwd", "sig"];
 
 /// Whether a property, variable or query parameter of this name is taken to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
-    let letters: String = name.to_ascii_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
-    letters == "sig" || SECRET_WORDS.iter().any(|word| letters.contains(word))
+    let lower = name.to_ascii_lowercase();
+    let words: Vec<_> = lower.split(|character: char| !character.is_ascii_alphabetic()).collect();
+    let letters = words.concat();
+    words.iter().any(|word| SECRET_WORDS.contains(word))
+        || SECRET_PARTS.iter().any(|part| letters.contains(part))
+}
+
+/// A named value as it may be shown.
+pub fn mask_value(name: &str, value: &str) -> String {
+    if is_secret_name(name) { MASK.to_owned() } else { mask_url(value) }
 }
 
 /// The URL without its password and its secret query values. One that has none is unchanged.
@@ -34,6 +55,15 @@ pub fn mask_url(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn values_are_masked_by_their_name_or_their_form() {
+        for name in ["DB_PASS", "MYSQL_PWD", "AWS_ACCESS_KEY", "email.password", "apiKey"] {
+            assert_eq!(mask_value(name, "hunter2"), MASK);
+        }
+        assert_eq!(mask_value("BYPASS_CACHE", "yes: always"), "yes: always");
+        assert_eq!(mask_value("DATABASE_URL", "postgres://app:hunter2@db/x"), "postgres://app:******@db/x");
+    }
 
     #[test]
     fn passwords_and_signatures_leave_urls() {

@@ -9,6 +9,7 @@ mod history;
 mod offers;
 mod service;
 mod settings;
+mod signals;
 mod sqlite;
 mod store;
 

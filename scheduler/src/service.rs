@@ -8,7 +8,6 @@ use anyhow::{Context, bail};
 use belfry_common::proto::LocalAssignment;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::api::{self, Auth};
@@ -17,6 +16,7 @@ use crate::election::{Leadership, lock_data_dir};
 use crate::history::{Archiver, LedgerReader, SqliteHistory};
 use crate::offers::{AgentGate, Links, LocalAgent, write_private};
 use crate::settings::Settings;
+use crate::signals::StopSignals;
 use crate::store::SqliteStore;
 
 const WAIT_FOR_LOCAL_AGENT: Duration = Duration::from_secs(3);
@@ -35,7 +35,7 @@ pub struct Scheduler {
 }
 
 pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
-    let signals = StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
+    let signals = StopSignals::listen()?;
     let leadership = lock_data_dir(&settings.data_dir)?;
     let (state_path, history_path) =
         (settings.data_dir.join("state.db"), settings.data_dir.join("history.db"));
@@ -126,18 +126,6 @@ impl Scheduler {
         tokio::select! {
             _ = timeout(patience, self.driver.until(|core| (core.local_attempt_count() == 0).then_some(()))) => {}
             () = self.signals.next() => {}
-        }
-    }
-}
-
-struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
         }
     }
 }

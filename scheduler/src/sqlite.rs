@@ -1,5 +1,7 @@
 //! Opening a SQLite file of ours: durable, and with a format version.
 
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -42,6 +44,10 @@ pub fn check(path: &Path, format: &Format) -> anyhow::Result<()> {
 pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {
     check(path, format)?;
     let prepare = || {
+        // SQLite gives its journal the mode of this file. Never opened twice here, as closing would drop its locks.
+        if !path.exists() {
+            File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        }
         let db = Connection::open(path)?;
         db.busy_timeout(Duration::from_secs(2))?;
         // With NORMAL, a power cut could lose commits that were acknowledged.

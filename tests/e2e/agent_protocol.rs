@@ -146,6 +146,7 @@ fn a_real_agent_needs_the_token_and_refuses_an_older_epoch() {
         ("second\n", &json!(0.5))
     );
     drop(agent);
+    wait_until("the disconnect", || belfry.agent()["connected"] == false);
 
     let remembered = std::fs::read(belfry.path("second/leader")).unwrap();
     let mut leader: belfry_common::proto::Welcome = prost::Message::decode(&remembered[..]).unwrap();

@@ -64,3 +64,29 @@ fn the_demo_shows_its_shards_with_the_shipped_settings() {
     wait_until("the demo's output", || belfry.log_text().contains("shard 2 of 3 (west)"));
     assert!(belfry.end(Signal::INT).success());
 }
+
+#[test]
+fn a_data_dir_that_others_use_is_not_closed_to_them() {
+    use std::os::unix::fs::PermissionsExt;
+    let mut belfry = Belfry::stopped(&["local_agent=false"]);
+    belfry.settings.push(format!("data_dir={}", belfry.folder.path().display()));
+    belfry.restart();
+    let mode = |name| belfry.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(
+        [".", "state.db", "state.db-wal", "history.db", "agent-token"].map(mode),
+        [0o755, 0o600, 0o600, 0o600, 0o600]
+    );
+}
+
+#[test]
+fn closing_the_terminal_stops_services_too() {
+    needs!(succeeds("env --default-signal=HUP true"), "an env that can reset a signal");
+    let mut belfry = Belfry::stopped(&[]);
+    let mut command = Command::new("env");
+    command.args(["--default-signal=HUP", BINARY]).args(belfry.command().get_args());
+    belfry.spawn(command);
+    let service = format!("{}; exec sleep 300", belfry.mark("$$"));
+    belfry.put_job("service", serde_json::json!({ "command": service, "jobExecutionType": "DAEMON" }));
+    let pid = belfry.wait_for_marks(1).remove(0);
+    assert!(belfry.end(Signal::HUP).success() && !is_alive(pid));
+}

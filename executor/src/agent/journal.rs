@@ -21,7 +21,6 @@ impl Journal {
     pub fn open(data_dir: &Path) -> anyhow::Result<Self> {
         let results = data_dir.join("results");
         let prepare = || {
-            ensure_folder(data_dir, 0o700)?;
             ensure_folder(&results, 0o700)?;
             File::create(data_dir.join(AGENT_LOCK_FILE))
         };

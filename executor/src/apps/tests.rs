@@ -92,6 +92,13 @@ fn an_archive_cut_anywhere_is_refused() {
 
 #[test]
 fn limits_are_named() {
+    let mut long_name = tar::Builder::new(Vec::new());
+    long_name.append_data(&mut tar::Header::new_gnu(), "n".repeat(2 << 20), &[][..]).unwrap();
+    assert!(
+        try_unpack(&long_name.into_inner().unwrap(), "a.tar")
+            .unwrap_err()
+            .contains("header is over the limit")
+    );
     let large = gzip(&tar(&[(Regular, "zeros", &"0".repeat(2 << 20))]));
     assert!(try_unpack(&large, "a.tgz").unwrap_err().contains("app_max_unpacked_mb"));
     assert!(try_unpack(&tar(&[(Regular, "a", ""); 21]), "a.tar").unwrap_err().contains("app_max_entries"));

@@ -1,5 +1,6 @@
 //! Telling an app's format from its content, and unpacking it.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
@@ -11,6 +12,7 @@ use tar::EntryType;
 use super::confined::Confined;
 
 const BLOCK: usize = 512;
+const MAX_HEADER_BYTES: usize = 1 << 20;
 const ARCHIVE_SUFFIXES: [&str; 8] =
     [".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".zip"];
 /// What may follow a tar's end: padding, and nothing of size.
@@ -62,17 +64,36 @@ fn is_tar_header(block: &[u8]) -> bool {
 }
 
 fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<()> {
-    let mut archive = tar::Archive::new(content);
+    let allowance = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed { content, allowance: &allowance });
     for entry in archive.entries()? {
         let mut entry = entry?;
+        allowance.set(usize::MAX);
         let name = entry.path()?.into_owned();
         add_tar_entry(&mut entry, &name, target).with_context(|| format!("at {}", name.display()))?;
+        allowance.set(MAX_HEADER_BYTES);
     }
     // The library takes an early end of input for the archive's end, so look for the second closing
     // block. Reading on to the end also makes the decompressor check its own trailer.
-    let rest = io::copy(&mut archive.into_inner().take(MAX_PADDING), &mut io::sink())?;
+    let rest = io::copy(&mut archive.into_inner().content.take(MAX_PADDING), &mut io::sink())?;
     ensure!(rest >= BLOCK as u64, "it is cut short: the archive's end is missing");
     Ok(())
+}
+
+/// Bounds what the library reads between entries, since it holds long names and attributes in memory.
+struct Rationed<'a, R> {
+    content: R,
+    allowance: &'a Cell<usize>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.content.read(buffer)?;
+        let left = self.allowance.get().checked_sub(count);
+        self.allowance
+            .set(left.ok_or_else(|| io::Error::other("an entry's header is over the limit of 1 MiB"))?);
+        Ok(count)
+    }
 }
 
 fn add_tar_entry(

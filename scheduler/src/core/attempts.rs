@@ -116,7 +116,8 @@ impl Core {
         let (run_id, item) = self.live_attempts.remove(&id).expect("it is live");
         self.fleet[agent].attempts.remove(&id);
         let run = &self.runs[&run_id];
-        let (job, stopping) = (run.entry.job(), run.is_stopping());
+        let job = run.entry.job();
+        let never_started = report.state() == AttemptState::Killed && report.started_at.is_none();
         if report.state() == AttemptState::Killed {
             report.reason = Some(match &run.entry.run.reason {
                 Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),
@@ -152,13 +153,14 @@ impl Core {
         if !self.holds_slots(job) {
             self.fleet.give_back(agent, &demand);
         }
-        self.follow_up(run_id, item, stopping);
+        self.follow_up(run_id, item, never_started);
         self.finish_run_if_done(run_id);
     }
 
     /// Finishes the shard, or sets the time of its next attempt.
-    fn follow_up(&mut self, run_id: RunId, item: u32, stopping: bool) {
+    fn follow_up(&mut self, run_id: RunId, item: u32, never_started: bool) {
         let run = self.run_mut(run_id);
+        let stopping = run.is_stopping();
         let definition = run.definition.clone().expect("the run has started");
         let shard = &mut run.entry.shards[item as usize];
         let succeeded =
@@ -169,7 +171,9 @@ impl Core {
         if stopping {
             return self.finish_shard(run_id, item, RunState::Cancelled);
         }
-        let Some(delay) = count_failure(shard, &definition) else {
+        // An agent that shut down before the process started has cost the shard nothing.
+        let delay = if never_started { Some(0) } else { count_failure(shard, &definition) };
+        let Some(delay) = delay else {
             let cause =
                 self.last_attempt(run_id, item).reason.as_ref().map_or("failed", |reason| &reason.message);
             let warning = format!("job '{}', run {run_id}: shard {item} {cause}", definition.spec().name);

@@ -117,7 +117,7 @@ impl Core {
         self.apps.insert(name.clone(), App { spec, generation, disabled, jobs: jobs.clone() });
         self.changed.insert(Key::App(name));
         for job in jobs {
-            self.restart_service(job, "its app was published again");
+            self.stop_service(job, &ReasonCode::Cancelled.because("its app was published again"));
             self.replan(job);
         }
         Ok(())

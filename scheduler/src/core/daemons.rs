@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use belfry_common::id::{JobUid, RunId};
-use belfry_common::proto::{AttemptRecord, Demand, Reason, ReasonCode, RunState, SlotRecord, Trigger};
+use belfry_common::proto::{AttemptRecord, Demand, Reason, RunState, SlotRecord, Trigger};
 
 use super::catalog::Job;
 use super::fleet::AgentId;
@@ -54,17 +54,10 @@ impl Core {
         }
     }
 
+    /// If the job is still enabled, its next run begins when the processes of this one are gone.
     pub(super) fn stop_service(&mut self, uid: JobUid, reason: &Reason) {
         let services = self.jobs[&uid].unfinished_runs().into_iter().filter(|id| self.runs[id].is_service());
         self.stop_runs(services.collect(), reason);
-    }
-
-    /// Ends the service's run, if the job has one. The next begins when its processes are gone.
-    pub(super) fn restart_service(&mut self, uid: JobUid, why: &str) {
-        if self.jobs[&uid].service_stopped {
-            self.edit_job(uid).service_stopped = false;
-        }
-        self.stop_service(uid, &ReasonCode::Cancelled.because(why));
     }
 
     /// Turns room that the caller has taken into a slot. Returns whether more are missing.
@@ -175,7 +168,9 @@ impl Core {
     fn seek_slots(&mut self, uid: JobUid) {
         let job = &self.jobs[&uid];
         if let Some(slots) = job.slots.as_ref().filter(|slots| !slots.missing.is_empty()) {
-            let together = if job.spec().gang { slots.missing.len() as u32 } else { 1 };
+            // A fire ends only when every shard has run, so part of the room would be held for nothing.
+            let all_or_none = job.spec().gang || !job.definition.is_service();
+            let together = if all_or_none { slots.missing.len() as u32 } else { 1 };
             let size = Size { demand: slots.demand.clone(), together };
             self.queue.insert(Waiter::daemon(uid), size, self.now.monotonic_ms);
         }

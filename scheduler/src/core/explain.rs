@@ -58,7 +58,7 @@ impl Core {
         self.disabled_reason(job)
             .or_else(|| job.waiting.contains(&id).then(|| turn_reason(job)))
             .or_else(|| self.launch_hold())
-            .or_else(|| self.shortage_reason(Waiter::run(id)))
+            .or_else(|| self.shortage_reason(run.waiter))
             .or_else(|| self.shortage_reason(Waiter::daemon(job.uid)))
             .or_else(|| self.absent_agent_reason(job))
     }
@@ -103,11 +103,20 @@ impl Core {
         let total = |count: fn(&Room) -> u64| rooms.iter().map(|(_, room)| count(room)).sum::<u64>();
         let lacks_memory = total(|room| room.shards_by_memory) < u64::from(size.together);
         let code = if lacks_memory { ReasonCode::InsufficientMemory } else { ReasonCode::InsufficientCpu };
-        let when = if temporary { "free" } else { "even with no transient work running" };
+        let holder = self
+            .fleet
+            .ready()
+            .find_map(|id| self.fleet[id].slots.first())
+            .map(|(job, _)| &self.jobs[job].spec().name);
+        let when = match holder {
+            _ if temporary => "free".to_owned(),
+            Some(daemon) => format!("beside daemons such as '{daemon}'"),
+            None => "in all".to_owned(),
+        };
         if size.together > 1 {
             let (cpus, memory) = (milli_to_cpu(size.demand.cpu_milli), size.demand.memory_mb);
             return Some(code.because(format!(
-                "{} shards of {cpus} CPU and {memory} MB must start together (gang), and the agents have room for {} \
+                "{} shards of {cpus} CPU and {memory} MB need room at once, and the agents have room for {} \
                  {when}",
                 size.together,
                 total(|room| room.shards())

@@ -124,11 +124,20 @@ impl Core {
         while let Some(time) =
             schedule.next_after(self.jobs[&uid].position.accounted_through).filter(|time| *time <= through)
         {
+            let in_queue = self.jobs[&uid].scheduled_unstarted.first().and_then(|id| {
+                let waiter = self.runs[id].waiter;
+                self.queue.size_of(waiter).map(|_| (*id, waiter, self.queue.waiting_since(waiter)))
+            });
             match self.objection(uid, schedule, time, trigger) {
                 Some(reason) => self.skip_times(uid, Times::one(time), reason),
                 None => {
                     position::note_fired(self.edit_position(uid), Span { from: time, through: time });
-                    self.create_run(uid, trigger, time, None);
+                    let id = self.create_run(uid, trigger, time, None);
+                    if let Some((_, waiter, since)) =
+                        in_queue.filter(|(old, ..)| !self.runs.contains_key(old))
+                    {
+                        self.inherit_place(id, waiter, since);
+                    }
                 }
             }
         }

@@ -60,7 +60,7 @@ pub(super) struct Ledger {
     pub index: RunIndex,
     finished: HashMap<RunId, Arc<Entry>>,
     unsent: BTreeSet<RunId>,
-    archived_by_job: HashMap<JobUid, BTreeSet<RunPosition>>,
+    archived_by_job: HashMap<JobUid, BTreeSet<(UnixMillis, RunId)>>,
     archived_by_end: BTreeSet<(UnixMillis, RunId)>,
     logs: BTreeMap<AttemptId, Arc<LogRecord>>,
     log_bytes: usize,
@@ -79,8 +79,8 @@ impl Ledger {
     fn take(&mut self, id: RunId) -> Option<Arc<Entry>> {
         let entry = self.finished.remove(&id)?;
         self.index.remove(&entry.run);
-        self.archived_by_end.remove(&(entry.run.ended_at(), id));
-        let position = RunPosition::of(&entry.run);
+        self.archived_by_end.remove(&(entry.run.last_changed_at(), id));
+        let position = (entry.run.last_changed_at(), id);
         if self
             .archived_by_job
             .get_mut(&entry.job())
@@ -125,8 +125,8 @@ impl Core {
         let (id, ledger) = (entry.id(), &mut self.ledger);
         ledger.index.insert(&entry.run);
         if entry.run.archived {
-            ledger.archived_by_job.entry(entry.job()).or_default().insert(RunPosition::of(&entry.run));
-            ledger.archived_by_end.insert((entry.run.ended_at(), id));
+            ledger.archived_by_job.entry(entry.job()).or_default().insert((entry.run.last_changed_at(), id));
+            ledger.archived_by_end.insert((entry.run.last_changed_at(), id));
         } else {
             ledger.unsent.insert(id);
         }
@@ -174,10 +174,10 @@ impl Core {
 
     pub(super) fn trim_recent_runs(&mut self, job: JobUid) {
         let keep = self.jobs.get(&job).map_or(0, |job| job.definition.keep_runs().min(RECENT_RUNS)) as usize;
-        while let Some(oldest) =
+        while let Some((_, oldest)) =
             self.ledger.archived_by_job.get(&job).filter(|runs| runs.len() > keep).and_then(BTreeSet::first)
         {
-            self.evict(oldest.id);
+            self.evict(*oldest);
         }
     }
 

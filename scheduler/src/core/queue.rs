@@ -28,6 +28,11 @@ impl Waiter {
         Self { age: id.0, wants: Wants::Attempts(id) }
     }
 
+    /// The run, in the place of an older one that it replaces.
+    pub fn in_place_of(self, replaced: Self) -> Self {
+        Self { age: replaced.age, ..self }
+    }
+
     pub fn daemon(job: JobUid) -> Self {
         Self { age: job.0, wants: Wants::Slots(job) }
     }

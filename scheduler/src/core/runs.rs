@@ -20,6 +20,8 @@ pub(super) struct Run {
     /// Shards whose next attempt needs only room.
     pub ready: BTreeSet<u32>,
     pub unfinished_shards: usize,
+    /// Its place in the queue.
+    pub waiter: Waiter,
 }
 
 impl Run {
@@ -27,7 +29,7 @@ impl Run {
         let pending = entry.shards.iter().filter(|shard| shard.state() == RunState::Pending);
         let ready = pending.filter(|shard| shard.retry_at.is_none()).map(|shard| shard.item).collect();
         let unfinished_shards = entry.shards.iter().filter(|shard| !shard.state().is_final()).count();
-        Self { entry, definition, ready, unfinished_shards }
+        Self { waiter: Waiter::run(entry.id()), entry, definition, ready, unfinished_shards }
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -66,8 +68,11 @@ impl Core {
     /// Stops an unfinished run. Returns false if there is none with this id.
     pub fn cancel(&mut self, id: RunId) -> bool {
         let Some(run) = self.runs.get(&id) else { return false };
-        if run.is_service() && !run.is_stopping() {
-            self.edit_job(run.entry.job()).service_stopped = true;
+        if run.is_service() && self.jobs.get(&run.entry.job()).is_some_and(|job| job.definition.is_service())
+        {
+            let job = run.entry.job();
+            self.edit_job(job).service_stopped = true;
+            self.release_slots(job);
         }
         self.stop_run(id, ReasonCode::Cancelled.because("cancelled through the API"));
         true
@@ -175,18 +180,35 @@ impl Core {
                 let spec = run.definition.as_ref().unwrap_or(&job.definition).spec();
                 let together = if spec.gang && run.definition.is_none() { spec.shard_count } else { 1 };
                 let size = Size { demand: self.demand_of(spec), together };
-                self.queue.insert(Waiter::run(id), size, self.now.monotonic_ms);
+                self.queue.insert(run.waiter, size, self.now.monotonic_ms);
             }
             Some(_) => {
-                self.queue.remove(Waiter::run(id));
+                self.queue.remove(run.waiter);
                 self.daemon_runs_to_try.insert(id);
             }
             None => self.stop_seeking_room(id),
         }
     }
 
+    /// Gives the run the place and the waiting time of one that it replaced before that could start.
+    /// Otherwise a job that is replaced often would never wait long enough to reserve an agent.
+    pub(super) fn inherit_place(&mut self, id: RunId, replaced: Waiter, since: u64) {
+        let own = self.runs[&id].waiter;
+        let inherited = own.in_place_of(replaced);
+        self.run_mut(id).waiter = inherited;
+        if let Some(size) = self.queue.size_of(own).map(|size| Size::clone(size)) {
+            self.queue.remove(own);
+            self.queue.insert(inherited, size, since);
+            self.queue
+                .reservations
+                .values_mut()
+                .filter(|holder| **holder == replaced)
+                .for_each(|holder| *holder = inherited);
+        }
+    }
+
     fn stop_seeking_room(&mut self, id: RunId) {
-        self.queue.remove(Waiter::run(id));
+        self.queue.remove(self.runs[&id].waiter);
         self.daemon_runs_to_try.remove(&id);
     }
 
@@ -195,13 +217,13 @@ impl Core {
         if self.runs[&id].definition.is_some() {
             return;
         }
-        let mut entry = self.take_run(id).entry;
+        let Run { mut entry, waiter, .. } = self.take_run(id);
         let definition = self.jobs[&entry.job()].definition.clone();
         entry.run.set_state(RunState::Running);
         entry.run.started_at = Some(self.now.wall());
         entry.run.shard_count = definition.spec().shard_count;
         entry.shards = Entry::untried_shards(id.0, entry.run.shard_count, RunState::Pending);
-        self.insert_run(Run::new(entry, Some(definition)));
+        self.insert_run(Run { waiter, ..Run::new(entry, Some(definition)) });
     }
 
     pub(super) fn stop_runs(&mut self, ids: Vec<RunId>, reason: &Reason) {

@@ -18,7 +18,7 @@ pub struct Leadership {
 pub fn lock_data_dir(data_dir: &Path) -> anyhow::Result<Leadership> {
     let open = || {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
-        fs::set_permissions(data_dir, fs::Permissions::from_mode(0o700))?;
+        close_to_others(data_dir)?;
         File::create(data_dir.join("scheduler.lock"))
     };
     let lock = open().with_context(|| format!("data_dir: cannot use {}", data_dir.display()))?;
@@ -36,4 +36,20 @@ pub fn lock_data_dir(data_dir: &Path) -> anyhow::Result<Leadership> {
             Err(TryLockError::Error(error)) => return Err(error).context("data_dir: cannot lock the folder"),
         }
     }
+}
+
+/// Leaves alone a folder such as `/var/lib` that others use too. Our files in it are private anyway.
+fn close_to_others(data_dir: &Path) -> std::io::Result<()> {
+    let ours = ["agent", "history.db", "lost+found", "scheduler.lock", "state.db"];
+    let is_ours =
+        |entry: fs::DirEntry| ours.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name));
+    if fs::read_dir(data_dir)?.flatten().all(is_ours) {
+        return fs::set_permissions(data_dir, fs::Permissions::from_mode(0o700));
+    }
+    if data_dir.metadata()?.permissions().mode() & 0o077 != 0 {
+        tracing::warn!(
+            "data_dir holds other files, so it is left open to other users; give Belfry a folder of its own"
+        );
+    }
+    Ok(())
 }

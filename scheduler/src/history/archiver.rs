@@ -44,7 +44,8 @@ fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
         if let Some((batch, done)) = pending.take() {
             outcome = history.archive(&batch);
             if outcome.is_ok() {
-                earliest_end = batch.runs.iter().map(|entry| entry.run.ended_at()).chain(earliest_end).min();
+                earliest_end =
+                    batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain(earliest_end).min();
                 done();
             } else {
                 pending = Some((batch, done));

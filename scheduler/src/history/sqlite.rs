@@ -25,6 +25,7 @@ const FORMAT: Format = Format {
         CREATE INDEX runs_by_state ON runs (state, scheduled_at);
         CREATE INDEX runs_by_job_and_state ON runs (job, state, scheduled_at);
         CREATE INDEX runs_by_end ON runs (ended_at);
+        CREATE INDEX runs_by_job_and_end ON runs (job, ended_at);
         CREATE TABLE run_counts (job TEXT PRIMARY KEY, runs INTEGER NOT NULL) WITHOUT ROWID;
         CREATE TABLE logs (run_id INTEGER, item INTEGER, number INTEGER, tail BLOB NOT NULL,
             PRIMARY KEY (run_id, item, number));
@@ -76,7 +77,7 @@ impl History for SqliteHistory {
         }
         for (job, keep) in &batch.keep_runs {
             let trim =
-                "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job = ?1 ORDER BY scheduled_at, id
+                "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job = ?1 ORDER BY ended_at, id
                         LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job = ?1), 0) - ?2))";
             transaction.prepare_cached(trim)?.execute((job, keep))?;
         }
@@ -129,14 +130,14 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
     }
     let shards = LedgerEntry { run: None, shards: entry.shards.clone() }.encode_to_vec();
     db.prepare_cached(
-        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET run = ?6",
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET ended_at = ?5, run = ?6",
     )?
     .execute((
         run.id as i64,
         &run.job_name,
         run.state,
         run.scheduled_at,
-        run.ended_at(),
+        run.last_changed_at(),
         run.encode_to_vec(),
         shards,
     ))

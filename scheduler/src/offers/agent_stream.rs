@@ -10,7 +10,7 @@ use belfry_common::proto::{
 use subtle::ConstantTimeEq;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::Links;
 use crate::core::LinkId;
@@ -34,7 +34,7 @@ impl AgentGate {
         let first = tokio::time::timeout(HELLO_TIMEOUT, messages.message()).await;
         let Ok(Ok(Some(AgentMessage { kind: Some(Kind::Hello(hello)) }))) = first else { return };
         self.driver.tell(move |core| core.agent_joined(link, hello)).await;
-        while let Ok(Some(message)) = messages.message().await {
+        while let Ok(Some(message)) = messages.message().await.inspect_err(note_unreadable) {
             match message.kind {
                 Some(Kind::Heartbeat(_)) => {
                     // Answered here, so that a slow commit does not make agents leave.
@@ -78,5 +78,12 @@ impl Leader for AgentGate {
             gate.driver.tell(move |core| core.agent_disconnected(id)).await;
         });
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(link.orders).map(Ok))))
+    }
+}
+
+/// A broken connection is ordinary; a message that cannot be read will come again, and needs an operator.
+fn note_unreadable(status: &Status) {
+    if status.code() == Code::OutOfRange || status.message().contains("decode") {
+        tracing::error!("an agent sent a message that cannot be read: {}", status.message());
     }
 }

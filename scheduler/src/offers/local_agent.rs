@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -32,7 +32,7 @@ impl LocalAgent {
         assignment: &LocalAssignment,
         secret_variables: Vec<String>,
     ) -> io::Result<Self> {
-        fs::create_dir_all(&folder)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         write_private(&folder.join(LOCAL_ASSIGNMENT_FILE), &assignment.encode_to_vec())?;
         let mut command = Command::new(std::env::current_exe()?);
         // Its own process group keeps a Ctrl-C in the terminal from reaching it.

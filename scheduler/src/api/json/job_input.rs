@@ -6,7 +6,7 @@ use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::{DEFAULT_RETRY, SCRIPT_PROP};
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{JobSpec, Overlap, RetrySpec, ScheduleSpec, Strings};
-use belfry_common::secret::{MASK, is_secret_name};
+use belfry_common::secret::{MASK, mask_value};
 use serde_json::Value;
 
 use super::Fields;
@@ -170,10 +170,18 @@ fn unmask(
     mut values: BTreeMap<String, String>,
     stored: Option<&BTreeMap<String, String>>,
 ) -> Result<BTreeMap<String, String>, Invalid> {
-    for (name, value) in values.iter_mut().filter(|(name, value)| *value == MASK && is_secret_name(name)) {
-        let missing =
-            || Invalid::new(format!("{field}.{name}"), "is masked, and no value is stored; send the secret");
-        value.clone_from(stored.and_then(|stored| stored.get(name)).ok_or_else(missing)?);
+    let is_masked = |name: &str, value: &str| {
+        value.contains(MASK) && mask_value(name, &value.replace(MASK, "x")) == value
+    };
+    for (name, value) in &mut values {
+        match stored.and_then(|stored| stored.get(name)) {
+            Some(secret) if mask_value(name, secret) == *value => value.clone_from(secret),
+            _ => require(
+                !is_masked(name, value),
+                &format!("{field}.{name}"),
+                "is masked, and matches no stored value; send the secret",
+            )?,
+        }
     }
     Ok(values)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{JobSpec, Named};
 use belfry_common::resources::milli_to_cpu;
-use belfry_common::secret::{MASK, is_secret_name};
+use belfry_common::secret::mask_value;
 use belfry_common::time::{format_duration_ms, format_time};
 use serde_json::{Map, Value, json};
 
@@ -87,8 +87,5 @@ pub fn v1_job(view: &JobView) -> Value {
 }
 
 fn masked(values: &BTreeMap<String, String>) -> Value {
-    values
-        .iter()
-        .map(|(name, value)| (name.clone(), if is_secret_name(name) { MASK } else { value }))
-        .collect()
+    values.iter().map(|(name, value)| (name.clone(), mask_value(name, value))).collect()
 }

@@ -1,7 +1,7 @@
 //! Single rules of the core, on a sound network.
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{AppSpec, JobSpec, Named, Overlap, RunState, ScheduleSpec};
+use belfry_common::proto::{AppSpec, JobSpec, Named, Overlap, RunState, ScheduleSpec, leader_message::Kind};
 use belfry_common::time::{format_time, parse_time};
 
 use super::promises::every_time_is_accounted_once;
@@ -174,9 +174,9 @@ fn a_gang_starts_whole_and_is_not_starved_on_several_agents() {
     world.submit("small");
     let gang = world.submit("gang");
     assert!(
-        world.why("gang").contains(
-            "2 shards of 1 CPU and 256 MB must start together (gang), and the agents have room for 1"
-        )
+        world
+            .why("gang")
+            .contains("2 shards of 1 CPU and 256 MB need room at once, and the agents have room for 1")
     );
     world.wait(10_000);
     world.submit("small");
@@ -194,7 +194,7 @@ fn work_that_only_a_daemon_keeps_out_reserves_nothing() {
     world.wait(11_000);
     world.submit("small");
     assert_eq!(world.running(), [2]);
-    assert!(world.why("large").ends_with("has 0.5 CPU even with no transient work running: 0.3 CPU short"));
+    assert!(world.why("large").ends_with("has 0.5 CPU beside daemons such as 'service': 0.3 CPU short"));
 }
 
 #[test]
@@ -250,4 +250,85 @@ fn runs_stay_in_the_store_until_the_history_has_them() {
     assert_eq!((stored(&world), world.history.len()), (25, 0));
     world.wait(300);
     assert_eq!((stored(&world), world.history.len()), (20, 25));
+}
+
+#[test]
+fn a_job_that_keeps_being_replaced_is_not_starved() {
+    let mut world =
+        World::with_job(&[(1000, 4096)], job("small", 200, |spec| spec.set_overlap(Overlap::Allow)));
+    world.submit("small");
+    world.put(job("big", 1000, |spec| {
+        (spec.schedule, spec.overlap) = (every(3000), Some(Overlap::Replace.into()))
+    }));
+    world.wait(16_000);
+    world.submit("small");
+    assert!(world.why("small").starts_with("reserved"));
+    world.finish_all(0);
+    assert_eq!(world.agents[0].processes.values().map(|launch| launch.cpu_milli).collect::<Vec<_>>(), [1000]);
+}
+
+#[test]
+fn a_scheduled_daemon_that_cannot_have_all_its_room_takes_none() {
+    let spec =
+        job("wide", 100, |spec| (spec.daemon, spec.schedule, spec.shard_count) = (true, every(1000), 11));
+    let mut world = World::with_job(&[(1000, 4096)], spec);
+    world.put(job("whole", 1000, |_| {}));
+    world.wait(11_000);
+    world.submit("whole");
+    assert_eq!(world.running(), [1]);
+    assert!(world.why("wide").contains(
+        "11 shards of 0.1 CPU and 256 MB need room at once, and the agents have room for 10 in all"
+    ));
+}
+
+#[test]
+fn an_edit_during_a_shutdown_loses_no_time() {
+    let mut world = World::with_job(&[(1000, 4096)], job("tick", 100, |spec| spec.schedule = every(1000)));
+    world.core.begin_shutdown();
+    world.wait(4000);
+    world.put(job("tick", 100, |spec| spec.schedule = every(60_000)));
+    every_time_is_accounted_once(&world, "tick", 1000, START, START + 4000);
+    assert!(world.executed.is_empty());
+}
+
+#[test]
+fn a_cancelled_service_stays_stopped_through_an_update_under_way_and_a_new_app() {
+    let mut world = World::new(&[(2000, 4096)]);
+    let app = AppSpec { url: "file:///shop".into(), ..AppSpec::named("shop") };
+    world.core.publish_app(app.clone()).unwrap();
+    let service = |cpu| job("service", cpu, |spec| (spec.daemon, spec.app) = (true, Some("shop".into())));
+    world.put(service(100));
+    world.core.put_job(service(200), None).unwrap();
+    assert!(world.core.cancel(*world.ledger().keys().next().unwrap()));
+    world.quiesce();
+    world.core.publish_app(app).unwrap();
+    world.wait(2000);
+    assert_eq!(
+        (world.timeline(), world.core.agents_after("", 1)[0].free.cpu_milli),
+        (vec!["0 cancelled".to_owned()], 2000)
+    );
+}
+
+#[test]
+fn an_attempt_that_a_leaving_agent_never_started_costs_no_try() {
+    let mut world = World::with_job(&[(1000, 4096)], job("once", 100, |_| {}));
+    let run = world.core.submit("once", None).unwrap();
+    world.step();
+    let Some(Kind::Launch(launch)) = world.agents[0].inbox.pop_front() else { panic!("no launch") };
+    world.agents[0].inbox.push_back(Kind::Kill(launch.attempt_id));
+    world.wait(200);
+    world.finish_all(0);
+    assert_eq!(world.core.run(run).unwrap().run.state(), RunState::Succeeded);
+}
+
+#[test]
+fn a_skipped_run_is_kept_while_it_is_counting() {
+    let mut world =
+        World::with_job(&[(1000, 4096)], job("tick", 100, |spec| spec.schedule = every(1_000_000)));
+    world.core.set_job_disabled("tick", true).unwrap();
+    for _ in 0..6 {
+        world.pass(1_000_000);
+        world.wait(500);
+    }
+    assert_eq!(world.timeline(), ["400 skipped x6"]);
 }

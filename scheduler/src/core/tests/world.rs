@@ -285,7 +285,9 @@ impl World {
 
     fn report(&mut self, index: usize, attempt_id: u64, state: AttemptState, exit_code: Option<i32>) {
         let reason = (state == AttemptState::Failed).then(|| ReasonCode::ExitCode.because("failed"));
-        let report = Report { attempt_id, state: state.into(), exit_code, reason, ..Default::default() };
+        let started_at = exit_code.map(|_| self.now.wall());
+        let report =
+            Report { attempt_id, state: state.into(), exit_code, reason, started_at, ..Default::default() };
         let agent = &mut self.agents[index];
         agent.results.insert(attempt_id, report.clone());
         if agent.welcomed {
