@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use belfry_common::labels::parse_labels;
 use belfry_common::name::check_name;
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use belfry_executor::{AgentOptions, run_agent};
@@ -12,7 +13,7 @@ use crate::{Failure, serve};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The scheduler's URL, such as http://scheduler:8899
+    /// The schedulers' URLs, such as http://scheduler:8899
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', required_unless_present = "local")]
     join: Vec<String>,
     /// The scheduler's agent_token
@@ -36,8 +37,12 @@ pub struct Arguments {
     /// For apps and temporary folders; jobs of another user must be able to reach it [default: the data folder]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
-    #[arg(long, hide = true)]
+    /// A label for jobs' constraints; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
+    /// PEM certificates to trust for https URLs [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// How a scheduler starts its own agent.
     #[arg(long, hide = true, requires = "data_dir")]
     local: bool,
@@ -52,7 +57,6 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
-    ensure!(arguments.label.is_empty(), "--label: labels are not supported by this version");
     let name =
         arguments.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     check_name("--name", &name)?;
@@ -78,7 +82,10 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
         cpu_milli,
         memory_mb,
         work_dir: arguments.work_dir.map(std::path::absolute).transpose()?,
+        labels: parse_labels("--label", arguments.label.iter().map(String::as_str))?,
+        ca_file: arguments.ca_file.map(std::path::absolute).transpose()?,
         cgroups: true,
+        stops_with_leader: false,
         local: false,
     })
 }
@@ -86,6 +93,6 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
 fn scheduler_url(text: &str) -> anyhow::Result<String> {
     let url = Url::parse(text).ok().filter(Url::has_host);
     let url = url.with_context(|| format!("--join: '{text}' is not a URL such as http://scheduler:8899"))?;
-    ensure!(url.scheme() == "http", "--join: this version supports only http URLs");
+    ensure!(matches!(url.scheme(), "http" | "https"), "--join: '{text}' must begin with http:// or https://");
     Ok(url.origin().ascii_serialization())
 }

@@ -4,11 +4,16 @@ mod agent;
 mod cron;
 mod demo;
 mod scheduler;
+mod settings;
+mod transfer;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// A resource-aware job scheduler.
 #[derive(Parser)]
@@ -26,6 +31,15 @@ enum Command {
     Agent(agent::Arguments),
     /// Print the next times of a cron expression
     Cron(cron::Arguments),
+    /// Write the store and the history to a file
+    Backup(transfer::BackupArguments),
+    /// Fill any store and history from a backup; the schedulers must be stopped
+    Restore(transfer::RestoreArguments),
+    /// Read the apps and jobs of ElasticJob-Cloud from its ZooKeeper; the schedulers must be stopped
+    Import(transfer::ImportArguments),
+    /// What an agent starts to watch over its exclusive attempts
+    #[command(hide = true)]
+    Watchdog { data_dir: std::path::PathBuf },
 }
 
 enum Failure {
@@ -48,11 +62,18 @@ fn main() -> ExitCode {
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        // The libraries would report each try to reconnect, and we say what came of it.
+        .with(Targets::new().with_default(LevelFilter::OFF).with_target("belfry", Level::INFO))
         .init();
     let outcome = match command {
         Command::Scheduler(arguments) => scheduler::run(arguments),
         Command::Agent(arguments) => agent::run(arguments),
         Command::Cron(arguments) => cron::run(&arguments),
+        Command::Backup(arguments) => transfer::backup(arguments),
+        Command::Restore(arguments) => transfer::restore(arguments),
+        Command::Import(arguments) => transfer::import(arguments),
+        Command::Watchdog { data_dir } => belfry_executor::run_watchdog(&data_dir).map_err(Failure::Other),
     };
     let (error, code) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
@@ -65,10 +86,14 @@ fn main() -> ExitCode {
 
 /// Runs a server to its end, without then waiting for downloads or other work that it left.
 fn serve(server: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
-    // More threads would only cost memory: the work is in the core's thread and in the jobs.
-    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(8));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let runtime = runtime()?;
     let outcome = runtime.block_on(runtime.spawn(server));
     runtime.shutdown_background();
     outcome?
+}
+
+fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
+    // More threads would only cost memory: the work is in the core's thread and in the jobs.
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(8));
+    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::command_line::split_command_line;
 use crate::invalid::{Invalid, check_process_text, require};
+use crate::labels::check_labels;
 use crate::name::check_name;
 use crate::proto::{JobSpec, Overlap, RetrySpec, job_spec::Command};
 use crate::schedule::Schedule;
@@ -55,6 +56,7 @@ impl Definition {
             return Err(Invalid::new("cron", "never matches: no month it names has such a day"));
         }
         definition.check_daemon()?;
+        definition.check_placement()?;
         Ok(definition)
     }
 
@@ -97,6 +99,10 @@ impl Definition {
         }
     }
 
+    pub fn max_concurrent_shards(&self) -> usize {
+        self.spec.max_concurrent_shards.map_or(usize::MAX, |limit| limit as usize)
+    }
+
     pub fn retry(&self) -> RetrySpec {
         let max_attempts = if self.spec.failover { DEFAULT_RETRY.max_attempts } else { 1 };
         self.spec.retry.unwrap_or(RetrySpec { max_attempts, ..DEFAULT_RETRY })
@@ -118,8 +124,41 @@ impl Definition {
             split_command_line(line)
                 .map_err(|problem| Invalid::new(format!("props.{SCRIPT_PROP}"), problem))?;
         }
+        self.require_one_run("a DAEMON holds room for one run at a time; use TRANSIENT for runs side by side")
+    }
+
+    fn check_placement(&self) -> Result<(), Invalid> {
+        let spec = &self.spec;
+        check_labels("constraints", &spec.constraints)?;
+        let both = spec.route.is_some() && spec.sharding_strategy.is_some();
+        require(!both, "route", "does the same as jobShardingStrategyType; give one of them")?;
+        if let Some(limit) = spec.max_concurrent_shards {
+            require(limit > 0, "maxConcurrentShards", "must be at least 1")?;
+            let needs_all = spec.gang || self.is_service();
+            let problem = "a gang or a service runs all its shards at once; leave it out";
+            require(!needs_all || limit >= spec.shard_count, "maxConcurrentShards", problem)?;
+        }
+        if spec.broadcast {
+            for (clashes, field) in [
+                (spec.daemon, "jobExecutionType"),
+                (spec.gang, "gang"),
+                (spec.shard_count > 1, "shardingTotalCount"),
+                (spec.route.is_some(), "route"),
+                (spec.sharding_strategy.is_some(), "jobShardingStrategyType"),
+            ] {
+                let problem =
+                    "a broadcast is TRANSIENT, and has one shard on each matching agent; leave this out";
+                require(!clashes, field, problem)?;
+            }
+        }
+        match spec.exclusive {
+            true => self.require_one_run("an exclusive job has one copy of each shard, so one run at a time"),
+            false => Ok(()),
+        }
+    }
+
+    fn require_one_run(&self, problem: &str) -> Result<(), Invalid> {
         let field = if self.spec.max_concurrent_runs.is_some() { "maxConcurrentRuns" } else { "overlap" };
-        let problem = "a DAEMON holds room for one run at a time; use TRANSIENT for runs side by side";
         require(self.max_concurrent_runs() == 1, field, problem)
     }
 }

@@ -6,12 +6,14 @@ pub mod command_line;
 pub mod id;
 pub mod invalid;
 pub mod job;
+pub mod labels;
 pub mod name;
 pub mod proto;
 pub mod resources;
 pub mod schedule;
 pub mod secret;
 pub mod shard_parameters;
+pub mod sharding;
 pub mod time;
 
 /// In an agent's folder: locked for as long as the agent lives.

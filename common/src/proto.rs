@@ -4,6 +4,8 @@ include!(concat!(env!("OUT_DIR"), "/belfry.rs"));
 
 /// Raised when a change to `agent.proto` cannot be ignored by the other side.
 pub const PROTOCOL_VERSION: u32 = 1;
+/// Stays at most the version of the release before, so that a cluster can be upgraded one process at a time.
+pub const OLDEST_PROTOCOL_VERSION: u32 = 1;
 
 /// Room for the `Hello` of an agent with a very large number of attempts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -39,6 +41,11 @@ macro_rules! names {
 names!(Overlap {
     Skip => "skip", QueueOne => "queueOne", QueueAll => "queueAll", Replace => "replace", Allow => "allow",
 });
+names!(Route {
+    Spread => "spread", Pack => "pack", RoundRobin => "roundRobin", Random => "random", Lru => "lru",
+    ConsistentHash => "consistentHash",
+});
+names!(ShardingStrategy { AvgAllocation => "AVG_ALLOCATION", Odevity => "ODEVITY", RoundRobin => "ROUND_ROBIN" });
 names!(Trigger { Api => "api", Schedule => "schedule", CatchUp => "catchUp", Service => "service" });
 names!(RunState {
     Pending => "pending", Running => "running", Succeeded => "succeeded", Failed => "failed",
@@ -55,6 +62,8 @@ names!(ReasonCode {
     ExitCode => "exitCode", Timeout => "timeout", OutOfMemory => "outOfMemory", AgentLost => "agentLost",
     Cancelled => "cancelled", RetryDelay => "retryDelay", QueueFull => "queueFull", DstGap => "dstGap",
     ScheduleAhead => "scheduleAhead", ShuttingDown => "shuttingDown", HistoryBacklog => "historyBacklog",
+    Constraint => "constraint", ShardLimit => "shardLimit", Lease => "lease", Drained => "drained",
+    Paused => "paused",
 });
 
 impl ReasonCode {
@@ -94,6 +103,26 @@ impl RunRecord {
     /// When a finished run was last news, from which its retention counts.
     pub fn last_changed_at(&self) -> i64 {
         self.ended_at().max(self.skipped.as_ref().map_or(0, |skipped| skipped.last))
+    }
+}
+
+impl ShardRecord {
+    /// Whether it says more than its run implies.
+    pub fn is_stored(&self) -> bool {
+        !self.attempts.is_empty() || self.reason.is_some()
+    }
+
+    /// Why it failed, or why its last attempt did.
+    pub fn failure(&self) -> Option<&Reason> {
+        self.reason.as_ref().or(self.attempts.last().and_then(|attempt| attempt.reason.as_ref()))
+    }
+}
+
+impl Hello {
+    /// The newest version of the protocol that the agent and this program both speak.
+    pub fn shared_protocol(&self) -> Option<u32> {
+        let oldest = self.oldest_protocol.unwrap_or(self.protocol).max(OLDEST_PROTOCOL_VERSION);
+        Some(self.protocol.min(PROTOCOL_VERSION)).filter(|newest| *newest >= oldest)
     }
 }
 

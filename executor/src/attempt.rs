@@ -19,6 +19,7 @@ use tokio::sync::oneshot;
 use crate::apps::{AppCache, CachedApp};
 use crate::files::{blocking, remove_folder};
 use crate::isolation::{Container, Isolation};
+use crate::lease::Lease;
 use crate::logs::Log;
 use crate::process::{Child, Identity, Program, Reaper, find_program, job_environment};
 
@@ -34,33 +35,47 @@ pub struct Runner {
     pub temp_root: PathBuf,
 }
 
+/// How the agent ends an attempt early.
+pub struct Leash {
+    /// By completing or dropping it.
+    pub stop: oneshot::Receiver<()>,
+    pub lease: Lease,
+}
+
 /// Why the agent ended an attempt.
 #[derive(Clone, Copy)]
 enum Interruption {
     Stopped,
     TimedOut,
     OutOfMemory,
+    LeaseOver,
 }
 
 impl Runner {
-    /// Returns when no process of the attempt is left. Completing or dropping `stop` ends it early.
+    /// Returns when no process of the attempt is left.
     pub async fn run(
         self: Arc<Self>,
         launch: Launch,
         log: Arc<Log>,
-        mut stop: oneshot::Receiver<()>,
+        mut leash: Leash,
         on_start: impl FnOnce(UnixMillis),
     ) -> Report {
         let launch = Arc::new(launch);
+        let lease = leash.lease.clone();
         let prepared = tokio::select! {
             biased;
-            why = interruption(&launch, &mut stop) => Err(why.outcome(&launch)),
-            prepared = self.prepare(&launch) => prepared.map_err(|reason| (AttemptState::Failed, reason)),
+            why = interruption(&launch, &mut leash) => Err(why.outcome(&launch)),
+            (prepared, ()) = async { (self.prepare(&launch).await, lease.granted().await) } => prepared.map_err(|reason| (AttemptState::Failed, reason)),
         };
         let mut report = match prepared {
-            Ok((identity, app)) => self.execute(launch, identity, app, &log, stop, on_start).await,
+            Ok((identity, app)) => self.execute(launch.clone(), identity, app, &log, leash, on_start).await,
             Err((state, reason)) => Report::ended(AttemptId(launch.attempt_id), state, reason),
         };
+        // Killed by the watchdog, or not started, while the agent was stalled.
+        if report.state() == AttemptState::Failed && lease.is_over() {
+            let (state, reason) = Interruption::LeaseOver.outcome(&launch);
+            (report.state, report.reason) = (state.into(), Some(reason));
+        }
         report.ended_at = report.ended_at.or_else(|| Some(now_millis()));
         report.tail = log.finish();
         report
@@ -88,26 +103,29 @@ impl Runner {
         identity: Option<Identity>,
         app: Option<Arc<CachedApp>>,
         log: &Arc<Log>,
-        mut stop: oneshot::Receiver<()>,
+        mut leash: Leash,
         on_start: impl FnOnce(UnixMillis),
     ) -> Report {
         let id = AttemptId(launch.attempt_id);
-        let (order, files) = (launch.clone(), app.clone());
-        let (mut container, mut child, started_at) =
-            match blocking(move || self.spawn(&order, identity.as_ref(), files.as_deref())).await {
-                Ok(started) => started,
-                Err(error) => return Report::ended(id, AttemptState::Failed, launch_failure(error)),
-            };
+        let (order, files, not_after) = (launch.clone(), app.clone(), leash.lease.deadline());
+        let (mut container, mut child, started_at) = match blocking(move || {
+            self.spawn(&order, identity.as_ref(), files.as_deref(), not_after)
+        })
+        .await
+        {
+            Ok(started) => started,
+            Err(error) => return Report::ended(id, AttemptState::Failed, launch_failure(error)),
+        };
         on_start(started_at);
         let mut copying = tokio::spawn(copy_output(child.output, log.clone()));
         let (mut status, mut interrupted) = tokio::select! {
             biased;
             status = &mut child.exit => (status.ok(), None),
-            why = interruption(&launch, &mut stop) => (None, Some(why)),
+            why = interruption(&launch, &mut leash) => (None, Some(why)),
             () = container.memory_exceeded() => (None, Some(Interruption::OutOfMemory)),
         };
-        let over_memory = matches!(interrupted, Some(Interruption::OutOfMemory));
-        container.empty(Duration::from_millis(if over_memory { 0 } else { launch.kill_grace_ms })).await;
+        let at_once = matches!(interrupted, Some(Interruption::OutOfMemory | Interruption::LeaseOver));
+        container.empty(Duration::from_millis(if at_once { 0 } else { launch.kill_grace_ms })).await;
         if interrupted.is_some() {
             status = tokio::time::timeout(OUTPUT_PATIENCE, child.exit).await.ok().and_then(Result::ok);
         } else if container.kernel_killed_for_memory() {
@@ -139,6 +157,7 @@ impl Runner {
         launch: &Launch,
         identity: Option<&Identity>,
         app: Option<&CachedApp>,
+        not_after: Option<u64>,
     ) -> anyhow::Result<(Container, Child, UnixMillis)> {
         let id = AttemptId(launch.attempt_id);
         let temp_dir = self.temp_root.join(id.to_string());
@@ -162,6 +181,7 @@ impl Runner {
             work_dir: &work_dir,
             identity,
             cgroup,
+            not_after,
         };
         let started_at = now_millis();
         let child = program.spawn(&self.reaper)?;
@@ -182,21 +202,24 @@ impl Interruption {
                 let what = format!("went over its memory limit of {} MB", launch.memory_mb);
                 (AttemptState::OutOfMemory, ReasonCode::OutOfMemory.because(what))
             }
+            Self::LeaseOver => {
+                let what = format!(
+                    "was lost: no leader renewed its lease for {}",
+                    format_duration_ms(launch.lease_ms())
+                );
+                (AttemptState::Lost, ReasonCode::Lease.because(what))
+            }
         }
     }
 }
 
 /// The timeout counts from the call, so fetching the app and running it each get the whole of it.
-async fn interruption(launch: &Launch, stop: &mut oneshot::Receiver<()>) -> Interruption {
-    match launch.timeout_ms {
-        Some(limit) if tokio::time::timeout(Duration::from_millis(limit), &mut *stop).await.is_err() => {
-            Interruption::TimedOut
-        }
-        Some(_) => Interruption::Stopped,
-        None => {
-            let _ = stop.await;
-            Interruption::Stopped
-        }
+async fn interruption(launch: &Launch, leash: &mut Leash) -> Interruption {
+    tokio::select! {
+        biased;
+        () = leash.lease.over() => Interruption::LeaseOver,
+        _ = &mut leash.stop => Interruption::Stopped,
+        () = tokio::time::sleep(Duration::from_millis(launch.timeout_ms())), if launch.timeout_ms.is_some() => Interruption::TimedOut,
     }
 }
 

@@ -6,7 +6,9 @@ mod apps;
 mod attempt;
 mod files;
 mod isolation;
+mod lease;
 mod logs;
 mod process;
 
 pub use agent::{AgentOptions, run_agent};
+pub use lease::run_watchdog;

@@ -10,8 +10,15 @@ mod offers;
 mod service;
 mod settings;
 mod signals;
+mod sql;
 mod sqlite;
+mod standing;
+mod storage;
 mod store;
+mod tls;
+mod transfer;
+mod zookeeper;
 
 pub use service::{Scheduler, start};
 pub use settings::{Settings, SettingsSources};
+pub use transfer::{Contents, ImportOptions, ImportReport, RestoreOptions, backup, import, restore};

@@ -1,132 +1,265 @@
 //! Putting a scheduler together, and taking it down in order.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use belfry_common::proto::LocalAssignment;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::api::{self, Auth};
+use crate::api::{self, Auth, Forwarder, Services};
 use crate::driver::{Driver, Parts};
-use crate::election::{Leadership, lock_data_dir};
-use crate::history::{Archiver, LedgerReader, SqliteHistory};
+use crate::election::{DataDirLock, Election, lock_data_dir};
+use crate::history::{Archiver, LedgerReader};
 use crate::offers::{AgentGate, Links, LocalAgent, write_private};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
-use crate::store::SqliteStore;
+use crate::standing::{Board, Standing};
+use crate::storage::StateStore;
+use crate::tls::Acceptors;
 
 const WAIT_FOR_LOCAL_AGENT: Duration = Duration::from_secs(3);
 const WAIT_FOR_ATTEMPTS: Duration = Duration::from_secs(30);
 /// Attempts that are being killed get their `killGrace`, up to this.
 const WAIT_FOR_KILLS: Duration = Duration::from_secs(15);
+const WAIT_FOR_CALLS: Duration = Duration::from_secs(2);
+/// For the answers to those calls to be written.
+const LAST_WORDS: Duration = Duration::from_millis(50);
 
 /// A scheduler that is serving.
 pub struct Scheduler {
     local_url: String,
-    auth: Arc<Auth>,
-    driver: Driver,
-    local_agent: Option<LocalAgent>,
+    services: Arc<Services>,
+    driver_ended: JoinHandle<anyhow::Error>,
+    election: Option<Election>,
+    agents: AgentSetup,
     signals: StopSignals,
-    _leadership: Leadership,
+    _lock: DataDirLock,
+}
+
+/// What must wait for the join token, which a standby learns from the store.
+struct AgentSetup {
+    data_dir: PathBuf,
+    token_setting: Option<String>,
+    token: Option<String>,
+    assignment: Option<LocalAssignment>,
+    local_agent: Option<LocalAgent>,
 }
 
 pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let signals = StopSignals::listen()?;
-    let leadership = lock_data_dir(&settings.data_dir)?;
-    let (state_path, history_path) =
-        (settings.data_dir.join("state.db"), settings.data_dir.join("history.db"));
-    SqliteStore::check(&state_path)?;
-    SqliteHistory::check(&history_path)?;
+    let storage = settings.storage.clone();
+    let lock = lock_data_dir(&storage.data_dir)?;
+    let tls = settings.tls.clone().map(Acceptors::load).transpose()?.map(Arc::new);
+    let forwarder = storage
+        .ensemble
+        .as_ref()
+        .map(|ensemble| Forwarder::new(settings.tls.as_ref(), ensemble.session_timeout));
+    let (forwarder, alone) = (forwarder.transpose()?, storage.ensemble.is_none());
     let listener = TcpListener::bind(settings.listen).await;
     let listener =
         listener.with_context(|| format!("http_bind, http_port: cannot listen on {}", settings.listen))?;
-    let address = listener.local_addr()?;
+    let host = settings.advertised_host(listener.local_addr()?);
+    let url = format!("{}://{host}", if tls.is_some() { "https" } else { "http" });
+    warn_of_risks(&settings);
 
-    let history = Arc::new(SqliteHistory::open(&history_path)?);
-    let links = Links::default();
-    let (driver, identity) = Driver::start(Parts {
+    let opening = storage.clone();
+    let (store, history) = tokio::task::spawn_blocking(move || opening.open(&Handle::current())).await??;
+    let (links, board) = (Links::default(), Board::default());
+    board.update(|standing| standing.term = alone.then_some(0));
+    let archiver = Archiver::start(history.clone(), settings.core.history_retention_ms)?;
+    let parts = Parts {
         config: settings.core.clone(),
-        store: Box::new(SqliteStore::open(&state_path)?),
-        archiver: Archiver::start(history.clone(), settings.core.history_retention_ms)?,
+        store,
+        archiver,
         links: links.clone(),
-    })?;
+        board: board.clone(),
+        alone,
+    };
+    let (driver, driver_ended) = Driver::start(parts).await?;
 
-    let token = settings.agent_token.clone().unwrap_or(identity.agent_token);
-    write_private(&settings.data_dir.join("agent-token"), token.as_bytes())
-        .context("data_dir: cannot write")?;
-    let local_url = format!("http://{}", reachable(address));
-    let local_agent = settings.local_agent.clone().map(|assignment| {
-        let assignment = LocalAssignment { url: local_url.clone(), token: token.clone(), ..assignment };
-        LocalAgent::start(settings.data_dir.join("agent"), &assignment, Settings::secret_variables())
-    });
-    let local_agent = local_agent.transpose().context("cannot start the local agent")?;
-
-    allow_many_connections();
-    let auth = Arc::new(Auth::new(&settings.accounts, &identity.signing_key, settings.legacy_token));
-    let url = settings.advertised_url(reachable(address));
-    let services = api::Services {
-        ledger: LedgerReader { driver: driver.clone(), history },
+    let gate = AgentGate {
         driver: driver.clone(),
         links: links.clone(),
-        auth: auth.clone(),
+        board: board.clone(),
+        token: settings.agent_token.clone(),
+    };
+    let services = Arc::new(Services {
+        ledger: LedgerReader {
+            driver: driver.clone(),
+            history,
+            is_scattered: !alone && storage.database.is_none(),
+        },
+        driver,
+        links,
+        auth: Auth::new(&settings.accounts, settings.legacy_token),
+        board: board.clone(),
+        forwarder,
+        calls: Default::default(),
         url: url.clone(),
         time_zone: belfry_common::schedule::system_zone_name(),
-        awaits_local_agent: local_agent.is_some().then(|| tokio::time::Instant::now() + WAIT_FOR_LOCAL_AGENT),
+        awaits_local_agent: (alone && settings.local_agent.is_some())
+            .then(|| tokio::time::Instant::now() + WAIT_FOR_LOCAL_AGENT),
+    });
+    let router = api::router(services.clone(), gate);
+    let mut local_address = reachable(listener.local_addr()?);
+    if tls.is_some() && settings.local_agent.is_some() {
+        // The certificate need not name loopback, so the local agent gets a plain port there.
+        let private = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        local_address = private.local_addr()?;
+        tokio::spawn(api::serve(private, router.clone(), None));
+    }
+    let local_url = format!("http://{local_address}");
+    let cluster_name = (!alone).then(|| format!("local@{host}"));
+    let mut agents = AgentSetup {
+        data_dir: storage.data_dir.clone(),
+        token_setting: settings.agent_token,
+        token: None,
+        assignment: settings.local_agent.map(|assignment| LocalAssignment {
+            url: local_url.clone(),
+            cluster_name,
+            ..assignment
+        }),
+        local_agent: None,
     };
-    tokio::spawn(api::serve(listener, services, AgentGate { driver: driver.clone(), links, token }));
-    tracing::info!("listening on {url}, with data in {}", settings.data_dir.display());
-    Ok(Scheduler { local_url, auth, driver, local_agent, signals, _leadership: leadership })
+    if let Some(token) = board.read(|standing| agents.new_token(standing)) {
+        agents.use_token(token)?;
+    }
+
+    allow_many_connections();
+    tokio::spawn(api::serve(listener, router, tls));
+    tracing::info!("listening on {url}, with data in {}", storage.data_dir.display());
+    let election = storage
+        .ensemble
+        .map(|ensemble| Election::enter(ensemble, url, &storage.data_dir, board))
+        .transpose()?;
+    Ok(Scheduler { local_url, services, driver_ended, election, agents, signals, _lock: lock })
 }
 
 impl Scheduler {
-    /// Where a client on this machine reaches it.
+    /// Where a client on this machine reaches it, if it has a local agent or no TLS.
     pub fn local_url(&self) -> &str {
         &self.local_url
     }
 
     /// A token for a client in this process.
-    pub fn admin_token(&self) -> anyhow::Result<String> {
-        self.auth.admin_token()
+    pub async fn admin_token(&self) -> anyhow::Result<String> {
+        self.services.auth.admin_token(&self.services.signing_key().await?)
     }
 
     /// Serves until SIGTERM or Ctrl-C, then shuts down. Each further signal skips a wait.
     pub async fn run(mut self) -> anyhow::Result<()> {
-        tokio::select! {
-            () = self.signals.next() => {}
-            () = self.driver.ended() => bail!("the scheduler's core failed; attempts carry on, so start it again"),
+        let outcome = self.serve().await;
+        match self.election.take() {
+            Some(election) => self.hand_over(election).await,
+            None if outcome.is_ok() => self.wind_down().await,
+            None => {}
         }
-        if self.local_agent.is_some() {
+        outcome.inspect(|()| tracing::info!("stopped"))
+    }
+
+    async fn serve(&mut self) -> anyhow::Result<()> {
+        loop {
+            let election_failed = async {
+                match &mut self.election {
+                    Some(election) => election.failed().await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                () = self.signals.next() => return Ok(()),
+                error = &mut self.driver_ended => return Err(error?),
+                error = election_failed => {
+                    self.election = None;
+                    return Err(error);
+                }
+                token = self.services.board.until(|standing| self.agents.new_token(standing)) => self.agents.use_token(token)?,
+            }
+        }
+    }
+
+    async fn hand_over(&mut self, election: Election) {
+        election.withdraw().await;
+        if let Some(agent_gone) = self.agents.local_agent.take().map(LocalAgent::terminate) {
+            tokio::select! {
+                _ = timeout(WAIT_FOR_KILLS, agent_gone) => {}
+                () = self.signals.next() => {}
+            }
+        }
+        let _no_more_calls = timeout(WAIT_FOR_CALLS, self.services.calls.write()).await;
+        tokio::time::sleep(LAST_WORDS).await;
+    }
+
+    async fn wind_down(&mut self) {
+        let driver = self.services.driver.clone();
+        if self.agents.local_agent.is_some() {
             // An agent that is only now connecting may have attempts, and must be dismissed.
-            let joined = self.driver.until(|core| core.has_local_agent().then_some(()));
-            let _ = timeout(WAIT_FOR_LOCAL_AGENT, joined).await;
+            let _ = timeout(WAIT_FOR_LOCAL_AGENT, driver.until(|core| core.has_local_agent().then_some(())))
+                .await;
         }
-        let agent_gone = self.local_agent.take().map(LocalAgent::retire);
-        self.driver.tell(|core| core.begin_shutdown()).await;
-        if let Ok(running @ 1..) = self.driver.read(|core| core.local_attempt_count()).await {
+        let agent_gone = self.agents.local_agent.take().map(LocalAgent::retire);
+        driver.tell(|core| core.begin_shutdown()).await;
+        if let Ok(running @ 1..) = driver.read(|core| core.local_attempt_count()).await {
             tracing::info!(
                 "stopping: waiting up to 30 s for {running} attempts; signal again to stop them now"
             );
             self.wait_for_attempts(WAIT_FOR_ATTEMPTS).await;
-            self.driver.tell(|core| core.kill_local_attempts()).await;
+            driver.tell(|core| core.kill_local_attempts()).await;
             self.wait_for_attempts(WAIT_FOR_KILLS).await;
         }
         if let Some(agent_gone) = agent_gone {
-            self.driver.tell(|core| core.dismiss_local_agent()).await;
+            driver.tell(|core| core.dismiss_local_agent()).await;
             let _ = timeout(WAIT_FOR_LOCAL_AGENT, agent_gone).await;
         }
-        tracing::info!("stopped");
-        Ok(())
     }
 
     async fn wait_for_attempts(&mut self, patience: Duration) {
         tokio::select! {
-            _ = timeout(patience, self.driver.until(|core| (core.local_attempt_count() == 0).then_some(()))) => {}
+            _ = timeout(patience, self.services.driver.until(|core| (core.local_attempt_count() == 0).then_some(()))) => {}
             () = self.signals.next() => {}
         }
+    }
+}
+
+impl AgentSetup {
+    fn new_token(&self, standing: &Standing) -> Option<String> {
+        let token =
+            self.token_setting.as_ref().or(standing.identity.as_ref().map(|identity| &identity.agent_token));
+        token.filter(|token| self.token.as_ref() != Some(token)).cloned()
+    }
+
+    fn use_token(&mut self, token: String) -> anyhow::Result<()> {
+        write_private(&self.data_dir.join("agent-token"), token.as_bytes())
+            .context("data_dir: cannot write")?;
+        if let Some(assignment) = self.assignment.take() {
+            let assignment = LocalAssignment { token: token.clone(), ..assignment };
+            let started =
+                LocalAgent::start(self.data_dir.join("agent"), &assignment, Settings::secret_variables());
+            self.local_agent = Some(started.context("cannot start the local agent")?);
+        }
+        self.token = Some(token);
+        Ok(())
+    }
+}
+
+fn warn_of_risks(settings: &Settings) {
+    let storage = &settings.storage;
+    if storage.ensemble.as_ref().is_some_and(|ensemble| ensemble.digest.is_none()) {
+        tracing::warn!(
+            "zk_digest is not set, so whoever reaches ZooKeeper can read Belfry's keys and have agents run any command"
+        );
+    }
+    if storage.state != StateStore::Sqlite && storage.state_file().exists() {
+        tracing::warn!(
+            "{} is not used with these settings; `belfry backup` and `belfry restore` move its jobs",
+            storage.state_file().display()
+        );
     }
 }
 

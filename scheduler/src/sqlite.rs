@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use rusqlite::{Connection, OpenFlags};
 
+use crate::store::check_format;
+
 /// "Bfry", in the file's header.
 const APPLICATION_ID: i32 = 0x4266_7279;
 
@@ -30,15 +32,7 @@ pub fn check(path: &Path, format: &Format) -> anyhow::Result<()> {
     if tables > 0 && application != APPLICATION_ID {
         bail!("{} is not a Belfry database", path.display());
     }
-    if version > format.version {
-        bail!(
-            "{} has format version {version}, and this Belfry reads up to {}; it was left untouched, so use a newer \
-             release",
-            path.display(),
-            format.version
-        );
-    }
-    Ok(())
+    Ok(check_format(path.display(), version.into(), format.version.into())?)
 }
 
 pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {

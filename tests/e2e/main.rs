@@ -1,7 +1,6 @@
 //! Tests that drive the real binary as a user would. A name that begins with `s` and a number is that
 //! scenario of `docs/testing.md`.
 
-#[macro_use]
 mod support;
 
 mod access;

@@ -22,7 +22,17 @@ fn bad_input_names_its_field_and_stores_nothing() {
         (json!({ "env": { "BELFRY_JOB": "x" } }), "env.BELFRY_JOB:"),
         (json!({ "appName": "none" }), "appName: there is no app 'none'"),
         (json!({ "jobName": "other" }), "jobName: differs"),
-        (json!({ "constraints": { "zone": "a" } }), "constraints: is not supported by this version"),
+        (json!({ "group": "a" }), "group: is not supported by this version"),
+        (json!({ "constraints": { "zone": ["a"] } }), "constraints.zone: must be a string"),
+        (json!({ "route": "nearest" }), "route: must be one of spread, pack"),
+        (json!({ "route": "pack", "jobShardingStrategyType": "ODEVITY" }), "route: does the same as"),
+        (json!({ "jobShardingStrategyType": "MINE" }), "jobShardingStrategyType: must be one of"),
+        (json!({ "broadcast": true, "shardingTotalCount": 2 }), "shardingTotalCount: a broadcast"),
+        (json!({ "exclusive": true, "overlap": "allow" }), "overlap: an exclusive job"),
+        (
+            json!({ "maxConcurrentShards": 1, "gang": true, "shardingTotalCount": 2 }),
+            "maxConcurrentShards: a gang",
+        ),
         (json!({ "jobExecutionType": "DAEMON", "overlap": "allow" }), "overlap: a DAEMON"),
     ] {
         let mut job = json!({ "command": "true" });

@@ -1,6 +1,7 @@
 //! What an agent must remember across a restart: unacknowledged results, and the newest leader.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -22,11 +23,15 @@ impl Journal {
         let results = data_dir.join("results");
         let prepare = || {
             ensure_folder(&results, 0o700)?;
-            File::create(data_dir.join(AGENT_LOCK_FILE))
+            File::options().create(true).write(true).truncate(false).open(data_dir.join(AGENT_LOCK_FILE))
         };
         let lock = prepare().with_context(|| format!("cannot use {}", data_dir.display()))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { results, leader: data_dir.join("leader"), _lock: lock }),
+            Ok(()) => {
+                // For a scheduler that has to stop its own agent.
+                let _ = lock.set_len(0).and_then(|()| write!(&lock, "{}", std::process::id()));
+                Ok(Self { results, leader: data_dir.join("leader"), _lock: lock })
+            }
             Err(TryLockError::WouldBlock) => {
                 bail!("another agent is using {}; give this one its own --data-dir", data_dir.display())
             }

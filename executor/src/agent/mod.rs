@@ -3,6 +3,7 @@
 
 mod connection;
 mod journal;
+mod locate;
 mod options;
 mod state;
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use belfry_common::LOCAL_ASSIGNMENT_FILE;
+use belfry_common::labels::Labels;
 use belfry_common::proto::LocalAssignment;
 use prost::Message;
 use sha2::{Digest, Sha256};
@@ -19,6 +20,9 @@ pub struct AgentOptions {
     /// The schedulers' URLs.
     pub join: Vec<String>,
     pub token: String,
+    /// What to trust for https, instead of the system's authorities.
+    pub ca_file: Option<PathBuf>,
+    pub labels: Labels,
     pub cpu_milli: Option<u64>,
     pub memory_mb: Option<u64>,
     /// For apps and temporary folders.
@@ -26,6 +30,8 @@ pub struct AgentOptions {
     pub cgroups: bool,
     /// Started by a scheduler, whose assignment it follows.
     pub local: bool,
+    /// That scheduler is the only one, and so its leader.
+    pub stops_with_leader: bool,
 }
 
 impl AgentOptions {
@@ -43,7 +49,10 @@ impl AgentOptions {
             )
         };
         Ok(Self {
-            name: "local".to_owned(),
+            stops_with_leader: assignment.cluster_name.is_none(),
+            name: assignment.cluster_name.unwrap_or_else(|| "local".to_owned()),
+            ca_file: assignment.ca_file.map(PathBuf::from),
+            labels: assignment.labels,
             data_dir: data_dir.to_owned(),
             join: vec![assignment.url],
             token: assignment.token,

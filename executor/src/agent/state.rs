@@ -6,20 +6,23 @@ use std::time::{Duration, Instant};
 
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
-    AgentMessage, AttemptState, Hello, KnownAttempt, Launch, Leaving, PROTOCOL_VERSION, ReasonCode, Report,
-    Welcome, agent_message, leader_message::Kind,
+    AgentMessage, AttemptState, Hello, KnownAttempt, Launch, Leaving, OLDEST_PROTOCOL_VERSION,
+    PROTOCOL_VERSION, ReasonCode, Report, Welcome, agent_message, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::sync::oneshot;
+use tonic::transport::ClientTlsConfig;
 
 use super::AgentOptions;
-use super::connection::{Connection, WrongToken};
+use super::connection::Connection;
 use super::journal::Journal;
+use super::locate::{Search, WrongToken, tls_config};
 use crate::apps::AppCache;
-use crate::attempt::Runner;
+use crate::attempt::{Leash, Runner};
 use crate::files::{attempt_entries, blocking, ensure_folder};
 use crate::isolation::{Isolation, machine_size};
+use crate::lease::Leases;
 use crate::logs::Logs;
 use crate::process::Reaper;
 
@@ -57,7 +60,10 @@ pub(super) struct Agent {
     events: UnboundedSender<Event>,
     link: Link,
     newest_leader: Welcome,
-    tries: usize,
+    tls: ClientTlsConfig,
+    /// As the last leader listed them.
+    schedulers: Vec<String>,
+    leases: Leases,
     last_complaint: String,
     /// Alive, or ended and not yet acknowledged.
     attempts: BTreeMap<AttemptId, Attempt>,
@@ -70,6 +76,7 @@ pub(super) struct Agent {
 
 impl Agent {
     pub fn start(options: AgentOptions, events: UnboundedSender<Event>) -> anyhow::Result<Self> {
+        let tls = tls_config(options.ca_file.as_deref())?;
         let journal = Journal::open(&options.data_dir)?;
         let work_dir = options.make_work_dir()?;
         let (machine, reaper, temp_root) = (machine_size(), Reaper::start()?, work_dir.join("tmp"));
@@ -88,10 +95,12 @@ impl Agent {
             newest_leader: journal.newest_leader(),
             journal: Arc::new(journal),
             logs: Logs::open(options.data_dir.join("logs"))?,
+            leases: Leases::new(options.data_dir.clone()),
             options,
             events,
             link: Link::Down { retry_at: Instant::now() },
-            tries: 0,
+            tls,
+            schedulers: Vec::new(),
             last_complaint: String::new(),
             attempts: BTreeMap::new(),
             alive: 0,
@@ -108,14 +117,16 @@ impl Agent {
             Event::Disconnected(error) => self.on_disconnected(error),
             Event::Progress(report) => self.on_progress(report),
         }
+        self.ask_for_leases();
     }
 
     pub fn idle_time(&self) -> Option<Duration> {
-        let retry = match self.link {
+        let for_link = match self.link {
             Link::Down { retry_at } => Some(retry_at.saturating_duration_since(Instant::now())),
-            Link::Joining(_) | Link::Up(_) => None,
+            Link::Joining(_) => None,
+            Link::Up(_) => self.leases.time_to_next_request(),
         };
-        [retry, self.logs.time_to_next_expiry(), self.exit.as_ref().map(|_| FAREWELL)]
+        [for_link, self.logs.time_to_next_expiry(), self.exit.as_ref().map(|_| FAREWELL)]
             .into_iter()
             .flatten()
             .min()
@@ -123,6 +134,7 @@ impl Agent {
 
     pub fn on_time(&mut self) {
         self.logs.prune();
+        self.ask_for_leases();
         if !matches!(self.link, Link::Down { retry_at } if retry_at <= Instant::now()) {
             return;
         }
@@ -152,6 +164,14 @@ impl Agent {
         self.attempts.keys().for_each(|attempt| self.journal.sync(*attempt));
         self.runner.isolation.shut_down();
         self.exit.unwrap_or(Ok(()))
+    }
+
+    fn ask_for_leases(&mut self) {
+        if matches!(self.link, Link::Up(_))
+            && let Some(request) = self.leases.due_request()
+        {
+            self.send(agent_message::Kind::Lease(request));
+        }
     }
 
     /// Takes up the results of the agent before, and reports what it was still running as lost.
@@ -208,6 +228,8 @@ impl Agent {
         };
         let hello = Hello {
             protocol: PROTOCOL_VERSION,
+            oldest_protocol: Some(OLDEST_PROTOCOL_VERSION),
+            labels: self.options.labels.clone(),
             name: self.options.name.clone(),
             incarnation: self.incarnation,
             cpu_milli: self.options.cpu_milli.unwrap_or(self.machine.cpu_milli),
@@ -215,20 +237,23 @@ impl Agent {
             attempts: self.attempts.iter().map(known).collect(),
             isolation: self.runner.isolation.name().to_owned(),
             isolation_note: self.runner.isolation.note(),
-            local: self.options.local,
+            local: self.options.stops_with_leader,
             leaving: self.exit.is_some(),
         };
         let outbox = mpsc::unbounded_channel();
         let _ = outbox.0.send(agent_message::Kind::Hello(hello).into());
         self.link = Link::Joining(outbox.0.clone());
-        let url = self.options.join[self.tries % self.options.join.len()].clone();
-        self.tries += 1;
-        let (token, newest_leader, events) =
-            (self.options.token.clone(), self.newest_leader.clone(), self.events.clone());
-        let connection = Connection { url: url.clone(), token, newest_leader, outbox };
+        let search = Search {
+            urls: self.options.join.iter().chain(&self.schedulers).cloned().collect(),
+            token: self.options.token.clone(),
+            tls: self.tls.clone(),
+            needs_tls: self.options.join.iter().all(|url| url.starts_with("https:")),
+            newest_leader: self.newest_leader.clone(),
+        };
+        let (connection, events) = (Connection { search, outbox }, self.events.clone());
         tokio::spawn(async move {
             let Err(error) = connection.run(|order| drop(events.send(Event::Order(Box::new(order))))).await;
-            let _ = events.send(Event::Disconnected(error.context(format!("no leader at {url}"))));
+            let _ = events.send(Event::Disconnected(error));
         });
     }
 
@@ -274,6 +299,8 @@ impl Agent {
                     });
                 }
             }
+            Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
+            Kind::Schedulers(urls) => self.schedulers = urls.items,
             Kind::Dismiss(_) => self.stop(Ok(())),
             Kind::Refusal(_) | Kind::Heartbeat(_) => {}
         }
@@ -312,6 +339,10 @@ impl Agent {
         self.attempts
             .insert(id, Attempt { size, report: starting.clone(), keep_running: Some(keep_running) });
         self.alive += 1;
+        let leash = Leash {
+            stop,
+            lease: launch.lease_ms.map(|length| self.leases.begin(id, length)).unwrap_or_default(),
+        };
         let (runner, journal, events, log) =
             (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
         tokio::spawn(async move {
@@ -320,7 +351,7 @@ impl Agent {
                     Report { state: AttemptState::Running.into(), started_at: Some(time), ..starting };
                 let _ = events.send(Event::Progress(running));
             };
-            let report = runner.clone().run(launch, log, stop, on_start).await;
+            let report = runner.clone().run(launch, log, leash, on_start).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.
             blocking(move || {
                 journal.keep(&report);
@@ -344,6 +375,7 @@ impl Agent {
         let id = AttemptId(report.attempt_id);
         if report.state().is_final() {
             self.alive -= 1;
+            self.leases.end(id);
             self.busy_at = Instant::now();
             if !matches!(self.link, Link::Up(_)) {
                 self.sync_results(vec![id]);

@@ -156,10 +156,21 @@ impl Drop for Cgroup {
 }
 
 pub(super) fn clear_leftovers(data_dir: &Path) {
+    recorded_parents(data_dir).iter().for_each(|parent| remove_with_children(parent));
+}
+
+pub(super) fn recorded_members(data_dir: &Path, attempt: AttemptId) -> Vec<i32> {
+    recorded_parents(data_dir)
+        .iter()
+        .flat_map(|parent| members_of(&parent.join(attempt.to_string())))
+        .collect()
+}
+
+fn recorded_parents(data_dir: &Path) -> Vec<PathBuf> {
     let recorded = fs::read_to_string(data_dir.join(RECORD)).unwrap_or_default();
     let is_ours =
-        |folder: &&Path| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
-    recorded.lines().map(Path::new).filter(is_ours).for_each(remove_with_children);
+        |folder: &PathBuf| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
+    recorded.lines().map(PathBuf::from).filter(is_ours).collect()
 }
 
 /// Gives the cgroup below which attempts can have a memory controller.

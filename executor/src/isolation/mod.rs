@@ -8,6 +8,7 @@ mod tree;
 
 use std::io;
 use std::path::Path;
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,6 +78,14 @@ impl Isolation {
         }
     }
 
+    /// Starts a child of the agent's own, which belongs to no attempt and is spared.
+    pub fn start_helper(&self, command: &mut Command) -> io::Result<Child> {
+        match self {
+            Self::Cgroups(_) => command.spawn(),
+            Self::Trees(trees, _) => trees.start_helper(command),
+        }
+    }
+
     pub fn shut_down(&self) {
         if let Self::Cgroups(cgroups) = self {
             cgroups.remove();
@@ -128,6 +137,14 @@ impl Container {
             Self::Tree(tree) => tree.members(),
         }
     }
+}
+
+/// Kills these attempts of the agent that has this folder, from another process.
+pub fn kill_from_outside(data_dir: &Path, attempts: &[AttemptId]) {
+    let members = |attempt: &AttemptId| {
+        [cgroup::recorded_members(data_dir, *attempt), tree::recorded_members(data_dir, *attempt)].concat()
+    };
+    kill_all_blocking(|| attempts.iter().flat_map(members).collect());
 }
 
 fn signal_all(pids: &[i32], signal: Signal) {

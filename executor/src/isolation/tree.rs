@@ -3,6 +3,8 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, io};
@@ -15,14 +17,17 @@ use super::proc_fs::{self, Stat};
 use crate::files::{attempt_entries, ensure_folder};
 use crate::process::Reaper;
 
+/// In the agent's folder.
+const RECORDS: &str = "processes";
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Trees {
     /// A file for each live attempt names its first process, for the agent that follows a crash.
     records: PathBuf,
-    boot_id: String,
     reaper: Reaper,
     live: Mutex<usize>,
+    /// The agent's one child of its own.
+    helper: AtomicI32,
 }
 
 pub struct Tree {
@@ -36,18 +41,19 @@ pub struct Tree {
 
 impl Trees {
     pub fn start(data_dir: &Path, reaper: Reaper) -> io::Result<Arc<Self>> {
-        let trees = Self {
-            records: data_dir.join("processes"),
-            boot_id: proc_fs::boot_id(),
-            reaper,
-            live: Mutex::new(0),
-        };
+        let trees =
+            Self { records: data_dir.join(RECORDS), reaper, live: Mutex::new(0), helper: AtomicI32::new(0) };
         ensure_folder(&trees.records, 0o700)?;
         for (attempt, record) in attempt_entries(&trees.records) {
-            trees.kill_leftovers(attempt, &fs::read_to_string(&record).unwrap_or_default());
+            kill_all_blocking(|| recorded_members(data_dir, attempt));
             fs::remove_file(record)?;
         }
         Ok(Arc::new(trees))
+    }
+
+    pub fn start_helper(&self, command: &mut Command) -> io::Result<Child> {
+        let _no_sweep_meanwhile = self.live();
+        command.spawn().inspect(|child| self.helper.store(child.id() as i32, Ordering::Relaxed))
     }
 
     pub fn create(self: &Arc<Self>, attempt: AttemptId, limits: Resources) -> Tree {
@@ -63,20 +69,6 @@ impl Trees {
         }
     }
 
-    fn describe(&self, pid: i32) -> Option<String> {
-        Some(format!("{pid} {} {}", proc_fs::stat(pid)?.started, self.boot_id))
-    }
-
-    fn kill_leftovers(&self, attempt: AttemptId, record: &str) {
-        // The pid may belong to a stranger by now, unless its start time and the boot still match.
-        let first = record.split(' ').next().and_then(|pid| pid.parse().ok());
-        let session = first.filter(|pid| self.describe(*pid).as_deref() == Some(record));
-        let marker = marker(attempt);
-        let in_session = |pid: i32| proc_fs::stat(pid).is_some_and(|stat| Some(stat.session) == session);
-        let belongs = |pid: &i32| in_session(*pid) || proc_fs::has_variable(*pid, &marker);
-        kill_all_blocking(|| proc_fs::with_descendants(proc_fs::all_pids().filter(belongs).collect()));
-    }
-
     fn live(&self) -> MutexGuard<'_, usize> {
         self.live.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -85,7 +77,7 @@ impl Trees {
 impl Tree {
     pub fn started(&mut self, pid: i32) {
         self.first_pid = pid;
-        let _ = fs::write(self.record(), self.trees.describe(pid).unwrap_or_default());
+        let _ = fs::write(self.record(), describe(pid).unwrap_or_default());
     }
 
     pub fn members(&mut self) -> Vec<i32> {
@@ -127,10 +119,33 @@ impl Drop for Tree {
         *live -= 1;
         if *live == 0 {
             // Whatever hid from every attempt can be nobody's now.
-            kill_all_blocking(|| proc_fs::with_descendants(agents_children()));
+            let helper = self.trees.helper.load(Ordering::Relaxed);
+            kill_all_blocking(|| {
+                proc_fs::with_descendants(
+                    agents_children().into_iter().filter(|pid| *pid != helper).collect(),
+                )
+            });
         }
         let _ = fs::remove_file(self.record());
     }
+}
+
+/// The processes of an attempt, for one who is not their ancestor.
+pub(super) fn recorded_members(data_dir: &Path, attempt: AttemptId) -> Vec<i32> {
+    let Ok(record) = fs::read_to_string(data_dir.join(RECORDS).join(attempt.to_string())) else {
+        return Vec::new();
+    };
+    // The pid may belong to a stranger by now, unless its start time and the boot still match.
+    let first = record.split(' ').next().and_then(|pid| pid.parse().ok());
+    let session = first.filter(|pid| describe(*pid).as_ref() == Some(&record));
+    let marker = marker(attempt);
+    let in_session = |pid: i32| proc_fs::stat(pid).is_some_and(|stat| Some(stat.session) == session);
+    let belongs = |pid: &i32| in_session(*pid) || proc_fs::has_variable(*pid, &marker);
+    proc_fs::with_descendants(proc_fs::all_pids().filter(belongs).collect())
+}
+
+fn describe(pid: i32) -> Option<String> {
+    Some(format!("{pid} {} {}", proc_fs::stat(pid)?.started, proc_fs::boot_id()))
 }
 
 fn agents_children() -> Vec<i32> {

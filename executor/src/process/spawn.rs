@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 
 use super::{Identity, Reaper};
 use crate::files::entries;
+use crate::lease::boot_ms;
 
 const SHELL: &CStr = c"/bin/sh";
 const CLONE_INTO_CGROUP: u64 = 0x2_0000_0000;
@@ -32,6 +33,8 @@ pub struct Program<'a> {
     pub work_dir: &'a Path,
     pub identity: Option<&'a Identity>,
     pub cgroup: CgroupEntry,
+    /// The end of its lease. The child checks it, as the agent could freeze between a check and the fork.
+    pub not_after: Option<u64>,
 }
 
 /// How a new process gets into its cgroup.
@@ -200,6 +203,10 @@ impl Plan<'_> {
             }
             if libc::chdir(self.work_dir.as_ptr()) < 0 {
                 return Stage::WorkDir;
+            }
+            if self.program.not_after.is_some_and(|deadline| boot_ms() >= deadline) {
+                *libc::__errno_location() = libc::ETIME;
+                return Stage::Exec;
             }
             libc::execve(self.path.as_ptr(), self.argv.as_ptr(), self.variables.as_ptr());
             if *libc::__errno_location() == libc::ENOEXEC {

@@ -38,8 +38,8 @@ pub struct Auth {
 
 struct Login {
     account: Account,
-    /// Depends on the password, so that changing it ends the account's tokens.
-    key: Vec<u8>,
+    /// Part of its tokens' key, so that changing the password ends them.
+    secret: String,
     legacy_token: Option<String>,
 }
 
@@ -55,25 +55,21 @@ struct Claims {
 }
 
 impl Auth {
-    pub fn new(accounts: &[Account], signing_key: &[u8], legacy_token: bool) -> Self {
+    pub fn new(accounts: &[Account], legacy_token: bool) -> Self {
         let login = |account: &Account| {
             let Account { username, password, admin } = account;
             let legacy = json!({ "authUsername": username, "authPassword": password }).to_string();
             Login {
                 account: account.clone(),
-                key: Sha256::new()
-                    .chain_update(signing_key)
-                    .chain_update(format!("{admin}{legacy}"))
-                    .finalize()
-                    .to_vec(),
+                secret: format!("{admin}{legacy}"),
                 legacy_token: (legacy_token && *admin).then(|| STANDARD.encode(legacy)),
             }
         };
         Self { logins: accounts.iter().map(login).collect(), penalties: Mutex::default() }
     }
 
-    pub fn admin_token(&self) -> anyhow::Result<String> {
-        self.logins.first().context("there is no account")?.token()
+    pub fn admin_token(&self, signing_key: &[u8]) -> anyhow::Result<String> {
+        self.logins.first().context("there is no account")?.token(signing_key)
     }
 
     /// How long this attempt must wait. Each wrong password makes the peer's next attempts wait longer,
@@ -114,7 +110,7 @@ impl Auth {
         usable.ok_or_else(|| unauthorized("the user name or the password is wrong"))
     }
 
-    async fn identify(&self, request: &Parts) -> Reply<&Login> {
+    async fn identify(&self, request: &Parts, signing_key: &[u8]) -> Reply<&Login> {
         let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
         let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer =
@@ -130,7 +126,7 @@ impl Auth {
                 .find(|login| login.legacy_token.as_ref().is_some_and(|own| same(own, token)));
             return self.admit(found, request).await;
         }
-        let found = self.logins.iter().find(|login| login.issued(token));
+        let found = self.logins.iter().find(|login| login.issued(token, signing_key));
         found.ok_or_else(|| {
             unauthorized("the token is wrong or has expired; get a new one from POST /api/login")
         })
@@ -138,15 +134,23 @@ impl Auth {
 }
 
 impl Login {
-    fn token(&self) -> anyhow::Result<String> {
-        let exp = jsonwebtoken::get_current_timestamp() + TOKEN_LIFETIME_S;
-        let claims = Claims { sub: self.account.username.clone(), exp };
-        Ok(jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(&self.key)?)?)
+    fn key(&self, signing_key: &[u8]) -> Vec<u8> {
+        Sha256::new().chain_update(signing_key).chain_update(&self.secret).finalize().to_vec()
     }
 
-    fn issued(&self, token: &str) -> bool {
+    fn token(&self, signing_key: &[u8]) -> anyhow::Result<String> {
+        let exp = jsonwebtoken::get_current_timestamp() + TOKEN_LIFETIME_S;
+        let claims = Claims { sub: self.account.username.clone(), exp };
+        Ok(jsonwebtoken::encode(
+            &Header::default(),
+            &claims,
+            &EncodingKey::from_secret(&self.key(signing_key))?,
+        )?)
+    }
+
+    fn issued(&self, token: &str, signing_key: &[u8]) -> bool {
         let decode = |key| jsonwebtoken::decode::<Claims>(token, &key, &Validation::default());
-        DecodingKey::from_secret(&self.key).and_then(decode).is_ok()
+        DecodingKey::from_secret(&self.key(signing_key)).and_then(decode).is_ok()
     }
 }
 
@@ -157,15 +161,18 @@ pub async fn login(State(services): Shared, request: Parts, body: Body) -> Reply
     let matches =
         |login: &&Login| same(&login.account.username, &username) & same(&login.account.password, &password);
     let login = services.auth.admit(services.auth.logins.iter().find(matches), &request).await?;
-    let token =
-        login.token().map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let token = login
+        .token(&services.signing_key().await?)
+        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     let role = if login.account.admin { "root" } else { "guest" };
     Ok(([("identify", role)], Json(json!({ "accessToken": token }))).into_response())
 }
 
 pub async fn guard(State(services): Shared, request: Request, next: Next) -> Reply<Response> {
     let (parts, body) = request.into_parts();
-    if !services.auth.identify(&parts).await?.account.admin && !parts.method.is_safe() {
+    if !services.auth.identify(&parts, &services.signing_key().await?).await?.account.admin
+        && !parts.method.is_safe()
+    {
         return Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "a guest may only read; log in as the admin to make changes",

@@ -33,6 +33,10 @@ impl ApiError {
         Self::new(StatusCode::CONFLICT, detail)
     }
 
+    pub fn unavailable(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
     pub fn in_elasticjob(self, message: impl Into<String>) -> Self {
         Self { elasticjob: Some(message.into()), ..self }
     }

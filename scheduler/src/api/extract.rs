@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::{StatusCode, request::Parts};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -20,27 +21,23 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Reply<Self> {
-        let collect = Limited::new(request.into_body(), MAX_BODY_BYTES).collect();
-        let bytes = match tokio::time::timeout(BODY_TIMEOUT, collect).await {
-            Ok(Ok(collected)) => collected.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                return Err(ApiError::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    "the request body is over the limit of 1 MiB",
-                ));
-            }
-            Ok(Err(error)) => {
-                return Err(ApiError::bad_request(format!("the request body broke off: {error}")));
-            }
-            Err(_) => {
-                return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request body took over 30 s"));
-            }
-        };
+        let bytes = read_body(request.into_body()).await?;
         // A byte-order mark, which Windows tools add, is dropped and may announce UTF-16.
         match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => Ok(Self(text.trim().to_owned())),
             _ => Err(ApiError::bad_request("the request body is not UTF-8")),
         }
+    }
+}
+
+pub async fn read_body(body: axum::body::Body) -> Reply<Bytes> {
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "the request body is over the limit of 1 MiB"))
+        }
+        Ok(Err(error)) => Err(ApiError::bad_request(format!("the request body broke off: {error}"))),
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request body took over 30 s")),
     }
 }
 

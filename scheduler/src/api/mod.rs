@@ -5,12 +5,14 @@ mod auth;
 mod compat;
 mod error;
 mod extract;
-mod json;
+mod forward;
+pub mod json;
 mod local_peer;
 mod server;
 mod v1;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
@@ -19,21 +21,29 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::json;
+use tokio::sync::RwLock;
 use tokio::time::Instant;
 
 pub use auth::Auth;
+pub use forward::Forwarder;
 pub use server::serve;
 
-use crate::driver::Driver;
+use crate::driver::{Driver, Unavailable};
 use crate::history::LedgerReader;
 use crate::offers::{AgentGate, Links};
+use crate::standing::{Board, Standing};
 use error::ApiError;
 
 pub struct Services {
     pub driver: Driver,
     pub ledger: LedgerReader,
     pub links: Links,
-    pub auth: Arc<Auth>,
+    pub auth: Auth,
+    pub board: Board,
+    /// Set in a cluster.
+    pub forwarder: Option<Forwarder>,
+    /// Each call holds it for reading, so that a scheduler that is stopping can wait for them.
+    pub calls: RwLock<()>,
     pub url: String,
     /// The zone of a job that names none.
     pub time_zone: String,
@@ -44,19 +54,33 @@ pub struct Services {
 type Shared = State<Arc<Services>>;
 type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
 
-fn router(services: Services, agents: AgentGate) -> Router {
-    let services = Arc::new(services);
+impl Services {
+    /// The key that signs tokens. A new standby may have to wait for it.
+    pub async fn signing_key(&self) -> Result<Vec<u8>, Unavailable> {
+        let patience = self.forwarder.as_ref().map_or(Duration::ZERO, |forwarder| forwarder.patience);
+        let key = self.board.until(|standing| Some(standing.identity.as_ref()?.signing_key.clone()));
+        tokio::time::timeout(patience, key)
+            .await
+            .map_err(|_| Unavailable::Down(self.board.read(Standing::why_no_leader)))
+    }
+}
+
+pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
+    let agents = agents.into_service();
     let guarded = compat::routes()
         .merge(v1::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
+        .layer(middleware::from_fn_with_state(services.clone(), forward::to_leader))
+        .route("/api/v1/cluster", get(v1::cluster_status).fallback(no_method))
         .layer(middleware::from_fn_with_state(services.clone(), auth::guard));
     Router::new()
         .route("/healthz", get(health))
         .route("/api/login", post(auth::login).fallback(no_method))
         .merge(guarded)
         .layer(middleware::from_fn(render_errors))
-        .route_service("/belfry.Leader/Join", agents.into_service())
+        .route_service("/belfry.Leader/Locate", agents.clone())
+        .route_service("/belfry.Leader/Join", agents)
         .with_state(services)
 }
 
@@ -65,7 +89,16 @@ async fn health(State(services): Shared) -> Reply {
         let joined = services.driver.until(|core| core.has_local_agent().then_some(()));
         let _ = tokio::time::timeout_at(deadline, joined).await;
     }
-    services.driver.change(|_| ()).await?;
+    let can_forward = |standing: &Standing| {
+        standing.identity.is_some()
+            && standing.obstacle.is_none()
+            && standing.leader.as_ref().is_some_and(|leader| leader.epoch.is_some())
+    };
+    if services.board.read(|standing| standing.term.is_some()) {
+        services.driver.change(|_| ()).await?;
+    } else if !services.board.read(can_forward) {
+        return Err(ApiError::unavailable(services.board.read(Standing::why_no_leader)));
+    }
     Ok(Json(json!({ "status": "ok" })))
 }
 

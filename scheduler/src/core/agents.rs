@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::AttemptId;
+use belfry_common::labels::check_labels;
 use belfry_common::name::check_name;
 use belfry_common::proto::{
-    AttemptState, Dismiss, Hello, PROTOCOL_VERSION, ReasonCode, Report, Welcome, leader_message::Kind,
+    AttemptState, Dismiss, Hello, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, ReasonCode, Report, Welcome,
+    leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use belfry_common::time::format_duration_ms;
 
 use super::fleet::{AgentId, Presence};
-use super::{Core, Deadline, Effect, Timers};
+use super::{Core, Deadline, Effect, Key, Timers};
 
 /// Short enough that an agent, which leaves a leader after 2 s of silence, can miss one.
 const HEARTBEAT_MS: u64 = 900;
@@ -26,17 +28,21 @@ pub struct LinkId(pub u64);
 
 impl Core {
     pub fn agent_joined(&mut self, link: LinkId, hello: Hello) {
-        if let Err(why) = self.check_hello(&hello) {
-            self.send(link, Kind::Refusal(why));
-            self.effects.push(Effect::Close(link));
-            return;
-        }
+        let protocol = match self.check_hello(&hello) {
+            Ok(protocol) => protocol,
+            Err(why) => {
+                self.send(link, Kind::Refusal(why));
+                return self.effects.push(Effect::Close(link));
+            }
+        };
+        let stored = self.fleet.find(&hello.name).map(|id| self.fleet[id].to_record());
         let id = self.fleet.find_or_add(&hello.name);
         self.effects.extend(self.fleet[id].link().map(Effect::Close));
         self.fleet
             .set_presence(id, if hello.leaving { Presence::Leaving(link) } else { Presence::Ready(link) });
         let agent = &mut self.fleet[id];
         (agent.incarnation, agent.local) = (hello.incarnation, hello.local);
+        agent.labels.clone_from(&hello.labels);
         (agent.isolation, agent.isolation_note) = (hello.isolation.clone(), hello.isolation_note.clone());
         self.expect_word_from(id);
         let welcome = Welcome {
@@ -44,9 +50,13 @@ impl Core {
             epoch: self.epoch,
             heartbeat_ms: HEARTBEAT_MS.min(self.config.agent_timeout_ms / 3),
             log_retention_ms: self.config.history_retention_ms,
+            protocol,
         };
         self.send(link, Kind::Welcome(welcome));
         self.reconcile(id, link, &hello);
+        if stored != Some(self.fleet[id].to_record()) {
+            self.changed.insert(Key::Agent(hello.name));
+        }
     }
 
     pub fn agent_heard(&mut self, link: LinkId) {
@@ -72,26 +82,25 @@ impl Core {
     pub fn agent_leaving(&mut self, link: LinkId) {
         if let Some(id) = self.fleet.on_link(link) {
             self.fleet.set_presence(id, Presence::Leaving(link));
+            self.review_work_on(id);
         }
     }
 
     /// The agent keeps its attempts until it has been silent for `agent_timeout`.
     pub fn agent_disconnected(&mut self, link: LinkId) {
-        if let Some(id) = self.fleet.on_link(link) {
+        let Some(id) = self.fleet.on_link(link) else { return };
+        if self.fleet[id].presence() == Presence::Leaving(link) && self.fleet[id].attempts.is_empty() {
+            self.mark_lost(id);
+        } else {
             self.fleet.set_presence(id, Presence::Away);
         }
     }
 
-    /// Fires and launches nothing more. Local services are stopped now, as they would never end.
+    /// Fires and launches nothing more.
     pub fn begin_shutdown(&mut self) {
         self.shutting_down = true;
         self.next_fires = Timers::new();
-        for attempt in self.local_attempts() {
-            let (run, item) = self.live_attempts[&attempt];
-            if self.runs[&run].is_service() {
-                self.kill_attempt(run, item);
-            }
-        }
+        self.local_agents().collect::<Vec<_>>().into_iter().for_each(|id| self.stop_services_on(id));
     }
 
     /// They end as `lost`.
@@ -107,7 +116,7 @@ impl Core {
     }
 
     pub fn has_local_agent(&self) -> bool {
-        self.local_agents().any(|id| self.fleet.is_ready(id))
+        self.local_agents().any(|id| matches!(self.fleet[id].presence(), Presence::Ready(_)))
     }
 
     pub fn dismiss_local_agent(&mut self) {
@@ -119,44 +128,61 @@ impl Core {
     /// Gives the agents that the store names a full timeout, counted from the takeover, to come back.
     pub(super) fn await_known_agents(&mut self) {
         for id in self.fleet.all().collect::<Vec<_>>() {
-            self.expect_word_from(id);
+            match self.fleet[id].presence() {
+                Presence::Lost(since) => {
+                    let passed = (self.now.wall() - since).clamp(0, REMEMBER_LOST_MS as i64) as u64;
+                    self.deadlines
+                        .set(Deadline::AgentSilence(id), self.now.monotonic_ms + REMEMBER_LOST_MS - passed);
+                }
+                Presence::Away | Presence::Ready(_) | Presence::Leaving(_) => self.expect_word_from(id),
+            }
         }
     }
 
     pub(super) fn on_agent_silence(&mut self, id: AgentId, due: u64) {
         let now = self.now.monotonic_ms;
-        if self.fleet[id].presence() == Presence::Lost {
+        if self.fleet[id].is_lost() {
+            self.changed.insert(Key::Agent(self.fleet[id].name.clone()));
             return self.fleet.forget(id);
         }
         if now - due > STALL_MS {
             return self.expect_word_from(id);
         }
         self.effects.extend(self.fleet[id].link().map(Effect::Close));
-        self.fleet.set_presence(id, Presence::Lost);
-        self.deadlines.set(Deadline::AgentSilence(id), now + REMEMBER_LOST_MS);
+        self.mark_lost(id);
         let timeout = format_duration_ms(self.config.agent_timeout_ms);
         let what = format!("agent '{}' was silent for {timeout}", self.fleet[id].name);
         for attempt in self.fleet[id].attempts.clone() {
             self.lose_attempt(id, attempt, &what);
         }
-        self.vacate_idle_slots(id);
         self.effects.push(Effect::Warn(format!("{what} and is lost")));
     }
 
-    fn check_hello(&self, hello: &Hello) -> Result<(), String> {
-        if hello.protocol != PROTOCOL_VERSION {
-            return Err(format!(
-                "the agent speaks protocol {}, and this scheduler {PROTOCOL_VERSION}",
+    fn mark_lost(&mut self, id: AgentId) {
+        self.fleet.set_presence(id, Presence::Lost(self.now.wall()));
+        self.changed.insert(Key::Agent(self.fleet[id].name.clone()));
+        self.deadlines.set(Deadline::AgentSilence(id), self.now.monotonic_ms + REMEMBER_LOST_MS);
+        self.review_work_on(id);
+    }
+
+    /// Gives the version of the protocol to speak.
+    fn check_hello(&self, hello: &Hello) -> Result<u32, String> {
+        let protocol = hello.shared_protocol().ok_or_else(|| {
+            format!(
+                "the agent speaks protocol {}, and this scheduler {OLDEST_PROTOCOL_VERSION} to {PROTOCOL_VERSION}; \
+                 upgrade one release at a time",
                 hello.protocol
-            ));
-        }
-        check_name("--name", &hello.name).map_err(|error| error.to_string())?;
+            )
+        })?;
+        check_name("--name", &hello.name)
+            .and(check_labels("--label", &hello.labels))
+            .map_err(|error| error.to_string())?;
         match self.fleet.find(&hello.name).map(|id| &self.fleet[id]) {
             Some(other) if other.link().is_some() && other.incarnation != hello.incarnation => Err(format!(
                 "another agent named '{}' is connected; give this one its own --name",
                 hello.name
             )),
-            _ => Ok(()),
+            _ => Ok(protocol),
         }
     }
 
@@ -183,12 +209,12 @@ impl Core {
         if self.fleet[id].is_overbooked() {
             self.vacate_idle_slots(id);
         }
-        for job in self.fleet[id].slots.iter().map(|(job, _)| *job).collect::<BTreeSet<_>>() {
-            self.retry_runs_of(job);
-        }
+        self.review_work_on(id);
     }
 
+    /// Gives up an attempt whose processes may still be alive somewhere.
     fn lose_attempt(&mut self, agent: AgentId, attempt: AttemptId, why: &str) {
+        self.await_lease_of(attempt);
         let reason = ReasonCode::AgentLost.because(format!("was lost: {why}"));
         self.update_attempt(agent, Report::ended(attempt, AttemptState::Lost, reason));
     }

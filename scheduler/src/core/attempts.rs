@@ -24,7 +24,9 @@ impl Core {
         let id = AttemptId(self.next_in_sequence());
         let run = self.runs.get_mut(&run_id).expect("the run is unfinished");
         run.ready.remove(&item);
+        run.running_shards += 1;
         let forgets_oldest = run.is_service();
+        let exclusive = run.definition.as_ref().is_some_and(|definition| definition.spec().exclusive);
         let shard = &mut run.entry.shards[item as usize];
         shard.set_state(RunState::Running);
         shard.retry_at = None;
@@ -34,6 +36,7 @@ impl Core {
             agent: self.fleet[agent].name.clone(),
             incarnation: self.fleet[agent].incarnation,
             demand: Some(demand),
+            lease_ms: exclusive.then_some(self.config.exclusive_lease_ms),
             ..Default::default()
         });
         if forgets_oldest && shard.attempts.len() > SERVICE_ATTEMPTS_KEPT {
@@ -115,16 +118,22 @@ impl Core {
         let id = AttemptId(report.attempt_id);
         let (run_id, item) = self.live_attempts.remove(&id).expect("it is live");
         self.fleet[agent].attempts.remove(&id);
+        self.run_mut(run_id).running_shards -= 1;
         let run = &self.runs[&run_id];
-        let job = run.entry.job();
-        let never_started = report.state() == AttemptState::Killed && report.started_at.is_none();
+        let (job, name) = (run.entry.job(), &self.fleet[agent].name);
+        // Neither a move nor an agent that shut down before the process started is the shard's fault.
+        let mut blameless = false;
         if report.state() == AttemptState::Killed {
+            let moved = run.is_service() && self.fleet[agent].is_drained();
+            blameless = moved || report.started_at.is_none();
             report.reason = Some(match &run.entry.run.reason {
                 Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),
+                None if moved => {
+                    ReasonCode::Drained.because(format!("was stopped: agent '{name}' is draining"))
+                }
                 None => {
                     report.set_state(AttemptState::Lost);
-                    ReasonCode::AgentLost
-                        .because(format!("was lost: agent '{}' shut down", self.fleet[agent].name))
+                    ReasonCode::AgentLost.because(format!("was lost: agent '{name}' shut down"))
                 }
             });
         }
@@ -150,15 +159,21 @@ impl Core {
             });
             self.changed.insert(Key::Log(id));
         }
-        if !self.holds_slots(job) {
+        self.follow_up(run_id, item, blameless);
+        if self.holds_slots(job) {
+            self.vacate_if_misplaced(job, item);
+        } else {
             self.fleet.give_back(agent, &demand);
         }
-        self.follow_up(run_id, item, never_started);
+        // It may have been waiting under `maxConcurrentShards`.
+        if self.runs[&run_id].has_shard_limit() {
+            self.seek_room(run_id);
+        }
         self.finish_run_if_done(run_id);
     }
 
     /// Finishes the shard, or sets the time of its next attempt.
-    fn follow_up(&mut self, run_id: RunId, item: u32, never_started: bool) {
+    fn follow_up(&mut self, run_id: RunId, item: u32, blameless: bool) {
         let run = self.run_mut(run_id);
         let stopping = run.is_stopping();
         let definition = run.definition.clone().expect("the run has started");
@@ -171,8 +186,7 @@ impl Core {
         if stopping {
             return self.finish_shard(run_id, item, RunState::Cancelled);
         }
-        // An agent that shut down before the process started has cost the shard nothing.
-        let delay = if never_started { Some(0) } else { count_failure(shard, &definition) };
+        let delay = if blameless { Some(0) } else { count_failure(shard, &definition) };
         let Some(delay) = delay else {
             let cause =
                 self.last_attempt(run_id, item).reason.as_ref().map_or("failed", |reason| &reason.message);

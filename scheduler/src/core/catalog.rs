@@ -10,8 +10,11 @@ use belfry_common::job::Definition;
 use belfry_common::proto::{
     AppRecord, AppSpec, Demand, JobRecord, JobSpec, PositionRecord, Reason, ReasonCode,
 };
+use prost::Message;
 
 use super::daemons::Slots;
+use super::queue::Size;
+use super::route::RouteMemory;
 use super::runs::Run;
 use super::{Core, Key, Refusal};
 
@@ -28,6 +31,7 @@ pub(super) struct Job {
     pub definition: Arc<Definition>,
     pub disabled: bool,
     pub service_stopped: bool,
+    pub lease_wait_ms: Option<u64>,
     pub position: PositionRecord,
     /// Unfinished runs are in exactly one of these three sets. First: behind `maxConcurrentRuns`.
     pub waiting: BTreeSet<RunId>,
@@ -37,6 +41,7 @@ pub(super) struct Job {
     /// The runs in `waiting` and `admitted` that stand for a scheduled time.
     pub scheduled_unstarted: BTreeSet<RunId>,
     pub slots: Option<Slots>,
+    pub route_memory: RouteMemory,
 }
 
 impl App {
@@ -58,21 +63,29 @@ impl Job {
             definition: Arc::new(definition),
             disabled: false,
             service_stopped: false,
+            lease_wait_ms: None,
             position,
             waiting: BTreeSet::new(),
             admitted: BTreeSet::new(),
             started: BTreeSet::new(),
             scheduled_unstarted: BTreeSet::new(),
             slots: None,
+            route_memory: RouteMemory::default(),
         }
     }
 
     pub fn from_record(record: JobRecord, position: PositionRecord) -> anyhow::Result<Self> {
-        let JobRecord { uid, revision, spec, disabled, service_stopped } = record;
+        let JobRecord { uid, revision, spec, disabled, service_stopped, lease_wait_ms } = record;
         let spec = spec.context("a job record has no definition")?;
         let name = spec.name.clone();
         let definition = Definition::restore(spec).with_context(|| format!("job '{name}' cannot be read"))?;
-        Ok(Self { revision, disabled, service_stopped, ..Self::new(JobUid(uid), definition, position) })
+        Ok(Self {
+            revision,
+            disabled,
+            service_stopped,
+            lease_wait_ms,
+            ..Self::new(JobUid(uid), definition, position)
+        })
     }
 
     pub fn to_record(&self) -> JobRecord {
@@ -82,6 +95,7 @@ impl Job {
             spec: Some(self.spec().clone()),
             disabled: self.disabled,
             service_stopped: self.service_stopped,
+            lease_wait_ms: self.lease_wait_ms,
         }
     }
 
@@ -104,6 +118,9 @@ impl Core {
     pub fn publish_app(&mut self, spec: AppSpec) -> Result<(), Refusal> {
         spec.validate()?;
         let name = spec.name.clone();
+        if !self.apps.contains_key(&name) {
+            self.check_store_room()?;
+        }
         let (disabled, jobs) =
             self.apps.get(&name).map(|app| (app.disabled, app.jobs.clone())).unwrap_or_default();
         if spec.bootstrap_script.is_none()
@@ -157,10 +174,14 @@ impl Core {
         self.check_app_of(definition.spec())?;
         let name = definition.spec().name.clone();
         let Some(&uid) = self.job_names.get(&name) else {
+            self.check_store_room()?;
             self.register_job(definition, disabled.unwrap_or(false));
             return Ok(());
         };
         if self.jobs[&uid].spec() != definition.spec() {
+            if definition.spec().encoded_len() > self.jobs[&uid].spec().encoded_len() {
+                self.check_store_room()?;
+            }
             self.redefine_job(uid, definition);
         }
         match disabled {
@@ -230,6 +251,10 @@ impl Core {
             app: spec.app().to_owned(),
             app_cpu_milli: app.map_or(0, |app| app.cpu_milli),
         }
+    }
+
+    pub(super) fn size_for(&self, spec: &JobSpec, together: u32) -> Size {
+        Size { demand: self.demand_of(spec), together, constraints: spec.constraints.clone(), only_on: None }
     }
 
     pub(super) fn insert_job(&mut self, job: Job) {

@@ -12,7 +12,7 @@ use belfry_common::proto::{AttemptRecord, Demand, Reason, RunState, SlotRecord, 
 use super::catalog::Job;
 use super::fleet::AgentId;
 use super::queue::{Size, Waiter};
-use super::{Core, Key};
+use super::{Core, Entry, Key};
 
 pub(super) struct Slots {
     demand: Demand,
@@ -47,10 +47,12 @@ impl Core {
             }
             self.retry_runs_of(uid);
         }
+        (0..self.slot_count(uid)).for_each(|item| self.vacate_if_misplaced(uid, item));
         self.seek_slots(uid);
         let job = &self.jobs[&uid];
         if active && job.definition.is_service() && job.started.is_empty() && job.unstarted_count() == 0 {
-            self.create_run(uid, Trigger::Service, self.now.wall(), None);
+            let record = self.new_run_record(uid, Trigger::Service, self.now.wall());
+            self.create_run(record);
         }
     }
 
@@ -60,9 +62,13 @@ impl Core {
         self.stop_runs(services.collect(), reason);
     }
 
+    pub(super) fn next_missing_slot(&mut self, uid: JobUid) -> u32 {
+        *self.slots_mut(uid).missing.first().expect("a waiting daemon lacks a slot")
+    }
+
     /// Turns room that the caller has taken into a slot. Returns whether more are missing.
     pub(super) fn fill_next_slot(&mut self, uid: JobUid, agent: AgentId) -> bool {
-        let item = *self.slots_mut(uid).missing.first().expect("a waiting daemon lacks a slot");
+        let item = self.next_missing_slot(uid);
         self.fill_slot(uid, item, agent);
         self.changed.insert(Key::Slot(uid, item));
         self.retry_runs_of(uid);
@@ -79,10 +85,20 @@ impl Core {
         }
     }
 
-    pub(super) fn release_slots(&mut self, uid: JobUid) {
-        for item in 0..self.jobs[&uid].slots.as_ref().map_or(0, |slots| slots.agents.len()) {
-            self.vacate_slot(uid, item as u32);
+    /// Gives up the slot if nothing runs in it and its agent is gone, draining or no longer a match.
+    pub(super) fn vacate_if_misplaced(&mut self, uid: JobUid, item: u32) {
+        let job = &self.jobs[&uid];
+        let agent = job.slots.as_ref().and_then(|slots| slots.agents[item as usize]);
+        if agent.is_some_and(|id| !self.fleet[id].serves(&job.spec().constraints))
+            && self.attempt_in_slot(job, item).is_none()
+        {
+            self.vacate_slot(uid, item);
+            self.seek_slots(uid);
         }
+    }
+
+    pub(super) fn release_slots(&mut self, uid: JobUid) {
+        (0..self.slot_count(uid)).for_each(|item| self.vacate_slot(uid, item));
         self.job_mut(uid).slots = None;
         self.queue.remove(Waiter::daemon(uid));
     }
@@ -128,7 +144,14 @@ impl Core {
             |item: u32| Some((item, slots.agents[item as usize].filter(|id| self.fleet.is_ready(*id))?));
         let startable: Vec<_> = match run.definition {
             Some(_) => run.ready.iter().copied().filter_map(reachable).collect(),
-            None => (0..job.spec().shard_count).filter_map(reachable).collect(),
+            None => {
+                let shards = Entry::untried_shards(&run.entry.run, job.spec().shard_count);
+                shards
+                    .iter()
+                    .filter(|shard| !shard.state().is_final())
+                    .filter_map(|shard| reachable(shard.item))
+                    .collect()
+            }
         };
         if run.definition.is_none() && job.spec().gang && startable.len() < slots.agents.len() {
             return;
@@ -136,6 +159,9 @@ impl Core {
         let demand = slots.demand.clone();
         for (item, agent) in startable {
             self.start_run(id);
+            if !self.runs[&id].wants_room() {
+                return;
+            }
             self.launch_attempt(id, item, agent, demand.clone());
         }
     }
@@ -146,6 +172,7 @@ impl Core {
         let Some(id) = job.started.first() else { return true };
         let same_size = |attempt: &AttemptRecord| attempt.demand.as_ref() == Some(demand);
         job.started.len() == 1
+            && !self.runs[id].is_broadcast()
             && self.runs[id].entry.run.shard_count == count
             && self.runs[id]
                 .definition
@@ -171,7 +198,7 @@ impl Core {
             // A fire ends only when every shard has run, so part of the room would be held for nothing.
             let all_or_none = job.spec().gang || !job.definition.is_service();
             let together = if all_or_none { slots.missing.len() as u32 } else { 1 };
-            let size = Size { demand: slots.demand.clone(), together };
+            let size = Size { demand: slots.demand.clone(), ..self.size_for(job.spec(), together) };
             self.queue.insert(Waiter::daemon(uid), size, self.now.monotonic_ms);
         }
     }
@@ -199,6 +226,10 @@ impl Core {
     fn attempt_in_slot(&self, job: &Job, item: u32) -> Option<&AttemptRecord> {
         let shard = self.runs[job.started.first()?].entry.shards.get(item as usize)?;
         shard.attempts.last().filter(|_| shard.state() == RunState::Running)
+    }
+
+    fn slot_count(&self, uid: JobUid) -> u32 {
+        self.jobs[&uid].slots.as_ref().map_or(0, |slots| slots.agents.len() as u32)
     }
 
     fn slots_mut(&mut self, uid: JobUid) -> &mut Slots {

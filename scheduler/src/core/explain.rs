@@ -1,14 +1,16 @@
 //! Why a job or a run is not running, in words. The facts come from the checks that placement uses.
 
 use belfry_common::id::RunId;
+use belfry_common::labels::{format_labels, satisfies};
 use belfry_common::proto::{Reason, ReasonCode, RunState};
 use belfry_common::resources::milli_to_cpu;
 use belfry_common::time::format_time;
 
 use super::catalog::Job;
-use super::fleet::{Agent, Room, Shortage};
+use super::fleet::{Agent, Shortage};
 use super::queue::{Size, Waiter, Wants};
 use super::runs::Run;
+use super::usage::Room;
 use super::{Core, Refusal, position};
 
 /// Runs of one job wait for much the same reasons, so a few stand for all.
@@ -18,7 +20,8 @@ impl Core {
     /// Empty if the job is running and nothing of it waits.
     pub fn explain(&self, job_name: &str) -> Result<Vec<Reason>, Refusal> {
         let job = self.find_job(job_name)?;
-        let mut reasons = Vec::from_iter(self.disabled_reason(job));
+        let mut reasons = Vec::from_iter(self.hold_on(job));
+        reasons.extend(self.launch_hold().filter(|_| self.paused));
         if job.service_stopped {
             reasons.push(
                 ReasonCode::Cancelled.because("its run was cancelled; enable the job to start it again"),
@@ -53,12 +56,14 @@ impl Core {
         }
         let job = self.jobs.get(&run.entry.job())?;
         if !run.wants_room() {
-            return retry_reason(run).map(|retry| self.disabled_reason(job).unwrap_or(retry));
+            let own = limit_reason(run).or_else(|| retry_reason(run));
+            return own.map(|own| self.hold_on(job).unwrap_or(own));
         }
-        self.disabled_reason(job)
+        self.hold_on(job)
             .or_else(|| job.waiting.contains(&id).then(|| turn_reason(job)))
             .or_else(|| self.launch_hold())
             .or_else(|| self.shortage_reason(run.waiter))
+            .or_else(|| self.shortage_reason(Waiter::shard(id, *run.queued_shards.first()?)))
             .or_else(|| self.shortage_reason(Waiter::daemon(job.uid)))
             .or_else(|| self.absent_agent_reason(job))
     }
@@ -76,11 +81,13 @@ impl Core {
     fn shortage_reason(&self, waiter: Waiter) -> Option<Reason> {
         let size = self.queue.size_of(waiter)?;
         Some(match self.fit(waiter, size).err()? {
-            Shortage::NoAgent => ReasonCode::NoAgent.because("no agent is ready"),
+            Shortage::NoAgent | Shortage::NoMatch => self.no_agent_reason(size),
             Shortage::NoRoom => self.lack_reason(size)?,
             Shortage::Reserved(agent) => {
                 let holder = match self.queue.reservations[&agent].wants {
-                    Wants::Attempts(run) => self.entry(run).map(|entry| &entry.run.job_name),
+                    Wants::Attempts(run) | Wants::Shard(run, _) => {
+                        self.entry(run).map(|entry| &entry.run.job_name)
+                    }
                     Wants::Slots(job) => self.jobs.get(&job).map(|job| &job.spec().name),
                 };
                 ReasonCode::Reserved.because(format!(
@@ -91,13 +98,39 @@ impl Core {
         })
     }
 
+    fn no_agent_reason(&self, size: &Size) -> Reason {
+        let agents = || self.fleet.all().map(|id| &self.fleet[id]);
+        let nearest = match size.only_on {
+            Some(id) => Some(&self.fleet[id]),
+            None => agents()
+                .filter(|agent| satisfies(&agent.labels, &size.constraints))
+                .min_by_key(|agent| agent.is_lost()),
+        };
+        let hint = nearest.map_or(String::new(), |agent| {
+            let state = match agent {
+                _ if agent.is_lost() => "is lost",
+                _ if agent.is_in_service() => "is not connected",
+                _ => "is draining",
+            };
+            format!("; agent '{}' {state}", agent.name)
+        });
+        match agents().any(Agent::is_ready) {
+            true if size.only_on.is_some() => {
+                ReasonCode::NoAgent.because(format!("a shard must wait for its own agent{hint}"))
+            }
+            true => ReasonCode::Constraint
+                .because(format!("no ready agent has {}{hint}", format_labels(&size.constraints))),
+            false => ReasonCode::NoAgent.because(format!("no agent is ready{hint}")),
+        }
+    }
+
     /// Names what is lacking, and by how much on the agent that comes closest.
     fn lack_reason(&self, size: &Size) -> Option<Reason> {
         let temporary = self.fleet.could_ever_fit(size);
         let room_on = if temporary { Agent::room_now } else { Agent::room_when_empty };
         let rooms: Vec<_> = self
             .fleet
-            .ready()
+            .eligible(size)
             .map(|id| (&self.fleet[id].name, room_on(&self.fleet[id], &size.demand)))
             .collect();
         let total = |count: fn(&Room) -> u64| rooms.iter().map(|(_, room)| count(room)).sum::<u64>();
@@ -105,7 +138,7 @@ impl Core {
         let code = if lacks_memory { ReasonCode::InsufficientMemory } else { ReasonCode::InsufficientCpu };
         let holder = self
             .fleet
-            .ready()
+            .eligible(size)
             .find_map(|id| self.fleet[id].slots.first())
             .map(|(job, _)| &self.jobs[job].spec().name);
         let when = match holder {
@@ -150,6 +183,14 @@ fn turn_reason(job: &Job) -> Reason {
     let limit = job.definition.max_concurrent_runs();
     ReasonCode::Overlap
         .because(format!("it waits for an earlier run to finish (maxConcurrentRuns is {limit})"))
+}
+
+fn limit_reason(run: &Run) -> Option<Reason> {
+    let limit = run.definition.as_ref()?.spec().max_concurrent_shards.filter(|_| !run.ready.is_empty())?;
+    Some(
+        ReasonCode::ShardLimit
+            .because(format!("{} shards wait their turn (maxConcurrentShards is {limit})", run.ready.len())),
+    )
 }
 
 fn retry_reason(run: &Run) -> Option<Reason> {

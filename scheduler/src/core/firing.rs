@@ -57,7 +57,7 @@ impl Core {
     pub(super) fn arm_schedule(&mut self, uid: JobUid) {
         let job = &self.jobs[&uid];
         match job.definition.schedule().and_then(|schedule| position::next_time(&job.position, schedule)) {
-            Some(next) if !self.shutting_down => self.next_fires.set(uid, next),
+            Some(next) if !self.shutting_down && !self.paused => self.next_fires.set(uid, next),
             _ => self.next_fires.cancel(uid),
         }
     }
@@ -132,7 +132,8 @@ impl Core {
                 Some(reason) => self.skip_times(uid, Times::one(time), reason),
                 None => {
                     position::note_fired(self.edit_position(uid), Span { from: time, through: time });
-                    let id = self.create_run(uid, trigger, time, None);
+                    let record = self.new_run_record(uid, trigger, time);
+                    let id = self.create_run(record);
                     if let Some((_, waiter, since)) =
                         in_queue.filter(|(old, ..)| !self.runs.contains_key(old))
                     {
@@ -176,6 +177,9 @@ impl Core {
                 Overlap::Replace => self.make_way(uid, time, limit),
                 Overlap::QueueOne | Overlap::QueueAll | Overlap::Allow => {}
             }
+        }
+        if let Err(full) = self.check_room_for_run() {
+            return Some(ReasonCode::QueueFull.because(full.to_string()));
         }
         let size = self.config.queue_size;
         (self.jobs[&uid].unstarted_count() >= size).then(|| {

@@ -2,14 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::{Index, IndexMut};
+use std::ops::{Bound, Index, IndexMut};
 
 use belfry_common::id::{AttemptId, JobUid};
-use belfry_common::proto::Demand;
+use belfry_common::labels::{Labels, satisfies};
+use belfry_common::proto::{AgentRecord, Demand};
 use belfry_common::resources::Resources;
+
+use belfry_common::time::UnixMillis;
 
 use super::LinkId;
 use super::queue::Size;
+use super::usage::{Room, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct AgentId(u64);
@@ -22,7 +26,8 @@ pub(super) enum Presence {
     /// Not connected, but not yet silent for `agent_timeout`.
     #[default]
     Away,
-    Lost,
+    /// Since this time.
+    Lost(UnixMillis),
 }
 
 #[derive(Default)]
@@ -30,11 +35,14 @@ pub(super) struct Agent {
     pub name: String,
     pub incarnation: u64,
     pub local: bool,
+    pub labels: Labels,
     pub isolation: String,
     pub isolation_note: Option<String>,
     pub attempts: BTreeSet<AttemptId>,
     pub slots: BTreeSet<(JobUid, u32)>,
     presence: Presence,
+    /// An operator has said that it must take no more work.
+    drained: bool,
     total: Resources,
     used: Usage,
     /// The part of `used` that daemons hold, which no waiting will free.
@@ -43,27 +51,12 @@ pub(super) struct Agent {
     strays: BTreeMap<AttemptId, Resources>,
 }
 
-#[derive(Default)]
-struct Usage {
-    resources: Resources,
-    /// Shards by app and by the CPU that the app was charged.
-    apps: BTreeMap<String, BTreeMap<u64, u32>>,
-}
-
-/// Room on one agent, as a given demand finds it.
-#[derive(Clone, Copy)]
-pub(super) struct Room {
-    pub available: Resources,
-    /// What the first shard would take, with its app's CPU unless that is already charged.
-    pub first_costs: Resources,
-    pub shards_by_cpu: u64,
-    pub shards_by_memory: u64,
-}
-
 /// Why work cannot start now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shortage {
     NoAgent,
+    /// Agents are ready, but none that it may use.
+    NoMatch,
     /// It would fit, but for this agent being kept for older work.
     Reserved(AgentId),
     NoRoom,
@@ -82,50 +75,6 @@ pub(super) struct Fleet {
     pub shape_version: u64,
 }
 
-impl Room {
-    pub fn shards(self) -> u64 {
-        self.shards_by_cpu.min(self.shards_by_memory)
-    }
-}
-
-impl Usage {
-    fn cost(&self, demand: &Demand) -> Resources {
-        let charged =
-            self.apps.get(&demand.app).is_some_and(|sizes| sizes.contains_key(&demand.app_cpu_milli));
-        let app_cpu = if charged { 0 } else { demand.app_cpu_milli };
-        Resources { cpu_milli: demand.cpu_milli + app_cpu, memory_mb: demand.memory_mb }
-    }
-
-    fn add(&mut self, demand: &Demand) {
-        self.resources += self.cost(demand);
-        *self.apps.entry(demand.app.clone()).or_default().entry(demand.app_cpu_milli).or_default() += 1;
-    }
-
-    fn remove(&mut self, demand: &Demand) {
-        let sizes = self.apps.get_mut(&demand.app).expect("it was added");
-        let shards = sizes.get_mut(&demand.app_cpu_milli).expect("it was added");
-        *shards -= 1;
-        if *shards == 0 {
-            sizes.remove(&demand.app_cpu_milli);
-        }
-        if sizes.is_empty() {
-            self.apps.remove(&demand.app);
-        }
-        self.resources -= self.cost(demand);
-    }
-
-    fn room(&self, total: Resources, demand: &Demand) -> Room {
-        let (available, first_costs) = (total.saturating_sub(self.resources), self.cost(demand));
-        let app_cpu = first_costs.cpu_milli - demand.cpu_milli;
-        Room {
-            available,
-            first_costs,
-            shards_by_cpu: available.cpu_milli.saturating_sub(app_cpu) / demand.cpu_milli,
-            shards_by_memory: available.memory_mb / demand.memory_mb,
-        }
-    }
-}
-
 impl Agent {
     pub fn presence(&self) -> Presence {
         self.presence
@@ -134,12 +83,46 @@ impl Agent {
     pub fn link(&self) -> Option<LinkId> {
         match self.presence {
             Presence::Ready(link) | Presence::Leaving(link) => Some(link),
-            Presence::Away | Presence::Lost => None,
+            Presence::Away | Presence::Lost(_) => None,
         }
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!(self.presence, Presence::Ready(_))
+        matches!(self.presence, Presence::Ready(_)) && !self.drained
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.drained
+    }
+
+    pub fn is_lost(&self) -> bool {
+        matches!(self.presence, Presence::Lost(_))
+    }
+
+    /// Ready, or expected back at any moment.
+    pub fn is_in_service(&self) -> bool {
+        matches!(self.presence, Presence::Ready(_) | Presence::Away) && !self.drained
+    }
+
+    /// Whether work with these constraints may be planned on it.
+    pub fn serves(&self, constraints: &Labels) -> bool {
+        self.is_in_service() && satisfies(&self.labels, constraints)
+    }
+
+    /// Whether a shard would fit if nothing else were there.
+    pub fn is_large_enough(&self, demand: &Demand) -> bool {
+        Usage::default().room(self.total, demand).shards() > 0
+    }
+
+    pub fn to_record(&self) -> AgentRecord {
+        AgentRecord {
+            name: self.name.clone(),
+            labels: self.labels.clone(),
+            cpu_milli: self.total.cpu_milli,
+            memory_mb: self.total.memory_mb,
+            drained: self.drained,
+            lost_at: if let Presence::Lost(since) = self.presence { Some(since) } else { None },
+        }
     }
 
     pub fn total(&self) -> Resources {
@@ -179,6 +162,14 @@ impl Fleet {
         })
     }
 
+    pub fn restore(&mut self, record: AgentRecord) {
+        let id = self.find_or_add(&record.name);
+        let agent = &mut self[id];
+        agent.total = Resources { cpu_milli: record.cpu_milli, memory_mb: record.memory_mb };
+        agent.presence = record.lost_at.map_or(Presence::Away, Presence::Lost);
+        (agent.labels, agent.drained) = (record.labels, record.drained);
+    }
+
     pub fn forget(&mut self, id: AgentId) {
         if let Some(agent) = self.agents.remove(&id) {
             self.names.remove(&agent.name);
@@ -198,17 +189,36 @@ impl Fleet {
         self.names.values().copied()
     }
 
-    /// Those with the most free CPU first.
-    pub fn ready(&self) -> impl Iterator<Item = AgentId> {
-        self.ready_by_free.iter().rev().map(|(_, Reverse(id))| *id)
+    /// The ready agents that the work may use, those with the most free CPU first.
+    pub fn eligible<'a>(&'a self, size: &'a Size) -> impl Iterator<Item = AgentId> + 'a {
+        let any = size.only_on.is_none().then(|| self.ready_by_free.iter().rev().map(|(_, Reverse(id))| *id));
+        any.into_iter().flatten().chain(size.only_on).filter(|id| self.is_eligible(*id, size))
     }
 
-    /// The agent for the next shard, if all the shards that must start together have room.
+    pub fn is_eligible(&self, id: AgentId, size: &Size) -> bool {
+        self.is_ready(id)
+            && size.only_on.is_none_or(|only| only == id)
+            && satisfies(&self[id].labels, &size.constraints)
+    }
+
+    /// The ready agents with at least this much free CPU, the fullest first.
+    pub fn fullest_with(&self, cpu_milli: u64) -> impl Iterator<Item = AgentId> {
+        let least = (Resources { cpu_milli, memory_mb: 0 }, Reverse(AgentId(u64::MAX)));
+        self.ready_by_free.range(least..).map(|(_, Reverse(id))| *id)
+    }
+
+    /// In the order of their names, beginning after this one and going round.
+    pub fn round_from<'a>(&'a self, name: &'a str) -> impl Iterator<Item = AgentId> + 'a {
+        let later = self.names.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        later.chain(self.names.range::<str, _>((Bound::Unbounded, Bound::Included(name)))).map(|(_, id)| *id)
+    }
+
+    /// The emptiest agent for the next shard, if all the shards that must start together have room.
     pub fn fit(&self, size: &Size, is_reserved: impl Fn(AgentId) -> bool) -> Result<AgentId, Shortage> {
         let wanted = u64::from(size.together);
         let (mut open, mut kept) = (0, 0);
         let (mut first_open, mut first_kept) = (None, None);
-        for id in self.ready().take_while(|id| self[*id].free().cpu_milli >= size.demand.cpu_milli) {
+        for id in self.eligible(size).take_while(|id| self[*id].free().cpu_milli >= size.demand.cpu_milli) {
             match self[id].room_now(&size.demand).shards() {
                 0 => {}
                 shards if is_reserved(id) => (kept, first_kept) = (kept + shards, first_kept.or(Some(id))),
@@ -219,13 +229,14 @@ impl Fleet {
         Err(match first_kept {
             Some(id) if open + kept >= wanted => Shortage::Reserved(id),
             _ if self.ready_by_free.is_empty() => Shortage::NoAgent,
+            _ if self.eligible(size).next().is_none() => Shortage::NoMatch,
             _ => Shortage::NoRoom,
         })
     }
 
     /// Whether waiting for transient attempts to end could make room.
     pub fn could_ever_fit(&self, size: &Size) -> bool {
-        let rooms = self.ready().map(|id| self[id].room_when_empty(&size.demand).shards());
+        let rooms = self.eligible(size).map(|id| self[id].room_when_empty(&size.demand).shards());
         rooms.sum::<u64>() >= u64::from(size.together)
     }
 
@@ -260,6 +271,11 @@ impl Fleet {
         self.reshaped();
     }
 
+    pub fn set_drained(&mut self, id: AgentId, drained: bool) {
+        self.change(id, |agent| agent.drained = drained);
+        self.reshaped();
+    }
+
     /// Takes in what a connecting agent offers, and the room that superseded attempts still take.
     pub fn set_offer(&mut self, id: AgentId, total: Resources, strays: BTreeMap<AttemptId, Resources>) {
         self.change(id, |agent| {
@@ -290,6 +306,10 @@ impl Fleet {
         if agent.is_ready() {
             self.ready_by_free.insert((agent.free(), Reverse(id)));
         }
+    }
+
+    pub fn knows(&self, id: AgentId) -> bool {
+        self.agents.contains_key(&id)
     }
 
     pub fn is_ready(&self, id: AgentId) -> bool {

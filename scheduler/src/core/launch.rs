@@ -18,7 +18,7 @@ impl Core {
         let run = &self.runs[&run_id];
         let definition = run.definition.as_ref().expect("the run has started");
         let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
-        let app = self.app_of(spec);
+        let (app, count) = (self.app_of(spec), run.entry.run.shard_count);
         let parameter = run.entry.run.parameter.as_deref().unwrap_or(spec.parameter());
         let mut env = spec.env.clone();
         env.extend(
@@ -26,7 +26,7 @@ impl Core {
                 ("BELFRY_JOB", spec.name.clone()),
                 ("BELFRY_RUN_ID", run_id.to_string()),
                 ("BELFRY_SHARD", item.to_string()),
-                ("BELFRY_SHARD_COUNT", spec.shard_count.to_string()),
+                ("BELFRY_SHARD_COUNT", count.to_string()),
                 ("BELFRY_SHARD_PARAMETER", definition.shard_parameter(item).unwrap_or_default().to_owned()),
                 ("BELFRY_JOB_PARAMETER", parameter.to_owned()),
                 ("BELFRY_SCHEDULED_AT", format_time(run.entry.run.scheduled_at)),
@@ -36,7 +36,7 @@ impl Core {
             ]
             .map(|(name, value)| (name.to_owned(), value)),
         );
-        let context = || sharding_context(definition, item, attempt, parameter);
+        let context = || sharding_context(definition, item, count, attempt, parameter);
         let (argv, entry_words) = match (&spec.command, spec.script_line()) {
             (Some(Command::Argv(argv)), _) => (argv.items.clone(), argv.items.clone()),
             (Some(Command::Shell(line)), _) => {
@@ -70,6 +70,7 @@ impl Core {
             timeout_ms: spec.timeout_ms,
             kill_grace_ms: definition.kill_grace_ms(),
             user: self.config.user.clone(),
+            lease_ms: attempt.lease_ms,
         }
     }
 }
@@ -91,13 +92,19 @@ fn words_of(line: &str) -> Vec<String> {
     split_command_line(line).unwrap_or_else(|_| line.split_whitespace().map(str::to_owned).collect())
 }
 
-fn sharding_context(definition: &Definition, item: u32, attempt: &AttemptRecord, parameter: &str) -> String {
+fn sharding_context(
+    definition: &Definition,
+    item: u32,
+    count: u32,
+    attempt: &AttemptRecord,
+    parameter: &str,
+) -> String {
     let spec = definition.spec();
     let own = definition.shard_parameter(item);
     let mut context = json!({
         "jobName": spec.name,
         "taskId": task_id(&spec.name, item, attempt),
-        "shardingTotalCount": spec.shard_count,
+        "shardingTotalCount": count,
         "jobParameter": parameter,
         "shardingItem": item,
         "shardingParameter": own.unwrap_or_default(),

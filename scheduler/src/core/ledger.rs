@@ -16,7 +16,6 @@ const RECENT_RUNS: u32 = 20;
 const ARCHIVE_DELAY_MS: u64 = 200;
 const BATCH_SIZE: usize = 1000;
 const MAX_BACKLOG_RUNS: usize = 100_000;
-const MAX_BACKLOG_LOG_BYTES: usize = 256 << 20;
 
 /// A run with its shards.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,15 +38,24 @@ impl Entry {
         self.run.count == 0
     }
 
-    pub(super) fn untried_shards(run_id: u64, count: u32, state: RunState) -> Vec<ShardRecord> {
+    /// The shards of a run as they are before each has a record.
+    pub(super) fn untried_shards(run: &RunRecord, count: u32) -> Vec<ShardRecord> {
+        let state = |item: u32| match run.only_items.is_empty() || run.only_items.binary_search(&item).is_ok()
+        {
+            false => RunState::Skipped,
+            // Only a stop ends a shard before it has a record.
+            true if run.reason.is_some() => RunState::Cancelled,
+            true => RunState::Pending,
+        };
         (0..count)
-            .map(|item| ShardRecord { run_id, item, state: state.into(), ..Default::default() })
+            .map(|item| ShardRecord { run_id: run.id, item, state: state(item).into(), ..Default::default() })
             .collect()
     }
 }
 
 #[derive(Debug, Default)]
 pub struct ArchiveBatch {
+    pub epoch: u64,
     pub runs: Vec<Arc<Entry>>,
     pub logs: Vec<Arc<LogRecord>>,
     /// The `keepRuns` of the jobs concerned, by name.
@@ -72,8 +80,8 @@ impl Ledger {
         self.logs.get(&attempt).map(Arc::as_ref)
     }
 
-    pub fn is_backlogged(&self) -> bool {
-        self.unsent.len() >= MAX_BACKLOG_RUNS || self.log_bytes >= MAX_BACKLOG_LOG_BYTES
+    pub fn is_backlogged(&self, max_log_bytes: usize) -> bool {
+        self.unsent.len() >= MAX_BACKLOG_RUNS || self.log_bytes >= max_log_bytes
     }
 
     fn take(&mut self, id: RunId) -> Option<Arc<Entry>> {
@@ -154,7 +162,7 @@ impl Core {
     }
 
     pub(super) fn send_to_history(&mut self) {
-        let mut batch = ArchiveBatch::default();
+        let mut batch = ArchiveBatch { epoch: self.epoch, ..Default::default() };
         batch.logs.extend(self.ledger.logs.values().take(BATCH_SIZE).cloned());
         // Logs go no later than their run, or pruning the run could leave them behind for ever.
         while self.ledger.logs.len() <= BATCH_SIZE
@@ -196,10 +204,15 @@ impl Core {
         }
     }
 
+    pub(super) fn evict_oldest_runs(&mut self, count: usize) {
+        let oldest: Vec<_> = self.ledger.archived_by_end.iter().take(count).map(|(_, id)| *id).collect();
+        oldest.into_iter().for_each(|id| self.evict(id));
+    }
+
     fn evict(&mut self, id: RunId) {
         let entry = self.ledger.take(id).expect("an archived run is in the ledger");
         self.changed.insert(Key::Run(id));
-        let stored = entry.shards.iter().filter(|shard| !shard.attempts.is_empty());
+        let stored = entry.shards.iter().filter(|shard| shard.is_stored());
         self.changed.extend(stored.map(|shard| Key::Shard(id, shard.item)));
     }
 

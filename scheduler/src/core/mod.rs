@@ -6,8 +6,12 @@
 
 mod agents;
 mod attempts;
+mod broadcast;
+mod capacity;
 mod catalog;
 mod daemons;
+mod drain;
+mod exclusive;
 mod explain;
 mod firing;
 mod fleet;
@@ -18,9 +22,11 @@ mod position;
 mod queries;
 mod queue;
 mod records;
+mod route;
 mod run_index;
 mod runs;
 mod timers;
+mod usage;
 
 #[cfg(test)]
 mod tests;
@@ -34,6 +40,7 @@ use belfry_common::proto::{AppLimits, leader_message};
 use belfry_common::time::UnixMillis;
 
 pub use agents::LinkId;
+pub use capacity::Fullness;
 pub use launch::task_id;
 pub use ledger::{ArchiveBatch, Entry};
 pub use queries::{AgentView, JobView, LogSource, TaskView};
@@ -68,6 +75,9 @@ pub struct Core {
     next_fires: Timers<JobUid, UnixMillis>,
     deadlines: Timers<Deadline, u64>,
     shutting_down: bool,
+    paused: bool,
+    fullness: Fullness,
+    needs_fence: bool,
     changed: BTreeSet<Key>,
     effects: Vec<Effect>,
 }
@@ -75,9 +85,14 @@ pub struct Core {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub agent_timeout_ms: u64,
+    pub exclusive_lease_ms: u64,
     pub history_retention_ms: u64,
     /// Runs of one job that may wait to start.
     pub queue_size: usize,
+    /// Of all jobs together.
+    pub max_unfinished_runs: usize,
+    /// Output that may await the history before launches stop.
+    pub max_backlog_log_bytes: usize,
     pub user: Option<String>,
     pub app_limits: AppLimits,
 }
@@ -99,6 +114,9 @@ impl Now {
 enum Deadline {
     Retry(RunId, u32),
     AgentSilence(AgentId),
+    LeaseWait(JobUid),
+    /// A shard has ended without an attempt, and may have been the last.
+    RunEnd(RunId),
     Archive,
 }
 
@@ -106,6 +124,8 @@ enum Deadline {
 pub struct Step {
     pub writes: Vec<Write>,
     pub effects: Vec<Effect>,
+    /// Even without writes, the store must confirm the epoch before the effects are performed.
+    pub needs_fence: bool,
 }
 
 #[derive(Debug)]
@@ -146,6 +166,8 @@ impl Core {
             match deadline {
                 Deadline::Retry(run, item) => self.end_retry_delay(run, item),
                 Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
+                Deadline::LeaseWait(job) => self.end_lease_wait(job),
+                Deadline::RunEnd(run) => self.finish_run_if_done(run),
                 Deadline::Archive => self.send_to_history(),
             }
         }
@@ -153,11 +175,13 @@ impl Core {
             self.fire(job, false);
         }
         self.expire_finished_runs();
+        self.shed_archived_runs();
         if self.launch_hold().is_none() {
             self.place_waiting_work();
             self.start_daemon_shards();
         }
-        Step { writes: self.take_writes(), effects: std::mem::take(&mut self.effects) }
+        let needs_fence = std::mem::take(&mut self.needs_fence);
+        Step { writes: self.take_writes(), effects: std::mem::take(&mut self.effects), needs_fence }
     }
 
     /// How long the driver may sleep if no event comes.

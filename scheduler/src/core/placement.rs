@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use belfry_common::id::RunId;
 use belfry_common::proto::{Reason, ReasonCode};
 
 use super::Core;
@@ -18,8 +17,14 @@ impl Core {
         if self.shutting_down {
             return Some(ReasonCode::ShuttingDown.because("the scheduler is shutting down"));
         }
+        if self.paused {
+            let why = "the cluster was restored from a backup; POST /api/v1/cluster/resume starts it";
+            return Some(ReasonCode::Paused.because(why));
+        }
         let why = "too many finished runs await the history database; see the scheduler's log";
-        self.ledger.is_backlogged().then(|| ReasonCode::HistoryBacklog.because(why))
+        self.ledger
+            .is_backlogged(self.config.max_backlog_log_bytes)
+            .then(|| ReasonCode::HistoryBacklog.because(why))
     }
 
     pub(super) fn place_waiting_work(&mut self) {
@@ -41,7 +46,7 @@ impl Core {
         self.fleet.gained_room = false;
     }
 
-    /// Where the waiter's next shard would go. Placement and explanations both ask this.
+    /// An agent with room for the waiter's next shard. Placement and explanations both ask this.
     pub(super) fn fit(&self, waiter: Waiter, size: &Size) -> Result<AgentId, Shortage> {
         self.fleet.fit(size, |agent| self.queue.is_reserved_against(agent, waiter))
     }
@@ -49,29 +54,48 @@ impl Core {
     /// Gives the waiter room for as many shards as fit.
     fn serve(&mut self, waiter: Waiter) {
         let size = self.queue.size_of(waiter).expect("it is a head").clone();
-        let Ok(mut agent) = self.fit(waiter, &size) else { return };
+        let Ok(mut emptiest) = self.fit(waiter, &size) else { return };
         // Leaving and coming back restarts the waiting time, since it has made progress.
         self.queue.remove(waiter);
-        let one = Size { demand: size.demand.clone(), together: 1 };
-        loop {
-            self.fleet.take(agent, &one.demand);
-            let wants_more = match waiter.wants {
-                Wants::Attempts(run) => self.launch_next_shard(run, agent, &one),
-                Wants::Slots(job) => self.fill_next_slot(job, agent),
-            };
+        let one = Size { together: 1, ..Size::clone(&size) };
+        while self.place_next_shard(waiter, &one, emptiest) {
             match self.fit(waiter, &one) {
-                _ if !wants_more => return,
-                Ok(next) => agent = next,
+                Ok(next) => emptiest = next,
                 Err(_) => return self.queue.insert(waiter, one, self.now.monotonic_ms),
             }
         }
     }
 
-    fn launch_next_shard(&mut self, run: RunId, agent: AgentId, size: &Size) -> bool {
-        self.start_run(run);
-        let item = *self.runs[&run].ready.first().expect("a waiting run has a ready shard");
-        self.launch_attempt(run, item, agent, size.demand.clone());
-        self.runs[&run].wants_room()
+    /// Returns whether the waiter wants more room.
+    fn place_next_shard(&mut self, waiter: Waiter, size: &Size, emptiest: AgentId) -> bool {
+        match waiter.wants {
+            Wants::Attempts(id) => {
+                self.start_run(id);
+                let run = &self.runs[&id];
+                let Some(&item) = run.ready.first().filter(|_| !run.is_broadcast()) else {
+                    self.seek_room(id);
+                    self.finish_run_if_done(id);
+                    return false;
+                };
+                let (job, definition) = (run.entry.job(), run.definition.clone().expect("it has started"));
+                let agent = self.route(job, definition.spec(), item, waiter, size).unwrap_or(emptiest);
+                self.fleet.take(agent, &size.demand);
+                self.launch_attempt(id, item, agent, size.demand.clone());
+                self.runs[&id].wants_room()
+            }
+            Wants::Shard(id, item) => {
+                self.run_mut(id).queued_shards.remove(&item);
+                self.fleet.take(emptiest, &size.demand);
+                self.launch_attempt(id, item, emptiest, size.demand.clone());
+                false
+            }
+            Wants::Slots(job) => {
+                let (definition, item) = (self.jobs[&job].definition.clone(), self.next_missing_slot(job));
+                let agent = self.route(job, definition.spec(), item, waiter, size).unwrap_or(emptiest);
+                self.fleet.take(agent, &size.demand);
+                self.fill_next_slot(job, agent)
+            }
+        }
     }
 
     /// Keeps enough agents for the waiter. Work that could not fit even on empty agents keeps none.
@@ -81,11 +105,12 @@ impl Core {
             return;
         }
         // Changing agents would give away the room that has been saved up so far.
-        let kept =
-            earlier.iter().filter(|(agent, holder)| **holder == waiter && self.fleet.is_ready(**agent));
+        let kept = earlier
+            .iter()
+            .filter(|(agent, holder)| **holder == waiter && self.fleet.is_eligible(**agent, size));
         let mut chosen = BTreeMap::new();
         let mut missing = u64::from(size.together);
-        for agent in kept.map(|(agent, _)| *agent).chain(self.fleet.ready()) {
+        for agent in kept.map(|(agent, _)| *agent).chain(self.fleet.eligible(size)) {
             let shards = self.fleet[agent].room_when_empty(&size.demand).shards();
             if shards > 0
                 && !self.queue.reservations.contains_key(&agent)

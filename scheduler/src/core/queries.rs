@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::job::Definition;
+use belfry_common::labels::Labels;
 use belfry_common::proto::{AppRecord, AttemptRecord, LogTail, RunRecord, RunState};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
 use super::catalog::Job;
-use super::fleet::Presence;
+use super::fleet::Agent;
 use super::runs::Run;
 use super::{Core, Entry, LinkId, Refusal, RunFilter, position};
 
@@ -29,6 +30,8 @@ pub struct AgentView {
     pub name: String,
     pub state: &'static str,
     pub connected: bool,
+    pub labels: Labels,
+    pub attempts: usize,
     pub total: Resources,
     pub free: Resources,
     pub isolation: String,
@@ -79,7 +82,7 @@ impl Core {
         let entry = self.entry(id)?;
         let shards = match self.jobs.get(&entry.job()) {
             Some(job) if entry.run.state() == RunState::Pending => {
-                Entry::untried_shards(id.0, job.spec().shard_count, RunState::Pending)
+                Entry::untried_shards(&entry.run, job.spec().shard_count)
             }
             _ => entry.shards.clone(),
         };
@@ -94,22 +97,15 @@ impl Core {
 
     pub fn agents_after(&self, name: &str, limit: usize) -> Vec<AgentView> {
         let agents = self.fleet.all().map(|id| &self.fleet[id]).filter(|agent| agent.name.as_str() > name);
-        agents
-            .take(limit)
-            .map(|agent| AgentView {
-                name: agent.name.clone(),
-                state: match agent.presence() {
-                    Presence::Ready(_) | Presence::Away => "ready",
-                    Presence::Leaving(_) => "draining",
-                    Presence::Lost => "lost",
-                },
-                connected: agent.link().is_some(),
-                total: agent.total(),
-                free: if agent.is_ready() { agent.free() } else { Resources::default() },
-                isolation: agent.isolation.clone(),
-                isolation_note: agent.isolation_note.clone(),
-            })
-            .collect()
+        agents.take(limit).map(view_agent).collect()
+    }
+
+    pub fn agent(&self, name: &str) -> Result<AgentView, Refusal> {
+        Ok(view_agent(&self.fleet[self.find_agent(name)?]))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
     }
 
     /// The shards in this state, of started runs, that have had an attempt.
@@ -159,6 +155,24 @@ impl Core {
     fn view_run(&self, entry: &Entry) -> RunRecord {
         let reason = entry.run.reason.clone().or_else(|| self.waiting_reason(entry.id()));
         RunRecord { reason, ..entry.run.clone() }
+    }
+}
+
+fn view_agent(agent: &Agent) -> AgentView {
+    AgentView {
+        name: agent.name.clone(),
+        state: match agent {
+            _ if agent.is_lost() => "lost",
+            _ if agent.is_in_service() => "ready",
+            _ => "draining",
+        },
+        connected: agent.link().is_some(),
+        labels: agent.labels.clone(),
+        attempts: agent.attempts.len(),
+        total: agent.total(),
+        free: if agent.is_ready() { agent.free() } else { Resources::default() },
+        isolation: agent.isolation.clone(),
+        isolation_note: agent.isolation_note.clone(),
     }
 }
 

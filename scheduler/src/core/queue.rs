@@ -6,6 +6,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
+use belfry_common::labels::Labels;
 use belfry_common::proto::Demand;
 
 use super::fleet::AgentId;
@@ -20,6 +21,8 @@ pub(super) struct Waiter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Wants {
     Attempts(RunId),
+    /// One shard of a broadcast, which has its own agent.
+    Shard(RunId, u32),
     Slots(JobUid),
 }
 
@@ -33,6 +36,10 @@ impl Waiter {
         Self { age: replaced.age, ..self }
     }
 
+    pub fn shard(run: RunId, item: u32) -> Self {
+        Self { age: run.0, wants: Wants::Shard(run, item) }
+    }
+
     pub fn daemon(job: JobUid) -> Self {
         Self { age: job.0, wants: Wants::Slots(job) }
     }
@@ -43,6 +50,8 @@ pub(super) struct Size {
     pub demand: Demand,
     /// How many shards must start at once.
     pub together: u32,
+    pub constraints: Labels,
+    pub only_on: Option<AgentId>,
 }
 
 #[derive(Default)]
@@ -92,6 +101,13 @@ impl Queue {
             .range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
             .next()
             .copied()
+    }
+
+    /// The broadcasts with a shard in line for this agent.
+    pub fn runs_waiting_for(&self, agent: AgentId) -> BTreeSet<RunId> {
+        let lines = self.lines.iter().filter(|(size, _)| size.only_on == Some(agent));
+        let run = |waiter: &Waiter| if let Wants::Shard(run, _) = waiter.wants { Some(run) } else { None };
+        lines.flat_map(|(_, line)| &line.waiters).filter_map(run).collect()
     }
 
     pub fn waiting_since(&self, waiter: Waiter) -> u64 {

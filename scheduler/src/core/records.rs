@@ -10,12 +10,14 @@ use belfry_common::proto::{Record, RunRecord, RunState, ShardRecord, record::Kin
 
 use super::catalog::{App, Job};
 use super::runs::Run;
-use super::{Config, Core, Entry, Fleet, Ledger, Now, Queue, Timers};
+use super::{Config, Core, Entry, Fleet, Fullness, Ledger, Now, Queue, Timers};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Identity,
     Sequence,
+    Paused,
+    Agent(String),
     App(String),
     Job(JobUid),
     Position(JobUid),
@@ -26,11 +28,30 @@ pub enum Key {
 }
 
 impl Key {
+    /// `None` for a record that this version cannot place.
+    pub fn of(record: &Record) -> Option<Self> {
+        Some(match record.kind.as_ref()? {
+            Kind::Identity(_) => Self::Identity,
+            Kind::Sequence(_) => Self::Sequence,
+            Kind::Paused(_) => Self::Paused,
+            Kind::Agent(agent) => Self::Agent(agent.name.clone()),
+            Kind::App(app) => Self::App(app.spec.as_ref()?.name.clone()),
+            Kind::Job(job) => Self::Job(JobUid(job.uid)),
+            Kind::Position(position) => Self::Position(JobUid(position.job_uid)),
+            Kind::Run(run) => Self::Run(RunId(run.id)),
+            Kind::Shard(shard) => Self::Shard(RunId(shard.run_id), shard.item),
+            Kind::Slot(slot) => Self::Slot(JobUid(slot.job_uid), slot.item),
+            Kind::Log(log) => Self::Log(AttemptId(log.attempt_id)),
+        })
+    }
+
     /// The record's name in a store. Part of the stored format.
     pub fn path(&self) -> String {
         match self {
             Self::Identity => "identity".to_owned(),
             Self::Sequence => "sequence".to_owned(),
+            Self::Paused => "paused".to_owned(),
+            Self::Agent(name) => format!("agent/{name}"),
             Self::App(name) => format!("app/{name}"),
             Self::Job(job) => format!("job/{job}"),
             Self::Position(job) => format!("position/{job}"),
@@ -60,6 +81,8 @@ impl Core {
             match record.kind.context("a record is of a kind that this version does not know")? {
                 Kind::Identity(identity) => core.cluster_id = identity.cluster_id,
                 Kind::Sequence(sequence) => core.sequence = sequence,
+                Kind::Paused(paused) => core.paused = paused,
+                Kind::Agent(agent) => core.fleet.restore(agent),
                 Kind::App(record) => {
                     let app = App::from_record(record).context("an app record has no definition")?;
                     core.apps.insert(app.spec.name.clone(), app);
@@ -92,12 +115,26 @@ impl Core {
         self.epoch = epoch;
         self.await_known_agents();
         for job in self.job_names.values().copied().collect::<Vec<_>>() {
-            self.fire(job, true);
+            self.resume_lease_wait(job);
+            if !self.paused {
+                self.fire(job, true);
+            }
             self.replan(job);
         }
     }
 
-    pub(super) fn take_writes(&mut self) -> Vec<Write> {
+    /// Ends the pause that follows a restore. The times that passed meanwhile count as an outage.
+    pub fn resume(&mut self) {
+        if std::mem::take(&mut self.paused) {
+            self.changed.insert(Key::Paused);
+            for job in self.job_names.values().copied().collect::<Vec<_>>() {
+                self.fire(job, true);
+            }
+        }
+    }
+
+    /// What has changed since the last step.
+    pub fn take_writes(&mut self) -> Vec<Write> {
         let changed = std::mem::take(&mut self.changed);
         let write =
             |key| Write { record: self.stored_form(&key).map(|kind| Record { kind: Some(kind) }), key };
@@ -108,6 +145,8 @@ impl Core {
         Some(match key {
             Key::Identity => unreachable!("the identity is written once, before any core exists"),
             Key::Sequence => Kind::Sequence(self.sequence),
+            Key::Paused => Kind::Paused(self.paused.then_some(true)?),
+            Key::Agent(name) => Kind::Agent(self.fleet[self.fleet.find(name)?].to_record()),
             Key::App(name) => Kind::App(self.apps.get(name)?.to_record()),
             Key::Job(job) => Kind::Job(self.jobs.get(job)?.to_record()),
             Key::Position(job) => Kind::Position(self.jobs.get(job)?.position.clone()),
@@ -119,10 +158,7 @@ impl Core {
     }
 
     fn restore_run(&mut self, record: RunRecord, stored: Vec<ShardRecord>) -> anyhow::Result<()> {
-        // Only a stop ends a shard before its first attempt.
-        let untried = if record.reason.is_some() { RunState::Cancelled } else { RunState::Pending };
-        let mut entry =
-            Entry { shards: Entry::untried_shards(record.id, record.shard_count, untried), run: record };
+        let mut entry = Entry { shards: Entry::untried_shards(&record, record.shard_count), run: record };
         for shard in stored {
             let item = shard.item as usize;
             *entry.shards.get_mut(item).context("it has more shards than it says")? = shard;
@@ -162,6 +198,9 @@ impl Core {
             next_fires: Timers::new(),
             deadlines: Timers::new(),
             shutting_down: false,
+            paused: false,
+            fullness: Fullness::default(),
+            needs_fence: false,
             changed: BTreeSet::new(),
             effects: Vec::new(),
         }

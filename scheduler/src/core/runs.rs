@@ -19,6 +19,9 @@ pub(super) struct Run {
     pub definition: Option<Arc<Definition>>,
     /// Shards whose next attempt needs only room.
     pub ready: BTreeSet<u32>,
+    /// Of a broadcast: the ready shards that are in the queue, each for its own agent.
+    pub queued_shards: BTreeSet<u32>,
+    pub running_shards: usize,
     pub unfinished_shards: usize,
     /// Its place in the queue.
     pub waiter: Waiter,
@@ -29,7 +32,9 @@ impl Run {
         let pending = entry.shards.iter().filter(|shard| shard.state() == RunState::Pending);
         let ready = pending.filter(|shard| shard.retry_at.is_none()).map(|shard| shard.item).collect();
         let unfinished_shards = entry.shards.iter().filter(|shard| !shard.state().is_final()).count();
-        Self { waiter: Waiter::run(entry.id()), entry, definition, ready, unfinished_shards }
+        let running_shards = entry.shards.iter().filter(|shard| shard.state() == RunState::Running).count();
+        let (waiter, queued_shards) = (Waiter::run(entry.id()), BTreeSet::new());
+        Self { waiter, entry, definition, ready, queued_shards, running_shards, unfinished_shards }
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -40,14 +45,35 @@ impl Run {
         self.entry.run.trigger() == Trigger::Service
     }
 
+    /// False until it has started.
+    pub fn is_broadcast(&self) -> bool {
+        !self.entry.run.agents.is_empty()
+    }
+
+    pub fn has_shard_limit(&self) -> bool {
+        self.definition.as_ref().is_some_and(|definition| definition.spec().max_concurrent_shards.is_some())
+    }
+
     pub fn wants_room(&self) -> bool {
-        self.definition.is_none() || !self.ready.is_empty()
+        self.definition.as_ref().is_none_or(|definition| {
+            !self.ready.is_empty() && self.running_shards < definition.max_concurrent_shards()
+        })
     }
 }
 
 impl Core {
     /// Asks for a run now. It waits its turn, and is never dropped.
     pub fn submit(&mut self, job_name: &str, parameter: Option<String>) -> Result<RunId, Refusal> {
+        self.submit_shards(job_name, parameter, BTreeSet::new())
+    }
+
+    /// The same for only these shards, or for all if none is named.
+    pub fn submit_shards(
+        &mut self,
+        job_name: &str,
+        parameter: Option<String>,
+        items: BTreeSet<u32>,
+    ) -> Result<RunId, Refusal> {
         check_process_text("parameter", parameter.as_deref().unwrap_or_default())?;
         let job = self.find_job(job_name)?;
         if job.definition.is_service() {
@@ -62,7 +88,9 @@ impl Core {
                 job.unstarted_count()
             )));
         }
-        Ok(self.create_run(job.uid, Trigger::Api, self.now.wall(), parameter))
+        self.check_room_for_run()?;
+        let record = self.new_run_record(job.uid, Trigger::Api, self.now.wall());
+        Ok(self.create_run(RunRecord { parameter, only_items: items.into_iter().collect(), ..record }))
     }
 
     /// Stops an unfinished run. Returns false if there is none with this id.
@@ -102,15 +130,8 @@ impl Core {
         }
     }
 
-    pub(super) fn create_run(
-        &mut self,
-        job: JobUid,
-        trigger: Trigger,
-        scheduled_at: UnixMillis,
-        parameter: Option<String>,
-    ) -> RunId {
-        let run = RunRecord { parameter, ..self.new_run_record(job, trigger, scheduled_at) };
-        let id = RunId(run.id);
+    pub(super) fn create_run(&mut self, run: RunRecord) -> RunId {
+        let (id, job) = (RunId(run.id), JobUid(run.job_uid));
         self.insert_run(Run::new(Entry { run, shards: Vec::new() }, None));
         self.admit(job);
         id
@@ -172,15 +193,16 @@ impl Core {
     /// Puts the run where placement will find it, or takes it from there if it may start nothing.
     pub(super) fn seek_room(&mut self, id: RunId) {
         let run = &self.runs[&id];
-        let job = self.jobs.get(&run.entry.job()).filter(|job| {
-            run.wants_room() && !job.waiting.contains(&id) && self.disabled_reason(job).is_none()
-        });
+        let job = self
+            .jobs
+            .get(&run.entry.job())
+            .filter(|job| run.wants_room() && !job.waiting.contains(&id) && self.hold_on(job).is_none());
         match job {
+            Some(_) if run.is_broadcast() => self.seek_room_on_each_agent(id),
             Some(job) if job.slots.is_none() => {
                 let spec = run.definition.as_ref().unwrap_or(&job.definition).spec();
                 let together = if spec.gang && run.definition.is_none() { spec.shard_count } else { 1 };
-                let size = Size { demand: self.demand_of(spec), together };
-                self.queue.insert(run.waiter, size, self.now.monotonic_ms);
+                self.queue.insert(run.waiter, self.size_for(spec, together), self.now.monotonic_ms);
             }
             Some(_) => {
                 self.queue.remove(run.waiter);
@@ -210,6 +232,9 @@ impl Core {
     fn stop_seeking_room(&mut self, id: RunId) {
         self.queue.remove(self.runs[&id].waiter);
         self.daemon_runs_to_try.remove(&id);
+        for item in std::mem::take(&mut self.run_mut(id).queued_shards) {
+            self.queue.remove(Waiter::shard(id, item));
+        }
     }
 
     /// Fixes the run's definition and makes its shards. Does nothing if it has started.
@@ -222,7 +247,11 @@ impl Core {
         entry.run.set_state(RunState::Running);
         entry.run.started_at = Some(self.now.wall());
         entry.run.shard_count = definition.spec().shard_count;
-        entry.shards = Entry::untried_shards(id.0, entry.run.shard_count, RunState::Pending);
+        if definition.spec().broadcast {
+            entry.run.agents = self.broadcast_agents(definition.spec());
+            entry.run.shard_count = entry.run.agents.len() as u32;
+        }
+        entry.shards = Entry::untried_shards(&entry.run, entry.run.shard_count);
         self.insert_run(Run { waiter, ..Run::new(entry, Some(definition)) });
     }
 
@@ -267,7 +296,7 @@ impl Core {
         let shard = &mut run.entry.shards[item as usize];
         shard.set_state(state);
         shard.retry_at = None;
-        if !shard.attempts.is_empty() {
+        if shard.is_stored() {
             self.changed.insert(Key::Shard(id, item));
         }
     }
@@ -287,6 +316,7 @@ impl Core {
 
     fn finish_run(&mut self, id: RunId, state: RunState, reason: Option<Reason>) {
         self.stop_seeking_room(id);
+        self.deadlines.cancel(Deadline::RunEnd(id));
         let mut entry = self.take_run(id).entry;
         entry.run.set_state(state);
         entry.run.reason = reason;
@@ -304,7 +334,7 @@ impl Core {
 fn failure_of(entry: &Entry) -> Option<Reason> {
     let mut failed = entry.shards.iter().filter(|shard| shard.state() == RunState::Failed);
     let first = failed.next()?;
-    let cause = first.attempts.last().and_then(|attempt| attempt.reason.clone()).unwrap_or_default();
+    let cause = first.failure().cloned().unwrap_or_default();
     let others = match failed.count() {
         0 => String::new(),
         more => format!(", and {more} more failed"),

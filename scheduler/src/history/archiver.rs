@@ -8,6 +8,7 @@ use belfry_common::time::{UnixMillis, now_millis};
 
 use super::History;
 use crate::core::ArchiveBatch;
+use crate::store::Superseded;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Runs that expire close together are pruned in one transaction.
@@ -47,6 +48,10 @@ fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
                 earliest_end =
                     batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain(earliest_end).min();
                 done();
+            } else if outcome.as_ref().is_err_and(|error| error.is::<Superseded>()) {
+                // The runs are still in the store, from where that leader archives them.
+                tracing::warn!("a later leader writes the history, so this scheduler leaves its runs to it");
+                outcome = Ok(());
             } else {
                 pending = Some((batch, done));
             }

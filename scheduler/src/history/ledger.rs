@@ -17,6 +17,17 @@ use crate::driver::{Driver, Unavailable};
 pub struct LedgerReader {
     pub driver: Driver,
     pub history: Arc<dyn History>,
+    /// Each scheduler of the cluster has a history of its own.
+    pub is_scattered: bool,
+}
+
+pub struct Page {
+    pub runs: Vec<RunRecord>,
+    /// Where the next page begins, if there is one.
+    pub next: Option<RunPosition>,
+    /// Older runs may be missing, because the history is scattered or there was a `failure` to read it.
+    pub partial: bool,
+    pub failure: Option<Unavailable>,
 }
 
 impl LedgerReader {
@@ -27,23 +38,22 @@ impl LedgerReader {
         }
     }
 
-    /// A page, and where the next begins if there is one.
-    pub async fn runs(
-        &self,
-        mut filter: RunFilter,
-    ) -> Result<(Vec<RunRecord>, Option<RunPosition>), Unavailable> {
+    pub async fn runs(&self, mut filter: RunFilter) -> Result<Page, Unavailable> {
         let limit = filter.limit;
         filter.limit += 1;
         let for_core = filter.clone();
         let live = self.driver.read(move |core| core.runs(&for_core)).await?;
-        let archived = match filter.state {
-            Some(state) if !state.is_final() => Vec::new(),
-            _ => self.ask_history(move |history| history.runs(&filter)).await?,
+        let may_be_archived = filter.state.is_none_or(RunState::is_final);
+        let archived = match may_be_archived {
+            true => self.ask_history(move |history| history.runs(&filter)).await,
+            false => Ok(Vec::new()),
         };
+        let failure = archived.as_ref().err().cloned();
         let merged: BTreeMap<_, _> =
-            archived.into_iter().chain(live).map(|run| (RunPosition::of(&run), run)).collect();
+            archived.into_iter().flatten().chain(live).map(|run| (RunPosition::of(&run), run)).collect();
         let next = merged.keys().nth_back(limit - 1).copied().filter(|_| merged.len() > limit);
-        Ok((merged.into_values().rev().take(limit).filter(|run| run.count > 0).collect(), next))
+        let runs = merged.into_values().rev().take(limit).filter(|run| run.count > 0).collect();
+        Ok(Page { runs, next, partial: failure.is_some() || self.is_scattered && may_be_archived, failure })
     }
 
     /// The job's skipped runs that may count a time later than now.
@@ -52,9 +62,10 @@ impl LedgerReader {
         let is_past = |run: &RunRecord| run.skipped.is_some() && run.scheduled_at <= now_millis();
         while let Some(position) = before.filter(|_| !found.iter().rev().any(is_past)) {
             let (job, state) = (Some(job.to_owned()), Some(RunState::Skipped));
-            let (page, next) = self.runs(RunFilter { job, state, before: position, limit: 1000 }).await?;
-            found.extend(page);
-            before = next;
+            let page = self.runs(RunFilter { job, state, before: position, limit: 1000 }).await?;
+            page.failure.map_or(Ok(()), Err)?;
+            found.extend(page.runs);
+            before = page.next;
         }
         Ok(found)
     }

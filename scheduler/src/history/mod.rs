@@ -2,21 +2,35 @@
 
 mod archiver;
 mod ledger;
+mod sql;
 mod sqlite;
 
+#[cfg(test)]
+mod suite;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::Context;
 use belfry_common::id::RunId;
-use belfry_common::proto::{LogTail, RunRecord};
+use belfry_common::proto::{LedgerEntry, LogRecord, LogTail, RunRecord};
 use belfry_common::time::UnixMillis;
+use prost::Message;
 
 pub use archiver::Archiver;
 pub use ledger::LedgerReader;
+pub use sql::SqlHistory;
 pub use sqlite::SqliteHistory;
 
 use crate::core::{ArchiveBatch, Entry, RunFilter};
 
+/// Keeps each pruning transaction short.
+const PRUNED_AT_ONCE: i64 = 2000;
+const EXPORTED_AT_ONCE: i64 = 200;
+
 /// Every method blocks.
 pub trait History: Send + Sync {
-    /// Durable when it returns, and harmless to repeat. Also applies the batch's `keepRuns`.
+    /// Durable when it returns, and harmless to repeat. Also applies the batch's `keepRuns`. A history
+    /// that schedulers share refuses a batch of an older epoch than it has seen.
     fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()>;
 
     /// Deletes some of the runs that ended by `cutoff`, and gives the earliest end that is left.
@@ -27,4 +41,37 @@ pub trait History: Send + Sync {
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>>;
 
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>>;
+
+    /// The next few in the order of their ids, for a backup.
+    fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>>;
+
+    /// The next few in the order of run, shard and attempt number.
+    fn logs_after(&self, previous: &LogRecord) -> anyhow::Result<Vec<LogRecord>>;
+}
+
+fn decode<T: Message + Default>(blob: &[u8]) -> anyhow::Result<T> {
+    T::decode(blob).context("a record in the history is damaged")
+}
+
+/// A run is stored as a `RunRecord`, and its shards as a `LedgerEntry` without the run.
+fn encode_shards(entry: &Entry) -> Vec<u8> {
+    LedgerEntry { run: None, shards: entry.shards.clone() }.encode_to_vec()
+}
+
+fn decode_entry(run: &[u8], shards: &[u8]) -> anyhow::Result<Entry> {
+    Ok(Entry { run: decode(run)?, shards: decode::<LedgerEntry>(shards)?.shards })
+}
+
+fn encode_tail(log: &LogRecord) -> Vec<u8> {
+    log.tail.as_ref().map(Message::encode_to_vec).unwrap_or_default()
+}
+
+fn decode_log([run_id, item, number]: [i64; 3], tail: &[u8]) -> anyhow::Result<LogRecord> {
+    let (run_id, item, number) = (run_id as u64, item as u32, number as u32);
+    Ok(LogRecord { run_id, item, number, tail: Some(decode(tail)?), ..Default::default() })
+}
+
+/// A panic rolls its transaction back, so the connection is still good.
+fn lock<T>(connection: &Mutex<T>) -> MutexGuard<'_, T> {
+    connection.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,20 +1,21 @@
 //! The history of a single machine.
 
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-use anyhow::Context;
 use belfry_common::id::RunId;
-use belfry_common::proto::{LedgerEntry, LogTail, RunRecord};
+use belfry_common::proto::{LogRecord, LogTail, RunRecord};
 use belfry_common::time::UnixMillis;
 use prost::Message;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 
-use super::History;
+use super::{
+    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, decode, decode_entry, decode_log, encode_shards, encode_tail,
+    lock,
+};
 use crate::core::{ArchiveBatch, Entry, RunFilter};
 use crate::sqlite::{self, Format};
 
-/// `run` is a `RunRecord`, `shards` a `LedgerEntry` without its run, and `tail` a `LogTail`.
 const FORMAT: Format = Format {
     version: 1,
     schema: "
@@ -39,9 +40,6 @@ const FORMAT: Format = Format {
         END",
 };
 
-/// Keeps each pruning transaction short.
-const PRUNED_AT_ONCE: i64 = 2000;
-
 /// Readers have their own connection, so they never wait for a commit.
 pub struct SqliteHistory {
     writer: Mutex<Connection>,
@@ -63,8 +61,7 @@ impl History for SqliteHistory {
         let mut db = lock(&self.writer);
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for log in &batch.logs {
-            let (run, tail) =
-                (log.run_id as i64, log.tail.as_ref().map(Message::encode_to_vec).unwrap_or_default());
+            let (run, tail) = (log.run_id as i64, encode_tail(log));
             transaction
                 .prepare_cached("INSERT OR REPLACE INTO logs VALUES (?1, ?2, ?3, ?4)")?
                 .execute((run, log.item, log.number, tail))?;
@@ -96,8 +93,7 @@ impl History for SqliteHistory {
             .prepare_cached("SELECT run, shards FROM runs WHERE id = ?1")?
             .query_row([id.0 as i64], |row| row.try_into())
             .optional()?;
-        let Some((run, shards)) = blobs else { return Ok(None) };
-        Ok(Some(Entry { run: decode(&run)?, shards: decode::<LedgerEntry>(&shards)?.shards }))
+        blobs.map(|(run, shards)| decode_entry(&run, &shards)).transpose()
     }
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
@@ -121,6 +117,26 @@ impl History for SqliteHistory {
             .optional()?;
         blob.map(|blob| decode(&blob)).transpose()
     }
+
+    fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>> {
+        let db = lock(&self.reader);
+        let mut select =
+            db.prepare_cached("SELECT run, shards FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2")?;
+        let entry = |row: &Row| decode_entry(row.get_ref(0)?.as_blob()?, row.get_ref(1)?.as_blob()?);
+        select.query_and_then((id.0 as i64, EXPORTED_AT_ONCE), entry)?.collect()
+    }
+
+    fn logs_after(&self, previous: &LogRecord) -> anyhow::Result<Vec<LogRecord>> {
+        let db = lock(&self.reader);
+        let mut select = db.prepare_cached(
+            "SELECT run_id, item, number, tail FROM logs WHERE (run_id, item, number) > (?1, ?2, ?3)
+             ORDER BY run_id, item, number LIMIT ?4",
+        )?;
+        let log = |row: &Row| decode_log([row.get(0)?, row.get(1)?, row.get(2)?], row.get_ref(3)?.as_blob()?);
+        select
+            .query_and_then((previous.run_id as i64, previous.item, previous.number, EXPORTED_AT_ONCE), log)?
+            .collect()
+    }
 }
 
 fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
@@ -128,9 +144,10 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
     if entry.is_withdrawn() {
         return db.prepare_cached("DELETE FROM runs WHERE id = ?1")?.execute([run.id as i64]);
     }
-    let shards = LedgerEntry { run: None, shards: entry.shards.clone() }.encode_to_vec();
+
     db.prepare_cached(
-        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET ended_at = ?5, run = ?6",
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+         ON CONFLICT DO UPDATE SET state = ?3, ended_at = ?5, run = ?6, shards = ?7",
     )?
     .execute((
         run.id as i64,
@@ -139,15 +156,6 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
         run.scheduled_at,
         run.last_changed_at(),
         run.encode_to_vec(),
-        shards,
+        encode_shards(entry),
     ))
-}
-
-fn decode<T: Message + Default>(blob: &[u8]) -> anyhow::Result<T> {
-    T::decode(blob).context("a record in the history is damaged")
-}
-
-/// A panic rolls its transaction back, so the connection is still good.
-fn lock(db: &Mutex<Connection>) -> MutexGuard<'_, Connection> {
-    db.lock().unwrap_or_else(PoisonError::into_inner)
 }

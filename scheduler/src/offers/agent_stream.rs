@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use belfry_common::proto::leader_server::{Leader, LeaderServer};
 use belfry_common::proto::{
-    AgentMessage, Heartbeat, LeaderMessage, MAX_MESSAGE_BYTES, agent_message::Kind, leader_message,
+    AgentMessage, Heartbeat, LeaderMessage, LocateRequest, Location, MAX_MESSAGE_BYTES, Strings,
+    agent_message::Kind, leader_message,
 };
 use subtle::ConstantTimeEq;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -15,14 +16,19 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use super::Links;
 use crate::core::LinkId;
 use crate::driver::Driver;
+use crate::standing::{Board, Standing};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// Less than the time that an agent gives each scheduler to answer.
+const HOLD_LOCATE: Duration = Duration::from_millis(600);
 
 #[derive(Clone)]
 pub struct AgentGate {
     pub driver: Driver,
     pub links: Links,
-    pub token: String,
+    pub board: Board,
+    /// Without one, the store's own is asked for.
+    pub token: Option<String>,
 }
 
 impl AgentGate {
@@ -30,10 +36,43 @@ impl AgentGate {
         LeaderServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    /// Passes while the token is not known yet, as a scheduler that does not know it does not lead.
+    fn check_token<T>(&self, request: &Request<T>) -> Result<(), Status> {
+        let given = request
+            .metadata()
+            .get("authorization")
+            .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+        let stored = || self.board.read(|standing| Some(standing.identity.as_ref()?.agent_token.clone()));
+        match self.token.clone().or_else(stored) {
+            Some(token) if !bool::from(given.unwrap_or_default().ct_eq(token.as_bytes())) => {
+                Err(Status::unauthenticated("the join token is wrong; use the scheduler's agent_token"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// So that an agent finds the next leader even if it was told of only this one.
+    async fn announce_schedulers(&self, link: LinkId) {
+        let mut known = Vec::new();
+        loop {
+            known = self.board.until_changed(&known, |standing| standing.schedulers.clone()).await;
+            self.links.send(link, leader_message::Kind::Schedulers(Strings { items: known.clone() }));
+        }
+    }
+
     async fn relay(&self, link: LinkId, mut messages: Streaming<AgentMessage>) {
         let first = tokio::time::timeout(HELLO_TIMEOUT, messages.message()).await;
         let Ok(Ok(Some(AgentMessage { kind: Some(Kind::Hello(hello)) }))) = first else { return };
-        self.driver.tell(move |core| core.agent_joined(link, hello)).await;
+        // Waits for the welcome to be sent, which must come first.
+        if self.driver.change(move |core| core.agent_joined(link, hello)).await.is_ok() {
+            tokio::select! {
+                () = self.announce_schedulers(link) => {}
+                () = self.pass_on(link, messages) => {}
+            }
+        }
+    }
+
+    async fn pass_on(&self, link: LinkId, mut messages: Streaming<AgentMessage>) {
         while let Ok(Some(message)) = messages.message().await.inspect_err(note_unreadable) {
             match message.kind {
                 Some(Kind::Heartbeat(_)) => {
@@ -45,6 +84,9 @@ impl AgentGate {
                     self.driver.tell(move |core| core.agent_reported(link, report)).await
                 }
                 Some(Kind::Leaving(_)) => self.driver.tell(move |core| core.agent_leaving(link)).await,
+                Some(Kind::Lease(lease)) => {
+                    self.driver.tell(move |core| core.agent_asks_lease(link, lease)).await
+                }
                 Some(Kind::LogChunk(chunk)) => self.links.deliver_log(link, chunk),
                 Some(Kind::Hello(_)) | None => {}
             }
@@ -56,23 +98,39 @@ impl AgentGate {
 impl Leader for AgentGate {
     type JoinStream = Pin<Box<dyn Stream<Item = Result<LeaderMessage, Status>> + Send>>;
 
+    async fn locate(&self, request: Request<LocateRequest>) -> Result<Response<Location>, Status> {
+        self.check_token(&request)?;
+        let known = &request.get_ref().known_leader;
+        let has_news = |standing: &Standing| {
+            standing.epoch.is_some() || standing.leader.as_ref().is_some_and(|leader| leader.url != *known)
+        };
+        let _ =
+            tokio::time::timeout(HOLD_LOCATE, self.board.until(|standing| has_news(standing).then_some(())))
+                .await;
+        Ok(Response::new(self.board.read(|standing| Location {
+            epoch: standing.epoch,
+            cluster_id:
+                standing.identity.as_ref().map(|identity| identity.cluster_id.clone()).unwrap_or_default(),
+            leader: standing.leader.as_ref().map(|leader| leader.url.clone()),
+            why: standing.why_no_leader(),
+        })))
+    }
+
     async fn join(
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::JoinStream>, Status> {
-        let given = request
-            .metadata()
-            .get("authorization")
-            .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-        if !bool::from(given.unwrap_or_default().ct_eq(self.token.as_bytes())) {
-            return Err(Status::unauthenticated("the join token is wrong; use the scheduler's agent_token"));
-        }
+        let epoch = self.board.read(|standing| standing.epoch);
+        epoch.ok_or_else(|| Status::unavailable("it does not lead"))?;
+        self.check_token(&request)?;
         let link = self.links.open();
         let (gate, id) = (self.clone(), link.id);
         tokio::spawn(async move {
             tokio::select! {
                 () = gate.relay(id, request.into_inner()) => {}
                 _ = link.closed => {}
+                // The next core knows none of these links, so their agents must join again.
+                _ = gate.board.until_changed(&epoch, |standing| standing.epoch) => {}
             }
             gate.links.close(id);
             gate.driver.tell(move |core| core.agent_disconnected(id)).await;

@@ -58,10 +58,6 @@ impl Links {
         self.table().links.remove(&link);
     }
 
-    pub fn close_all(&self) {
-        self.table().links.clear();
-    }
-
     /// `None` if the agent cannot be reached or has no such log.
     pub async fn read_log(&self, link: LinkId, mut read: ReadLog) -> Option<LogChunk> {
         let (reply, answer) = oneshot::channel();

@@ -1,4 +1,4 @@
-//! Keeps the agent of a single machine running.
+//! Keeps a scheduler's own agent running.
 //!
 //! The agent outlives a crash of its scheduler, so it is found through its folder and not as a child:
 //! it holds a lock there while it lives, and reads from there where its scheduler listens.
@@ -15,12 +15,13 @@ use std::time::{Duration, Instant};
 use belfry_common::proto::LocalAssignment;
 use belfry_common::{AGENT_LOCK_FILE, LOCAL_ASSIGNMENT_FILE};
 use prost::Message;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, setrlimit};
 use tokio::sync::oneshot;
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct LocalAgent {
+    folder: PathBuf,
     wanted: mpsc::Sender<()>,
     gone: oneshot::Receiver<()>,
 }
@@ -46,11 +47,12 @@ impl LocalAgent {
         }
         let (wanted, unwanted) = mpsc::channel();
         let (alive, gone) = oneshot::channel::<()>();
+        let agent = Self { folder: folder.clone(), wanted, gone };
         std::thread::Builder::new().name("local-agent".into()).spawn(move || {
             supervise(&folder, &mut command, &unwanted);
             drop(alive);
         })?;
-        Ok(Self { wanted, gone })
+        Ok(agent)
     }
 
     /// Starts no further agent. The answer completes when the present one has exited.
@@ -58,13 +60,28 @@ impl LocalAgent {
         drop(self.wanted);
         self.gone
     }
+
+    /// The same for an agent that may be serving another leader, and so cannot be dismissed by this one.
+    pub fn terminate(self) -> oneshot::Receiver<()> {
+        let path = self.folder.join(AGENT_LOCK_FILE);
+        let gone = self.retire();
+        // The pid in the file is the agent's for as long as the file is locked.
+        let is_held = File::open(&path).is_ok_and(|lock| lock.try_lock_shared().is_err());
+        let pid = fs::read_to_string(&path)
+            .ok()
+            .and_then(|text| Pid::from_raw(text.trim().parse::<u32>().ok()? as i32));
+        if let Some(pid) = pid.filter(|_| is_held) {
+            let _ = kill_process(pid, Signal::TERM);
+        }
+        gone
+    }
 }
 
 fn supervise(folder: &Path, command: &mut Command, unwanted: &mpsc::Receiver<()>) {
     let mut pause = Duration::ZERO;
     loop {
         // Waits for an agent that an earlier scheduler left behind.
-        let _ = File::create(folder.join(AGENT_LOCK_FILE)).and_then(|lock| lock.lock());
+        let _ = File::open(folder.join(AGENT_LOCK_FILE)).and_then(|lock| lock.lock());
         if unwanted.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
             return;
         }

@@ -46,17 +46,25 @@ pub(super) const KEYS: &[Key] = &[
     ours("app_max_fetched_mb"),
     ours("app_max_unpacked_mb"),
     ours("app_max_entries"),
-    // ElasticJob's file has these. They mean nothing without one of the keys below.
+    ours("agent_labels"),
+    ours("exclusive_lease"),
+    ours("tls_cert"),
+    ours("tls_key"),
+    ours("tls_ca"),
+    theirs("zk_servers"),
     theirs("zk_namespace"),
+    theirs("zk_digest"),
+    ours("zk_session_timeout"),
+    ours("zk_max_mb"),
+    theirs("event_trace_rdb_url"),
+    theirs("event_trace_rdb_username"),
+    theirs("event_trace_rdb_password"),
+    // The URL says which driver it is.
+    theirs("event_trace_rdb_driver"),
+    // ElasticJob's file has these. They mean nothing without `mesos_url`.
     theirs("mesos_role"),
     theirs("reconcile_interval_minutes"),
     theirs("enable_partition_aware"),
-    theirs("event_trace_rdb_driver"),
-    theirs("event_trace_rdb_username"),
-    theirs("event_trace_rdb_password"),
-    lacking(theirs("zk_servers"), "ZooKeeper"),
-    lacking(theirs("zk_digest"), "ZooKeeper"),
-    lacking(ours("zk_session_timeout"), "ZooKeeper"),
     lacking(theirs("mesos_url"), "Mesos"),
     lacking(ours("remote_binary"), "Mesos or Nomad"),
     lacking(ours("nomad_url"), "Nomad"),
@@ -64,7 +72,6 @@ pub(super) const KEYS: &[Key] = &[
     lacking(ours("nomad_agent_memory_mb"), "Nomad"),
     lacking(ours("nomad_max_agents"), "Nomad"),
     lacking(ours("nomad_idle_timeout"), "Nomad"),
-    lacking(theirs("event_trace_rdb_url"), "PostgreSQL or MySQL"),
 ];
 
 pub(super) fn variable(key: &str) -> String {

@@ -44,7 +44,10 @@ fn an_unchanged_elasticjob_file_is_read_and_says_what_to_switch_off() {
         ("auth.properties", AUTH.as_bytes()),
     ];
     let error = load(&files, &[], &[]).err().unwrap();
-    assert!(error.ends_with("--set zk_servers= --set mesos_url="), "{error}");
+    assert!(error.contains("add: --set mesos_url=") && error.ends_with("--set zk_servers="), "{error}");
+    let cluster = load(&files, &[], &["mesos_url="]).unwrap();
+    assert_eq!(cluster.storage.ensemble.unwrap().own_path("x"), "/elasticjob-cloud/belfry/x");
+    assert!(cluster.local_agent.is_none());
     let settings = load(&files, &[], &["zk_servers=", "mesos_url="]).unwrap();
     assert_eq!(settings.listen.to_string(), "127.0.0.1:8899");
     assert_eq!(logins(&settings)[..3], ["root/pwd", "root/root", "guest/guest"]);
@@ -88,6 +91,15 @@ fn a_bad_setting_names_its_key() {
         "history_retention=-1d",
         "local_agent=maybe",
         "state_store=sql",
+        "state_store=zookeeper",
+        "zk_servers=http://zk:2181",
+        "zk_servers=zk:port",
+        "zk_namespace=a//b",
+        "zk_digest=password",
+        "zk_session_timeout=4000",
+        "event_trace_rdb_url=jdbc:h2:mem:log",
+        "agent_labels=east",
+        "exclusive_lease=0s",
         "job_state_queue_size=0",
         "user=no-such-user",
         "nomad_url=http://127.0.0.1:4646",
@@ -96,4 +108,15 @@ fn a_bad_setting_names_its_key() {
         assert!(error.starts_with(pair.split('=').next().unwrap()), "{error}");
     }
     assert!(load(&[], &[], &["http_prot=1"]).err().unwrap().contains("did you mean http_port"));
+}
+
+#[test]
+fn a_list_of_zookeepers_is_read_as_people_write_it() {
+    assert_eq!(servers("a:1, b ,[::1],[::1]:2,/apps/").as_deref(), Ok("a:1,b:2181,[::1]:2181,[::1]:2/apps"));
+}
+
+#[test]
+fn without_a_local_agent_the_user_is_left_to_the_agents() {
+    let settings = load(&[], &[], &["zk_servers=zk", "user=only-on-the-agents"]).unwrap();
+    assert_eq!(settings.core.user.as_deref(), Some("only-on-the-agents"));
 }

@@ -1,24 +1,75 @@
 //! The live state: records that a leader loads whole and changes in atomic, fenced commits.
 
+mod segments;
+mod sql;
 mod sqlite;
+mod zookeeper;
 
 #[cfg(test)]
 mod suite;
 
+use anyhow::Context;
 use belfry_common::proto::{IdentityRecord, Record, record::Kind};
+use prost::Message;
 
+pub use sql::SqlStore;
 pub use sqlite::SqliteStore;
+pub use zookeeper::ZkStore;
 
-use crate::core::{Key, Write};
+use crate::core::{Fullness, Key, Write};
 
+/// Every method blocks.
 pub trait Store: Send {
     /// Begins a new epoch, max(previous + 1, `wall_micros`). From then on every older one fails to commit.
     fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64>;
 
+    /// All the records as they were at one moment, also while another leads.
     fn load(&mut self) -> anyhow::Result<Vec<Record>>;
 
-    /// All or nothing, and durable when it returns.
+    /// All or nothing, and durable when it returns. Without writes it only confirms the epoch.
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()>;
+
+    /// That one record, without the cost of loading the rest.
+    fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>>;
+
+    fn fullness(&self) -> Fullness {
+        Fullness::Roomy
+    }
+
+    /// Frees what only a leader needs.
+    fn release(&mut self) {}
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("another scheduler has taken over")]
+pub struct Superseded;
+
+/// A fault that waiting cannot mend, so the scheduler ends.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unusable(pub String);
+
+/// Refuses a format that a later release wrote.
+pub fn check_format(what: impl std::fmt::Display, found: i64, readable: i64) -> Result<(), Unusable> {
+    if found > readable {
+        return Err(Unusable(format!(
+            "{what} has format version {found}, and this Belfry reads up to {readable}; it was left untouched, so \
+             use a newer release"
+        )));
+    }
+    Ok(())
+}
+
+pub fn random_id() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+fn decode_record(key: &str, bytes: &[u8]) -> anyhow::Result<Record> {
+    Record::decode(bytes).with_context(|| Unusable(format!("the record '{key}' is damaged")))
+}
+
+fn as_identity(record: &Record) -> Option<IdentityRecord> {
+    if let Some(Kind::Identity(identity)) = &record.kind { Some(identity.clone()) } else { None }
 }
 
 /// Finds the identity among the store's records, or gives a new store its own.
@@ -27,14 +78,11 @@ pub fn ensure_identity(
     epoch: u64,
     records: &mut Vec<Record>,
 ) -> anyhow::Result<IdentityRecord> {
-    for record in records.iter() {
-        if let Some(Kind::Identity(identity)) = &record.kind {
-            return Ok(identity.clone());
-        }
+    if let Some(identity) = records.iter().find_map(as_identity) {
+        return Ok(identity);
     }
-    let random_text = || format!("{:032x}", rand::random::<u128>());
     let signing_key = rand::random::<[u8; 32]>().to_vec();
-    let identity = IdentityRecord { cluster_id: random_text(), signing_key, agent_token: random_text() };
+    let identity = IdentityRecord { cluster_id: random_id(), signing_key, agent_token: random_id() };
     let record = Record { kind: Some(Kind::Identity(identity.clone())) };
     store.commit(epoch, &[Write { key: Key::Identity, record: Some(record.clone()) }])?;
     records.push(record);

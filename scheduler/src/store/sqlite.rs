@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, ensure};
-use belfry_common::proto::Record;
+use anyhow::ensure;
+use belfry_common::proto::{IdentityRecord, Record};
 use prost::Message;
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
-use super::Store;
-use crate::core::Write;
+use super::{Store, Superseded, as_identity, decode_record};
+use crate::core::{Key, Write};
 use crate::sqlite::{self, Format};
 
 const FORMAT: Format = Format {
@@ -21,10 +21,6 @@ const FORMAT: Format = Format {
 pub struct SqliteStore(Connection);
 
 impl SqliteStore {
-    pub fn check(path: &Path) -> anyhow::Result<()> {
-        sqlite::check(path, &FORMAT)
-    }
-
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         sqlite::open(path, &FORMAT).map(Self)
     }
@@ -41,19 +37,25 @@ impl Store for SqliteStore {
 
     fn load(&mut self) -> anyhow::Result<Vec<Record>> {
         let mut select = self.0.prepare("SELECT key, value FROM records")?;
-        let records = select.query_and_then([], |row| {
-            let key = row.get_ref(0)?.as_str()?;
-            Record::decode(row.get_ref(1)?.as_blob()?)
-                .with_context(|| format!("the record '{key}' is damaged"))
-        })?;
-        records.collect()
+        select
+            .query_and_then([], |row| decode_record(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_blob()?))?
+            .collect()
+    }
+
+    fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>> {
+        let key = Key::Identity.path();
+        let value: Option<Vec<u8>> = self
+            .0
+            .query_row("SELECT value FROM records WHERE key = ?1", [&key], |row| row.get(0))
+            .optional()?;
+        Ok(value.map(|value| decode_record(&key, &value)).transpose()?.as_ref().and_then(as_identity))
     }
 
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let current: i64 =
             transaction.prepare_cached("SELECT epoch FROM fence")?.query_row([], |row| row.get(0))?;
-        ensure!(current as u64 == epoch, "another leader has taken over the store");
+        ensure!(current as u64 == epoch, Superseded);
         for Write { key, record } in writes {
             match record {
                 Some(record) => transaction

@@ -1,6 +1,8 @@
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
+
+use super::signal;
 
 /// A process that a test started beside the scheduler. It is ended when dropped.
 pub struct Helper(pub Child);
@@ -18,10 +20,6 @@ impl Drop for Helper {
             self.0.wait().unwrap();
         }
     }
-}
-
-pub fn signal(pid: u32, signal: Signal) {
-    let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
 }
 
 pub fn is_alive(pid: impl std::fmt::Display) -> bool {

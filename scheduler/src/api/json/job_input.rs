@@ -5,25 +5,15 @@ use std::collections::BTreeMap;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::{DEFAULT_RETRY, SCRIPT_PROP};
 use belfry_common::proto::job_spec::{Command, ShardParameters};
-use belfry_common::proto::{JobSpec, Overlap, RetrySpec, ScheduleSpec, Strings};
+use belfry_common::proto::{
+    JobSpec, Named, Overlap, RetrySpec, Route, ScheduleSpec, ShardingStrategy, Strings,
+};
 use belfry_common::secret::{MASK, mask_value};
 use serde_json::Value;
 
 use super::Fields;
 
-const UNSUPPORTED: &[&str] = &[
-    "exclusive",
-    "group",
-    "priority",
-    "constraints",
-    "broadcast",
-    "route",
-    "maxConcurrentShards",
-    "after",
-    "afterTimeout",
-    "pull",
-    "jitter",
-];
+const UNSUPPORTED: &[&str] = &["group", "priority", "after", "afterTimeout", "pull", "jitter"];
 
 /// Replaces the whole job. `stored` only gives masked secrets their values back.
 pub fn read_v1_job(
@@ -43,6 +33,11 @@ pub fn read_v1_job(
     job.command = fields.text_or_list("command", Command::Shell, |items| Command::Argv(Strings { items }))?;
     job.env = unmask("env", fields.text_map("env")?, stored.map(|stored| &stored.env))?;
     job.gang = fields.flag("gang")?.unwrap_or(false);
+    job.constraints = fields.text_map("constraints")?;
+    job.broadcast = fields.flag("broadcast")?.unwrap_or(false);
+    job.exclusive = fields.flag("exclusive")?.unwrap_or(false);
+    job.max_concurrent_shards = fields.count("maxConcurrentShards")?;
+    read_route(fields, &mut job)?;
     job.overlap = fields.named::<Overlap>("overlap")?.map(i32::from);
     job.catch_up = fields.count("catchUp")?;
     job.max_concurrent_runs = fields.count("maxConcurrentRuns")?;
@@ -109,8 +104,37 @@ fn read_shared_fields(
     job.failover = fields.flag("failover")?.unwrap_or(false);
     job.misfire = fields.flag("misfire")?.unwrap_or(false);
     job.props = unmask("props", fields.text_map("props")?, stored.map(|stored| &stored.props))?;
-    fields.refuse_unsupported(&["jobShardingStrategyType"])?;
+    job.sharding_strategy = fields.word("jobShardingStrategyType")?.map(read_strategy).transpose()?;
+    job.route = job.route.filter(|_| job.sharding_strategy.is_none());
     job.echoed = read_echoed(fields, &mut job.props)?;
+    Ok(())
+}
+
+fn read_strategy(name: String) -> Result<i32, Invalid> {
+    ShardingStrategy::from_name(&name).map(i32::from).ok_or_else(|| {
+        Invalid::new("jobShardingStrategyType", format!("must be one of {}", ShardingStrategy::choices()))
+            .in_elasticjob(format!("Cannot find sharding strategy using type '{name}'."))
+    })
+}
+
+/// A strategy's name is taken here too, and shown as `jobShardingStrategyType`.
+fn read_route(fields: &mut Fields, job: &mut JobSpec) -> Result<(), Invalid> {
+    let Some(name) = fields.word("route")? else { return Ok(()) };
+    match (Route::from_name(&name), ShardingStrategy::from_name(&name)) {
+        (Some(route), _) => job.set_route(route),
+        (None, Some(strategy)) if job.sharding_strategy.is_none_or(|given| given == i32::from(strategy)) => {
+            job.set_sharding_strategy(strategy);
+        }
+        (None, Some(_)) => {
+            return Err(Invalid::new("route", "differs from jobShardingStrategyType; give one of them"));
+        }
+        (None, None) => {
+            return Err(Invalid::new(
+                "route",
+                format!("must be one of {}, {}", Route::choices(), ShardingStrategy::choices()),
+            ));
+        }
+    }
     Ok(())
 }
 

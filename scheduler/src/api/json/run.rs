@@ -1,7 +1,7 @@
 //! A run as JSON.
 
 use belfry_common::id::{JobUid, RunId};
-use belfry_common::proto::{AttemptRecord, Named, Reason, RunRecord, ShardRecord};
+use belfry_common::proto::{AttemptRecord, Named, Reason, RunRecord, RunState, ShardRecord};
 use belfry_common::time::format_time;
 use serde_json::{Value, json};
 
@@ -37,6 +37,7 @@ fn shard(shard: &ShardRecord) -> Value {
     json!({
         "item": shard.item,
         "state": shard.state().name(),
+        "reason": shard.failure().filter(|_| shard.state() == RunState::Failed).map(reason),
         "output": null,
         "attempts": shard.attempts.iter().map(attempt).collect::<Value>(),
     })
@@ -46,6 +47,7 @@ fn attempt(attempt: &AttemptRecord) -> Value {
     json!({
         "number": attempt.number,
         "agent": attempt.agent,
+        "fencingToken": attempt.id,
         "state": attempt.state().name(),
         "exitCode": attempt.exit_code,
         "reason": attempt.reason.as_ref().map(reason),

@@ -1,34 +1,39 @@
-//! `/api/v1/cluster` and `/api/v1/agents`.
+//! `/api/v1/cluster`.
 
 use axum::Json;
 use axum::extract::State;
-use belfry_common::resources::{Resources, milli_to_cpu};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::paging;
-use crate::api::extract::Query;
 use crate::api::{Reply, Shared};
-use crate::core::{AgentView, Core};
 
+/// Answered by the scheduler that is asked. It calls itself the leader only if the store agrees.
 pub async fn status(State(services): Shared) -> Reply {
-    let epoch = services.driver.change(|core| core.epoch()).await?;
-    Ok(Json(json!({ "role": "leader", "leader": services.url, "epoch": epoch })))
+    let mut failure = None;
+    if services.board.read(|standing| standing.term.is_some()) {
+        match services.driver.change(|core| (core.epoch(), core.is_paused())).await {
+            Ok((epoch, paused)) => {
+                let known = services.board.read(|standing| standing.schedulers.clone());
+                let schedulers = if known.is_empty() { vec![services.url.clone()] } else { known };
+                return Ok(Json(
+                    json!({ "role": "leader", "leader": services.url, "epoch": epoch, "schedulers": schedulers, "paused": paused }),
+                ));
+            }
+            Err(error) if services.forwarder.is_none() => return Err(error.into()),
+            Err(error) => failure = Some(error.to_string()),
+        }
+    }
+    Ok(Json(services.board.read(|standing| {
+        json!({
+            "role": "standby",
+            "leader": standing.leader.as_ref().map(|leader| &leader.url),
+            "epoch": standing.leader.as_ref().and_then(|leader| leader.epoch),
+            "schedulers": standing.schedulers,
+            "problem": standing.obstacle.clone().or(failure),
+        })
+    })))
 }
 
-pub async fn agents(State(services): Shared, Query(query): Query) -> Reply {
-    paging::by_name(&services, query, Core::agents_after, agent, "name").await
-}
-
-fn agent(agent: &AgentView) -> Value {
-    let amounts = |of: Resources| json!({ "cpuCount": milli_to_cpu(of.cpu_milli), "memoryMB": of.memory_mb });
-    json!({
-        "name": agent.name,
-        "state": agent.state,
-        "connected": agent.connected,
-        "total": amounts(agent.total),
-        "free": amounts(agent.free),
-        "labels": {},
-        "isolation": agent.isolation,
-        "isolationNote": agent.isolation_note,
-    })
+pub async fn resume(services: Shared) -> Reply {
+    services.driver.change(|core| core.resume()).await?;
+    status(services).await
 }

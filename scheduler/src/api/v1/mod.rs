@@ -1,5 +1,6 @@
 //! Belfry's own API.
 
+mod agents;
 mod apps;
 mod cluster;
 mod jobs;
@@ -13,14 +14,18 @@ use axum::Router;
 use axum::routing::{get, post};
 use belfry_common::invalid::require;
 
+pub use cluster::status as cluster_status;
+
 use super::extract::Body;
 use super::json::{Dialect, Fields};
 use super::{Reply, Services};
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
-        .route("/api/v1/cluster", get(cluster::status))
-        .route("/api/v1/agents", get(cluster::agents))
+        .route("/api/v1/cluster/resume", post(cluster::resume))
+        .route("/api/v1/agents", get(agents::list))
+        .route("/api/v1/agents/{name}", get(agents::get))
+        .route("/api/v1/agents/{name}/drain", post(agents::drain).delete(agents::undrain))
         .route("/api/v1/apps", get(apps::list))
         .route("/api/v1/apps/{name}", get(apps::get).put(apps::put).delete(apps::delete))
         .route("/api/v1/jobs", get(jobs::list))

@@ -40,9 +40,13 @@ pub async fn list(State(services): Shared, Query(mut query): Query) -> Reply {
     query.refuse_unsupported(UNSUPPORTED)?;
     let Paging { limit, after } = Paging::read(&mut query)?;
     let before = after.map_or(Some(RunPosition::LAST), |key| parse_position(&key)).ok_or_else(bad_cursor)?;
-    let (runs, next) = services.ledger.runs(RunFilter { job, state, before, limit }).await?;
-    let next = next.map(|last| format!("{} {}", last.scheduled_at, last.id));
-    Ok(page(runs.iter().map(run_summary).collect(), next.as_deref()))
+    let found = services.ledger.runs(RunFilter { job, state, before, limit }).await?;
+    let next = found.next.map(|last| format!("{} {}", last.scheduled_at, last.id));
+    let mut shown = page(found.runs.iter().map(run_summary).collect(), next.as_deref());
+    if found.partial {
+        shown["partial"] = true.into();
+    }
+    Ok(shown)
 }
 
 pub async fn get(State(services): Shared, Name(id): Name) -> Reply {
@@ -63,7 +67,13 @@ pub async fn cancel(State(services): Shared, Name(id): Name) -> Reply {
 }
 
 pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {
-    services.ledger.run(id).await?.ok_or_else(|| unknown_run(&id.to_string()))
+    services.ledger.run(id).await?.ok_or_else(|| {
+        let mut error = unknown_run(&id.to_string());
+        if services.ledger.is_scattered {
+            error.detail.push_str(", or be kept by an earlier leader, since event_trace_rdb_url is not set");
+        }
+        error
+    })
 }
 
 pub fn parse_id(text: &str) -> Reply<RunId> {

@@ -14,6 +14,8 @@ use crate::core::{ArchiveBatch, Config, Core, Effect, Entry, Key, LinkId, Now, S
 /// 2027-01-01T00:00:00Z
 pub const START: i64 = 1_798_761_600_000;
 
+pub const LEASE_MS: u64 = 20_000;
+
 /// A defect put in on purpose, to show that the checks notice it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Defect {
@@ -59,7 +61,10 @@ fn config() -> Config {
     Config {
         agent_timeout_ms: 10_000,
         history_retention_ms,
+        exclusive_lease_ms: LEASE_MS,
         queue_size: 30,
+        max_unfinished_runs: 120,
+        max_backlog_log_bytes: 1 << 20,
         user: None,
         app_limits: AppLimits::default(),
     }
@@ -93,14 +98,14 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        let Step { writes, effects } = self.core.settle();
+        let Step { writes, effects, .. } = self.core.settle();
         self.commit(writes);
         self.perform(effects);
     }
 
     /// The leader dies in the middle of a step, and another takes over after `outage_ms`.
     pub fn crash(&mut self, committed: bool, outage_ms: u64) {
-        let Step { mut writes, effects } = self.core.settle();
+        let Step { mut writes, effects, .. } = self.core.settle();
         if self.defect == Some(Defect::PositionCommittedLate) {
             writes.retain(|write| {
                 !matches!(write.key, Key::Position(_)) || !self.store.contains_key(&write.key)

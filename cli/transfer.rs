@@ -1,0 +1,86 @@
+//! `belfry backup`, `belfry restore` and `belfry import`.
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use belfry_scheduler::{ImportOptions, RestoreOptions};
+
+use crate::settings::SettingsArguments;
+use crate::{Failure, runtime};
+
+#[derive(clap::Args)]
+pub struct BackupArguments {
+    /// The file to write; it holds the cluster's keys
+    file: PathBuf,
+    #[command(flatten)]
+    settings: SettingsArguments,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArguments {
+    /// A file from `belfry backup`
+    file: PathBuf,
+    /// Discard the apps, jobs and unfinished runs that the store has
+    #[arg(long)]
+    replace: bool,
+    /// Do not start paused; for a backup that was taken with every scheduler stopped
+    #[arg(long)]
+    resume: bool,
+    #[command(flatten)]
+    settings: SettingsArguments,
+}
+
+#[derive(clap::Args)]
+pub struct ImportArguments {
+    /// ElasticJob's ZooKeeper [default: zk_servers]
+    #[arg(long, value_name = "SERVERS")]
+    zk: Option<String>,
+    /// ElasticJob's namespace [default: zk_namespace]
+    #[arg(long, value_name = "NS")]
+    namespace: Option<String>,
+    /// The time zone in which ElasticJob ran [default: this machine's]
+    #[arg(long)]
+    zone: Option<String>,
+    /// Say what would be imported, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    settings: SettingsArguments,
+}
+
+pub fn backup(arguments: BackupArguments) -> Result<(), Failure> {
+    let contents =
+        belfry_scheduler::backup(&arguments.settings.load()?, &arguments.file, runtime()?.handle())?;
+    println!("Wrote {} ({contents})", arguments.file.display());
+    Ok(())
+}
+
+pub fn restore(arguments: RestoreArguments) -> Result<(), Failure> {
+    let options = RestoreOptions { replace: arguments.replace, resume: arguments.resume };
+    let contents = belfry_scheduler::restore(
+        &arguments.settings.load()?,
+        &arguments.file,
+        options,
+        runtime()?.handle(),
+    )?;
+    println!("Restored {} ({contents})", arguments.file.display());
+    if !options.resume {
+        println!(
+            "Belfry will start paused, since work done after the backup may repeat. To go on: POST /api/v1/cluster/resume"
+        );
+    }
+    Ok(())
+}
+
+pub fn import(arguments: ImportArguments) -> Result<(), Failure> {
+    let ImportArguments { zk, namespace, zone, dry_run, settings } = arguments;
+    let options = ImportOptions { servers: zk, namespace, zone, dry_run };
+    let report = belfry_scheduler::import(&settings.load()?, options, runtime()?.handle())?;
+    report.lines.iter().for_each(|line| println!("{line}"));
+    report.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    println!("{} {} apps and jobs", if dry_run { "Would import" } else { "Imported" }, report.imported);
+    match report.invalid {
+        0 => Ok(()),
+        invalid => Err(anyhow!("invalid entries were left out: {invalid}").into()),
+    }
+}

@@ -1,0 +1,140 @@
+//! A standby passes calls to the leader, and holds them while there is none.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header, request::Parts};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::extract::read_body;
+use super::{ApiError, Reply, Shared};
+use crate::standing::{Board, Standing};
+use crate::tls::TlsFiles;
+
+/// On a request: it comes from a standby, and must not be passed on again.
+const FORWARDED: &str = "belfry-forwarded";
+/// On the answer to such a request: nothing was done.
+const NOT_LEADER: &str = "belfry-not-leader";
+const CONNECT_LIMIT: Duration = Duration::from_secs(1);
+const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Forwarder {
+    client: reqwest::Client,
+    /// How long a call may wait for a leader.
+    pub patience: Duration,
+}
+
+enum Failure {
+    /// The leader did not get the call, or it changes nothing, so it can be made again.
+    Harmless(String),
+    Unclear(String),
+}
+
+impl Forwarder {
+    pub fn new(tls: Option<&TlsFiles>, session_timeout: Duration) -> anyhow::Result<Self> {
+        let mut builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        // Shorter than the leader's own limit, so that it never closes a connection as we use it.
+        builder = builder.connect_timeout(CONNECT_LIMIT).pool_idle_timeout(Duration::from_secs(20));
+        if let Some(authorities) = tls.map_or(Ok(Some(Vec::new())), TlsFiles::authorities)? {
+            builder = builder.tls_certs_only(authorities);
+        }
+        Ok(Self { client: builder.build()?, patience: session_timeout + Duration::from_secs(2) })
+    }
+
+    async fn send(
+        &self,
+        board: &Board,
+        leader: String,
+        parts: &Parts,
+        body: Bytes,
+    ) -> Result<Response, Failure> {
+        let path = parts.uri.path_and_query().map_or("/", |path| path.as_str());
+        let mut headers = end_to_end(parts.headers.clone());
+        headers.remove(header::CONTENT_LENGTH);
+        let request = self.client.request(parts.method.clone(), format!("{leader}{path}")).headers(headers);
+        let sent = timeout(ANSWER_LIMIT, request.header(FORWARDED, "1").body(body).send());
+        let failure = |harmless: bool, what: String| match format!("the leader at {leader} {what}") {
+            why if harmless || parts.method.is_safe() => Failure::Harmless(why),
+            why => Failure::Unclear(format!("{why}, so the change may or may not have been made")),
+        };
+        let response = tokio::select! {
+            answer = sent => match answer {
+                Ok(Ok(response)) => response,
+                Ok(Err(error)) if error.is_connect() => {
+                    return Err(failure(true, format!("cannot be reached: {}", anyhow::Error::from(error).root_cause())));
+                }
+                Ok(Err(_)) | Err(_) => return Err(failure(false, "did not answer".into())),
+            },
+            () = replaced(board.clone(), leader.clone()) => return Err(failure(false, "was replaced before it answered".into())),
+        };
+        if response.headers().contains_key(NOT_LEADER) {
+            return Err(failure(
+                true,
+                "says that it does not lead; check that its hostname is one that leads to it".into(),
+            ));
+        }
+        let (mut head, body) = axum::http::Response::from(response).into_parts();
+        (head.headers, head.version) = (end_to_end(head.headers), parts.version);
+        let chunks = body.into_data_stream().take_until(replaced(board.clone(), leader));
+        Ok(Response::from_parts(head, Body::from_stream(chunks)))
+    }
+}
+
+pub async fn to_leader(State(services): Shared, request: Request, next: Next) -> Reply<Response> {
+    let _call = services.calls.read().await;
+    let board = &services.board;
+    let Some(forwarder) =
+        services.forwarder.as_ref().filter(|_| board.read(|standing| standing.term.is_none()))
+    else {
+        return Ok(next.run(request).await);
+    };
+    if request.headers().contains_key(FORWARDED) {
+        return Ok((StatusCode::SERVICE_UNAVAILABLE, [(NOT_LEADER, "1")]).into_response());
+    }
+    let (parts, body) = request.into_parts();
+    let body = read_body(body).await?;
+    let deadline = Instant::now() + forwarder.patience;
+    loop {
+        let Ok(destination) = timeout_at(deadline, board.until(destination)).await else {
+            return Err(ApiError::unavailable(board.read(Standing::why_no_leader)));
+        };
+        let Some(leader) = destination else {
+            return Ok(next.run(Request::from_parts(parts, body.into())).await);
+        };
+        match forwarder.send(board, leader, &parts, body.clone()).await {
+            Ok(response) => return Ok(response),
+            Err(Failure::Harmless(_)) if Instant::now() < deadline => tokio::time::sleep(RETRY_PAUSE).await,
+            Err(Failure::Harmless(why)) if board.read(|standing| standing.obstacle.is_none()) => {
+                return Err(ApiError::unavailable(why));
+            }
+            Err(Failure::Harmless(_)) => {
+                return Err(ApiError::unavailable(board.read(Standing::why_no_leader)));
+            }
+            Err(Failure::Unclear(why)) => return Err(ApiError::unavailable(why)),
+        }
+    }
+}
+
+/// `Some(None)` is this scheduler.
+fn destination(standing: &Standing) -> Option<Option<String>> {
+    standing.term.map(|_| None).or_else(|| Some(Some(standing.leader.as_ref()?.url.clone())))
+}
+
+/// A leader that has only just stepped down still answers the calls that it took, so it gets a moment.
+async fn replaced(board: Board, leader: String) {
+    board.until(|standing| destination(standing).filter(|now| now.as_ref() != Some(&leader))).await;
+    tokio::time::sleep(5 * RETRY_PAUSE).await;
+}
+
+fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
+    for name in ["connection", "expect", "host", "keep-alive", "te", "transfer-encoding", "upgrade"] {
+        headers.remove(name);
+    }
+    headers
+}

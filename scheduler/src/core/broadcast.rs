@@ -1,0 +1,81 @@
+//! Runs with one shard on each matching agent. The agents are fixed when the run starts.
+
+use std::collections::BTreeSet;
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{JobSpec, Reason, ReasonCode, RunState};
+
+use super::fleet::AgentId;
+use super::queue::{Size, Waiter};
+use super::{Core, Deadline};
+
+impl Core {
+    /// In the order of their names.
+    pub(super) fn broadcast_agents(&self, spec: &JobSpec) -> Vec<String> {
+        let agents = self.fleet.all().map(|id| &self.fleet[id]);
+        agents.filter(|agent| agent.serves(&spec.constraints)).map(|agent| agent.name.clone()).collect()
+    }
+
+    /// Queues each shard that may start for its own agent, and fails those whose agent cannot take them.
+    pub(super) fn seek_room_on_each_agent(&mut self, id: RunId) {
+        let run = &self.runs[&id];
+        let definition = run.definition.clone().expect("the run has started");
+        let size = self.size_for(definition.spec(), 1);
+        let free_places = definition.max_concurrent_shards().saturating_sub(run.running_shards);
+        let (mut wanted, mut hopeless) = (Vec::new(), Vec::new());
+        for &item in &run.ready {
+            match self.agent_of_shard(&run.entry.run.agents[item as usize], &size) {
+                Ok(_) if wanted.len() == free_places => break,
+                Ok(agent) => wanted.push((item, agent)),
+                Err(reason) => hopeless.push((item, reason)),
+            }
+        }
+        let queued: BTreeSet<_> = wanted.iter().map(|(item, _)| *item).collect();
+        for item in std::mem::replace(&mut self.run_mut(id).queued_shards, queued.clone()).difference(&queued)
+        {
+            self.queue.remove(Waiter::shard(id, *item));
+        }
+        for (item, agent) in wanted {
+            self.queue.insert(
+                Waiter::shard(id, item),
+                Size { only_on: Some(agent), ..size.clone() },
+                self.now.monotonic_ms,
+            );
+        }
+        for (item, reason) in hopeless {
+            let run = self.run_mut(id);
+            run.ready.remove(&item);
+            run.entry.shards[item as usize].reason = Some(reason);
+            self.finish_shard(id, item, RunState::Failed);
+            // Not now, as the caller may be going through the job's runs.
+            self.deadlines.set(Deadline::RunEnd(id), self.now.monotonic_ms);
+        }
+    }
+
+    /// Looks again at the shards that wait for an agent which has changed or gone.
+    pub(super) fn review_broadcasts_on(&mut self, agent: AgentId) {
+        for id in self.queue.runs_waiting_for(agent) {
+            self.seek_room(id);
+        }
+    }
+
+    fn agent_of_shard(&self, name: &str, size: &Size) -> Result<AgentId, Reason> {
+        let because =
+            |code: ReasonCode, why: &str| Err(code.because(format!("could not start: agent '{name}' {why}")));
+        let Some(id) = self.fleet.find(name).filter(|id| !self.fleet[*id].is_lost()) else {
+            return because(ReasonCode::AgentLost, "is lost");
+        };
+        let agent = &self.fleet[id];
+        if !agent.is_in_service() {
+            because(ReasonCode::Drained, "is draining")
+        } else if !agent.serves(&size.constraints) {
+            because(ReasonCode::Constraint, "no longer has the labels")
+        } else if agent.total().memory_mb < size.demand.memory_mb {
+            because(ReasonCode::InsufficientMemory, "has too little memory in all")
+        } else if !agent.is_large_enough(&size.demand) {
+            because(ReasonCode::InsufficientCpu, "has too little CPU in all")
+        } else {
+            Ok(id)
+        }
+    }
+}

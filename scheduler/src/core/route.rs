@@ -1,0 +1,83 @@
+//! Which of the agents with room a shard goes to. A route is a preference: work never waits for it.
+
+use std::collections::HashMap;
+
+use belfry_common::id::JobUid;
+use belfry_common::proto::{JobSpec, Route};
+
+use super::Core;
+use super::fleet::{AgentId, Fleet};
+use super::queue::{Size, Waiter};
+
+/// Where a job's shards last went. A new leader starts afresh.
+#[derive(Default)]
+pub(super) struct RouteMemory {
+    last_agent: String,
+    /// By agent, the value of `uses` at its last use.
+    last_used: HashMap<AgentId, u64>,
+    uses: u64,
+}
+
+impl Core {
+    /// `None` leaves it to the default, the emptiest agent.
+    pub(super) fn route(
+        &mut self,
+        job: JobUid,
+        spec: &JobSpec,
+        item: u32,
+        waiter: Waiter,
+        size: &Size,
+    ) -> Option<AgentId> {
+        let (fleet, memory) = (&self.fleet, &self.jobs[&job].route_memory);
+        let has_room = |id: &AgentId| {
+            fleet.is_eligible(*id, size)
+                && fleet[*id].room_now(&size.demand).shards() > 0
+                && !self.queue.is_reserved_against(*id, waiter)
+        };
+        if spec.sharding_strategy.is_some() {
+            return by_strategy(fleet, spec, item, size).into_iter().find(has_room);
+        }
+        let highest_score =
+            |seed: u64| fleet.all().filter(has_room).max_by_key(|id| hash(seed, &fleet[*id].name));
+        let agent = match spec.route() {
+            Route::Spread => return None,
+            Route::Pack => return fleet.fullest_with(size.demand.cpu_milli).find(has_room),
+            Route::Random => return highest_score(hash(self.sequence, "") ^ u64::from(item)),
+            // Rendezvous hashing: an agent that comes or goes moves only its own shards.
+            Route::ConsistentHash => return highest_score(hash(item.into(), &spec.name)),
+            Route::RoundRobin => fleet.round_from(&memory.last_agent).find(has_room)?,
+            Route::Lru => fleet.all().filter(has_room).min_by_key(|id| memory.last_used.get(id))?,
+        };
+        let memory = &mut self.jobs.get_mut(&job)?.route_memory;
+        memory.last_agent.clone_from(&fleet[agent].name);
+        if spec.route() == Route::Lru {
+            memory.uses += 1;
+            memory.last_used.retain(|id, _| fleet.knows(*id));
+            memory.last_used.insert(agent, memory.uses);
+        }
+        Some(agent)
+    }
+}
+
+/// The item's owner first, and then the agents that stand in for it.
+fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, size: &Size) -> Vec<AgentId> {
+    let takes_part =
+        |id: &AgentId| fleet[*id].serves(&size.constraints) && fleet[*id].is_large_enough(&size.demand);
+    let mut agents: Vec<_> = fleet.all().filter(takes_part).collect();
+    agents.reverse();
+    if !agents.is_empty() {
+        let owner = spec.sharding_strategy().owner(&spec.name, item, spec.shard_count, agents.len());
+        agents.rotate_left(owner);
+    }
+    agents
+}
+
+/// FNV-1a with a final mix. Written out because it must not change with the compiler or a library.
+fn hash(seed: u64, text: &str) -> u64 {
+    let bytes = seed.to_le_bytes().into_iter().chain(text.bytes());
+    let hash = bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    let hash = (hash ^ (hash >> 33)).wrapping_mul(0xff51_afd7_ed55_8ccd);
+    hash ^ (hash >> 33)
+}

@@ -1,0 +1,249 @@
+//! The core's thread: it stands by, takes over, leads, and waits out a store that fails.
+
+use std::convert::Infallible;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Context;
+use tokio::sync::{oneshot, watch};
+
+use super::{Input, Parts, Unavailable, event_input};
+use crate::core::{Core, Effect, Now};
+use crate::standing::Standing;
+use crate::store::{Superseded, Unusable, ensure_identity};
+
+const MAX_BATCH: usize = 512;
+const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
+/// A leader that cannot write the store for this long lets another try.
+const ASK_FOR_RELIEF_AFTER: Duration = Duration::from_secs(2);
+
+pub(super) struct MainLoop {
+    parts: Parts,
+    inbox: Receiver<Input>,
+    sender: Sender<Input>,
+    stepped: watch::Sender<()>,
+    started: Instant,
+}
+
+/// Changes when a standby should read the identity again: a new leader may have made or restored it.
+pub(super) fn identity_cue(standing: &Standing) -> Option<Option<u64>> {
+    let reachable = !standing.schedulers.is_empty();
+    reachable.then(|| standing.leader.as_ref().and_then(|leader| leader.epoch))
+}
+
+impl MainLoop {
+    pub fn new(
+        parts: Parts,
+        inbox: Receiver<Input>,
+        sender: Sender<Input>,
+        stepped: watch::Sender<()>,
+    ) -> Self {
+        Self { parts, inbox, sender, stepped, started: Instant::now() }
+    }
+
+    /// Returns only with an error that waiting cannot mend. `started` is dropped if that comes first.
+    pub fn run(mut self, started: oneshot::Sender<()>) -> anyhow::Error {
+        let Err(error) = self.serve(started);
+        error
+    }
+
+    fn serve(&mut self, started: oneshot::Sender<()>) -> anyhow::Result<Infallible> {
+        let mut first =
+            self.term().filter(|_| self.parts.alone).map(|term| self.take_lead(term)).transpose()?;
+        let _ = started.send(());
+        loop {
+            match self.term() {
+                Some(term) => self.serve_term(term, first.take())?,
+                None => self.stand_by()?,
+            }
+        }
+    }
+
+    /// Returns when the term is over.
+    fn serve_term(&mut self, term: u64, mut core: Option<Core>) -> anyhow::Result<()> {
+        // When the store began to fail, and what it held then.
+        let mut outage: Option<(Instant, Option<Core>)> = None;
+        while self.term() == Some(term) {
+            let led = core.take().map_or_else(|| self.take_lead(term), Ok).and_then(|core| {
+                if outage.take().is_some() {
+                    tracing::info!("the store can be written again");
+                }
+                self.lead(core, term)
+            });
+            self.parts.board.update(|standing| standing.epoch = None);
+            let Err(error) = led else { break };
+            if error.is::<Unusable>() {
+                return Err(error);
+            }
+            if error.is::<Superseded>() && self.parts.alone {
+                return Err(
+                    error.context("zk_servers: schedulers that share a store need it for their election")
+                );
+            }
+            if self.term() != Some(term) {
+                break;
+            }
+            let (since, stored) = outage.get_or_insert_with(|| {
+                tracing::error!("cannot write to the store, and will keep trying: {error:#}");
+                (Instant::now(), self.parts.alone.then(|| self.load().ok()).flatten())
+            });
+            if since.elapsed() >= ASK_FOR_RELIEF_AFTER {
+                self.parts.board.update(|standing| standing.wants_relief = standing.term == Some(term));
+            }
+            self.refuse(&store_down(&error), stored.as_ref(), Some(RETRY_STORE_AFTER), |standing| {
+                standing.term != Some(term)
+            });
+        }
+        self.parts.store.release();
+        Ok(())
+    }
+
+    /// Returns when a term begins. Meanwhile it reads the keys with which a standby checks tokens.
+    fn stand_by(&mut self) -> anyhow::Result<()> {
+        while self.term().is_none() {
+            let cue = self.parts.board.read(identity_cue);
+            let mut retry_after = None;
+            match cue.map(|_| self.parts.store.identity()).transpose() {
+                Ok(Some(identity @ Some(_))) => {
+                    self.parts.board.update(|standing| standing.identity = identity)
+                }
+                Ok(_) => {}
+                Err(error) if error.is::<Unusable>() => return Err(error),
+                Err(_) => retry_after = Some(RETRY_STORE_AFTER),
+            }
+            let why = Unavailable::Down(
+                "this scheduler has just stopped leading, and changed nothing; try again".into(),
+            );
+            self.refuse(&why, None, retry_after, |standing| {
+                standing.term.is_some() || identity_cue(standing) != cue
+            });
+        }
+        Ok(())
+    }
+
+    fn take_lead(&mut self, term: u64) -> anyhow::Result<Core> {
+        let wall_micros = self.now().wall_micros as u64;
+        let store = &mut *self.parts.store;
+        let epoch = store.claim(wall_micros).context("cannot write to the store")?;
+        let mut records = store.load().context("cannot read the store")?;
+        let identity = ensure_identity(store, epoch, &mut records)?;
+        let loaded = Core::load(self.parts.config.clone(), self.now(), records);
+        let mut core = loaded.map_err(|error| Unusable(format!("cannot read the store: {error:#}")))?;
+        core.set_time(self.now());
+        core.set_fullness(self.parts.store.fullness());
+        core.lead(epoch);
+        self.step(&mut core, false)?;
+        self.parts.board.update(|standing| {
+            standing.identity = Some(identity);
+            standing.epoch = (standing.term == Some(term)).then_some(epoch);
+        });
+        if !self.parts.alone {
+            tracing::info!("leading with epoch {epoch}");
+        }
+        if core.is_paused() {
+            tracing::warn!("paused after a restore: nothing runs until POST /api/v1/cluster/resume");
+        }
+        Ok(core)
+    }
+
+    /// Returns when a commit fails or the term is over.
+    fn lead(&mut self, mut core: Core, term: u64) -> anyhow::Result<()> {
+        loop {
+            core.set_time(self.now());
+            let first = self.inbox.recv_timeout(core.idle_time().unwrap_or(Duration::MAX)).ok();
+            if self.term() != Some(term) {
+                // Whatever comes next answers it.
+                first.into_iter().for_each(|input| drop(self.sender.send(input)));
+                return Ok(());
+            }
+            let (mut answers, mut reads) = (Vec::new(), Vec::new());
+            for input in first.into_iter().chain(self.inbox.try_iter()).take(MAX_BATCH) {
+                match input {
+                    Input::Change(change) => {
+                        core.set_time(self.now());
+                        answers.extend(change(Ok(&mut core)));
+                    }
+                    Input::Read(read) => reads.push(read),
+                }
+            }
+            core.set_time(self.now());
+            // "It is already so" must not be said by a leader that has been replaced.
+            let committed = self.step(&mut core, !answers.is_empty());
+            let outcome = committed.as_ref().map(|_| ()).map_err(store_down);
+            answers.into_iter().for_each(|answer| answer(outcome.clone()));
+            reads.into_iter().for_each(|read| read(outcome.clone().map(|()| &core)));
+            committed?;
+        }
+    }
+
+    fn step(&mut self, core: &mut Core, needs_fence: bool) -> anyhow::Result<()> {
+        let step = core.settle();
+        if !step.writes.is_empty() || needs_fence || step.needs_fence {
+            self.parts.store.commit(core.epoch(), &step.writes)?;
+            core.set_fullness(self.parts.store.fullness());
+        }
+        if !step.writes.is_empty() || !step.effects.is_empty() {
+            self.stepped.send_replace(());
+        }
+        for effect in step.effects {
+            match effect {
+                Effect::Send(link, message) => self.parts.links.send(link, *message),
+                Effect::Close(link) => self.parts.links.close(link),
+                Effect::Warn(message) => tracing::warn!("{message}"),
+                Effect::Archive(batch) => {
+                    let (inbox, epoch) = (self.sender.clone(), core.epoch());
+                    let archived = move |core: &mut Core| {
+                        if core.epoch() == epoch {
+                            core.archived();
+                        }
+                    };
+                    self.parts.archiver.archive(batch, move || drop(inbox.send(event_input(archived))));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses changes, and serves reads from `stored` if there is one, for a time or until `is_over`.
+    fn refuse(
+        &self,
+        why: &Unavailable,
+        stored: Option<&Core>,
+        time: Option<Duration>,
+        is_over: impl Fn(&Standing) -> bool,
+    ) {
+        // Those who wait for a step must look again.
+        self.stepped.send_replace(());
+        let began = Instant::now();
+        while !self.parts.board.read(&is_over)
+            && let Some(left) = time.unwrap_or(Duration::MAX).checked_sub(began.elapsed())
+            && let Ok(input) = self.inbox.recv_timeout(left)
+        {
+            match input {
+                input if self.parts.board.read(&is_over) => drop(self.sender.send(input)),
+                Input::Change(change) => {
+                    change(Err(why.clone())).into_iter().for_each(|answer| answer(Ok(())))
+                }
+                Input::Read(read) => read(stored.ok_or_else(|| why.clone())),
+            }
+        }
+    }
+
+    fn load(&mut self) -> anyhow::Result<Core> {
+        let records = self.parts.store.load()?;
+        Core::load(self.parts.config.clone(), self.now(), records)
+    }
+
+    fn term(&self) -> Option<u64> {
+        self.parts.board.read(|standing| standing.term)
+    }
+
+    fn now(&self) -> Now {
+        let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Now { wall_micros: wall.as_micros() as i64, monotonic_ms: self.started.elapsed().as_millis() as u64 }
+    }
+}
+
+fn store_down(cause: &anyhow::Error) -> Unavailable {
+    Unavailable::Down(format!("the store cannot be written: {cause:#}"))
+}

@@ -1,0 +1,164 @@
+//! The one loop around the core: feed it a batch of events, commit its writes in one transaction, and
+//! only then perform its effects and answer. After a failed commit the core is thrown away and reloaded.
+
+mod main_loop;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::task::JoinHandle;
+
+use crate::core::{Config, Core};
+use crate::history::Archiver;
+use crate::offers::Links;
+use crate::standing::{Board, Standing};
+use crate::store::Store;
+use main_loop::MainLoop;
+
+const MAX_WAITING_CALLS: usize = 4096;
+const MAX_WAITING_EVENTS: usize = 4096;
+
+/// Why a call was not served.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("{0}")]
+    Down(String),
+    #[error("the scheduler is overloaded: {MAX_WAITING_CALLS} calls are waiting; try again shortly")]
+    Overloaded,
+}
+
+type Answer = Box<dyn FnOnce(Result<(), Unavailable>)>;
+
+type Change = Box<dyn FnOnce(Result<&mut Core, Unavailable>) -> Option<Answer> + Send>;
+type Read = Box<dyn FnOnce(Result<&Core, Unavailable>) + Send>;
+
+enum Input {
+    /// Gets the core if there is one, and gives what is to be done once the commit has been tried.
+    Change(Change),
+    /// Runs after the commit, so that no reader sees what could still be lost.
+    Read(Read),
+}
+
+/// The way in to the core.
+#[derive(Clone)]
+pub struct Driver {
+    inbox: Sender<Input>,
+    calls: Arc<Semaphore>,
+    events: Arc<Semaphore>,
+    steps: watch::Receiver<()>,
+}
+
+pub struct Parts {
+    pub config: Config,
+    pub store: Box<dyn Store>,
+    pub archiver: Archiver,
+    pub links: Links,
+    pub board: Board,
+    /// There is no election, so this scheduler is meant to be the only one.
+    pub alone: bool,
+}
+
+impl Driver {
+    /// Starts the loop on its own thread; a scheduler that is alone has taken the lead on return. The
+    /// handle gives the error if the loop ends.
+    pub async fn start(parts: Parts) -> anyhow::Result<(Self, JoinHandle<anyhow::Error>)> {
+        let (sender, inbox) = mpsc::channel();
+        let (stepped, steps) = watch::channel(());
+        let board = parts.board.clone();
+        let (start, started) = oneshot::channel();
+        let (end, ended) = oneshot::channel();
+        let main = MainLoop::new(parts, inbox, sender.clone(), stepped);
+        std::thread::Builder::new().name("core".into()).spawn(move || end.send(main.run(start)))?;
+        let ended = tokio::spawn(async {
+            ended.await.unwrap_or_else(|_| {
+                anyhow::anyhow!("the scheduler's core failed; attempts carry on, so start it again")
+            })
+        });
+        if started.await.is_err() {
+            return Err(ended.await?);
+        }
+        let (calls, events) =
+            (Semaphore::new(MAX_WAITING_CALLS).into(), Semaphore::new(MAX_WAITING_EVENTS).into());
+        let driver = Self { inbox: sender, calls, events, steps };
+        tokio::spawn(driver.clone().wake_on_news(board));
+        Ok((driver, ended))
+    }
+
+    /// Answers once what `change` did is durable.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Core) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let permit = self.admit()?;
+        let (reply, answer) = oneshot::channel();
+        self.send(Input::Change(Box::new(move |core| {
+            let value = core.map(change);
+            Some(Box::new(move |commit| drop((reply.send(commit.and(value)), permit))))
+        })));
+        answer.await.unwrap_or_else(|_| Err(stopped()))
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Core) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let permit = self.admit()?;
+        let (reply, answer) = oneshot::channel();
+        self.send(Input::Read(Box::new(move |core| drop((reply.send(core.map(query)), permit)))));
+        answer.await.unwrap_or_else(|_| Err(stopped()))
+    }
+
+    /// Passes on an event that needs no answer, waiting if too many are queued. It is dropped while this
+    /// scheduler does not lead; agents repeat what matters when they reconnect.
+    pub async fn tell(&self, event: impl FnOnce(&mut Core) + Send + 'static) {
+        let permit = self.events.clone().acquire_owned().await;
+        self.send(event_input(move |core| {
+            event(core);
+            drop(permit);
+        }));
+    }
+
+    /// Asks again after each step that wrote or did something, until `query` gives a value.
+    pub async fn until<T: Send + 'static>(
+        &self,
+        query: impl Fn(&Core) -> Option<T> + Clone + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let mut steps = self.steps.clone();
+        loop {
+            steps.mark_unchanged();
+            if let Some(value) = self.read(query.clone()).await? {
+                return Ok(value);
+            }
+            steps.changed().await.map_err(|_| stopped())?;
+        }
+    }
+
+    async fn wake_on_news(self, board: Board) {
+        let news = |standing: &Standing| (standing.term, main_loop::identity_cue(standing));
+        let mut known = news(&Standing::default());
+        loop {
+            known = board.until_changed(&known, news).await;
+            self.send(event_input(|_| ()));
+        }
+    }
+
+    fn admit(&self) -> Result<OwnedSemaphorePermit, Unavailable> {
+        self.calls.clone().try_acquire_owned().map_err(|_| Unavailable::Overloaded)
+    }
+
+    fn send(&self, input: Input) {
+        let _ = self.inbox.send(input);
+    }
+}
+
+fn stopped() -> Unavailable {
+    Unavailable::Down("the scheduler has stopped".to_owned())
+}
+
+fn event_input(event: impl FnOnce(&mut Core) + Send + 'static) -> Input {
+    Input::Change(Box::new(move |core| {
+        let _ = core.map(event);
+        None
+    }))
+}

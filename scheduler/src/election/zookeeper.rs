@@ -1,0 +1,239 @@
+//! The election of a cluster: each scheduler has an ephemeral, numbered node, and the lowest leads.
+//!
+//! The leader rewrites its node four times in each session timeout. That shows it that it still has a
+//! quorum, and lets a standby depose it after exactly one timeout, where ZooKeeper's own expiry can take
+//! a `tickTime` longer.
+
+use std::convert::Infallible;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use belfry_common::proto::Candidate;
+use prost::Message;
+use sha2::{Digest, Sha256};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use zookeeper_client::{Client, CreateMode, Error, OneshotWatcher};
+
+use crate::standing::{Board, Standing};
+use crate::store::Unusable;
+use crate::zookeeper::{Ensemble, failure, if_present};
+
+const FOLDER: &str = "election";
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const WITHDRAW_LIMIT: Duration = Duration::from_millis(500);
+
+pub struct Election {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<anyhow::Result<()>>,
+}
+
+impl Election {
+    /// The caller holds the lock on `data_dir`.
+    pub fn enter(ensemble: Ensemble, url: String, data_dir: &Path, board: Board) -> anyhow::Result<Self> {
+        let folder = data_dir.metadata()?;
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let digest = Sha256::digest(format!("{boot} {} {} {url}", folder.dev(), folder.ino()));
+        let prefix = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "-";
+        let runner = Runner { ensemble, url, prefix, board, terms: 0, seat: None };
+        let (stop, stopped) = oneshot::channel();
+        Ok(Self { stop, task: tokio::spawn(runner.run(stopped)) })
+    }
+
+    /// Completes if the election can never be reached with these settings.
+    pub async fn failed(&mut self) -> anyhow::Error {
+        match (&mut self.task).await {
+            Ok(Ok(())) => std::future::pending().await,
+            Ok(Err(error)) => error,
+            Err(error) => error.into(),
+        }
+    }
+
+    /// Lets the next scheduler lead at once.
+    pub async fn withdraw(self) {
+        drop(self.stop);
+        let _ = self.task.await;
+    }
+}
+
+/// Whether any scheduler is running on the namespace.
+pub async fn has_candidates(ensemble: &Ensemble) -> anyhow::Result<bool> {
+    let children = if_present(ensemble.connect().await?.get_children(&ensemble.own_path(FOLDER)).await)?;
+    Ok(children.is_some_and(|(names, _)| !names.is_empty()))
+}
+
+struct Runner {
+    ensemble: Ensemble,
+    url: String,
+    /// Begins the names of our nodes, so that one left by an earlier session or process is recognised.
+    prefix: String,
+    board: Board,
+    terms: u64,
+    /// Our node, and the session that owns it.
+    seat: Option<(Client, String)>,
+}
+
+impl Runner {
+    async fn run(mut self, mut stopped: oneshot::Receiver<()>) -> anyhow::Result<()> {
+        loop {
+            let error = tokio::select! {
+                Err(error) = self.take_part() => error,
+                _ = &mut stopped => break,
+            };
+            self.step_aside(format!("{error:#}"));
+            if error.is::<Unusable>() {
+                return Err(error);
+            }
+            self.seat = None;
+            sleep(RETRY_PAUSE).await;
+        }
+        self.board.update(Standing::end_term);
+        if let Some((client, path)) = &self.seat {
+            let _ = timeout(WITHDRAW_LIMIT, client.delete(path, None)).await;
+        }
+        Ok(())
+    }
+
+    /// One session. It is given up at the first disconnect, since others may then be electing without us.
+    async fn take_part(&mut self) -> anyhow::Result<Infallible> {
+        let client = self.ensemble.connect().await?;
+        let mut states = client.state_watcher();
+        tokio::select! {
+            ended = self.stand(&client) => ended,
+            _ = states.changed() => bail!("the connection to ZooKeeper was lost"),
+        }
+    }
+
+    async fn stand(&mut self, client: &Client) -> anyhow::Result<Infallible> {
+        let folder = self.ensemble.make_folder(client, FOLDER).await?;
+        let (start, node) =
+            (format!("{folder}/{}", self.prefix), self.ensemble.node(CreateMode::EphemeralSequential));
+        let (_, number) = client.create(&start, &self.describe(None), &node).await.map_err(failure)?;
+        let own = format!("{start}{number}");
+        self.seat = Some((client.clone(), own.clone()));
+        loop {
+            let (names, line_changes) = client.list_and_watch_children(&folder).await.map_err(failure)?;
+            let mut line: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
+            line.sort_by_key(|path| path.rsplit_once('-').map(|(_, number)| number.to_owned()));
+            if let Some(left_over) = line.iter().find(|path| path.starts_with(&start) && **path != own) {
+                if_present(client.delete(left_over, None).await)?;
+                continue;
+            }
+            if !line.contains(&own) {
+                bail!("this scheduler was silent for too long, and lost its place in the election");
+            }
+            self.list_schedulers(client, &line).await?;
+            let (elasticjob_runs, elasticjob_changes) = self.watch_elasticjob(client).await?;
+            let play_part = async {
+                if elasticjob_runs {
+                    let path = self.ensemble.elasticjob_path("ha/election");
+                    self.step_aside(format!("an ElasticJob scheduler holds {path}; stop it"));
+                    self.board.update(|standing| standing.leader = None);
+                    std::future::pending().await
+                } else if line[0] == own {
+                    self.lead(client, &own, line.len() > 1).await
+                } else {
+                    self.follow(client, &line[0]).await
+                }
+            };
+            tokio::select! {
+                Err(error) = play_part => return Err(error),
+                _ = line_changes.changed() => {}
+                _ = elasticjob_changes.changed() => {}
+            }
+        }
+    }
+
+    async fn lead(&mut self, client: &Client, own: &str, has_standby: bool) -> anyhow::Result<Infallible> {
+        let patience = self.ensemble.session_timeout;
+        let part = |standing: &Standing| (standing.epoch, standing.wants_relief);
+        loop {
+            let known @ (epoch, wants_relief) = self.board.read(part);
+            if wants_relief && has_standby {
+                self.board.update(Standing::end_term);
+                if_present(client.delete(own, None).await)?;
+                bail!("this scheduler cannot write the store, so it lets another try");
+            }
+            let pulse = timeout(patience / 2, client.set_data(own, &self.describe(epoch), None)).await;
+            if_present(pulse.ok().context("ZooKeeper does not confirm that this scheduler leads")?)?
+                .context("this scheduler was silent for too long, and was deposed")?;
+            self.terms += 1;
+            self.board.update(|standing| {
+                standing.term.get_or_insert(self.terms);
+                (standing.leader, standing.obstacle) = (None, None);
+            });
+            let _ = timeout(patience / 4, self.board.until_changed(&known, part)).await;
+        }
+    }
+
+    async fn follow(&self, client: &Client, first: &str) -> anyhow::Result<Infallible> {
+        while let Some((data, stat, changes)) = if_present(client.get_and_watch_data(first).await)? {
+            let leader =
+                Candidate::decode(&data[..]).with_context(|| format!("{first} is not a scheduler's node"))?;
+            let (url, patience) = (leader.url.clone(), Duration::from_millis(leader.patience_ms));
+            if self.board.read(|standing| {
+                standing.obstacle.is_some() || standing.leader.as_ref().is_none_or(|known| known.url != url)
+            }) {
+                tracing::info!("standing by for the leader at {url}");
+            }
+            self.board.update(|standing| {
+                standing.end_term();
+                (standing.leader, standing.obstacle) = (Some(leader), None);
+            });
+            if timeout(patience, changes.changed()).await.is_err() {
+                // The version keeps a leader that has just spoken, so a stalled standby can do no harm.
+                match client.delete(first, Some(stat.version)).await {
+                    Ok(()) => tracing::warn!("the leader at {url} is silent, and was deposed"),
+                    Err(Error::BadVersion | Error::NoNode) => {}
+                    Err(error) => return Err(failure(error)),
+                }
+            }
+        }
+        self.board.update(|standing| standing.leader = None);
+        std::future::pending().await
+    }
+
+    async fn list_schedulers(&self, client: &Client, line: &[String]) -> anyhow::Result<()> {
+        let mut urls = Vec::new();
+        for path in line {
+            let node = if_present(client.get_data(path).await)?;
+            urls.extend(
+                node.and_then(|(data, _)| Candidate::decode(&data[..]).ok()).map(|candidate| candidate.url),
+            );
+        }
+        urls.sort();
+        self.board.update(|standing| standing.schedulers = urls);
+        Ok(())
+    }
+
+    /// Whether an ElasticJob scheduler runs on the namespace, and word of any change to that.
+    async fn watch_elasticjob(&self, client: &Client) -> anyhow::Result<(bool, OneshotWatcher)> {
+        let path = self.ensemble.elasticjob_path("ha/election");
+        loop {
+            if let Some((schedulers, changes)) = if_present(client.list_and_watch_children(&path).await)? {
+                return Ok((!schedulers.is_empty(), changes));
+            }
+            if let (None, changes) = client.check_and_watch_stat(&path).await.map_err(failure)? {
+                return Ok((false, changes));
+            }
+        }
+    }
+
+    fn step_aside(&self, why: String) {
+        if self.board.read(|standing| standing.obstacle.as_ref() != Some(&why)) {
+            tracing::warn!("not leading: {why}");
+        }
+        self.board.update(|standing| {
+            standing.end_term();
+            standing.obstacle = Some(why);
+        });
+    }
+
+    fn describe(&self, epoch: Option<u64>) -> Vec<u8> {
+        let patience_ms = self.ensemble.session_timeout.as_millis() as u64;
+        Candidate { url: self.url.clone(), epoch, patience_ms }.encode_to_vec()
+    }
+}

@@ -1,0 +1,251 @@
+//! The history in PostgreSQL, MySQL or MariaDB, which all the schedulers of a cluster share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+use anyhow::ensure;
+use belfry_common::id::RunId;
+use belfry_common::proto::{LogRecord, LogTail, RunRecord};
+use belfry_common::time::UnixMillis;
+use prost::Message;
+use tokio::runtime::Handle;
+
+use super::{
+    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, decode, decode_entry, decode_log, encode_shards, encode_tail,
+    lock,
+};
+use crate::core::{ArchiveBatch, Entry, RunFilter};
+use crate::sql::Value::{Bytes, Int, Text};
+use crate::sql::{Connection, Database, Part, Session, Table};
+use crate::store::Superseded;
+
+const PART: Part = Part {
+    name: "history",
+    format: 1,
+    tables: &[
+        Table {
+            name: "belfry_runs",
+            columns: "id BIGINT PRIMARY KEY, job NAME NOT NULL, state BIGINT NOT NULL, scheduled_at BIGINT NOT NULL,
+                      ended_at BIGINT NOT NULL, run BYTES NOT NULL, shards BYTES NOT NULL",
+            indexes: &[
+                "scheduled_at, id",
+                "job, scheduled_at, id",
+                "state, scheduled_at, id",
+                "job, state, scheduled_at, id",
+                "ended_at",
+                "job, ended_at, id",
+            ],
+        },
+        // The rest of `shards`, for a run that is too large for one statement.
+        Table { name: "belfry_run_pieces", columns: "run_id BIGINT, piece BIGINT, shards BYTES NOT NULL, PRIMARY KEY (run_id, piece)", indexes: &[] },
+        Table { name: "belfry_run_counts", columns: "job NAME PRIMARY KEY, runs BIGINT NOT NULL", indexes: &[] },
+        Table {
+            name: "belfry_logs",
+            columns: "run_id BIGINT, item BIGINT, attempt BIGINT, tail BYTES NOT NULL, PRIMARY KEY (run_id, item, attempt)",
+            indexes: &[],
+        },
+    ],
+};
+const PIECE_BYTES: usize = 1 << 20;
+
+/// Readers have their own connection, so they never wait for a commit.
+pub struct SqlHistory {
+    writer: Mutex<Session>,
+    reader: Mutex<Session>,
+}
+
+impl SqlHistory {
+    pub fn open(database: &Database, runtime: &Handle) -> anyhow::Result<Self> {
+        let session = || Session::new(database.clone(), &PART, runtime.clone());
+        let mut writer = session();
+        writer.check()?;
+        Ok(Self { writer: writer.into(), reader: session().into() })
+    }
+
+    fn entries(&self, condition: &str, id: RunId) -> anyhow::Result<Vec<Entry>> {
+        lock(&self.reader).with(|sql| {
+            let mut entries = Vec::new();
+            for row in sql.run(
+                &format!("SELECT id, run, shards FROM belfry_runs WHERE {condition}"),
+                &[Int(id.0 as i64)],
+            )? {
+                let mut shards = row.bytes(2)?.to_vec();
+                if shards.len() == PIECE_BYTES {
+                    for piece in sql.run(
+                        "SELECT shards FROM belfry_run_pieces WHERE run_id = ? ORDER BY piece",
+                        &[Int(row.int(0)?)],
+                    )? {
+                        shards.extend(piece.bytes(0)?);
+                    }
+                }
+                entries.push(decode_entry(row.bytes(1)?, &shards)?);
+            }
+            Ok(entries)
+        })
+    }
+}
+
+impl History for SqlHistory {
+    fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
+        lock(&self.writer).exclusively(|sql, epoch| {
+            ensure!(batch.epoch >= epoch, Superseded);
+            if batch.epoch > epoch {
+                PART.set_epoch(sql, batch.epoch)?;
+            }
+            store_logs(sql, batch)?;
+            let counts = store_runs(sql, batch)?;
+            for (job, keep) in &batch.keep_runs {
+                let excess = counts.get(job).map_or(0, |count| count - i64::from(*keep));
+                if excess > 0 {
+                    // A lowered `keepRuns` is worked off over several batches.
+                    let oldest = "job = ? ORDER BY ended_at, id LIMIT ?";
+                    remove_runs(sql, oldest, &[Text(job), Int(excess.min(10 * PRUNED_AT_ONCE))])?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
+        lock(&self.writer).exclusively(|sql, _| {
+            remove_runs(sql, "ended_at <= ? ORDER BY ended_at LIMIT ?", &[Int(cutoff), Int(PRUNED_AT_ONCE)])?;
+            let earliest = sql.run("SELECT ended_at FROM belfry_runs ORDER BY ended_at LIMIT 1", &[])?;
+            earliest.first().map(|row| row.int(0)).transpose()
+        })
+    }
+
+    fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
+        Ok(self.entries("id = ?", id)?.pop())
+    }
+
+    fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
+        let job = filter.job.as_deref().map(|job| ("job = ? AND ", Text(job)));
+        let state = filter.state.map(|state| ("state = ? AND ", Int(i32::from(state).into())));
+        let (conditions, mut values): (String, Vec<_>) = job.into_iter().chain(state).unzip();
+        let time = Int(filter.before.scheduled_at);
+        values.extend([time, time, Int(filter.before.id.0 as i64), Int(filter.limit as i64)]);
+        // Spelt out, because MariaDB uses no index to compare rows.
+        let select = format!(
+            "SELECT run FROM belfry_runs WHERE {conditions} scheduled_at <= ? AND (scheduled_at < ? OR id < ?)
+             ORDER BY scheduled_at DESC, id DESC LIMIT ?"
+        );
+        lock(&self.reader)
+            .with(|sql| sql.run(&select, &values))?
+            .iter()
+            .map(|row| decode(row.bytes(0)?))
+            .collect()
+    }
+
+    fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
+        let select = "SELECT tail FROM belfry_logs WHERE run_id = ? AND item = ? AND attempt = ?";
+        let key = [run.0 as i64, item.into(), attempt_number.into()].map(Int);
+        lock(&self.reader)
+            .with(|sql| sql.run(select, &key))?
+            .first()
+            .map(|row| decode(row.bytes(0)?))
+            .transpose()
+    }
+
+    fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>> {
+        self.entries(&format!("id > ? ORDER BY id LIMIT {EXPORTED_AT_ONCE}"), id)
+    }
+
+    fn logs_after(&self, previous: &LogRecord) -> anyhow::Result<Vec<LogRecord>> {
+        let select = "SELECT run_id, item, attempt, tail FROM belfry_logs
+                      WHERE run_id >= ? AND (run_id, item, attempt) > (?, ?, ?) ORDER BY run_id, item, attempt LIMIT ?";
+        let run = previous.run_id as i64;
+        let values = [run, run, previous.item.into(), previous.number.into(), EXPORTED_AT_ONCE].map(Int);
+        let rows = lock(&self.reader).with(|sql| sql.run(select, &values))?;
+        rows.iter().map(|row| decode_log([row.int(0)?, row.int(1)?, row.int(2)?], row.bytes(3)?)).collect()
+    }
+}
+
+fn store_logs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<()> {
+    let key = |log: &LogRecord, number: u32| [log.run_id as i64, log.item.into(), number.into()];
+    let tails: BTreeMap<_, _> =
+        batch.logs.iter().map(|log| (key(log, log.number), encode_tail(log))).collect();
+    let rows: Vec<_> = tails
+        .iter()
+        .map(|(&[run, item, number], tail)| [Int(run), Int(item), Int(number), Bytes(tail)])
+        .collect();
+    sql.upsert("belfry_logs", &["run_id", "item", "attempt"], &["tail"], &rows)?;
+    for log in batch.logs.iter().filter(|log| log.oldest_number > 1) {
+        sql.run(
+            "DELETE FROM belfry_logs WHERE run_id = ? AND item = ? AND attempt < ?",
+            &key(log, log.oldest_number).map(Int),
+        )?;
+    }
+    Ok(())
+}
+
+/// Gives how many runs each of the batch's jobs now has.
+fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTreeMap<String, i64>> {
+    let (withdrawn, entries): (Vec<_>, Vec<_>) = batch.runs.iter().partition(|entry| entry.is_withdrawn());
+    for entry in withdrawn {
+        remove_runs(sql, "id = ?", &[Int(entry.run.id as i64)])?;
+    }
+    let ids: Vec<_> = entries.iter().map(|entry| Int(entry.run.id as i64)).collect();
+    let known = sql.run_for_list("SELECT id FROM belfry_runs WHERE id IN ()", &ids)?;
+    let known = known.iter().map(|row| row.int(0)).collect::<anyhow::Result<BTreeSet<_>>>()?;
+    let encoded: Vec<_> =
+        entries.iter().map(|entry| (&entry.run, entry.run.encode_to_vec(), encode_shards(entry))).collect();
+    let (mut rows, mut pieces, mut added) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for (run, record, shards) in &encoded {
+        let (id, mut parts) = (run.id as i64, shards.chunks(PIECE_BYTES));
+        let (state, first) = (Int(run.state.into()), Bytes(parts.next().unwrap_or_default()));
+        rows.push([
+            Int(id),
+            Text(&run.job_name),
+            state,
+            Int(run.scheduled_at),
+            Int(run.last_changed_at()),
+            Bytes(record),
+            first,
+        ]);
+        pieces.extend((1..).zip(parts).map(|(number, part)| [Int(id), Int(number), Bytes(part)]));
+        *added.entry(run.job_name.clone()).or_default() += i64::from(!known.contains(&id));
+    }
+    sql.run_for_list(
+        "DELETE FROM belfry_run_pieces WHERE run_id IN ()",
+        &known.into_iter().map(Int).collect::<Vec<_>>(),
+    )?;
+    sql.upsert(
+        "belfry_runs",
+        &["id"],
+        &["job", "state", "scheduled_at", "ended_at", "run", "shards"],
+        &rows,
+    )?;
+    sql.upsert("belfry_run_pieces", &["run_id", "piece"], &["shards"], &pieces)?;
+    adjust_counts(sql, added)
+}
+
+fn remove_runs(sql: &mut Connection, condition: &str, values: &[crate::sql::Value]) -> anyhow::Result<()> {
+    let (mut ids, mut removed) = (Vec::new(), BTreeMap::new());
+    for row in sql.run(&format!("SELECT id, job FROM belfry_runs WHERE {condition}"), values)? {
+        ids.push(Int(row.int(0)?));
+        *removed.entry(row.text(1)?.to_owned()).or_default() -= 1;
+    }
+    for rows in ["belfry_logs WHERE run_id", "belfry_run_pieces WHERE run_id", "belfry_runs WHERE id"] {
+        sql.run_for_list(&format!("DELETE FROM {rows} IN ()"), &ids)?;
+    }
+    adjust_counts(sql, removed).map(drop)
+}
+
+/// Takes the change for each job, and gives its new count. Counting each time would read all its runs.
+fn adjust_counts(
+    sql: &mut Connection,
+    mut counts: BTreeMap<String, i64>,
+) -> anyhow::Result<BTreeMap<String, i64>> {
+    let jobs: Vec<_> = counts.keys().map(|job| Text(job)).collect();
+    for row in sql.run_for_list("SELECT job, runs FROM belfry_run_counts WHERE job IN ()", &jobs)? {
+        *counts.entry(row.text(0)?.to_owned()).or_default() += row.int(1)?;
+    }
+    let (kept, gone): (Vec<_>, Vec<_>) =
+        counts.iter().map(|(job, runs)| [Text(job), Int(*runs)]).partition(|row| matches!(row[1], Int(1..)));
+    sql.upsert("belfry_run_counts", &["job"], &["runs"], &kept)?;
+    sql.run_for_list(
+        "DELETE FROM belfry_run_counts WHERE job IN ()",
+        &gone.iter().map(|row| row[0]).collect::<Vec<_>>(),
+    )?;
+    Ok(counts)
+}

@@ -1,0 +1,127 @@
+//! What every history must do, on its real server.
+
+use std::sync::Arc;
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{LogRecord, LogTail, ReasonCode, RunRecord, RunState, ShardRecord};
+use belfry_test_servers::{Kind, database};
+
+use super::{History, SqlHistory, SqliteHistory};
+use crate::core::{ArchiveBatch, Entry, RunFilter, RunPosition};
+use crate::sql::Database;
+use crate::store::Superseded;
+
+/// Two runs share each scheduled time, and each ends at the time that is its id.
+fn run(id: u64, job: &str, state: RunState) -> Entry {
+    let (scheduled_at, ended_at) = (id as i64 / 2, Some(id as i64));
+    let run = RunRecord {
+        id,
+        job_name: job.into(),
+        state: state.into(),
+        scheduled_at,
+        ended_at,
+        count: 1,
+        ..Default::default()
+    };
+    Entry { run, shards: vec![ShardRecord { run_id: id, ..Default::default() }] }
+}
+
+fn log(run_id: u64, number: u32, oldest_number: u32) -> LogRecord {
+    let tail = Some(LogTail { data: vec![0, 255, number as u8], offset: 7 });
+    LogRecord { run_id, number, oldest_number, tail, ..Default::default() }
+}
+
+fn batch(runs: impl IntoIterator<Item = Entry>, logs: impl IntoIterator<Item = LogRecord>) -> ArchiveBatch {
+    let (runs, logs) = (runs.into_iter().map(Arc::new).collect(), logs.into_iter().map(Arc::new).collect());
+    ArchiveBatch { epoch: 5, runs, logs, ..Default::default() }
+}
+
+fn ids(history: &dyn History, job: Option<&str>, state: Option<RunState>) -> Vec<u64> {
+    let (mut ids, mut before) = (Vec::new(), RunPosition::LAST);
+    while let page @ [.., last] =
+        &history.runs(&RunFilter { job: job.map(str::to_owned), state, before, limit: 3 }).unwrap()[..]
+    {
+        ids.extend(page.iter().map(|run| run.id));
+        before = RunPosition::of(last);
+    }
+    ids
+}
+
+fn check_backend(history: &dyn History) {
+    let jobs = ["a", "a", "A", "a ", "a", "报表🙂", "a", "a"];
+    let state = |id| if id % 2 == 0 { RunState::Failed } else { RunState::Skipped };
+    let first = batch(
+        (1..).zip(jobs).map(|(id, job)| run(id, job, state(id))),
+        [log(1, 1, 1), log(2, 1, 1), log(2, 2, 1)],
+    );
+    history.archive(&first).unwrap();
+    history.archive(&first).unwrap();
+    assert_eq!(ids(history, None, None), [8, 7, 6, 5, 4, 3, 2, 1]);
+    assert_eq!(ids(history, Some("a"), None), [8, 7, 5, 2, 1]);
+    assert_eq!(ids(history, Some("a"), Some(RunState::Failed)), [8, 2]);
+    assert_eq!(ids(history, None, Some(RunState::Skipped)), [7, 5, 3, 1]);
+    assert_eq!(history.run(RunId(6)).unwrap(), Some(run(6, "报表🙂", RunState::Failed)));
+    assert_eq!(history.run(RunId(9)).unwrap(), None);
+
+    let [mut counted, mut withdrawn] = [7, 5].map(|id| run(id, "a", RunState::Skipped));
+    (counted.run.count, withdrawn.run.count) = (9, 0);
+    history.archive(&batch([counted.clone(), withdrawn], [log(2, 3, 2)])).unwrap();
+    assert_eq!((history.run(RunId(7)).unwrap(), history.run(RunId(5)).unwrap()), (Some(counted), None));
+    let tail = |run, number| history.log_tail(RunId(run), 0, number).unwrap();
+    assert_eq!([tail(2, 1), tail(2, 2)], [None, log(2, 2, 0).tail], "a forgotten attempt loses its log");
+    assert_eq!(history.logs_after(&log(1, 1, 0)).unwrap(), [log(2, 2, 0), log(2, 3, 0)]);
+
+    let keep = |count| ArchiveBatch {
+        keep_runs: [("a".to_owned(), count)].into(),
+        ..batch([run(9, "a", RunState::Failed)], [])
+    };
+    history.archive(&keep(4)).unwrap();
+    assert_eq!((ids(history, Some("a"), None), tail(1, 1)), (vec![9, 8, 7, 2], None));
+    assert_eq!(history.prune(4).unwrap(), Some(6));
+    assert_eq!((ids(history, None, None), tail(2, 2)), (vec![9, 8, 7, 6], None));
+    history.archive(&keep(2)).unwrap();
+    assert_eq!(ids(history, Some("a"), None), [9, 8]);
+
+    let mut large = run(10, "large", RunState::Failed);
+    let reason = Some(ReasonCode::ExitCode.because("x".repeat(2000)));
+    large.shards =
+        (0..10_000).map(|item| ShardRecord { item, reason: reason.clone(), ..Default::default() }).collect();
+    history
+        .archive(&batch(
+            [large.clone()].into_iter().chain((11..1200).map(|id| run(id, "many", RunState::Failed))),
+            [],
+        ))
+        .unwrap();
+    assert!(history.run(RunId(10)).unwrap() == Some(large.clone()));
+    let exported = history.runs_after(RunId(9)).unwrap();
+    assert!(exported[0] == large && exported.iter().map(|entry| entry.run.id).eq(10..210));
+    assert_eq!(history.prune(2000).unwrap(), None);
+}
+
+#[test]
+fn sqlite() {
+    let folder = tempfile::tempdir().unwrap();
+    check_backend(&SqliteHistory::open(&folder.path().join("history.db")).unwrap());
+}
+
+fn check_sql_backend(server: &belfry_test_servers::Database) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let history =
+        SqlHistory::open(&Database::parse(&server.url(), None, None).unwrap(), runtime.handle()).unwrap();
+    check_backend(&history);
+    let late = ArchiveBatch { epoch: 4, ..batch([run(1, "a", RunState::Skipped)], []) };
+    assert!(history.archive(&late).unwrap_err().is::<Superseded>());
+    for table in ["runs", "run_pieces", "run_counts", "logs"] {
+        assert_eq!(server.sql(&format!("SELECT count(*) FROM belfry_{table}")), "0", "{table}");
+    }
+}
+
+#[test]
+fn postgresql() {
+    check_sql_backend(&database!(Kind::PostgreSql));
+}
+
+#[test]
+fn mariadb() {
+    check_sql_backend(&database!(Kind::MariaDb));
+}

@@ -1,0 +1,70 @@
+//! Reading one setting's text. The caller adds the key to an error.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::str::FromStr;
+
+use belfry_common::time::parse_duration_ms;
+use nix::unistd::{User, geteuid};
+
+pub(super) fn number<T: FromStr>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("'{text}' is not a number"))
+}
+
+pub(super) fn positive(text: &str) -> Result<u32, String> {
+    text.parse()
+        .ok()
+        .filter(|value| *value > 0)
+        .ok_or_else(|| format!("'{text}' is not a whole number above 0"))
+}
+
+pub(super) fn port(text: &str) -> Result<u16, String> {
+    text.parse().map_err(|_| format!("'{text}' is not a port from 0 to 65535"))
+}
+
+pub(super) fn amount<E>(text: &str, convert: fn(&str, f64) -> Result<u64, E>) -> Result<u64, String> {
+    let converted = convert("", number(text)?).ok().filter(|amount| *amount > 0);
+    converted.ok_or_else(|| format!("'{text}' is not an amount that an agent can offer"))
+}
+
+pub(super) fn second_or_more(text: &str) -> Result<u64, String> {
+    Some(parse_duration_ms(text)?)
+        .filter(|millis| *millis >= 1000)
+        .ok_or_else(|| "must be at least 1s".to_owned())
+}
+
+pub(super) fn switch(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "on" | "yes" | "1" => Ok(true),
+        "false" | "off" | "no" | "0" => Ok(false),
+        _ => Err(format!("'{text}' is neither true nor false")),
+    }
+}
+
+pub(super) fn address(text: &str) -> Result<IpAddr, String> {
+    if text.eq_ignore_ascii_case("localhost") {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
+    text.trim_matches(['[', ']']).parse().map_err(|_| format!("'{text}' is not an IP address"))
+}
+
+pub(super) fn host(text: &str) -> Result<String, String> {
+    match address(text).is_ok() || url::Host::parse(text).is_ok() {
+        true => Ok(text.trim_matches(['[', ']']).to_owned()),
+        false => Err(format!("'{text}' is not a host name or an address; leave out any scheme and port")),
+    }
+}
+
+pub(super) fn header_text(text: &str) -> Result<String, &'static str> {
+    let printable = text.bytes().all(|byte| byte.is_ascii_graphic());
+    if printable { Ok(text.to_owned()) } else { Err("must be printable ASCII without spaces") }
+}
+
+/// Whether the local agent would have to change user.
+pub(super) fn is_other_user(name: &str) -> Result<bool, String> {
+    match User::from_name(name).ok().flatten() {
+        None => Err(format!("this machine has no user '{name}'")),
+        Some(user) if user.uid == geteuid() => Ok(false),
+        Some(_) if geteuid().is_root() => Ok(true),
+        Some(_) => Err(format!("only a scheduler that runs as root can run jobs as '{name}'")),
+    }
+}

@@ -1,0 +1,203 @@
+//! One connection to either kind of server. Statements are written with `?`, and each has a deadline.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use sqlx::mysql::{MySqlConnection, MySqlRow};
+use sqlx::postgres::{PgConnection, PgRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Row as _};
+use tokio::runtime::Handle;
+
+use super::Database;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
+const ROWS_AT_ONCE: usize = 500;
+/// Well within MariaDB's default `max_allowed_packet`.
+const BYTES_AT_ONCE: usize = 2 << 20;
+
+/// A leader that freezes inside a transaction must not keep its locks from the next, so the server is
+/// told to end such a session. A commit must also be durable, whatever the server's default.
+const POSTGRES_SETUP: &str =
+    "SET idle_in_transaction_session_timeout = '2s'; SET client_min_messages = error;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+const MARIADB_SETUP: &str = "SET SESSION idle_transaction_timeout = 2, net_read_timeout = 2";
+/// MySQL cannot tell an idle transaction from an idle connection.
+const MYSQL_SETUP: &str = "SET SESSION wait_timeout = 2, net_read_timeout = 2";
+
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Int(i64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+}
+
+pub struct Connection {
+    runtime: Handle,
+    server: Server,
+}
+
+enum Server {
+    Postgres(PgConnection),
+    MySql(MySqlConnection),
+}
+
+pub enum Row {
+    Postgres(PgRow),
+    MySql(MySqlRow),
+}
+
+impl Row {
+    pub fn int(&self, column: usize) -> anyhow::Result<i64> {
+        Ok(match self {
+            Self::Postgres(row) => row.try_get(column)?,
+            Self::MySql(row) => row.try_get(column)?,
+        })
+    }
+
+    /// Of a text or a binary column.
+    pub fn bytes(&self, column: usize) -> anyhow::Result<&[u8]> {
+        Ok(match self {
+            Self::Postgres(row) => row.try_get_unchecked(column)?,
+            Self::MySql(row) => row.try_get_unchecked(column)?,
+        })
+    }
+
+    pub fn text(&self, column: usize) -> anyhow::Result<&str> {
+        Ok(str::from_utf8(self.bytes(column)?)?)
+    }
+}
+
+impl Connection {
+    pub(super) fn open(database: &Database, runtime: &Handle) -> anyhow::Result<Self> {
+        let server = match database {
+            Database::Postgres(options) => {
+                Server::Postgres(within(runtime, CONNECT_LIMIT, options.connect())?)
+            }
+            Database::MySql(options) => Server::MySql(within(runtime, CONNECT_LIMIT, options.connect())?),
+        };
+        let mut connection = Self { runtime: runtime.clone(), server };
+        if connection.is_postgres() {
+            connection.script(POSTGRES_SETUP)?;
+        } else {
+            connection.script(MARIADB_SETUP).or_else(|_| connection.script(MYSQL_SETUP))?;
+        }
+        Ok(connection)
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        matches!(self.server, Server::Postgres(_))
+    }
+
+    /// One or more statements without values.
+    pub fn script(&mut self, sql: &str) -> anyhow::Result<()> {
+        let script = sqlx::raw_sql(AssertSqlSafe(sql));
+        match &mut self.server {
+            Server::Postgres(server) => {
+                within(&self.runtime, STATEMENT_LIMIT, script.execute(server)).map(drop)
+            }
+            Server::MySql(server) => within(&self.runtime, STATEMENT_LIMIT, script.execute(server)).map(drop),
+        }
+    }
+
+    /// `sql` holds nothing that a user wrote.
+    pub fn run(&mut self, sql: &str, values: &[Value]) -> anyhow::Result<Vec<Row>> {
+        macro_rules! fetch {
+            ($server:expr, $sql:expr, $row:path) => {{
+                let query =
+                    values.iter().fold(sqlx::query(AssertSqlSafe($sql)), |query, value| match *value {
+                        Value::Int(number) => query.bind(number),
+                        Value::Text(text) => query.bind(text),
+                        Value::Bytes(bytes) => query.bind(bytes),
+                    });
+                Ok(within(&self.runtime, STATEMENT_LIMIT, query.fetch_all($server))?
+                    .into_iter()
+                    .map($row)
+                    .collect())
+            }};
+        }
+        match &mut self.server {
+            Server::Postgres(server) => fetch!(server, numbered(sql), Row::Postgres),
+            Server::MySql(server) => fetch!(server, sql, Row::MySql),
+        }
+    }
+
+    /// Runs `sql`, whose `()` stands for a list, for as many pieces of the list as it takes.
+    pub fn run_for_list(&mut self, sql: &str, list: &[Value]) -> anyhow::Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for piece in list.chunks(ROWS_AT_ONCE) {
+            rows.extend(self.run(&sql.replace("()", &marks(piece.len())), piece)?);
+        }
+        Ok(rows)
+    }
+
+    /// Inserts rows of the key's columns and then the others, or replaces the others where the key is taken.
+    /// No two rows may have the same key.
+    pub fn upsert<const N: usize>(
+        &mut self,
+        table: &str,
+        key: &[&str],
+        others: &[&str],
+        mut rows: &[[Value; N]],
+    ) -> anyhow::Result<()> {
+        let is_postgres = self.is_postgres();
+        let set = |column: &&str| {
+            if is_postgres {
+                format!("{column} = excluded.{column}")
+            } else {
+                format!("{column} = VALUES({column})")
+            }
+        };
+        let conflict = if is_postgres {
+            format!("ON CONFLICT ({}) DO UPDATE SET", key.join(", "))
+        } else {
+            "ON DUPLICATE KEY UPDATE".into()
+        };
+        let (columns, updates) =
+            ([key, others].concat().join(", "), others.iter().map(set).collect::<Vec<_>>().join(", "));
+        while !rows.is_empty() {
+            let mut bytes = 0;
+            let fits = |row: &&[Value; N]| {
+                let had_room = bytes < BYTES_AT_ONCE;
+                bytes += row
+                    .iter()
+                    .map(|value| if let Value::Bytes(data) = value { data.len() } else { 0 })
+                    .sum::<usize>();
+                had_room
+            };
+            let (piece, rest) = rows.split_at(rows.iter().take(ROWS_AT_ONCE).take_while(fits).count());
+            let values = vec![marks(N); piece.len()].join(", ");
+            self.run(
+                &format!("INSERT INTO {table} ({columns}) VALUES {values} {conflict} {updates}"),
+                piece.as_flattened(),
+            )?;
+            rows = rest;
+        }
+        Ok(())
+    }
+}
+
+fn within<T>(
+    runtime: &Handle,
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> anyhow::Result<T> {
+    let answer = runtime.block_on(async { tokio::time::timeout(limit, work).await }).ok();
+    Ok(answer.with_context(|| format!("no answer within {} s", limit.as_secs()))?.map_err(Failure)?)
+}
+
+/// The driver's error, which repeats its cause in its own message, without that cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Failure(pub sqlx::Error);
+
+fn marks(count: usize) -> String {
+    format!("({})", vec!["?"; count].join(", "))
+}
+
+fn numbered(sql: &str) -> String {
+    sql.split('?')
+        .enumerate()
+        .map(|(index, text)| if index == 0 { text.to_owned() } else { format!("${index}{text}") })
+        .collect()
+}

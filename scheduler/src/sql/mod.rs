@@ -1,0 +1,9 @@
+//! PostgreSQL and MySQL or MariaDB behind one small blocking interface, for the store and the history.
+
+mod address;
+mod connection;
+mod session;
+
+pub use address::Database;
+pub use connection::{Connection, Value};
+pub use session::{Part, Session, Table};

@@ -1,0 +1,80 @@
+//! Which store and which history the settings choose, and opening them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::runtime::Handle;
+
+use crate::history::{History, SqlHistory, SqliteHistory};
+use crate::sql::Database;
+use crate::store::{SqlStore, SqliteStore, Store, ZkStore};
+use crate::zookeeper::Ensemble;
+
+#[derive(Clone)]
+pub struct Storage {
+    pub data_dir: PathBuf,
+    pub state: StateStore,
+    /// Set in a cluster.
+    pub ensemble: Option<Ensemble>,
+    /// Without one, the history is SQLite.
+    pub database: Option<Database>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StateStore {
+    Sqlite,
+    ZooKeeper { max_bytes: usize },
+    Sql,
+}
+
+impl Storage {
+    pub fn state_file(&self) -> PathBuf {
+        self.data_dir.join("state.db")
+    }
+
+    pub fn history_file(&self) -> PathBuf {
+        self.data_dir.join("history.db")
+    }
+
+    /// Blocks. Both files are checked before either is written.
+    pub fn open(&self, runtime: &Handle) -> anyhow::Result<(Box<dyn Store>, Arc<dyn History>)> {
+        if self.database.is_none() {
+            SqliteHistory::check(&self.history_file())?;
+        }
+        let store = self.open_store(runtime)?;
+        Ok((store, self.open_history(runtime)?))
+    }
+
+    pub fn open_store(&self, runtime: &Handle) -> anyhow::Result<Box<dyn Store>> {
+        Ok(match self.state {
+            StateStore::Sqlite => Box::new(SqliteStore::open(&self.state_file())?),
+            StateStore::ZooKeeper { max_bytes } => Box::new(ZkStore::new(
+                self.ensemble.clone().context("zk_servers is not set")?,
+                max_bytes,
+                runtime.clone(),
+            )),
+            StateStore::Sql => Box::new(SqlStore::open(
+                self.database.clone().context("event_trace_rdb_url is not set")?,
+                runtime.clone(),
+            )?),
+        })
+    }
+
+    pub fn open_history(&self, runtime: &Handle) -> anyhow::Result<Arc<dyn History>> {
+        Ok(match &self.database {
+            Some(database) => Arc::new(SqlHistory::open(database, runtime)?),
+            None => Arc::new(SqliteHistory::open(&self.history_file())?),
+        })
+    }
+
+    pub fn describe_store(&self) -> String {
+        match (self.state, &self.ensemble, &self.database) {
+            (StateStore::ZooKeeper { .. }, Some(ensemble), _) => {
+                format!("ZooKeeper's /{}/belfry", ensemble.namespace)
+            }
+            (StateStore::Sql, _, Some(database)) => format!("the {}", database.describe()),
+            _ => self.state_file().display().to_string(),
+        }
+    }
+}

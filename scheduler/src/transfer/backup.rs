@@ -1,0 +1,66 @@
+//! `belfry backup`: the store as it was at one moment, and the history up to that moment.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use belfry_common::id::RunId;
+use belfry_common::proto::{LedgerEntry, LogRecord, backup_item::Kind, record};
+use tokio::runtime::Handle;
+
+use super::Contents;
+use super::file::Writer;
+use crate::settings::Settings;
+use crate::storage::StateStore;
+
+/// Schedulers may go on running. The store is read first, and a run leaves it only once the history has
+/// it, so none is missed.
+pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Result<Contents> {
+    let storage = &settings.storage;
+    let empty = || {
+        format!("there is nothing in {}; give the settings that the scheduler has", storage.describe_store())
+    };
+    ensure!(storage.state != StateStore::Sqlite || storage.state_file().exists(), empty());
+    let records = storage.open_store(runtime)?.load()?;
+    ensure!(!records.is_empty(), empty());
+    let cannot_write = || format!("cannot write {}", path.display());
+    let mut file = Writer::create(path).with_context(cannot_write)?;
+    let (mut last_id, mut stored_runs) = (0, HashMap::new());
+    for record in records {
+        match &record.kind {
+            Some(record::Kind::Sequence(sequence)) => last_id = *sequence,
+            Some(record::Kind::Run(run)) => drop(stored_runs.insert(run.id, run.archived)),
+            _ => {}
+        }
+        file.add(Kind::Record(record)).with_context(cannot_write)?;
+    }
+    if storage.database.is_none() && storage.ensemble.is_some() {
+        tracing::warn!(
+            "each scheduler has its own history, so of the older runs this holds only those in {}",
+            storage.data_dir.display()
+        );
+    }
+    if storage.database.is_some() || storage.history_file().exists() {
+        let history = storage.open_history(runtime)?;
+        let mut after = RunId(0);
+        while let entries @ [.., last] = &history.runs_after(after)?[..] {
+            after = last.id();
+            // What happened after that moment would contradict the store.
+            for entry in entries
+                .iter()
+                .filter(|entry| entry.run.id <= last_id && stored_runs.get(&entry.run.id) != Some(&false))
+            {
+                let entry = LedgerEntry { run: Some(entry.run.clone()), shards: entry.shards.clone() };
+                file.add(Kind::Run(entry)).with_context(cannot_write)?;
+            }
+        }
+        let mut after = LogRecord::default();
+        while let logs @ [.., last] = &history.logs_after(&after)?[..] {
+            after = last.clone();
+            for log in logs.iter().filter(|log| log.run_id <= last_id) {
+                file.add(Kind::Log(log.clone())).with_context(cannot_write)?;
+            }
+        }
+    }
+    file.finish(path).with_context(cannot_write)
+}

@@ -1,0 +1,108 @@
+//! `belfry restore`: a backup into whichever store and history the settings name.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use belfry_common::proto::{Record, backup_item, record::Kind};
+use prost::Message;
+use tokio::runtime::Handle;
+
+use super::{Contents, file, shut_out_schedulers, wall_micros};
+use crate::core::{ArchiveBatch, Core, Entry, Key, Now, Write};
+use crate::history::History;
+use crate::settings::Settings;
+use crate::store::random_id;
+
+const ARCHIVED_AT_ONCE: usize = 1000;
+const ARCHIVED_BYTES_AT_ONCE: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub struct RestoreOptions {
+    /// Replace the apps and jobs that are there.
+    pub replace: bool,
+    /// Do not start paused.
+    pub resume: bool,
+}
+
+/// The whole file is checked before anything is written, and the store changes last, in one commit.
+pub fn restore(
+    settings: &Settings,
+    path: &Path,
+    options: RestoreOptions,
+    runtime: &Handle,
+) -> anyhow::Result<Contents> {
+    let mut records = Vec::from_iter((!options.resume).then_some(Record { kind: Some(Kind::Paused(true)) }));
+    let contents = file::read(path, |item| {
+        if let backup_item::Kind::Record(record) = item {
+            records.extend(for_new_cluster(record));
+        }
+        Ok(())
+    })?;
+    Core::load(settings.core.clone(), Now::default(), records.clone())
+        .with_context(|| format!("{} cannot be used", path.display()))?;
+
+    let _lock = shut_out_schedulers(&settings.storage, runtime)?;
+    let (mut store, history) = settings.storage.open(runtime)?;
+    let is_work = |record: &Record| matches!(record.kind, Some(Kind::App(_) | Kind::Job(_) | Kind::Run(_)));
+    ensure!(
+        options.replace || !store.load()?.iter().any(is_work),
+        "{} is not empty; add --replace to discard its apps, jobs and unfinished runs",
+        settings.storage.describe_store()
+    );
+    let epoch = store.claim(wall_micros())?;
+    restore_history(path, &*history, epoch)?;
+    let old = store.load()?;
+    let mut changes: BTreeMap<_, _> = old.iter().filter_map(Key::of).map(|key| (key, None)).collect();
+    changes.extend(records.into_iter().filter_map(|record| Some((Key::of(&record)?, Some(record)))));
+    store
+        .commit(epoch, &changes.into_iter().map(|(key, record)| Write { key, record }).collect::<Vec<_>>())?;
+    Ok(contents)
+}
+
+/// The keys stay, so that logins and agents go on working.
+fn for_new_cluster(mut record: Record) -> Option<Record> {
+    match &mut record.kind {
+        Some(Kind::Paused(_)) => return None,
+        Some(Kind::Identity(identity)) => identity.cluster_id = random_id(),
+        // An agent may since have finished and forgotten a live attempt, which must then count as lost
+        // rather than be sent to it again.
+        Some(Kind::Shard(shard)) => {
+            shard
+                .attempts
+                .iter_mut()
+                .filter(|attempt| !attempt.state().is_final())
+                .for_each(|attempt| attempt.incarnation = 0);
+        }
+        _ => {}
+    }
+    Some(record)
+}
+
+fn restore_history(path: &Path, history: &dyn History, epoch: u64) -> anyhow::Result<()> {
+    let empty = || ArchiveBatch { epoch, ..Default::default() };
+    let (mut batch, mut bytes) = (empty(), 0);
+    file::read(path, |item| {
+        match item {
+            backup_item::Kind::Run(entry) => {
+                bytes += entry.encoded_len();
+                batch.runs.push(Arc::new(Entry {
+                    run: entry.run.context("a run has no record")?,
+                    shards: entry.shards,
+                }));
+            }
+            backup_item::Kind::Log(log) => {
+                bytes += log.encoded_len();
+                batch.logs.push(Arc::new(log));
+            }
+            _ => {}
+        }
+        if batch.runs.len() + batch.logs.len() >= ARCHIVED_AT_ONCE || bytes >= ARCHIVED_BYTES_AT_ONCE {
+            bytes = 0;
+            history.archive(&std::mem::replace(&mut batch, empty()))?;
+        }
+        Ok(())
+    })?;
+    history.archive(&batch)
+}

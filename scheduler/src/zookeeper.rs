@@ -1,0 +1,69 @@
+//! Reaching ZooKeeper, for the election, the store and the import.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error};
+
+use crate::store::Unusable;
+
+#[derive(Clone)]
+pub struct Ensemble {
+    pub servers: String,
+    pub namespace: String,
+    /// `USER:PASSWORD`.
+    pub digest: Option<String>,
+    pub session_timeout: Duration,
+}
+
+impl Ensemble {
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let mut connector = Client::connector().with_session_timeout(self.session_timeout);
+        if let Some(digest) = &self.digest {
+            connector = connector.with_auth("digest", digest.as_bytes());
+        }
+        let connected = connector.connect(&self.servers).await.map_err(failure);
+        connected.with_context(|| format!("cannot reach ZooKeeper at {}", self.servers))
+    }
+
+    /// A node of ours. Nothing is written anywhere else.
+    pub fn own_path(&self, name: &str) -> String {
+        format!("/{}/belfry/{name}", self.namespace)
+    }
+
+    /// A node of ElasticJob's.
+    pub fn elasticjob_path(&self, name: &str) -> String {
+        format!("/{}/{name}", self.namespace)
+    }
+
+    pub fn node(&self, mode: CreateMode) -> CreateOptions<'static> {
+        mode.with_acls(if self.digest.is_some() { Acls::creator_all() } else { Acls::anyone_all() })
+    }
+
+    pub async fn make_folder(&self, client: &Client, name: &str) -> anyhow::Result<String> {
+        let path = self.own_path(name);
+        let made = client.mkdir(&path, &self.node(CreateMode::Persistent)).await.map_err(failure);
+        made.with_context(|| format!("cannot create {path} in ZooKeeper"))?;
+        Ok(path)
+    }
+}
+
+/// Tells what waiting cannot mend from what it can.
+pub fn failure(error: Error) -> anyhow::Error {
+    match error {
+        Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => Unusable(
+            "zk_digest: ZooKeeper refuses access; give the digest with which the nodes were made".into(),
+        )
+        .into(),
+        Error::BadArguments(problem) => Unusable(format!("zk_servers, zk_namespace: {problem}")).into(),
+        other => other.into(),
+    }
+}
+
+/// Takes a missing node as an answer.
+pub fn if_present<T>(answer: Result<T, Error>) -> anyhow::Result<Option<T>> {
+    match answer {
+        Err(Error::NoNode) => Ok(None),
+        other => other.map(Some).map_err(failure),
+    }
+}
