@@ -1,7 +1,7 @@
 //! What Belfry adds to starting a process, and what it costs when idle, with every default on.
 //! `docs/performance.md` gives the method. Exits with 1 if a target is missed.
 
-#[allow(dead_code, unused_imports, unused_macros)]
+#[allow(dead_code, unused_imports)]
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
@@ -12,7 +12,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
-use support::Belfry;
+use support::{Belfry, Scratch};
 
 const WARM_UP: usize = 20;
 const SAMPLES: usize = 300;

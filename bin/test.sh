@@ -4,7 +4,8 @@
 set -eu
 cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
-packages='binutils busybox-static bzip2 curl libfaketime python3-pyftpdlib qemu-system-x86 shellcheck strace xz-utils zip'
+packages='binutils busybox-static bzip2 curl iproute2 libfaketime mariadb-client-core mariadb-server-core nftables
+    postgresql python3-pyftpdlib qemu-system-x86 shellcheck strace xz-utils zip zookeeper'
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

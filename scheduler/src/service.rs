@@ -94,7 +94,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         ledger: LedgerReader {
             driver: driver.clone(),
             history,
-            is_scattered: !alone && storage.database.is_none(),
+            is_scattered: settings.core.history_is_scattered,
         },
         driver,
         links,

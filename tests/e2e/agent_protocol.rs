@@ -28,6 +28,8 @@ impl ScriptedAgent {
         let (outbox, outgoing) = unbounded_channel();
         let hello = Hello {
             protocol,
+            // As the next release would say.
+            oldest_protocol: Some(protocol - 1),
             name: "scripted".into(),
             incarnation,
             cpu_milli: 1000,
@@ -46,8 +48,10 @@ impl ScriptedAgent {
     }
 
     fn welcomed(belfry: &Belfry, incarnation: u64) -> Self {
-        let mut agent = Self::join(belfry, incarnation, PROTOCOL_VERSION);
-        assert!(matches!(agent.next(), Kind::Welcome(_)));
+        let mut agent = Self::join(belfry, incarnation, PROTOCOL_VERSION + 1);
+        assert!(matches!(agent.next(), Kind::Welcome(welcome) if welcome.protocol == PROTOCOL_VERSION));
+        // A kind of message that this version does not know reads as none.
+        agent.outbox.send(AgentMessage { kind: None }).unwrap();
         agent
     }
 

@@ -6,13 +6,6 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-#[track_caller]
-fn refusal(mut command: Command) -> String {
-    let output = command.output().unwrap();
-    assert!(!output.status.success());
-    String::from_utf8(output.stderr).unwrap()
-}
-
 #[test]
 fn cron_prints_one_time_a_line_and_exits_with_2_for_a_mistake() {
     let cron = |arguments: &[&str]| {
@@ -29,7 +22,7 @@ fn cron_prints_one_time_a_line_and_exits_with_2_for_a_mistake() {
 #[test]
 fn a_start_that_cannot_work_names_the_cause() {
     assert!(refusal(Belfry::stopped(&["agent_timeout=soon"]).command()).contains("agent_timeout"));
-    assert!(refusal(Belfry::stopped(&["zk_servers=127.0.0.1:2181"]).command()).contains("zk_servers"));
+    assert!(refusal(Belfry::stopped(&["state_store=zookeeper"]).command()).contains("zk_servers"));
     assert!(refusal(Belfry::stopped(&["http_bind=0.0.0.0"]).command()).contains("auth_password"));
     let running = Belfry::start(&[]);
     assert!(refusal(running.command()).contains("another scheduler is using"));

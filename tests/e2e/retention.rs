@@ -31,8 +31,8 @@ fn s16_history_does_not_grow_for_ever() {
             [rows(&belfry, "data/history.db", "runs"), rows(&belfry, "data/history.db", "logs")],
             [0, 0]
         );
-        // The identity, the sequence, three jobs with their positions, and the unfinished run with its shard.
-        assert_eq!(rows(&belfry, "data/state.db", "records"), 10);
+        // The identity, the sequence, the agent, three jobs with their positions, and the unfinished run with its shard.
+        assert_eq!(rows(&belfry, "data/state.db", "records"), 11);
     }
     belfry.crash_and_restart();
     assert_eq!(

@@ -288,7 +288,7 @@ impl Agent {
                 if self.attempts.get(&id).is_some_and(|attempt| attempt.report.state().is_final()) {
                     self.attempts.remove(&id);
                     self.journal.forget(id);
-                    self.logs.release(id);
+                    self.logs.release(id, self.newest_leader.keep_short_logs);
                 }
             }
             Kind::ReadLog(request) => {

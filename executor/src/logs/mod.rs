@@ -18,6 +18,8 @@ use file::LogFile;
 const TAIL_BYTES: u64 = 64 << 10;
 const CHUNK_BYTES: u64 = 256 << 10;
 const MAX_KEPT_BYTES: u64 = 1 << 30;
+/// What a log counts as at least, which also bounds how many there are.
+const BLOCK_BYTES: u64 = 4096;
 const FOLLOW_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Logs {
@@ -43,7 +45,7 @@ impl Logs {
         ensure_folder(&folder, 0o700)?;
         let describe = |(attempt, path): (AttemptId, PathBuf)| {
             let found = path.metadata().ok()?;
-            Some((found.modified().ok()?, attempt, found.len()))
+            Some((found.modified().ok()?, attempt, found.len().max(BLOCK_BYTES)))
         };
         let mut kept: Vec<_> = attempt_entries(&folder).filter_map(describe).collect();
         kept.sort_unstable();
@@ -61,13 +63,14 @@ impl Logs {
         self.open.get(&attempt).cloned().unwrap_or_else(|| Arc::new(Log::at(&self.path(attempt), false)))
     }
 
-    /// The leader has stored the result. A log that fits in its tail need not be kept twice.
-    pub fn release(&mut self, attempt: AttemptId) {
+    /// The leader has stored the result. A log that fits in its tail is kept only on request.
+    pub fn release(&mut self, attempt: AttemptId, keep_short: bool) {
         let Some(log) = self.open.remove(&attempt) else { return };
         match LogFile::open(&log.path) {
-            Ok(file) if file.length() > TAIL_BYTES => {
-                self.kept.push_back((SystemTime::now(), attempt, file.size_on_disk()));
-                self.kept_bytes += file.size_on_disk();
+            Ok(file) if keep_short || file.length() > TAIL_BYTES => {
+                let size = file.size_on_disk().max(BLOCK_BYTES);
+                self.kept.push_back((SystemTime::now(), attempt, size));
+                self.kept_bytes += size;
                 self.prune();
             }
             _ => drop(fs::remove_file(&log.path)),

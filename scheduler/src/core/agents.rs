@@ -51,6 +51,7 @@ impl Core {
             heartbeat_ms: HEARTBEAT_MS.min(self.config.agent_timeout_ms / 3),
             log_retention_ms: self.config.history_retention_ms,
             protocol,
+            keep_short_logs: self.config.history_is_scattered,
         };
         self.send(link, Kind::Welcome(welcome));
         self.reconcile(id, link, &hello);

@@ -87,6 +87,8 @@ pub struct Config {
     pub agent_timeout_ms: u64,
     pub exclusive_lease_ms: u64,
     pub history_retention_ms: u64,
+    /// Each scheduler of the cluster has a history of its own.
+    pub history_is_scattered: bool,
     /// Runs of one job that may wait to start.
     pub queue_size: usize,
     /// Of all jobs together.

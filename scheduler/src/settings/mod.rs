@@ -60,6 +60,7 @@ impl Settings {
         let bind = values.read("http_bind", address)?.unwrap_or(default_bind.into());
         let limit = |key, default: u32| anyhow::Ok(u64::from(values.read(key, positive)?.unwrap_or(default)));
         let has_local_agent = values.read("local_agent", switch)?.unwrap_or(storage.ensemble.is_none());
+        let history_is_scattered = storage.ensemble.is_some() && storage.database.is_none();
         let (max_unfinished_runs, max_backlog_log_bytes) = match storage.state {
             StateStore::ZooKeeper { max_bytes } => (500_000, max_bytes / 4),
             StateStore::Sqlite | StateStore::Sql => (2_000_000, 256 << 20),
@@ -84,6 +85,7 @@ impl Settings {
                     .read("history_retention", second_or_more)?
                     .unwrap_or(30 * 86_400_000),
                 queue_size: limit("job_state_queue_size", 10_000)? as usize,
+                history_is_scattered,
                 max_unfinished_runs,
                 max_backlog_log_bytes,
                 exclusive_lease_ms: values.read("exclusive_lease", second_or_more)?.unwrap_or(30_000),

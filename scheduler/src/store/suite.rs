@@ -201,7 +201,8 @@ fn zookeeper() {
         assert_eq!(texts(&mut *store), BTreeMap::new());
         let epoch = store.claim(0).unwrap();
         store.commit(epoch, &[put("c", "new")]).unwrap();
-        assert!(commit.join().unwrap().unwrap_err().is::<Superseded>());
+        let error = commit.join().unwrap().unwrap_err();
+        assert!(error.is::<Superseded>(), "{error:#}");
     });
     assert_eq!(texts(&mut *open()), [("c".to_owned(), "new".to_owned())].into());
 

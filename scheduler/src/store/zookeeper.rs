@@ -242,9 +242,10 @@ impl Nodes {
                     return if applied { Ok(version) } else { Err(Superseded).context(UNCLEAR) };
                 }
                 Err(MultiWriteError::OperationFailed { source: Error::BadVersion, .. }) => bail!(Superseded),
-                Err(MultiWriteError::RequestFailed {
-                    source: Error::ConnectionLoss | Error::SessionExpired | Error::SessionMoved,
-                }) => {
+                // The client has many names for a connection that broke or fell silent.
+                Err(MultiWriteError::RequestFailed { source })
+                    if !matches!(source, Error::BadArguments(_) | Error::AuthFailed) =>
+                {
                     ensure!(
                         lost_at.get_or_insert_with(Instant::now).elapsed() < self.ensemble.session_timeout,
                         UNCLEAR

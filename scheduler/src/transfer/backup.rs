@@ -34,7 +34,7 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
         }
         file.add(Kind::Record(record)).with_context(cannot_write)?;
     }
-    if storage.database.is_none() && storage.ensemble.is_some() {
+    if settings.core.history_is_scattered {
         tracing::warn!(
             "each scheduler has its own history, so of the older runs this holds only those in {}",
             storage.data_dir.display()

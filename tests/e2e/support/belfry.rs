@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Api, is_alive, signal, wait_for, wait_until};
+use super::{Api, Scratch, is_alive, signal, wait_for, wait_until};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_belfry");
 
@@ -37,8 +37,12 @@ impl Belfry {
     }
 
     pub fn command(&self) -> Command {
+        self.subcommand(&["scheduler"])
+    }
+
+    pub fn subcommand(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(BINARY);
-        command.arg("scheduler").args(self.settings.iter().flat_map(|pair| ["--set", pair]));
+        command.args(arguments).args(self.settings.iter().flat_map(|pair| ["--set", pair]));
         command.current_dir(self.folder.path()).env_remove("BELFRY_HOME").env("no_proxy", "*");
         command.envs(self.variables.clone()).stdin(Stdio::null());
         command
@@ -90,35 +94,14 @@ impl Belfry {
         .max_by_key(|pid| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count))
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
-    /// Shell that appends a line to this test's marks.
-    pub fn mark(&self, words: &str) -> String {
-        format!("echo \"{words}\" >> {}", self.path("marks").display())
-    }
-
-    pub fn marks(&self) -> Vec<String> {
-        fs::read_to_string(self.path("marks")).unwrap_or_default().lines().map(str::to_owned).collect()
-    }
-
-    #[track_caller]
-    pub fn wait_for_marks(&self, count: usize) -> Vec<String> {
-        wait_for(&format!("{count} marks"), || Some(self.marks()).filter(|marks| marks.len() >= count))
-    }
-
-    /// Shell that blocks until the test calls `open_gate`.
-    pub fn gate(&self) -> String {
-        format!("until [ -e {} ]; do sleep 0.05; done", self.path("gate").display())
-    }
-
-    pub fn open_gate(&self) {
-        fs::write(self.path("gate"), "").unwrap();
-    }
-
     pub fn log_text(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+}
+
+impl Scratch for Belfry {
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 }
 

@@ -2,7 +2,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::Signal;
 
-use super::signal;
+use super::{signal, wait_for};
 
 /// A process that a test started beside the scheduler. It is ended when dropped.
 pub struct Helper(pub Child);
@@ -28,4 +28,29 @@ pub fn is_alive(pid: impl std::fmt::Display) -> bool {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// Runs a command that must end by itself, and gives its exit code and all that it printed.
+#[track_caller]
+pub fn outcome(mut command: Command) -> (i32, String) {
+    let output = tempfile::NamedTempFile::new().unwrap();
+    let file = output.as_file();
+    let mut helper =
+        Helper::start(command.stdout(file.try_clone().unwrap()).stderr(file.try_clone().unwrap()));
+    let status = wait_for("the command to end", || helper.0.try_wait().unwrap());
+    (status.code().unwrap(), std::fs::read_to_string(output.path()).unwrap())
+}
+
+#[track_caller]
+pub fn refusal(command: Command) -> String {
+    let (code, printed) = outcome(command);
+    assert_ne!(code, 0, "{printed}");
+    printed
+}
+
+#[track_caller]
+pub fn success(command: Command) -> String {
+    let (code, printed) = outcome(command);
+    assert_eq!(code, 0, "{printed}");
+    printed
 }

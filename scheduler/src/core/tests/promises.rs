@@ -18,6 +18,8 @@ pub struct Checker {
 impl Checker {
     pub fn after_step(&mut self, world: &World) {
         no_agent_is_overbooked(world);
+        no_exclusive_shard_has_two_copies(world);
+        runs_keep_to_their_shard_limit(world);
         for record in world.store.values() {
             let Some(Kind::Run(run)) = &record.kind else { continue };
             if run.state().is_final() || self.finished.contains_key(&run.id) {
@@ -75,7 +77,7 @@ impl Checker {
             world.core.agents_after("", 99).iter().all(|agent| agent.free == agent.total),
             "room was never given back"
         );
-        let is_left_over = |kind: &&Kind| !matches!(kind, Kind::Sequence(_) | Kind::App(_));
+        let is_left_over = |kind: &&Kind| !matches!(kind, Kind::Sequence(_) | Kind::App(_) | Kind::Agent(_));
         assert_eq!(world.store.values().flat_map(|record| &record.kind).find(is_left_over), None);
     }
 }
@@ -94,6 +96,35 @@ pub fn every_time_is_accounted_once(world: &World, job: &str, period: i64, after
     }
     let missing = (after / period + 1..=through / period).find(|nth| !times.contains(&(nth * period)));
     assert_eq!(missing, None, "a time of {job} is not in the ledger");
+}
+
+fn no_exclusive_shard_has_two_copies(world: &World) {
+    let mut shards = BTreeSet::new();
+    for launch in world
+        .agents
+        .iter()
+        .flat_map(|agent| agent.processes.values())
+        .filter(|launch| launch.lease_ms.is_some())
+    {
+        assert!(
+            shards.insert((&launch.env["BELFRY_JOB"], &launch.env["BELFRY_SHARD"])),
+            "an exclusive shard has two live copies"
+        );
+    }
+}
+
+/// The job's limit is in its `LIMIT` variable, since the definition may have changed since the run began.
+fn runs_keep_to_their_shard_limit(world: &World) {
+    let mut running = BTreeMap::<_, usize>::new();
+    let launches = world.agents.iter().flat_map(|agent| agent.processes.values());
+    for launch in launches.filter(|launch| world.core.is_live(AttemptId(launch.attempt_id))) {
+        let count = running.entry(&launch.env["BELFRY_RUN_ID"]).or_default();
+        *count += 1;
+        assert!(
+            launch.env.get("LIMIT").is_none_or(|limit| *count <= limit.parse().unwrap()),
+            "a run is over maxConcurrentShards"
+        );
+    }
 }
 
 fn no_agent_is_overbooked(world: &World) {

@@ -1,67 +1,10 @@
 //! Single rules of the core, on a sound network.
 
-use belfry_common::id::RunId;
-use belfry_common::proto::{AppSpec, JobSpec, Named, Overlap, RunState, ScheduleSpec, leader_message::Kind};
+use belfry_common::proto::{AppSpec, Named, Overlap, RunState, ScheduleSpec, leader_message::Kind};
 use belfry_common::time::{format_time, parse_time};
 
 use super::promises::every_time_is_accounted_once;
 use super::world::{START, World, every, job};
-
-impl World {
-    fn with_job(sizes: &[(u64, u64)], spec: JobSpec) -> Self {
-        let mut world = Self::new(sizes);
-        world.put(spec);
-        world
-    }
-
-    fn put(&mut self, spec: JobSpec) {
-        self.core.put_job(spec, None).unwrap();
-        self.quiesce();
-    }
-
-    fn submit(&mut self, name: &str) -> RunId {
-        let id = self.core.submit(name, None).unwrap();
-        self.quiesce();
-        id
-    }
-
-    fn wait(&mut self, millis: u64) {
-        for _ in 0..millis / 100 {
-            self.pass(100);
-            self.quiesce();
-        }
-    }
-
-    fn finish_all(&mut self, code: i32) {
-        self.exit_all(code);
-        self.quiesce();
-    }
-
-    fn running(&self) -> Vec<usize> {
-        self.agents.iter().map(|agent| agent.processes.len()).collect()
-    }
-
-    /// The runs in order of time, as `SECOND STATE [xCOUNT]`.
-    fn timeline(&self) -> Vec<String> {
-        let mut runs: Vec<_> = self.ledger().into_values().map(|entry| entry.run).collect();
-        runs.sort_by_key(|run| run.scheduled_at);
-        let times = |count| if count > 1 { format!(" x{count}") } else { String::new() };
-        runs.iter()
-            .map(|run| {
-                format!("{} {}{}", (run.scheduled_at - START) / 1000, run.state().name(), times(run.count))
-            })
-            .collect()
-    }
-
-    fn why(&self, name: &str) -> String {
-        let reasons = self.core.explain(name).unwrap();
-        reasons
-            .iter()
-            .map(|reason| format!("{}: {}", reason.code().name(), reason.message))
-            .collect::<Vec<_>>()
-            .join("; ")
-    }
-}
 
 #[test]
 fn each_overlap_policy_decides_what_becomes_of_a_time_at_the_limit() {

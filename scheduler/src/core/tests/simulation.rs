@@ -4,7 +4,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{AppSpec, JobSpec, Named, Overlap, RunState, leader_message::Kind};
+use belfry_common::proto::{
+    AppSpec, JobSpec, Named, Overlap, Route, RunState, ShardingStrategy, leader_message::Kind,
+};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
@@ -25,15 +27,24 @@ struct Simulation {
     /// By agent: until when, on the monotonic clock, it is cut off.
     cut_off: [u64; 3],
     latest_wall: i64,
+    /// Calm seeds let timeouts and leases run out, which each takeover starts afresh.
+    ticks_per_crash: u32,
 }
 
 impl Simulation {
     fn run(seed: u64, defect: Option<Defect>) {
         let world = World::new(&[(2000, 1024), (1000, 2048), (3000, 768)]);
-        let rng = StdRng::seed_from_u64(seed);
-        let mut simulation =
-            Self { world, rng, checker: Checker::default(), cut_off: [0; 3], latest_wall: START };
+        let (rng, ticks_per_crash) = (StdRng::seed_from_u64(seed), if seed % 2 == 0 { 50 } else { 300 });
+        let mut simulation = Self {
+            world,
+            rng,
+            checker: Checker::default(),
+            cut_off: [0; 3],
+            latest_wall: START,
+            ticks_per_crash,
+        };
         simulation.world.defect = defect;
+        (0..3).for_each(|index| simulation.relabel(index));
         simulation.publish_app();
         STEADY.iter().map(|(name, _)| *name).chain(CHANGING).for_each(|name| simulation.define(name));
         simulation.world.step();
@@ -61,7 +72,7 @@ impl Simulation {
             }
             self.latest_wall = self.latest_wall.max(self.world.now.wall());
         }
-        if self.rng.random_ratio(1, 50) {
+        if self.rng.random_ratio(1, self.ticks_per_crash) {
             let (committed, outage) = (self.rng.random(), self.rng.random_range(0..15_000));
             self.world.crash(committed, outage);
             self.latest_wall = self.latest_wall.max(self.world.now.wall());
@@ -77,6 +88,9 @@ impl Simulation {
         }
         self.world.connect(index);
         self.world.heartbeat(index);
+        if self.rng.random_ratio(1, 3) {
+            self.world.ask_for_leases(index);
+        }
         let agent = &mut self.world.agents[index];
         if let Some(ToLeader::Report(report)) = agent.outbox.front().filter(|_| self.rng.random_ratio(1, 5)) {
             agent.outbox.push_back(ToLeader::Report(report.clone()));
@@ -104,13 +118,19 @@ impl Simulation {
 
     fn break_link(&mut self, index: usize) {
         let link = if self.rng.random_ratio(1, 3) {
+            self.relabel(index);
             self.world.restart_agent(index)
         } else {
             self.world.hang_up(index)
         };
         link.filter(|_| self.rng.random()).inspect(|link| self.world.core.agent_disconnected(*link));
-        self.cut_off[index] =
-            self.world.now.monotonic_ms + [0, 0, 2000, 14_000].choose(&mut self.rng).unwrap();
+        self.cut_off[index] = self.world.now.monotonic_ms
+            + [0, 0, 0, 2000, 2000, 14_000, 14_000, 40_000].choose(&mut self.rng).unwrap();
+    }
+
+    fn relabel(&mut self, index: usize) {
+        self.world.agents[index].labels =
+            [("zone".into(), ["a", "a", "b"].choose(&mut self.rng).unwrap().to_string())].into();
     }
 
     fn any_job(&mut self) -> &'static str {
@@ -124,11 +144,14 @@ impl Simulation {
 
     fn operate(&mut self) {
         let (name, disable) = (self.any_job(), self.rng.random_ratio(1, 4));
-        match self.rng.random_range(0..12) {
+        match self.rng.random_range(0..14) {
             0..4 => self.define(name),
             4..7 => drop(self.world.core.set_job_disabled(name, disable)),
             7 => drop(self.world.core.set_app_disabled("app", disable)),
             8 => self.publish_app(),
+            12 | 13 => {
+                drop(self.world.core.set_drained(&format!("agent{}", self.rng.random_range(0..3)), disable))
+            }
             9 if CHANGING.contains(&name) => drop(self.world.core.delete_job(name)),
             _ => {
                 let runs = self
@@ -171,6 +194,11 @@ impl Simulation {
                 spec.catch_up = Some(rng.random_range(0..4));
                 spec.max_concurrent_runs = Some(if spec.daemon { 1 } else { rng.random_range(1..3) });
                 spec.set_overlap(*Overlap::ALL.choose(rng).unwrap());
+                // A job that was deleted and made again is another job, so this is one that stays.
+                if name == STEADY[1].0 {
+                    (spec.exclusive, spec.max_concurrent_runs, spec.cpu_milli) = (true, Some(1), 100);
+                }
+                choose_placement(rng, spec);
             });
         self.world.core.put_job(spec, None).unwrap();
     }
@@ -182,6 +210,9 @@ impl Simulation {
         for (name, period) in STEADY {
             every_time_is_accounted_once(world, name, period as i64, START, self.latest_wall);
         }
+        for agent in &world.agents {
+            let _ = world.core.set_drained(&agent.name, false);
+        }
         for job in world.core.jobs_after("", 99) {
             world.core.delete_job(&job.definition.spec().name).unwrap();
         }
@@ -190,6 +221,22 @@ impl Simulation {
             world.quiesce();
         }
         self.checker.at_end(world);
+    }
+}
+
+fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {
+    match rng.random_range(0..5) {
+        0 => spec.set_route(*Route::ALL.choose(rng).unwrap()),
+        1 => spec.set_sharding_strategy(*ShardingStrategy::ALL.choose(rng).unwrap()),
+        2 if !spec.daemon => (spec.broadcast, spec.gang, spec.shard_count) = (true, false, 1),
+        _ => {}
+    }
+    if rng.random_ratio(1, 4) {
+        spec.constraints.insert("zone".into(), "a".into());
+    }
+    if !spec.gang && (!spec.daemon || spec.schedule.is_some()) && rng.random_ratio(1, 3) {
+        let limit = *spec.max_concurrent_shards.insert(rng.random_range(1..3));
+        spec.env.insert("LIMIT".into(), limit.to_string());
     }
 }
 
@@ -220,6 +267,7 @@ fn defects_put_in_on_purpose_are_caught() {
         (Defect::ActBeforeCommit, "a process ran that the ledger does not know"),
         (Defect::PositionCommittedLate, "is in the ledger twice"),
         (Defect::AgentHidesStrays, "an agent is overbooked"),
+        (Defect::AgentOutstaysLease, "an exclusive shard has two live copies"),
     ] {
         let caught =
             (0..100).filter_map(|seed| failure(seed, Some(defect))).any(|message| message.contains(symptom));

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use belfry_common::id::RunId;
+use belfry_common::labels::Labels;
 use belfry_common::proto::{
-    AppLimits, AttemptState, Hello, JobSpec, KnownAttempt, Launch, PROTOCOL_VERSION, ReasonCode, Record,
-    Report, ScheduleSpec, job_spec::Command, leader_message::Kind,
+    AppLimits, AttemptState, Hello, JobSpec, KnownAttempt, Launch, Lease, PROTOCOL_VERSION, ReasonCode,
+    Record, Report, ScheduleSpec, job_spec::Command, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 
@@ -14,7 +15,7 @@ use crate::core::{ArchiveBatch, Config, Core, Effect, Entry, Key, LinkId, Now, S
 /// 2027-01-01T00:00:00Z
 pub const START: i64 = 1_798_761_600_000;
 
-pub const LEASE_MS: u64 = 20_000;
+pub const LEASE_MS: u64 = 15_000;
 
 /// A defect put in on purpose, to show that the checks notice it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,23 +23,30 @@ pub enum Defect {
     ActBeforeCommit,
     PositionCommittedLate,
     AgentHidesStrays,
+    AgentOutstaysLease,
 }
 
 pub enum ToLeader {
     Hello(Hello),
     Report(Report),
+    Lease(Lease),
 }
 
 #[derive(Default)]
 pub struct Agent {
     pub name: String,
     pub total: Resources,
+    pub labels: Labels,
     pub incarnation: u64,
     pub link: Option<LinkId>,
+    pub is_cut_off: bool,
     pub welcomed: bool,
     pub inbox: VecDeque<Kind>,
     pub outbox: VecDeque<ToLeader>,
     pub processes: BTreeMap<u64, Launch>,
+    /// Exclusive attempts that wait for their first lease, and when each lease ends.
+    pub unleased: BTreeMap<u64, Launch>,
+    pub leases: BTreeMap<u64, u64>,
     pub dying: BTreeSet<u64>,
     pub results: BTreeMap<u64, Report>,
 }
@@ -62,6 +70,7 @@ fn config() -> Config {
         agent_timeout_ms: 10_000,
         history_retention_ms,
         exclusive_lease_ms: LEASE_MS,
+        history_is_scattered: false,
         queue_size: 30,
         max_unfinished_runs: 120,
         max_backlog_log_bytes: 1 << 20,
@@ -131,6 +140,18 @@ impl World {
     pub fn pass(&mut self, millis: u64) {
         self.now.monotonic_ms += millis;
         self.move_wall_clock(millis as i64);
+        let grace = if self.defect == Some(Defect::AgentOutstaysLease) { 4 * LEASE_MS } else { 0 };
+        for index in 0..self.agents.len() {
+            let over: Vec<_> = self.agents[index]
+                .leases
+                .extract_if(.., |_, until| *until + grace <= self.now.monotonic_ms)
+                .collect();
+            for (attempt, _) in over {
+                self.agents[index].processes.remove(&attempt);
+                self.agents[index].dying.remove(&attempt);
+                self.report(index, attempt, AttemptState::Lost, Some(137));
+            }
+        }
     }
 
     pub fn move_wall_clock(&mut self, millis: i64) {
@@ -142,6 +163,7 @@ impl World {
     pub fn quiesce(&mut self) {
         for index in 0..self.agents.len() {
             self.connect(index);
+            self.ask_for_leases(index);
         }
         loop {
             let mut busy = false;
@@ -163,19 +185,20 @@ impl World {
     pub fn connect(&mut self, index: usize) {
         let hides_strays = self.defect == Some(Defect::AgentHidesStrays);
         let agent = &mut self.agents[index];
-        if agent.link.is_some() {
+        if agent.link.is_some() || agent.is_cut_off {
             return;
         }
         self.last_link += 1;
         agent.link = Some(LinkId(self.last_link));
-        let running = agent.processes.values().map(|launch| match hides_strays {
-            true => KnownAttempt { id: launch.attempt_id, ..Default::default() },
-            false => KnownAttempt {
-                id: launch.attempt_id,
-                cpu_milli: launch.cpu_milli,
-                memory_mb: launch.memory_mb,
-            },
-        });
+        let running =
+            agent.processes.values().chain(agent.unleased.values()).map(|launch| match hides_strays {
+                true => KnownAttempt { id: launch.attempt_id, ..Default::default() },
+                false => KnownAttempt {
+                    id: launch.attempt_id,
+                    cpu_milli: launch.cpu_milli,
+                    memory_mb: launch.memory_mb,
+                },
+            });
         let ended = agent.results.keys().map(|id| KnownAttempt { id: *id, ..Default::default() });
         agent.outbox.push_back(ToLeader::Hello(Hello {
             protocol: PROTOCOL_VERSION,
@@ -183,6 +206,7 @@ impl World {
             incarnation: agent.incarnation,
             cpu_milli: agent.total.cpu_milli,
             memory_mb: agent.total.memory_mb,
+            labels: agent.labels.clone(),
             attempts: running.chain(ended).collect(),
             ..Default::default()
         }));
@@ -201,6 +225,8 @@ impl World {
         let agent = &mut self.agents[index];
         agent.incarnation += 1;
         agent.processes.clear();
+        agent.unleased.clear();
+        agent.leases.clear();
         agent.dying.clear();
         self.hang_up(index)
     }
@@ -209,11 +235,20 @@ impl World {
         self.agents[index].link.inspect(|link| self.core.agent_heard(*link));
     }
 
+    pub fn ask_for_leases(&mut self, index: usize) {
+        let agent = &mut self.agents[index];
+        let attempts: Vec<_> = agent.leases.keys().chain(agent.unleased.keys()).copied().collect();
+        if agent.welcomed && !attempts.is_empty() {
+            agent.outbox.push_back(ToLeader::Lease(Lease { asked_at: self.now.monotonic_ms, attempts }));
+        }
+    }
+
     pub fn leader_receives(&mut self, index: usize) -> bool {
         let agent = &mut self.agents[index];
         match agent.link.zip(agent.outbox.pop_front()) {
             Some((link, ToLeader::Hello(hello))) => self.core.agent_joined(link, hello),
             Some((link, ToLeader::Report(report))) => self.core.agent_reported(link, report),
+            Some((link, ToLeader::Lease(lease))) => self.core.agent_asks_lease(link, lease),
             None => return false,
         }
         true
@@ -222,20 +257,36 @@ impl World {
     pub fn agent_receives(&mut self, index: usize) -> bool {
         let agent = &mut self.agents[index];
         let Some(order) = agent.inbox.pop_front() else { return false };
-        let knows =
-            |agent: &Agent, id: u64| agent.processes.contains_key(&id) || agent.results.contains_key(&id);
+        let knows = |agent: &Agent, id: u64| {
+            agent.processes.contains_key(&id)
+                || agent.unleased.contains_key(&id)
+                || agent.results.contains_key(&id)
+        };
         match order {
             Kind::Welcome(_) => {
                 agent.welcomed = true;
                 agent.outbox.extend(agent.results.values().cloned().map(ToLeader::Report));
             }
-            Kind::Launch(launch) if !knows(agent, launch.attempt_id) => {
-                let id = launch.attempt_id;
-                assert!(self.executed.insert(id, None).is_none(), "an attempt was started twice");
-                agent.processes.insert(id, launch);
-                let running =
-                    Report { attempt_id: id, state: AttemptState::Running.into(), ..Default::default() };
-                agent.outbox.push_back(ToLeader::Report(running));
+            Kind::Launch(launch) if knows(agent, launch.attempt_id) => {}
+            Kind::Launch(launch) if launch.lease_ms.is_none() => self.start_process(index, launch),
+            Kind::Launch(launch) => {
+                agent.unleased.insert(launch.attempt_id, launch);
+                self.ask_for_leases(index);
+            }
+            Kind::Lease(Lease { asked_at, attempts }) if asked_at + LEASE_MS > self.now.monotonic_ms => {
+                for id in attempts {
+                    self.agents[index]
+                        .unleased
+                        .remove(&id)
+                        .into_iter()
+                        .for_each(|launch| self.start_process(index, launch));
+                    if self.agents[index].processes.contains_key(&id) {
+                        self.agents[index].leases.insert(id, asked_at + LEASE_MS);
+                    }
+                }
+            }
+            Kind::Kill(id) if agent.unleased.remove(&id).is_some() => {
+                self.report(index, id, AttemptState::Killed, None)
             }
             Kind::Kill(id) if agent.processes.contains_key(&id) => drop(agent.dying.insert(id)),
             Kind::Kill(id) if !knows(agent, id) => self.report(index, id, AttemptState::Killed, None),
@@ -248,6 +299,7 @@ impl World {
     pub fn exit(&mut self, index: usize, attempt: u64, code: i32) {
         let agent = &mut self.agents[index];
         agent.processes.remove(&attempt).expect("it is running");
+        agent.leases.remove(&attempt);
         let state = match code {
             _ if agent.dying.remove(&attempt) => AttemptState::Killed,
             0 => AttemptState::Succeeded,
@@ -286,6 +338,14 @@ impl World {
         runs.extend(stored.map(|entry| (entry.id(), entry)));
         runs.retain(|_, entry| !entry.is_withdrawn());
         runs
+    }
+
+    fn start_process(&mut self, index: usize, launch: Launch) {
+        let id = launch.attempt_id;
+        assert!(self.executed.insert(id, None).is_none(), "an attempt was started twice");
+        self.agents[index].processes.insert(id, launch);
+        let running = Report { attempt_id: id, state: AttemptState::Running.into(), ..Default::default() };
+        self.agents[index].outbox.push_back(ToLeader::Report(running));
     }
 
     fn report(&mut self, index: usize, attempt_id: u64, state: AttemptState, exit_code: Option<i32>) {

@@ -1,0 +1,224 @@
+//! Rules for several agents: routes, broadcasts, draining, leases, and a store that is full.
+
+use std::collections::BTreeSet;
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{JobSpec, Route, RunState, ShardingStrategy};
+
+use super::world::{LEASE_MS, World, every, job};
+use crate::core::{Fullness, Key};
+
+const THREE: &[(u64, u64)] = &[(1000, 4096); 3];
+
+impl World {
+    /// The number of the agent of each shard's last attempt, or `-`.
+    fn places(&self, run: RunId) -> String {
+        let shards = &self.ledger()[&run].shards;
+        shards
+            .iter()
+            .map(|shard| {
+                shard.attempts.last().and_then(|attempt| attempt.agent.chars().last()).unwrap_or('-')
+            })
+            .collect()
+    }
+
+    fn places_of_a_run(&mut self, job: &str) -> String {
+        let id = self.submit(job);
+        self.finish_all(0);
+        self.places(id)
+    }
+
+    fn cut_off(&mut self, index: usize) {
+        self.agents[index].is_cut_off = true;
+        self.hang_up(index);
+    }
+
+    fn drain(&mut self, index: usize, drained: bool) {
+        self.core.set_drained(&format!("agent{index}"), drained).unwrap();
+        self.quiesce();
+    }
+}
+
+fn routed(route: Route, shard_count: u32) -> JobSpec {
+    job("job", 100, |spec| (spec.route, spec.shard_count) = (Some(route.into()), shard_count))
+}
+
+#[test]
+fn each_route_chooses_among_the_agents_with_room() {
+    let sizes = [(300, 4096), (200, 4096), (400, 4096)];
+    for (route, shard_count, runs) in [
+        (Route::Spread, 4, ["2021", "2021"]),
+        (Route::Pack, 4, ["1100", "1100"]),
+        (Route::RoundRobin, 2, ["01", "20"]),
+        (Route::RoundRobin, 9, ["012012022", "012012022"]),
+        (Route::Lru, 2, ["01", "20"]),
+    ] {
+        let mut world = World::with_job(&sizes, routed(route, shard_count));
+        assert_eq!([(); 2].map(|()| world.places_of_a_run("job")), runs, "{route:?}");
+    }
+    let mut world = World::with_job(THREE, routed(Route::Random, 1));
+    assert_eq!((0..30).map(|_| world.places_of_a_run("job")).collect::<BTreeSet<_>>().len(), 3);
+}
+
+#[test]
+fn lru_makes_up_for_an_agent_that_was_passed_over_and_round_robin_does_not() {
+    for (route, next) in [(Route::Lru, "1"), (Route::RoundRobin, "0")] {
+        let mut world = World::with_job(THREE, routed(route, 1));
+        world.drain(1, true);
+        assert_eq!([(); 2].map(|()| world.places_of_a_run("job")), ["0", "2"]);
+        world.drain(1, false);
+        assert_eq!(world.places_of_a_run("job"), next);
+    }
+}
+
+#[test]
+fn a_consistent_hash_outlasts_the_leader_and_moves_only_the_shards_of_an_agent_that_goes() {
+    let mut world = World::with_job(&[(9000, 90_000); 3], routed(Route::ConsistentHash, 30));
+    let before = world.places_of_a_run("job");
+    assert!(['0', '1', '2'].iter().all(|agent| before.matches(*agent).count() >= 5), "{before}");
+    world.crash(true, 100);
+    world.quiesce();
+    assert_eq!(world.places_of_a_run("job"), before);
+    world.drain(1, true);
+    let after = world.places_of_a_run("job");
+    assert!(
+        before.chars().zip(after.chars()).all(|(was, is)| (was == is) == (was != '1')),
+        "{before} {after}"
+    );
+}
+
+#[test]
+fn a_strategy_places_a_daemons_room_too_and_yields_when_the_owner_is_full() {
+    let spec = |name, daemon| {
+        job(name, 300, |spec| {
+            (spec.daemon, spec.shard_count) = (daemon, 4);
+            spec.set_sharding_strategy(ShardingStrategy::AvgAllocation);
+        })
+    };
+    let mut world = World::with_job(THREE, spec("service", true));
+    assert_eq!(world.running(), [1, 1, 2]);
+    world.put(spec("job", false));
+    let id = world.submit("job");
+    assert_eq!(world.places(id), "2101");
+}
+
+#[test]
+fn a_run_starts_no_more_shards_than_its_limit_also_after_a_takeover() {
+    for daemon in [false, true] {
+        let edit = |spec: &mut JobSpec| {
+            (spec.shard_count, spec.max_concurrent_shards, spec.daemon, spec.schedule) =
+                (5, Some(2), daemon, every(3_600_000))
+        };
+        let mut world = World::with_job(&[(1000, 4096)], job("job", 100, edit));
+        world.submit("job");
+        assert_eq!(world.why("job"), "shardLimit: 3 shards wait their turn (maxConcurrentShards is 2)");
+        for running in [2, 2, 1, 0] {
+            world.crash(true, 10);
+            world.quiesce();
+            assert_eq!(world.running(), [running]);
+            world.finish_all(0);
+        }
+    }
+}
+
+#[test]
+fn a_broadcast_waits_for_a_busy_or_absent_agent_and_fails_only_the_shard_of_one_that_cannot_take_it() {
+    let sizes = [(1000, 4096), (1000, 4096), (1000, 4096), (1000, 100)];
+    let mut world = World::with_job(&sizes, job("each", 600, |spec| spec.broadcast = true));
+    world.put(job("busy", 600, |_| {}));
+    world.submit("busy");
+    // A new leader knows the agent from the store.
+    world.cut_off(2);
+    world.crash(true, 10);
+    world.quiesce();
+    let id = world.submit("each");
+    assert_eq!(world.places(id), "-1--");
+    assert!(
+        world.why("each").starts_with("insufficientCpu: a shard needs 0.6 CPU, and agent 'agent0' has 0.4")
+    );
+    world.finish_all(0);
+    world.finish_all(0);
+    assert_eq!(
+        world.why("each"),
+        "noAgent: a shard must wait for its own agent; agent 'agent2' is not connected"
+    );
+    world.wait(10_000);
+    let entry = &world.ledger()[&id];
+    let failures: Vec<_> =
+        entry.shards.iter().map(|shard| shard.failure().map(|reason| reason.message.as_str())).collect();
+    let [lost, small] = [
+        "could not start: agent 'agent2' is lost",
+        "could not start: agent 'agent3' has too little memory in all",
+    ];
+    assert_eq!((entry.run.state(), failures), (RunState::Failed, vec![None, None, Some(lost), Some(small)]));
+    assert_eq!(world.places_of_a_run("each"), "01-");
+}
+
+#[test]
+fn a_daemon_leaves_an_agent_that_is_drained_or_loses_its_label_once_its_fire_has_ended() {
+    let mut world = World::new(THREE);
+    world.agents.iter_mut().for_each(|agent| agent.labels = [("zone".into(), "a".into())].into());
+    let constraints = world.agents[0].labels.clone();
+    world.put(job("job", 100, |spec| {
+        (spec.daemon, spec.schedule, spec.constraints) = (true, every(3_600_000), constraints)
+    }));
+    let id = world.submit("job");
+    world.drain(0, true);
+    assert_eq!(world.running(), [1, 0, 0]);
+    world.finish_all(0);
+    assert_eq!(
+        (world.ledger()[&id].run.state(), world.places_of_a_run("job").as_str()),
+        (RunState::Succeeded, "1")
+    );
+    world.agents[1].labels.clear();
+    world.restart_agent(1).inspect(|link| world.core.agent_disconnected(*link));
+    world.quiesce();
+    assert_eq!(world.places_of_a_run("job"), "2");
+    world.drain(2, true);
+    assert_eq!(world.why("job"), "constraint: no ready agent has zone=a; agent 'agent0' is draining");
+}
+
+#[test]
+fn the_next_run_of_an_exclusive_job_waits_a_whole_lease_from_the_loss_and_again_from_a_takeover() {
+    let mut world = World::with_job(&[(1000, 4096); 2], job("job", 100, |spec| spec.exclusive = true));
+    let first = world.submit("job");
+    world.cut_off(0);
+    world.wait(10_000);
+    assert_eq!(world.ledger()[&first].run.state(), RunState::Failed);
+    world.submit("job");
+    world.wait(LEASE_MS - 1000);
+    world.crash(true, 0);
+    world.wait(LEASE_MS);
+    assert!(world.running() == [0, 0] && world.why("job").starts_with("lease:"));
+    world.wait(1000);
+    assert_eq!(world.running(), [0, 1]);
+}
+
+#[test]
+fn a_lease_is_granted_only_behind_the_fence() {
+    let mut world = World::with_job(&[(1000, 4096)], job("job", 100, |spec| spec.exclusive = true));
+    world.submit("job");
+    world.ask_for_leases(0);
+    world.leader_receives(0);
+    let step = world.core.settle();
+    assert!(step.writes.is_empty() && step.effects.len() == 1 && step.needs_fence);
+}
+
+#[test]
+fn a_store_that_fills_sheds_archived_runs_and_then_refuses_new_work() {
+    let mut world = World::with_job(THREE, job("job", 100, |spec| spec.schedule = every(1000)));
+    world.wait(1000);
+    world.finish_all(0);
+    world.wait(500);
+    let stored_runs = |world: &World| world.store.keys().filter(|key| matches!(key, Key::Run(_))).count();
+    assert_eq!(stored_runs(&world), 1);
+    world.core.set_fullness(Fullness::Tight);
+    world.step();
+    assert_eq!(stored_runs(&world), 0);
+    world.core.set_fullness(Fullness::Full("it is full".into()));
+    assert!(
+        world.core.submit("job", None).is_err() && world.core.put_job(job("new", 100, |_| {}), None).is_err()
+    );
+    world.wait(500);
+    assert_eq!(world.timeline(), ["1 succeeded", "2 skipped"]);
+}

@@ -1,0 +1,68 @@
+//! TLS for clients, for agents, and between schedulers.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use serde_json::json;
+
+use crate::support::*;
+
+/// Writes `NAME-ca.pem`, and `cert.pem` and `key.pem` for 127.0.0.1. Gives a client that trusts them.
+fn issue(scratch: &impl Scratch, name: &str) -> reqwest::blocking::Client {
+    let mut parameters = CertificateParams::default();
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
+    let authority = CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate =
+        CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    for (file, pem) in [
+        (format!("{name}-ca.pem").as_str(), authority.pem()),
+        ("cert.pem", certificate.pem()),
+        ("key.pem", key.serialize_pem()),
+    ] {
+        std::fs::write(scratch.path(file), pem).unwrap();
+    }
+    let trusted = reqwest::Certificate::from_der(authority.der()).unwrap();
+    reqwest::blocking::Client::builder().no_proxy().tls_certs_only([trusted]).build().unwrap()
+}
+
+#[test]
+fn a_cluster_speaks_only_tls_and_takes_up_a_renewed_certificate() {
+    let zookeeper = zookeeper!();
+    let settings = ["tls_cert=cert.pem", "tls_key=key.pem", "tls_ca=first-ca.pem", "local_agent=true"];
+    let mut cluster = Cluster::empty(&zookeeper.address.to_string(), &settings);
+    issue(&cluster, "other");
+    cluster.client.client = issue(&cluster, "first");
+    (0..2).for_each(|_| cluster.add_scheduler(Host::LOCAL));
+    let standby = cluster.schedulers[1].api.clone();
+    cluster.add_agent(Host::LOCAL, "a", &["--join", &standby.url, "--ca-file", "first-ca.pem"]);
+    wait_until("the local agents", || standby.get("/api/v1/agents")["items"].as_array().unwrap().len() == 3);
+    standby.put_job("job", json!({ "command": "echo $BELFRY_AGENT", "broadcast": true }));
+    assert_eq!(standby.output_of("job"), "a\n");
+
+    let plain = standby.url.replace("https:", "http:");
+    assert_eq!(Api::new(&plain).call("GET", "/healthz", ""), (400, "this port needs an https URL\n".into()));
+    for (flags, said) in
+        [(["--ca-file", "other-ca.pem"], "invalid peer certificate"), (["--join", &plain], "http or https")]
+    {
+        let log = std::fs::File::create(cluster.path("refused.log")).unwrap();
+        let _agent = Helper::start(cluster.agent_command(Host::LOCAL, "refused", &flags).stderr(log));
+        wait_until(said, || std::fs::read_to_string(cluster.path("refused.log")).unwrap().contains(said));
+    }
+    assert_eq!(standby.call("GET", "/api/v1/agents/refused", "").0, 404);
+
+    let renewed = Api { client: issue(&cluster, "second"), ..standby };
+    assert_eq!(renewed.call("GET", "/healthz", "").0, 200);
+}
+
+#[test]
+fn files_that_cannot_serve_stop_the_start_by_name() {
+    let mut belfry = Belfry::stopped(&["tls_cert=cert.pem"]);
+    assert!(refusal(belfry.command()).contains("tls_key: must be set"));
+    belfry.settings.push("tls_key=old-key.pem".into());
+    assert!(refusal(belfry.command()).contains("tls_cert: cannot read"));
+    issue(&belfry, "first");
+    assert!(refusal(belfry.command()).contains("tls_key: cannot read"));
+    std::fs::rename(belfry.path("key.pem"), belfry.path("old-key.pem")).unwrap();
+    issue(&belfry, "second");
+    assert!(refusal(belfry.command()).contains("tls_key: it cannot be used with tls_cert"));
+}
