@@ -117,6 +117,9 @@ impl Simulation {
     }
 
     fn break_link(&mut self, index: usize) {
+        if self.world.now.monotonic_ms < self.cut_off[index] {
+            return;
+        }
         let link = if self.rng.random_ratio(1, 3) {
             self.relabel(index);
             self.world.restart_agent(index)
@@ -125,7 +128,7 @@ impl Simulation {
         };
         link.filter(|_| self.rng.random()).inspect(|link| self.world.core.agent_disconnected(*link));
         self.cut_off[index] = self.world.now.monotonic_ms
-            + [0, 0, 0, 2000, 2000, 14_000, 14_000, 40_000].choose(&mut self.rng).unwrap();
+            + [0, 0, 0, 0, 0, 2000, 2000, 2000, 14_000, 45_000].choose(&mut self.rng).unwrap();
     }
 
     fn relabel(&mut self, index: usize) {
