@@ -50,7 +50,8 @@ enum Failure {
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self::Other(error)
+        let is_final = error.is::<belfry_scheduler::Unusable>() || error.is::<belfry_executor::WrongToken>();
+        if is_final { Self::Usage(error) } else { Self::Other(error) }
     }
 }
 

@@ -10,5 +10,5 @@ mod lease;
 mod logs;
 mod process;
 
-pub use agent::{AgentOptions, run_agent};
+pub use agent::{AgentOptions, WrongToken, run_agent};
 pub use lease::run_watchdog;

@@ -21,4 +21,5 @@ mod zookeeper;
 
 pub use service::{Scheduler, start};
 pub use settings::{Settings, SettingsSources};
+pub use store::Unusable;
 pub use transfer::{Contents, ImportOptions, ImportReport, RestoreOptions, backup, import, restore};

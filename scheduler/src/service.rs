@@ -22,6 +22,7 @@ use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::standing::{Board, Standing};
 use crate::storage::StateStore;
+use crate::store::Unusable;
 use crate::tls::Acceptors;
 
 const WAIT_FOR_LOCAL_AGENT: Duration = Duration::from_secs(3);
@@ -56,12 +57,12 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let signals = StopSignals::listen()?;
     let storage = settings.storage.clone();
     let lock = lock_data_dir(&storage.data_dir)?;
-    let tls = settings.tls.clone().map(Acceptors::load).transpose()?.map(Arc::new);
+    let tls = settings.tls.clone().map(Acceptors::load).transpose().map_err(unusable)?.map(Arc::new);
     let forwarder = storage
         .ensemble
         .as_ref()
         .map(|ensemble| Forwarder::new(settings.tls.as_ref(), ensemble.session_timeout));
-    let (forwarder, alone) = (forwarder.transpose()?, storage.ensemble.is_none());
+    let (forwarder, alone) = (forwarder.transpose().map_err(unusable)?, storage.ensemble.is_none());
     let listener = TcpListener::bind(settings.listen).await;
     let listener =
         listener.with_context(|| format!("http_bind, http_port: cannot listen on {}", settings.listen))?;
@@ -137,7 +138,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     tracing::info!("listening on {url}, with data in {}", storage.data_dir.display());
     let election = storage
         .ensemble
-        .map(|ensemble| Election::enter(ensemble, url, &storage.data_dir, board))
+        .clone()
+        .map(|ensemble| Election::enter(ensemble, url, &storage, board))
         .transpose()?;
     Ok(Scheduler { local_url, services, driver_ended, election, agents, signals, _lock: lock })
 }
@@ -246,6 +248,10 @@ impl AgentSetup {
         self.token = Some(token);
         Ok(())
     }
+}
+
+fn unusable(error: anyhow::Error) -> Unusable {
+    Unusable(format!("{error:#}"))
 }
 
 fn warn_of_risks(settings: &Settings) {

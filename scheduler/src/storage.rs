@@ -28,6 +28,16 @@ pub enum StateStore {
     Sql,
 }
 
+impl StateStore {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "sqlite",
+            Self::ZooKeeper { .. } => "zookeeper",
+            Self::Sql => "sql",
+        }
+    }
+}
+
 impl Storage {
     pub fn state_file(&self) -> PathBuf {
         self.data_dir.join("state.db")

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error};
 
 use crate::store::Unusable;
@@ -40,7 +40,21 @@ impl Ensemble {
         mode.with_acls(if self.digest.is_some() { Acls::creator_all() } else { Acls::anyone_all() })
     }
 
+    /// Nodes made with a digest among open ones would lock the other schedulers out, and protect nothing.
+    pub async fn check_protection(&self, client: &Client) -> anyhow::Result<()> {
+        let path = format!("/{}/belfry", self.namespace);
+        let rules = if_present(client.get_acl(&path).await)?.map(|(rules, _)| rules).unwrap_or_default();
+        ensure!(
+            self.digest.is_none() || rules.iter().all(|rule| rule.scheme() != "world"),
+            Unusable(format!(
+                "zk_digest: {path} was made without one; to protect it, back it up and restore it to a new zk_namespace"
+            ))
+        );
+        Ok(())
+    }
+
     pub async fn make_folder(&self, client: &Client, name: &str) -> anyhow::Result<String> {
+        self.check_protection(client).await?;
         let path = self.own_path(name);
         let made = client.mkdir(&path, &self.node(CreateMode::Persistent)).await.map_err(failure);
         made.with_context(|| format!("cannot create {path} in ZooKeeper"))?;

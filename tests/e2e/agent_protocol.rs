@@ -108,7 +108,7 @@ fn an_unknown_attempt_is_sent_again_to_the_same_incarnation_and_lost_to_a_later_
     for (incarnation, protocol, why) in [(2, PROTOCOL_VERSION, "another agent named"), (1, 99, "protocol 99")]
     {
         assert!(
-            matches!(ScriptedAgent::join(&belfry, incarnation, protocol).next(), Kind::Refusal(said) if said.contains(why))
+            matches!(ScriptedAgent::join(&belfry, incarnation, protocol).next(), Kind::Refusal(said) | Kind::NameTaken(said) if said.contains(why))
         );
     }
     drop(same);

@@ -176,3 +176,35 @@ fn a_drained_agent_finishes_its_work_and_gets_no_more_under_any_leader() {
     assert_eq!(api.ok("DELETE", "/api/v1/agents/a/drain", Value::Null)["state"], "ready");
     assert_eq!((shard_count(), api.call("POST", "/api/v1/agents/nobody/drain", "").0), (2, 404));
 }
+
+#[test]
+fn a_second_agent_of_one_name_gets_it_only_once_the_first_is_lost() {
+    let zookeeper = zookeeper!();
+    let mut cluster = Cluster::start(&zookeeper, 2, 1, &["agent_timeout=4s"]);
+    let service =
+        json!({ "command": format!("{}; exec sleep 600", cluster.mark("$$")), "jobExecutionType": "DAEMON" });
+    cluster.api().put_job("service", service);
+    let first = cluster.wait_for_marks(1).remove(0);
+    let mut twin = std::process::Command::new(BINARY);
+    twin.args(
+        cluster
+            .agent_command(Host::LOCAL, "a", &[])
+            .get_args()
+            .map(|word| if word == "agent-a" { "twin".as_ref() } else { word }),
+    );
+    let log = cluster.path("twin.log");
+    let _twin =
+        Helper::start(twin.current_dir(cluster.path("")).stderr(std::fs::File::create(&log).unwrap()));
+    wait_until("the refusal", || std::fs::read_to_string(&log).unwrap().contains("another agent named 'a'"));
+    cluster.agents[0].signal(Signal::STOP);
+    cluster.end_leader(Signal::TERM);
+    cluster.wait_for_marks(2);
+    let api = cluster.api();
+    let run = api.run(api.runs("job=service")[0]["id"].as_str().unwrap());
+    assert!(
+        run["shards"][0]["attempts"][0]["reason"]["message"].as_str().unwrap().contains("was silent"),
+        "{run}"
+    );
+    cluster.agents[0].signal(Signal::CONT);
+    wait_until("the first to stop what it was running", || !is_alive(&first));
+}

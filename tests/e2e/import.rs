@@ -57,6 +57,7 @@ fn both_versions_entries_flags_and_queues_are_imported_once() {
         outcome(belfry.subcommand(&[&["import", "--zk", &servers], flags].concat()))
     };
     assert!(import(&belfry, &[]).1.contains("elastic-job-cloud for 2"));
+    assert!(matches!(import(&belfry, &["--zone", "Europe/Berln"]), (2, said) if said.contains("--zone")));
     let flags = ["--namespace", "elastic-job-cloud", "--zone", "GMT+08:00", "--dry-run"];
     let (code, planned) = import(&belfry, &flags);
     assert!(code == 1 && !belfry.path("data").exists());

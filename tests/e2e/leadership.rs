@@ -267,3 +267,44 @@ fn local_agents_serve_whichever_scheduler_leads_and_stop_with_their_own() {
     cluster.wait_for_agent(&names[0], "lost");
     assert_eq!(cluster.api().output_of("job").trim(), names[1]);
 }
+
+#[test]
+fn a_scheduler_whose_settings_would_split_the_cluster_does_not_start() {
+    let (zookeeper, database) = (zookeeper!(), database!(belfry_test_servers::Kind::PostgreSql));
+    let cluster = Cluster::start(&zookeeper, 1, 0, &[&format!("event_trace_rdb_url={}", database.url())]);
+    let before = epoch(&cluster);
+    for (setting, said) in [
+        ("zk_digest=belfry:late", "was made without one"),
+        ("state_store=sql", "it is sql here, and zookeeper"),
+    ] {
+        let (code, printed) = outcome(cluster.command(
+            Host::LOCAL,
+            1,
+            &["scheduler", "--set", "http_port=0", "--set", setting],
+        ));
+        assert!(code == 2 && printed.contains(said), "{printed}");
+    }
+    assert_eq!(epoch(&cluster), before);
+
+    // As a trial restore with the cluster's database would.
+    database.sql(&format!("UPDATE belfry_parts SET epoch = {} WHERE part = 'history'", before + 1));
+    let api = cluster.api();
+    api.put_job("job", json!({ "command": "true" }));
+    api.post(&format!("/api/v1/runs/{}/cancel", api.submit("job")));
+    wait_until("the run to be archived", || database.sql("SELECT count(*) FROM belfry_runs") == "1");
+}
+
+#[test]
+fn a_followed_log_that_a_change_of_leader_cuts_short_ends_with_an_error() {
+    let zookeeper = zookeeper!();
+    let cluster = Cluster::start(&zookeeper, 2, 1, &["zk_session_timeout=2s"]);
+    let standby = &cluster.schedulers[1].api;
+    standby.put_job("job", json!({ "command": cluster.gate() }));
+    let followed = standby
+        .request("GET", &format!("/api/v1/runs/{}/logs?follow=true", standby.submit("job")))
+        .send()
+        .unwrap();
+    cluster.schedulers[0].server.signal(Signal::STOP);
+    assert_eq!(standby.call("GET", "/healthz", "").0, 503);
+    assert!(followed.text().is_err());
+}

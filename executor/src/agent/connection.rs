@@ -42,6 +42,10 @@ impl Connection {
         let welcome = match next_order(&mut orders).await? {
             Some(Kind::Welcome(welcome)) => welcome,
             Some(Kind::Refusal(why)) => bail!("it refused this agent: {why}"),
+            Some(Kind::NameTaken(why)) => {
+                deliver(Kind::NameTaken(why.clone()));
+                bail!("it refused this agent: {why}")
+            }
             _ => bail!("it did not begin with a welcome"),
         };
         self.search.check_epoch(&welcome.cluster_id, welcome.epoch)?;

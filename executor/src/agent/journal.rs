@@ -69,6 +69,16 @@ impl Journal {
         let _ = fs::remove_file(self.path(attempt));
     }
 
+    /// The folder's own id. On a disk that cannot be written, each start has another.
+    pub fn home(&self) -> u64 {
+        let path = self.leader.with_file_name("home");
+        fs::read_to_string(&path).ok().and_then(|text| text.parse().ok()).unwrap_or_else(|| {
+            let home: u64 = rand::random();
+            let _ = replace_file(&path, home.to_string().as_bytes());
+            home
+        })
+    }
+
     pub fn newest_leader(&self) -> Welcome {
         fs::read(&self.leader).ok().and_then(|bytes| Welcome::decode(&bytes[..]).ok()).unwrap_or_default()
     }

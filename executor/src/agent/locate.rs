@@ -19,7 +19,7 @@ const SLOW_SEARCH_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct WrongToken(String);
+pub struct WrongToken(String);
 
 #[derive(Clone)]
 pub(super) struct Search {
@@ -129,9 +129,6 @@ pub(super) fn refusal(status: Status) -> anyhow::Error {
     match status.code() {
         Code::Unauthenticated => WrongToken(status.message().into()).into(),
         Code::Unavailable => anyhow!("{}", status.message()),
-        _ => anyhow!(
-            "it does not answer as a scheduler; check the port, and http or https ({})",
-            status.message()
-        ),
+        _ => anyhow!("it does not answer as a scheduler; check the port, and http or https"),
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+pub use locate::WrongToken;
 pub use options::AgentOptions;
 
 use crate::process::Program;

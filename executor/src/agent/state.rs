@@ -53,6 +53,7 @@ struct Attempt {
 pub(super) struct Agent {
     options: AgentOptions,
     machine: Resources,
+    home: u64,
     incarnation: u64,
     runner: Arc<Runner>,
     journal: Arc<Journal>,
@@ -85,6 +86,7 @@ impl Agent {
         isolation.note().inspect(|note| tracing::warn!("{note}"));
         let mut agent = Self {
             machine,
+            home: journal.home(),
             incarnation: rand::random(),
             runner: Arc::new(Runner {
                 apps: AppCache::open(work_dir.join("apps"))?,
@@ -150,6 +152,10 @@ impl Agent {
         if let Link::Joining(outbox) | Link::Up(outbox) = &self.link {
             let _ = outbox.send(agent_message::Kind::Leaving(Leaving {}).into());
         }
+        self.stop_attempts();
+    }
+
+    fn stop_attempts(&mut self) {
         self.attempts.values_mut().for_each(|attempt| attempt.keep_running = None);
     }
 
@@ -231,6 +237,7 @@ impl Agent {
             oldest_protocol: Some(OLDEST_PROTOCOL_VERSION),
             labels: self.options.labels.clone(),
             name: self.options.name.clone(),
+            home: self.home,
             incarnation: self.incarnation,
             cpu_milli: self.options.cpu_milli.unwrap_or(self.machine.cpu_milli),
             memory_mb: self.options.memory_mb.unwrap_or(self.machine.memory_mb),
@@ -301,6 +308,7 @@ impl Agent {
             }
             Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
             Kind::Schedulers(urls) => self.schedulers = urls.items,
+            Kind::NameTaken(_) => self.stop_attempts(),
             Kind::Dismiss(_) => self.stop(Ok(())),
             Kind::Refusal(_) | Kind::Heartbeat(_) => {}
         }

@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header, request::Parts};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -22,6 +22,7 @@ const FORWARDED: &str = "belfry-forwarded";
 const NOT_LEADER: &str = "belfry-not-leader";
 const CONNECT_LIMIT: Duration = Duration::from_secs(1);
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+const PROBE_LIMIT: Duration = Duration::from_millis(700);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Forwarder {
@@ -45,6 +46,20 @@ impl Forwarder {
             builder = builder.tls_certs_only(authorities);
         }
         Ok(Self { client: builder.build()?, patience: session_timeout + Duration::from_secs(2) })
+    }
+
+    /// Whether a call that this standby passed on would be served.
+    pub async fn check_leader(&self, board: &Board) -> Result<(), String> {
+        let known = board.read(|standing| {
+            Some(standing.leader.as_ref().filter(|_| standing.obstacle.is_none())?.url.clone())
+        });
+        let leader = known.ok_or_else(|| board.read(Standing::why_no_leader))?;
+        let (probe, ()) = Request::get("/healthz").body(()).expect("it is valid").into_parts();
+        match timeout(PROBE_LIMIT, self.send(board, leader.clone(), &probe, Bytes::new())).await {
+            Ok(Ok(response)) if response.status().is_success() => Ok(()),
+            Ok(Err(Failure::Harmless(why) | Failure::Unclear(why))) => Err(why),
+            Ok(Ok(_)) | Err(_) => Err(format!("the leader at {leader} is not serving")),
+        }
     }
 
     async fn send(
@@ -81,7 +96,14 @@ impl Forwarder {
         }
         let (mut head, body) = axum::http::Response::from(response).into_parts();
         (head.headers, head.version) = (end_to_end(head.headers), parts.version);
-        let chunks = body.into_data_stream().take_until(replaced(board.clone(), leader));
+        // An error, so that a followed log that is cut short does not look complete.
+        let cut = stream::once(replaced(board.clone(), leader))
+            .map(|()| Some(Err(axum::Error::new("the leader was replaced"))));
+        let whole = body
+            .into_data_stream()
+            .map(|chunk| Some(chunk.map_err(axum::Error::new)))
+            .chain(stream::iter([None]));
+        let chunks = stream::select(whole, cut).scan((), |(), chunk| std::future::ready(chunk));
         Ok(Response::from_parts(head, Body::from_stream(chunks)))
     }
 }
@@ -94,8 +116,8 @@ pub async fn to_leader(State(services): Shared, request: Request, next: Next) ->
     else {
         return Ok(next.run(request).await);
     };
-    if request.headers().contains_key(FORWARDED) {
-        return Ok((StatusCode::SERVICE_UNAVAILABLE, [(NOT_LEADER, "1")]).into_response());
+    if let Some(refusal) = refuse_second_hop(request.headers()) {
+        return Ok(refusal);
     }
     let (parts, body) = request.into_parts();
     let body = read_body(body).await?;
@@ -119,6 +141,13 @@ pub async fn to_leader(State(services): Shared, request: Request, next: Next) ->
             Err(Failure::Unclear(why)) => return Err(ApiError::unavailable(why)),
         }
     }
+}
+
+/// For a standby that gets a call which another has passed on.
+pub fn refuse_second_hop(headers: &HeaderMap) -> Option<Response> {
+    headers
+        .contains_key(FORWARDED)
+        .then(|| (StatusCode::SERVICE_UNAVAILABLE, [(NOT_LEADER, "1")]).into_response())
 }
 
 /// `Some(None)` is this scheduler.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -84,22 +84,20 @@ pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
         .with_state(services)
 }
 
-async fn health(State(services): Shared) -> Reply {
+async fn health(State(services): Shared, headers: HeaderMap) -> Reply<Response> {
     if let Some(deadline) = services.awaits_local_agent.filter(|deadline| *deadline > Instant::now()) {
         let joined = services.driver.until(|core| core.has_local_agent().then_some(()));
         let _ = tokio::time::timeout_at(deadline, joined).await;
     }
-    let can_forward = |standing: &Standing| {
-        standing.identity.is_some()
-            && standing.obstacle.is_none()
-            && standing.leader.as_ref().is_some_and(|leader| leader.epoch.is_some())
-    };
-    if services.board.read(|standing| standing.term.is_some()) {
-        services.driver.change(|_| ()).await?;
-    } else if !services.board.read(can_forward) {
-        return Err(ApiError::unavailable(services.board.read(Standing::why_no_leader)));
+    match services.forwarder.as_ref().filter(|_| services.board.read(|standing| standing.term.is_none())) {
+        None => services.driver.change(|_| ()).await?,
+        Some(_) if let Some(refusal) = forward::refuse_second_hop(&headers) => return Ok(refusal),
+        Some(forwarder) => {
+            forwarder.check_leader(&services.board).await.map_err(ApiError::unavailable)?;
+            services.signing_key().await?;
+        }
     }
-    Ok(Json(json!({ "status": "ok" })))
+    Ok(Json(json!({ "status": "ok" })).into_response())
 }
 
 async fn no_route(request: Request) -> ApiError {

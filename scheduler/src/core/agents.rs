@@ -12,7 +12,7 @@ use belfry_common::proto::{
 use belfry_common::resources::Resources;
 use belfry_common::time::format_duration_ms;
 
-use super::fleet::{AgentId, Presence};
+use super::fleet::{Agent, AgentId, Presence};
 use super::{Core, Deadline, Effect, Key, Timers};
 
 /// Short enough that an agent, which leaves a leader after 2 s of silence, can miss one.
@@ -30,8 +30,8 @@ impl Core {
     pub fn agent_joined(&mut self, link: LinkId, hello: Hello) {
         let protocol = match self.check_hello(&hello) {
             Ok(protocol) => protocol,
-            Err(why) => {
-                self.send(link, Kind::Refusal(why));
+            Err(refusal) => {
+                self.send(link, *refusal);
                 return self.effects.push(Effect::Close(link));
             }
         };
@@ -41,7 +41,7 @@ impl Core {
         self.fleet
             .set_presence(id, if hello.leaving { Presence::Leaving(link) } else { Presence::Ready(link) });
         let agent = &mut self.fleet[id];
-        (agent.incarnation, agent.local) = (hello.incarnation, hello.local);
+        (agent.home, agent.incarnation, agent.local) = (hello.home, hello.incarnation, hello.local);
         agent.labels.clone_from(&hello.labels);
         (agent.isolation, agent.isolation_note) = (hello.isolation.clone(), hello.isolation_note.clone());
         self.expect_word_from(id);
@@ -166,24 +166,29 @@ impl Core {
         self.review_work_on(id);
     }
 
-    /// Gives the version of the protocol to speak.
-    fn check_hello(&self, hello: &Hello) -> Result<u32, String> {
+    /// Gives the version of the protocol to speak, or the refusal.
+    fn check_hello(&self, hello: &Hello) -> Result<u32, Box<Kind>> {
         let protocol = hello.shared_protocol().ok_or_else(|| {
-            format!(
+            Kind::Refusal(format!(
                 "the agent speaks protocol {}, and this scheduler {OLDEST_PROTOCOL_VERSION} to {PROTOCOL_VERSION}; \
                  upgrade one release at a time",
                 hello.protocol
-            )
+            ))
         })?;
-        check_name("--name", &hello.name)
-            .and(check_labels("--label", &hello.labels))
-            .map_err(|error| error.to_string())?;
-        match self.fleet.find(&hello.name).map(|id| &self.fleet[id]) {
-            Some(other) if other.link().is_some() && other.incarnation != hello.incarnation => Err(format!(
-                "another agent named '{}' is connected; give this one its own --name",
-                hello.name
-            )),
-            _ => Ok(protocol),
+        let is_valid = check_name("--name", &hello.name).and(check_labels("--label", &hello.labels));
+        is_valid.map_err(|error| Kind::Refusal(error.to_string()))?;
+        // One that is only away keeps its name too, or two of one name would swap at each change of leader.
+        let is_another = |other: &&Agent| {
+            other.link().is_some() && other.incarnation != hello.incarnation
+                || !other.is_lost() && other.home != hello.home
+        };
+        match self.fleet.find(&hello.name).map(|id| &self.fleet[id]).filter(is_another) {
+            Some(other) => Err(Kind::NameTaken(format!(
+                "there is another agent named '{}'; give this one its own --name",
+                other.name
+            ))
+            .into()),
+            None => Ok(protocol),
         }
     }
 

@@ -118,13 +118,14 @@ impl Core {
         let id = AttemptId(report.attempt_id);
         let (run_id, item) = self.live_attempts.remove(&id).expect("it is live");
         self.fleet[agent].attempts.remove(&id);
+        let moved = self.fleet[agent].moving.remove(&id)
+            || self.runs[&run_id].is_service() && self.fleet[agent].is_drained();
         self.run_mut(run_id).running_shards -= 1;
         let run = &self.runs[&run_id];
         let (job, name) = (run.entry.job(), &self.fleet[agent].name);
         // Neither a move nor an agent that shut down before the process started is the shard's fault.
         let mut blameless = false;
         if report.state() == AttemptState::Killed {
-            let moved = run.is_service() && self.fleet[agent].is_drained();
             blameless = moved || report.started_at.is_none();
             report.reason = Some(match &run.entry.run.reason {
                 Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),

@@ -31,7 +31,6 @@ pub(super) struct Job {
     pub definition: Arc<Definition>,
     pub disabled: bool,
     pub service_stopped: bool,
-    pub lease_wait_ms: Option<u64>,
     pub position: PositionRecord,
     /// Unfinished runs are in exactly one of these three sets. First: behind `maxConcurrentRuns`.
     pub waiting: BTreeSet<RunId>,
@@ -63,7 +62,6 @@ impl Job {
             definition: Arc::new(definition),
             disabled: false,
             service_stopped: false,
-            lease_wait_ms: None,
             position,
             waiting: BTreeSet::new(),
             admitted: BTreeSet::new(),
@@ -75,17 +73,11 @@ impl Job {
     }
 
     pub fn from_record(record: JobRecord, position: PositionRecord) -> anyhow::Result<Self> {
-        let JobRecord { uid, revision, spec, disabled, service_stopped, lease_wait_ms } = record;
+        let JobRecord { uid, revision, spec, disabled, service_stopped } = record;
         let spec = spec.context("a job record has no definition")?;
         let name = spec.name.clone();
         let definition = Definition::restore(spec).with_context(|| format!("job '{name}' cannot be read"))?;
-        Ok(Self {
-            revision,
-            disabled,
-            service_stopped,
-            lease_wait_ms,
-            ..Self::new(JobUid(uid), definition, position)
-        })
+        Ok(Self { revision, disabled, service_stopped, ..Self::new(JobUid(uid), definition, position) })
     }
 
     pub fn to_record(&self) -> JobRecord {
@@ -95,7 +87,6 @@ impl Job {
             spec: Some(self.spec().clone()),
             disabled: self.disabled,
             service_stopped: self.service_stopped,
-            lease_wait_ms: self.lease_wait_ms,
         }
     }
 
@@ -301,10 +292,14 @@ impl Core {
 
     fn redefine_job(&mut self, uid: JobUid, definition: Definition) {
         // Times that are already due belong to the old schedule.
-        self.fire(uid, false);
+        let schedule_changed = self.jobs[&uid].spec().schedule != definition.spec().schedule;
+        if schedule_changed {
+            self.close_schedule(uid, definition.catch_up())
+        } else {
+            self.fire(uid, false)
+        }
         self.pin_started_runs(uid);
         let mut job = self.take_job(uid);
-        let schedule_changed = job.spec().schedule != definition.spec().schedule;
         let becomes_service = definition.is_service();
         job.definition = Arc::new(definition);
         job.revision += 1;
@@ -322,7 +317,7 @@ impl Core {
     }
 
     fn remove_job(&mut self, uid: JobUid) {
-        self.fire(uid, false);
+        self.close_schedule(uid, 0);
         self.pin_started_runs(uid);
         self.release_slots(uid);
         let job = self.take_job(uid);

@@ -39,6 +39,9 @@ impl Core {
             let (run, item) = self.live_attempts[&attempt];
             if self.runs[&run].is_service() {
                 self.kill_attempt(run, item);
+                if self.fleet[agent].is_drained() {
+                    self.fleet[agent].moving.insert(attempt);
+                }
             }
         }
     }

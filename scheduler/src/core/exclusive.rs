@@ -1,12 +1,12 @@
 //! Never two live copies of a shard. An exclusive attempt lives only while its agent holds a lease, and
 //! when the leader gives one up without word of its end, the job waits until that lease must be over.
 
-use belfry_common::id::{AttemptId, JobUid};
-use belfry_common::proto::{Lease, Reason, ReasonCode, leader_message::Kind};
+use belfry_common::id::AttemptId;
+use belfry_common::proto::{Lease, LeaseWaitRecord, Reason, ReasonCode, RunState, leader_message::Kind};
 use belfry_common::time::format_duration_ms;
 
 use super::catalog::Job;
-use super::{Core, Deadline, LinkId};
+use super::{Core, Deadline, Key, LinkId, RunFilter, RunPosition};
 
 /// For the watchdog to act, beside a hundredth of the lease for clocks that run at different speeds.
 const MARGIN_MS: u64 = 500;
@@ -24,38 +24,62 @@ impl Core {
     /// For a live attempt that is about to be given up.
     pub(super) fn await_lease_of(&mut self, attempt: AttemptId) {
         let (run, item) = self.live_attempts[&attempt];
-        let uid = self.runs[&run].entry.job();
-        if let Some(lease_ms) = self.last_attempt(run, item).lease_ms.filter(|_| self.jobs.contains_key(&uid))
-        {
-            let job = self.edit_job(uid);
-            job.lease_wait_ms = job.lease_wait_ms.max(Some(lease_ms));
-            self.resume_lease_wait(uid);
-            self.retry_runs_of(uid);
+        let Some(mut lease_ms) = self.last_attempt(run, item).lease_ms else { return };
+        let job_name = self.runs[&run].entry.run.job_name.clone();
+        if let Some(earlier) = self.lease_waits.get(&job_name) {
+            lease_ms = lease_ms.max(earlier.lease_ms);
+            self.deadlines.cancel(Deadline::LeaseWait(AttemptId(earlier.attempt_id)));
+        }
+        let wait = LeaseWaitRecord { job_name: job_name.clone(), lease_ms, attempt_id: attempt.0 };
+        self.count_lease_from_now(&wait);
+        self.lease_waits.insert(job_name.clone(), wait);
+        self.retry_runs_named(&job_name);
+        self.changed.insert(Key::LeaseWait(job_name));
+    }
+
+    pub(super) fn resume_lease_waits(&mut self) {
+        self.lease_waits.clone().values().for_each(|wait| self.count_lease_from_now(wait));
+    }
+
+    pub(super) fn end_lease_wait(&mut self, attempt: AttemptId) {
+        let ended = self.lease_waits.extract_if(.., |_, wait| wait.attempt_id == attempt.0).next();
+        if let Some((job_name, _)) = ended {
+            self.retry_runs_named(&job_name);
+            self.changed.insert(Key::LeaseWait(job_name));
         }
     }
 
-    /// Counts the wait, if there is one, from now.
-    pub(super) fn resume_lease_wait(&mut self, uid: JobUid) {
-        if let Some(lease_ms) = self.jobs[&uid].lease_wait_ms {
-            self.deadlines
-                .set(Deadline::LeaseWait(uid), self.now.monotonic_ms + lease_ms + lease_ms / 100 + MARGIN_MS);
-        }
-    }
-
-    pub(super) fn end_lease_wait(&mut self, uid: JobUid) {
-        if self.jobs.contains_key(&uid) {
-            self.edit_job(uid).lease_wait_ms = None;
+    pub(super) fn retry_runs_named(&mut self, job_name: &str) {
+        if let Some(&uid) = self.job_names.get(job_name) {
             self.retry_runs_of(uid);
         }
     }
 
     /// Why the job may start no attempt, whatever room there is.
     pub(super) fn hold_on(&self, job: &Job) -> Option<Reason> {
-        self.disabled_reason(job).or_else(|| {
-            let lease = format_duration_ms(job.lease_wait_ms?);
+        let lease_wait = || {
+            let lease = format_duration_ms(self.lease_waits.get(&job.spec().name)?.lease_ms);
             Some(ReasonCode::Lease.because(format!(
                 "it is exclusive, and a lost attempt may live until its lease of {lease} is over"
             )))
-        })
+        };
+        let predecessor = || {
+            let why = "it is exclusive, and a deleted job of its name is still stopping";
+            (job.spec().exclusive && self.has_running_predecessor(job))
+                .then(|| ReasonCode::Overlap.because(why))
+        };
+        self.disabled_reason(job).or_else(lease_wait).or_else(predecessor)
+    }
+
+    fn has_running_predecessor(&self, job: &Job) -> bool {
+        let (name, limit) = (Some(job.spec().name.clone()), job.started.len() + 1);
+        let running =
+            RunFilter { job: name, state: Some(RunState::Running), before: RunPosition::LAST, limit };
+        self.ledger.index.page(&running).len() == limit
+    }
+
+    fn count_lease_from_now(&mut self, wait: &LeaseWaitRecord) {
+        let due = self.now.monotonic_ms + wait.lease_ms + wait.lease_ms / 100 + MARGIN_MS;
+        self.deadlines.set(Deadline::LeaseWait(AttemptId(wait.attempt_id)), due);
     }
 }

@@ -39,7 +39,20 @@ impl Times {
 
 impl Core {
     /// Accounts for every time up to now. `leaderless` says that they passed before this leader began.
+    /// During a pause the times wait, so that a change to `catchUp` still decides about them.
     pub(super) fn fire(&mut self, uid: JobUid, leaderless: bool) {
+        let job = &self.jobs[&uid];
+        if !self.paused || self.disabled_reason(job).is_some() {
+            self.fire_with(uid, leaderless, job.definition.catch_up());
+        }
+    }
+
+    /// For a schedule that is about to end, whose times cannot wait. `catch_up` applies during a pause.
+    pub(super) fn close_schedule(&mut self, uid: JobUid, catch_up: u32) {
+        if self.paused { self.fire_with(uid, true, catch_up) } else { self.fire(uid, false) }
+    }
+
+    fn fire_with(&mut self, uid: JobUid, leaderless: bool, catch_up: u32) {
         let definition = self.jobs[&uid].definition.clone();
         let Some(schedule) = definition.schedule() else { return };
         let now = self.now.wall();
@@ -50,7 +63,7 @@ impl Core {
             position.fired_ahead.remove(0);
             position::note_fired(position, ran);
         }
-        self.account(uid, schedule, now, leaderless, definition.catch_up());
+        self.account(uid, schedule, now, leaderless, catch_up);
         self.arm_schedule(uid);
     }
 

@@ -33,6 +33,7 @@ pub(super) enum Presence {
 #[derive(Default)]
 pub(super) struct Agent {
     pub name: String,
+    pub home: u64,
     pub incarnation: u64,
     pub local: bool,
     pub labels: Labels,
@@ -40,6 +41,8 @@ pub(super) struct Agent {
     pub isolation_note: Option<String>,
     pub attempts: BTreeSet<AttemptId>,
     pub slots: BTreeSet<(JobUid, u32)>,
+    /// The attempts of services that a drain is stopping.
+    pub moving: BTreeSet<AttemptId>,
     presence: Presence,
     /// An operator has said that it must take no more work.
     drained: bool,
@@ -121,6 +124,7 @@ impl Agent {
             cpu_milli: self.total.cpu_milli,
             memory_mb: self.total.memory_mb,
             drained: self.drained,
+            home: self.home,
             lost_at: if let Presence::Lost(since) = self.presence { Some(since) } else { None },
         }
     }
@@ -167,7 +171,7 @@ impl Fleet {
         let agent = &mut self[id];
         agent.total = Resources { cpu_milli: record.cpu_milli, memory_mb: record.memory_mb };
         agent.presence = record.lost_at.map_or(Presence::Away, Presence::Lost);
-        (agent.labels, agent.drained) = (record.labels, record.drained);
+        (agent.labels, agent.drained, agent.home) = (record.labels, record.drained, record.home);
     }
 
     pub fn forget(&mut self, id: AgentId) {

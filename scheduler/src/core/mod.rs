@@ -36,7 +36,7 @@ use std::time::Duration;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::Invalid;
-use belfry_common::proto::{AppLimits, leader_message};
+use belfry_common::proto::{AppLimits, LeaseWaitRecord, leader_message};
 use belfry_common::time::UnixMillis;
 
 pub use agents::LinkId;
@@ -67,6 +67,8 @@ pub struct Core {
     runs: HashMap<RunId, Run>,
     /// The run and shard of each attempt that has not ended.
     live_attempts: HashMap<AttemptId, (RunId, u32)>,
+    /// By the name of the job.
+    lease_waits: BTreeMap<String, LeaseWaitRecord>,
     ledger: Ledger,
     fleet: Fleet,
     queue: Queue,
@@ -116,7 +118,7 @@ impl Now {
 enum Deadline {
     Retry(RunId, u32),
     AgentSilence(AgentId),
-    LeaseWait(JobUid),
+    LeaseWait(AttemptId),
     /// A shard has ended without an attempt, and may have been the last.
     RunEnd(RunId),
     Archive,
@@ -168,7 +170,7 @@ impl Core {
             match deadline {
                 Deadline::Retry(run, item) => self.end_retry_delay(run, item),
                 Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
-                Deadline::LeaseWait(job) => self.end_lease_wait(job),
+                Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),
                 Deadline::RunEnd(run) => self.finish_run_if_done(run),
                 Deadline::Archive => self.send_to_history(),
             }

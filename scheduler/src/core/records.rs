@@ -21,6 +21,7 @@ pub enum Key {
     App(String),
     Job(JobUid),
     Position(JobUid),
+    LeaseWait(String),
     Run(RunId),
     Shard(RunId, u32),
     Slot(JobUid, u32),
@@ -38,6 +39,7 @@ impl Key {
             Kind::App(app) => Self::App(app.spec.as_ref()?.name.clone()),
             Kind::Job(job) => Self::Job(JobUid(job.uid)),
             Kind::Position(position) => Self::Position(JobUid(position.job_uid)),
+            Kind::LeaseWait(wait) => Self::LeaseWait(wait.job_name.clone()),
             Kind::Run(run) => Self::Run(RunId(run.id)),
             Kind::Shard(shard) => Self::Shard(RunId(shard.run_id), shard.item),
             Kind::Slot(slot) => Self::Slot(JobUid(slot.job_uid), slot.item),
@@ -55,6 +57,7 @@ impl Key {
             Self::App(name) => format!("app/{name}"),
             Self::Job(job) => format!("job/{job}"),
             Self::Position(job) => format!("position/{job}"),
+            Self::LeaseWait(job) => format!("lease/{job}"),
             Self::Run(run) => format!("run/{run}"),
             Self::Shard(run, item) => format!("run/{run}/{item}"),
             Self::Slot(job, item) => format!("slot/{job}/{item}"),
@@ -89,6 +92,7 @@ impl Core {
                 }
                 Kind::Job(job) => jobs.push(job),
                 Kind::Position(position) => drop(positions.insert(position.job_uid, position)),
+                Kind::LeaseWait(wait) => drop(core.lease_waits.insert(wait.job_name.clone(), wait)),
                 Kind::Run(run) => runs.push(run),
                 Kind::Shard(shard) => shards.entry(shard.run_id).or_default().push(shard),
                 Kind::Slot(slot) => slots.push(slot),
@@ -114,11 +118,9 @@ impl Core {
     pub fn lead(&mut self, epoch: u64) {
         self.epoch = epoch;
         self.await_known_agents();
+        self.resume_lease_waits();
         for job in self.job_names.values().copied().collect::<Vec<_>>() {
-            self.resume_lease_wait(job);
-            if !self.paused {
-                self.fire(job, true);
-            }
+            self.fire(job, true);
             self.replan(job);
         }
     }
@@ -150,6 +152,7 @@ impl Core {
             Key::App(name) => Kind::App(self.apps.get(name)?.to_record()),
             Key::Job(job) => Kind::Job(self.jobs.get(job)?.to_record()),
             Key::Position(job) => Kind::Position(self.jobs.get(job)?.position.clone()),
+            Key::LeaseWait(job) => Kind::LeaseWait(self.lease_waits.get(job)?.clone()),
             Key::Run(run) => Kind::Run(self.entry(*run)?.run.clone()),
             Key::Shard(run, item) => Kind::Shard(self.entry(*run)?.shards[*item as usize].clone()),
             Key::Slot(job, item) => Kind::Slot(self.slot_record(*job, *item)?),
@@ -191,6 +194,7 @@ impl Core {
             job_names: BTreeMap::new(),
             runs: HashMap::new(),
             live_attempts: HashMap::new(),
+            lease_waits: BTreeMap::new(),
             ledger: Ledger::default(),
             fleet: Fleet::default(),
             queue: Queue::default(),

@@ -323,11 +323,13 @@ impl Core {
         entry.run.ended_at = Some(self.now.wall());
         entry.run.pinned = None;
         let job = entry.job();
+        let deleted_name = (!self.jobs.contains_key(&job)).then(|| entry.run.job_name.clone());
         self.enter_ledger(entry);
-        if self.jobs.contains_key(&job) {
-            self.tend_daemon(job);
-            self.admit(job);
+        if let Some(name) = deleted_name {
+            return self.retry_runs_named(&name);
         }
+        self.tend_daemon(job);
+        self.admit(job);
     }
 }
 

@@ -1,10 +1,12 @@
 //! The core's thread: it stands by, takes over, leads, and waits out a store that fails.
 
 use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use tokio::sync::{oneshot, watch};
 
 use super::{Input, Parts, Unavailable, event_input};
@@ -23,6 +25,8 @@ pub(super) struct MainLoop {
     sender: Sender<Input>,
     stepped: watch::Sender<()>,
     started: Instant,
+    /// The last epoch that the history refused.
+    refused_epoch: Arc<AtomicU64>,
 }
 
 /// Changes when a standby should read the identity again: a new leader may have made or restored it.
@@ -38,7 +42,7 @@ impl MainLoop {
         sender: Sender<Input>,
         stepped: watch::Sender<()>,
     ) -> Self {
-        Self { parts, inbox, sender, stepped, started: Instant::now() }
+        Self { parts, inbox, sender, stepped, started: Instant::now(), refused_epoch: Arc::default() }
     }
 
     /// Returns only with an error that waiting cannot mend. `started` is dropped if that comes first.
@@ -173,6 +177,11 @@ impl MainLoop {
             answers.into_iter().for_each(|answer| answer(outcome.clone()));
             reads.into_iter().for_each(|read| read(outcome.clone().map(|()| &core)));
             committed?;
+            // Taking the lead again gives an epoch that the history accepts.
+            ensure!(
+                self.refused_epoch.load(Ordering::Relaxed) != core.epoch(),
+                "event_trace_rdb_url: another scheduler or a restore has written the history; give each cluster its own database"
+            );
         }
     }
 
@@ -191,13 +200,19 @@ impl MainLoop {
                 Effect::Close(link) => self.parts.links.close(link),
                 Effect::Warn(message) => tracing::warn!("{message}"),
                 Effect::Archive(batch) => {
-                    let (inbox, epoch) = (self.sender.clone(), core.epoch());
-                    let archived = move |core: &mut Core| {
-                        if core.epoch() == epoch {
-                            core.archived();
+                    let (inbox, epoch, refused_epoch) =
+                        (self.sender.clone(), core.epoch(), self.refused_epoch.clone());
+                    self.parts.archiver.archive(batch, move |outcome| {
+                        if outcome.is_err() {
+                            refused_epoch.store(epoch, Ordering::Relaxed);
                         }
-                    };
-                    self.parts.archiver.archive(batch, move || drop(inbox.send(event_input(archived))));
+                        let archived = move |core: &mut Core| {
+                            if core.epoch() == epoch && outcome.is_ok() {
+                                core.archived();
+                            }
+                        };
+                        let _ = inbox.send(event_input(archived));
+                    });
                 }
             }
         }

@@ -4,4 +4,4 @@ mod data_dir;
 mod zookeeper;
 
 pub use data_dir::{DataDirLock, lock_data_dir};
-pub use zookeeper::{Election, has_candidates};
+pub use zookeeper::{Election, has_candidates, name_store};

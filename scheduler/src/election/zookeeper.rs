@@ -6,10 +6,9 @@
 
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use belfry_common::proto::Candidate;
 use prost::Message;
 use sha2::{Digest, Sha256};
@@ -19,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use zookeeper_client::{Client, CreateMode, Error, OneshotWatcher};
 
 use crate::standing::{Board, Standing};
+use crate::storage::Storage;
 use crate::store::Unusable;
 use crate::zookeeper::{Ensemble, failure, if_present};
 
@@ -33,12 +33,13 @@ pub struct Election {
 
 impl Election {
     /// The caller holds the lock on `data_dir`.
-    pub fn enter(ensemble: Ensemble, url: String, data_dir: &Path, board: Board) -> anyhow::Result<Self> {
-        let folder = data_dir.metadata()?;
+    pub fn enter(ensemble: Ensemble, url: String, storage: &Storage, board: Board) -> anyhow::Result<Self> {
+        let folder = storage.data_dir.metadata()?;
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let digest = Sha256::digest(format!("{boot} {} {} {url}", folder.dev(), folder.ino()));
         let prefix = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "-";
-        let runner = Runner { ensemble, url, prefix, board, terms: 0, seat: None };
+        let runner =
+            Runner { ensemble, url, store: storage.state.name(), prefix, board, terms: 0, seat: None };
         let (stop, stopped) = oneshot::channel();
         Ok(Self { stop, task: tokio::spawn(runner.run(stopped)) })
     }
@@ -65,9 +66,17 @@ pub async fn has_candidates(ensemble: &Ensemble) -> anyhow::Result<bool> {
     Ok(children.is_some_and(|(names, _)| !names.is_empty()))
 }
 
+/// Says which store the schedulers of the namespace must use from now on.
+pub async fn name_store(ensemble: &Ensemble, store: &str) -> anyhow::Result<()> {
+    let client = ensemble.connect().await?;
+    let folder = ensemble.make_folder(&client, FOLDER).await?;
+    client.set_data(&folder, store.as_bytes(), None).await.map(drop).map_err(failure)
+}
+
 struct Runner {
     ensemble: Ensemble,
     url: String,
+    store: &'static str,
     /// Begins the names of our nodes, so that one left by an earlier session or process is recognised.
     prefix: String,
     board: Board,
@@ -109,6 +118,7 @@ impl Runner {
 
     async fn stand(&mut self, client: &Client) -> anyhow::Result<Infallible> {
         let folder = self.ensemble.make_folder(client, FOLDER).await?;
+        self.check_store(client, &folder).await?;
         let (start, node) =
             (format!("{folder}/{}", self.prefix), self.ensemble.node(CreateMode::EphemeralSequential));
         let (_, number) = client.create(&start, &self.describe(None), &node).await.map_err(failure)?;
@@ -145,6 +155,23 @@ impl Runner {
                 _ = elasticjob_changes.changed() => {}
             }
         }
+    }
+
+    /// The folder's data names the cluster's store. A scheduler with another would lead an empty cluster.
+    async fn check_store(&self, client: &Client, folder: &str) -> anyhow::Result<()> {
+        // Only the first to come finds version 0.
+        match client.set_data(folder, self.store.as_bytes(), Some(0)).await {
+            Ok(_) | Err(Error::BadVersion) => {}
+            Err(error) => return Err(failure(error)),
+        }
+        let (named, _) = client.get_data(folder).await.map_err(failure)?;
+        let (named, own) = (String::from_utf8_lossy(&named), self.store);
+        let advice = "give every scheduler the same settings, or move the cluster with backup and restore";
+        ensure!(
+            named == own,
+            Unusable(format!("state_store: it is {own} here, and {named} in this cluster; {advice}"))
+        );
+        Ok(())
     }
 
     async fn lead(&mut self, client: &Client, own: &str, has_standby: bool) -> anyhow::Result<Infallible> {

@@ -14,7 +14,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Runs that expire close together are pruned in one transaction.
 const PRUNE_SLACK_MS: i64 = 1000;
 
-type Task = (ArchiveBatch, Box<dyn FnOnce() + Send>);
+type Task = (ArchiveBatch, Box<dyn FnOnce(Result<(), Superseded>) + Send>);
 
 /// The thread ends when this is dropped.
 pub struct Archiver(Sender<Task>);
@@ -28,8 +28,8 @@ impl Archiver {
         Ok(Self(sender))
     }
 
-    /// Calls `done` once the batch is stored, however long the history is down.
-    pub fn archive(&self, batch: ArchiveBatch, done: impl FnOnce() + Send + 'static) {
+    /// Calls `done` once the batch is stored, however long the history is down, or is refused for its epoch.
+    pub fn archive(&self, batch: ArchiveBatch, done: impl FnOnce(Result<(), Superseded>) + Send + 'static) {
         let _ = self.0.send((batch, Box::new(done)));
     }
 }
@@ -47,10 +47,9 @@ fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
             if outcome.is_ok() {
                 earliest_end =
                     batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain(earliest_end).min();
-                done();
+                done(Ok(()));
             } else if outcome.as_ref().is_err_and(|error| error.is::<Superseded>()) {
-                // The runs are still in the store, from where that leader archives them.
-                tracing::warn!("a later leader writes the history, so this scheduler leaves its runs to it");
+                done(Err(Superseded));
                 outcome = Ok(());
             } else {
                 pending = Some((batch, done));

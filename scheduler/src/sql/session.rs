@@ -88,7 +88,7 @@ impl Session {
     pub fn check(&mut self) -> anyhow::Result<()> {
         match self.with(|_| Ok(())) {
             Err(error) if error.is::<Unusable>() || is_refusal(&error) => {
-                Err(error.context("event_trace_rdb_url"))
+                Err(Unusable(format!("event_trace_rdb_url: {error:#}")).into())
             }
             Err(error) => {
                 tracing::warn!("cannot reach the {error:#}");

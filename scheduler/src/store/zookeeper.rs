@@ -166,6 +166,7 @@ impl Nodes {
 
     async fn claim(&mut self, wall_micros: u64) -> anyhow::Result<(ZkHead, i32)> {
         let client = self.client().await?;
+        self.ensemble.check_protection(&client).await?;
         loop {
             let Some((mut head, version)) = self.read_head().await? else {
                 self.ensemble.make_folder(&client, "store").await?;

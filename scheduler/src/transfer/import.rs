@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, anyhow, ensure};
-use belfry_common::proto::AppSpec;
-use belfry_common::schedule::system_zone_name;
+use belfry_common::proto::{AppSpec, ScheduleSpec};
+use belfry_common::schedule::{Schedule, system_zone_name};
 use serde_json::Value;
 use tokio::runtime::Handle;
 
@@ -16,7 +16,7 @@ use crate::api::json::{Dialect, Fields, parse_lenient};
 use crate::core::{Core, Now};
 use crate::settings::{Settings, namespace, servers};
 use crate::storage::StateStore;
-use crate::store::ensure_identity;
+use crate::store::{Unusable, ensure_identity};
 use crate::zookeeper::Ensemble;
 
 pub struct ImportOptions {
@@ -40,8 +40,10 @@ pub struct ImportReport {
 /// All that is valid is stored in one commit. A name that is taken is left alone, so it can be repeated.
 pub fn import(settings: &Settings, options: ImportOptions, runtime: &Handle) -> anyhow::Result<ImportReport> {
     let storage = &settings.storage;
+    let zone = options.zone.clone().unwrap_or_else(system_zone_name);
+    let probe = ScheduleSpec { cron: Some("@daily".into()), time_zone: zone.clone(), ..Default::default() };
+    Schedule::from_spec(&probe).map_err(|invalid| Unusable(format!("--zone: {}", invalid.problem)))?;
     let source = runtime.block_on(read_namespace(&source_ensemble(settings, &options)?))?;
-    let zone = options.zone.unwrap_or_else(system_zone_name);
     let fill = |records| {
         let now = Now { wall_micros: wall_micros() as i64, monotonic_ms: 0 };
         let mut importer = Importer {

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 
 use super::{Contents, file, shut_out_schedulers, wall_micros};
 use crate::core::{ArchiveBatch, Core, Entry, Key, Now, Write};
+use crate::election::name_store;
 use crate::history::History;
 use crate::settings::Settings;
 use crate::store::random_id;
@@ -58,6 +59,9 @@ pub fn restore(
     changes.extend(records.into_iter().filter_map(|record| Some((Key::of(&record)?, Some(record)))));
     store
         .commit(epoch, &changes.into_iter().map(|(key, record)| Write { key, record }).collect::<Vec<_>>())?;
+    if let Some(ensemble) = &settings.storage.ensemble {
+        runtime.block_on(name_store(ensemble, settings.storage.state.name()))?;
+    }
     Ok(contents)
 }
 

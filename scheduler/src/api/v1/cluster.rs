@@ -22,13 +22,16 @@ pub async fn status(State(services): Shared) -> Reply {
             Err(error) => failure = Some(error.to_string()),
         }
     }
+    if let Some(forwarder) = services.forwarder.as_ref().filter(|_| failure.is_none()) {
+        failure = forwarder.check_leader(&services.board).await.err();
+    }
     Ok(Json(services.board.read(|standing| {
         json!({
             "role": "standby",
             "leader": standing.leader.as_ref().map(|leader| &leader.url),
             "epoch": standing.leader.as_ref().and_then(|leader| leader.epoch),
             "schedulers": standing.schedulers,
-            "problem": standing.obstacle.clone().or(failure),
+            "problem": failure,
         })
     })))
 }

@@ -16,6 +16,7 @@ use super::runs::{find, parse_id};
 use crate::api::extract::{Name, Query};
 use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Entry, LogSource};
+use crate::driver::Unavailable;
 
 pub async fn get(State(services): Shared, Name(id): Name, Query(mut query): Query) -> Reply<Response> {
     let (item, number) = (query.count("shard")?.unwrap_or(0), query.count("attempt")?);
@@ -77,7 +78,7 @@ impl Reader {
 
     /// `None` if the agent could not give the whole log.
     async fn send_from_agent(&mut self, attempt: &AttemptRecord) -> Option<()> {
-        let link = self.source(attempt).await?.link?;
+        let link = self.source(attempt).await.ok()?.link?;
         // Without `follow`, stop at what there was to begin with, however fast the job writes.
         let mut length_at_start = None;
         loop {
@@ -93,9 +94,9 @@ impl Reader {
     }
 
     async fn send_tail(&mut self, attempt: &AttemptRecord) -> Option<()> {
-        let tail = match self.source(attempt).await?.tail {
-            Some(tail) => Ok(Some(tail)),
-            None => self.services.ledger.archived_tail(self.run, self.item, attempt.number).await,
+        let tail = match self.source(attempt).await.map(|source| source.tail) {
+            Ok(None) => self.services.ledger.archived_tail(self.run, self.item, attempt.number).await,
+            other => other,
         };
         match tail {
             Ok(tail) => {
@@ -116,9 +117,9 @@ impl Reader {
         self.sender.send(Ok(data)).await.ok()
     }
 
-    async fn source(&self, attempt: &AttemptRecord) -> Option<LogSource> {
+    async fn source(&self, attempt: &AttemptRecord) -> Result<LogSource, Unavailable> {
         let attempt = attempt.clone();
-        self.services.driver.read(move |core| core.log_source(&attempt)).await.ok()
+        self.services.driver.read(move |core| core.log_source(&attempt)).await
     }
 
     async fn first_attempt(&self) -> Option<AttemptRecord> {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{JobSpec, Route, RunState, ShardingStrategy};
+use belfry_common::proto::{
+    AttemptState, JobSpec, ReasonCode, Record, Route, RunState, ShardingStrategy, record,
+};
 
 use super::world::{LEASE_MS, World, every, job};
 use crate::core::{Fullness, Key};
@@ -221,4 +223,49 @@ fn a_store_that_fills_sheds_archived_runs_and_then_refuses_new_work() {
     );
     world.wait(500);
     assert_eq!(world.timeline(), ["1 succeeded", "2 skipped"]);
+}
+
+#[test]
+fn a_service_that_a_drain_has_stopped_is_not_lost_if_the_drain_is_undone() {
+    let mut world = World::with_job(&[(1000, 4096)], job("job", 100, |spec| spec.daemon = true));
+    world.core.set_drained("agent0", true).unwrap();
+    world.drain(0, false);
+    let attempts = &world.ledger().pop_first().unwrap().1.shards[0].attempts;
+    assert_eq!(
+        (attempts[0].state(), attempts[0].reason.as_ref().unwrap().code()),
+        (AttemptState::Killed, ReasonCode::Drained)
+    );
+}
+
+#[test]
+fn an_exclusive_job_waits_for_a_deleted_one_of_its_name() {
+    let spec = job("job", 100, |spec| (spec.daemon, spec.exclusive) = (true, true));
+    let mut world = World::with_job(&[(1000, 4096); 2], spec.clone());
+    world.cut_off(0);
+    world.core.delete_job("job").unwrap();
+    world.put(spec.clone());
+    assert_eq!(world.why("job"), "overlap: it is exclusive, and a deleted job of its name is still stopping");
+    world.wait(10_000);
+    world.core.delete_job("job").unwrap();
+    world.put(spec);
+    world.wait(LEASE_MS);
+    assert_eq!(world.running(), [0, 0]);
+    world.wait(1000);
+    assert_eq!(world.running(), [0, 1]);
+}
+
+#[test]
+fn a_catch_up_that_is_changed_during_the_pause_decides_about_the_times_before() {
+    for period in [1000, 2000] {
+        let spec = |catch_up, period| {
+            job("job", 100, |spec| (spec.schedule, spec.catch_up) = (every(period), Some(catch_up)))
+        };
+        let mut world = World::with_job(THREE, spec(100, 1000));
+        world.store.insert(Key::Paused, Record { kind: Some(record::Kind::Paused(true)) });
+        world.crash(true, 9500);
+        world.put(spec(0, period));
+        world.core.resume();
+        world.quiesce();
+        assert_eq!(world.timeline(), ["1 skipped x9"]);
+    }
 }

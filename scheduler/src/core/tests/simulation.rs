@@ -34,7 +34,8 @@ struct Simulation {
 impl Simulation {
     fn run(seed: u64, defect: Option<Defect>) {
         let world = World::new(&[(2000, 1024), (1000, 2048), (3000, 768)]);
-        let (rng, ticks_per_crash) = (StdRng::seed_from_u64(seed), if seed % 2 == 0 { 50 } else { 300 });
+        let (rng, ticks_per_crash) =
+            (StdRng::seed_from_u64(seed), if seed.is_multiple_of(2) { 50 } else { 300 });
         let mut simulation = Self {
             world,
             rng,
@@ -197,8 +198,7 @@ impl Simulation {
                 spec.catch_up = Some(rng.random_range(0..4));
                 spec.max_concurrent_runs = Some(if spec.daemon { 1 } else { rng.random_range(1..3) });
                 spec.set_overlap(*Overlap::ALL.choose(rng).unwrap());
-                // A job that was deleted and made again is another job, so this is one that stays.
-                if name == STEADY[1].0 {
+                if name == STEADY[1].0 || name == CHANGING[0] {
                     (spec.exclusive, spec.max_concurrent_runs, spec.cpu_milli) = (true, Some(1), 100);
                 }
                 choose_placement(rng, spec);
