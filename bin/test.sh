@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
 packages='binutils busybox-static bzip2 curl iproute2 libfaketime mariadb-client-core mariadb-server-core nftables
-    postgresql python3-pyftpdlib qemu-system-x86 shellcheck strace xz-utils zip zookeeper'
+    openssl postgresql python3-pyftpdlib qemu-system-x86 shellcheck strace xz-utils zip zookeeper'
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -31,6 +31,16 @@ fetch_kernel() (
         dpkg-deb --fsys-tarfile "$image"_*.deb | tar -xO --wildcards './boot/vmlinuz-*' > kernel.part &&
         mv kernel.part kernel && rm "$image"_*.deb
 )
+
+# For the test of the Kubernetes manifests.
+fetch_kubernetes() {
+    [ -x "$tools/kubernetes/bin/kube-apiserver" ] ||
+        micromamba create -q -y -p "$tools/kubernetes" -c conda-forge kubernetes-server kubernetes-client etcd
+}
+
+if command -v micromamba > /dev/null && fetch_kubernetes; then
+    export BELFRY_TEST_KUBERNETES="$tools/kubernetes/bin"
+fi
 
 if command -v apt-get > /dev/null && install_packages; then
     if [ -f "$tools/kernel" ] || fetch_kernel || { as_root apt-get update -qq && fetch_kernel; }; then

@@ -1,12 +1,14 @@
 //! `belfry agent`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use belfry_common::labels::parse_labels;
 use belfry_common::name::check_name;
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
-use belfry_executor::{AgentOptions, run_agent};
+use belfry_common::time::parse_duration;
+use belfry_executor::{AgentOptions, Upkeep, run_agent};
 use url::Url;
 
 use crate::{Failure, serve};
@@ -25,8 +27,8 @@ pub struct Arguments {
     /// A name that no other agent has [default: the host name]
     #[arg(long)]
     name: Option<String>,
-    /// CPUs to offer [default: all]
-    #[arg(long)]
+    /// CPUs to offer, such as 1.5 or 1500m [default: all]
+    #[arg(long, value_parser = parse_cpus)]
     cpu: Option<f64>,
     /// Memory to offer [default: all]
     #[arg(long)]
@@ -43,6 +45,12 @@ pub struct Arguments {
     /// PEM certificates to trust for https URLs [default: the system's]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
+    /// On SIGTERM, take no more work and let attempts finish for this long, such as 5m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "0s")]
+    drain_timeout: Duration,
+    /// How a scheduler starts an agent on Nomad.
+    #[arg(long, hide = true)]
+    disposable: bool,
     /// How a scheduler starts its own agent.
     #[arg(long, hide = true, requires = "data_dir")]
     local: bool,
@@ -85,8 +93,8 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
         labels: parse_labels("--label", arguments.label.iter().map(String::as_str))?,
         ca_file: arguments.ca_file.map(std::path::absolute).transpose()?,
         cgroups: true,
-        stops_with_leader: false,
-        local: false,
+        drain_timeout: arguments.drain_timeout,
+        upkeep: if arguments.disposable { Upkeep::Manager(None) } else { Upkeep::Operator },
     })
 }
 
@@ -95,4 +103,10 @@ fn scheduler_url(text: &str) -> anyhow::Result<String> {
     let url = url.with_context(|| format!("--join: '{text}' is not a URL such as http://scheduler:8899"))?;
     ensure!(matches!(url.scheme(), "http" | "https"), "--join: '{text}' must begin with http:// or https://");
     Ok(url.origin().ascii_serialization())
+}
+
+/// Kubernetes writes thousandths with an `m`.
+fn parse_cpus(text: &str) -> Result<f64, std::num::ParseFloatError> {
+    text.strip_suffix('m')
+        .map_or_else(|| text.parse(), |thousandths| Ok(thousandths.parse::<f64>()? / 1000.0))
 }

@@ -29,6 +29,8 @@ enum Command {
     Scheduler(scheduler::Arguments),
     /// Offer this machine to a scheduler
     Agent(agent::Arguments),
+    /// What Mesos starts
+    Executor,
     /// Print the next times of a cron expression
     Cron(cron::Arguments),
     /// Write the store and the history to a file
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Scheduler(arguments) => scheduler::run(arguments),
         Command::Agent(arguments) => agent::run(arguments),
+        Command::Executor => serve(belfry_executor::run_executor()).map_err(Failure::Other),
         Command::Cron(arguments) => cron::run(&arguments),
         Command::Backup(arguments) => transfer::backup(arguments),
         Command::Restore(arguments) => transfer::restore(arguments),

@@ -1,6 +1,7 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["model.proto", "store.proto", "agent.proto"], ["proto"])?;
+    let descriptors =
+        protox::compile(["model.proto", "store.proto", "agent.proto", "mesos.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .build_transport(false)
         .btree_map(".")

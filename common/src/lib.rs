@@ -7,6 +7,7 @@ pub mod id;
 pub mod invalid;
 pub mod job;
 pub mod labels;
+pub mod mesos;
 pub mod name;
 pub mod proto;
 pub mod resources;

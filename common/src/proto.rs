@@ -118,6 +118,13 @@ impl ShardRecord {
     }
 }
 
+impl Demand {
+    /// Without its app's CPU.
+    pub fn size(&self) -> crate::resources::Resources {
+        crate::resources::Resources { cpu_milli: self.cpu_milli, memory_mb: self.memory_mb }
+    }
+}
+
 impl Hello {
     /// The newest version of the protocol that the agent and this program both speak.
     pub fn shared_protocol(&self) -> Option<u32> {

@@ -8,7 +8,9 @@ mod files;
 mod isolation;
 mod lease;
 mod logs;
+mod mesos;
 mod process;
 
-pub use agent::{AgentOptions, WrongToken, run_agent};
+pub use agent::{AgentOptions, Upkeep, WrongToken, run_agent};
 pub use lease::run_watchdog;
+pub use mesos::run_executor;

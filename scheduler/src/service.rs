@@ -17,13 +17,13 @@ use crate::api::{self, Auth, Forwarder, Services};
 use crate::driver::{Driver, Parts};
 use crate::election::{DataDirLock, Election, lock_data_dir};
 use crate::history::{Archiver, LedgerReader};
-use crate::offers::{AgentGate, Links, LocalAgent, write_private};
+use crate::offers::{AgentGate, Links, LocalAgent, Mesos, Surroundings, start_nomad, write_private};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::standing::{Board, Standing};
 use crate::storage::StateStore;
 use crate::store::Unusable;
-use crate::tls::Acceptors;
+use crate::tls::{Acceptors, TlsFiles};
 
 const WAIT_FOR_LOCAL_AGENT: Duration = Duration::from_secs(3);
 const WAIT_FOR_ATTEMPTS: Duration = Duration::from_secs(30);
@@ -85,7 +85,24 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     };
     let (driver, driver_ended) = Driver::start(parts).await?;
 
+    let around = Surroundings {
+        driver: driver.with_own_allowance(),
+        links: links.clone(),
+        board: board.clone(),
+        url: url.clone(),
+        agent_token: settings.agent_token.clone(),
+        ca_pem: settings.tls.as_ref().map(TlsFiles::authority_pem).transpose().map_err(unusable)?.flatten(),
+        remote_binary: settings.remote_binary.clone(),
+    };
+    let mesos = settings
+        .mesos
+        .clone()
+        .map(|mesos| Mesos::start(mesos, around.clone()))
+        .transpose()
+        .map_err(unusable)?;
+    settings.nomad.clone().map(|nomad| start_nomad(nomad, around)).transpose().map_err(unusable)?;
     let gate = AgentGate {
+        mesos: mesos.clone(),
         driver: driver.clone(),
         links: links.clone(),
         board: board.clone(),
@@ -103,6 +120,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         board: board.clone(),
         forwarder,
         calls: Default::default(),
+        mesos,
+        reconciled_at: Default::default(),
         url: url.clone(),
         time_zone: belfry_common::schedule::system_zone_name(),
         awaits_local_agent: (alone && settings.local_agent.is_some())

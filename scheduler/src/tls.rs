@@ -44,11 +44,19 @@ impl Acceptors {
 
 impl TlsFiles {
     pub fn authorities(&self) -> anyhow::Result<Option<Vec<reqwest::Certificate>>> {
-        let convert = |path: &Path| {
-            let found = read_certificates("tls_ca", path)?;
-            found.iter().map(|der| Ok(reqwest::Certificate::from_der(der)?)).collect()
+        self.authority.as_deref().map(|path| read_authorities("tls_ca", path)).transpose()
+    }
+
+    /// For agents that a cluster manager starts.
+    pub fn authority_pem(&self) -> anyhow::Result<Option<String>> {
+        self.authorities()?;
+        let Some(text) = self.authority.as_ref().map(std::fs::read_to_string).transpose()? else {
+            return Ok(None);
         };
-        self.authority.as_deref().map(convert).transpose()
+        // The file may hold a key too.
+        let end = "-----END CERTIFICATE-----";
+        let block = |part: &str| Some(format!("{}\n", &part[part.find("-----BEGIN CERTIFICATE-----")?..]));
+        Ok(Some(text.split_inclusive(end).filter(|part| part.ends_with(end)).filter_map(block).collect()))
     }
 
     fn modified(&self) -> [Option<SystemTime>; 2] {
@@ -68,6 +76,10 @@ impl TlsFiles {
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Arc::new(config).into())
     }
+}
+
+pub fn read_authorities(key: &str, path: &Path) -> anyhow::Result<Vec<reqwest::Certificate>> {
+    read_certificates(key, path)?.iter().map(|der| Ok(reqwest::Certificate::from_der(der)?)).collect()
 }
 
 fn read_certificates(key: &str, path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

@@ -208,3 +208,32 @@ fn a_second_agent_of_one_name_gets_it_only_once_the_first_is_lost() {
     cluster.agents[0].signal(Signal::CONT);
     wait_until("the first to stop what it was running", || !is_alive(&first));
 }
+
+#[test]
+fn with_a_drain_timeout_a_signalled_agent_lets_its_attempts_finish_and_its_services_move() {
+    let zookeeper = zookeeper!();
+    let mut cluster = Cluster::start(&zookeeper, 1, 0, &[]);
+    cluster.add_agent(Host::LOCAL, "a", &["--drain-timeout", "10m", "--cpu", "1500m"]);
+    let api = cluster.api();
+    let service = json!({ "command": format!("{}; exec sleep 600", cluster.mark("$BELFRY_AGENT")), "jobExecutionType": "DAEMON" });
+    api.put_job("service", service);
+    api.put_job(
+        "batch",
+        json!({ "command": format!("{}; {}", cluster.mark("$BELFRY_AGENT"), cluster.gate()) }),
+    );
+    let batch = api.submit("batch");
+    cluster.wait_for_marks(2);
+    cluster.add_agent(Host::LOCAL, "b", &["--drain-timeout", "200ms"]);
+    cluster.agents[0].signal(Signal::TERM);
+    assert_eq!(cluster.wait_for_marks(3), ["a", "a", "b"]);
+    assert_eq!(cluster.wait_for_agent("a", "draining")["total"]["cpuCount"], 1.5);
+    cluster.open_gate();
+    assert_eq!(attempt_states(&api.finished(&batch), 0), ["succeeded"]);
+    wait_until("the agent to exit", || cluster.agents[0].has_exited());
+
+    api.put_job("endless", json!({ "command": format!("{}; exec sleep 600", cluster.mark("endless")) }));
+    let endless = api.submit("endless");
+    cluster.wait_for_marks(4);
+    cluster.agents[1].stop();
+    assert_eq!(attempt_states(&api.finished(&endless), 0), ["lost"]);
+}

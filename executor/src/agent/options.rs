@@ -3,11 +3,12 @@
 use std::fs;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use belfry_common::LOCAL_ASSIGNMENT_FILE;
 use belfry_common::labels::Labels;
-use belfry_common::proto::LocalAssignment;
+use belfry_common::proto::{ExecutorHello, LocalAssignment};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -28,10 +29,20 @@ pub struct AgentOptions {
     /// For apps and temporary folders.
     pub work_dir: Option<PathBuf>,
     pub cgroups: bool,
-    /// Started by a scheduler, whose assignment it follows.
-    pub local: bool,
-    /// That scheduler is the only one, and so its leader.
-    pub stops_with_leader: bool,
+    /// How long a signal lets attempts finish before they are stopped.
+    pub drain_timeout: Duration,
+    pub upkeep: Upkeep,
+}
+
+/// Who started the agent, which decides when it ends by itself.
+#[derive(Clone, PartialEq)]
+pub enum Upkeep {
+    /// It never does.
+    Operator,
+    /// It follows that scheduler's assignment. If that is the only one, it stops when told to by its leader.
+    Scheduler { is_alone: bool },
+    /// Nothing will take over its folder, so its attempts must die with it.
+    Manager(Option<ExecutorHello>),
 }
 
 impl AgentOptions {
@@ -49,7 +60,7 @@ impl AgentOptions {
             )
         };
         Ok(Self {
-            stops_with_leader: assignment.cluster_name.is_none(),
+            upkeep: Upkeep::Scheduler { is_alone: assignment.cluster_name.is_none() },
             name: assignment.cluster_name.unwrap_or_else(|| "local".to_owned()),
             ca_file: assignment.ca_file.map(PathBuf::from),
             labels: assignment.labels,
@@ -60,7 +71,7 @@ impl AgentOptions {
             memory_mb: assignment.memory_mb,
             work_dir: assignment.work_dir.or_else(|| assignment.other_user.then(outside)).map(PathBuf::from),
             cgroups: assignment.cgroups,
-            local: true,
+            drain_timeout: Duration::ZERO,
         })
     }
 

@@ -3,7 +3,7 @@
 
 mod watchdog;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub use watchdog::run_watchdog;
 use crate::isolation::Isolation;
 use watchdog::Watchdog;
 
+/// The deadline of an attempt that has only to die with the agent.
+const NEVER: u64 = u64::MAX;
 const MAX_RENEWAL_PAUSE_MS: u64 = 1000;
 
 /// Milliseconds since boot. Unlike `Instant`, it is the same in every process and counts a suspend.
@@ -28,7 +30,9 @@ pub fn boot_ms() -> u64 {
 pub struct Leases {
     data_dir: PathBuf,
     held: BTreeMap<AttemptId, Held>,
-    /// There while any lease is held.
+    /// If every attempt must die with the agent: those that have no lease.
+    unleased: Option<BTreeSet<AttemptId>>,
+    /// There while it may have anything to kill.
     watchdog: Option<Watchdog>,
     next_request_at: u64,
 }
@@ -43,11 +47,23 @@ struct Held {
 pub struct Lease(Option<watch::Receiver<Option<u64>>>);
 
 impl Leases {
-    pub fn new(data_dir: PathBuf) -> Self {
-        Self { data_dir, held: BTreeMap::new(), watchdog: None, next_request_at: 0 }
+    pub fn new(data_dir: PathBuf, guards_all: bool) -> Self {
+        Self {
+            data_dir,
+            held: BTreeMap::new(),
+            unleased: guards_all.then(BTreeSet::new),
+            watchdog: None,
+            next_request_at: 0,
+        }
     }
 
-    pub fn begin(&mut self, attempt: AttemptId, length_ms: u64) -> Lease {
+    pub fn begin(&mut self, attempt: AttemptId, length_ms: Option<u64>, isolation: &Isolation) -> Lease {
+        let Some(length_ms) = length_ms else {
+            if self.unleased.as_mut().is_some_and(|unleased| unleased.insert(attempt)) {
+                self.tell_watchdog(self.deadlines(), isolation);
+            }
+            return Lease(None);
+        };
         let (deadline, view) = watch::channel(None);
         self.held.insert(attempt, Held { length_ms, deadline });
         self.next_request_at = 0;
@@ -56,8 +72,16 @@ impl Leases {
 
     /// Once its processes are gone.
     pub fn end(&mut self, attempt: AttemptId) {
-        if self.held.remove(&attempt).is_some() && self.held.is_empty() {
-            self.watchdog = None;
+        let had_lease = self.held.remove(&attempt).is_some();
+        match &mut self.unleased {
+            None if self.held.is_empty() => self.watchdog = None,
+            None => {}
+            Some(unleased) => drop(unleased.remove(&attempt)),
+        }
+        // Or it would go on looking for the attempt's processes once the lease is over.
+        if had_lease && let Some(mut watchdog) = self.watchdog.take() {
+            let _ = watchdog.tell(&self.with_unleased(self.deadlines()));
+            self.watchdog = Some(watchdog);
         }
     }
 
@@ -76,8 +100,7 @@ impl Leases {
     /// The watchdog hears first, so that no process starts unwatched. A lease that is over stays over.
     pub fn granted(&mut self, grant: &proto::Lease, isolation: &Isolation) {
         let now = boot_ms();
-        let mut deadlines: BTreeMap<_, _> =
-            self.held.iter().filter_map(|(id, held)| Some((*id, (*held.deadline.borrow())?))).collect();
+        let mut deadlines = self.deadlines();
         for id in grant.attempts.iter().map(|id| AttemptId(*id)) {
             let until = self.held.get(&id).map(|held| grant.asked_at.min(now) + held.length_ms);
             if let Some(until) =
@@ -86,24 +109,36 @@ impl Leases {
                 deadlines.insert(id, until);
             }
         }
-        if deadlines.is_empty() {
-            return;
-        }
-        if self.watchdog.as_mut().is_none_or(|watchdog| watchdog.tell(&deadlines).is_err()) {
-            let started = Watchdog::start(&self.data_dir, isolation)
-                .and_then(|mut watchdog| watchdog.tell(&deadlines).map(|()| watchdog));
-            match started {
-                Ok(watchdog) => self.watchdog = Some(watchdog),
-                Err(error) => {
-                    return tracing::error!(
-                        "cannot start the watchdog, so exclusive attempts cannot run: {error}"
-                    );
-                }
+        if !deadlines.is_empty() && self.tell_watchdog(deadlines.clone(), isolation) {
+            for (id, until) in deadlines {
+                self.held[&id].deadline.send_replace(Some(until));
             }
         }
-        for (id, until) in deadlines {
-            self.held[&id].deadline.send_replace(Some(until));
+    }
+
+    fn deadlines(&self) -> BTreeMap<AttemptId, u64> {
+        self.held.iter().filter_map(|(id, held)| Some((*id, (*held.deadline.borrow())?))).collect()
+    }
+
+    fn with_unleased(&self, mut deadlines: BTreeMap<AttemptId, u64>) -> BTreeMap<AttemptId, u64> {
+        deadlines.extend(self.unleased.iter().flatten().map(|id| (*id, NEVER)));
+        deadlines
+    }
+
+    /// Starts one if need be. Returns whether it has been told.
+    fn tell_watchdog(&mut self, deadlines: BTreeMap<AttemptId, u64>, isolation: &Isolation) -> bool {
+        let deadlines = self.with_unleased(deadlines);
+        if self.watchdog.as_mut().is_some_and(|watchdog| watchdog.tell(&deadlines).is_ok()) {
+            return true;
         }
+        let started = Watchdog::start(&self.data_dir, isolation)
+            .and_then(|mut watchdog| watchdog.tell(&deadlines).map(|()| watchdog));
+        started
+            .map(|watchdog| self.watchdog = Some(watchdog))
+            .inspect_err(|error| {
+                tracing::error!("cannot start the watchdog, so exclusive attempts cannot run: {error}")
+            })
+            .is_ok()
     }
 }
 

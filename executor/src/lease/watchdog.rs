@@ -1,5 +1,5 @@
 //! A process beside the agent that kills exclusive attempts whose lease is over, even if the agent is
-//! frozen, and all of them at once if it dies.
+//! frozen, and all that it was told of at once if the agent dies.
 //!
 //! Each line from the agent lists every lease, as `ATTEMPT=DEADLINE` words.
 
@@ -14,7 +14,7 @@ use std::time::Duration;
 use belfry_common::id::AttemptId;
 use rustix::fs::{OFlags, fcntl_setfl};
 
-use super::boot_ms;
+use super::{NEVER, boot_ms};
 use crate::isolation::{Isolation, kill_from_outside};
 
 /// The longest sleep, since a sleep does not count a suspend; also how often a kill is repeated.
@@ -28,8 +28,9 @@ impl Watchdog {
         // By this name the program is found even if an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("belfry").arg("watchdog").arg(data_dir).stdin(Stdio::piped()).stdout(Stdio::null());
-        // Signals for the agent's group must not reach it.
-        command.process_group(0);
+        // What is done to the agent's group or session must not reach it.
+        // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
         // The agent's reaper collects it.
         let input = isolation.start_helper(&mut command)?.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         // A stalled watchdog must not stall the agent, and a line must fit the pipe whole.
@@ -51,10 +52,11 @@ pub fn run_watchdog(data_dir: &Path) -> anyhow::Result<()> {
     })?;
     let mut leases: Vec<(AttemptId, u64)> = Vec::new();
     loop {
-        let next = leases.iter().filter_map(|(_, deadline)| deadline.checked_sub(boot_ms())).min();
-        let agent_is_gone = match lines
-            .recv_timeout(next.map_or(TICK, |left| TICK.min(Duration::from_millis(left + 1))))
-        {
+        let time_left = |(_, deadline): &(AttemptId, u64)| {
+            deadline.checked_sub(boot_ms()).map_or(TICK, |left| TICK.min(Duration::from_millis(left + 1)))
+        };
+        let wait = leases.iter().filter(|(_, deadline)| *deadline != NEVER).map(time_left).min();
+        let agent_is_gone = match lines.recv_timeout(wait.unwrap_or(Duration::MAX)) {
             Ok(line) => {
                 leases = lines.try_iter().last().unwrap_or(line).split(' ').filter_map(parse_lease).collect();
                 false

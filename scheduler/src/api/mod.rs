@@ -21,7 +21,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::json;
-use tokio::sync::RwLock;
+use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
 
 pub use auth::Auth;
@@ -30,7 +30,7 @@ pub use server::serve;
 
 use crate::driver::{Driver, Unavailable};
 use crate::history::LedgerReader;
-use crate::offers::{AgentGate, Links};
+use crate::offers::{AgentGate, Links, Mesos};
 use crate::standing::{Board, Standing};
 use error::ApiError;
 
@@ -44,6 +44,9 @@ pub struct Services {
     pub forwarder: Option<Forwarder>,
     /// Each call holds it for reading, so that a scheduler that is stopping can wait for them.
     pub calls: RwLock<()>,
+    pub mesos: Option<Mesos>,
+    /// When an operator last asked for a reconciliation.
+    pub reconciled_at: Mutex<Option<Instant>>,
     pub url: String,
     /// The zone of a job that names none.
     pub time_zone: String,

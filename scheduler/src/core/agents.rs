@@ -43,20 +43,33 @@ impl Core {
         let agent = &mut self.fleet[id];
         (agent.home, agent.incarnation, agent.local) = (hello.home, hello.incarnation, hello.local);
         agent.labels.clone_from(&hello.labels);
+        agent.busy_at_ms = self.now.monotonic_ms;
         (agent.isolation, agent.isolation_note) = (hello.isolation.clone(), hello.isolation_note.clone());
         self.expect_word_from(id);
-        let welcome = Welcome {
+        self.send(link, Kind::Welcome(self.welcome(protocol)));
+        self.reconcile(id, link, &hello);
+        if stored != Some(self.fleet[id].to_record()) {
+            self.changed.insert(Key::Agent(hello.name));
+        }
+    }
+
+    pub fn welcome(&self, protocol: u32) -> Welcome {
+        Welcome {
             cluster_id: self.cluster_id.clone(),
             epoch: self.epoch,
             heartbeat_ms: HEARTBEAT_MS.min(self.config.agent_timeout_ms / 3),
             log_retention_ms: self.config.history_retention_ms,
             protocol,
             keep_short_logs: self.config.history_is_scattered,
-        };
-        self.send(link, Kind::Welcome(welcome));
-        self.reconcile(id, link, &hello);
-        if stored != Some(self.fleet[id].to_record()) {
-            self.changed.insert(Key::Agent(hello.name));
+        }
+    }
+
+    /// Takes a lost agent off the list, for a source that knows that it will not be back.
+    pub fn forget_agent(&mut self, name: &str) {
+        if let Some(id) = self.fleet.find(name).filter(|id| self.fleet[*id].is_lost()) {
+            self.deadlines.cancel(Deadline::AgentSilence(id));
+            self.changed.insert(Key::Agent(name.to_owned()));
+            self.fleet.forget(id);
         }
     }
 
@@ -94,6 +107,9 @@ impl Core {
             self.mark_lost(id);
         } else {
             self.fleet.set_presence(id, Presence::Away);
+            if self.fleet[id].lender.is_some() {
+                self.expect_word_from(id);
+            }
         }
     }
 
@@ -143,8 +159,7 @@ impl Core {
     pub(super) fn on_agent_silence(&mut self, id: AgentId, due: u64) {
         let now = self.now.monotonic_ms;
         if self.fleet[id].is_lost() {
-            self.changed.insert(Key::Agent(self.fleet[id].name.clone()));
-            return self.fleet.forget(id);
+            return self.forget_agent(&self.fleet[id].name.clone());
         }
         if now - due > STALL_MS {
             return self.expect_word_from(id);
@@ -199,7 +214,7 @@ impl Core {
             .map(|known| (AttemptId(known.id), bounded(known.cpu_milli, known.memory_mb)))
             .collect();
         strays.keys().for_each(|attempt| self.send(link, Kind::Kill(attempt.0)));
-        self.fleet.set_offer(id, bounded(hello.cpu_milli, hello.memory_mb), strays);
+        self.fleet.set_size(id, bounded(hello.cpu_milli, hello.memory_mb), strays);
         let known: BTreeSet<_> = hello.attempts.iter().map(|known| AttemptId(known.id)).collect();
         for attempt in expected {
             let (run, item) = self.live_attempts[&attempt];
@@ -225,7 +240,11 @@ impl Core {
         self.update_attempt(agent, Report::ended(attempt, AttemptState::Lost, reason));
     }
 
+    /// A lender has nothing to say between offers, so its source watches over its loans instead.
     fn expect_word_from(&mut self, id: AgentId) {
+        if self.fleet[id].lender.is_some() && self.fleet[id].link().is_some() {
+            return self.deadlines.cancel(Deadline::AgentSilence(id));
+        }
         self.deadlines.set(Deadline::AgentSilence(id), self.now.monotonic_ms + self.config.agent_timeout_ms);
     }
 

@@ -9,6 +9,7 @@ use belfry_common::proto::{
 };
 
 use super::fleet::AgentId;
+use super::loans::Place;
 use super::{Core, Deadline, Effect, Key};
 
 /// Lost attempts that `failover` repeats without counting them against `retry`.
@@ -20,7 +21,8 @@ const SERVICE_HEALTHY_MS: i64 = 60_000;
 
 impl Core {
     /// Starts a ready shard's next attempt in room that the caller has already taken.
-    pub(super) fn launch_attempt(&mut self, run_id: RunId, item: u32, agent: AgentId, demand: Demand) {
+    pub(super) fn launch_attempt(&mut self, run_id: RunId, item: u32, place: Place, demand: Demand) {
+        let Place { agent, loan } = place;
         let id = AttemptId(self.next_in_sequence());
         let run = self.runs.get_mut(&run_id).expect("the run is unfinished");
         run.ready.remove(&item);
@@ -36,6 +38,7 @@ impl Core {
             agent: self.fleet[agent].name.clone(),
             incarnation: self.fleet[agent].incarnation,
             demand: Some(demand),
+            loan,
             lease_ms: exclusive.then_some(self.config.exclusive_lease_ms),
             ..Default::default()
         });
@@ -134,7 +137,10 @@ impl Core {
                 }
                 None => {
                     report.set_state(AttemptState::Lost);
-                    ReasonCode::AgentLost.because(format!("was lost: agent '{name}' shut down"))
+                    let own = report.reason.take().filter(|reason| reason.code() == ReasonCode::AgentLost);
+                    own.unwrap_or_else(|| {
+                        ReasonCode::AgentLost.because(format!("was lost: agent '{name}' shut down"))
+                    })
                 }
             });
         }
@@ -147,7 +153,8 @@ impl Core {
         attempt.reason = report.reason;
         attempt.started_at = report.started_at.or(attempt.started_at);
         attempt.ended_at = report.ended_at.or(Some(now));
-        let (number, demand) = (attempt.number, attempt.demand.take().unwrap_or_default());
+        let (number, demand, loan) =
+            (attempt.number, attempt.demand.take().unwrap_or_default(), attempt.loan.take());
         if let Some(tail) = report.tail.filter(|tail| !tail.data.is_empty()) {
             let tail = Some(tail);
             self.keep_log(LogRecord {
@@ -164,7 +171,7 @@ impl Core {
         if self.holds_slots(job) {
             self.vacate_if_misplaced(job, item);
         } else {
-            self.fleet.give_back(agent, &demand);
+            self.give_room_back(Place { agent, loan }, &demand);
         }
         // It may have been waiting under `maxConcurrentShards`.
         if self.runs[&run_id].has_shard_limit() {

@@ -163,6 +163,9 @@ impl Core {
     pub fn put_job(&mut self, spec: JobSpec, disabled: Option<bool>) -> Result<(), Refusal> {
         let definition = Definition::validate(spec)?;
         self.check_app_of(definition.spec())?;
+        if let Some(why) = self.config.no_broadcasts.filter(|_| definition.spec().broadcast) {
+            return Err(Invalid::new("broadcast", why).into());
+        }
         let name = definition.spec().name.clone();
         let Some(&uid) = self.job_names.get(&name) else {
             self.check_store_room()?;

@@ -11,19 +11,20 @@ use belfry_common::proto::{AttemptRecord, Demand, Reason, RunState, SlotRecord, 
 
 use super::catalog::Job;
 use super::fleet::AgentId;
+use super::loans::Place;
 use super::queue::{Size, Waiter};
 use super::{Core, Entry, Key};
 
 pub(super) struct Slots {
     demand: Demand,
     /// By shard.
-    pub agents: Vec<Option<AgentId>>,
+    pub places: Vec<Option<Place>>,
     missing: BTreeSet<u32>,
 }
 
 impl Slots {
     fn vacant(demand: Demand, count: u32) -> Self {
-        Self { demand, agents: vec![None; count as usize], missing: (0..count).collect() }
+        Self { demand, places: vec![None; count as usize], missing: (0..count).collect() }
     }
 }
 
@@ -37,7 +38,7 @@ impl Core {
         let job = &self.jobs[&uid];
         let active = job.spec().daemon && !job.service_stopped && self.disabled_reason(job).is_none();
         let wanted = active.then(|| (self.demand_of(job.spec()), job.spec().shard_count));
-        let held = job.slots.as_ref().map(|slots| (slots.demand.clone(), slots.agents.len() as u32));
+        let held = job.slots.as_ref().map(|slots| (slots.demand.clone(), slots.places.len() as u32));
         if held != wanted {
             self.release_slots(uid);
             // A run of another size finishes first, or the new slots could take the room it still needs.
@@ -67,9 +68,9 @@ impl Core {
     }
 
     /// Turns room that the caller has taken into a slot. Returns whether more are missing.
-    pub(super) fn fill_next_slot(&mut self, uid: JobUid, agent: AgentId) -> bool {
+    pub(super) fn fill_next_slot(&mut self, uid: JobUid, place: Place) -> bool {
         let item = self.next_missing_slot(uid);
-        self.fill_slot(uid, item, agent);
+        self.fill_slot(uid, item, place);
         self.changed.insert(Key::Slot(uid, item));
         self.retry_runs_of(uid);
         !self.slots_mut(uid).missing.is_empty()
@@ -88,13 +89,27 @@ impl Core {
     /// Gives up the slot if nothing runs in it and its agent is gone, draining or no longer a match.
     pub(super) fn vacate_if_misplaced(&mut self, uid: JobUid, item: u32) {
         let job = &self.jobs[&uid];
-        let agent = job.slots.as_ref().and_then(|slots| slots.agents[item as usize]);
+        let agent = job.slots.as_ref().and_then(|slots| slots.places[item as usize]).map(|place| place.agent);
         if agent.is_some_and(|id| !self.fleet[id].serves(&job.spec().constraints))
             && self.attempt_in_slot(job, item).is_none()
         {
             self.vacate_slot(uid, item);
             self.seek_slots(uid);
         }
+    }
+
+    /// Gives up the slot, if there is one, whose loan has ended.
+    pub(super) fn vacate_loan(&mut self, agent: AgentId, loan: u64) {
+        for (uid, item) in self.fleet[agent].slots.clone() {
+            if self.slots_mut(uid).places[item as usize].is_some_and(|place| place.loan == Some(loan)) {
+                self.vacate_slot(uid, item);
+                self.seek_slots(uid);
+            }
+        }
+    }
+
+    pub(super) fn missing_slot_count(&self, uid: JobUid) -> usize {
+        self.jobs[&uid].slots.as_ref().map_or(0, |slots| slots.missing.len())
     }
 
     pub(super) fn release_slots(&mut self, uid: JobUid) {
@@ -119,8 +134,14 @@ impl Core {
 
     pub(super) fn slot_record(&self, uid: JobUid, item: u32) -> Option<SlotRecord> {
         let slots = self.jobs.get(&uid)?.slots.as_ref()?;
-        let agent = self.fleet[(*slots.agents.get(item as usize)?)?].name.clone();
-        Some(SlotRecord { job_uid: uid.0, item, agent, demand: Some(slots.demand.clone()) })
+        let Place { agent, loan } = (*slots.places.get(item as usize)?)?;
+        Some(SlotRecord {
+            job_uid: uid.0,
+            item,
+            agent: self.fleet[agent].name.clone(),
+            demand: Some(slots.demand.clone()),
+            loan,
+        })
     }
 
     pub(super) fn restore_slot(&mut self, record: SlotRecord) -> anyhow::Result<()> {
@@ -132,7 +153,7 @@ impl Core {
         job.slots.get_or_insert_with(|| Slots::vacant(demand.clone(), count));
         let agent = self.fleet.find_or_add(&record.agent);
         self.fleet.take(agent, &demand);
-        self.fill_slot(uid, record.item, agent);
+        self.fill_slot(uid, record.item, Place { agent, loan: record.loan });
         Ok(())
     }
 
@@ -140,8 +161,9 @@ impl Core {
         let run = &self.runs[&id];
         let job = &self.jobs[&run.entry.job()];
         let Some(slots) = &job.slots else { return };
-        let reachable =
-            |item: u32| Some((item, slots.agents[item as usize].filter(|id| self.fleet.is_ready(*id))?));
+        let reachable = |item: u32| {
+            Some((item, slots.places[item as usize].filter(|place| self.fleet.is_ready(place.agent))?))
+        };
         let startable: Vec<_> = match run.definition {
             Some(_) => run.ready.iter().copied().filter_map(reachable).collect(),
             None => {
@@ -153,16 +175,16 @@ impl Core {
                     .collect()
             }
         };
-        if run.definition.is_none() && job.spec().gang && startable.len() < slots.agents.len() {
+        if run.definition.is_none() && job.spec().gang && startable.len() < slots.places.len() {
             return;
         }
         let demand = slots.demand.clone();
-        for (item, agent) in startable {
+        for (item, place) in startable {
             self.start_run(id);
             if !self.runs[&id].wants_room() {
                 return;
             }
-            self.launch_attempt(id, item, agent, demand.clone());
+            self.launch_attempt(id, item, place, demand.clone());
         }
     }
 
@@ -185,8 +207,10 @@ impl Core {
         self.job_mut(uid).slots = Some(Slots::vacant(demand, count));
         for item in 0..count {
             let busy = self.attempt_in_slot(&self.jobs[&uid], item);
-            if let Some(agent) = busy.and_then(|attempt| self.fleet.find(&attempt.agent)) {
-                self.fill_slot(uid, item, agent);
+            if let Some(place) = busy.and_then(|attempt| {
+                Some(Place { agent: self.fleet.find(&attempt.agent)?, loan: attempt.loan })
+            }) {
+                self.fill_slot(uid, item, place);
                 self.changed.insert(Key::Slot(uid, item));
             }
         }
@@ -203,22 +227,22 @@ impl Core {
         }
     }
 
-    fn fill_slot(&mut self, uid: JobUid, item: u32, agent: AgentId) {
+    fn fill_slot(&mut self, uid: JobUid, item: u32, place: Place) {
         let slots = self.slots_mut(uid);
-        slots.agents[item as usize] = Some(agent);
+        slots.places[item as usize] = Some(place);
         slots.missing.remove(&item);
         let demand = slots.demand.clone();
-        self.fleet.hold(agent, (uid, item), &demand);
+        self.fleet.hold(place.agent, (uid, item), &demand);
     }
 
     fn vacate_slot(&mut self, uid: JobUid, item: u32) {
         let slots = self.slots_mut(uid);
-        let Some(agent) = slots.agents[item as usize].take() else { return };
+        let Some(place) = slots.places[item as usize].take() else { return };
         slots.missing.insert(item);
         let demand = slots.demand.clone();
-        self.fleet.stop_holding(agent, (uid, item), &demand);
+        self.fleet.stop_holding(place.agent, (uid, item), &demand);
         if self.attempt_in_slot(&self.jobs[&uid], item).is_none() {
-            self.fleet.give_back(agent, &demand);
+            self.give_room_back(place, &demand);
         }
         self.changed.insert(Key::Slot(uid, item));
     }
@@ -229,7 +253,7 @@ impl Core {
     }
 
     fn slot_count(&self, uid: JobUid) -> u32 {
-        self.jobs[&uid].slots.as_ref().map_or(0, |slots| slots.agents.len() as u32)
+        self.jobs[&uid].slots.as_ref().map_or(0, |slots| slots.places.len() as u32)
     }
 
     fn slots_mut(&mut self, uid: JobUid) -> &mut Slots {

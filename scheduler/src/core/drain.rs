@@ -28,7 +28,7 @@ impl Core {
         daemons.dedup();
         daemons.into_iter().for_each(|job| self.retry_runs_of(job));
         self.review_broadcasts_on(agent);
-        if self.fleet[agent].is_drained() {
+        if !self.fleet[agent].is_in_service() && !self.fleet[agent].is_lost() {
             self.stop_services_on(agent);
         }
     }

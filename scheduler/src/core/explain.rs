@@ -70,8 +70,8 @@ impl Core {
 
     fn absent_agent_reason(&self, job: &Job) -> Option<Reason> {
         let absent =
-            job.slots.as_ref()?.agents.iter().flatten().find(|agent| !self.fleet.is_ready(**agent))?;
-        let name = &self.fleet[*absent].name;
+            job.slots.as_ref()?.places.iter().flatten().find(|place| !self.fleet.is_ready(place.agent))?;
+        let name = &self.fleet[absent.agent].name;
         Some(
             ReasonCode::NoAgent
                 .because(format!("agent '{name}', which holds a shard's room, is not connected")),
@@ -80,7 +80,8 @@ impl Core {
 
     fn shortage_reason(&self, waiter: Waiter) -> Option<Reason> {
         let size = self.queue.size_of(waiter)?;
-        Some(match self.fit(waiter, size).err()? {
+        Some(self.with_source_problems(match self.fit(waiter, size).err()? {
+            Shortage::NoOffer => ReasonCode::NoAgent.because("it waits for an offer"),
             Shortage::NoAgent | Shortage::NoMatch => self.no_agent_reason(size),
             Shortage::NoRoom => self.lack_reason(size)?,
             Shortage::Reserved(agent) => {
@@ -95,7 +96,7 @@ impl Core {
                     self.fleet[agent].name, holder?
                 ))
             }
-        })
+        }))
     }
 
     fn no_agent_reason(&self, size: &Size) -> Reason {

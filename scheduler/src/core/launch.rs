@@ -71,6 +71,7 @@ impl Core {
             kill_grace_ms: definition.kill_grace_ms(),
             user: self.config.user.clone(),
             lease_ms: attempt.lease_ms,
+            loan: attempt.loan,
         }
     }
 }

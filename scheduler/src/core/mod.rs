@@ -17,6 +17,7 @@ mod firing;
 mod fleet;
 mod launch;
 mod ledger;
+mod loans;
 mod placement;
 mod position;
 mod queries;
@@ -25,6 +26,7 @@ mod records;
 mod route;
 mod run_index;
 mod runs;
+mod sources;
 mod timers;
 mod usage;
 
@@ -36,16 +38,19 @@ use std::time::Duration;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::Invalid;
-use belfry_common::proto::{AppLimits, LeaseWaitRecord, leader_message};
+use belfry_common::proto::{AppLimits, LeaseWaitRecord, MemoRecord, leader_message};
 use belfry_common::time::UnixMillis;
 
 pub use agents::LinkId;
 pub use capacity::Fullness;
 pub use launch::task_id;
 pub use ledger::{ArchiveBatch, Entry};
+pub use loans::LoanLoss;
 pub use queries::{AgentView, JobView, LogSource, TaskView};
 pub use records::{Key, Write};
 pub use run_index::{RunFilter, RunPosition};
+pub use sources::{Appetite, Need};
+pub use usage::Offer;
 
 use catalog::{App, Job};
 use fleet::{AgentId, Fleet};
@@ -71,7 +76,12 @@ pub struct Core {
     lease_waits: BTreeMap<String, LeaseWaitRecord>,
     ledger: Ledger,
     fleet: Fleet,
+    /// The lenders whose offers end with this step.
+    open_offers: Vec<AgentId>,
+    memos: BTreeMap<String, MemoRecord>,
+    source_problems: BTreeMap<&'static str, String>,
     queue: Queue,
+    appetite_version: u64,
     /// Daemon runs that may have a shard to start in room that they already hold.
     daemon_runs_to_try: BTreeSet<RunId>,
     next_fires: Timers<JobUid, UnixMillis>,
@@ -98,6 +108,8 @@ pub struct Config {
     /// Output that may await the history before launches stop.
     pub max_backlog_log_bytes: usize,
     pub user: Option<String>,
+    /// Why the source of room cannot run broadcasts, if it cannot.
+    pub no_broadcasts: Option<&'static str>,
     pub app_limits: AppLimits,
 }
 
@@ -184,6 +196,7 @@ impl Core {
             self.place_waiting_work();
             self.start_daemon_shards();
         }
+        self.close_offers();
         let needs_fence = std::mem::take(&mut self.needs_fence);
         Step { writes: self.take_writes(), effects: std::mem::take(&mut self.effects), needs_fence }
     }

@@ -28,9 +28,11 @@ impl Core {
     }
 
     pub(super) fn place_waiting_work(&mut self) {
-        if !self.queue.stirred && !self.fleet.gained_room {
+        let has_changed = self.queue.stirred || self.fleet.gained_room;
+        if !has_changed && self.open_offers.is_empty() {
             return;
         }
+        self.appetite_version += u64::from(has_changed);
         let earlier = std::mem::take(&mut self.queue.reservations);
         let mut last = None;
         while let Some(waiter) = self.queue.head_after(last) {
@@ -79,21 +81,22 @@ impl Core {
                 };
                 let (job, definition) = (run.entry.job(), run.definition.clone().expect("it has started"));
                 let agent = self.route(job, definition.spec(), item, waiter, size).unwrap_or(emptiest);
-                self.fleet.take(agent, &size.demand);
-                self.launch_attempt(id, item, agent, size.demand.clone());
+                let place = self.take_room(agent, &size.demand, &definition.spec().name, item);
+                self.launch_attempt(id, item, place, size.demand.clone());
                 self.runs[&id].wants_room()
             }
             Wants::Shard(id, item) => {
                 self.run_mut(id).queued_shards.remove(&item);
-                self.fleet.take(emptiest, &size.demand);
-                self.launch_attempt(id, item, emptiest, size.demand.clone());
+                let job_name = self.runs[&id].entry.run.job_name.clone();
+                let place = self.take_room(emptiest, &size.demand, &job_name, item);
+                self.launch_attempt(id, item, place, size.demand.clone());
                 false
             }
             Wants::Slots(job) => {
                 let (definition, item) = (self.jobs[&job].definition.clone(), self.next_missing_slot(job));
                 let agent = self.route(job, definition.spec(), item, waiter, size).unwrap_or(emptiest);
-                self.fleet.take(agent, &size.demand);
-                self.fill_next_slot(job, agent)
+                let place = self.take_room(agent, &size.demand, &definition.spec().name, item);
+                self.fill_next_slot(job, place)
             }
         }
     }

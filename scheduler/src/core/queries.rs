@@ -13,7 +13,7 @@ use belfry_common::time::UnixMillis;
 use super::catalog::Job;
 use super::fleet::Agent;
 use super::runs::Run;
-use super::{Core, Entry, LinkId, Refusal, RunFilter, position};
+use super::{Core, Entry, LinkId, Now, Refusal, RunFilter, position};
 
 pub struct JobView {
     pub uid: JobUid,
@@ -32,6 +32,8 @@ pub struct AgentView {
     pub connected: bool,
     pub labels: Labels,
     pub attempts: usize,
+    /// For how long it has had no attempt and held no daemon's room.
+    pub idle_ms: Option<u64>,
     pub total: Resources,
     pub free: Resources,
     pub isolation: String,
@@ -97,11 +99,11 @@ impl Core {
 
     pub fn agents_after(&self, name: &str, limit: usize) -> Vec<AgentView> {
         let agents = self.fleet.all().map(|id| &self.fleet[id]).filter(|agent| agent.name.as_str() > name);
-        agents.take(limit).map(view_agent).collect()
+        agents.take(limit).map(|agent| view_agent(agent, self.now)).collect()
     }
 
     pub fn agent(&self, name: &str) -> Result<AgentView, Refusal> {
-        Ok(view_agent(&self.fleet[self.find_agent(name)?]))
+        Ok(view_agent(&self.fleet[self.find_agent(name)?], self.now))
     }
 
     pub fn is_paused(&self) -> bool {
@@ -158,7 +160,7 @@ impl Core {
     }
 }
 
-fn view_agent(agent: &Agent) -> AgentView {
+fn view_agent(agent: &Agent, now: Now) -> AgentView {
     AgentView {
         name: agent.name.clone(),
         state: match agent {
@@ -169,6 +171,8 @@ fn view_agent(agent: &Agent) -> AgentView {
         connected: agent.link().is_some(),
         labels: agent.labels.clone(),
         attempts: agent.attempts.len(),
+        idle_ms: (agent.attempts.is_empty() && agent.slots.is_empty())
+            .then(|| now.monotonic_ms.saturating_sub(agent.busy_at_ms)),
         total: agent.total(),
         free: if agent.is_ready() { agent.free() } else { Resources::default() },
         isolation: agent.isolation.clone(),

@@ -103,6 +103,11 @@ impl Queue {
             .copied()
     }
 
+    /// In the order of their heads.
+    pub fn lines(&self) -> impl Iterator<Item = (&Size, &BTreeSet<Waiter>)> {
+        self.heads.iter().map(|head| &self.waiters[head].0).map(|size| (&**size, &self.lines[size].waiters))
+    }
+
     /// The broadcasts with a shard in line for this agent.
     pub fn runs_waiting_for(&self, agent: AgentId) -> BTreeSet<RunId> {
         let lines = self.lines.iter().filter(|(size, _)| size.only_on == Some(agent));

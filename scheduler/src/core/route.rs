@@ -31,6 +31,7 @@ impl Core {
         let (fleet, memory) = (&self.fleet, &self.jobs[&job].route_memory);
         let has_room = |id: &AgentId| {
             fleet.is_eligible(*id, size)
+                && fleet[*id].is_offering()
                 && fleet[*id].room_now(&size.demand).shards() > 0
                 && !self.queue.is_reserved_against(*id, waiter)
         };

@@ -1,6 +1,6 @@
-//! What the shards on one agent add up to, with each app's CPU charged once.
+//! What the shards on one agent add up to, with each app's CPU charged once, and the room that leaves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::proto::Demand;
 use belfry_common::resources::Resources;
@@ -23,6 +23,13 @@ pub(super) struct Room {
 }
 
 impl Room {
+    fn of(available: Resources, first_costs: Resources, demand: &Demand) -> Self {
+        let for_shards = available.saturating_sub(first_costs.saturating_sub(demand.size()));
+        let (shards_by_cpu, shards_by_memory) =
+            (for_shards.cpu_milli / demand.cpu_milli, for_shards.memory_mb / demand.memory_mb);
+        Self { available, first_costs, shards_by_cpu, shards_by_memory }
+    }
+
     pub fn shards(self) -> u64 {
         self.shards_by_cpu.min(self.shards_by_memory)
     }
@@ -55,13 +62,53 @@ impl Usage {
     }
 
     pub fn room(&self, total: Resources, demand: &Demand) -> Room {
-        let (available, first_costs) = (total.saturating_sub(self.resources), self.cost(demand));
-        let app_cpu = first_costs.cpu_milli - demand.cpu_milli;
-        Room {
-            available,
-            first_costs,
-            shards_by_cpu: available.cpu_milli.saturating_sub(app_cpu) / demand.cpu_milli,
-            shards_by_memory: available.memory_mb / demand.memory_mb,
+        Room::of(total.saturating_sub(self.resources), self.cost(demand), demand)
+    }
+
+    /// The same on a lender, where each app takes at least `least_per_app`.
+    pub fn as_offer(&self, total: Resources, least_per_app: Resources) -> Offer {
+        let apps = self
+            .apps
+            .iter()
+            .flat_map(|(name, sizes)| sizes.keys().map(|cpu_milli| (name.clone(), *cpu_milli)));
+        let running_apps: BTreeSet<_> = apps.collect();
+        let beyond_charge = |(_, cpu_milli): &(String, u64)| {
+            least_per_app.saturating_sub(Resources { cpu_milli: *cpu_milli, memory_mb: 0 })
+        };
+        let taken = running_apps.iter().map(beyond_charge).fold(self.resources, |sum, more| sum + more);
+        Offer { resources: total.saturating_sub(taken), total, running_apps, least_per_app }
+    }
+}
+
+/// What a lender has free for the moment.
+#[derive(Clone, Debug, Default)]
+pub struct Offer {
+    pub resources: Resources,
+    /// With what it has already lent.
+    pub total: Resources,
+    /// By name and CPU: the apps that are paid for there. Work without an app has the empty name.
+    pub running_apps: BTreeSet<(String, u64)>,
+    /// What starting an app there takes at least.
+    pub least_per_app: Resources,
+}
+
+impl Offer {
+    pub fn cost_of_app(&self, demand: &Demand) -> Resources {
+        match self.running_apps.contains(&(demand.app.clone(), demand.app_cpu_milli)) {
+            true => Resources::default(),
+            false => Resources {
+                cpu_milli: demand.app_cpu_milli.max(self.least_per_app.cpu_milli),
+                ..self.least_per_app
+            },
         }
+    }
+
+    pub(super) fn room(&self, demand: &Demand) -> Room {
+        Room::of(self.resources, self.cost_of_app(demand) + demand.size(), demand)
+    }
+
+    pub(super) fn take(&mut self, demand: &Demand) {
+        self.resources = self.resources.saturating_sub(self.cost_of_app(demand) + demand.size());
+        self.running_apps.insert((demand.app.clone(), demand.app_cpu_milli));
     }
 }

@@ -186,12 +186,13 @@ impl MainLoop {
     }
 
     fn step(&mut self, core: &mut Core, needs_fence: bool) -> anyhow::Result<()> {
+        let appetite = core.appetite().version;
         let step = core.settle();
         if !step.writes.is_empty() || needs_fence || step.needs_fence {
             self.parts.store.commit(core.epoch(), &step.writes)?;
             core.set_fullness(self.parts.store.fullness());
         }
-        if !step.writes.is_empty() || !step.effects.is_empty() {
+        if !step.writes.is_empty() || !step.effects.is_empty() || core.appetite().version != appetite {
             self.stepped.send_replace(());
         }
         for effect in step.effects {

@@ -85,6 +85,11 @@ impl Driver {
         Ok((driver, ended))
     }
 
+    /// A way in with its own allowance, so that a flood of API calls cannot shut its user out.
+    pub fn with_own_allowance(&self) -> Self {
+        Self { calls: Semaphore::new(MAX_WAITING_CALLS).into(), ..self.clone() }
+    }
+
     /// Answers once what `change` did is durable.
     pub async fn change<T: Send + 'static>(
         &self,

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::Links;
+use super::{Links, Mesos};
 use crate::core::LinkId;
 use crate::driver::Driver;
 use crate::standing::{Board, Standing};
@@ -29,6 +29,8 @@ pub struct AgentGate {
     pub board: Board,
     /// Without one, the store's own is asked for.
     pub token: Option<String>,
+    /// Takes the streams of Mesos executors.
+    pub mesos: Option<Mesos>,
 }
 
 impl AgentGate {
@@ -63,32 +65,46 @@ impl AgentGate {
     async fn relay(&self, link: LinkId, mut messages: Streaming<AgentMessage>) {
         let first = tokio::time::timeout(HELLO_TIMEOUT, messages.message()).await;
         let Ok(Ok(Some(AgentMessage { kind: Some(Kind::Hello(hello)) }))) = first else { return };
-        // Waits for the welcome to be sent, which must come first.
-        if self.driver.change(move |core| core.agent_joined(link, hello)).await.is_ok() {
+        let mesos = self.mesos.as_ref().filter(|_| hello.executor.is_some());
+        // Each waits for the welcome to be sent, which must come first.
+        let is_admitted = match mesos {
+            Some(mesos) => mesos.admit(link, hello).await,
+            None if hello.executor.is_some() => {
+                self.links.send(link, leader_message::Kind::Refusal("mesos_url is not set".into()));
+                false
+            }
+            None => self.driver.change(move |core| core.agent_joined(link, hello)).await.is_ok(),
+        };
+        if is_admitted {
             tokio::select! {
                 () = self.announce_schedulers(link) => {}
-                () = self.pass_on(link, messages) => {}
+                () = self.pass_on(link, messages, mesos) => {}
             }
         }
     }
 
-    async fn pass_on(&self, link: LinkId, mut messages: Streaming<AgentMessage>) {
+    async fn pass_on(&self, link: LinkId, mut messages: Streaming<AgentMessage>, mesos: Option<&Mesos>) {
         while let Ok(Some(message)) = messages.message().await.inspect_err(note_unreadable) {
-            match message.kind {
-                Some(Kind::Heartbeat(_)) => {
-                    // Answered here, so that a slow commit does not make agents leave.
-                    self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
-                    self.driver.tell(move |core| core.agent_heard(link)).await;
+            if let Some(Kind::Heartbeat(_)) = message.kind {
+                // Answered here, so that a slow commit does not make agents leave.
+                self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
+            }
+            match (message.kind, mesos) {
+                (Some(Kind::LogChunk(chunk)), _) => self.links.deliver_log(link, chunk),
+                (Some(message), Some(mesos)) => mesos.hear(link, message).await,
+                (Some(Kind::Heartbeat(_)), None) => {
+                    self.driver.tell(move |core| core.agent_heard(link)).await
                 }
-                Some(Kind::Report(report)) => {
+                (Some(Kind::Report(report)), None) => {
                     self.driver.tell(move |core| core.agent_reported(link, report)).await
                 }
-                Some(Kind::Leaving(_)) => self.driver.tell(move |core| core.agent_leaving(link)).await,
-                Some(Kind::Lease(lease)) => {
+                (Some(Kind::Leaving(_)), None) => {
+                    self.driver.tell(move |core| core.agent_leaving(link)).await
+                }
+                (Some(Kind::Lease(lease)), None) => {
                     self.driver.tell(move |core| core.agent_asks_lease(link, lease)).await
                 }
-                Some(Kind::LogChunk(chunk)) => self.links.deliver_log(link, chunk),
-                Some(Kind::Hello(_)) | None => {}
+                (Some(Kind::Hello(_) | Kind::LoanArrived(_)), None) | (None, _) => {}
             }
         }
     }
@@ -134,6 +150,9 @@ impl Leader for AgentGate {
             }
             gate.links.close(id);
             gate.driver.tell(move |core| core.agent_disconnected(id)).await;
+            if let Some(mesos) = &gate.mesos {
+                mesos.hang_up(id).await;
+            }
         });
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(link.orders).map(Ok))))
     }

@@ -23,7 +23,7 @@ struct Table {
 
 struct Link {
     /// Bounded by the agent's attempts, and closed when the agent has been silent too long.
-    orders: mpsc::UnboundedSender<LeaderMessage>,
+    deliver: Box<dyn Fn(LinkId, Kind) + Send>,
     log_requests: HashMap<u64, oneshot::Sender<LogChunk>>,
     _open: oneshot::Sender<()>,
 }
@@ -39,18 +39,29 @@ pub struct OpenLink {
 impl Links {
     pub fn open(&self) -> OpenLink {
         let (sender, orders) = mpsc::unbounded_channel();
+        let (id, closed) = self.open_with(move |_, order| drop(sender.send(order.into())));
+        OpenLink { id, orders, closed }
+    }
+
+    /// For a source that takes the orders of many links in one place.
+    pub fn open_with(
+        &self,
+        deliver: impl Fn(LinkId, Kind) + Send + 'static,
+    ) -> (LinkId, oneshot::Receiver<()>) {
         let (open, closed) = oneshot::channel();
         let mut table = self.table();
         table.last_number += 1;
         let id = LinkId(table.last_number);
-        table.links.insert(id, Link { orders: sender, log_requests: HashMap::new(), _open: open });
-        OpenLink { id, orders, closed }
+        table
+            .links
+            .insert(id, Link { deliver: Box::new(deliver), log_requests: HashMap::new(), _open: open });
+        (id, closed)
     }
 
     /// An order for a closed link is dropped; reconciliation repeats it.
     pub fn send(&self, link: LinkId, order: Kind) {
-        if let Some(link) = self.table().links.get(&link) {
-            let _ = link.orders.send(order.into());
+        if let Some(open) = self.table().links.get(&link) {
+            (open.deliver)(link, order);
         }
     }
 

@@ -6,20 +6,14 @@ pub(super) struct Key {
     pub name: &'static str,
     /// A variable of exactly this name sets it too, as in ElasticJob.
     pub from_elasticjob: bool,
-    /// What it would turn on, if this version does not have that.
-    pub lacking: Option<&'static str>,
 }
 
 const fn ours(name: &'static str) -> Key {
-    Key { name, from_elasticjob: false, lacking: None }
+    Key { name, from_elasticjob: false }
 }
 
 const fn theirs(name: &'static str) -> Key {
     Key { from_elasticjob: true, ..ours(name) }
-}
-
-const fn lacking(key: Key, feature: &'static str) -> Key {
-    Key { lacking: Some(feature), ..key }
 }
 
 pub(super) const KEYS: &[Key] = &[
@@ -61,17 +55,25 @@ pub(super) const KEYS: &[Key] = &[
     theirs("event_trace_rdb_password"),
     // The URL says which driver it is.
     theirs("event_trace_rdb_driver"),
-    // ElasticJob's file has these. They mean nothing without `mesos_url`.
+    theirs("mesos_url"),
     theirs("mesos_role"),
+    ours("mesos_principal"),
+    ours("mesos_secret"),
+    ours("mesos_executor_idle_timeout"),
     theirs("reconcile_interval_minutes"),
+    // ElasticJob never read it, and Belfry always is.
     theirs("enable_partition_aware"),
-    lacking(theirs("mesos_url"), "Mesos"),
-    lacking(ours("remote_binary"), "Mesos or Nomad"),
-    lacking(ours("nomad_url"), "Nomad"),
-    lacking(ours("nomad_agent_cpu"), "Nomad"),
-    lacking(ours("nomad_agent_memory_mb"), "Nomad"),
-    lacking(ours("nomad_max_agents"), "Nomad"),
-    lacking(ours("nomad_idle_timeout"), "Nomad"),
+    ours("remote_binary"),
+    ours("nomad_url"),
+    ours("nomad_token"),
+    ours("nomad_namespace"),
+    ours("nomad_ca"),
+    ours("nomad_agent_cpu"),
+    ours("nomad_agent_memory_mb"),
+    ours("nomad_agent_labels"),
+    ours("nomad_mhz_per_cpu"),
+    ours("nomad_max_agents"),
+    ours("nomad_idle_timeout"),
 ];
 
 pub(super) fn variable(key: &str) -> String {

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod keys;
+mod managers;
 mod parse;
 mod sources;
 mod storage;
@@ -14,7 +15,6 @@ use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{anyhow, bail};
-use belfry_common::labels::parse_labels;
 use belfry_common::proto::{AppLimits, LocalAssignment};
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use belfry_common::secret::is_secret_name;
@@ -24,12 +24,13 @@ pub use sources::SettingsSources;
 pub(crate) use storage::{namespace, servers};
 
 use crate::core::Config;
+use crate::offers::{MesosSettings, NomadSettings};
 use crate::storage::{StateStore, Storage};
 use crate::tls::TlsFiles;
 use crate::zookeeper::Ensemble;
 use keys::KEYS;
 use parse::{
-    address, amount, header_text, host, is_other_user, number, port, positive, second_or_more, switch,
+    address, amount, header_text, host, is_other_user, labels, port, positive, second_or_more, switch,
 };
 use sources::Value;
 
@@ -45,21 +46,26 @@ pub struct Settings {
     pub(crate) agent_token: Option<String>,
     /// Without its URL and token, which are known only once the scheduler listens.
     pub(crate) local_agent: Option<LocalAssignment>,
+    pub(crate) mesos: Option<MesosSettings>,
+    pub(crate) nomad: Option<NomadSettings>,
+    pub(crate) remote_binary: String,
     pub(crate) core: Config,
 }
 
 impl Settings {
     pub fn load(sources: &SettingsSources) -> anyhow::Result<Self> {
         let values = Values(sources.gather()?);
-        values.refuse_lacking()?;
         let storage = storage::read_storage(&values, &sources.environment)?;
-        values.read("reconcile_interval_minutes", number::<i64>)?;
+        let agent_timeout_ms = values.read("agent_timeout", second_or_more)?.unwrap_or(10_000);
+        let (mesos, nomad) =
+            (managers::read_mesos(&values, agent_timeout_ms)?, managers::read_nomad(&values)?);
         let hostname = values.read("hostname", host)?;
         let public = hostname.as_deref().is_some_and(|name| !is_local_host(name));
         let default_bind = if public { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
         let bind = values.read("http_bind", address)?.unwrap_or(default_bind.into());
         let limit = |key, default: u32| anyhow::Ok(u64::from(values.read(key, positive)?.unwrap_or(default)));
-        let has_local_agent = values.read("local_agent", switch)?.unwrap_or(storage.ensemble.is_none());
+        let has_local_agent =
+            values.read("local_agent", switch)?.unwrap_or(storage.ensemble.is_none() && mesos.is_none());
         let history_is_scattered = storage.ensemble.is_some() && storage.database.is_none();
         let (max_unfinished_runs, max_backlog_log_bytes) = match storage.state {
             StateStore::ZooKeeper { max_bytes } => (500_000, max_bytes / 4),
@@ -80,7 +86,10 @@ impl Settings {
             agent_token: values.read("agent_token", header_text)?,
             local_agent: read_local_agent(&values, has_local_agent)?,
             core: Config {
-                agent_timeout_ms: values.read("agent_timeout", second_or_more)?.unwrap_or(10_000),
+                agent_timeout_ms,
+                no_broadcasts: mesos
+                    .is_some()
+                    .then_some("is not possible on Mesos, which does not offer every agent; leave it out"),
                 history_retention_ms: values
                     .read("history_retention", second_or_more)?
                     .unwrap_or(30 * 86_400_000),
@@ -96,6 +105,9 @@ impl Settings {
                     entries: limit("app_max_entries", 200_000)?,
                 },
             },
+            mesos,
+            nomad,
+            remote_binary: managers::read_remote_binary(&values)?,
         })
     }
 
@@ -104,7 +116,7 @@ impl Settings {
         let name = match &self.hostname {
             Some(name) => name.clone(),
             None if !listening.ip().is_unspecified() => listening.ip().to_string(),
-            None if self.storage.ensemble.is_some() => {
+            None if self.storage.ensemble.is_some() || self.mesos.is_some() || self.nomad.is_some() => {
                 rustix::system::uname().nodename().to_string_lossy().into_owned()
             }
             None => Ipv4Addr::LOCALHOST.to_string(),
@@ -119,7 +131,7 @@ impl Settings {
     /// The variables in which a secret setting may have been given.
     pub(crate) fn secret_variables() -> Vec<String> {
         let secrets = KEYS.iter().map(|key| key.name).filter(|name| is_secret_name(name));
-        let secrets = secrets.chain(["zk_digest", "event_trace_rdb_url"]);
+        let secrets = secrets.chain(["zk_digest", "event_trace_rdb_url", "mesos_url"]);
         secrets.flat_map(|name| [name.to_owned(), keys::variable(name)]).collect()
     }
 }
@@ -146,33 +158,11 @@ impl Values {
         };
         self.0.get(key).map(parse).transpose()
     }
-
-    fn refuse_lacking(&self) -> anyhow::Result<()> {
-        let set = KEYS.iter().filter_map(|key| Some((key.name, key.lacking?, self.0.get(key.name)?)));
-        let (problems, fixes): (Vec<_>, Vec<_>) = set
-            .map(|(key, feature, value)| {
-                (
-                    format!("{key} (in {}): this version does not support {feature}", value.origin),
-                    format!("--set {key}="),
-                )
-            })
-            .unzip();
-        if !problems.is_empty() {
-            let alone = if self.0.contains_key("zk_servers") {
-                "\nTo run on one machine, also add: --set zk_servers="
-            } else {
-                ""
-            };
-            bail!("{}\nRemove what is named above, or add: {}{alone}", problems.join("\n"), fixes.join(" "));
-        }
-        Ok(())
-    }
 }
 
 fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<LocalAssignment>> {
     let path =
         |key| anyhow::Ok(values.read(key, std::path::absolute)?.map(|path| path.display().to_string()));
-    let labels = |text: &str| parse_labels("", text.split(',')).map_err(|invalid| invalid.problem);
     let assignment = LocalAssignment {
         cpu_milli: values.read("agent_cpu", |text| amount(text, cpu_to_milli))?,
         memory_mb: values.read("agent_memory_mb", |text| amount(text, memory_to_mb))?,

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
+use belfry_common::labels::{Labels, parse_labels};
 use belfry_common::time::parse_duration_ms;
 use nix::unistd::{User, geteuid};
 
@@ -67,4 +68,8 @@ pub(super) fn is_other_user(name: &str) -> Result<bool, String> {
         Some(_) if geteuid().is_root() => Ok(true),
         Some(_) => Err(format!("only a scheduler that runs as root can run jobs as '{name}'")),
     }
+}
+
+pub(super) fn labels(text: &str) -> Result<Labels, String> {
+    parse_labels("", text.split(',')).map_err(|invalid| invalid.problem)
 }

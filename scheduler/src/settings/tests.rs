@@ -38,14 +38,15 @@ fn each_source_beats_the_weaker_ones() {
 }
 
 #[test]
-fn an_unchanged_elasticjob_file_is_read_and_says_what_to_switch_off() {
+fn an_unchanged_elasticjob_file_is_read() {
     let files = [
         ("elasticjob-cloud-scheduler.properties", ELASTICJOB.as_bytes()),
         ("auth.properties", AUTH.as_bytes()),
     ];
-    let error = load(&files, &[], &[]).err().unwrap();
-    assert!(error.contains("add: --set mesos_url=") && error.ends_with("--set zk_servers="), "{error}");
-    let cluster = load(&files, &[], &["mesos_url="]).unwrap();
+    let cluster = load(&files, &[], &[]).unwrap();
+    assert!(
+        matches!(&cluster.mesos.unwrap().master, crate::offers::Master::Elected(masters) if masters.namespace == "mesos")
+    );
     assert_eq!(cluster.storage.ensemble.unwrap().own_path("x"), "/elasticjob-cloud/belfry/x");
     assert!(cluster.local_agent.is_none());
     let settings = load(&files, &[], &["zk_servers=", "mesos_url="]).unwrap();
@@ -102,7 +103,11 @@ fn a_bad_setting_names_its_key() {
         "exclusive_lease=0s",
         "job_state_queue_size=0",
         "user=no-such-user",
-        "nomad_url=http://127.0.0.1:4646",
+        "nomad_url=nomad:4646",
+        "nomad_max_agents=0",
+        "mesos_url=zk://zk:2181",
+        "mesos_url=http://me:secret@master:5050",
+        "remote_binary=belfry",
     ] {
         let error = load(&[], &[], &[pair]).err().unwrap();
         assert!(error.starts_with(pair.split('=').next().unwrap()), "{error}");

@@ -77,6 +77,12 @@ impl Belfry {
         self.scheduler.take().unwrap().wait().unwrap()
     }
 
+    pub fn crash_if_running(&mut self) {
+        if self.scheduler.is_some() {
+            self.end(Signal::KILL);
+        }
+    }
+
     pub fn crash_and_restart(&mut self) {
         self.end(Signal::KILL);
         self.restart();
@@ -115,9 +121,7 @@ impl Deref for Belfry {
 
 impl Drop for Belfry {
     fn drop(&mut self) {
-        if self.scheduler.is_some() {
-            self.end(Signal::KILL);
-        }
+        self.crash_if_running();
         if let Some(agent) = self.agent_pid() {
             signal(agent, Signal::TERM);
             wait_until("the agent to exit", || !is_alive(agent));

@@ -2,6 +2,7 @@
 
 mod apps;
 mod jobs;
+mod operate;
 mod tasks;
 
 use std::sync::Arc;
@@ -33,6 +34,9 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/job/tasks/ready", get(tasks::ready))
         .route("/api/job/tasks/running", get(tasks::running))
         .route("/api/job/tasks/failover", get(tasks::failover))
+        .route("/api/operate/reconcile/explicit", post(operate::reconcile_explicitly))
+        .route("/api/operate/reconcile/implicit", post(operate::reconcile_implicitly))
+        .route("/api/operate/sandbox", get(operate::sandboxes))
 }
 
 /// ElasticJob labels every answer so, even an empty one or a bare message.

@@ -219,7 +219,7 @@ impl Simulation {
         for job in world.core.jobs_after("", 99) {
             world.core.delete_job(&job.definition.spec().name).unwrap();
         }
-        for _ in 0..40 {
+        for _ in 0..70 {
             world.pass(500);
             world.quiesce();
         }

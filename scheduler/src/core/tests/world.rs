@@ -75,6 +75,7 @@ fn config() -> Config {
         max_unfinished_runs: 120,
         max_backlog_log_bytes: 1 << 20,
         user: None,
+        no_broadcasts: None,
         app_limits: AppLimits::default(),
     }
 }

@@ -1,58 +1,24 @@
 //! The agents and their room: the one place where resources are taken and given back.
 
+mod agent;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Bound, Index, IndexMut};
 
 use belfry_common::id::{AttemptId, JobUid};
-use belfry_common::labels::{Labels, satisfies};
+use belfry_common::labels::satisfies;
 use belfry_common::proto::{AgentRecord, Demand};
 use belfry_common::resources::Resources;
 
-use belfry_common::time::UnixMillis;
+pub(super) use agent::{Agent, Lender, Presence};
 
 use super::LinkId;
 use super::queue::Size;
-use super::usage::{Room, Usage};
+use super::usage::Offer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct AgentId(u64);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Presence {
-    Ready(LinkId),
-    /// Still reports, but takes no more work.
-    Leaving(LinkId),
-    /// Not connected, but not yet silent for `agent_timeout`.
-    #[default]
-    Away,
-    /// Since this time.
-    Lost(UnixMillis),
-}
-
-#[derive(Default)]
-pub(super) struct Agent {
-    pub name: String,
-    pub home: u64,
-    pub incarnation: u64,
-    pub local: bool,
-    pub labels: Labels,
-    pub isolation: String,
-    pub isolation_note: Option<String>,
-    pub attempts: BTreeSet<AttemptId>,
-    pub slots: BTreeSet<(JobUid, u32)>,
-    /// The attempts of services that a drain is stopping.
-    pub moving: BTreeSet<AttemptId>,
-    presence: Presence,
-    /// An operator has said that it must take no more work.
-    drained: bool,
-    total: Resources,
-    used: Usage,
-    /// The part of `used` that daemons hold, which no waiting will free.
-    held: Usage,
-    /// Superseded attempts that still take room until they have been killed.
-    strays: BTreeMap<AttemptId, Resources>,
-}
 
 /// Why work cannot start now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +28,8 @@ pub(super) enum Shortage {
     NoMatch,
     /// It would fit, but for this agent being kept for older work.
     Reserved(AgentId),
+    /// It fits what was last offered, and waits for that to be offered again.
+    NoOffer,
     NoRoom,
 }
 
@@ -76,79 +44,6 @@ pub(super) struct Fleet {
     pub gained_room: bool,
     /// Rises when the room of an otherwise empty agent may have changed.
     pub shape_version: u64,
-}
-
-impl Agent {
-    pub fn presence(&self) -> Presence {
-        self.presence
-    }
-
-    pub fn link(&self) -> Option<LinkId> {
-        match self.presence {
-            Presence::Ready(link) | Presence::Leaving(link) => Some(link),
-            Presence::Away | Presence::Lost(_) => None,
-        }
-    }
-
-    pub fn is_ready(&self) -> bool {
-        matches!(self.presence, Presence::Ready(_)) && !self.drained
-    }
-
-    pub fn is_drained(&self) -> bool {
-        self.drained
-    }
-
-    pub fn is_lost(&self) -> bool {
-        matches!(self.presence, Presence::Lost(_))
-    }
-
-    /// Ready, or expected back at any moment.
-    pub fn is_in_service(&self) -> bool {
-        matches!(self.presence, Presence::Ready(_) | Presence::Away) && !self.drained
-    }
-
-    /// Whether work with these constraints may be planned on it.
-    pub fn serves(&self, constraints: &Labels) -> bool {
-        self.is_in_service() && satisfies(&self.labels, constraints)
-    }
-
-    /// Whether a shard would fit if nothing else were there.
-    pub fn is_large_enough(&self, demand: &Demand) -> bool {
-        Usage::default().room(self.total, demand).shards() > 0
-    }
-
-    pub fn to_record(&self) -> AgentRecord {
-        AgentRecord {
-            name: self.name.clone(),
-            labels: self.labels.clone(),
-            cpu_milli: self.total.cpu_milli,
-            memory_mb: self.total.memory_mb,
-            drained: self.drained,
-            home: self.home,
-            lost_at: if let Presence::Lost(since) = self.presence { Some(since) } else { None },
-        }
-    }
-
-    pub fn total(&self) -> Resources {
-        self.total
-    }
-
-    pub fn free(&self) -> Resources {
-        self.total.saturating_sub(self.used.resources)
-    }
-
-    pub fn is_overbooked(&self) -> bool {
-        !self.total.covers(self.used.resources)
-    }
-
-    pub fn room_now(&self, demand: &Demand) -> Room {
-        self.used.room(self.total, demand)
-    }
-
-    /// The room once every transient attempt has ended.
-    pub fn room_when_empty(&self, demand: &Demand) -> Room {
-        self.held.room(self.total, demand)
-    }
 }
 
 impl Fleet {
@@ -170,6 +65,7 @@ impl Fleet {
         let id = self.find_or_add(&record.name);
         let agent = &mut self[id];
         agent.total = Resources { cpu_milli: record.cpu_milli, memory_mb: record.memory_mb };
+        agent.lender = record.lender_id.map(|id| Lender { id, ..Lender::default() });
         agent.presence = record.lost_at.map_or(Presence::Away, Presence::Lost);
         (agent.labels, agent.drained, agent.home) = (record.labels, record.drained, record.home);
     }
@@ -220,11 +116,12 @@ impl Fleet {
     /// The emptiest agent for the next shard, if all the shards that must start together have room.
     pub fn fit(&self, size: &Size, is_reserved: impl Fn(AgentId) -> bool) -> Result<AgentId, Shortage> {
         let wanted = u64::from(size.together);
-        let (mut open, mut kept) = (0, 0);
+        let (mut open, mut kept, mut unoffered) = (0, 0, 0);
         let (mut first_open, mut first_kept) = (None, None);
         for id in self.eligible(size).take_while(|id| self[*id].free().cpu_milli >= size.demand.cpu_milli) {
             match self[id].room_now(&size.demand).shards() {
                 0 => {}
+                shards if !self[id].is_offering() => unoffered += shards,
                 shards if is_reserved(id) => (kept, first_kept) = (kept + shards, first_kept.or(Some(id))),
                 shards if open + shards >= wanted => return Ok(first_open.unwrap_or(id)),
                 shards => (open, first_open) = (open + shards, first_open.or(Some(id))),
@@ -232,6 +129,7 @@ impl Fleet {
         }
         Err(match first_kept {
             Some(id) if open + kept >= wanted => Shortage::Reserved(id),
+            _ if open + kept + unoffered >= wanted => Shortage::NoOffer,
             _ if self.ready_by_free.is_empty() => Shortage::NoAgent,
             _ if self.eligible(size).next().is_none() => Shortage::NoMatch,
             _ => Shortage::NoRoom,
@@ -245,7 +143,10 @@ impl Fleet {
     }
 
     pub fn take(&mut self, id: AgentId, demand: &Demand) {
-        self.change(id, |agent| agent.used.add(demand));
+        self.change(id, |agent| {
+            agent.used.add(demand);
+            agent.lender.iter_mut().for_each(|lender| lender.offer.take(demand));
+        });
     }
 
     pub fn give_back(&mut self, id: AgentId, demand: &Demand) {
@@ -281,12 +182,22 @@ impl Fleet {
     }
 
     /// Takes in what a connecting agent offers, and the room that superseded attempts still take.
-    pub fn set_offer(&mut self, id: AgentId, total: Resources, strays: BTreeMap<AttemptId, Resources>) {
+    pub fn set_size(&mut self, id: AgentId, total: Resources, strays: BTreeMap<AttemptId, Resources>) {
         self.change(id, |agent| {
             agent.total = total;
             agent.strays.values().for_each(|size| agent.used.resources -= *size);
             agent.strays = strays;
             agent.strays.values().for_each(|size| agent.used.resources += *size);
+        });
+    }
+
+    pub fn open_offer(&mut self, id: AgentId, offer: Offer) {
+        self.shape_version += u64::from(self[id].total != offer.total);
+        self.change(id, |agent| {
+            agent.total = offer.total;
+            if let Some(lender) = &mut agent.lender {
+                (lender.offer, lender.is_open) = (offer, true);
+            }
         });
     }
 

@@ -1,0 +1,126 @@
+//! Starting attempts, and keeping track of them until their results are acknowledged.
+
+use std::time::Instant;
+
+use belfry_common::id::AttemptId;
+use belfry_common::proto::{AttemptState, Launch, ReasonCode, Report, agent_message};
+use belfry_common::resources::Resources;
+use tokio::sync::oneshot;
+
+use super::{Agent, Attempt, Event, Link};
+use crate::attempt::Leash;
+use crate::files::{attempt_entries, blocking};
+
+impl Agent {
+    pub fn add_loan(&mut self, loan: u64) {
+        self.loans.add(loan);
+        self.send_even_if_joining(agent_message::Kind::LoanArrived(loan));
+    }
+
+    pub fn end_loan(&mut self, loan: u64) {
+        if let Some(attempt) = self.loans.end(loan).and_then(|id| self.attempts.get_mut(&id)) {
+            attempt.keep_running = None;
+        }
+    }
+
+    pub(super) fn launch(&mut self, launch: Launch) {
+        let id = AttemptId(launch.attempt_id);
+        if self.attempts.contains_key(&id) {
+            return;
+        }
+        if self.exit.is_some() || launch.loan.is_some_and(|loan| !self.loans.occupy(loan, id)) {
+            return self.decline(id);
+        }
+        let (keep_running, stop) = oneshot::channel();
+        let size = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
+        let starting = Report { attempt_id: id.0, ..Default::default() };
+        self.attempts
+            .insert(id, Attempt { size, report: starting.clone(), keep_running: Some(keep_running) });
+        self.alive += 1;
+        let leash = Leash { stop, lease: self.leases.begin(id, launch.lease_ms, &self.runner.isolation) };
+        let (runner, journal, events, log) =
+            (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
+        tokio::spawn(async move {
+            let on_start = |time| {
+                let running =
+                    Report { state: AttemptState::Running.into(), started_at: Some(time), ..starting };
+                let _ = events.send(Event::Progress(running));
+            };
+            let report = runner.clone().run(launch, log, leash, on_start).await;
+            // The folder goes second: after a crash, a folder without a result means a lost attempt.
+            blocking(move || {
+                journal.keep(&report);
+                runner.remove_temp_dir(id);
+                let _ = events.send(Event::Progress(report));
+            })
+            .await;
+        });
+    }
+
+    pub(super) fn stop_attempts(&mut self) {
+        self.attempts.values_mut().for_each(|attempt| attempt.keep_running = None);
+    }
+
+    pub(super) fn on_progress(&mut self, report: Report) {
+        let id = AttemptId(report.attempt_id);
+        if report.state().is_final() {
+            self.alive -= 1;
+            self.leases.end(id);
+            self.loans.vacate(id, report.state());
+            self.busy_at = Instant::now();
+            if !matches!(self.link, Link::Up(_)) {
+                self.sync_results(vec![id]);
+            }
+        }
+        self.send(agent_message::Kind::Report(report.clone()));
+        self.attempts.get_mut(&id).expect("an attempt is tracked until it is acknowledged").report = report;
+    }
+
+    /// Takes up the results of the agent before, and reports what it was still running as lost.
+    pub(super) fn recover(&mut self) {
+        self.journal.results().into_iter().for_each(|report| self.track_ended(report));
+        for (id, _) in attempt_entries(&self.runner.temp_root) {
+            if !self.attempts.contains_key(&id) {
+                let reason = ReasonCode::AgentLost
+                    .because(format!("was lost: agent '{}' restarted", self.options.name));
+                let report = Report {
+                    tail: self.logs.get(id).finish(),
+                    ..Report::ended(id, AttemptState::Lost, reason)
+                };
+                self.journal.keep(&report);
+                self.track_ended(report);
+            }
+            self.runner.remove_temp_dir(id);
+        }
+    }
+
+    pub(super) fn ask_for_leases(&mut self) {
+        if matches!(self.link, Link::Up(_))
+            && let Some(request) = self.leases.due_request()
+        {
+            self.send(agent_message::Kind::Lease(request));
+        }
+    }
+
+    /// Reports an attempt that this agent has not started, and now never will.
+    pub(super) fn decline(&mut self, id: AttemptId) {
+        self.track_ended(Report::ended(
+            id,
+            AttemptState::Killed,
+            ReasonCode::Cancelled.because("was stopped"),
+        ));
+    }
+
+    pub(super) fn track_ended(&mut self, report: Report) {
+        self.send(agent_message::Kind::Report(report.clone()));
+        self.attempts.insert(
+            AttemptId(report.attempt_id),
+            Attempt { size: Resources::default(), report, keep_running: None },
+        );
+    }
+
+    pub(super) fn sync_results(&self, attempts: Vec<AttemptId>) {
+        let journal = self.journal.clone();
+        tokio::task::spawn_blocking(move || attempts.into_iter().for_each(|attempt| journal.sync(attempt)));
+    }
+}

@@ -1,0 +1,155 @@
+//! Having a leader and being without one.
+
+use std::time::{Duration, Instant};
+
+use belfry_common::id::AttemptId;
+use belfry_common::proto::{
+    ExecutorHello, Hello, KnownAttempt, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome, agent_message,
+};
+use tokio::sync::mpsc;
+
+use super::{Agent, Attempt, Event, Link};
+use crate::agent::connection::Connection;
+use crate::agent::locate::{Search, WrongToken};
+use crate::agent::{AgentOptions, Upkeep};
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+const ORPHAN_LIFETIME: Duration = Duration::from_secs(60);
+/// For one that a manager started and that has never joined, so that the cause is soon reported.
+const TIME_TO_JOIN: Duration = Duration::from_secs(15);
+/// For one that has results which would be lost with it.
+const RESULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+impl Agent {
+    /// The stream before has ended and all its orders have been handled, so this `Hello` stays true.
+    pub(super) fn connect(&mut self) {
+        let known = |(id, attempt): (&AttemptId, &Attempt)| KnownAttempt {
+            id: id.0,
+            cpu_milli: attempt.size.cpu_milli,
+            memory_mb: attempt.size.memory_mb,
+        };
+        let hello = Hello {
+            protocol: PROTOCOL_VERSION,
+            oldest_protocol: Some(OLDEST_PROTOCOL_VERSION),
+            labels: self.options.labels.clone(),
+            name: self.options.name.clone(),
+            home: self.home,
+            incarnation: self.incarnation,
+            cpu_milli: self.options.cpu_milli.unwrap_or(self.machine.cpu_milli),
+            memory_mb: self.options.memory_mb.unwrap_or(self.machine.memory_mb),
+            attempts: self.attempts.iter().map(known).collect(),
+            isolation: self.runner.isolation.name().to_owned(),
+            isolation_note: self.runner.isolation.note(),
+            local: self.options.upkeep == Upkeep::Scheduler { is_alone: true },
+            executor: match &self.options.upkeep {
+                Upkeep::Manager(Some(executor)) => {
+                    Some(ExecutorHello { loans: self.loans.ids(), ..executor.clone() })
+                }
+                _ => None,
+            },
+            leaving: self.exit.is_some(),
+        };
+        let outbox = mpsc::unbounded_channel();
+        let _ = outbox.0.send(agent_message::Kind::Hello(hello).into());
+        self.link = Link::Joining(outbox.0.clone());
+        let search = Search {
+            urls: self.options.join.iter().chain(&self.schedulers).cloned().collect(),
+            token: self.options.token.clone(),
+            tls: self.tls.clone(),
+            needs_tls: self.options.join.iter().all(|url| url.starts_with("https:")),
+            newest_leader: self.newest_leader.clone(),
+        };
+        let (connection, events) = (Connection { search, outbox }, self.events.clone());
+        tokio::spawn(async move {
+            let Err(error) = connection.run(|order| drop(events.send(Event::Order(Box::new(order))))).await;
+            let _ = events.send(Event::Disconnected(error));
+        });
+    }
+
+    pub(super) fn on_welcome(&mut self, welcome: Welcome) {
+        let Link::Joining(outbox) = &self.link else { return };
+        self.link = Link::Up(outbox.clone());
+        self.last_complaint.clear();
+        tracing::info!(
+            "agent '{}' joined its leader, with isolation {}",
+            self.options.name,
+            self.runner.isolation.name()
+        );
+        self.logs.retention = Some(Duration::from_millis(welcome.log_retention_ms));
+        if welcome != self.newest_leader {
+            self.journal.note_leader(&welcome);
+            self.newest_leader = welcome;
+        }
+        self.attempts
+            .values()
+            .for_each(|attempt| self.send(agent_message::Kind::Report(attempt.report.clone())));
+    }
+
+    pub(super) fn on_disconnected(&mut self, error: anyhow::Error) {
+        if matches!(self.link, Link::Up(_)) {
+            self.busy_at = Instant::now();
+            let ended = self.attempts.iter().filter(|(_, attempt)| attempt.report.state().is_final());
+            self.sync_results(ended.map(|(id, _)| *id).collect());
+        }
+        self.link = Link::Down { retry_at: Instant::now() + RECONNECT_PAUSE };
+        // An agent that has joined before keeps its attempts while an operator mends the token.
+        if error.is::<WrongToken>()
+            && !matches!(self.options.upkeep, Upkeep::Scheduler { .. })
+            && self.alive == 0
+        {
+            return self.stop(Err(error));
+        }
+        let complaint = error.root_cause().to_string();
+        if complaint != self.last_complaint && self.exit.is_none() {
+            tracing::warn!("{error:#}; attempts carry on, and the agent keeps trying");
+            self.last_complaint = complaint;
+        }
+    }
+
+    /// A restarted scheduler may listen elsewhere or want another size.
+    pub(super) fn follow_assignment(&mut self) {
+        match AgentOptions::local(&self.options.data_dir) {
+            Ok(assigned)
+                if (&assigned.work_dir, assigned.cgroups)
+                    == (&self.options.work_dir, self.options.cgroups) =>
+            {
+                self.options = assigned;
+            }
+            // The scheduler starts another agent with the new settings.
+            Ok(_) => self.stop(Ok(())),
+            Err(_) if !self.options.data_dir.exists() => self.stop(Ok(())),
+            Err(_) => {}
+        }
+    }
+
+    pub(super) fn stop_if_orphaned(&mut self) {
+        let lifetime = match self.options.upkeep {
+            Upkeep::Operator => Duration::MAX,
+            Upkeep::Manager(_) if self.newest_leader.epoch == 0 => TIME_TO_JOIN,
+            Upkeep::Manager(_) if !self.attempts.is_empty() => RESULT_LIFETIME,
+            Upkeep::Manager(_) | Upkeep::Scheduler { .. } => ORPHAN_LIFETIME,
+        };
+        if self.alive == 0 && self.busy_at.elapsed() >= lifetime {
+            let has_joined = self.newest_leader.epoch != 0;
+            let urls = self.options.join.join(", ");
+            self.stop(if has_joined {
+                Ok(())
+            } else {
+                Err(anyhow::anyhow!("cannot join {urls}: {}", self.last_complaint))
+            });
+        }
+    }
+
+    pub(super) fn send(&self, message: agent_message::Kind) {
+        if let Link::Up(outbox) = &self.link {
+            let _ = outbox.send(message.into());
+        }
+    }
+
+    /// For what changes the `Hello` that may already be on its way.
+    pub(super) fn send_even_if_joining(&self, message: agent_message::Kind) {
+        if let Link::Joining(outbox) | Link::Up(outbox) = &self.link {
+            let _ = outbox.send(message.into());
+        }
+    }
+}

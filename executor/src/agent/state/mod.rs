@@ -1,0 +1,232 @@
+//! What the agent knows, and how it answers each event.
+
+mod attempts;
+mod link;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use belfry_common::id::AttemptId;
+use belfry_common::proto::{AgentMessage, Leaving, Report, Welcome, agent_message, leader_message::Kind};
+use belfry_common::resources::Resources;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
+use tonic::transport::ClientTlsConfig;
+
+use super::journal::Journal;
+use super::loans::Loans;
+use super::locate::tls_config;
+use super::{AgentOptions, Upkeep};
+use crate::apps::AppCache;
+use crate::attempt::Runner;
+use crate::files::ensure_folder;
+use crate::isolation::{Isolation, machine_size};
+use crate::lease::Leases;
+use crate::logs::Logs;
+use crate::process::{Program, Reaper};
+
+/// How long a stopping agent waits for its last results to be acknowledged.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+enum Event {
+    Order(Box<Kind>),
+    Disconnected(anyhow::Error),
+    Progress(Report),
+}
+
+enum Link {
+    Down { retry_at: Instant },
+    Joining(UnboundedSender<AgentMessage>),
+    Up(UnboundedSender<AgentMessage>),
+}
+
+struct Attempt {
+    size: Resources,
+    report: Report,
+    /// Dropping it stops the attempt.
+    keep_running: Option<oneshot::Sender<()>>,
+}
+
+pub struct Agent {
+    pub loans: Loans,
+    options: AgentOptions,
+    machine: Resources,
+    home: u64,
+    incarnation: u64,
+    runner: Arc<Runner>,
+    journal: Arc<Journal>,
+    logs: Logs,
+    events: UnboundedSender<Event>,
+    inbox: UnboundedReceiver<Event>,
+    link: Link,
+    newest_leader: Welcome,
+    tls: ClientTlsConfig,
+    /// As the last leader listed them.
+    schedulers: Vec<String>,
+    leases: Leases,
+    last_complaint: String,
+    /// Alive, or ended and not yet acknowledged.
+    attempts: BTreeMap<AttemptId, Attempt>,
+    alive: usize,
+    /// When an attempt last ended or a leader was last there.
+    busy_at: Instant,
+    /// Set once the agent is stopping.
+    exit: Option<anyhow::Result<()>>,
+    /// Until then, a stopping agent lets its attempts finish.
+    drain_until: Option<Instant>,
+}
+
+impl Agent {
+    pub fn start(options: AgentOptions) -> anyhow::Result<Self> {
+        Program::prepare_agent();
+        let (events, inbox) = mpsc::unbounded_channel();
+        let tls = tls_config(options.ca_file.as_deref())?;
+        let journal = Journal::open(&options.data_dir)?;
+        let work_dir = options.make_work_dir()?;
+        let (machine, reaper, temp_root) = (machine_size(), Reaper::start()?, work_dir.join("tmp"));
+        ensure_folder(&temp_root, 0o711)?;
+        let isolation = Isolation::start(&options.data_dir, options.cgroups, reaper.clone())?;
+        isolation.note().inspect(|note| tracing::warn!("{note}"));
+        let mut agent = Self {
+            machine,
+            home: journal.home(),
+            incarnation: rand::random(),
+            runner: Arc::new(Runner {
+                apps: AppCache::open(work_dir.join("apps"))?,
+                isolation,
+                reaper,
+                temp_root,
+            }),
+            newest_leader: journal.newest_leader(),
+            journal: Arc::new(journal),
+            logs: Logs::open(options.data_dir.join("logs"))?,
+            leases: Leases::new(options.data_dir.clone(), matches!(options.upkeep, Upkeep::Manager(_))),
+            options,
+            events,
+            inbox,
+            loans: Loans::default(),
+            drain_until: None,
+            link: Link::Down { retry_at: Instant::now() },
+            tls,
+            schedulers: Vec::new(),
+            last_complaint: String::new(),
+            attempts: BTreeMap::new(),
+            alive: 0,
+            busy_at: Instant::now(),
+            exit: None,
+        };
+        agent.recover();
+        Ok(agent)
+    }
+
+    /// Waits for the next thing to happen, and deals with it. Cancelling it loses nothing.
+    pub async fn step(&mut self) {
+        let idle_time = self.idle_time();
+        tokio::select! {
+            Some(event) = self.inbox.recv() => self.handle(event),
+            () = tokio::time::sleep(idle_time.unwrap_or(Duration::ZERO)), if idle_time.is_some() => self.on_time(),
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Order(order) => self.obey(*order),
+            Event::Disconnected(error) => self.on_disconnected(error),
+            Event::Progress(report) => self.on_progress(report),
+        }
+        self.ask_for_leases();
+    }
+
+    fn idle_time(&self) -> Option<Duration> {
+        let for_link = match self.link {
+            Link::Down { retry_at } => Some(retry_at.saturating_duration_since(Instant::now())),
+            Link::Joining(_) => None,
+            Link::Up(_) => self.leases.time_to_next_request(),
+        };
+        let for_drain = self.drain_until.map(|until| until.saturating_duration_since(Instant::now()));
+        [for_link, for_drain, self.logs.time_to_next_expiry(), self.exit.as_ref().map(|_| FAREWELL)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn on_time(&mut self) {
+        if self.drain_until.is_some_and(|until| until <= Instant::now()) {
+            self.stop(Ok(()));
+        }
+        self.logs.prune();
+        self.ask_for_leases();
+        if !matches!(self.link, Link::Down { retry_at } if retry_at <= Instant::now()) {
+            return;
+        }
+        if matches!(self.options.upkeep, Upkeep::Scheduler { .. }) {
+            self.follow_assignment();
+        }
+        self.stop_if_orphaned();
+        self.connect();
+    }
+
+    /// Stops every attempt. The agent ends when they are gone.
+    pub fn stop(&mut self, exit: anyhow::Result<()>) {
+        self.exit.get_or_insert(exit);
+        self.drain_until = None;
+        self.send_even_if_joining(agent_message::Kind::Leaving(Leaving {}));
+        self.stop_attempts();
+    }
+
+    /// The first time, it takes no more work and lets its attempts finish for `drain_timeout`.
+    pub fn drain_or_stop(&mut self) {
+        if self.exit.is_some() || self.options.drain_timeout.is_zero() {
+            return self.stop(Ok(()));
+        }
+        tracing::info!("draining: waiting for {} attempts; signal again to stop them now", self.alive);
+        (self.exit, self.drain_until) = (Some(Ok(())), Some(Instant::now() + self.options.drain_timeout));
+        self.send_even_if_joining(agent_message::Kind::Leaving(Leaving {}));
+    }
+
+    pub fn is_done(&self) -> bool {
+        let awaits_acknowledgement = matches!(self.link, Link::Up(_))
+            && !self.attempts.is_empty()
+            && self.busy_at.elapsed() < FAREWELL;
+        self.exit.is_some() && self.alive == 0 && !awaits_acknowledgement
+    }
+
+    pub fn finish(self) -> anyhow::Result<()> {
+        self.attempts.keys().for_each(|attempt| self.journal.sync(*attempt));
+        self.runner.isolation.shut_down();
+        self.exit.unwrap_or(Ok(()))
+    }
+
+    fn obey(&mut self, order: Kind) {
+        match order {
+            Kind::Welcome(welcome) => self.on_welcome(welcome),
+            Kind::Launch(launch) => self.launch(launch),
+            Kind::Kill(id) => match self.attempts.get_mut(&AttemptId(id)) {
+                Some(attempt) => attempt.keep_running = None,
+                None => self.decline(AttemptId(id)),
+            },
+            Kind::Acknowledge(id) => {
+                let id = AttemptId(id);
+                if self.attempts.get(&id).is_some_and(|attempt| attempt.report.state().is_final()) {
+                    self.attempts.remove(&id);
+                    self.journal.forget(id);
+                    self.logs.release(id, self.newest_leader.keep_short_logs);
+                }
+            }
+            Kind::ReadLog(request) => {
+                if let Link::Up(outbox) = &self.link {
+                    let (log, outbox) = (self.logs.get(AttemptId(request.attempt_id)), outbox.clone());
+                    tokio::spawn(async move {
+                        outbox.send(agent_message::Kind::LogChunk(log.read(request).await).into()).is_ok()
+                    });
+                }
+            }
+            Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
+            Kind::Schedulers(urls) => self.schedulers = urls.items,
+            Kind::NameTaken(_) => self.stop_attempts(),
+            Kind::Dismiss(_) => self.stop(Ok(())),
+            Kind::Refusal(_) | Kind::Heartbeat(_) | Kind::Borrow(_) | Kind::Repay(_) => {}
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What a source of room may ask of the core and tell it, beside what it says on each agent's link.
+
+use belfry_common::labels::Labels;
+use belfry_common::proto::{Demand, MemoRecord, Reason};
+
+use super::queue::Wants;
+use super::{Core, Key};
+
+/// More than this in one line cannot change how many agents are worth getting.
+const WAITERS_COUNTED: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Appetite {
+    /// Rises when the waiting work or the agents' room has changed, other than by an offer.
+    pub version: u64,
+    pub is_waiting: bool,
+}
+
+/// Shards of one kind that wait for room.
+pub struct Need {
+    pub demand: Demand,
+    pub constraints: Labels,
+    pub shards: u64,
+    /// How many must start at once.
+    pub together: u32,
+}
+
+impl Core {
+    pub fn appetite(&self) -> Appetite {
+        let is_waiting = self.queue.head_after(None).is_some() && self.launch_hold().is_none();
+        Appetite { version: self.appetite_version, is_waiting }
+    }
+
+    pub fn needs(&self) -> Vec<Need> {
+        let shards_of = |wants: Wants| match wants {
+            Wants::Slots(job) => self.missing_slot_count(job),
+            Wants::Shard(..) => 0,
+            Wants::Attempts(id) => {
+                let run = &self.runs[&id];
+                let definition =
+                    run.definition.as_ref().unwrap_or_else(|| &self.jobs[&run.entry.job()].definition);
+                let ready = if run.definition.is_some() {
+                    run.ready.len()
+                } else {
+                    definition.spec().shard_count as usize
+                };
+                ready.min(definition.max_concurrent_shards().saturating_sub(run.running_shards))
+            }
+        };
+        let lines =
+            self.queue.lines().filter(|(size, _)| size.only_on.is_none() && self.launch_hold().is_none());
+        lines
+            .map(|(size, waiters)| Need {
+                demand: size.demand.clone(),
+                constraints: size.constraints.clone(),
+                shards: waiters
+                    .iter()
+                    .take(WAITERS_COUNTED)
+                    .map(|waiter| shards_of(waiter.wants) as u64)
+                    .sum(),
+                together: size.together,
+            })
+            .collect()
+    }
+
+    /// Why the source cannot give more room. It is added to the reasons of all work that waits for some.
+    pub fn set_source_problem(&mut self, source: &'static str, problem: Option<String>) {
+        match problem {
+            Some(problem) => self.source_problems.insert(source, problem),
+            None => self.source_problems.remove(source),
+        };
+    }
+
+    pub(super) fn with_source_problems(&self, reason: Reason) -> Reason {
+        let parts = [&reason.message].into_iter().chain(self.source_problems.values());
+        reason.code().because(parts.map(String::as_str).collect::<Vec<_>>().join("; "))
+    }
+
+    pub fn memo(&self, name: &str) -> Option<String> {
+        self.memos.get(name).map(|memo| memo.value.clone())
+    }
+
+    pub fn set_memo(&mut self, name: &str, value: Option<String>) {
+        if self.memo(name) != value {
+            match value {
+                Some(value) => {
+                    self.memos.insert(name.to_owned(), MemoRecord { name: name.to_owned(), value })
+                }
+                None => self.memos.remove(name),
+            };
+            self.changed.insert(Key::Memo(name.to_owned()));
+        }
+    }
+}

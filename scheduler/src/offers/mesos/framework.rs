@@ -1,0 +1,290 @@
+//! What the framework knows under one epoch, and the loop in which everything reaches it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_common::labels::Labels;
+use belfry_common::mesos::scheduler_call::{Task, Type};
+use belfry_common::mesos::{ExecutorInfo, Id, SchedulerCall};
+use belfry_common::proto::{Launch, Loan, PROTOCOL_VERSION, Welcome, leader_message::Kind};
+use belfry_common::resources::Resources;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::master::{News, Subscriber, call};
+use super::{Command, MesosSettings};
+use crate::core::{Appetite, LinkId};
+use crate::driver::Unavailable;
+use crate::offers::Surroundings;
+
+/// Lets a burst of submissions share one request for offers.
+const APPETITE_PAUSE: Duration = Duration::from_millis(5);
+
+type Order = (LinkId, Kind);
+
+pub(super) struct Framework {
+    pub settings: Arc<MesosSettings>,
+    pub around: Surroundings,
+    pub welcome: Welcome,
+    /// The framework's id and the way to the master, while it is subscribed.
+    pub master: Option<(Id, UnboundedSender<SchedulerCall>)>,
+    pub is_waiting: bool,
+    pub is_suppressed: bool,
+    pub problem: Option<String>,
+    /// By Mesos's id for the agent.
+    pub hosts: BTreeMap<String, Host>,
+    pub host_of_link: HashMap<LinkId, String>,
+    /// By the id of the loan.
+    pub tasks: BTreeMap<u64, TaskState>,
+    pub loan_of_attempt: HashMap<u64, u64>,
+    pub executors: BTreeMap<String, Executor>,
+    pub executor_of_link: HashMap<LinkId, String>,
+    /// Who is to hear that an attempt's result is stored.
+    pub reporter_of_attempt: HashMap<u64, LinkId>,
+    /// From the core, on the hosts' links.
+    pub orders: (UnboundedSender<Order>, UnboundedReceiver<Order>),
+    pub next_upkeep: Instant,
+    pub next_survey: Instant,
+}
+
+/// A Mesos agent.
+pub(super) struct Host {
+    pub link: LinkId,
+    pub name: String,
+    pub loans: BTreeSet<u64>,
+    /// When it last made an offer or had a task. `None` once Mesos has removed it.
+    pub seen_at: Option<Instant>,
+    /// After an executor failed to start there, its offers are declined until then.
+    pub shunned_until: Instant,
+}
+
+pub(super) struct TaskState {
+    pub loan: Loan,
+    pub host: String,
+    /// Unknown for a task of an earlier leader, until its executor connects.
+    pub executor: Option<String>,
+    /// Its executor has said that it has the task.
+    pub has_arrived: bool,
+    pub attempt: Option<LiveAttempt>,
+    pub is_repaid: bool,
+    /// It is given up if it has not arrived by then.
+    pub arrive_by: Instant,
+    /// When to ask the master about it, or to repeat the kill of one that is repaid.
+    pub remind_at: Option<Instant>,
+}
+
+pub(super) struct LiveAttempt {
+    pub id: u64,
+    /// `None` once it is to be killed.
+    pub launch: Option<Launch>,
+    /// By this leader or an earlier one.
+    pub may_have_been_sent: bool,
+}
+
+pub(super) struct Executor {
+    pub definition: ExecutorInfo,
+    pub host: String,
+    pub link: Option<LinkId>,
+    /// `None` until it has connected.
+    pub heard_at: Option<Instant>,
+    pub sandbox: String,
+    /// When it last had a task.
+    pub busy_at: Instant,
+    /// It gets no more tasks.
+    pub is_retiring: bool,
+}
+
+pub(super) async fn run(
+    settings: Arc<MesosSettings>,
+    around: Surroundings,
+    client: reqwest::Client,
+    commands: &mut mpsc::Receiver<Command>,
+) -> Result<Infallible, Unavailable> {
+    let (welcome, lenders) =
+        around.driver.read(|core| (core.welcome(PROTOCOL_VERSION), core.lenders())).await?;
+    let mut framework = Framework::new(settings.clone(), around.clone(), welcome);
+    // Before any executor is heard, so that none of their tasks looks like a stranger.
+    framework
+        .add_hosts(
+            lenders
+                .into_iter()
+                .map(|agent| (agent.lender_id().to_owned(), agent.name, agent.labels))
+                .collect(),
+        )
+        .await?;
+
+    let (sender, mut news) = mpsc::channel(64);
+    let (appetite_sender, mut appetites) = mpsc::channel(1);
+    let mut helpers = JoinSet::new();
+    helpers.spawn(Subscriber { settings, around: around.clone(), client, news: sender }.run());
+    helpers.spawn(async move {
+        let mut known = Appetite::default();
+        while let Ok(appetite) = around.next_appetite(known).await
+            && appetite_sender.send(appetite).await.is_ok()
+        {
+            known = appetite;
+            sleep(APPETITE_PAUSE).await;
+        }
+    });
+    loop {
+        let upkeep_at = framework.upkeep_at();
+        tokio::select! {
+            // Orders first, since they say what the rest is about.
+            biased;
+            Some((link, order)) = framework.orders.1.recv() => framework.obey(link, order).await,
+            () = sleep_until(upkeep_at) => framework.keep_up(upkeep_at).await?,
+            Some(appetite) = appetites.recv() => framework.set_waiting(appetite.is_waiting),
+            Some(news) = news.recv() => framework.take_news(news).await?,
+            Some(command) = commands.recv() => framework.take_command(command).await,
+        }
+    }
+}
+
+impl Framework {
+    fn new(settings: Arc<MesosSettings>, around: Surroundings, welcome: Welcome) -> Self {
+        Self {
+            next_upkeep: Instant::now(),
+            next_survey: Instant::now() + settings.reconcile_every,
+            settings,
+            around,
+            welcome,
+            master: None,
+            is_waiting: false,
+            is_suppressed: false,
+            problem: None,
+            hosts: BTreeMap::new(),
+            host_of_link: HashMap::new(),
+            tasks: BTreeMap::new(),
+            loan_of_attempt: HashMap::new(),
+            executors: BTreeMap::new(),
+            executor_of_link: HashMap::new(),
+            reporter_of_attempt: HashMap::new(),
+            orders: mpsc::unbounded_channel(),
+        }
+    }
+
+    /// Takes each as its id, its name and its labels. Returns with their loans known.
+    pub async fn add_hosts(&mut self, hosts: Vec<(String, String, Labels)>) -> Result<(), Unavailable> {
+        let mut joining = Vec::new();
+        for (id, name, labels) in hosts {
+            let orders = self.orders.0.clone();
+            let (link, _) = self.around.links.open_with(move |link, order| drop(orders.send((link, order))));
+            let now = Instant::now();
+            self.hosts.insert(
+                id.clone(),
+                Host {
+                    link,
+                    name: name.clone(),
+                    loans: BTreeSet::new(),
+                    seen_at: Some(now),
+                    shunned_until: now,
+                },
+            );
+            self.host_of_link.insert(link, id.clone());
+            joining.push((link, name, id, labels));
+        }
+        if !joining.is_empty() {
+            self.around
+                .driver
+                .change(|core| {
+                    joining
+                        .into_iter()
+                        .for_each(|(link, name, id, labels)| core.lender_joined(link, name, id, labels))
+                })
+                .await?;
+        }
+        while let Ok((link, order)) = self.orders.1.try_recv() {
+            self.obey(link, order).await;
+        }
+        Ok(())
+    }
+
+    /// A call is dropped while there is no master. Whatever matters is repeated once there is one.
+    pub fn call(&self, call: SchedulerCall) {
+        if let Some((_, calls)) = &self.master {
+            let _ = calls.send(call);
+        }
+    }
+
+    pub fn kill_task(&self, task: Task) {
+        self.call(SchedulerCall { kill: Some(task), ..call(Type::Kill) });
+    }
+
+    /// Asks for offers afresh whenever the waiting work changes, and for none while nothing waits.
+    pub fn set_waiting(&mut self, is_waiting: bool) {
+        if is_waiting {
+            self.call(call(Type::Revive));
+        } else if !self.is_suppressed && !self.hosts.is_empty() {
+            self.call(call(Type::Suppress));
+        }
+        (self.is_waiting, self.is_suppressed) = (is_waiting, !is_waiting && !self.hosts.is_empty());
+    }
+
+    pub async fn set_problem(&mut self, problem: Option<String>) {
+        self.around.set_problem("mesos", &mut self.problem, problem).await;
+    }
+
+    async fn take_news(&mut self, news: News) -> Result<(), Unavailable> {
+        match news {
+            News::Subscribed(id, calls) => {
+                (self.master, self.is_suppressed) = (Some((id, calls)), false);
+                self.set_problem(None).await;
+                self.survey();
+            }
+            News::Ended(why) => {
+                self.master = None;
+                self.set_problem(Some(why)).await;
+            }
+            News::Event(event) => match (event.offers, event.update, event.failure) {
+                (Some(offers), ..) => self.take_offers(offers.offers).await?,
+                (_, Some(update), _) => self.take_update(update.status).await?,
+                (.., Some(failure)) => self.take_failure(failure),
+                // No offer is kept, so there is none to rescind.
+                (None, None, None) => {}
+            },
+        }
+        Ok(())
+    }
+
+    async fn take_command(&mut self, command: Command) {
+        match command {
+            Command::Admit(link, hello, welcomed) => {
+                if self.admit(link, *hello) {
+                    let _ = welcomed.send(());
+                }
+            }
+            Command::Hear(link, message) => self.hear(link, *message).await,
+            Command::HangUp(link) => self.hang_up(link),
+            Command::Reconcile { explicit: true } => {
+                self.reconcile(self.tasks.values().map(TaskState::reference).collect())
+            }
+            Command::Reconcile { explicit: false } => self.reconcile_all(),
+            Command::Sandboxes(app, reply) => drop(reply.send(self.sandboxes(&app))),
+        }
+    }
+}
+
+impl Drop for Framework {
+    fn drop(&mut self) {
+        self.host_of_link
+            .keys()
+            .chain(self.executor_of_link.keys())
+            .for_each(|link| self.around.links.close(*link));
+    }
+}
+
+impl TaskState {
+    pub fn reference(&self) -> Task {
+        Task {
+            task: belfry_common::mesos::task_id(&self.loan.job_name, self.loan.id),
+            agent: Some(self.host.as_str().into()),
+        }
+    }
+
+    pub fn size(&self) -> Resources {
+        self.loan.demand.as_ref().map(|demand| demand.size()).unwrap_or_default()
+    }
+}

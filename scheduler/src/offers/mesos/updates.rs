@@ -1,0 +1,132 @@
+//! What the master says of tasks, executors and agents.
+
+use std::time::Duration;
+
+use belfry_common::mesos::scheduler_call::{Acknowledge, Reconcile, Task, Type};
+use belfry_common::mesos::scheduler_event::Failure;
+use belfry_common::mesos::{
+    SchedulerCall, TaskState as State, TaskStatus, loan_of_task, task_status::Reason,
+};
+use belfry_common::proto::leader_message::Kind;
+use tokio::time::Instant;
+
+use super::framework::Framework;
+use super::master::call;
+use crate::core::LoanLoss;
+use crate::driver::Unavailable;
+
+const SHUN_FOR: Duration = Duration::from_secs(1);
+
+impl Framework {
+    /// An update is acknowledged only when what it means is stored: a task that ends as it should was
+    /// repaid in a commit before, and for any other this waits for the commit.
+    pub async fn take_update(&mut self, status: TaskStatus) -> Result<(), Unavailable> {
+        let loan = loan_of_task(&status.task).filter(|loan| self.tasks.contains_key(loan));
+        // A state from a later Mesos reads as the first, and so changes nothing.
+        let is_alive = matches!(
+            status.state(),
+            State::TaskStaging | State::TaskStarting | State::TaskRunning | State::TaskKilling
+        );
+        match loan {
+            None if is_alive => {
+                self.kill_task(Task { task: status.task.clone(), agent: status.agent.clone() })
+            }
+            None => {}
+            Some(loan) if self.tasks[&loan].is_repaid && is_alive => {}
+            Some(loan) if self.tasks[&loan].is_repaid => {
+                self.forget_task(loan);
+                // Its resources would otherwise wait for the master's next round.
+                self.set_waiting(self.is_waiting);
+            }
+            Some(loan) if is_alive => self.tasks.get_mut(&loan).expect("it is known").remind_at = None,
+            Some(loan) => self.take_ending(loan, &status).await?,
+        }
+        if let Some((uuid, agent)) = status.uuid.zip(status.agent) {
+            self.call(SchedulerCall {
+                acknowledge: Some(Acknowledge { agent, task: status.task, uuid }),
+                ..call(Type::Acknowledge)
+            });
+        }
+        Ok(())
+    }
+
+    pub fn take_failure(&mut self, failure: Failure) {
+        match (failure.executor, failure.agent) {
+            (Some(id), _) => {
+                self.executors.get_mut(&id.value).into_iter().for_each(|executor| executor.is_retiring = true)
+            }
+            (None, Some(id)) => {
+                self.hosts.get_mut(&id.value).into_iter().for_each(|host| host.seen_at = None)
+            }
+            (None, None) => {}
+        }
+    }
+
+    pub fn reconcile(&self, tasks: Vec<Task>) {
+        if !tasks.is_empty() {
+            self.call(SchedulerCall { reconcile: Some(Reconcile { tasks }), ..call(Type::Reconcile) });
+        }
+    }
+
+    /// Makes the master list all its tasks, which shows up strangers.
+    pub fn reconcile_all(&self) {
+        self.call(SchedulerCall { reconcile: Some(Reconcile::default()), ..call(Type::Reconcile) });
+    }
+
+    /// Ends the loans in the core, and stops whatever may still be running in them.
+    pub async fn lose_loans(&mut self, losses: Vec<(u64, LoanLoss)>) -> Result<(), Unavailable> {
+        let mut lost = Vec::new();
+        for (loan, loss) in losses {
+            let executor = self.link_of_task(loan);
+            let Some(task) = self.forget_task(loan) else { continue };
+            if let Some((executor, attempt)) = executor.zip(task.attempt) {
+                self.around.links.send(executor, Kind::Kill(attempt.id));
+            }
+            lost.extend(self.hosts.get(&task.host).map(|host| (host.link, loan, loss)));
+        }
+        self.around
+            .driver
+            .change(|core| lost.into_iter().for_each(|(link, loan, loss)| core.loan_lost(link, loan, loss)))
+            .await
+    }
+
+    async fn take_ending(&mut self, loan: u64, status: &TaskStatus) -> Result<(), Unavailable> {
+        let is_doubt = matches!(status.state(), State::TaskUnreachable | State::TaskUnknown);
+        if is_doubt && self.link_of_task(loan).is_some() {
+            // The master has lost touch with the host, but this scheduler has not.
+            self.tasks.get_mut(&loan).expect("it is known").remind_at = None;
+            return Ok(());
+        }
+        let task = &self.tasks[&loan];
+        let said =
+            status.message.as_ref().map(|message| format!(" ({})", message.trim())).unwrap_or_default();
+        let why = format!("Mesos says {}{said}", status.state().as_str_name());
+        let executor = task.executor.as_ref().and_then(|id| self.executors.get(id));
+        // A registered agent that has never heard of the task. One that had run would have an update waiting.
+        let never_came = status.state() == State::TaskGone
+            && status.reason() == Reason::Reconciliation
+            && !task.has_arrived;
+        let loss = match status.state() {
+            _ if never_came => LoanLoss::Unused(why),
+            _ if task.attempt.as_ref().is_some_and(|attempt| attempt.may_have_been_sent) => {
+                LoanLoss::Lost(why)
+            }
+            State::TaskFailed if executor.is_some_and(|executor| executor.heard_at.is_none()) => {
+                LoanLoss::Unusable(format!(
+                    "its executor, '{}' (remote_binary), did not start: {why}",
+                    self.around.remote_binary
+                ))
+            }
+            State::TaskError => LoanLoss::Unusable(why),
+            _ => LoanLoss::Unused(why),
+        };
+        if let LoanLoss::Unusable(why) = &loss {
+            let problem = self.hosts.get_mut(&task.host).map(|host| {
+                host.shunned_until = Instant::now() + SHUN_FOR;
+                format!("a task on '{}' failed: {why}", host.name)
+            });
+            self.set_problem(problem).await;
+        }
+        self.lose_loans(vec![(loan, loss)]).await
+    }
+}

@@ -1,0 +1,255 @@
+//! Deciding how many agents to have from Nomad, and which to return.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use belfry_common::labels::{format_labels, satisfies};
+use belfry_common::resources::milli_to_cpu;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::api::{Api, Status};
+use super::{NomadSettings, job};
+use crate::core::{AgentView, Need};
+use crate::driver::Unavailable;
+use crate::offers::Surroundings;
+
+/// After a takeover, the agents that are there get this long to join before any is added.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// Lets a burst be seen whole.
+const PAUSE: Duration = Duration::from_millis(100);
+/// While an agent is on its way in or out, or Nomad fails.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+const TIME_TO_JOIN: Duration = Duration::from_secs(120);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+
+pub(super) struct Borrower<'a> {
+    settings: &'a NomadSettings,
+    around: &'a Surroundings,
+    api: &'a Api,
+    /// Of this cluster's jobs, which are also its agents' names.
+    prefix: String,
+    /// `None` until Nomad has been asked, and after it has failed.
+    jobs: Option<BTreeMap<String, Status>>,
+    /// Since when each job has been running without its agent having joined.
+    unjoined_since: BTreeMap<String, Instant>,
+    /// Why the last agent failed to start, how long the next must wait, and until when.
+    backoff: Option<(String, Duration, Instant)>,
+}
+
+type Agents = BTreeMap<String, AgentView>;
+
+impl<'a> Borrower<'a> {
+    pub async fn run(
+        settings: &'a NomadSettings,
+        around: &'a Surroundings,
+        api: &'a Api,
+    ) -> Result<Infallible, Unavailable> {
+        let prefix = format!("belfry-{}-", around.cluster_tag());
+        let mut borrower = Self {
+            settings,
+            around,
+            api,
+            prefix,
+            jobs: None,
+            unjoined_since: BTreeMap::new(),
+            backoff: None,
+        };
+        let mut known_problem = None;
+        sleep(SETTLE_TIME).await;
+        loop {
+            let prefix = borrower.prefix.clone();
+            let (appetite, needs, agents) = around
+                .driver
+                .read(move |core| {
+                    let own = core
+                        .agents_after(&prefix, usize::MAX)
+                        .into_iter()
+                        .take_while(|agent| agent.name.starts_with(&prefix));
+                    (
+                        core.appetite(),
+                        core.needs(),
+                        own.map(|agent| (agent.name.clone(), agent)).collect::<Agents>(),
+                    )
+                })
+                .await?;
+            let problem = borrower.adjust(&needs, &agents).await.unwrap_or_else(|error| {
+                borrower.jobs = None;
+                Some(format!("{error:#}"))
+            });
+            around.set_problem("nomad", &mut known_problem, problem).await;
+            sleep(PAUSE).await;
+            if let Ok(changed) =
+                timeout(borrower.time_to_next_look(&needs, &agents), around.next_appetite(appetite)).await
+            {
+                changed?;
+            }
+        }
+    }
+
+    /// Gives what keeps waiting work from getting more agents.
+    async fn adjust(&mut self, needs: &[Need], agents: &Agents) -> anyhow::Result<Option<String>> {
+        if !self.is_settled(agents) {
+            self.refresh().await?;
+        }
+        let (wanted, misfit) = self.agents_wanted(needs);
+        self.return_agents(agents, wanted).await?;
+        let jobs = self.jobs.clone().unwrap_or_default();
+        let is_spare = |id: &&String| {
+            agents
+                .get(*id)
+                .is_none_or(|agent| agent.state == "ready" && (agent.idle_ms.is_some() || !agent.connected))
+        };
+        let missing = wanted.saturating_sub(jobs.keys().filter(is_spare).count());
+        let allowed = self.settings.max_agents.saturating_sub(jobs.len());
+        if self.backoff.as_ref().is_none_or(|(_, _, until)| *until <= Instant::now()) {
+            for _ in 0..missing.min(allowed) {
+                self.add_agent().await?;
+            }
+        }
+        let unplaced = match jobs.iter().find(|(_, status)| **status == Status::Pending) {
+            Some((id, _)) => self.api.why_unplaced(id).await?,
+            None => None,
+        };
+        let at_limit = (missing > allowed)
+            .then(|| format!("nomad_max_agents ({}) is reached", self.settings.max_agents));
+        let failed = self.backoff.as_ref().filter(|_| wanted > 0).map(|(why, ..)| why.clone());
+        Ok(unplaced.or(failed).or(at_limit).or(misfit))
+    }
+
+    /// Whether every job has its agent and every agent its job, so that Nomad can have no news.
+    fn is_settled(&self, agents: &Agents) -> bool {
+        self.jobs.as_ref().is_some_and(|jobs| {
+            jobs.keys().eq(agents.keys()) && jobs.values().all(|status| *status == Status::Running)
+        }) && agents.values().all(|agent| agent.connected && agent.state == "ready")
+    }
+
+    async fn refresh(&mut self) -> anyhow::Result<()> {
+        let jobs = self.api.jobs(&self.prefix).await?;
+        if self.jobs.is_none() {
+            // Left by a failure between the two calls that add or remove an agent.
+            for owner in self
+                .api
+                .variable_owners(&self.prefix)
+                .await?
+                .iter()
+                .filter(|owner| !jobs.contains_key(*owner))
+            {
+                self.api.remove_variable(owner).await?;
+            }
+        }
+        self.unjoined_since.retain(|id, _| jobs.contains_key(id));
+        self.jobs = Some(jobs);
+        Ok(())
+    }
+
+    /// How many empty agents the waiting work would fill, and why some of it could use none.
+    fn agents_wanted(&self, needs: &[Need]) -> (usize, Option<String>) {
+        let NomadSettings { agent_size: size, agent_labels, max_agents, .. } = self.settings;
+        let (mut wanted, mut misfit) = (0.0, None);
+        for Need { demand, constraints, shards, together } in needs {
+            let per_agent = (size.cpu_milli.saturating_sub(demand.app_cpu_milli) / demand.cpu_milli)
+                .min(size.memory_mb / demand.memory_mb);
+            if !satisfies(agent_labels, constraints) {
+                misfit = Some(format!(
+                    "Nomad's agents would not have {} (nomad_agent_labels)",
+                    format_labels(constraints)
+                ));
+            } else if per_agent * (*max_agents as u64) < u64::from(*together) {
+                let cpus = milli_to_cpu(size.cpu_milli);
+                misfit = Some(format!(
+                    "Nomad's agents, at most {max_agents} of {cpus} CPU and {} MB, are too small for some waiting work",
+                    size.memory_mb
+                ));
+            } else {
+                wanted += *shards as f64 / per_agent as f64;
+            }
+        }
+        ((wanted - 1e-9).ceil() as usize, misfit)
+    }
+
+    async fn add_agent(&mut self) -> anyhow::Result<()> {
+        let (id, contact) = (format!("{}{:08x}", self.prefix, rand::random::<u32>()), self.around.contact());
+        self.api
+            .add_job(
+                &id,
+                job::describe(&id, self.settings, &self.around.remote_binary, &contact),
+                &contact.token,
+            )
+            .await?;
+        self.jobs.get_or_insert_default().insert(id, Status::Pending);
+        Ok(())
+    }
+
+    async fn return_agents(&mut self, agents: &Agents, wanted: usize) -> anyhow::Result<()> {
+        for (id, status) in self.jobs.clone().unwrap_or_default() {
+            let is_done = match agents.get(&id) {
+                None => self.is_given_up(&id, status, wanted).await?,
+                Some(agent) => {
+                    if self.unjoined_since.remove(&id).is_some() {
+                        self.backoff = None;
+                    }
+                    // One that is idle while work waits is being saved up for a gang.
+                    agent.state != "ready" && agent.idle_ms.is_some()
+                        || wanted == 0 && self.drain_if_idle(agent).await?
+                }
+            };
+            if is_done {
+                self.api.remove_job(&id).await?;
+                self.jobs.get_or_insert_default().remove(&id);
+            }
+        }
+        let has_job = |name: &String| self.jobs.as_ref().is_some_and(|jobs| jobs.contains_key(name));
+        for name in agents
+            .values()
+            .filter(|agent| agent.state == "lost" && !has_job(&agent.name))
+            .map(|agent| agent.name.clone())
+        {
+            self.around.driver.tell(move |core| core.forget_agent(&name)).await;
+        }
+        Ok(())
+    }
+
+    /// For a job whose agent has never joined. One that is already running will join, and be idle.
+    async fn is_given_up(&mut self, id: &str, status: Status, wanted: usize) -> anyhow::Result<bool> {
+        let since = *self.unjoined_since.entry(id.to_owned()).or_insert_with(Instant::now);
+        let cause = match status {
+            Status::Pending => {
+                self.unjoined_since.insert(id.to_owned(), Instant::now());
+                return Ok(wanted == 0);
+            }
+            Status::Running if since.elapsed() < TIME_TO_JOIN => return Ok(false),
+            Status::Running => "it never started".to_owned(),
+            Status::Dead => self.api.why_dead(id).await?,
+        };
+        let (binary, url) = (&self.around.remote_binary, &self.around.url);
+        let why = format!(
+            "an agent on Nomad did not join ({cause}); its node needs '{binary}' (remote_binary), and must reach {url}"
+        );
+        let pause = self.backoff.as_ref().map_or(LOOK_AGAIN, |(_, pause, _)| LONGEST_BACKOFF.min(*pause * 2));
+        self.backoff = Some((why, pause, Instant::now() + pause));
+        Ok(true)
+    }
+
+    /// Checked and drained in one step, so that no work can be placed in between.
+    async fn drain_if_idle(&self, agent: &AgentView) -> Result<bool, Unavailable> {
+        let (name, limit) = (agent.name.clone(), Some(self.settings.idle_timeout.as_millis() as u64));
+        if agent.idle_ms < limit {
+            return Ok(false);
+        }
+        let drain = move |core: &mut crate::core::Core| {
+            core.agent(&name).is_ok_and(|agent| agent.idle_ms >= limit)
+                && core.set_drained(&name, true).is_ok()
+        };
+        self.around.driver.change(drain).await
+    }
+
+    fn time_to_next_look(&self, needs: &[Need], agents: &Agents) -> Duration {
+        if !self.is_settled(agents) || self.backoff.is_some() && !needs.is_empty() {
+            return LOOK_AGAIN;
+        }
+        let longest_idle = agents.values().filter_map(|agent| agent.idle_ms).max().map(Duration::from_millis);
+        longest_idle
+            .map_or(Duration::MAX, |idle| self.settings.idle_timeout.saturating_sub(idle).max(LOOK_AGAIN))
+    }
+}
