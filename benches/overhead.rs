@@ -5,12 +5,15 @@
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
+mod measure;
+
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use measure::{make_pipe, memory_mib, report, time_to_stamp};
 use serde_json::json;
 use support::{Belfry, Scratch};
 
@@ -28,8 +31,7 @@ fn main() -> ExitCode {
     println!("isolation: {}", belfry.agent()["isolation"]);
 
     let pipe = belfry.path("stamps");
-    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
-    let script = format!("date +%s%N > {}", pipe.display());
+    let script = make_pipe(&pipe);
     belfry.put_job("stamp", json!({ "command": script, "overlap": "allow" }));
     belfry.put_job("nightly", json!({ "command": "true", "cron": "0 0 0 29 2 ?" }));
     let (mut bare, mut scheduled) = (Vec::new(), Vec::new());
@@ -53,7 +55,7 @@ fn main() -> ExitCode {
     let before = activity();
     std::thread::sleep(IDLE_TIME);
     let (nanoseconds, wakeups) = (activity().0 - before.0, activity().1 - before.1);
-    let [scheduler, agent] = processes.map(resident_mib);
+    let [scheduler, agent] = processes.map(|pid| memory_mib(pid, "VmRSS"));
     let seconds = IDLE_TIME.as_secs_f64();
     println!("idle memory: {:.1} MiB (scheduler {scheduler:.1}, agent {agent:.1})", scheduler + agent);
     println!(
@@ -70,18 +72,6 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Milliseconds from just before `start` to the time that the started process wrote to the pipe.
-fn time_to_stamp<T>(pipe: &Path, start: impl FnOnce() -> T) -> (f64, T) {
-    // Open beforehand, and for writing too, so that neither side waits for the other.
-    let mut reader = fs::File::options().read(true).write(true).open(pipe).unwrap();
-    let began = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
-    let started = start();
-    let mut line = [0; 64];
-    let length = reader.read(&mut line).unwrap();
-    let stamp: u128 = str::from_utf8(&line[..length]).unwrap().trim().parse().unwrap();
-    ((stamp - began) as f64 / 1e6, started)
-}
-
 fn synced_writes(folder: &Path) -> Vec<f64> {
     let mut file = fs::File::create(folder.join("probe")).unwrap();
     let mut write = |_| {
@@ -90,14 +80,6 @@ fn synced_writes(folder: &Path) -> Vec<f64> {
         began.elapsed().as_secs_f64() * 1000.0
     };
     (0..SAMPLES).map(&mut write).collect()
-}
-
-/// Gives the median.
-fn report(what: &str, samples: &mut [f64]) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    let [median, p99] = [50, 99].map(|percent| samples[samples.len() * percent / 100]);
-    println!("{what}: median {median:.2} ms, p99 {p99:.2} ms");
-    median
 }
 
 fn thread_files(pid: u32, name: &str) -> impl Iterator<Item = String> {
@@ -116,9 +98,4 @@ fn thread_totals(pid: u32) -> (f64, f64) {
     thread_files(pid, "schedstat")
         .map(columns)
         .fold((0.0, 0.0), |total, thread| (total.0 + thread[0], total.1 + thread[2]))
-}
-
-fn resident_mib(pid: u32) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -4,7 +4,7 @@
 set -eu
 cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
-packages='binutils busybox-static bzip2 curl iproute2 libfaketime mariadb-client-core mariadb-server-core nftables
+packages='binutils busybox-static bzip2 curl iproute2 jq libfaketime mariadb-client-core mariadb-server-core nftables
     openssl postgresql python3-pyftpdlib qemu-system-x86 shellcheck strace xz-utils zip zookeeper'
 
 as_root() {

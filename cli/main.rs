@@ -1,8 +1,10 @@
 //! The `belfry` command.
 
 mod agent;
+mod client;
 mod cron;
 mod demo;
+mod record;
 mod scheduler;
 mod settings;
 mod transfer;
@@ -33,6 +35,8 @@ enum Command {
     Executor,
     /// Print the next times of a cron expression
     Cron(cron::Arguments),
+    /// Run a command here, and record it as a run of a job
+    Record(record::Arguments),
     /// Write the store and the history to a file
     Backup(transfer::BackupArguments),
     /// Fill any store and history from a backup; the schedulers must be stopped
@@ -74,6 +78,10 @@ fn main() -> ExitCode {
         Command::Agent(arguments) => agent::run(arguments),
         Command::Executor => serve(belfry_executor::run_executor()).map_err(Failure::Other),
         Command::Cron(arguments) => cron::run(&arguments),
+        Command::Record(arguments) => match record::run(arguments) {
+            Ok(code) => return code,
+            Err(failure) => Err(failure),
+        },
         Command::Backup(arguments) => transfer::backup(arguments),
         Command::Restore(arguments) => transfer::restore(arguments),
         Command::Import(arguments) => transfer::import(arguments),

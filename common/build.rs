@@ -5,6 +5,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .btree_map(".")
+        // Most runs have none of these, and there may be very many runs.
+        .boxed(".belfry.RunRecord.pinned")
+        .boxed(".belfry.RunRecord.skipped")
+        .boxed(".belfry.RunRecord.tags")
+        .boxed(".belfry.RunRecord.lineage")
+        .boxed(".belfry.Report.outcome")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(descriptors)?;
     Ok(())

@@ -15,6 +15,11 @@ impl Invalid {
         Self { field: field.into(), problem: problem.into(), elasticjob: None }
     }
 
+    /// For a field of a nested object or of an array's item.
+    pub fn within(self, path: &str) -> Self {
+        Self { field: format!("{path}.{}", self.field), ..self }
+    }
+
     pub fn in_elasticjob(self, message: impl Into<String>) -> Self {
         Self { elasticjob: Some(message.into()), ..self }
     }
@@ -32,4 +37,10 @@ const MAX_PROCESS_TEXT: usize = 32 << 10;
 pub fn check_process_text(field: &str, text: &str) -> Result<(), Invalid> {
     require(!text.contains('\0'), field, "must not contain a NUL character")?;
     require(text.len() <= MAX_PROCESS_TEXT, field, "is over the limit of 32 KiB for text given to a process")
+}
+
+pub fn check_web_url(field: &str, text: &str) -> Result<(), Invalid> {
+    let is_web = url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    require(is_web, field, "must be an http or https URL")?;
+    require(text.len() <= 4096, field, "is over the limit of 4 KiB")
 }

@@ -1,30 +1,30 @@
 //! A job's definition, checked once, and the defaults of its policies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::command_line::split_command_line;
-use crate::invalid::{Invalid, check_process_text, require};
+use crate::hash::stable_hash;
+use crate::invalid::{Invalid, check_process_text, check_web_url, require};
 use crate::labels::check_labels;
 use crate::name::check_name;
-use crate::proto::{JobSpec, Overlap, RetrySpec, job_spec::Command};
+use crate::proto::{JobSpec, Overlap, job_spec::Command};
+use crate::retry::RetryPolicy;
 use crate::schedule::Schedule;
 use crate::shard_parameters::parse_shard_parameters;
 
 pub const SCRIPT_PROP: &str = "script.command.line";
 pub const DEFAULT_KEEP_RUNS: u32 = 100_000;
-pub const DEFAULT_RETRY: RetrySpec =
-    RetrySpec { max_attempts: 3, delay_ms: 1000, factor: 2.0, max_delay_ms: 300_000 };
 
 const MAX_SHARDS: u32 = 10_000;
 const MAX_CATCH_UP: u32 = 10_000;
-/// A shard's attempts share one record.
-const MAX_ATTEMPTS: u32 = 1000;
+const MAX_UPSTREAM_JOBS: usize = 100;
 
 /// A `JobSpec` that passed every check that needs no other record.
 #[derive(Clone, Debug)]
 pub struct Definition {
     spec: JobSpec,
     schedule: Option<Schedule>,
+    retry: RetryPolicy,
     shard_parameters: BTreeMap<i64, String>,
 }
 
@@ -40,7 +40,7 @@ impl JobSpec {
 
     /// Whether the job has no command of its own.
     pub fn needs_bootstrap_script(&self) -> bool {
-        self.command.is_none() && self.script_line().is_none()
+        !self.pull && self.command.is_none() && self.script_line().is_none()
     }
 }
 
@@ -55,6 +55,8 @@ impl Definition {
         if definition.schedule.as_ref().is_some_and(Schedule::is_impossible) {
             return Err(Invalid::new("cron", "never matches: no month it names has such a day"));
         }
+        definition.check_triggers()?;
+        definition.check_pull()?;
         definition.check_daemon()?;
         definition.check_placement()?;
         Ok(definition)
@@ -64,7 +66,8 @@ impl Definition {
     pub fn restore(spec: JobSpec) -> Result<Self, Invalid> {
         let schedule = spec.schedule.as_ref().map(Schedule::from_spec).transpose()?.flatten();
         let shard_parameters = parse_shard_parameters(spec.shard_parameters.as_ref())?;
-        Ok(Self { spec, schedule, shard_parameters })
+        let retry = RetryPolicy::of(&spec, spec.daemon && schedule.is_none())?;
+        Ok(Self { spec, schedule, retry, shard_parameters })
     }
 
     pub fn spec(&self) -> &JobSpec {
@@ -95,6 +98,7 @@ impl Definition {
         match (self.spec.max_concurrent_runs, self.overlap()) {
             (Some(limit), _) => limit as usize,
             (None, Overlap::Allow) => usize::MAX,
+            (None, _) if self.spec.pull => usize::MAX,
             (None, _) => 1,
         }
     }
@@ -103,9 +107,17 @@ impl Definition {
         self.spec.max_concurrent_shards.map_or(usize::MAX, |limit| limit as usize)
     }
 
-    pub fn retry(&self) -> RetrySpec {
-        let max_attempts = if self.spec.failover { DEFAULT_RETRY.max_attempts } else { 1 };
-        self.spec.retry.unwrap_or(RetrySpec { max_attempts, ..DEFAULT_RETRY })
+    pub fn retry(&self) -> &RetryPolicy {
+        &self.retry
+    }
+
+    /// How long after each scheduled time the job fires. It is the same for a name on every scheduler.
+    pub fn jitter_offset_ms(&self) -> i64 {
+        self.spec.jitter_ms.map_or(0, |jitter| stable_hash(0, &self.spec.name) % jitter.max(1)) as i64
+    }
+
+    pub fn after_timeout_ms(&self) -> u64 {
+        self.spec.after_timeout_ms.unwrap_or(24 * 3_600_000)
     }
 
     pub fn kill_grace_ms(&self) -> u64 {
@@ -116,9 +128,69 @@ impl Definition {
         self.spec.keep_runs.unwrap_or(DEFAULT_KEEP_RUNS)
     }
 
+    fn check_triggers(&self) -> Result<(), Invalid> {
+        let spec = &self.spec;
+        let limits = spec.schedule.clone().unwrap_or_default();
+        let needs_schedule = [
+            (spec.jitter_ms.is_some(), "jitter"),
+            (limits.start_at.is_some(), "startAt"),
+            (limits.end_at.is_some(), "endAt"),
+            (!limits.excluded_dates.is_empty(), "excludeDates"),
+        ];
+        if self.schedule.is_none() {
+            refuse_any(&needs_schedule, "applies only to a job with cron or every")?;
+        }
+        if spec.after.is_empty() {
+            return require(
+                spec.after_timeout_ms.is_none(),
+                "afterTimeout",
+                "applies only to a job with after",
+            );
+        }
+        let problem = "a job with after takes its times from those jobs; leave out cron and every";
+        require(self.schedule.is_none(), "after", problem)?;
+        require(!spec.daemon, "after", "is for TRANSIENT jobs")?;
+        require(spec.after.len() <= MAX_UPSTREAM_JOBS, "after", "is over the limit of 100 jobs")?;
+        let names: BTreeSet<_> = spec.after.iter().map(|upstream| &upstream.job).collect();
+        require(names.len() == spec.after.len(), "after", "names a job twice")?;
+        require(spec.after_timeout_ms != Some(0), "afterTimeout", "must be more than zero")
+    }
+
+    fn check_pull(&self) -> Result<(), Invalid> {
+        let spec = &self.spec;
+        let needs_agent = [
+            (spec.command.is_some() || spec.script_line().is_some(), "command"),
+            (spec.app.is_some(), "appName"),
+            (!spec.env.is_empty(), "env"),
+            (spec.daemon, "jobExecutionType"),
+            (spec.gang, "gang"),
+            (spec.broadcast, "broadcast"),
+            (spec.exclusive, "exclusive"),
+            (spec.priority != 0, "priority"),
+            (!spec.constraints.is_empty(), "constraints"),
+            (spec.route.is_some() || spec.sharding_strategy.is_some(), "route"),
+            (spec.max_shards_per_agent.is_some(), "maxShardsPerAgent"),
+            (spec.kill_grace_ms.is_some(), "killGrace"),
+        ];
+        match spec.pull {
+            true => refuse_any(
+                &needs_agent,
+                "a pull job is run by its consumers, not on an agent; leave this out",
+            ),
+            false => Ok(()),
+        }
+    }
+
     fn check_daemon(&self) -> Result<(), Invalid> {
         if !self.spec.daemon {
             return Ok(());
+        }
+        if self.is_service() {
+            let ends = [
+                (self.retry.spec.deadline_ms.is_some(), "retry.deadline"),
+                (!self.retry.spec.except_exit_codes.is_empty(), "retry.exceptExitCodes"),
+            ];
+            refuse_any(&ends, "a service is always started again; leave this out")?;
         }
         if let Some(line) = self.spec.script_line() {
             split_command_line(line)
@@ -130,6 +202,10 @@ impl Definition {
     fn check_placement(&self) -> Result<(), Invalid> {
         let spec = &self.spec;
         check_labels("constraints", &spec.constraints)?;
+        if !spec.group.is_empty() {
+            check_name("group", &spec.group)?;
+        }
+        require(spec.max_shards_per_agent != Some(0), "maxShardsPerAgent", "must be at least 1")?;
         let both = spec.route.is_some() && spec.sharding_strategy.is_some();
         require(!both, "route", "does the same as jobShardingStrategyType; give one of them")?;
         if let Some(limit) = spec.max_concurrent_shards {
@@ -139,17 +215,17 @@ impl Definition {
             require(!needs_all || limit >= spec.shard_count, "maxConcurrentShards", problem)?;
         }
         if spec.broadcast {
-            for (clashes, field) in [
+            let clashes = [
                 (spec.daemon, "jobExecutionType"),
                 (spec.gang, "gang"),
                 (spec.shard_count > 1, "shardingTotalCount"),
                 (spec.route.is_some(), "route"),
                 (spec.sharding_strategy.is_some(), "jobShardingStrategyType"),
-            ] {
-                let problem =
-                    "a broadcast is TRANSIENT, and has one shard on each matching agent; leave this out";
-                require(!clashes, field, problem)?;
-            }
+            ];
+            refuse_any(
+                &clashes,
+                "a broadcast is TRANSIENT, and has one shard on each matching agent; leave this out",
+            )?;
         }
         match spec.exclusive {
             true => self.require_one_run("an exclusive job has one copy of each shard, so one run at a time"),
@@ -163,12 +239,8 @@ impl Definition {
     }
 }
 
-impl RetrySpec {
-    /// The pause after the given number of failures.
-    pub fn delay_after(&self, failures: u32) -> u64 {
-        let growth = self.factor.powf(f64::from(failures.saturating_sub(1)));
-        ((self.delay_ms as f64 * growth) as u64).min(self.max_delay_ms)
-    }
+fn refuse_any(fields: &[(bool, &str)], problem: &str) -> Result<(), Invalid> {
+    fields.iter().try_for_each(|(is_set, field)| require(!is_set, field, problem))
 }
 
 fn check_size(spec: &JobSpec) -> Result<(), Invalid> {
@@ -216,20 +288,8 @@ fn check_policies(spec: &JobSpec) -> Result<(), Invalid> {
     require(spec.max_concurrent_runs != Some(0), "maxConcurrentRuns", "must be at least 1")?;
     require(spec.keep_runs != Some(0), "keepRuns", "must be at least 1")?;
     require(spec.timeout_ms != Some(0), "timeout", "must be more than zero; leave it out for no limit")?;
-    if let Some(retry) = &spec.retry {
-        require(
-            (1..=MAX_ATTEMPTS).contains(&retry.max_attempts),
-            "retry.maxAttempts",
-            "must be from 1 to 1,000",
-        )?;
-        require((1.0..=1000.0).contains(&retry.factor), "retry.factor", "must be from 1 to 1,000")?;
-        require(
-            retry.max_delay_ms >= retry.delay_ms,
-            "retry.maxDelay",
-            "must not be shorter than retry.delay",
-        )?;
-    }
-    Ok(())
+    spec.callback.iter().try_for_each(|url| check_web_url("callback", url))?;
+    spec.retry.as_ref().map_or(Ok(()), |retry| retry.validate())
 }
 
 #[cfg(test)]
@@ -246,23 +306,18 @@ mod tests {
     fn misfire_and_failover_change_only_defaults() {
         let plain = definition(|_| {});
         assert_eq!(
-            (plain.overlap(), plain.catch_up(), plain.retry().max_attempts),
+            (plain.overlap(), plain.catch_up(), plain.retry().spec.max_attempts),
             (Overlap::QueueOne, 1, 1)
         );
         let both = definition(|spec| (spec.misfire, spec.failover) = (true, true));
-        assert_eq!((both.overlap(), both.catch_up(), both.retry().max_attempts), (Overlap::QueueAll, 100, 3));
+        assert_eq!(
+            (both.overlap(), both.catch_up(), both.retry().spec.max_attempts),
+            (Overlap::QueueAll, 100, 3)
+        );
         let chosen = definition(|spec| {
             (spec.misfire, spec.catch_up) = (true, Some(0));
             spec.set_overlap(Overlap::QueueOne);
         });
         assert_eq!((chosen.overlap(), chosen.catch_up()), (Overlap::QueueOne, 0));
-    }
-
-    #[test]
-    fn retry_delays_grow_up_to_their_cap() {
-        assert_eq!(
-            [1, 2, 3, 9, 10, 999].map(|n| DEFAULT_RETRY.delay_after(n)),
-            [1000, 2000, 4000, 256_000, 300_000, 300_000]
-        );
     }
 }

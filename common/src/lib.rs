@@ -3,14 +3,19 @@
 
 pub mod app;
 pub mod command_line;
+pub mod group;
+pub mod hash;
 pub mod id;
 pub mod invalid;
 pub mod job;
 pub mod labels;
 pub mod mesos;
 pub mod name;
+pub mod outcome;
 pub mod proto;
 pub mod resources;
+pub mod retry;
+pub mod run;
 pub mod schedule;
 pub mod secret;
 pub mod shard_parameters;

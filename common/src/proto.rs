@@ -46,9 +46,17 @@ names!(Route {
     ConsistentHash => "consistentHash",
 });
 names!(ShardingStrategy { AvgAllocation => "AVG_ALLOCATION", Odevity => "ODEVITY", RoundRobin => "ROUND_ROBIN" });
-names!(Trigger { Api => "api", Schedule => "schedule", CatchUp => "catchUp", Service => "service" });
+names!(Trigger {
+    Api => "api", Schedule => "schedule", CatchUp => "catchUp", Service => "service", Backfill => "backfill",
+    Dependency => "dependency", Parent => "parent",
+});
+names!(Condition { Succeeded => "succeeded", Failed => "failed", Finished => "finished" });
+names!(Backoff {
+    Exponential => "exponential", Fixed => "fixed", Ladder => "ladder", Cron => "cron", Random => "random",
+});
+names!(PrincipalKind { Account => "account", Token => "token" });
 names!(RunState {
-    Pending => "pending", Running => "running", Succeeded => "succeeded", Failed => "failed",
+    Pending => "pending", Running => "running", Blocked => "blocked", Succeeded => "succeeded", Failed => "failed",
     Cancelled => "cancelled", Skipped => "skipped",
 });
 names!(AttemptState {
@@ -63,26 +71,40 @@ names!(ReasonCode {
     Cancelled => "cancelled", RetryDelay => "retryDelay", QueueFull => "queueFull", DstGap => "dstGap",
     ScheduleAhead => "scheduleAhead", ShuttingDown => "shuttingDown", HistoryBacklog => "historyBacklog",
     Constraint => "constraint", ShardLimit => "shardLimit", Lease => "lease", Drained => "drained",
-    Paused => "paused",
+    Paused => "paused", Upstream => "upstream", Quota => "quota", NoConsumer => "noConsumer",
+    Sleeping => "sleeping", Children => "children", Correlated => "correlated", Deadline => "deadline",
+    BadResult => "badResult", LeaseExpired => "leaseExpired", Reported => "reported",
 });
 
 impl ReasonCode {
     /// A message may quote what a user wrote, so a long one loses its middle.
     pub fn because(self, message: impl Into<String>) -> Reason {
-        const KEPT_AT_EACH_END: usize = 1000;
-        let mut message = message.into();
-        if message.len() > 2 * KEPT_AT_EACH_END {
-            let middle = message.floor_char_boundary(KEPT_AT_EACH_END)
-                ..message.ceil_char_boundary(message.len() - KEPT_AT_EACH_END);
-            message.replace_range(middle, "…");
+        Reason { code: self.into(), message: shorten(message.into(), 2000) }
+    }
+}
+
+/// Keeps about this many bytes, from the start and the end.
+pub fn shorten(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        let middle = text.floor_char_boundary(limit / 2)..text.ceil_char_boundary(text.len() - limit / 2);
+        text.replace_range(middle, "…");
+    }
+    text
+}
+
+impl Condition {
+    pub fn is_met_by(self, state: RunState) -> bool {
+        match self {
+            Self::Succeeded => state == RunState::Succeeded,
+            Self::Failed => state == RunState::Failed,
+            Self::Finished => state.is_final() && state != RunState::Skipped,
         }
-        Reason { code: self.into(), message }
     }
 }
 
 impl RunState {
     pub fn is_final(self) -> bool {
-        !matches!(self, Self::Pending | Self::Running)
+        !matches!(self, Self::Pending | Self::Running | Self::Blocked)
     }
 }
 
@@ -96,25 +118,6 @@ impl Trigger {
     /// Whether a run with this trigger stands for a time of the job's schedule.
     pub fn is_scheduled(self) -> bool {
         matches!(self, Self::Schedule | Self::CatchUp)
-    }
-}
-
-impl RunRecord {
-    /// When a finished run was last news, from which its retention counts.
-    pub fn last_changed_at(&self) -> i64 {
-        self.ended_at().max(self.skipped.as_ref().map_or(0, |skipped| skipped.last))
-    }
-}
-
-impl ShardRecord {
-    /// Whether it says more than its run implies.
-    pub fn is_stored(&self) -> bool {
-        !self.attempts.is_empty() || self.reason.is_some()
-    }
-
-    /// Why it failed, or why its last attempt did.
-    pub fn failure(&self) -> Option<&Reason> {
-        self.reason.as_ref().or(self.attempts.last().and_then(|attempt| attempt.reason.as_ref()))
     }
 }
 

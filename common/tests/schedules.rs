@@ -130,3 +130,28 @@ fn mistakes_are_named() {
         assert!(error.contains(expected), "{cron}: {error}");
     }
 }
+
+#[test]
+fn start_end_and_excluded_dates_take_times_out_of_lists_and_counts() {
+    let at = |text| parse_time(text).unwrap();
+    let spec = ScheduleSpec {
+        cron: Some("0 0 0,23 * * ?".into()),
+        time_zone: "Europe/Paris".into(),
+        start_at: Some(at("2027-03-26T22:00:00Z")),
+        end_at: Some(at("2027-03-30T22:00:00Z")),
+        excluded_dates: vec!["2027-03-29".into(), "2027-03-28/2027-03-29".into(), "2020-01-01".into()],
+        ..Default::default()
+    };
+    let schedule = Schedule::from_spec(&spec).unwrap().unwrap();
+    let times: Vec<_> = times_after(&schedule, 0).collect();
+    let expected =
+        ["26T22", "26T23", "27T22", "29T22", "30T21", "30T22"].map(|time| format!("2027-03-{time}:00:00Z"));
+    assert_eq!(times.iter().copied().map(format_time).collect::<Vec<_>>(), expected);
+    let edges: Vec<_> = times.iter().flat_map(|time| [time - 1, *time, time + 3_600_000]).collect();
+    for (after, through) in edges.iter().flat_map(|after| edges.iter().map(move |through| (*after, *through)))
+    {
+        let within: Vec<_> = times.iter().copied().filter(|time| after < *time && *time <= through).collect();
+        assert_eq!(schedule.count(after, through), within.len() as u64);
+        assert!(after > through || schedule.nth_last(after, through, 0) == within.last().copied());
+    }
+}

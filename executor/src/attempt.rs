@@ -1,30 +1,34 @@
 //! One attempt, from its app to the end of its last process.
 
+use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, chown};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use belfry_common::id::AttemptId;
-use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report};
+use belfry_common::proto::{AttemptState, Launch, Progress, Reason, ReasonCode, Report};
 use belfry_common::resources::Resources;
 use belfry_common::time::{UnixMillis, format_duration_ms, now_millis};
 use tokio::net::unix::pipe;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::apps::{AppCache, CachedApp};
+use crate::exchange;
 use crate::files::{blocking, remove_folder};
 use crate::isolation::{Container, Isolation};
 use crate::lease::Lease;
 use crate::logs::Log;
 use crate::process::{Child, Identity, Program, Reaper, find_program, job_environment};
+use crate::progress::ProgressScanner;
 
 /// Output can still arrive after the last process has ended only if one escaped its container.
 const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What all attempts on a machine share.
 pub struct Runner {
@@ -52,13 +56,13 @@ enum Interruption {
 }
 
 impl Runner {
-    /// Returns when no process of the attempt is left.
+    /// Returns when no process of the attempt is left. `on_news` is told of its start and its progress.
     pub async fn run(
         self: Arc<Self>,
         launch: Launch,
         log: Arc<Log>,
         mut leash: Leash,
-        on_start: impl FnOnce(UnixMillis),
+        on_news: impl Fn(Report),
     ) -> Report {
         let launch = Arc::new(launch);
         let lease = leash.lease.clone();
@@ -68,7 +72,7 @@ impl Runner {
             (prepared, ()) = async { (self.prepare(&launch).await, lease.granted().await) } => prepared.map_err(|reason| (AttemptState::Failed, reason)),
         };
         let mut report = match prepared {
-            Ok((identity, app)) => self.execute(launch.clone(), identity, app, &log, leash, on_start).await,
+            Ok((identity, app)) => self.execute(launch.clone(), identity, app, &log, leash, on_news).await,
             Err((state, reason)) => Report::ended(AttemptId(launch.attempt_id), state, reason),
         };
         // Killed by the watchdog, or not started, while the agent was stalled.
@@ -104,9 +108,10 @@ impl Runner {
         app: Option<Arc<CachedApp>>,
         log: &Arc<Log>,
         mut leash: Leash,
-        on_start: impl FnOnce(UnixMillis),
+        on_news: impl Fn(Report),
     ) -> Report {
         let id = AttemptId(launch.attempt_id);
+        let temp_dir = self.temp_root.join(id.to_string());
         let (order, files, not_after) = (launch.clone(), app.clone(), leash.lease.deadline());
         let (mut container, mut child, started_at) = match blocking(move || {
             self.spawn(&order, identity.as_ref(), files.as_deref(), not_after)
@@ -116,13 +121,22 @@ impl Runner {
             Ok(started) => started,
             Err(error) => return Report::ended(id, AttemptState::Failed, launch_failure(error)),
         };
-        on_start(started_at);
-        let mut copying = tokio::spawn(copy_output(child.output, log.clone()));
+        let running = |progress| Report {
+            attempt_id: id.0,
+            state: AttemptState::Running.into(),
+            started_at: Some(started_at),
+            progress,
+            ..Default::default()
+        };
+        on_news(running(None));
+        let (on_progress, mut progress) = watch::channel(None);
+        let mut copying = tokio::spawn(copy_output(child.output, log.clone(), on_progress));
         let (mut status, mut interrupted) = tokio::select! {
             biased;
             status = &mut child.exit => (status.ok(), None),
             why = interruption(&launch, &mut leash) => (None, Some(why)),
             () = container.memory_exceeded() => (None, Some(Interruption::OutOfMemory)),
+            never = relay(&mut progress, |progress| on_news(running(progress))) => match never {},
         };
         let at_once = matches!(interrupted, Some(Interruption::OutOfMemory | Interruption::LeaseOver));
         container.empty(Duration::from_millis(if at_once { 0 } else { launch.kill_grace_ms })).await;
@@ -132,7 +146,6 @@ impl Runner {
             interrupted = Some(Interruption::OutOfMemory);
         }
         let ended_at = now_millis();
-        blocking(move || drop((container, app))).await;
         if tokio::time::timeout(OUTPUT_PATIENCE, &mut copying).await.is_err() {
             copying.abort();
         }
@@ -140,16 +153,20 @@ impl Runner {
             Some((state, reason)) => (state, Some(reason)),
             None => outcome_of(status),
         };
-        Report {
-            attempt_id: id.0,
+        let mut report = Report {
             state: state.into(),
             // As a shell would say it.
             exit_code: status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))),
             reason,
-            started_at: Some(started_at),
             ended_at: Some(ended_at),
-            tail: None,
-        }
+            ..running(progress.borrow().clone())
+        };
+        blocking(move || {
+            drop((container, app));
+            exchange::collect(&temp_dir, &mut report);
+            report
+        })
+        .await
     }
 
     fn spawn(
@@ -161,9 +178,14 @@ impl Runner {
     ) -> anyhow::Result<(Container, Child, UnixMillis)> {
         let id = AttemptId(launch.attempt_id);
         let temp_dir = self.temp_root.join(id.to_string());
-        make_private_folder(&temp_dir, identity)
-            .with_context(|| format!("cannot create {}", temp_dir.display()))?;
         let mut environment = job_environment(identity, &temp_dir);
+        // Filled before it is handed over, so that its user cannot put links in the way.
+        let mut make_folder = || {
+            std::fs::DirBuilder::new().mode(0o700).create(&temp_dir)?;
+            exchange::hand_in(launch, &temp_dir, &mut environment)?;
+            identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
+        };
+        make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;
         environment.extend(launch.env.clone());
         let (work_dir, search_path) = match app {
             Some(app) => app.prepare(&launch.entry_words, &environment["PATH"]),
@@ -237,15 +259,25 @@ fn launch_failure(error: anyhow::Error) -> Reason {
     ReasonCode::LaunchFailed.because(format!("could not start: {error:#}"))
 }
 
-fn make_private_folder(path: &Path, owner: Option<&Identity>) -> std::io::Result<()> {
-    std::fs::DirBuilder::new().mode(0o700).create(path)?;
-    owner.map_or(Ok(()), |owner| chown(path, Some(owner.uid), Some(owner.gid)))
+async fn relay(
+    progress: &mut watch::Receiver<Option<Progress>>,
+    tell: impl Fn(Option<Progress>),
+) -> Infallible {
+    while progress.changed().await.is_ok() {
+        tell(progress.borrow_and_update().clone());
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+    }
+    std::future::pending().await
 }
 
 /// Reads to the end even if the log cannot be written, so that a full disk does not block the job.
-async fn copy_output(output: OwnedFd, log: Arc<Log>) -> std::io::Result<()> {
+async fn copy_output(
+    output: OwnedFd,
+    log: Arc<Log>,
+    progress: watch::Sender<Option<Progress>>,
+) -> std::io::Result<()> {
     let output = pipe::Receiver::from_owned_fd(output)?;
-    let mut has_warned = false;
+    let (mut has_warned, mut scanner) = (false, ProgressScanner::default());
     loop {
         output.readable().await?;
         let mut chunk = Vec::with_capacity(64 << 10);
@@ -256,6 +288,9 @@ async fn copy_output(output: OwnedFd, log: Arc<Log>) -> std::io::Result<()> {
                     log.append(&chunk).err().filter(|_| !std::mem::replace(&mut has_warned, true))
                 {
                     tracing::warn!("cannot write an attempt's log, so output is being dropped: {error}");
+                }
+                if let Some(newest) = scanner.scan(&chunk) {
+                    progress.send_replace(Some(newest));
                 }
                 tokio::task::consume_budget().await;
             }

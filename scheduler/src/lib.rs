@@ -3,10 +3,12 @@
 
 mod api;
 mod core;
+mod courier;
 mod driver;
 mod election;
 mod history;
 mod offers;
+mod run_json;
 mod service;
 mod settings;
 mod signals;

@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod accounts;
 mod agent_protocol;
 mod apps;
 mod backups;
@@ -13,6 +14,7 @@ mod compatible_api;
 mod daemons;
 mod databases;
 mod durability;
+mod examples;
 mod exclusive;
 mod faults;
 mod fleet;
@@ -25,8 +27,11 @@ mod nomad;
 mod placement;
 mod platforms;
 mod processes;
+mod queues;
+mod record;
 mod retention;
 mod retries;
 mod schedules;
+mod tasks;
 mod tls;
 mod v1_api;

@@ -32,11 +32,8 @@ on_every_platform!(
     a_daemon_keeps_its_room_and_a_service_its_process,
     results_outlast_a_crash_of_the_scheduler,
     a_shard_fails_over_when_its_agent_is_killed,
+    a_task_finds_its_state_after_a_sleep,
 );
-
-fn id_of(run: &Value) -> &str {
-    run["id"].as_str().unwrap()
-}
 
 fn the_quick_start_runs_its_shards(belfry: OnPlatform) {
     let files = FileServer::start(Serve::Whole(pack("echo \"$1\"", "tar -cf out my-job")));
@@ -158,4 +155,11 @@ fn a_shard_fails_over_when_its_agent_is_killed(belfry: OnPlatform) {
         [vec!["succeeded"], vec!["lost", "succeeded"]]
     );
     assert!(!is_alive(process));
+}
+
+fn a_task_finds_its_state_after_a_sleep(belfry: OnPlatform) {
+    let first = r#"echo '{"state": [7], "sleep": "100ms"}' > "$BELFRY_RESULT""#;
+    belfry
+        .put_job("task", json!({ "command": format!(r#"cat "$BELFRY_STATE" "$BELFRY_INPUTS" || {first}"#) }));
+    assert_eq!(belfry.output_of("task"), "[7][]");
 }

@@ -85,3 +85,20 @@ fn times_passed_over_for_a_long_run_are_counted_and_nothing_starts_early() {
         started.zip(marks).all(|(run, mark)| mark.parse::<i64>().unwrap() >= millis(&run["scheduledAt"]))
     );
 }
+
+#[test]
+fn a_backfill_runs_each_past_time_of_a_range_in_order() {
+    let belfry = Belfry::start(&[]);
+    let command = belfry.mark("$BELFRY_SCHEDULED_AT");
+    belfry.put_job("daily", json!({ "command": command, "cron": "0 6 * * *", "timeZone": "GMT+08:00", "excludeDates": "2020-02-29", "endAt": "2021-01-01" }));
+    let runs =
+        belfry.ok("POST", "/api/v1/jobs/daily/backfill", json!({ "from": "2020-02-28", "to": "2020-03-01" }));
+    assert_eq!(belfry.finished(id_of(&runs["items"][1]))["trigger"], "backfill");
+    assert_eq!(belfry.marks(), ["2020-02-27T22:00:00Z", "2020-02-29T22:00:00Z"]);
+    let (status, detail) = belfry.refused(
+        "POST",
+        "/api/v1/jobs/daily/backfill",
+        json!({ "from": "1980-01-01", "to": "2020-01-01" }),
+    );
+    assert_eq!((status, detail.as_str()), (400, "to: the range holds 14611 times, over the limit of 10,000"));
+}

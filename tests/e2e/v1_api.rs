@@ -22,7 +22,22 @@ fn bad_input_names_its_field_and_stores_nothing() {
         (json!({ "env": { "BELFRY_JOB": "x" } }), "env.BELFRY_JOB:"),
         (json!({ "appName": "none" }), "appName: there is no app 'none'"),
         (json!({ "jobName": "other" }), "jobName: differs"),
-        (json!({ "group": "a" }), "group: is not supported by this version"),
+        (json!({ "group": "a/b" }), "group: must not contain"),
+        (json!({ "pull": true }), "command: a pull job is run by its consumers"),
+        (json!({ "jitter": "5s" }), "jitter: applies only to a job with cron or every"),
+        (json!({ "every": "1h", "startAt": "tomorrow" }), "startAt: 'tomorrow' is not"),
+        (json!({ "every": "1h", "startAt": "2027-02-01", "endAt": "2027-01-31" }), "endAt: is before"),
+        (json!({ "every": "1h", "excludeDates": ["1/2/2027"] }), "excludeDates: '1/2/2027' is not a date"),
+        (json!({ "after": [{ "job": "a", "on": "done" }] }), "after[0]: on: must be one of succeeded"),
+        (json!({ "after": ["a"], "cron": "@daily" }), "after: a job with after takes its times"),
+        (json!({ "after": ["bad"] }), "after: a job cannot come after itself"),
+        (json!({ "callback": "mailto:a@example.com" }), "callback: must be an http"),
+        (
+            json!({ "retry": { "backoff": "fixed", "factor": 2 } }),
+            "retry.factor: is not used by backoff fixed",
+        ),
+        (json!({ "retry": { "delays": ["1s", 2] } }), "retry.delays[1]: '2' is not a duration"),
+        (json!({ "retry": { "cron": "often" } }), "retry.cron: "),
         (json!({ "constraints": { "zone": ["a"] } }), "constraints.zone: must be a string"),
         (json!({ "route": "nearest" }), "route: must be one of spread, pack"),
         (json!({ "route": "pack", "jobShardingStrategyType": "ODEVITY" }), "route: does the same as"),
@@ -148,5 +163,28 @@ fn s11_separators_in_shard_parameters() {
     for unreadable in [r#"0=a=b,1={"x":1,"y":2}"#, "first=a"] {
         let (status, problem) = belfry.call("PUT", "/api/v1/jobs/split", &job(json!(unreadable)).to_string());
         assert!(status == 400 && problem.contains("shardingItemParameters"), "{problem}");
+    }
+}
+
+#[test]
+fn the_policies_of_queues_and_workflows_can_be_read_and_written_back() {
+    let belfry = Belfry::start(&[]);
+    let dated = json!({
+        "command": "true", "cron": "@daily", "timeZone": "Asia/Tokyo", "startAt": "2127-01-01", "endAt": "2127-01-31",
+        "excludeDates": ["2127-01-01/2127-01-02"], "group": "g", "priority": -3, "maxShardsPerAgent": 2,
+        "callback": "http://127.0.0.1:1/done?token=hunter2", "retry": { "delays": ["1s", "1m"], "exceptExitCodes": [2] },
+    });
+    assert_eq!(belfry.put_job("dated", dated)["nextFireAt"], "2127-01-02T15:00:00Z");
+    assert!(belfry.explain("dated")["message"].as_str().unwrap().starts_with("it is outside its dates"));
+    let retry = json!({ "cron": "@hourly", "deadline": "1d" });
+    belfry.put_job("step", json!({ "pull": true, "closeAlternatives": true, "after": "dated", "afterTimeout": "1h", "retry": retry }));
+    belfry.put_job(
+        "spread",
+        json!({ "command": "true", "every": "1d", "jitter": "1h", "retry": { "backoff": "random" } }),
+    );
+    for name in ["dated", "step", "spread"] {
+        let job = belfry.get(&format!("/api/v1/jobs/{name}"));
+        assert!(!job.to_string().contains("hunter2"));
+        assert_eq!((belfry.put_job(name, job.clone()), &job["revision"]), (job.clone(), &json!(1)));
     }
 }

@@ -1,22 +1,28 @@
 //! When a job fires: a cron expression in a time zone, or a fixed rate.
 
 mod calendar;
+mod limits;
 mod parse;
 mod zone;
 mod zoned;
 
+pub use limits::{Edge, parse_time_or_date};
 pub use zone::system_zone_name;
 
 use crate::invalid::{Invalid, require};
 use crate::proto::ScheduleSpec;
 use crate::time::UnixMillis;
+use limits::Limits;
 use zoned::ZonedCron;
 
 /// Each time is a durable commit, so a faster rate would only fill the ledger with skips.
 const MIN_EVERY_MS: u64 = 10;
 
 #[derive(Clone, Debug)]
-pub struct Schedule(Rule);
+pub struct Schedule {
+    rule: Rule,
+    limits: Limits,
+}
 
 #[derive(Clone, Debug)]
 enum Rule {
@@ -29,6 +35,7 @@ impl Schedule {
     /// `None` if the spec has neither `cron` nor `every`.
     pub fn from_spec(spec: &ScheduleSpec) -> Result<Option<Self>, Invalid> {
         let zone = zone::parse_zone(&spec.time_zone).map_err(|problem| Invalid::new("timeZone", problem))?;
+        let limits = Limits::of(spec, &zone)?;
         let rule = match (&spec.cron, spec.every_ms) {
             (None, None) => return Ok(None),
             (Some(_), Some(_)) => return Err(Invalid::new("every", "give either cron or every, not both")),
@@ -41,26 +48,32 @@ impl Schedule {
                 Rule::Every(period as i64)
             }
         };
-        Ok(Some(Self(rule)))
+        Ok(Some(Self { rule, limits }))
     }
 
     /// The first time strictly after `after`.
-    pub fn next_after(&self, after: UnixMillis) -> Option<UnixMillis> {
-        match &self.0 {
-            Rule::Cron(cron) => cron.first_from(after.div_euclid(1000) + 1).map(|second| second * 1000),
-            Rule::Every(period) => Some((after.div_euclid(*period) + 1) * period),
+    pub fn next_after(&self, mut after: UnixMillis) -> Option<UnixMillis> {
+        loop {
+            let next = self.rule.next_after(after)?;
+            match self.limits.gap_at(next) {
+                Some(gap) if gap.through == UnixMillis::MAX => return None,
+                Some(gap) => after = gap.through,
+                None => return Some(next),
+            }
         }
     }
 
     /// How many times lie in `(after, through]`, found without visiting each.
     pub fn count(&self, after: UnixMillis, through: UnixMillis) -> u64 {
-        if through <= after {
-            return 0;
-        }
-        match &self.0 {
-            Rule::Cron(cron) => cron.count(after.div_euclid(1000) + 1, through.div_euclid(1000) + 1),
-            Rule::Every(period) => (through.div_euclid(*period) - after.div_euclid(*period)) as u64,
-        }
+        self.limits
+            .open_stretches(after, through)
+            .map(|(after, through)| self.rule.count(after, through))
+            .sum()
+    }
+
+    /// Whether this moment is before the start, after the end or on an excluded date.
+    pub fn is_off_at(&self, time: UnixMillis) -> bool {
+        self.limits.gap_at(time).is_some()
     }
 
     /// The latest time in `(after, through]` that has `later` more times after it in that range.
@@ -85,18 +98,34 @@ impl Schedule {
 
     /// Whether this time only stands in for one that a daylight-saving gap swallowed.
     pub fn is_moved_by_gap(&self, time: UnixMillis) -> bool {
-        matches!(&self.0, Rule::Cron(cron) if cron.is_moved_by_gap(time.div_euclid(1000)))
+        matches!(&self.rule, Rule::Cron(cron) if cron.is_moved_by_gap(time.div_euclid(1000)))
     }
 
     /// What the wall clock of a cron schedule's zone shows at `time`.
     pub fn local_time(&self, time: UnixMillis) -> Option<String> {
-        let Rule::Cron(cron) = &self.0 else { return None };
+        let Rule::Cron(cron) = &self.rule else { return None };
         let local = cron.zone.to_datetime(jiff::Timestamp::from_millisecond(time).ok()?);
         Some(format!("{} {} {}", &format!("{:?}", local.weekday())[..3], local.date(), local.time()))
     }
 
     /// Whether it names only days that do not exist, such as 31 February.
     pub fn is_impossible(&self) -> bool {
-        matches!(&self.0, Rule::Cron(cron) if cron.calendar.first_from(0).is_none())
+        matches!(&self.rule, Rule::Cron(cron) if cron.calendar.first_from(0).is_none())
+    }
+}
+
+impl Rule {
+    fn next_after(&self, after: UnixMillis) -> Option<UnixMillis> {
+        match self {
+            Self::Cron(cron) => cron.first_from(after.div_euclid(1000) + 1).map(|second| second * 1000),
+            Self::Every(period) => Some((after.div_euclid(*period) + 1) * period),
+        }
+    }
+
+    fn count(&self, after: UnixMillis, through: UnixMillis) -> u64 {
+        match self {
+            Self::Cron(cron) => cron.count(after.div_euclid(1000) + 1, through.div_euclid(1000) + 1),
+            Self::Every(period) => (through.div_euclid(*period) - after.div_euclid(*period)) as u64,
+        }
     }
 }

@@ -18,13 +18,16 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::access::Caller;
 use super::extract::Body;
+use super::forward::{FORWARDED, pass_on};
 use super::json::{Dialect, Fields};
 use super::local_peer::{Peer, is_own_user};
-use super::{ApiError, Reply, Shared};
+use super::stored_logins::{Credential, find_account, internal, issue_token};
+use super::{ApiError, Reply, Services, Shared};
 use crate::settings::Account;
 
-const TOKEN_LIFETIME_S: u64 = 24 * 3600;
+pub const TOKEN_LIFETIME_S: u64 = 24 * 3600;
 const FIRST_PENALTY: Duration = Duration::from_millis(100);
 const MAX_PENALTY: Duration = Duration::from_secs(2);
 const MAX_PENALTY_QUEUE: Duration = Duration::from_secs(10);
@@ -72,6 +75,11 @@ impl Auth {
         self.logins.first().context("there is no account")?.token(signing_key)
     }
 
+    /// Whether the settings give an account of this name.
+    pub fn has_account(&self, name: &str) -> bool {
+        self.logins.iter().any(|login| login.account.username == name)
+    }
+
     /// How long this attempt must wait. Each wrong password makes the peer's next attempts wait longer,
     /// right or wrong, so that guessing in parallel or hanging up early gains nothing.
     fn turn(&self, peer: IpAddr, correct: bool) -> Result<Duration, ApiError> {
@@ -98,26 +106,22 @@ impl Auth {
 
     /// Lets the account in once the peer's turn has come, if it is usable from there.
     async fn admit<'a>(&self, found: Option<&'a Login>, request: &Parts) -> Reply<&'a Login> {
-        let peer = request.extensions.get::<Peer>().expect("the server adds it").remote.ip();
         let usable = match found {
             Some(login) if login.account.has_documented_password() && !is_own_user(request).await => None,
             found => found,
         };
-        let wait = self.turn(peer, usable.is_some())?;
+        self.await_turn(usable, request).await
+    }
+
+    async fn await_turn<T>(&self, found: Option<T>, request: &Parts) -> Reply<T> {
+        let wait = self.turn(peer_of(request), found.is_some())?;
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
-        usable.ok_or_else(|| unauthorized("the user name or the password is wrong"))
+        found.ok_or_else(|| unauthorized("the user name or the password is wrong"))
     }
 
-    async fn identify(&self, request: &Parts, signing_key: &[u8]) -> Reply<&Login> {
-        let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
-        let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
-        let bearer =
-            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        let token = text("accesstoken").filter(|token| !token.is_empty()).or(bearer).map(str::trim);
-        let token = token
-            .ok_or_else(|| unauthorized("send the token from POST /api/login in the accessToken header"))?;
+    async fn identify(&self, token: &str, request: &Parts, signing_key: &[u8]) -> Reply<&Login> {
         // ElasticJob's token is the password in Base64, so using it is a login.
         if !token.contains('.') && self.logins.iter().any(|login| login.legacy_token.is_some()) {
             let found = self
@@ -158,33 +162,70 @@ pub async fn login(State(services): Shared, request: Parts, body: Body) -> Reply
     let mut fields = Fields::of(body.lenient_json()?, Dialect::ElasticJob)?;
     let (username, password) =
         (fields.text("username")?.unwrap_or_default(), fields.text("password")?.unwrap_or_default());
-    let matches =
-        |login: &&Login| same(&login.account.username, &username) & same(&login.account.password, &password);
-    let login = services.auth.admit(services.auth.logins.iter().find(matches), &request).await?;
-    let token = login
-        .token(&services.signing_key().await?)
-        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    let role = if login.account.admin { "root" } else { "guest" };
+    let (token, admin) = if services.auth.has_account(&username) && !request.headers.contains_key(FORWARDED) {
+        let matches = |login: &&Login| {
+            same(&login.account.username, &username) & same(&login.account.password, &password)
+        };
+        let login = services.auth.admit(services.auth.logins.iter().find(matches), &request).await?;
+        (login.token(&services.signing_key().await?).map_err(internal)?, login.account.admin)
+    } else if let Some(answer) = pass_on(&services, &request, &body.0.into()).await? {
+        return Ok(answer);
+    } else {
+        log_in_stored(&services, &request, username, password).await?
+    };
+    let role = if admin { "root" } else { "guest" };
     Ok(([("identify", role)], Json(json!({ "accessToken": token }))).into_response())
 }
 
+async fn log_in_stored(
+    services: &Services,
+    request: &Parts,
+    name: String,
+    password: String,
+) -> Reply<(String, bool)> {
+    // A peer that is over its limit must not cost a hash.
+    services.auth.turn(peer_of(request), true)?;
+    let account = services.auth.await_turn(find_account(services, name, password).await?, request).await?;
+    Ok((issue_token(services, &account).await?, account.admin))
+}
+
+/// Adds the `Caller`, or on a standby the `Credential` that the leader must look up.
 pub async fn guard(State(services): Shared, request: Request, next: Next) -> Reply<Response> {
-    let (parts, body) = request.into_parts();
-    if !services.auth.identify(&parts, &services.signing_key().await?).await?.account.admin
-        && !parts.method.is_safe()
-    {
-        return Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            "a guest may only read; log in as the admin to make changes",
-        ));
-    }
+    let (mut parts, body) = request.into_parts();
+    let signing_key = services.signing_key().await?;
+    let token = token_of(&parts)?;
+    let caller = match Credential::read(token, &signing_key) {
+        Some(credential) if services.stands_by() => {
+            parts.extensions.insert(credential);
+            None
+        }
+        Some(credential) => Some(credential.holder(&services).await?),
+        None => {
+            let Account { username, admin, .. } =
+                &services.auth.identify(token, &parts, &signing_key).await?.account;
+            Some(Caller { name: username.clone(), admin: *admin, groups: Vec::new() })
+        }
+    };
+    caller.map(|caller| parts.extensions.insert(caller));
     Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+fn token_of(request: &Parts) -> Reply<&str> {
+    let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
+    let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
+    let token = text("accesstoken").filter(|token| !token.is_empty()).or(bearer).map(str::trim);
+    token.ok_or_else(|| unauthorized("send the token from POST /api/login in the accessToken header"))
+}
+
+fn peer_of(request: &Parts) -> IpAddr {
+    request.extensions.get::<Peer>().expect("the server adds it").remote.ip()
 }
 
 fn same(secret: &str, given: &str) -> bool {
     Sha256::digest(secret)[..].ct_eq(&Sha256::digest(given)[..]).into()
 }
 
-fn unauthorized(detail: &str) -> ApiError {
+pub fn unauthorized(detail: &str) -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, detail).in_elasticjob(r#"{"message":"Unauthorized."}"#)
 }

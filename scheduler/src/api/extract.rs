@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 use super::json::{Dialect, Fields, parse_lenient};
 use super::{ApiError, Reply};
 
-const MAX_BODY_BYTES: usize = 1 << 20;
+pub const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_BATCH_BYTES: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The body as text, whatever its declared type: `curl -d` calls everything a form.
@@ -21,7 +22,8 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Reply<Self> {
-        let bytes = read_body(request.into_body()).await?;
+        let (parts, body) = request.into_parts();
+        let bytes = read_body(&parts, body).await?;
         // A byte-order mark, which Windows tools add, is dropped and may announce UTF-16.
         match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => Ok(Self(text.trim().to_owned())),
@@ -30,12 +32,20 @@ impl<S: Sync> FromRequest<S> for Body {
     }
 }
 
-pub async fn read_body(body: axum::body::Body) -> Reply<Bytes> {
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+pub fn too_large(limit: usize) -> ApiError {
+    ApiError::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format!("the request body is over the limit of {} MiB", limit >> 20),
+    )
+}
+
+pub async fn read_body(request: &Parts, body: axum::body::Body) -> Reply<Bytes> {
+    let job_route = request.uri.path().strip_prefix("/api/v1/jobs/").and_then(|rest| rest.split_once('/'));
+    let limit =
+        if job_route.is_some_and(|(_, action)| action == "runs") { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "the request body is over the limit of 1 MiB"))
-        }
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(limit)),
         Ok(Err(error)) => Err(ApiError::bad_request(format!("the request body broke off: {error}"))),
         Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request body took over 30 s")),
     }
@@ -52,6 +62,11 @@ impl Body {
 
     pub fn json(&self) -> Reply<Value> {
         serde_json::from_str(self.required()?).map_err(not_json)
+    }
+
+    /// An empty body is an empty object.
+    pub fn fields(&self) -> Reply<Fields> {
+        Ok(Fields::of(if self.0.is_empty() { Map::new().into() } else { self.json()? }, Dialect::V1)?)
     }
 
     pub fn lenient_json(&self) -> Reply<Value> {
@@ -76,7 +91,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
     }
 }
 
-/// The query string's parameters. Empty ones are left out.
+/// The query string's parameters. Empty ones are left out, and a repeated one is an array.
 pub struct Query(pub Fields);
 
 impl<S: Sync> FromRequestParts<S> for Query {
@@ -85,7 +100,14 @@ impl<S: Sync> FromRequestParts<S> for Query {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         let pairs = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let given = pairs.filter(|(_, value)| !value.is_empty());
-        let map: Map<_, _> = given.map(|(name, value)| (name.into_owned(), value.into())).collect();
+        let mut map = Map::new();
+        for (name, value) in given {
+            match map.entry(name).or_insert(Value::Null) {
+                first @ Value::Null => *first = value.into(),
+                Value::Array(values) => values.push(value.into()),
+                first => *first = vec![first.take(), value.into()].into(),
+            }
+        }
         Ok(Self(Fields::of(map.into(), Dialect::Query)?))
     }
 }

@@ -12,12 +12,12 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::extract::read_body;
-use super::{ApiError, Reply, Shared};
+use super::{ApiError, Reply, Services, Shared};
 use crate::standing::{Board, Standing};
 use crate::tls::TlsFiles;
 
 /// On a request: it comes from a standby, and must not be passed on again.
-const FORWARDED: &str = "belfry-forwarded";
+pub const FORWARDED: &str = "belfry-forwarded";
 /// On the answer to such a request: nothing was done.
 const NOT_LEADER: &str = "belfry-not-leader";
 const CONNECT_LIMIT: Duration = Duration::from_secs(1);
@@ -110,27 +110,34 @@ impl Forwarder {
 
 pub async fn to_leader(State(services): Shared, request: Request, next: Next) -> Reply<Response> {
     let _call = services.calls.read().await;
-    let board = &services.board;
-    let Some(forwarder) =
-        services.forwarder.as_ref().filter(|_| board.read(|standing| standing.term.is_none()))
-    else {
+    if !services.stands_by() {
         return Ok(next.run(request).await);
-    };
-    if let Some(refusal) = refuse_second_hop(request.headers()) {
-        return Ok(refusal);
     }
     let (parts, body) = request.into_parts();
-    let body = read_body(body).await?;
+    let body = read_body(&parts, body).await?;
+    match pass_on(&services, &parts, &body).await? {
+        Some(response) => Ok(response),
+        None => Ok(next.run(Request::from_parts(parts, body.into())).await),
+    }
+}
+
+/// Gives the leader's answer, or `None` if this scheduler leads.
+pub async fn pass_on(services: &Services, parts: &Parts, body: &Bytes) -> Reply<Option<Response>> {
+    let board = &services.board;
+    let Some(forwarder) = services.forwarder.as_ref().filter(|_| services.stands_by()) else {
+        return Ok(None);
+    };
+    if let Some(refusal) = refuse_second_hop(&parts.headers) {
+        return Ok(Some(refusal));
+    }
     let deadline = Instant::now() + forwarder.patience;
     loop {
         let Ok(destination) = timeout_at(deadline, board.until(destination)).await else {
             return Err(ApiError::unavailable(board.read(Standing::why_no_leader)));
         };
-        let Some(leader) = destination else {
-            return Ok(next.run(Request::from_parts(parts, body.into())).await);
-        };
-        match forwarder.send(board, leader, &parts, body.clone()).await {
-            Ok(response) => return Ok(response),
+        let Some(leader) = destination else { return Ok(None) };
+        match forwarder.send(board, leader, parts, body.clone()).await {
+            Ok(response) => return Ok(Some(response)),
             Err(Failure::Harmless(_)) if Instant::now() < deadline => tokio::time::sleep(RETRY_PAUSE).await,
             Err(Failure::Harmless(why)) if board.read(|standing| standing.obstacle.is_none()) => {
                 return Err(ApiError::unavailable(why));

@@ -1,6 +1,7 @@
 //! The HTTP port: ElasticJob's routes under `/api`, Belfry's under `/api/v1`, and the agents' stream.
 //! Both APIs are views of one model, and neither decides anything.
 
+mod access;
 mod auth;
 mod compat;
 mod error;
@@ -9,6 +10,7 @@ mod forward;
 pub mod json;
 mod local_peer;
 mod server;
+mod stored_logins;
 mod v1;
 
 use std::sync::Arc;
@@ -58,6 +60,10 @@ type Shared = State<Arc<Services>>;
 type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
 
 impl Services {
+    fn stands_by(&self) -> bool {
+        self.forwarder.is_some() && self.board.read(|standing| standing.term.is_none())
+    }
+
     /// The key that signs tokens. A new standby may have to wait for it.
     pub async fn signing_key(&self) -> Result<Vec<u8>, Unavailable> {
         let patience = self.forwarder.as_ref().map_or(Duration::ZERO, |forwarder| forwarder.patience);
@@ -74,6 +80,7 @@ pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
         .merge(v1::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
+        .layer(middleware::from_fn_with_state(services.clone(), access::authorize))
         .layer(middleware::from_fn_with_state(services.clone(), forward::to_leader))
         .route("/api/v1/cluster", get(v1::cluster_status).fallback(no_method))
         .layer(middleware::from_fn_with_state(services.clone(), auth::guard));
@@ -92,7 +99,7 @@ async fn health(State(services): Shared, headers: HeaderMap) -> Reply<Response> 
         let joined = services.driver.until(|core| core.has_local_agent().then_some(()));
         let _ = tokio::time::timeout_at(deadline, joined).await;
     }
-    match services.forwarder.as_ref().filter(|_| services.board.read(|standing| standing.term.is_none())) {
+    match services.forwarder.as_ref().filter(|_| services.stands_by()) {
         None => services.driver.change(|_| ()).await?,
         Some(_) if let Some(refusal) = forward::refuse_second_hop(&headers) => return Ok(refusal),
         Some(forwarder) => {

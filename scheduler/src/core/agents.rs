@@ -40,6 +40,7 @@ impl Core {
         self.effects.extend(self.fleet[id].link().map(Effect::Close));
         self.fleet
             .set_presence(id, if hello.leaving { Presence::Leaving(link) } else { Presence::Ready(link) });
+        self.fleet[id].reserved_for = self.groups_reserving(&hello.labels);
         let agent = &mut self.fleet[id];
         (agent.home, agent.incarnation, agent.local) = (hello.home, hello.incarnation, hello.local);
         agent.labels.clone_from(&hello.labels);
@@ -116,7 +117,7 @@ impl Core {
     /// Fires and launches nothing more.
     pub fn begin_shutdown(&mut self) {
         self.shutting_down = true;
-        self.next_fires = Timers::new();
+        self.next_fires = Timers::default();
         self.local_agents().collect::<Vec<_>>().into_iter().for_each(|id| self.stop_services_on(id));
     }
 

@@ -2,53 +2,77 @@
 
 use anyhow::Context;
 use belfry_common::id::{AttemptId, RunId};
-use belfry_common::job::{DEFAULT_RETRY, Definition};
+use belfry_common::job::Definition;
 use belfry_common::proto::{
-    AttemptRecord, AttemptState, Demand, LogRecord, ReasonCode, Report, RetrySpec, RunState, ShardRecord,
+    AttemptRecord, AttemptState, Demand, LogRecord, Progress, ReasonCode, Report, RunState, ShardRecord,
     leader_message::Kind,
 };
+use belfry_common::retry::DEFAULT_MAX_ATTEMPTS;
+use belfry_common::time::UnixMillis;
+use prost::Message;
 
 use super::fleet::AgentId;
 use super::loans::Place;
-use super::{Core, Deadline, Effect, Key};
+use super::{Core, Deadline, Effect, Key, LinkId, tasks};
 
 /// Lost attempts that `failover` repeats without counting them against `retry`.
 const EXCUSED_LOSSES: u32 = 10;
 const SERVICE_ATTEMPTS_KEPT: usize = 20;
-const SERVICE_BACKOFF: RetrySpec = RetrySpec { max_delay_ms: 60_000, ..DEFAULT_RETRY };
+const TASK_ATTEMPTS_KEPT: usize = 100;
+/// With a state and an output beside them, they must fit in one node of ZooKeeper.
+const ATTEMPT_BYTES_KEPT: usize = 128 << 10;
 /// A service that lived this long was healthy, so its backoff starts afresh.
 const SERVICE_HEALTHY_MS: i64 = 60_000;
+
+/// What is asked for if an attempt has failed, beside the job's policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RetryWish {
+    #[default]
+    ByPolicy,
+    /// It was not the shard's fault, so it does not count.
+    AtNoCost,
+    After(u64),
+    At(UnixMillis),
+    Never,
+}
 
 impl Core {
     /// Starts a ready shard's next attempt in room that the caller has already taken.
     pub(super) fn launch_attempt(&mut self, run_id: RunId, item: u32, place: Place, demand: Demand) {
         let Place { agent, loan } = place;
-        let id = AttemptId(self.next_in_sequence());
-        let run = self.runs.get_mut(&run_id).expect("the run is unfinished");
-        run.ready.remove(&item);
-        run.running_shards += 1;
-        let forgets_oldest = run.is_service();
-        let exclusive = run.definition.as_ref().is_some_and(|definition| definition.spec().exclusive);
-        let shard = &mut run.entry.shards[item as usize];
-        shard.set_state(RunState::Running);
-        shard.retry_at = None;
-        shard.attempts.push(AttemptRecord {
-            id: id.0,
-            number: shard.attempts.last().map_or(1, |last| last.number + 1),
+        let exclusive =
+            self.runs[&run_id].definition.as_ref().is_some_and(|definition| definition.spec().exclusive);
+        let attempt = AttemptRecord {
             agent: self.fleet[agent].name.clone(),
             incarnation: self.fleet[agent].incarnation,
             demand: Some(demand),
             loan,
             lease_ms: exclusive.then_some(self.config.exclusive_lease_ms),
             ..Default::default()
-        });
-        if forgets_oldest && shard.attempts.len() > SERVICE_ATTEMPTS_KEPT {
-            shard.attempts.remove(0);
-        }
-        self.changed.insert(Key::Shard(run_id, item));
-        self.live_attempts.insert(id, (run_id, item));
+        };
+        let id = self.begin_attempt(run_id, item, attempt);
         self.fleet[agent].attempts.insert(id);
         self.send_launch(agent, run_id, item);
+    }
+
+    pub(super) fn begin_attempt(&mut self, run_id: RunId, item: u32, attempt: AttemptRecord) -> AttemptId {
+        let (id, now) = (AttemptId(self.next_in_sequence()), self.now.wall());
+        let run = self.run_mut(run_id);
+        run.ready.remove(&item);
+        run.running_shards += 1;
+        let is_service = run.is_service();
+        let shard = self.edit_shard(run_id, item);
+        shard.set_state(RunState::Running);
+        let last = shard.attempts.last();
+        shard.waiting_ms += last.map_or(0, |last| (now - last.ended_at()).max(0) as u64);
+        shard.attempts.push(AttemptRecord {
+            id: id.0,
+            number: last.map_or(1, |last| last.number + 1),
+            ..attempt
+        });
+        forget_old_attempts(shard, is_service);
+        self.live_attempts.insert(id, (run_id, item));
+        id
     }
 
     pub(super) fn send_launch(&mut self, agent: AgentId, run: RunId, item: u32) {
@@ -57,12 +81,16 @@ impl Core {
         }
     }
 
-    /// An agent that is away is told when it reconnects.
+    /// An agent that is away is told when it reconnects, and a consumer when it extends its lease.
     pub(super) fn kill_attempt(&mut self, run: RunId, item: u32) {
         let attempt = self.last_attempt(run, item);
-        if let Some(link) = self.fleet.link_of(&attempt.agent) {
+        if let Some(link) = self.link_to(attempt) {
             self.send(link, Kind::Kill(attempt.id));
         }
+    }
+
+    pub(super) fn link_to(&self, attempt: &AttemptRecord) -> Option<LinkId> {
+        self.fleet.link_of(&attempt.agent).filter(|_| attempt.claim_ms.is_none())
     }
 
     pub(super) fn last_attempt(&self, run: RunId, item: u32) -> &AttemptRecord {
@@ -73,57 +101,66 @@ impl Core {
     pub(super) fn update_attempt(&mut self, agent: AgentId, report: Report) {
         let (run, item) = self.live_attempts[&AttemptId(report.attempt_id)];
         if report.state().is_final() {
-            self.end_attempt(agent, report);
-        } else if report.state() == AttemptState::Running
-            && self.last_attempt(run, item).state() != report.state()
-        {
+            return self.end_attempt(agent, report);
+        }
+        if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
             let attempt = self.edit_shard(run, item).attempts.last_mut().expect("it is live");
             attempt.set_state(AttemptState::Running);
             attempt.started_at = report.started_at;
         }
+        self.note_progress(run, item, report.progress);
     }
 
-    pub(super) fn end_retry_delay(&mut self, run: RunId, item: u32) {
-        self.run_mut(run).ready.insert(item);
-        self.seek_room(run);
+    /// Not worth a commit: it is stored with the shard's next change.
+    pub(super) fn note_progress(&mut self, run: RunId, item: u32, progress: Option<Progress>) {
+        let attempt = self.run_mut(run).entry.shards[item as usize].attempts.last_mut().expect("it is live");
+        attempt.progress = progress.or(attempt.progress.take());
     }
 
-    /// Charges a loaded run's live attempts to their agents, and resumes its retry delays.
+    /// Charges a loaded run's live attempts to their agents, and resumes its waits.
     pub(super) fn restore_attempts(&mut self, id: RunId) -> anyhow::Result<()> {
         let run = &self.runs[&id];
         let Some(definition) = &run.definition else { return Ok(()) };
-        let in_slots = self.holds_slots(run.entry.job());
+        let (in_slots, now) = (self.holds_slots(run.entry.job()), self.now);
+        if let Some(budget) = definition.retry().spec.deadline_ms {
+            self.deadlines
+                .set(Deadline::Budget(id), now.rest_of(budget, run.entry.run.started_at() + budget as i64));
+        }
+        let mut claims = Vec::new();
         for shard in &run.entry.shards {
-            if shard.state() == RunState::Running {
-                let attempt = shard.attempts.last().context("a running shard has no attempt")?;
-                let agent = self.fleet.find_or_add(&attempt.agent);
-                self.fleet[agent].attempts.insert(AttemptId(attempt.id));
-                self.live_attempts.insert(AttemptId(attempt.id), (id, shard.item));
-                if !in_slots {
-                    self.fleet.take(agent, attempt.demand.as_ref().context("a live attempt has no size")?);
+            match (shard.state(), shard.retry_at, shard.wait_ms) {
+                (RunState::Running, ..) => {
+                    let attempt = shard.attempts.last().context("a running shard has no attempt")?;
+                    self.live_attempts.insert(AttemptId(attempt.id), (id, shard.item));
+                    if attempt.claim_ms.is_some() {
+                        claims.push(AttemptId(attempt.id));
+                        continue;
+                    }
+                    let agent = self.fleet.find_or_add(&attempt.agent);
+                    self.fleet[agent].attempts.insert(AttemptId(attempt.id));
+                    if !in_slots {
+                        self.fleet
+                            .take(agent, attempt.demand.as_ref().context("a live attempt has no size")?);
+                    }
                 }
-            } else if let Some(retry_at) = shard.retry_at {
-                // The wall clock may have gone back since, so never wait longer than the whole delay.
-                let whole = backoff(definition).delay_after(shard.failures.max(shard.losses));
-                let left = ((retry_at - self.now.wall()).max(0) as u64).min(whole);
-                self.deadlines.set(Deadline::Retry(id, shard.item), self.now.monotonic_ms + left);
+                (_, Some(until), Some(whole)) => {
+                    self.deadlines.set(Deadline::Wait(id, shard.item), now.rest_of(whole, until))
+                }
+                (_, Some(until), None) => self.wake_times.set((id, shard.item), until),
+                (_, None, _) => {}
             }
         }
+        // Their consumers could not extend them while there was no leader.
+        claims.into_iter().for_each(|claim| self.renew_claim(claim));
         Ok(())
-    }
-
-    fn edit_shard(&mut self, run: RunId, item: u32) -> &mut ShardRecord {
-        self.changed.insert(Key::Shard(run, item));
-        &mut self.run_mut(run).entry.shards[item as usize]
     }
 
     fn end_attempt(&mut self, agent: AgentId, mut report: Report) {
         let id = AttemptId(report.attempt_id);
-        let (run_id, item) = self.live_attempts.remove(&id).expect("it is live");
+        let (run_id, item) = self.live_attempts[&id];
         self.fleet[agent].attempts.remove(&id);
         let moved = self.fleet[agent].moving.remove(&id)
             || self.runs[&run_id].is_service() && self.fleet[agent].is_drained();
-        self.run_mut(run_id).running_shards -= 1;
         let run = &self.runs[&run_id];
         let (job, name) = (run.entry.job(), &self.fleet[agent].name);
         // Neither a move nor an agent that shut down before the process started is the shard's fault.
@@ -144,96 +181,152 @@ impl Core {
                 }
             });
         }
-        let now = self.now.wall();
-        let shard = self.edit_shard(run_id, item);
-        let oldest_number = shard.attempts[0].number;
-        let attempt = shard.attempts.last_mut().expect("it is live");
-        attempt.state = report.state;
-        attempt.exit_code = report.exit_code;
-        attempt.reason = report.reason;
-        attempt.started_at = report.started_at.or(attempt.started_at);
-        attempt.ended_at = report.ended_at.or(Some(now));
-        let (number, demand, loan) =
-            (attempt.number, attempt.demand.take().unwrap_or_default(), attempt.loan.take());
-        if let Some(tail) = report.tail.filter(|tail| !tail.data.is_empty()) {
-            let tail = Some(tail);
-            self.keep_log(LogRecord {
-                attempt_id: id.0,
-                run_id: run_id.0,
-                item,
-                number,
-                tail,
-                oldest_number,
-            });
-            self.changed.insert(Key::Log(id));
-        }
-        self.follow_up(run_id, item, blameless);
+        let attempt = self.edit_shard(run_id, item).attempts.last_mut().expect("it is live");
+        let (demand, loan) = (attempt.demand.take().unwrap_or_default(), attempt.loan.take());
+        self.conclude_attempt(report, if blameless { RetryWish::AtNoCost } else { RetryWish::ByPolicy });
         if self.holds_slots(job) {
             self.vacate_if_misplaced(job, item);
         } else {
             self.give_room_back(Place { agent, loan }, &demand);
         }
-        // It may have been waiting under `maxConcurrentShards`.
-        if self.runs[&run_id].has_shard_limit() {
+        self.after_attempt(run_id);
+    }
+
+    /// Records the result, and finishes the shard, blocks it or sets the time of its next attempt.
+    pub(super) fn conclude_attempt(&mut self, mut report: Report, wish: RetryWish) {
+        let id = AttemptId(report.attempt_id);
+        let (run_id, item) = self.live_attempts.remove(&id).expect("it is live");
+        let mut outcome = report.outcome.take().unwrap_or_default();
+        if report.state() == AttemptState::Succeeded
+            && let Err(reason) = self.check_wait(run_id, &outcome)
+        {
+            (report.state, report.reason) = (AttemptState::Failed.into(), Some(reason));
+        }
+        let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.now.wall());
+        self.run_mut(run_id).running_shards -= 1;
+        self.note_progress(run_id, item, report.progress);
+        let shard = self.edit_shard(run_id, item);
+        let oldest_number = shard.attempts[0].number;
+        let attempt = shard.attempts.last_mut().expect("it is live");
+        (attempt.state, attempt.exit_code, attempt.reason) = (report.state, report.exit_code, report.reason);
+        (attempt.message, attempt.error) = (outcome.message.take(), outcome.error.take());
+        attempt.started_at = report.started_at.or(attempt.started_at);
+        attempt.ended_at = report.ended_at.or(Some(now));
+        let number = attempt.number;
+        shard.running_ms += lifetime(attempt).max(0) as u64;
+        // A state that counts on a wait must not be saved without it.
+        if succeeded || !outcome.waits() {
+            tasks::save_step(shard, &mut outcome);
+        }
+        if let Some(tail) = report.tail.filter(|tail| !tail.data.is_empty()) {
+            self.keep_log(LogRecord {
+                attempt_id: id.0,
+                run_id: run_id.0,
+                item,
+                number,
+                tail: Some(tail),
+                oldest_number,
+            });
+            self.changed.insert(Key::Log(id));
+        }
+        let run = &self.runs[&run_id];
+        if succeeded && !outcome.waits() && !run.is_service() {
+            self.finish_shard(run_id, item, RunState::Succeeded);
+        } else if run.is_stopping() {
+            self.finish_shard(run_id, item, RunState::Cancelled);
+        } else if succeeded && outcome.waits() {
+            self.block_shard(run_id, item, *outcome);
+        } else {
+            self.retry_or_fail(run_id, item, wish);
+        }
+    }
+
+    pub(super) fn after_attempt(&mut self, run_id: RunId) {
+        // It may have been waiting under `maxConcurrentShards`, or have been woken at once.
+        if self.runs[&run_id].has_shard_limit() || self.runs[&run_id].wants_room() {
             self.seek_room(run_id);
         }
         self.finish_run_if_done(run_id);
     }
 
-    /// Finishes the shard, or sets the time of its next attempt.
-    fn follow_up(&mut self, run_id: RunId, item: u32, blameless: bool) {
+    fn retry_or_fail(&mut self, run_id: RunId, item: u32, wish: RetryWish) {
+        let now = self.now.wall();
         let run = self.run_mut(run_id);
-        let stopping = run.is_stopping();
         let definition = run.definition.clone().expect("the run has started");
-        let shard = &mut run.entry.shards[item as usize];
-        let succeeded =
-            shard.attempts.last().is_some_and(|attempt| attempt.state() == AttemptState::Succeeded);
-        if succeeded && !definition.is_service() {
-            return self.finish_shard(run_id, item, RunState::Succeeded);
+        let last_start =
+            definition.retry().spec.deadline_ms.map(|budget| run.entry.run.started_at() + budget as i64);
+        let wish = if run.entry.run.recorded { RetryWish::Never } else { wish };
+        let delay = count_failure(&mut run.entry.shards[item as usize], &definition, wish, now);
+        match delay.filter(|delay| last_start.is_none_or(|last| now + (*delay as i64) < last)) {
+            Some(delay) => {
+                self.edit_shard(run_id, item).set_state(RunState::Pending);
+                self.wait_for(run_id, item, delay);
+            }
+            None => {
+                let cause = self
+                    .last_attempt(run_id, item)
+                    .reason
+                    .as_ref()
+                    .map_or("failed", |reason| &reason.message);
+                let warning = format!("job '{}', run {run_id}: shard {item} {cause}", definition.spec().name);
+                self.effects.push(Effect::Warn(warning));
+                self.finish_shard(run_id, item, RunState::Failed);
+            }
         }
-        if stopping {
-            return self.finish_shard(run_id, item, RunState::Cancelled);
-        }
-        let delay = if blameless { Some(0) } else { count_failure(shard, &definition) };
-        let Some(delay) = delay else {
-            let cause =
-                self.last_attempt(run_id, item).reason.as_ref().map_or("failed", |reason| &reason.message);
-            let warning = format!("job '{}', run {run_id}: shard {item} {cause}", definition.spec().name);
-            self.effects.push(Effect::Warn(warning));
-            return self.finish_shard(run_id, item, RunState::Failed);
-        };
-        // Rounded up, so that the next attempt never starts early.
-        let (retry_at, due) = (self.now.wall() + delay as i64 + 1, self.now.monotonic_ms + delay + 1);
-        let shard = self.edit_shard(run_id, item);
-        shard.set_state(RunState::Pending);
-        shard.retry_at = Some(retry_at);
-        self.deadlines.set(Deadline::Retry(run_id, item), due);
     }
 }
 
-fn backoff(definition: &Definition) -> RetrySpec {
-    if definition.is_service() {
-        definition.spec().retry.unwrap_or(SERVICE_BACKOFF)
-    } else {
-        definition.retry()
-    }
+fn lifetime(attempt: &AttemptRecord) -> i64 {
+    attempt.started_at.zip(attempt.ended_at).map_or(0, |(start, end)| end - start)
+}
+
+fn forget_old_attempts(shard: &mut ShardRecord, is_service: bool) {
+    let kept = match shard.revision {
+        _ if is_service => SERVICE_ATTEMPTS_KEPT,
+        0 => usize::MAX,
+        _ => TASK_ATTEMPTS_KEPT,
+    };
+    let sizes = shard.attempts.iter().rev().take(kept).scan(0, |bytes, attempt| {
+        *bytes += attempt.encoded_len();
+        Some(*bytes)
+    });
+    let kept = sizes.take_while(|bytes| *bytes <= ATTEMPT_BYTES_KEPT).count().max(1);
+    shard.attempts.drain(..shard.attempts.len() - kept);
 }
 
 /// Counts the shard's last attempt, and gives the delay before the next one if there is to be one.
-fn count_failure(shard: &mut ShardRecord, definition: &Definition) -> Option<u64> {
-    let attempt = shard.attempts.last()?;
-    let policy = backoff(definition);
+fn count_failure(
+    shard: &mut ShardRecord,
+    definition: &Definition,
+    wish: RetryWish,
+    now: UnixMillis,
+) -> Option<u64> {
+    let (attempt, policy) = (shard.attempts.last()?, definition.retry());
+    let asked = match wish {
+        RetryWish::AtNoCost => return Some(0),
+        RetryWish::Never => return None,
+        RetryWish::ByPolicy => None,
+        RetryWish::After(delay) => Some(delay),
+        RetryWish::At(time) => Some((time - now).max(0) as u64),
+    };
     let lost = attempt.state() == AttemptState::Lost;
     if definition.is_service() {
-        let lived = attempt.started_at.zip(attempt.ended_at).map_or(0, |(start, end)| end - start);
-        shard.failures =
-            if lost || lived >= SERVICE_HEALTHY_MS { 1 } else { shard.failures.saturating_add(1) };
-        return Some(policy.delay_after(shard.failures));
+        let is_healthy = lost || lifetime(attempt) >= SERVICE_HEALTHY_MS;
+        shard.failures = if is_healthy { 1 } else { shard.failures.saturating_add(1) };
+        return policy.delay_after(shard.failures, now, attempt.id);
     }
     if lost && definition.spec().failover && shard.losses < EXCUSED_LOSSES {
         shard.losses += 1;
-        return Some(policy.delay_after(shard.losses));
+        return policy.delay_after(shard.losses, now, attempt.id);
     }
     shard.failures += 1;
-    (shard.failures < policy.max_attempts).then(|| policy.delay_after(shard.failures))
+    let is_excepted = attempt.state() == AttemptState::Failed
+        && attempt.exit_code.is_some_and(|code| policy.spec.except_exit_codes.contains(&code));
+    // A consumer that names a time gets its retries even from a job that has no policy.
+    let has_no_policy = asked.is_some() && definition.spec().retry.is_none();
+    let limit = if has_no_policy { DEFAULT_MAX_ATTEMPTS } else { policy.spec.max_attempts };
+    if is_excepted || shard.failures >= limit {
+        return None;
+    }
+    asked.or_else(|| policy.delay_after(shard.failures, now, attempt.id))
 }

@@ -13,14 +13,17 @@ impl Core {
     /// In the order of their names.
     pub(super) fn broadcast_agents(&self, spec: &JobSpec) -> Vec<String> {
         let agents = self.fleet.all().map(|id| &self.fleet[id]);
-        agents.filter(|agent| agent.serves(&spec.constraints)).map(|agent| agent.name.clone()).collect()
+        agents
+            .filter(|agent| agent.serves(&spec.constraints, &spec.group))
+            .map(|agent| agent.name.clone())
+            .collect()
     }
 
     /// Queues each shard that may start for its own agent, and fails those whose agent cannot take them.
     pub(super) fn seek_room_on_each_agent(&mut self, id: RunId) {
         let run = &self.runs[&id];
         let definition = run.definition.clone().expect("the run has started");
-        let size = self.size_for(definition.spec(), 1);
+        let size = self.size_for(definition.spec(), 1, None);
         let free_places = definition.max_concurrent_shards().saturating_sub(run.running_shards);
         let (mut wanted, mut hopeless) = (Vec::new(), Vec::new());
         for &item in &run.ready {
@@ -68,8 +71,8 @@ impl Core {
         let agent = &self.fleet[id];
         if !agent.is_in_service() {
             because(ReasonCode::Drained, "is draining")
-        } else if !agent.serves(&size.constraints) {
-            because(ReasonCode::Constraint, "no longer has the labels")
+        } else if !agent.serves(&size.constraints, &size.demand.group) {
+            because(ReasonCode::Constraint, "no longer has the labels, or is reserved for another group")
         } else if agent.total().memory_mb < size.demand.memory_mb {
             because(ReasonCode::InsufficientMemory, "has too little memory in all")
         } else if !agent.is_large_enough(&size.demand) {

@@ -28,9 +28,12 @@ impl Core {
         }
     }
 
-    pub(super) fn check_room_for_run(&self) -> Result<(), Refusal> {
+    pub(super) fn check_room_for_runs(&self, count: usize) -> Result<(), Refusal> {
         let limit = self.config.max_unfinished_runs;
-        if self.runs.len() >= limit {
+        if count == 0 {
+            return Ok(());
+        }
+        if self.runs.len() + self.delayed.len() + count > limit {
             return Err(Refusal::QueueFull(format!("the store is at its limit of {limit} unfinished runs")));
         }
         self.check_store_room()
@@ -39,6 +42,9 @@ impl Core {
     pub(super) fn shed_archived_runs(&mut self) {
         if self.fullness != Fullness::Roomy {
             self.evict_oldest_runs(SHED_AT_ONCE);
+        }
+        if matches!(self.fullness, Fullness::Full(_)) && self.next_expiry().is_none() {
+            self.shed_dead_letters(SHED_AT_ONCE / 10);
         }
     }
 }

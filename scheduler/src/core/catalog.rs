@@ -8,14 +8,16 @@ use belfry_common::id::{JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::job::Definition;
 use belfry_common::proto::{
-    AppRecord, AppSpec, Demand, JobRecord, JobSpec, PositionRecord, Reason, ReasonCode,
+    AppRecord, AppSpec, Demand, JobRecord, JobSpec, PositionRecord, Reason, ReasonCode, RunState,
 };
+use belfry_common::time::UnixMillis;
 use prost::Message;
 
+use super::claims::Claimable;
 use super::daemons::Slots;
-use super::queue::Size;
+use super::queue::{Size, Wants};
 use super::route::RouteMemory;
-use super::runs::Run;
+use super::runs::{Run, Turn};
 use super::{Core, Key, Refusal};
 
 pub(super) struct App {
@@ -32,11 +34,14 @@ pub(super) struct Job {
     pub disabled: bool,
     pub service_stopped: bool,
     pub position: PositionRecord,
-    /// Unfinished runs are in exactly one of these three sets. First: behind `maxConcurrentRuns`.
-    pub waiting: BTreeSet<RunId>,
+    /// Unfinished runs that are due are in exactly one of these four sets. First: behind `maxConcurrentRuns`.
+    pub waiting: BTreeSet<Turn>,
     /// Their turn has come, and they look for room.
     pub admitted: BTreeSet<RunId>,
     pub started: BTreeSet<RunId>,
+    pub blocked: BTreeSet<RunId>,
+    pub claimable: Claimable,
+    pub last_submitted_at: UnixMillis,
     /// The runs in `waiting` and `admitted` that stand for a scheduled time.
     pub scheduled_unstarted: BTreeSet<RunId>,
     pub slots: Option<Slots>,
@@ -66,6 +71,9 @@ impl Job {
             waiting: BTreeSet::new(),
             admitted: BTreeSet::new(),
             started: BTreeSet::new(),
+            blocked: BTreeSet::new(),
+            claimable: Claimable::default(),
+            last_submitted_at: 0,
             scheduled_unstarted: BTreeSet::new(),
             slots: None,
             route_memory: RouteMemory::default(),
@@ -99,7 +107,16 @@ impl Job {
     }
 
     pub fn unfinished_runs(&self) -> Vec<RunId> {
-        self.waiting.iter().chain(&self.admitted).chain(&self.started).copied().collect()
+        let waiting = self.waiting.iter().map(|turn| &turn.id);
+        waiting.chain(&self.admitted).chain(&self.started).chain(&self.blocked).copied().collect()
+    }
+
+    pub fn has_free_turn(&self) -> bool {
+        self.started.len() + self.admitted.len() < self.definition.max_concurrent_runs()
+    }
+
+    pub fn is_at_limit(&self) -> bool {
+        self.started.len() >= self.definition.max_concurrent_runs()
     }
 }
 
@@ -149,7 +166,8 @@ impl Core {
         }
         // A run may still use the app although its job has since moved to another.
         let uses_app = |spec: &JobSpec| spec.app.as_deref() == Some(name);
-        let pinned = self.runs.iter().filter(|(_, run)| run.entry.run.pinned.as_ref().is_some_and(uses_app));
+        let pinned =
+            self.runs.iter().filter(|(_, run)| run.entry.run.pinned.as_deref().is_some_and(uses_app));
         for run in pinned.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
             self.stop_run(run, ReasonCode::Cancelled.because("its app was deleted"));
         }
@@ -163,6 +181,7 @@ impl Core {
     pub fn put_job(&mut self, spec: JobSpec, disabled: Option<bool>) -> Result<(), Refusal> {
         let definition = Definition::validate(spec)?;
         self.check_app_of(definition.spec())?;
+        self.check_upstream_of(definition.spec())?;
         if let Some(why) = self.config.no_broadcasts.filter(|_| definition.spec().broadcast) {
             return Err(Invalid::new("broadcast", why).into());
         }
@@ -244,11 +263,21 @@ impl Core {
             memory_mb: spec.memory_mb + app.map_or(0, |app| app.memory_mb),
             app: spec.app().to_owned(),
             app_cpu_milli: app.map_or(0, |app| app.cpu_milli),
+            group: spec.group.clone(),
         }
     }
 
-    pub(super) fn size_for(&self, spec: &JobSpec, together: u32) -> Size {
-        Size { demand: self.demand_of(spec), together, constraints: spec.constraints.clone(), only_on: None }
+    /// `owner` is the waiter, once it may have shards on agents.
+    pub(super) fn size_for(&self, spec: &JobSpec, together: u32, owner: Option<Wants>) -> Size {
+        Size {
+            demand: self.demand_of(spec),
+            together,
+            priority: spec.priority,
+            constraints: spec.constraints.clone(),
+            only_on: None,
+            per_agent: spec.max_shards_per_agent,
+            owner: spec.max_shards_per_agent.and(owner),
+        }
     }
 
     pub(super) fn insert_job(&mut self, job: Job) {
@@ -256,12 +285,14 @@ impl Core {
         if let Some(app) = self.apps.get_mut(job.spec().app()) {
             app.jobs.insert(job.uid);
         }
+        self.workflows.link(job.uid, job.spec());
         self.jobs.insert(job.uid, job);
     }
 
     fn take_job(&mut self, uid: JobUid) -> Job {
         let job = self.jobs.remove(&uid).expect("the job exists");
         self.job_names.remove(&job.spec().name);
+        self.workflows.unlink(uid, job.spec());
         if let Some(app) = self.apps.get_mut(job.spec().app()) {
             app.jobs.remove(&uid);
         }
@@ -301,9 +332,19 @@ impl Core {
         } else {
             self.fire(uid, false)
         }
+        let (old, new) = (self.jobs[&uid].definition.clone(), definition.spec());
+        if old.spec().after != new.after {
+            self.abandon_joins(uid, "the job's after was changed");
+        }
+        if (old.spec().shard_count, old.spec().broadcast) != (new.shard_count, new.broadcast) {
+            self.widen_unstarted_runs(uid);
+        }
+        let (becomes_service, becomes_daemon) = (definition.is_service(), new.daemon);
+        if becomes_service {
+            self.orphan_delayed_runs(uid);
+        }
         self.pin_started_runs(uid);
         let mut job = self.take_job(uid);
-        let becomes_service = definition.is_service();
         job.definition = Arc::new(definition);
         job.revision += 1;
         job.service_stopped = false;
@@ -311,8 +352,14 @@ impl Core {
         if schedule_changed {
             self.restart_schedule(uid);
         }
+        self.arm_schedule(uid);
         // A run that started under a service's definition would never end, so none may wait for one.
-        let outdated = |run: &Run| run.is_service() || becomes_service && run.definition.is_none();
+        // A daemon's slots hold one run, and have no place for one that comes back from being blocked.
+        let has_waited = |run: &Run| run.blocked_shards > 0 || run.entry.run.state() != RunState::Running;
+        let outdated = |run: &Run| match run.definition {
+            None => becomes_service || run.is_service(),
+            Some(_) => run.is_service() || becomes_daemon && has_waited(run),
+        };
         let runs =
             self.jobs[&uid].unfinished_runs().into_iter().filter(|id| outdated(&self.runs[id])).collect();
         self.stop_runs(runs, &ReasonCode::Cancelled.because("the job was updated"));
@@ -323,7 +370,10 @@ impl Core {
         self.close_schedule(uid, 0);
         self.pin_started_runs(uid);
         self.release_slots(uid);
+        self.abandon_joins(uid, "the job was deleted");
+        self.orphan_delayed_runs(uid);
         let job = self.take_job(uid);
+        self.dismiss_dead_letters_of(&job.spec().name);
         self.changed.insert(Key::Position(uid));
         self.next_fires.cancel(uid);
         self.stop_runs(job.unfinished_runs(), &ReasonCode::Cancelled.because("the job was deleted"));
@@ -333,11 +383,21 @@ impl Core {
     /// Keeps the definition with the runs that use it, before the job's own is replaced.
     fn pin_started_runs(&mut self, uid: JobUid) {
         let job = &self.jobs[&uid];
-        for id in &job.started {
-            let record = &mut self.runs.get_mut(id).expect("a started run is unfinished").entry.run;
-            if record.pinned.is_none() {
-                record.pinned = Some(job.spec().clone());
-                self.changed.insert(Key::Run(*id));
+        for id in job.unfinished_runs() {
+            let run = self.runs.get_mut(&id).expect("the run is unfinished");
+            if run.definition.is_some() && run.entry.run.pinned.is_none() {
+                run.entry.run.pinned = Some(job.spec().clone().into());
+                self.changed.insert(Key::Run(id));
+            }
+        }
+    }
+
+    /// A retry of some shards means nothing once the job has other shards, so it runs them all.
+    fn widen_unstarted_runs(&mut self, uid: JobUid) {
+        for id in self.jobs[&uid].unfinished_runs() {
+            let run = self.run_mut(id);
+            if run.definition.is_none() && !std::mem::take(&mut run.entry.run.only_items).is_empty() {
+                self.changed.insert(Key::Run(id));
             }
         }
     }

@@ -12,7 +12,7 @@ use belfry_common::proto::{AttemptRecord, Demand, Reason, RunState, SlotRecord, 
 use super::catalog::Job;
 use super::fleet::AgentId;
 use super::loans::Place;
-use super::queue::{Size, Waiter};
+use super::queue::{Size, Waiter, Wants};
 use super::{Core, Entry, Key};
 
 pub(super) struct Slots {
@@ -90,7 +90,7 @@ impl Core {
     pub(super) fn vacate_if_misplaced(&mut self, uid: JobUid, item: u32) {
         let job = &self.jobs[&uid];
         let agent = job.slots.as_ref().and_then(|slots| slots.places[item as usize]).map(|place| place.agent);
-        if agent.is_some_and(|id| !self.fleet[id].serves(&job.spec().constraints))
+        if agent.is_some_and(|id| !self.fleet[id].serves(&job.spec().constraints, &job.spec().group))
             && self.attempt_in_slot(job, item).is_none()
         {
             self.vacate_slot(uid, item);
@@ -199,7 +199,7 @@ impl Core {
             && self.runs[id]
                 .definition
                 .as_ref()
-                .is_some_and(|started| self.demand_of(started.spec()) == *demand)
+                .is_some_and(|started| !started.spec().pull && self.demand_of(started.spec()) == *demand)
             && (0..count).all(|item| self.attempt_in_slot(job, item).is_none_or(same_size))
     }
 
@@ -222,7 +222,10 @@ impl Core {
             // A fire ends only when every shard has run, so part of the room would be held for nothing.
             let all_or_none = job.spec().gang || !job.definition.is_service();
             let together = if all_or_none { slots.missing.len() as u32 } else { 1 };
-            let size = Size { demand: slots.demand.clone(), ..self.size_for(job.spec(), together) };
+            let size = Size {
+                demand: slots.demand.clone(),
+                ..self.size_for(job.spec(), together, Some(Wants::Slots(uid)))
+            };
             self.queue.insert(Waiter::daemon(uid), size, self.now.monotonic_ms);
         }
     }

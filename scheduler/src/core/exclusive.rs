@@ -6,7 +6,7 @@ use belfry_common::proto::{Lease, LeaseWaitRecord, Reason, ReasonCode, RunState,
 use belfry_common::time::format_duration_ms;
 
 use super::catalog::Job;
-use super::{Core, Deadline, Key, LinkId, RunFilter, RunPosition};
+use super::{Core, Deadline, Key, LinkId, RunFilter};
 
 /// For the watchdog to act, beside a hundredth of the lease for clocks that run at different speeds.
 const MARGIN_MS: u64 = 500;
@@ -72,9 +72,8 @@ impl Core {
     }
 
     fn has_running_predecessor(&self, job: &Job) -> bool {
-        let (name, limit) = (Some(job.spec().name.clone()), job.started.len() + 1);
-        let running =
-            RunFilter { job: name, state: Some(RunState::Running), before: RunPosition::LAST, limit };
+        let limit = job.started.len() + 1;
+        let running = RunFilter { limit, ..RunFilter::of_job(&job.spec().name).in_state(RunState::Running) };
         self.ledger.index.page(&running).len() == limit
     }
 

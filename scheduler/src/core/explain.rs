@@ -1,16 +1,12 @@
 //! Why a job or a run is not running, in words. The facts come from the checks that placement uses.
 
 use belfry_common::id::RunId;
-use belfry_common::labels::{format_labels, satisfies};
-use belfry_common::proto::{Reason, ReasonCode, RunState};
-use belfry_common::resources::milli_to_cpu;
-use belfry_common::time::format_time;
+use belfry_common::proto::{Named, Reason, ReasonCode, RunState};
+use belfry_common::time::{UnixMillis, format_time};
 
 use super::catalog::Job;
-use super::fleet::{Agent, Shortage};
-use super::queue::{Size, Waiter, Wants};
+use super::queue::Waiter;
 use super::runs::Run;
-use super::usage::Room;
 use super::{Core, Refusal, position};
 
 /// Runs of one job wait for much the same reasons, so a few stand for all.
@@ -35,37 +31,78 @@ impl Core {
             )));
         }
         reasons.extend(self.shortage_reason(Waiter::daemon(job.uid)));
-        for runs in [&job.started, &job.admitted, &job.waiting] {
-            for reason in runs.iter().take(RUNS_EXPLAINED).filter_map(|id| self.waiting_reason(*id)) {
-                if !reasons.iter().any(|known| known.code == reason.code) {
-                    reasons.push(reason);
-                }
+        reasons.extend(self.upstream_reason(job.uid));
+        let waiting = job.waiting.iter().take(RUNS_EXPLAINED).map(|turn| turn.id);
+        let others =
+            [&job.started, &job.admitted, &job.blocked].map(|runs| runs.iter().take(RUNS_EXPLAINED).copied());
+        let [started, admitted, blocked] = others;
+        let runs = started
+            .chain(admitted)
+            .chain(waiting)
+            .chain(blocked)
+            .chain(self.first_delayed(job.uid).map(|first| first.id));
+        for reason in runs.filter_map(|id| self.waiting_reason(id)) {
+            if !reasons.iter().any(|known| known.code == reason.code) {
+                reasons.push(reason);
             }
         }
         if reasons.is_empty() && job.started.is_empty() {
-            reasons.push(ReasonCode::NotDue.because(not_due(job)));
+            reasons.push(not_due(job, self.now.wall()));
         }
         Ok(reasons)
     }
 
     /// Why an unfinished run has a shard that is not running.
     pub(super) fn waiting_reason(&self, id: RunId) -> Option<Reason> {
-        let run = self.runs.get(&id)?;
+        let Some(run) = self.runs.get(&id) else {
+            return Some(match self.delayed.get(id)?.scheduled_at {
+                time if time > self.now.wall() => {
+                    ReasonCode::NotDue.because(format!("run {id} is due at {}", format_time(time)))
+                }
+                _ => ReasonCode::Overlap
+                    .because("it is due, and waits behind its job's full queue (job_state_queue_size)"),
+            });
+        };
         if run.is_stopping() {
             return run.entry.run.reason.clone();
         }
         let job = self.jobs.get(&run.entry.job())?;
         if !run.wants_room() {
-            let own = limit_reason(run).or_else(|| retry_reason(run));
+            let own = limit_reason(run).or_else(|| retry_reason(run)).or_else(|| self.blocked_reason(run));
             return own.map(|own| self.hold_on(job).unwrap_or(own));
         }
+        let is_pulled = self.definition_of(run)?.spec().pull;
+        let lacks_turn =
+            job.waiting.contains(&run.turn) || is_pulled && job.is_at_limit() && !job.started.contains(&id);
         self.hold_on(job)
-            .or_else(|| job.waiting.contains(&id).then(|| turn_reason(job)))
+            .or_else(|| lacks_turn.then(|| turn_reason(job)))
             .or_else(|| self.launch_hold())
+            .or_else(|| {
+                is_pulled.then(|| ReasonCode::NoConsumer.because("it waits for a consumer to lease it"))
+            })
             .or_else(|| self.shortage_reason(run.waiter))
             .or_else(|| self.shortage_reason(Waiter::shard(id, *run.queued_shards.first()?)))
             .or_else(|| self.shortage_reason(Waiter::daemon(job.uid)))
             .or_else(|| self.absent_agent_reason(job))
+    }
+
+    fn blocked_reason(&self, run: &Run) -> Option<Reason> {
+        let shard = run
+            .entry
+            .shards
+            .iter()
+            .take_while(|_| run.blocked_shards > 0)
+            .find(|shard| shard.state() == RunState::Blocked)?;
+        let (item, until) = (shard.item, shard.retry_at.map(format_time));
+        if !shard.awaits_children {
+            return Some(ReasonCode::Sleeping.because(format!("shard {item} sleeps until {}", until?)));
+        }
+        let (left, all) = (self.unfinished_children(shard).count(), shard.children.len());
+        let until = until.map_or(String::new(), |time| format!(", or until {time}"));
+        Some(
+            ReasonCode::Children
+                .because(format!("shard {item} waits for {left} of its {all} children{until}")),
+        )
     }
 
     fn absent_agent_reason(&self, job: &Job) -> Option<Reason> {
@@ -76,107 +113,6 @@ impl Core {
             ReasonCode::NoAgent
                 .because(format!("agent '{name}', which holds a shard's room, is not connected")),
         )
-    }
-
-    fn shortage_reason(&self, waiter: Waiter) -> Option<Reason> {
-        let size = self.queue.size_of(waiter)?;
-        Some(self.with_source_problems(match self.fit(waiter, size).err()? {
-            Shortage::NoOffer => ReasonCode::NoAgent.because("it waits for an offer"),
-            Shortage::NoAgent | Shortage::NoMatch => self.no_agent_reason(size),
-            Shortage::NoRoom => self.lack_reason(size)?,
-            Shortage::Reserved(agent) => {
-                let holder = match self.queue.reservations[&agent].wants {
-                    Wants::Attempts(run) | Wants::Shard(run, _) => {
-                        self.entry(run).map(|entry| &entry.run.job_name)
-                    }
-                    Wants::Slots(job) => self.jobs.get(&job).map(|job| &job.spec().name),
-                };
-                ReasonCode::Reserved.because(format!(
-                    "the free room on agent '{}' is kept for job '{}', which has waited longer",
-                    self.fleet[agent].name, holder?
-                ))
-            }
-        }))
-    }
-
-    fn no_agent_reason(&self, size: &Size) -> Reason {
-        let agents = || self.fleet.all().map(|id| &self.fleet[id]);
-        let nearest = match size.only_on {
-            Some(id) => Some(&self.fleet[id]),
-            None => agents()
-                .filter(|agent| satisfies(&agent.labels, &size.constraints))
-                .min_by_key(|agent| agent.is_lost()),
-        };
-        let hint = nearest.map_or(String::new(), |agent| {
-            let state = match agent {
-                _ if agent.is_lost() => "is lost",
-                _ if agent.is_in_service() => "is not connected",
-                _ => "is draining",
-            };
-            format!("; agent '{}' {state}", agent.name)
-        });
-        match agents().any(Agent::is_ready) {
-            true if size.only_on.is_some() => {
-                ReasonCode::NoAgent.because(format!("a shard must wait for its own agent{hint}"))
-            }
-            true => ReasonCode::Constraint
-                .because(format!("no ready agent has {}{hint}", format_labels(&size.constraints))),
-            false => ReasonCode::NoAgent.because(format!("no agent is ready{hint}")),
-        }
-    }
-
-    /// Names what is lacking, and by how much on the agent that comes closest.
-    fn lack_reason(&self, size: &Size) -> Option<Reason> {
-        let temporary = self.fleet.could_ever_fit(size);
-        let room_on = if temporary { Agent::room_now } else { Agent::room_when_empty };
-        let rooms: Vec<_> = self
-            .fleet
-            .eligible(size)
-            .map(|id| (&self.fleet[id].name, room_on(&self.fleet[id], &size.demand)))
-            .collect();
-        let total = |count: fn(&Room) -> u64| rooms.iter().map(|(_, room)| count(room)).sum::<u64>();
-        let lacks_memory = total(|room| room.shards_by_memory) < u64::from(size.together);
-        let code = if lacks_memory { ReasonCode::InsufficientMemory } else { ReasonCode::InsufficientCpu };
-        let holder = self
-            .fleet
-            .eligible(size)
-            .find_map(|id| self.fleet[id].slots.first())
-            .map(|(job, _)| &self.jobs[job].spec().name);
-        let when = match holder {
-            _ if temporary => "free".to_owned(),
-            Some(daemon) => format!("beside daemons such as '{daemon}'"),
-            None => "in all".to_owned(),
-        };
-        if size.together > 1 {
-            let (cpus, memory) = (milli_to_cpu(size.demand.cpu_milli), size.demand.memory_mb);
-            return Some(code.because(format!(
-                "{} shards of {cpus} CPU and {memory} MB need room at once, and the agents have room for {} \
-                 {when}",
-                size.together,
-                total(|room| room.shards())
-            )));
-        }
-        let app = match size.demand.app.as_str() {
-            "" => String::new(),
-            name => format!(" with app '{name}'"),
-        };
-        Some(code.because(if lacks_memory {
-            let (agent, room) = rooms.iter().max_by_key(|(_, room)| room.available.memory_mb)?;
-            let (needs, has) = (room.first_costs.memory_mb, room.available.memory_mb);
-            format!(
-                "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {} MB short",
-                needs - has
-            )
-        } else {
-            let short = |room: &Room| room.first_costs.cpu_milli.saturating_sub(room.available.cpu_milli);
-            let with_memory = rooms.iter().filter(|(_, room)| room.shards_by_memory > 0);
-            let (agent, room) = with_memory.min_by_key(|(_, room)| short(room))?;
-            let [needs, has, short] =
-                [room.first_costs.cpu_milli, room.available.cpu_milli, short(room)].map(milli_to_cpu);
-            format!(
-                "a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short"
-            )
-        }))
     }
 }
 
@@ -205,10 +141,33 @@ fn retry_reason(run: &Run) -> Option<Reason> {
     )
 }
 
-fn not_due(job: &Job) -> String {
-    match job.definition.schedule().map(|schedule| position::next_time(&job.position, schedule)) {
-        Some(Some(next)) => format!("its next time is {}", format_time(next)),
-        Some(None) => "its schedule has no further time".to_owned(),
-        None => "it has no schedule, and runs only when it is triggered".to_owned(),
+fn not_due(job: &Job, now: UnixMillis) -> Reason {
+    if !job.spec().after.is_empty() {
+        let steps = job
+            .spec()
+            .after
+            .iter()
+            .map(|upstream| format!("job '{}' has {}", upstream.job, upstream.on().name()));
+        return ReasonCode::Upstream
+            .because(format!("it runs when {}", steps.collect::<Vec<_>>().join(" and ")));
     }
+    let Some(schedule) = job.definition.schedule() else {
+        return ReasonCode::NotDue.because("it has no schedule, and runs only when it is triggered");
+    };
+    let off = if schedule.is_off_at(now) {
+        "it is outside its dates (startAt, endAt, excludeDates), and "
+    } else {
+        ""
+    };
+    ReasonCode::NotDue.because(
+        match (position::next_time(&job.position, schedule), job.definition.jitter_offset_ms()) {
+            (None, _) => format!("{off}its schedule has no further time"),
+            (Some(next), 0) => format!("{off}its next time is {}", format_time(next)),
+            (Some(next), offset) => format!(
+                "{off}its next time is {}, which jitter delays to {}",
+                format_time(next),
+                format_time(next + offset)
+            ),
+        },
+    )
 }

@@ -1,14 +1,18 @@
 //! Turning scheduled times into runs or skipped counts, each exactly once.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
+use belfry_common::job::Definition;
 use belfry_common::proto::{
-    Overlap, PositionRecord, Reason, ReasonCode, RunRecord, RunState, SkippedTimes, Span, Trigger,
+    Lineage, Overlap, PositionRecord, Reason, ReasonCode, RunRecord, RunState, SkippedTimes, Span, Trigger,
 };
 use belfry_common::schedule::Schedule;
 use belfry_common::time::{UnixMillis, format_time};
 
+use super::endings::Consequence;
+use super::workflows::Arrival;
 use super::{Core, Entry, Key, Refusal, position};
 
 /// A sitting leader that finds a time later than this was stalled, or its clock jumped: an outage.
@@ -16,18 +20,27 @@ const LATE_LIMIT_MS: i64 = 5000;
 
 /// Consecutive scheduled times.
 #[derive(Clone, Copy)]
-struct Times {
-    first: UnixMillis,
-    last: UnixMillis,
-    count: u64,
+pub(super) struct Times {
+    pub first: UnixMillis,
+    pub last: UnixMillis,
+    pub count: u64,
+}
+
+pub(super) struct Skip {
+    pub times: Times,
+    pub reason: Reason,
+    pub trigger: Trigger,
+    /// The job whose schedule the times are of, if that is known.
+    pub origin: Option<Arc<Definition>>,
+    pub retry_of: Option<u64>,
 }
 
 impl Times {
-    fn one(time: UnixMillis) -> Self {
+    pub fn one(time: UnixMillis) -> Self {
         Self { first: time, last: time, count: 1 }
     }
 
-    fn within(schedule: &Schedule, after: UnixMillis, through: UnixMillis) -> Option<Self> {
+    pub fn within(schedule: &Schedule, after: UnixMillis, through: UnixMillis) -> Option<Self> {
         let first = schedule.next_after(after).filter(|first| *first <= through)?;
         Some(Self {
             first,
@@ -43,19 +56,20 @@ impl Core {
     pub(super) fn fire(&mut self, uid: JobUid, leaderless: bool) {
         let job = &self.jobs[&uid];
         if !self.paused || self.disabled_reason(job).is_some() {
-            self.fire_with(uid, leaderless, job.definition.catch_up());
+            let through = self.now.wall() - job.definition.jitter_offset_ms();
+            self.fire_with(uid, through, leaderless, job.definition.catch_up());
         }
     }
 
     /// For a schedule that is about to end, whose times cannot wait. `catch_up` applies during a pause.
     pub(super) fn close_schedule(&mut self, uid: JobUid, catch_up: u32) {
-        if self.paused { self.fire_with(uid, true, catch_up) } else { self.fire(uid, false) }
+        let catch_up = if self.paused { catch_up } else { self.jobs[&uid].definition.catch_up() };
+        self.fire_with(uid, self.now.wall(), self.paused, catch_up);
     }
 
-    fn fire_with(&mut self, uid: JobUid, leaderless: bool, catch_up: u32) {
+    fn fire_with(&mut self, uid: JobUid, now: UnixMillis, leaderless: bool, catch_up: u32) {
         let definition = self.jobs[&uid].definition.clone();
         let Some(schedule) = definition.schedule() else { return };
-        let now = self.now.wall();
         while let Some(&ran) = self.jobs[&uid].position.fired_ahead.first().filter(|span| span.from <= now) {
             // Newer times than these have run, so none of these is caught up.
             self.account(uid, schedule, ran.from - 1, leaderless, 0);
@@ -70,7 +84,9 @@ impl Core {
     pub(super) fn arm_schedule(&mut self, uid: JobUid) {
         let job = &self.jobs[&uid];
         match job.definition.schedule().and_then(|schedule| position::next_time(&job.position, schedule)) {
-            Some(next) if !self.shutting_down && !self.paused => self.next_fires.set(uid, next),
+            Some(next) if !self.shutting_down && !self.paused => {
+                self.next_fires.set(uid, next + job.definition.jitter_offset_ms())
+            }
             _ => self.next_fires.cancel(uid),
         }
     }
@@ -126,7 +142,9 @@ impl Core {
             return self.skip_times(uid, times, reason);
         }
         let mut trigger = Trigger::Schedule;
-        if leaderless || self.now.wall() - first > LATE_LIMIT_MS {
+        if leaderless
+            || self.now.wall() - first - self.jobs[&uid].definition.jitter_offset_ms() > LATE_LIMIT_MS
+        {
             trigger = Trigger::CatchUp;
             if let Some(last) = schedule.nth_last(after, through, catch_up.into()) {
                 let why = "no scheduler was running at the time, or its clock jumped, and catchUp does not reach it";
@@ -191,7 +209,7 @@ impl Core {
                 Overlap::QueueOne | Overlap::QueueAll | Overlap::Allow => {}
             }
         }
-        if let Err(full) = self.check_room_for_run() {
+        if let Err(full) = self.check_room_for_runs(1) {
             return Some(ReasonCode::QueueFull.because(full.to_string()));
         }
         let size = self.config.queue_size;
@@ -222,12 +240,30 @@ impl Core {
     }
 
     fn skip_times(&mut self, uid: JobUid, times: Times, reason: Reason) {
-        let job = &self.jobs[&uid];
-        let skipped = Some(SkippedTimes { schedule: job.spec().schedule.clone(), last: times.last });
-        let open = job.position.open_skip.and_then(|id| self.entry(RunId(id))).map(|entry| &entry.run);
-        let id = match open.filter(|run| run.reason.as_ref() == Some(&reason)) {
+        let origin = Some(self.jobs[&uid].definition.clone());
+        let id =
+            self.count_skip(uid, Skip { times, reason, trigger: Trigger::Schedule, origin, retry_of: None });
+        position::note_skipped(self.edit_position(uid), times.last, id.0);
+    }
+
+    /// Adds the times to the job's newest skipped run if they continue it, or else makes another.
+    pub(super) fn count_skip(&mut self, uid: JobUid, skip: Skip) -> RunId {
+        let Skip { times, reason, trigger, origin, retry_of } = skip;
+        let schedule = origin.as_ref().and_then(|origin| origin.spec().schedule.clone());
+        let skipped = origin.is_some().then(|| SkippedTimes { schedule, last: times.last }.into());
+        // A job's own position knows that the times follow on; a step's does not.
+        let follows_on = |run: &RunRecord| {
+            let next = origin
+                .as_ref()
+                .zip(run.skipped.as_ref())
+                .and_then(|(origin, earlier)| origin.schedule()?.next_after(earlier.last));
+            trigger == Trigger::Schedule || next == Some(times.first)
+        };
+        let open =
+            self.jobs[&uid].position.open_skip.and_then(|id| self.entry(RunId(id))).map(|entry| &entry.run);
+        let id = match open.filter(|run| run.reason.as_ref() == Some(&reason) && follows_on(run)) {
             Some(open) => {
-                let id = open.id;
+                let id = RunId(open.id);
                 self.revise_skipped_run(RunRecord {
                     count: open.count + times.count,
                     skipped,
@@ -242,13 +278,26 @@ impl Core {
                     count: times.count,
                     ended_at: Some(self.now.wall()),
                     skipped,
-                    ..self.new_run_record(uid, Trigger::Schedule, times.first)
+                    lineage: retry_of.map(|_| Lineage { retry_of, ..Default::default() }.into()),
+                    ..self.new_run_record(uid, trigger, times.first)
                 };
-                let id = run.id;
+                let id = RunId(run.id);
                 self.enter_ledger(Entry { run, shards: Vec::new() });
                 id
             }
         };
-        position::note_skipped(self.edit_position(uid), times.last, id);
+        let job = &self.jobs[&uid].spec().name;
+        if self.workflows.has_dependents(job) {
+            let (job, state, repeats_time) = (job.clone(), RunState::Skipped, retry_of.is_some());
+            self.consequences.push_back(Consequence::Arrival(Arrival {
+                job,
+                run: id,
+                state,
+                times,
+                origin,
+                repeats_time,
+            }));
+        }
+        id
     }
 }

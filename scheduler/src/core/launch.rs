@@ -7,7 +7,8 @@ use belfry_common::proto::{AppSource, AttemptRecord, Launch, job_spec::Command};
 use belfry_common::time::format_time;
 use serde_json::json;
 
-use super::Core;
+use super::{Core, Entry};
+use crate::run_json::runs_as_inputs;
 
 const SHELL: &str = "/bin/sh";
 
@@ -20,7 +21,7 @@ impl Core {
         let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
         let (app, count) = (self.app_of(spec), run.entry.run.shard_count);
         let parameter = run.entry.run.parameter.as_deref().unwrap_or(spec.parameter());
-        let mut env = spec.env.clone();
+        let (shard, mut env) = (&run.entry.shards[item as usize], spec.env.clone());
         env.extend(
             [
                 ("BELFRY_JOB", spec.name.clone()),
@@ -33,6 +34,8 @@ impl Core {
                 ("BELFRY_ATTEMPT", attempt.number.to_string()),
                 ("BELFRY_AGENT", attempt.agent.clone()),
                 ("BELFRY_FENCING_TOKEN", attempt.id.to_string()),
+                ("BELFRY_REVISION", shard.revision.to_string()),
+                ("BELFRY_STATE_VERSION", shard.state_version().to_string()),
             ]
             .map(|(name, value)| (name.to_owned(), value)),
         );
@@ -72,7 +75,16 @@ impl Core {
             user: self.config.user.clone(),
             lease_ms: attempt.lease_ms,
             loan: attempt.loan,
+            state: run.entry.state_of(item),
+            inputs: self.inputs_of(&run.entry, item),
         }
+    }
+
+    /// The children that the shard spawned last, or else the run's upstream runs, as JSON text.
+    pub(super) fn inputs_of(&self, entry: &Entry, item: u32) -> Option<String> {
+        let children = &entry.shards[item as usize].children;
+        let ids = if children.is_empty() { &entry.run.lineage().inputs } else { children };
+        (!ids.is_empty()).then(|| runs_as_inputs(ids.iter().filter_map(|id| self.entry(RunId(*id)))))
     }
 }
 

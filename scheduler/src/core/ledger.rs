@@ -1,6 +1,7 @@
 //! Finished runs on their way to the history. A run or a log leaves the store only once the history
-//! has it, and each job's newest runs stay.
+//! has it. Each job's newest runs stay, and so do those that are pinned by something that reads them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use belfry_common::proto::{LogRecord, RunRecord, RunState, ShardRecord};
 use belfry_common::time::UnixMillis;
 
 use super::run_index::RunIndex;
-use super::{Core, Deadline, Effect, Key, RunFilter, RunPosition};
+use super::{Core, Deadline, Effect, Key, RunFilter};
 
 const RECENT_RUNS: u32 = 20;
 /// Lets runs gather, so that the history's commits do not compete with each launch for the disk.
@@ -36,6 +37,24 @@ impl Entry {
     /// A skipped run whose times a reset has all withdrawn. It only hides the history's copy.
     pub fn is_withdrawn(&self) -> bool {
         self.run.count == 0
+    }
+
+    /// What the shard's next attempt is to find.
+    pub fn state_of(&self, item: u32) -> Option<String> {
+        self.shards[item as usize].saved_state.clone().or_else(|| self.run.initial_state.clone())
+    }
+
+    /// The other runs that its attempts may be given.
+    pub fn runs_read(&self) -> impl Iterator<Item = RunId> {
+        let lineage = self.run.lineage();
+        let children = self.shards.iter().flat_map(|shard| &shard.children);
+        lineage
+            .inputs
+            .iter()
+            .chain(&lineage.resumes)
+            .chain(&lineage.resumed_children)
+            .chain(children)
+            .map(|id| RunId(*id))
     }
 
     /// The shards of a run as they are before each has a record.
@@ -68,6 +87,8 @@ pub(super) struct Ledger {
     pub index: RunIndex,
     finished: HashMap<RunId, Arc<Entry>>,
     unsent: BTreeSet<RunId>,
+    /// How many things need each run. Such a run is in neither of the next two.
+    pins: HashMap<RunId, u32>,
     archived_by_job: HashMap<JobUid, BTreeSet<(UnixMillis, RunId)>>,
     archived_by_end: BTreeSet<(UnixMillis, RunId)>,
     logs: BTreeMap<AttemptId, Arc<LogRecord>>,
@@ -84,11 +105,27 @@ impl Ledger {
         self.unsent.len() >= MAX_BACKLOG_RUNS || self.log_bytes >= max_log_bytes
     }
 
+    pub fn backlog(&self) -> usize {
+        self.unsent.len()
+    }
+
+    /// Keeps the run in the store, also if it has not ended or been loaded yet.
+    pub fn pin(&mut self, id: RunId) {
+        *self.pins.entry(id).or_default() += 1;
+        self.spare(id);
+    }
+
     fn take(&mut self, id: RunId) -> Option<Arc<Entry>> {
+        self.spare(id);
         let entry = self.finished.remove(&id)?;
         self.index.remove(&entry.run);
-        self.archived_by_end.remove(&(entry.run.last_changed_at(), id));
+        Some(entry)
+    }
+
+    fn spare(&mut self, id: RunId) {
+        let Some(entry) = self.finished.get(&id) else { return };
         let position = (entry.run.last_changed_at(), id);
+        self.archived_by_end.remove(&position);
         if self
             .archived_by_job
             .get_mut(&entry.job())
@@ -96,7 +133,16 @@ impl Ledger {
         {
             self.archived_by_job.remove(&entry.job());
         }
-        Some(entry)
+    }
+
+    /// Lets the run be evicted, if it is archived and nothing needs it. Gives its job in that case.
+    fn release(&mut self, id: RunId) -> Option<JobUid> {
+        let entry =
+            self.finished.get(&id).filter(|entry| entry.run.archived && !self.pins.contains_key(&id))?;
+        let position = (entry.run.last_changed_at(), id);
+        self.archived_by_job.entry(entry.job()).or_default().insert(position);
+        self.archived_by_end.insert(position);
+        Some(entry.job())
     }
 }
 
@@ -129,17 +175,47 @@ impl Core {
         self.runs.get(&id).map(|run| &run.entry).or_else(|| self.ledger.finished.get(&id).map(Arc::as_ref))
     }
 
+    /// The same for a delayed run too.
+    pub(super) fn record_of(&self, id: RunId) -> Option<Cow<'_, RunRecord>> {
+        self.entry(id).map(|entry| Cow::Borrowed(&entry.run)).or_else(|| self.delayed.get(id).map(Cow::Owned))
+    }
+
     pub(super) fn enter_ledger(&mut self, entry: Entry) {
         let (id, ledger) = (entry.id(), &mut self.ledger);
         ledger.index.insert(&entry.run);
-        if entry.run.archived {
-            ledger.archived_by_job.entry(entry.job()).or_default().insert((entry.run.last_changed_at(), id));
-            ledger.archived_by_end.insert((entry.run.last_changed_at(), id));
-        } else {
+        if !entry.run.archived {
             ledger.unsent.insert(id);
         }
         ledger.finished.insert(id, Arc::new(entry));
+        ledger.release(id);
         self.plan_archiving();
+    }
+
+    /// Takes a run back from the history, if it has been pinned and is not here.
+    pub(super) fn recall(&mut self, mut entry: Entry) {
+        let id = entry.id();
+        if self.ledger.pins.contains_key(&id) && entry.run.state().is_final() && self.entry(id).is_none() {
+            entry.run.archived = true;
+            self.mark_changed(&entry);
+            self.enter_ledger(entry);
+        }
+    }
+
+    pub(super) fn unpin(&mut self, id: RunId) {
+        let pins = self.ledger.pins.get_mut(&id).expect("it was pinned");
+        *pins -= 1;
+        if *pins == 0 {
+            self.ledger.pins.remove(&id);
+            self.ledger.release(id).into_iter().for_each(|job| self.trim_recent_runs(job));
+        }
+    }
+
+    pub(super) fn pin_runs_of(&mut self, reader: &Entry) {
+        reader.runs_read().for_each(|id| self.ledger.pin(id));
+    }
+
+    pub(super) fn unpin_runs_of(&mut self, reader: &Entry) {
+        reader.runs_read().for_each(|id| self.unpin(id));
     }
 
     /// Stores a skipped run's new count, also if only the history still had the run.
@@ -150,8 +226,7 @@ impl Core {
     }
 
     pub(super) fn skipped_runs_in_memory(&self, job: &str) -> impl Iterator<Item = &RunRecord> {
-        let (job, state) = (Some(job.to_owned()), Some(RunState::Skipped));
-        let filter = RunFilter { job, state, before: RunPosition::LAST, limit: usize::MAX };
+        let filter = RunFilter::of_job(job).in_state(RunState::Skipped);
         self.ledger.index.page(&filter).into_iter().map(|id| &self.ledger.finished[&id].run)
     }
 
@@ -211,9 +286,13 @@ impl Core {
 
     fn evict(&mut self, id: RunId) {
         let entry = self.ledger.take(id).expect("an archived run is in the ledger");
-        self.changed.insert(Key::Run(id));
+        self.mark_changed(&entry);
+    }
+
+    pub(super) fn mark_changed(&mut self, entry: &Entry) {
+        self.changed.insert(Key::Run(entry.id()));
         let stored = entry.shards.iter().filter(|shard| shard.is_stored());
-        self.changed.extend(stored.map(|shard| Key::Shard(id, shard.item)));
+        self.changed.extend(stored.map(|shard| Key::Shard(entry.id(), shard.item)));
     }
 
     fn plan_archiving(&mut self) {
@@ -223,7 +302,7 @@ impl Core {
         }
         if waiting >= BATCH_SIZE {
             self.deadlines.set(Deadline::Archive, self.now.monotonic_ms);
-        } else if !self.deadlines.is_set(Deadline::Archive) {
+        } else if self.deadlines.due(Deadline::Archive).is_none() {
             self.deadlines.set(Deadline::Archive, self.now.monotonic_ms + ARCHIVE_DELAY_MS);
         }
     }

@@ -9,56 +9,86 @@ mod attempts;
 mod broadcast;
 mod capacity;
 mod catalog;
+mod claims;
 mod daemons;
+mod dead_letters;
+mod delayed;
 mod drain;
+mod endings;
 mod exclusive;
 mod explain;
 mod firing;
 mod fleet;
+mod groups;
+mod idempotency;
 mod launch;
 mod ledger;
+mod loading;
 mod loans;
+mod outbox;
 mod placement;
 mod position;
+mod principals;
 mod queries;
 mod queue;
 mod records;
+mod repeats;
 mod route;
 mod run_index;
 mod runs;
+mod shortages;
 mod sources;
+mod submissions;
+mod tasks;
 mod timers;
 mod usage;
+mod workflows;
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::Invalid;
-use belfry_common::proto::{AppLimits, LeaseWaitRecord, MemoRecord, leader_message};
+use belfry_common::proto::{
+    AppLimits, GroupSpec, LeaseWaitRecord, MemoRecord, PrincipalKind, PrincipalRecord, leader_message,
+};
 use belfry_common::time::UnixMillis;
 
 pub use agents::LinkId;
+pub use attempts::RetryWish;
 pub use capacity::Fullness;
+pub use claims::{Claim, ClaimRequest, Verdict};
+pub use groups::GroupView;
 pub use launch::task_id;
 pub use ledger::{ArchiveBatch, Entry};
+pub use loading::Loader;
 pub use loans::LoanLoss;
+pub use outbox::Delivery;
 pub use queries::{AgentView, JobView, LogSource, TaskView};
 pub use records::{Key, Write};
-pub use run_index::{RunFilter, RunPosition};
+pub use repeats::{Repeat, RepeatKind};
+pub use run_index::{RunFilter, RunPosition, Tag};
 pub use sources::{Appetite, Need};
+pub use submissions::{Accepted, Due, Submission};
 pub use usage::Offer;
 
 use catalog::{App, Job};
+use dead_letters::DeadLetters;
+use delayed::Delayed;
+use endings::Consequence;
 use fleet::{AgentId, Fleet};
+use idempotency::IdempotencyKeys;
 use ledger::Ledger;
+use outbox::Outbox;
 use queue::Queue;
 use runs::Run;
 use timers::Timers;
+use workflows::Workflows;
 
+#[derive(Default)]
 pub struct Core {
     config: Config,
     now: Now,
@@ -70,6 +100,16 @@ pub struct Core {
     job_names: BTreeMap<String, JobUid>,
     /// Unfinished runs. Finished ones move to the ledger.
     runs: HashMap<RunId, Run>,
+    /// Those that were submitted for later, until they are due.
+    delayed: Delayed,
+    idempotency_keys: IdempotencyKeys,
+    workflows: Workflows,
+    dead_letters: DeadLetters,
+    outbox: Outbox,
+    groups: BTreeMap<String, GroupSpec>,
+    principals: BTreeMap<(PrincipalKind, String), PrincipalRecord>,
+    /// What the ends of runs in this step mean for other runs.
+    consequences: VecDeque<Consequence>,
     /// The run and shard of each attempt that has not ended.
     live_attempts: HashMap<AttemptId, (RunId, u32)>,
     /// By the name of the job.
@@ -85,16 +125,19 @@ pub struct Core {
     /// Daemon runs that may have a shard to start in room that they already hold.
     daemon_runs_to_try: BTreeSet<RunId>,
     next_fires: Timers<JobUid, UnixMillis>,
+    /// Blocked shards with a `wakeAt`.
+    wake_times: Timers<(RunId, u32), UnixMillis>,
     deadlines: Timers<Deadline, u64>,
     shutting_down: bool,
     paused: bool,
     fullness: Fullness,
     needs_fence: bool,
+    has_news: bool,
     changed: BTreeSet<Key>,
     effects: Vec<Effect>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Config {
     pub agent_timeout_ms: u64,
     pub exclusive_lease_ms: u64,
@@ -124,11 +167,22 @@ impl Now {
     pub fn wall(self) -> UnixMillis {
         self.wall_micros.div_euclid(1000)
     }
+
+    /// The deadline for a stored wait. The wall clock may have gone back since, so it is never longer than the whole.
+    fn rest_of(self, whole_ms: u64, until: UnixMillis) -> u64 {
+        self.monotonic_ms + ((until - self.wall()).max(0) as u64).min(whole_ms)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Deadline {
-    Retry(RunId, u32),
+    /// The end of a shard's retry delay or sleep.
+    Wait(RunId, u32),
+    /// The end of a run's `retry.deadline`.
+    Budget(RunId),
+    Claim(AttemptId),
+    Join(JobUid, UnixMillis),
+    Delivery(u64),
     AgentSilence(AgentId),
     LeaseWait(AttemptId),
     /// A shard has ended without an attempt, and may have been the last.
@@ -142,6 +196,8 @@ pub struct Step {
     pub effects: Vec<Effect>,
     /// Even without writes, the store must confirm the epoch before the effects are performed.
     pub needs_fence: bool,
+    /// Even without writes, something has changed that a reader may be waiting for.
+    pub has_news: bool,
 }
 
 #[derive(Debug)]
@@ -150,6 +206,8 @@ pub enum Effect {
     Close(LinkId),
     /// To be answered with [`Core::archived`]. Only one batch is out at a time.
     Archive(ArchiveBatch),
+    /// To be answered with [`Core::delivered`].
+    Deliver(Box<Delivery>),
     /// Something that the operator should find in the log.
     Warn(String),
 }
@@ -172,6 +230,10 @@ impl Core {
         self.now = now;
     }
 
+    pub fn set_cluster_id(&mut self, id: &str) {
+        id.clone_into(&mut self.cluster_id);
+    }
+
     pub fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -180,7 +242,11 @@ impl Core {
     pub fn settle(&mut self) -> Step {
         while let Some((deadline, due)) = self.deadlines.pop_due(self.now.monotonic_ms) {
             match deadline {
-                Deadline::Retry(run, item) => self.end_retry_delay(run, item),
+                Deadline::Wait(run, item) => self.end_wait(run, item),
+                Deadline::Budget(run) => self.end_budget(run),
+                Deadline::Claim(attempt) => self.expire_claim(attempt),
+                Deadline::Join(job, time) => self.expire_join(job, time),
+                Deadline::Delivery(id) => self.queue_delivery(id),
                 Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
                 Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),
                 Deadline::RunEnd(run) => self.finish_run_if_done(run),
@@ -190,23 +256,45 @@ impl Core {
         while let Some((job, _)) = self.next_fires.pop_due(self.now.wall()) {
             self.fire(job, false);
         }
+        while let Some(((run, item), _)) = self.wake_times.pop_due(self.now.wall()) {
+            self.end_wait(run, item);
+        }
+        self.cancel_orphans();
+        self.expire_idempotency_keys();
+        self.expire_dead_letters();
         self.expire_finished_runs();
         self.shed_archived_runs();
-        if self.launch_hold().is_none() {
-            self.place_waiting_work();
-            self.start_daemon_shards();
+        loop {
+            self.draw_consequences();
+            self.release_due_runs();
+            if self.launch_hold().is_none() {
+                self.place_waiting_work();
+                self.start_daemon_shards();
+            }
+            if self.consequences.is_empty() {
+                break;
+            }
         }
         self.close_offers();
-        let needs_fence = std::mem::take(&mut self.needs_fence);
-        Step { writes: self.take_writes(), effects: std::mem::take(&mut self.effects), needs_fence }
+        self.send_deliveries();
+        Step {
+            writes: self.take_writes(),
+            effects: std::mem::take(&mut self.effects),
+            needs_fence: std::mem::take(&mut self.needs_fence),
+            has_news: std::mem::take(&mut self.has_news),
+        }
     }
 
     /// How long the driver may sleep if no event comes.
     pub fn idle_time(&self) -> Option<Duration> {
-        let until_wall = |time: UnixMillis| (time * 1000 - self.now.wall_micros).max(0) as u64;
+        let until_wall = |time: UnixMillis| (time.saturating_mul(1000) - self.now.wall_micros).max(0) as u64;
         let until_deadline = |due: u64| due.saturating_sub(self.now.monotonic_ms) * 1000;
         let waits = [
             self.next_fires.earliest().map(until_wall),
+            self.delayed.next_due.earliest().map(until_wall),
+            self.wake_times.earliest().map(until_wall),
+            self.idempotency_keys.next_expiry().map(until_wall),
+            self.dead_letters.next_expiry().map(until_wall),
             self.next_expiry().map(until_wall),
             self.deadlines.earliest().map(until_deadline),
         ];

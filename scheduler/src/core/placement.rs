@@ -1,6 +1,7 @@
-//! Matching waiting work with room, oldest first.
+//! Matching waiting work with room: by priority, then by each group's share, then by age.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use belfry_common::proto::{Reason, ReasonCode};
 
@@ -34,15 +35,10 @@ impl Core {
         }
         self.appetite_version += u64::from(has_changed);
         let earlier = std::mem::take(&mut self.queue.reservations);
-        let mut last = None;
-        while let Some(waiter) = self.queue.head_after(last) {
-            last = Some(waiter);
-            self.serve(waiter);
-            if let Some(size) = self.queue.size_of(waiter).cloned()
-                && self.now.monotonic_ms - self.queue.waiting_since(waiter) >= RESERVE_AFTER_MS
-            {
-                self.reserve(waiter, &size, &earlier);
-            }
+        let mut level = None;
+        while let Some((priority, groups)) = self.queue.level_below(level) {
+            level = Some(priority);
+            self.serve_level(priority, groups, &earlier);
         }
         self.queue.stirred = false;
         self.fleet.gained_room = false;
@@ -50,22 +46,65 @@ impl Core {
 
     /// An agent with room for the waiter's next shard. Placement and explanations both ask this.
     pub(super) fn fit(&self, waiter: Waiter, size: &Size) -> Result<AgentId, Shortage> {
-        self.fleet.fit(size, |agent| self.queue.is_reserved_against(agent, waiter))
+        if self.quota_room(&size.demand) < u64::from(size.together) {
+            return Err(Shortage::Quota);
+        }
+        let is_reserved = |agent| self.queue.is_reserved_against(agent, waiter);
+        self.fleet.fit(size, is_reserved, |agent| self.allowance(waiter, size, agent))
     }
 
-    /// Gives the waiter room for as many shards as fit.
-    fn serve(&mut self, waiter: Waiter) {
-        let size = self.queue.size_of(waiter).expect("it is a head").clone();
-        let Ok(mut emptiest) = self.fit(waiter, &size) else { return };
-        // Leaving and coming back restarts the waiting time, since it has made progress.
-        self.queue.remove(waiter);
-        let one = Size { together: 1, ..Size::clone(&size) };
-        while self.place_next_shard(waiter, &one, emptiest) {
-            match self.fit(waiter, &one) {
-                Ok(next) => emptiest = next,
-                Err(_) => return self.queue.insert(waiter, one, self.now.monotonic_ms),
+    /// How many more of the waiter's shards `maxShardsPerAgent` lets the agent have.
+    pub(super) fn allowance(&self, waiter: Waiter, size: &Size, agent: AgentId) -> u64 {
+        let Some(limit) = size.per_agent else { return u64::MAX };
+        let agent = &self.fleet[agent];
+        let there = match waiter.wants {
+            Wants::Slots(job) => agent.slots.range((job, 0)..=(job, u32::MAX)).count(),
+            Wants::Attempts(run) | Wants::Shard(run, _) => {
+                agent.attempts.iter().filter(|attempt| self.live_attempts[attempt].0 == run).count()
+            }
+        };
+        u64::from(limit).saturating_sub(there as u64)
+    }
+
+    /// One shard or gang at a time goes to the group that has least, until none of them has a head that fits.
+    fn serve_level(&mut self, priority: i32, groups: Vec<String>, earlier: &BTreeMap<AgentId, Waiter>) {
+        let bid = |core: &Self, group: String, passed: Option<Waiter>| {
+            let head = core.queue.head_after(priority, &group, passed)?;
+            Some(Reverse((core.standing_of(&group), head, group, passed)))
+        };
+        let mut bids: BinaryHeap<_> = groups.into_iter().filter_map(|group| bid(self, group, None)).collect();
+        while let Some(Reverse((_, _, group, mut passed))) = bids.pop() {
+            let Some(waiter) = self.queue.head_after(priority, &group, passed) else { continue };
+            let size = self.queue.size_of(waiter).expect("it is a head").clone();
+            match self.fit(waiter, &size) {
+                Ok(emptiest) => self.serve(waiter, &size, emptiest),
+                Err(shortage) => {
+                    passed = Some(waiter);
+                    let has_waited =
+                        self.now.monotonic_ms - self.queue.waiting_since(waiter) >= RESERVE_AFTER_MS;
+                    if has_waited && shortage != Shortage::Quota {
+                        self.reserve(waiter, &size, earlier);
+                    }
+                }
+            }
+            bids.extend(bid(self, group, passed));
+        }
+    }
+
+    /// Gives the waiter room for the shards that must start together.
+    fn serve(&mut self, waiter: Waiter, size: &Size, mut emptiest: AgentId) {
+        let one = Size { together: 1, owner: size.per_agent.and(Some(waiter.wants)), ..size.clone() };
+        for left in (0..size.together).rev() {
+            if !self.place_next_shard(waiter, &one, emptiest) {
+                return self.queue.remove(waiter);
+            }
+            match (left > 0).then(|| self.fit(waiter, &one)) {
+                Some(Ok(next)) => emptiest = next,
+                Some(Err(_)) | None => break,
             }
         }
+        self.queue.insert(waiter, one, self.now.monotonic_ms);
+        self.queue.note_progress(waiter, self.now.monotonic_ms);
     }
 
     /// Returns whether the waiter wants more room.
@@ -86,6 +125,7 @@ impl Core {
                 self.runs[&id].wants_room()
             }
             Wants::Shard(id, item) => {
+                self.start_run(id);
                 self.run_mut(id).queued_shards.remove(&item);
                 let job_name = self.runs[&id].entry.run.job_name.clone();
                 let place = self.take_room(emptiest, &size.demand, &job_name, item);
@@ -114,7 +154,10 @@ impl Core {
         let mut chosen = BTreeMap::new();
         let mut missing = u64::from(size.together);
         for agent in kept.map(|(agent, _)| *agent).chain(self.fleet.eligible(size)) {
-            let shards = self.fleet[agent].room_when_empty(&size.demand).shards();
+            let shards = self.fleet[agent]
+                .room_when_empty(&size.demand)
+                .shards()
+                .min(self.allowance(waiter, size, agent));
             if shards > 0
                 && !self.queue.reservations.contains_key(&agent)
                 && chosen.insert(agent, waiter).is_none()

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::job::Definition;
 use belfry_common::labels::Labels;
-use belfry_common::proto::{AppRecord, AttemptRecord, LogTail, RunRecord, RunState};
+use belfry_common::proto::{AppRecord, AttemptRecord, JobSpec, LogTail, RunRecord, RunState};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
 use super::catalog::Job;
 use super::fleet::Agent;
+use super::run_index::{Shelf, UNFINISHED};
 use super::runs::Run;
 use super::{Core, Entry, LinkId, Now, Refusal, RunFilter, position};
 
@@ -31,6 +32,7 @@ pub struct AgentView {
     pub state: &'static str,
     pub connected: bool,
     pub labels: Labels,
+    pub reserved_for: Vec<String>,
     pub attempts: usize,
     /// For how long it has had no attempt and held no daemon's room.
     pub idle_ms: Option<u64>,
@@ -72,29 +74,47 @@ impl Core {
     }
 
     pub fn jobs_after(&self, name: &str, limit: usize) -> Vec<JobView> {
-        self.job_names
-            .range::<str, _>(after(name))
-            .take(limit)
-            .map(|(_, uid)| self.view_job(&self.jobs[uid]))
-            .collect()
+        self.jobs_where(name, limit, |_| true)
     }
 
-    /// An unfinished run comes with the reason why it waits, and a pending one with its shards to be.
+    pub fn jobs_where(
+        &self,
+        after_name: &str,
+        limit: usize,
+        wanted: impl Fn(&JobSpec) -> bool,
+    ) -> Vec<JobView> {
+        let jobs = self.job_names.range::<str, _>(after(after_name)).map(|(_, uid)| &self.jobs[uid]);
+        jobs.filter(|job| wanted(job.spec())).take(limit).map(|job| self.view_job(job)).collect()
+    }
+
+    /// An unfinished run comes with the reason why it waits, and one that has not started with its shards to be.
     pub fn run(&self, id: RunId) -> Option<Entry> {
-        let entry = self.entry(id)?;
-        let shards = match self.jobs.get(&entry.job()) {
-            Some(job) if entry.run.state() == RunState::Pending => {
-                Entry::untried_shards(&entry.run, job.spec().shard_count)
+        let run = self.run_summary(id)?;
+        let shards = match self.jobs.get(&JobUid(run.job_uid)) {
+            Some(job) if run.state() == RunState::Pending && run.started_at.is_none() => {
+                Entry::untried_shards(&*self.record_of(id)?, job.spec().shard_count)
             }
-            _ => entry.shards.clone(),
+            _ => self.entry(id).map_or(Vec::new(), |entry| entry.shards.clone()),
         };
-        Some(Entry { run: self.view_run(entry), shards })
+        Some(Entry { run, shards })
+    }
+
+    pub fn run_summary(&self, id: RunId) -> Option<RunRecord> {
+        let run = self.record_of(id)?.into_owned();
+        Some(RunRecord { reason: run.reason.clone().or_else(|| self.waiting_reason(id)), ..run })
     }
 
     /// Includes withdrawn runs, so that the reader can hide the history's copies of them.
     pub fn runs(&self, filter: &RunFilter) -> Vec<RunRecord> {
-        let page = self.ledger.index.page(filter);
-        page.into_iter().filter_map(|id| self.entry(id)).map(|entry| self.view_run(entry)).collect()
+        self.ledger.index.page(filter).into_iter().filter_map(|id| self.run_summary(id)).collect()
+    }
+
+    /// How many of the matching runs the history does not have.
+    pub fn count_unarchived(&self, filter: &RunFilter) -> u64 {
+        let is_new = |(shelf, id): &(Shelf, RunId)| {
+            UNFINISHED.contains(shelf) || self.entry(*id).is_some_and(|entry| !entry.run.archived)
+        };
+        self.ledger.index.find(filter).filter(is_new).count() as u64
     }
 
     pub fn agents_after(&self, name: &str, limit: usize) -> Vec<AgentView> {
@@ -132,12 +152,12 @@ impl Core {
     pub fn awaits_first_attempt(&self, run: RunId, item: u32) -> bool {
         let is_untried =
             |run: &Run| run.entry.shards.get(item as usize).is_none_or(|shard| shard.attempts.is_empty());
-        self.runs.get(&run).is_some_and(is_untried)
+        self.runs.get(&run).map_or_else(|| self.delayed.get(run).is_some(), is_untried)
     }
 
     pub fn log_source(&self, attempt: &AttemptRecord) -> LogSource {
         let tail = self.ledger.log(AttemptId(attempt.id)).and_then(|log| log.tail.clone());
-        LogSource { link: self.fleet.link_of(&attempt.agent), tail }
+        LogSource { link: self.link_to(attempt), tail }
     }
 
     fn view_job(&self, job: &Job) -> JobView {
@@ -149,14 +169,11 @@ impl Core {
             definition: job.definition.clone(),
             disabled: job.disabled,
             held,
-            next_fire_at: schedule.and_then(|schedule| position::next_time(&job.position, schedule)),
+            next_fire_at: schedule
+                .and_then(|schedule| position::next_time(&job.position, schedule))
+                .map(|time| time + job.definition.jitter_offset_ms()),
             runs_waiting: job.unstarted_count(),
         }
-    }
-
-    fn view_run(&self, entry: &Entry) -> RunRecord {
-        let reason = entry.run.reason.clone().or_else(|| self.waiting_reason(entry.id()));
-        RunRecord { reason, ..entry.run.clone() }
     }
 }
 
@@ -170,6 +187,7 @@ fn view_agent(agent: &Agent, now: Now) -> AgentView {
         },
         connected: agent.link().is_some(),
         labels: agent.labels.clone(),
+        reserved_for: agent.reserved_for.iter().cloned().collect(),
         attempts: agent.attempts.len(),
         idle_ms: (agent.attempts.is_empty() && agent.slots.is_empty())
             .then(|| now.monotonic_ms.saturating_sub(agent.busy_at_ms)),

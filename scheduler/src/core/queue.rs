@@ -1,6 +1,7 @@
 //! Work that waits for room, in one line for each size. If the oldest of a line does not fit, nothing
 //! behind it does, so placement looks only at the heads.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use belfry_common::labels::Labels;
 use belfry_common::proto::Demand;
 
 use super::fleet::AgentId;
+use super::runs::Turn;
 
 /// Ordered by age, because ids come from one growing sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,8 +29,8 @@ pub(super) enum Wants {
 }
 
 impl Waiter {
-    pub fn run(id: RunId) -> Self {
-        Self { age: id.0, wants: Wants::Attempts(id) }
+    pub fn run(turn: Turn) -> Self {
+        Self { age: turn.since, wants: Wants::Attempts(turn.id) }
     }
 
     /// The run, in the place of an older one that it replaces.
@@ -50,8 +52,13 @@ pub(super) struct Size {
     pub demand: Demand,
     /// How many shards must start at once.
     pub together: u32,
+    pub priority: i32,
     pub constraints: Labels,
     pub only_on: Option<AgentId>,
+    /// The most shards of one waiter on one agent.
+    pub per_agent: Option<u32>,
+    /// With `per_agent`, what fits depends on the waiter's own shards, so it needs a line to itself.
+    pub owner: Option<Wants>,
 }
 
 #[derive(Default)]
@@ -64,7 +71,8 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Queue {
     lines: HashMap<Arc<Size>, Line>,
-    heads: BTreeSet<Waiter>,
+    /// By priority, and then by group.
+    heads: BTreeMap<Reverse<i32>, BTreeMap<String, BTreeSet<Waiter>>>,
     /// Each waiter's size, and since when it has made no progress.
     waiters: HashMap<Waiter, (Arc<Size>, u64)>,
     /// Agents whose freed room is kept for a waiter.
@@ -96,16 +104,31 @@ impl Queue {
         self.waiters.get(&waiter).map(|(size, _)| size)
     }
 
-    pub fn head_after(&self, previous: Option<Waiter>) -> Option<Waiter> {
-        self.heads
-            .range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
-            .next()
-            .copied()
+    pub fn is_empty(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    /// The highest priority below this one at which work waits, with the groups of that work.
+    pub fn level_below(&self, previous: Option<i32>) -> Option<(i32, Vec<String>)> {
+        let lower = previous.map_or(Bound::Unbounded, |priority| Bound::Excluded(Reverse(priority)));
+        let (Reverse(priority), groups) = self.heads.range((lower, Bound::Unbounded)).next()?;
+        Some((*priority, groups.keys().cloned().collect()))
+    }
+
+    pub fn head_after(&self, priority: i32, group: &str, previous: Option<Waiter>) -> Option<Waiter> {
+        let heads = self.heads.get(&Reverse(priority))?.get(group)?;
+        heads.range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
     }
 
     /// In the order of their heads.
     pub fn lines(&self) -> impl Iterator<Item = (&Size, &BTreeSet<Waiter>)> {
-        self.heads.iter().map(|head| &self.waiters[head].0).map(|size| (&**size, &self.lines[size].waiters))
+        let heads = self.heads.values().flat_map(BTreeMap::values).flatten();
+        heads.map(|head| &self.waiters[head].0).map(|size| (&**size, &self.lines[size].waiters))
+    }
+
+    /// Restarts the waiter's waiting time.
+    pub fn note_progress(&mut self, waiter: Waiter, now: u64) {
+        self.waiters.entry(waiter).and_modify(|(_, since)| *since = now);
     }
 
     /// The broadcasts with a shard in line for this agent.
@@ -120,7 +143,7 @@ impl Queue {
     }
 
     pub fn is_reserved_against(&self, agent: AgentId, waiter: Waiter) -> bool {
-        self.reservations.get(&agent).is_some_and(|holder| *holder < waiter)
+        self.reservations.get(&agent).is_some_and(|holder| *holder != waiter)
     }
 
     pub fn hopeless_at(&mut self, size: &Size) -> &mut Option<u64> {
@@ -134,8 +157,14 @@ impl Queue {
         let new_head = line.first().copied();
         if new_head != old_head {
             self.stirred = true;
-            old_head.map(|head| self.heads.remove(&head));
-            self.heads.extend(new_head);
+            let (priority, group) = (Reverse(size.priority), &size.demand.group);
+            let groups = self.heads.entry(priority).or_default();
+            let heads = groups.entry(group.clone()).or_default();
+            old_head.map(|head| heads.remove(&head));
+            heads.extend(new_head);
+            if heads.is_empty() && groups.remove(group).is_some() && groups.is_empty() {
+                self.heads.remove(&priority);
+            }
         }
         if new_head.is_none() {
             self.lines.remove(&size);

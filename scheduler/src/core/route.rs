@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use belfry_common::hash::stable_hash as hash;
 use belfry_common::id::JobUid;
 use belfry_common::proto::{JobSpec, Route};
 
@@ -34,6 +35,7 @@ impl Core {
                 && fleet[*id].is_offering()
                 && fleet[*id].room_now(&size.demand).shards() > 0
                 && !self.queue.is_reserved_against(*id, waiter)
+                && self.allowance(waiter, size, *id) > 0
         };
         if spec.sharding_strategy.is_some() {
             return by_strategy(fleet, spec, item, size).into_iter().find(has_room);
@@ -62,8 +64,9 @@ impl Core {
 
 /// The item's owner first, and then the agents that stand in for it.
 fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, size: &Size) -> Vec<AgentId> {
-    let takes_part =
-        |id: &AgentId| fleet[*id].serves(&size.constraints) && fleet[*id].is_large_enough(&size.demand);
+    let takes_part = |id: &AgentId| {
+        fleet[*id].serves(&size.constraints, &size.demand.group) && fleet[*id].is_large_enough(&size.demand)
+    };
     let mut agents: Vec<_> = fleet.all().filter(takes_part).collect();
     agents.reverse();
     if !agents.is_empty() {
@@ -71,14 +74,4 @@ fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, size: &Size) -> Vec<Age
         agents.rotate_left(owner);
     }
     agents
-}
-
-/// FNV-1a with a final mix. Written out because it must not change with the compiler or a library.
-fn hash(seed: u64, text: &str) -> u64 {
-    let bytes = seed.to_le_bytes().into_iter().chain(text.bytes());
-    let hash = bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
-    let hash = (hash ^ (hash >> 33)).wrapping_mul(0xff51_afd7_ed55_8ccd);
-    hash ^ (hash >> 33)
 }

@@ -1,16 +1,15 @@
-//! A run's life: created, given its turn, started, and finished or stopped.
+//! A run's life until its end: created, given its turn, started, blocked and woken.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
-use belfry_common::invalid::check_process_text;
 use belfry_common::job::Definition;
-use belfry_common::proto::{Reason, ReasonCode, RunRecord, RunState, Trigger};
+use belfry_common::proto::{RunRecord, RunState, ShardRecord, Trigger};
 use belfry_common::time::UnixMillis;
 
-use super::queue::{Size, Waiter};
-use super::{Core, Deadline, Entry, Key, Refusal};
+use super::queue::{Size, Waiter, Wants};
+use super::{Core, Deadline, Entry, Key};
 
 /// An unfinished run.
 pub(super) struct Run {
@@ -22,19 +21,40 @@ pub(super) struct Run {
     /// Of a broadcast: the ready shards that are in the queue, each for its own agent.
     pub queued_shards: BTreeSet<u32>,
     pub running_shards: usize,
+    pub blocked_shards: usize,
     pub unfinished_shards: usize,
+    pub turn: Turn,
     /// Its place in the queue.
     pub waiter: Waiter,
 }
 
+/// A run's place among those of its job: by when it was made, became due or was woken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    /// Wall-clock microseconds, which ids follow.
+    pub since: u64,
+    pub id: RunId,
+}
+
 impl Run {
     pub fn new(entry: Entry, definition: Option<Arc<Definition>>) -> Self {
-        let pending = entry.shards.iter().filter(|shard| shard.state() == RunState::Pending);
-        let ready = pending.filter(|shard| shard.retry_at.is_none()).map(|shard| shard.item).collect();
-        let unfinished_shards = entry.shards.iter().filter(|shard| !shard.state().is_final()).count();
-        let running_shards = entry.shards.iter().filter(|shard| shard.state() == RunState::Running).count();
-        let (waiter, queued_shards) = (Waiter::run(entry.id()), BTreeSet::new());
-        Self { waiter, entry, definition, ready, queued_shards, running_shards, unfinished_shards }
+        let in_state = |state| entry.shards.iter().filter(move |shard: &&ShardRecord| shard.state() == state);
+        let due_at = if entry.run.delayed { entry.run.scheduled_at.max(0) as u64 * 1000 } else { 0 };
+        let turn = Turn { since: due_at.max(entry.run.id), id: entry.id() };
+        Self {
+            ready: in_state(RunState::Pending)
+                .filter(|shard| shard.retry_at.is_none())
+                .map(|shard| shard.item)
+                .collect(),
+            queued_shards: BTreeSet::new(),
+            running_shards: in_state(RunState::Running).count(),
+            blocked_shards: in_state(RunState::Blocked).count(),
+            unfinished_shards: entry.shards.iter().filter(|shard| !shard.state().is_final()).count(),
+            turn,
+            waiter: Waiter::run(turn),
+            entry,
+            definition,
+        }
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -62,52 +82,18 @@ impl Run {
 }
 
 impl Core {
-    /// Asks for a run now. It waits its turn, and is never dropped.
-    pub fn submit(&mut self, job_name: &str, parameter: Option<String>) -> Result<RunId, Refusal> {
-        self.submit_shards(job_name, parameter, BTreeSet::new())
-    }
-
-    /// The same for only these shards, or for all if none is named.
-    pub fn submit_shards(
-        &mut self,
-        job_name: &str,
-        parameter: Option<String>,
-        items: BTreeSet<u32>,
-    ) -> Result<RunId, Refusal> {
-        check_process_text("parameter", parameter.as_deref().unwrap_or_default())?;
-        let job = self.find_job(job_name)?;
-        if job.definition.is_service() {
-            let why = format!(
-                "job '{job_name}' is a service, which runs while it is enabled and cannot be triggered"
-            );
-            return Err(Refusal::Conflict(why));
-        }
-        if job.unstarted_count() >= self.config.queue_size {
-            return Err(Refusal::QueueFull(format!(
-                "job '{job_name}' already has {} runs waiting (job_state_queue_size); try again later",
-                job.unstarted_count()
-            )));
-        }
-        self.check_room_for_run()?;
-        let record = self.new_run_record(job.uid, Trigger::Api, self.now.wall());
-        Ok(self.create_run(RunRecord { parameter, only_items: items.into_iter().collect(), ..record }))
-    }
-
-    /// Stops an unfinished run. Returns false if there is none with this id.
-    pub fn cancel(&mut self, id: RunId) -> bool {
-        let Some(run) = self.runs.get(&id) else { return false };
-        if run.is_service() && self.jobs.get(&run.entry.job()).is_some_and(|job| job.definition.is_service())
-        {
-            let job = run.entry.job();
-            self.edit_job(job).service_stopped = true;
-            self.release_slots(job);
-        }
-        self.stop_run(id, ReasonCode::Cancelled.because("cancelled through the API"));
-        true
-    }
-
     pub(super) fn run_mut(&mut self, id: RunId) -> &mut Run {
         self.runs.get_mut(&id).expect("the run is unfinished")
+    }
+
+    pub(super) fn edit_shard(&mut self, run: RunId, item: u32) -> &mut ShardRecord {
+        self.changed.insert(Key::Shard(run, item));
+        &mut self.run_mut(run).entry.shards[item as usize]
+    }
+
+    /// The one that it started with, or else would start with. `None` if its job was deleted before that.
+    pub(super) fn definition_of<'a>(&'a self, run: &'a Run) -> Option<&'a Arc<Definition>> {
+        run.definition.as_ref().or_else(|| Some(&self.jobs.get(&run.entry.job())?.definition))
     }
 
     pub(super) fn new_run_record(
@@ -118,11 +104,12 @@ impl Core {
     ) -> RunRecord {
         let id = self.next_in_sequence();
         self.changed.insert(Key::Run(RunId(id)));
-        let job_name = self.jobs[&job].spec().name.clone();
+        let spec = self.jobs[&job].spec();
         RunRecord {
             id,
             job_uid: job.0,
-            job_name,
+            job_name: spec.name.clone(),
+            group: spec.group.clone(),
             trigger: trigger.into(),
             scheduled_at,
             count: 1,
@@ -132,31 +119,38 @@ impl Core {
 
     pub(super) fn create_run(&mut self, run: RunRecord) -> RunId {
         let (id, job) = (RunId(run.id), JobUid(run.job_uid));
-        self.insert_run(Run::new(Entry { run, shards: Vec::new() }, None));
-        self.admit(job);
+        if run.delayed {
+            self.delay_run(&run);
+        } else {
+            let entry = Entry { run, shards: Vec::new() };
+            self.pin_runs_of(&entry);
+            self.insert_run(Run::new(entry, None));
+            self.admit(job);
+        }
         id
     }
 
     pub(super) fn insert_run(&mut self, run: Run) {
         let id = run.entry.id();
         if let Some(job) = self.jobs.get_mut(&run.entry.job()) {
-            if run.definition.is_some() {
-                job.started.insert(id);
-            } else {
-                job.waiting.insert(id);
-                if run.entry.run.trigger().is_scheduled() {
-                    job.scheduled_unstarted.insert(id);
-                }
+            match run.entry.run.state() {
+                RunState::Running => job.started.insert(id),
+                RunState::Blocked => job.blocked.insert(id),
+                _ => job.waiting.insert(run.turn),
+            };
+            if run.definition.is_none() && run.entry.run.trigger().is_scheduled() {
+                job.scheduled_unstarted.insert(id);
             }
         }
         self.ledger.index.insert(&run.entry.run);
         self.runs.insert(id, run);
     }
 
-    fn take_run(&mut self, id: RunId) -> Run {
+    pub(super) fn take_run(&mut self, id: RunId) -> Run {
         let run = self.runs.remove(&id).expect("the run is unfinished");
         if let Some(job) = self.jobs.get_mut(&run.entry.job()) {
-            for set in [&mut job.waiting, &mut job.admitted, &mut job.started, &mut job.scheduled_unstarted] {
+            job.waiting.remove(&run.turn);
+            for set in [&mut job.admitted, &mut job.started, &mut job.blocked, &mut job.scheduled_unstarted] {
                 set.remove(&id);
             }
         }
@@ -167,9 +161,9 @@ impl Core {
 
     /// Works out anew what the job may start, after it, its app or a disable flag changed.
     pub(super) fn replan(&mut self, uid: JobUid) {
-        let job = self.job_mut(uid);
+        let job = self.jobs.get_mut(&uid).expect("the job exists");
         let admitted = std::mem::take(&mut job.admitted);
-        job.waiting.extend(&admitted);
+        job.waiting.extend(admitted.iter().map(|id| self.runs[id].turn));
         self.tend_daemon(uid);
         self.admit(uid);
         for id in admitted.union(&self.jobs[&uid].started).copied().collect::<Vec<_>>() {
@@ -177,38 +171,40 @@ impl Core {
         }
     }
 
-    /// Gives waiting runs their turn, oldest first, as far as `maxConcurrentRuns` allows.
-    fn admit(&mut self, uid: JobUid) {
-        loop {
-            let job = self.job_mut(uid);
-            if job.started.len() + job.admitted.len() >= job.definition.max_concurrent_runs() {
-                return;
-            }
-            let Some(id) = job.waiting.pop_first() else { return };
-            job.admitted.insert(id);
-            self.seek_room(id);
+    /// Gives waiting runs their turn, as far as `maxConcurrentRuns` allows. For a pull job the limit
+    /// applies when a run is leased, or a tenant without a consumer could take up all the turns.
+    pub(super) fn admit(&mut self, uid: JobUid) {
+        while let Some(job) = self.jobs.get_mut(&uid)
+            && (job.spec().pull || job.has_free_turn())
+            && let Some(turn) = job.waiting.pop_first()
+        {
+            job.admitted.insert(turn.id);
+            self.seek_room(turn.id);
         }
+        self.arm_delayed(uid);
     }
 
-    /// Puts the run where placement will find it, or takes it from there if it may start nothing.
+    /// Puts the run where placement or a consumer will find it, or takes it from there if it may start nothing.
     pub(super) fn seek_room(&mut self, id: RunId) {
         let run = &self.runs[&id];
-        let job = self
-            .jobs
-            .get(&run.entry.job())
-            .filter(|job| run.wants_room() && !job.waiting.contains(&id) && self.hold_on(job).is_none());
-        match job {
-            Some(_) if run.is_broadcast() => self.seek_room_on_each_agent(id),
-            Some(job) if job.slots.is_none() => {
-                let spec = run.definition.as_ref().unwrap_or(&job.definition).spec();
-                let together = if spec.gang && run.definition.is_none() { spec.shard_count } else { 1 };
-                self.queue.insert(run.waiter, self.size_for(spec, together), self.now.monotonic_ms);
-            }
-            Some(_) => {
-                self.queue.remove(run.waiter);
-                self.daemon_runs_to_try.insert(id);
-            }
-            None => self.stop_seeking_room(id),
+        let job = self.jobs.get(&run.entry.job()).filter(|job| {
+            run.wants_room() && !job.waiting.contains(&run.turn) && self.hold_on(job).is_none()
+        });
+        let Some(job) = job else { return self.stop_seeking_room(id) };
+        let spec = run.definition.as_ref().unwrap_or(&job.definition).spec();
+        if spec.pull {
+            self.stop_seeking_room(id);
+            self.offer_to_consumers(id);
+        } else if run.is_broadcast() {
+            self.seek_room_on_each_agent(id);
+        } else if job.slots.is_none() {
+            let together = if spec.gang && run.definition.is_none() { spec.shard_count } else { 1 };
+            let size = self.size_for(spec, together, run.definition.is_some().then_some(Wants::Attempts(id)));
+            self.queue.insert(run.waiter, size, self.now.monotonic_ms);
+            self.withdraw_from_consumers(id);
+        } else {
+            self.stop_seeking_room(id);
+            self.daemon_runs_to_try.insert(id);
         }
     }
 
@@ -229,117 +225,74 @@ impl Core {
         }
     }
 
-    fn stop_seeking_room(&mut self, id: RunId) {
+    pub(super) fn stop_seeking_room(&mut self, id: RunId) {
         self.queue.remove(self.runs[&id].waiter);
         self.daemon_runs_to_try.remove(&id);
+        self.withdraw_from_consumers(id);
         for item in std::mem::take(&mut self.run_mut(id).queued_shards) {
             self.queue.remove(Waiter::shard(id, item));
         }
     }
 
-    /// Fixes the run's definition and makes its shards. Does nothing if it has started.
+    /// Counts the run as started. The first time, that fixes its definition and makes its shards.
     pub(super) fn start_run(&mut self, id: RunId) {
-        if self.runs[&id].definition.is_some() {
+        if self.runs[&id].entry.run.state() == RunState::Running {
             return;
         }
-        let Run { mut entry, waiter, .. } = self.take_run(id);
-        let definition = self.jobs[&entry.job()].definition.clone();
-        entry.run.set_state(RunState::Running);
-        entry.run.started_at = Some(self.now.wall());
-        entry.run.shard_count = definition.spec().shard_count;
-        if definition.spec().broadcast {
-            entry.run.agents = self.broadcast_agents(definition.spec());
-            entry.run.shard_count = entry.run.agents.len() as u32;
-        }
-        entry.shards = Entry::untried_shards(&entry.run, entry.run.shard_count);
-        self.insert_run(Run { waiter, ..Run::new(entry, Some(definition)) });
-    }
-
-    pub(super) fn stop_runs(&mut self, ids: Vec<RunId>, reason: &Reason) {
-        ids.into_iter().for_each(|id| self.stop_run(id, reason.clone()));
-    }
-
-    /// The run ends as `cancelled` once the last of its processes is gone.
-    pub(super) fn stop_run(&mut self, id: RunId, reason: Reason) {
-        let run = self.run_mut(id);
-        if run.is_stopping() {
-            return;
-        }
-        run.entry.run.reason = Some(reason);
-        run.ready.clear();
-        self.changed.insert(Key::Run(id));
-        self.stop_seeking_room(id);
-        for item in 0..self.runs[&id].entry.run.shard_count {
-            let shard = &self.runs[&id].entry.shards[item as usize];
-            match shard.state() {
-                RunState::Running => self.kill_attempt(id, item),
-                RunState::Pending => {
-                    self.deadlines.cancel(Deadline::Retry(id, item));
-                    self.finish_shard(id, item, RunState::Cancelled);
-                }
-                RunState::Succeeded | RunState::Failed | RunState::Cancelled | RunState::Skipped => {}
+        let mut run = self.take_run(id);
+        let job = run.entry.job();
+        run.entry.run.set_state(RunState::Running);
+        if run.definition.is_none() {
+            let definition = self.jobs[&job].definition.clone();
+            let entry = self.with_shards(run.entry.run, &definition);
+            if let Some(budget) = definition.retry().spec.deadline_ms {
+                self.deadlines.set(Deadline::Budget(id), self.now.monotonic_ms + budget);
             }
+            run = Run { waiter: run.waiter, ..Run::new(entry, Some(definition)) };
         }
-        self.finish_run_if_done(id);
+        self.insert_run(run);
+        self.arm_delayed(job);
     }
 
-    /// Turns a scheduled run that has not started into a skipped one.
-    pub(super) fn skip_queued_run(&mut self, id: RunId, reason: Reason) {
-        // Only a job's newest skipped run may count more times.
-        self.edit_position(self.runs[&id].entry.job()).open_skip = None;
-        self.finish_run(id, RunState::Skipped, Some(reason));
-    }
-
-    pub(super) fn finish_shard(&mut self, id: RunId, item: u32, state: RunState) {
-        let run = self.run_mut(id);
-        run.unfinished_shards -= 1;
-        let shard = &mut run.entry.shards[item as usize];
-        shard.set_state(state);
-        shard.retry_at = None;
-        if shard.is_stored() {
-            self.changed.insert(Key::Shard(id, item));
-        }
-    }
-
-    pub(super) fn finish_run_if_done(&mut self, id: RunId) {
+    /// A run whose unfinished shards are all blocked gives up its turn. When one is woken, it waits for another.
+    pub(super) fn update_blocked(&mut self, id: RunId) {
         let run = &self.runs[&id];
-        if run.unfinished_shards > 0 {
+        let is_blocked = run.blocked_shards == run.unfinished_shards;
+        if is_blocked == (run.entry.run.state() == RunState::Blocked) {
             return;
         }
-        let (state, reason) = match (&run.entry.run.reason, failure_of(&run.entry)) {
-            (Some(stop), _) => (RunState::Cancelled, Some(stop.clone())),
-            (None, Some(failure)) => (RunState::Failed, Some(failure)),
-            (None, None) => (RunState::Succeeded, None),
-        };
-        self.finish_run(id, state, reason);
-    }
-
-    fn finish_run(&mut self, id: RunId, state: RunState, reason: Option<Reason>) {
         self.stop_seeking_room(id);
-        self.deadlines.cancel(Deadline::RunEnd(id));
-        let mut entry = self.take_run(id).entry;
-        entry.run.set_state(state);
-        entry.run.reason = reason;
-        entry.run.ended_at = Some(self.now.wall());
-        entry.run.pinned = None;
-        let job = entry.job();
-        let deleted_name = (!self.jobs.contains_key(&job)).then(|| entry.run.job_name.clone());
-        self.enter_ledger(entry);
-        if let Some(name) = deleted_name {
-            return self.retry_runs_named(&name);
-        }
-        self.tend_daemon(job);
-        self.admit(job);
+        let mut run = self.take_run(id);
+        run.entry.run.set_state(if is_blocked { RunState::Blocked } else { RunState::Pending });
+        // Behind what waits already, so that a task of many steps starves no other.
+        run.turn.since = self.next_in_sequence();
+        run.waiter = Waiter::run(run.turn);
+        let job = run.entry.job();
+        self.insert_run(run);
+        self.has_news = true;
+        self.tend_job(job);
     }
-}
 
-fn failure_of(entry: &Entry) -> Option<Reason> {
-    let mut failed = entry.shards.iter().filter(|shard| shard.state() == RunState::Failed);
-    let first = failed.next()?;
-    let cause = first.failure().cloned().unwrap_or_default();
-    let others = match failed.count() {
-        0 => String::new(),
-        more => format!(", and {more} more failed"),
-    };
-    Some(cause.code().because(format!("shard {} {}{others}", first.item, cause.message)))
+    /// After a run has given up its turn.
+    pub(super) fn tend_job(&mut self, job: JobUid) {
+        if self.jobs.contains_key(&job) {
+            self.tend_daemon(job);
+            self.admit(job);
+        }
+    }
+
+    fn with_shards(&mut self, mut run: RunRecord, definition: &Definition) -> Entry {
+        let spec = definition.spec();
+        run.started_at = Some(self.now.wall());
+        run.shard_count = if run.recorded { 1 } else { spec.shard_count };
+        if spec.broadcast && !run.recorded {
+            let earlier = self.resumed_by(&run).map(|earlier| earlier.run.agents.clone());
+            run.agents =
+                earlier.filter(|agents| !agents.is_empty()).unwrap_or_else(|| self.broadcast_agents(spec));
+            run.shard_count = run.agents.len() as u32;
+        }
+        let mut entry = Entry { shards: Entry::untried_shards(&run, run.shard_count), run };
+        self.resume_shards(&mut entry);
+        entry
+    }
 }

@@ -1,9 +1,11 @@
 //! What a source of room may ask of the core and tell it, beside what it says on each agent's link.
 
+use std::collections::BTreeSet;
+
 use belfry_common::labels::Labels;
 use belfry_common::proto::{Demand, MemoRecord, Reason};
 
-use super::queue::Wants;
+use super::queue::{Size, Waiter, Wants};
 use super::{Core, Key};
 
 /// More than this in one line cannot change how many agents are worth getting.
@@ -23,15 +25,17 @@ pub struct Need {
     pub shards: u64,
     /// How many must start at once.
     pub together: u32,
+    pub per_agent: u64,
 }
 
 impl Core {
     pub fn appetite(&self) -> Appetite {
-        let is_waiting = self.queue.head_after(None).is_some() && self.launch_hold().is_none();
+        let is_waiting = !self.queue.is_empty() && self.launch_hold().is_none();
         Appetite { version: self.appetite_version, is_waiting }
     }
 
-    pub fn needs(&self) -> Vec<Need> {
+    /// Leaves out what quotas hold back, and what agents with these labels would be reserved against.
+    pub fn needs(&self, labels: &Labels) -> Vec<Need> {
         let shards_of = |wants: Wants| match wants {
             Wants::Slots(job) => self.missing_slot_count(job),
             Wants::Shard(..) => 0,
@@ -47,20 +51,25 @@ impl Core {
                 ready.min(definition.max_concurrent_shards().saturating_sub(run.running_shards))
             }
         };
-        let lines =
-            self.queue.lines().filter(|(size, _)| size.only_on.is_none() && self.launch_hold().is_none());
-        lines
-            .map(|(size, waiters)| Need {
+        let reserved_for = self.groups_reserving(labels);
+        let could_start = |size: &Size| {
+            size.only_on.is_none()
+                && self.launch_hold().is_none()
+                && self.quota_room(&size.demand) >= u64::from(size.together)
+                && (reserved_for.is_empty() || reserved_for.contains(&size.demand.group))
+        };
+        let need = |(size, waiters): (&Size, &BTreeSet<Waiter>)| {
+            let shards: u64 =
+                waiters.iter().take(WAITERS_COUNTED).map(|waiter| shards_of(waiter.wants) as u64).sum();
+            Need {
                 demand: size.demand.clone(),
                 constraints: size.constraints.clone(),
-                shards: waiters
-                    .iter()
-                    .take(WAITERS_COUNTED)
-                    .map(|waiter| shards_of(waiter.wants) as u64)
-                    .sum(),
+                shards: shards.min(self.quota_room(&size.demand)),
                 together: size.together,
-            })
-            .collect()
+                per_agent: size.per_agent.map_or(u64::MAX, |limit| u64::from(limit) * waiters.len() as u64),
+            }
+        };
+        self.queue.lines().filter(|(size, _)| could_start(size)).map(need).collect()
     }
 
     /// Why the source cannot give more room. It is added to the reasons of all work that waits for some.

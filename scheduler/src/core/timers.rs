@@ -7,11 +7,13 @@ pub(super) struct Timers<K, T> {
     by_key: BTreeMap<K, T>,
 }
 
-impl<K: Copy + Ord, T: Copy + Ord> Timers<K, T> {
-    pub fn new() -> Self {
+impl<K, T> Default for Timers<K, T> {
+    fn default() -> Self {
         Self { by_time: BTreeSet::new(), by_key: BTreeMap::new() }
     }
+}
 
+impl<K: Copy + Ord, T: Copy + Ord> Timers<K, T> {
     pub fn set(&mut self, key: K, due: T) {
         self.cancel(key);
         self.by_key.insert(key, due);
@@ -24,8 +26,8 @@ impl<K: Copy + Ord, T: Copy + Ord> Timers<K, T> {
         }
     }
 
-    pub fn is_set(&self, key: K) -> bool {
-        self.by_key.contains_key(&key)
+    pub fn due(&self, key: K) -> Option<T> {
+        self.by_key.get(&key).copied()
     }
 
     pub fn earliest(&self) -> Option<T> {

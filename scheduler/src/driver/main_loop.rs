@@ -7,12 +7,15 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, ensure};
+use belfry_common::proto::IdentityRecord;
+use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
 use super::{Input, Parts, Unavailable, event_input};
-use crate::core::{Core, Effect, Now};
+use crate::core::{Core, Effect, Loader, Now};
+use crate::courier::deliver;
 use crate::standing::Standing;
-use crate::store::{Superseded, Unusable, ensure_identity};
+use crate::store::{Superseded, Unusable, as_identity, ensure_identity};
 
 const MAX_BATCH: usize = 512;
 const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
@@ -25,6 +28,7 @@ pub(super) struct MainLoop {
     sender: Sender<Input>,
     stepped: watch::Sender<()>,
     started: Instant,
+    runtime: Handle,
     /// The last epoch that the history refused.
     refused_epoch: Arc<AtomicU64>,
 }
@@ -42,7 +46,15 @@ impl MainLoop {
         sender: Sender<Input>,
         stepped: watch::Sender<()>,
     ) -> Self {
-        Self { parts, inbox, sender, stepped, started: Instant::now(), refused_epoch: Arc::default() }
+        Self {
+            parts,
+            inbox,
+            sender,
+            stepped,
+            started: Instant::now(),
+            runtime: Handle::current(),
+            refused_epoch: Arc::default(),
+        }
     }
 
     /// Returns only with an error that waiting cannot mend. `started` is dropped if that comes first.
@@ -89,7 +101,7 @@ impl MainLoop {
             }
             let (since, stored) = outage.get_or_insert_with(|| {
                 tracing::error!("cannot write to the store, and will keep trying: {error:#}");
-                (Instant::now(), self.parts.alone.then(|| self.load().ok()).flatten())
+                (Instant::now(), self.parts.alone.then(|| self.load().ok()).flatten().map(|(core, _)| core))
             });
             if since.elapsed() >= ASK_FOR_RELIEF_AFTER {
                 self.parts.board.update(|standing| standing.wants_relief = standing.term == Some(term));
@@ -127,12 +139,10 @@ impl MainLoop {
 
     fn take_lead(&mut self, term: u64) -> anyhow::Result<Core> {
         let wall_micros = self.now().wall_micros as u64;
-        let store = &mut *self.parts.store;
-        let epoch = store.claim(wall_micros).context("cannot write to the store")?;
-        let mut records = store.load().context("cannot read the store")?;
-        let identity = ensure_identity(store, epoch, &mut records)?;
-        let loaded = Core::load(self.parts.config.clone(), self.now(), records);
-        let mut core = loaded.map_err(|error| Unusable(format!("cannot read the store: {error:#}")))?;
+        let epoch = self.parts.store.claim(wall_micros).context("cannot write to the store")?;
+        let (mut core, identity) = self.load().context("cannot read the store")?;
+        let identity = ensure_identity(&mut *self.parts.store, epoch, identity)?;
+        core.set_cluster_id(&identity.cluster_id);
         core.set_time(self.now());
         core.set_fullness(self.parts.store.fullness());
         core.lead(epoch);
@@ -173,9 +183,9 @@ impl MainLoop {
             core.set_time(self.now());
             // "It is already so" must not be said by a leader that has been replaced.
             let committed = self.step(&mut core, !answers.is_empty());
-            let outcome = committed.as_ref().map(|_| ()).map_err(store_down);
+            let outcome = committed.as_ref().map(|()| &core).map_err(store_down);
             answers.into_iter().for_each(|answer| answer(outcome.clone()));
-            reads.into_iter().for_each(|read| read(outcome.clone().map(|()| &core)));
+            reads.into_iter().for_each(|read| read(outcome.clone()));
             committed?;
             // Taking the lead again gives an epoch that the history accepts.
             ensure!(
@@ -192,7 +202,11 @@ impl MainLoop {
             self.parts.store.commit(core.epoch(), &step.writes)?;
             core.set_fullness(self.parts.store.fullness());
         }
-        if !step.writes.is_empty() || !step.effects.is_empty() || core.appetite().version != appetite {
+        if !step.writes.is_empty()
+            || !step.effects.is_empty()
+            || step.has_news
+            || core.appetite().version != appetite
+        {
             self.stepped.send_replace(());
         }
         for effect in step.effects {
@@ -200,6 +214,16 @@ impl MainLoop {
                 Effect::Send(link, message) => self.parts.links.send(link, *message),
                 Effect::Close(link) => self.parts.links.close(link),
                 Effect::Warn(message) => tracing::warn!("{message}"),
+                Effect::Deliver(delivery) => {
+                    let (inbox, epoch, id) = (self.sender.clone(), core.epoch(), delivery.id);
+                    deliver(&self.runtime, *delivery, move |outcome| {
+                        let _ = inbox.send(event_input(move |core| {
+                            if core.epoch() == epoch {
+                                core.delivered(id, outcome);
+                            }
+                        }));
+                    });
+                }
                 Effect::Archive(batch) => {
                     let (inbox, epoch, refused_epoch) =
                         (self.sender.clone(), core.epoch(), self.refused_epoch.clone());
@@ -238,16 +262,21 @@ impl MainLoop {
             match input {
                 input if self.parts.board.read(&is_over) => drop(self.sender.send(input)),
                 Input::Change(change) => {
-                    change(Err(why.clone())).into_iter().for_each(|answer| answer(Ok(())))
+                    change(Err(why.clone())).into_iter().for_each(|answer| answer(Err(why.clone())))
                 }
                 Input::Read(read) => read(stored.ok_or_else(|| why.clone())),
             }
         }
     }
 
-    fn load(&mut self) -> anyhow::Result<Core> {
-        let records = self.parts.store.load()?;
-        Core::load(self.parts.config.clone(), self.now(), records)
+    fn load(&mut self) -> anyhow::Result<(Core, Option<IdentityRecord>)> {
+        let unusable = |error| anyhow::Error::new(Unusable(format!("{error:#}")));
+        let (mut loader, mut identity) = (Loader::new(self.parts.config.clone(), self.now()), None);
+        self.parts.store.load_each(&mut |record| {
+            identity = identity.take().or_else(|| as_identity(&record));
+            loader.add(record).map_err(unusable)
+        })?;
+        Ok((loader.finish(self.now()).map_err(unusable)?, identity))
     }
 
     fn term(&self) -> Option<u64> {

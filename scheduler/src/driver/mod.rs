@@ -28,7 +28,7 @@ pub enum Unavailable {
     Overloaded,
 }
 
-type Answer = Box<dyn FnOnce(Result<(), Unavailable>)>;
+type Answer = Box<dyn FnOnce(Result<&Core, Unavailable>)>;
 
 type Change = Box<dyn FnOnce(Result<&mut Core, Unavailable>) -> Option<Answer> + Send>;
 type Read = Box<dyn FnOnce(Result<&Core, Unavailable>) + Send>;
@@ -95,11 +95,22 @@ impl Driver {
         &self,
         change: impl FnOnce(&mut Core) -> T + Send + 'static,
     ) -> Result<T, Unavailable> {
+        self.change_and_read(change, |_, value| value).await
+    }
+
+    /// The same, with a look at what the step made of the change, such as where it placed a new run.
+    pub async fn change_and_read<T: 'static, U: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Core) -> T + Send + 'static,
+        read: impl FnOnce(&Core, T) -> U + Send + 'static,
+    ) -> Result<U, Unavailable> {
         let permit = self.admit()?;
         let (reply, answer) = oneshot::channel();
         self.send(Input::Change(Box::new(move |core| {
             let value = core.map(change);
-            Some(Box::new(move |commit| drop((reply.send(commit.and(value)), permit))))
+            Some(Box::new(move |committed| {
+                drop((reply.send(committed.and_then(|core| Ok(read(core, value?)))), permit))
+            }))
         })));
         answer.await.unwrap_or_else(|_| Err(stopped()))
     }

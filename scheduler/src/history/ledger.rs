@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{LogTail, RunRecord, RunState};
-use belfry_common::time::now_millis;
+use belfry_common::time::{UnixMillis, now_millis};
 
 use super::History;
 use crate::core::{Entry, RunFilter, RunPosition};
@@ -38,14 +38,20 @@ impl LedgerReader {
         }
     }
 
-    pub async fn runs(&self, mut filter: RunFilter) -> Result<Page, Unavailable> {
-        let limit = filter.limit;
-        filter.limit += 1;
-        let for_core = filter.clone();
-        let live = self.driver.read(move |core| core.runs(&for_core)).await?;
-        let may_be_archived = filter.state.is_none_or(RunState::is_final);
+    /// The runs that match any of the filters, which differ only in their group.
+    pub async fn runs(&self, mut filters: Vec<RunFilter>) -> Result<Page, Unavailable> {
+        let (limit, may_be_archived) = (filters[0].limit, filters[0].state.is_none_or(RunState::is_final));
+        filters.iter_mut().for_each(|filter| filter.limit += 1);
+        let for_core = filters.clone();
+        let live = self
+            .driver
+            .read(move |core| Vec::from_iter(for_core.iter().flat_map(|filter| core.runs(filter))))
+            .await?;
+        let search = move |history: &dyn History| {
+            filters.iter().map(|filter| history.runs(filter)).collect::<Result<Vec<_>, _>>()
+        };
         let archived = match may_be_archived {
-            true => self.ask_history(move |history| history.runs(&filter)).await,
+            true => self.ask_history(search).await.map(|pages| pages.concat()),
             false => Ok(Vec::new()),
         };
         let failure = archived.as_ref().err().cloned();
@@ -56,13 +62,32 @@ impl LedgerReader {
         Ok(Page { runs, next, partial: failure.is_some() || self.is_scattered && may_be_archived, failure })
     }
 
+    /// A run that goes to the history during the call may be counted twice.
+    pub async fn count(&self, filter: RunFilter) -> Result<u64, Unavailable> {
+        let for_core = filter.clone();
+        let live = self.driver.read(move |core| core.count_unarchived(&for_core)).await?;
+        match filter.state.is_none_or(RunState::is_final) {
+            true => Ok(live + self.ask_history(move |history| history.count(&filter)).await?),
+            false => Ok(live),
+        }
+    }
+
+    pub async fn latest_at(&self, job: &str, time: UnixMillis) -> Result<Option<Entry>, Unavailable> {
+        let page = self.runs(vec![RunFilter::of_job(job).latest_at(time)]).await?;
+        page.failure.map_or(Ok(()), Err)?;
+        match page.runs.first() {
+            Some(run) => self.run(RunId(run.id)).await,
+            None => Ok(None),
+        }
+    }
+
     /// The job's skipped runs that may count a time later than now.
     pub async fn skips_reaching_the_future(&self, job: &str) -> Result<Vec<RunRecord>, Unavailable> {
         let (mut found, mut before) = (Vec::new(), Some(RunPosition::LAST));
         let is_past = |run: &RunRecord| run.skipped.is_some() && run.scheduled_at <= now_millis();
         while let Some(position) = before.filter(|_| !found.iter().rev().any(is_past)) {
-            let (job, state) = (Some(job.to_owned()), Some(RunState::Skipped));
-            let page = self.runs(RunFilter { job, state, before: position, limit: 1000 }).await?;
+            let skipped = RunFilter::of_job(job).in_state(RunState::Skipped);
+            let page = self.runs(vec![RunFilter { before: position, limit: 1000, ..skipped }]).await?;
             page.failure.map_or(Ok(()), Err)?;
             found.extend(page.runs);
             before = page.next;

@@ -2,6 +2,7 @@
 
 mod archiver;
 mod ledger;
+mod search;
 mod sql;
 mod sqlite;
 
@@ -39,6 +40,9 @@ pub trait History: Send + Sync {
     fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>>;
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>>;
+
+    /// Ignores the filter's limit.
+    fn count(&self, filter: &RunFilter) -> anyhow::Result<u64>;
 
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>>;
 

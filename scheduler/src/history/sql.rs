@@ -10,13 +10,14 @@ use belfry_common::time::UnixMillis;
 use prost::Message;
 use tokio::runtime::Handle;
 
+use super::search::Search;
 use super::{
     EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, decode, decode_entry, decode_log, encode_shards, encode_tail,
     lock,
 };
-use crate::core::{ArchiveBatch, Entry, RunFilter};
+use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
 use crate::sql::Value::{Bytes, Int, Text};
-use crate::sql::{Connection, Database, Part, Session, Table};
+use crate::sql::{Connection, Database, Part, Row, Session, Table};
 use crate::store::Superseded;
 
 const PART: Part = Part {
@@ -38,6 +39,11 @@ const PART: Part = Part {
         },
         // The rest of `shards`, for a run that is too large for one statement.
         Table { name: "belfry_run_pieces", columns: "run_id BIGINT, piece BIGINT, shards BYTES NOT NULL, PRIMARY KEY (run_id, piece)", indexes: &[] },
+        Table {
+            name: "belfry_run_tags",
+            columns: "run_id BIGINT, tag BIGINT, scheduled_at BIGINT NOT NULL, PRIMARY KEY (run_id, tag)",
+            indexes: &["tag, scheduled_at, run_id"],
+        },
         Table { name: "belfry_run_counts", columns: "job NAME PRIMARY KEY, runs BIGINT NOT NULL", indexes: &[] },
         Table {
             name: "belfry_logs",
@@ -60,6 +66,11 @@ impl SqlHistory {
         let mut writer = session();
         writer.check()?;
         Ok(Self { writer: writer.into(), reader: session().into() })
+    }
+
+    fn search(&self, select: &str, filter: &RunFilter) -> anyhow::Result<Vec<Row>> {
+        let job = Vec::from_iter(filter.job.as_deref().map(Text));
+        lock(&self.reader).with(|sql| sql.run(select, &job))
     }
 
     fn entries(&self, condition: &str, id: RunId) -> anyhow::Result<Vec<Entry>> {
@@ -119,21 +130,15 @@ impl History for SqlHistory {
     }
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
-        let job = filter.job.as_deref().map(|job| ("job = ? AND ", Text(job)));
-        let state = filter.state.map(|state| ("state = ? AND ", Int(i32::from(state).into())));
-        let (conditions, mut values): (String, Vec<_>) = job.into_iter().chain(state).unzip();
-        let time = Int(filter.before.scheduled_at);
-        values.extend([time, time, Int(filter.before.id.0 as i64), Int(filter.limit as i64)]);
-        // Spelt out, because MariaDB uses no index to compare rows.
-        let select = format!(
-            "SELECT run FROM belfry_runs WHERE {conditions} scheduled_at <= ? AND (scheduled_at < ? OR id < ?)
-             ORDER BY scheduled_at DESC, id DESC LIMIT ?"
-        );
-        lock(&self.reader)
-            .with(|sql| sql.run(&select, &values))?
+        self.search(&Search::of(filter, "belfry_").page(filter.limit), filter)?
             .iter()
             .map(|row| decode(row.bytes(0)?))
             .collect()
+    }
+
+    fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
+        let rows = self.search(&Search::of(filter, "belfry_").count(), filter)?;
+        Ok(rows.first().map_or(Ok(0), |row| row.int(0))? as u64)
     }
 
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
@@ -216,6 +221,11 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
         &rows,
     )?;
     sql.upsert("belfry_run_pieces", &["run_id", "piece"], &["shards"], &pieces)?;
+    let tags_of = |run: &RunRecord| {
+        Vec::from_iter(Tag::all_of(run).map(|tag| [Int(run.id as i64), Int(tag.0), Int(run.scheduled_at)]))
+    };
+    let tags: Vec<_> = entries.iter().flat_map(|entry| tags_of(&entry.run)).collect();
+    sql.upsert("belfry_run_tags", &["run_id", "tag"], &["scheduled_at"], &tags)?;
     adjust_counts(sql, added)
 }
 
@@ -225,7 +235,12 @@ fn remove_runs(sql: &mut Connection, condition: &str, values: &[crate::sql::Valu
         ids.push(Int(row.int(0)?));
         *removed.entry(row.text(1)?.to_owned()).or_default() -= 1;
     }
-    for rows in ["belfry_logs WHERE run_id", "belfry_run_pieces WHERE run_id", "belfry_runs WHERE id"] {
+    for rows in [
+        "belfry_logs WHERE run_id",
+        "belfry_run_pieces WHERE run_id",
+        "belfry_run_tags WHERE run_id",
+        "belfry_runs WHERE id",
+    ] {
         sql.run_for_list(&format!("DELETE FROM {rows} IN ()"), &ids)?;
     }
     adjust_counts(sql, removed).map(drop)

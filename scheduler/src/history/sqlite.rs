@@ -7,13 +7,14 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{LogRecord, LogTail, RunRecord};
 use belfry_common::time::UnixMillis;
 use prost::Message;
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params_from_iter};
 
+use super::search::Search;
 use super::{
     EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, decode, decode_entry, decode_log, encode_shards, encode_tail,
     lock,
 };
-use crate::core::{ArchiveBatch, Entry, RunFilter};
+use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
 use crate::sqlite::{self, Format};
 
 const FORMAT: Format = Format {
@@ -27,6 +28,9 @@ const FORMAT: Format = Format {
         CREATE INDEX runs_by_job_and_state ON runs (job, state, scheduled_at);
         CREATE INDEX runs_by_end ON runs (ended_at);
         CREATE INDEX runs_by_job_and_end ON runs (job, ended_at);
+        CREATE TABLE run_tags (tag INTEGER, scheduled_at INTEGER, run_id INTEGER,
+            PRIMARY KEY (tag, scheduled_at, run_id)) WITHOUT ROWID;
+        CREATE INDEX run_tags_by_run ON run_tags (run_id);
         CREATE TABLE run_counts (job TEXT PRIMARY KEY, runs INTEGER NOT NULL) WITHOUT ROWID;
         CREATE TABLE logs (run_id INTEGER, item INTEGER, number INTEGER, tail BLOB NOT NULL,
             PRIMARY KEY (run_id, item, number));
@@ -35,6 +39,7 @@ const FORMAT: Format = Format {
         END;
         CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN
             DELETE FROM logs WHERE run_id = old.id;
+            DELETE FROM run_tags WHERE run_id = old.id;
             UPDATE run_counts SET runs = runs - 1 WHERE job = old.job;
             DELETE FROM run_counts WHERE job = old.job AND runs = 0;
         END",
@@ -97,17 +102,17 @@ impl History for SqliteHistory {
     }
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
-        // Separate statements, rather than `?1 IS NULL OR ...`, so that each gets its index.
-        let job = if filter.job.is_some() { "job = ?1 AND" } else { "" };
-        let state = if filter.state.is_some() { "state = ?2 AND" } else { "" };
         let db = lock(&self.reader);
-        let mut select = db.prepare_cached(&format!(
-            "SELECT run FROM runs WHERE {job} {state} (scheduled_at, id) < (?3, ?4)
-             ORDER BY scheduled_at DESC, id DESC LIMIT ?5"
-        ))?;
-        let (time, id) = (filter.before.scheduled_at, filter.before.id.0 as i64);
-        let parameters = (&filter.job, filter.state.map(i32::from), time, id, filter.limit as i64);
-        select.query_and_then(parameters, |row| decode(row.get_ref(0)?.as_blob()?))?.collect()
+        let mut select = db.prepare(&Search::of(filter, "").page(filter.limit))?;
+        select
+            .query_and_then(params_from_iter(&filter.job), |row| decode(row.get_ref(0)?.as_blob()?))?
+            .collect()
+    }
+
+    fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
+        let select = Search::of(filter, "").count();
+        Ok(lock(&self.reader).query_row(&select, params_from_iter(&filter.job), |row| row.get::<_, i64>(0))?
+            as u64)
     }
 
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
@@ -144,7 +149,13 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
     if entry.is_withdrawn() {
         return db.prepare_cached("DELETE FROM runs WHERE id = ?1")?.execute([run.id as i64]);
     }
-
+    for Tag(tag) in Tag::all_of(run) {
+        db.prepare_cached("INSERT OR IGNORE INTO run_tags VALUES (?1, ?2, ?3)")?.execute((
+            tag,
+            run.scheduled_at,
+            run.id as i64,
+        ))?;
+    }
     db.prepare_cached(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
          ON CONFLICT DO UPDATE SET state = ?3, ended_at = ?5, run = ?6, shards = ?7",

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{LogRecord, LogTail, ReasonCode, RunRecord, RunState, ShardRecord};
+use belfry_common::proto::{LogRecord, LogTail, ReasonCode, RunRecord, RunState, RunTags, ShardRecord};
 use belfry_test_servers::{Kind, database};
 
 use super::{History, SqlHistory, SqliteHistory};
-use crate::core::{ArchiveBatch, Entry, RunFilter, RunPosition};
+use crate::core::{ArchiveBatch, Entry, RunFilter, RunPosition, Tag};
 use crate::sql::Database;
 use crate::store::Superseded;
 
@@ -38,8 +38,9 @@ fn batch(runs: impl IntoIterator<Item = Entry>, logs: impl IntoIterator<Item = L
 
 fn ids(history: &dyn History, job: Option<&str>, state: Option<RunState>) -> Vec<u64> {
     let (mut ids, mut before) = (Vec::new(), RunPosition::LAST);
-    while let page @ [.., last] =
-        &history.runs(&RunFilter { job: job.map(str::to_owned), state, before, limit: 3 }).unwrap()[..]
+    while let page @ [.., last] = &history
+        .runs(&RunFilter { job: job.map(str::to_owned), state, before, limit: 3, ..Default::default() })
+        .unwrap()[..]
     {
         ids.extend(page.iter().map(|run| run.id));
         before = RunPosition::of(last);
@@ -95,7 +96,35 @@ fn check_backend(history: &dyn History) {
     assert!(history.run(RunId(10)).unwrap() == Some(large.clone()));
     let exported = history.runs_after(RunId(9)).unwrap();
     assert!(exported[0] == large && exported.iter().map(|entry| entry.run.id).eq(10..210));
+    check_tags(history);
     assert_eq!(history.prune(2000).unwrap(), None);
+}
+
+fn check_tags(history: &dyn History) {
+    let tagged = |id: u64| {
+        let mut entry = run(id, ["even", "odd"][id as usize % 2], RunState::Succeeded);
+        let labels = [("tier".to_owned(), (id % 5).to_string())].into();
+        entry.run.tags =
+            RunTags { tenant: Some((id % 3).to_string()), labels, ..Default::default() }.stored();
+        entry.run.group = if id < 1520 { "early".into() } else { String::new() };
+        entry
+    };
+    for _ in 0..2 {
+        history.archive(&batch((1500..1540).map(tagged), [])).unwrap();
+    }
+    let (tenant, tier, group) =
+        (Tag::new("tenant", "0"), Tag::new("label", "tier=0"), Some(Tag::group("early")));
+    let any = RunFilter::default;
+    for (filter, expected) in [
+        (RunFilter { tags: vec![tier, tenant], ..any() }, &[1530, 1515, 1500][..]),
+        (RunFilter { tags: vec![tier], group, ..RunFilter::of_job("odd") }, &[1515, 1505]),
+        (RunFilter { group, earliest: 758, ..RunFilter::of_job("even") }, &[1518, 1516]),
+        (RunFilter { group, before: RunPosition::of(&tagged(1503).run), ..any() }, &[1502, 1501, 1500]),
+        (RunFilter { tags: vec![tenant], ..any().in_state(RunState::Failed) }, &[]),
+    ] {
+        let found: Vec<_> = history.runs(&filter).unwrap().iter().map(|run| run.id).collect();
+        assert_eq!((&found[..], history.count(&filter).unwrap()), (expected, expected.len() as u64));
+    }
 }
 
 #[test]
@@ -111,7 +140,7 @@ fn check_sql_backend(server: &belfry_test_servers::Database) {
     check_backend(&history);
     let late = ArchiveBatch { epoch: 4, ..batch([run(1, "a", RunState::Skipped)], []) };
     assert!(history.archive(&late).unwrap_err().is::<Superseded>());
-    for table in ["runs", "run_pieces", "run_counts", "logs"] {
+    for table in ["runs", "run_pieces", "run_tags", "run_counts", "logs"] {
         assert_eq!(server.sql(&format!("SELECT count(*) FROM belfry_{table}")), "0", "{table}");
     }
 }

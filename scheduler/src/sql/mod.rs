@@ -5,5 +5,5 @@ mod connection;
 mod session;
 
 pub use address::Database;
-pub use connection::{Connection, Value};
+pub use connection::{Connection, Row, Value};
 pub use session::{Part, Session, Table};

@@ -24,7 +24,16 @@ pub trait Store: Send {
     fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64>;
 
     /// All the records as they were at one moment, also while another leads.
-    fn load(&mut self) -> anyhow::Result<Vec<Record>>;
+    fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()>;
+
+    fn load(&mut self) -> anyhow::Result<Vec<Record>> {
+        let mut records = Vec::new();
+        self.load_each(&mut |record| {
+            records.push(record);
+            Ok(())
+        })?;
+        Ok(records)
+    }
 
     /// All or nothing, and durable when it returns. Without writes it only confirms the epoch.
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()>;
@@ -68,23 +77,22 @@ fn decode_record(key: &str, bytes: &[u8]) -> anyhow::Result<Record> {
     Record::decode(bytes).with_context(|| Unusable(format!("the record '{key}' is damaged")))
 }
 
-fn as_identity(record: &Record) -> Option<IdentityRecord> {
+pub fn as_identity(record: &Record) -> Option<IdentityRecord> {
     if let Some(Kind::Identity(identity)) = &record.kind { Some(identity.clone()) } else { None }
 }
 
-/// Finds the identity among the store's records, or gives a new store its own.
+/// Gives a new store its identity.
 pub fn ensure_identity(
     store: &mut dyn Store,
     epoch: u64,
-    records: &mut Vec<Record>,
+    stored: Option<IdentityRecord>,
 ) -> anyhow::Result<IdentityRecord> {
-    if let Some(identity) = records.iter().find_map(as_identity) {
+    if let Some(identity) = stored {
         return Ok(identity);
     }
     let signing_key = rand::random::<[u8; 32]>().to_vec();
     let identity = IdentityRecord { cluster_id: random_id(), signing_key, agent_token: random_id() };
     let record = Record { kind: Some(Kind::Identity(identity.clone())) };
-    store.commit(epoch, &[Write { key: Key::Identity, record: Some(record.clone()) }])?;
-    records.push(record);
+    store.commit(epoch, &[Write { key: Key::Identity, record: Some(record) }])?;
     Ok(identity)
 }

@@ -37,7 +37,7 @@ impl Store for SqlStore {
         })
     }
 
-    fn load(&mut self) -> anyhow::Result<Vec<Record>> {
+    fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let rows = self.0.with(|sql| {
             sql.script(match sql.is_postgres() {
                 true => "BEGIN ISOLATION LEVEL REPEATABLE READ",
@@ -54,7 +54,7 @@ impl Store for SqlStore {
                 rows.extend(page);
             }
         })?;
-        rows.iter().map(|row| decode_record(row.text(0)?, row.bytes(1)?)).collect()
+        rows.into_iter().try_for_each(|row| take(decode_record(row.text(0)?, row.bytes(1)?)?))
     }
 
     /// An unclear commit is settled by making it again: under one epoch that changes nothing.

@@ -35,11 +35,11 @@ impl Store for SqliteStore {
         Ok(epoch as u64)
     }
 
-    fn load(&mut self) -> anyhow::Result<Vec<Record>> {
+    fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let mut select = self.0.prepare("SELECT key, value FROM records")?;
         select
             .query_and_then([], |row| decode_record(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_blob()?))?
-            .collect()
+            .try_for_each(|record| take(record?))
     }
 
     fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>> {

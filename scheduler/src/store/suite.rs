@@ -50,7 +50,7 @@ fn keeps_commits_and_fences_old_leaders(open: Open) {
     assert_eq!((first.load().unwrap(), first.identity().unwrap()), (Vec::new(), None));
     let epoch = first.claim(1000).unwrap();
     assert_eq!(epoch, 1000);
-    let identity = ensure_identity(&mut *first, epoch, &mut Vec::new()).unwrap();
+    let identity = ensure_identity(&mut *first, epoch, None).unwrap();
     let names = ["a", "A", "a ", "b", "报表🙂", "?'\\"];
     first.commit(epoch, &names.map(|name| put(name, "1"))).unwrap();
     first.commit(epoch, &[put("a", "2"), delete("b"), delete("never there")]).unwrap();
@@ -62,8 +62,11 @@ fn keeps_commits_and_fences_old_leaders(open: Open) {
     assert!(first.commit(epoch, &[put("a", "3"), put("c", "3")]).unwrap_err().is::<Superseded>());
     let expected = [("?'\\", "1"), ("A", "1"), ("a", "2"), ("a ", "1"), ("报表🙂", "1")];
     assert_eq!(texts(&mut *second), expected.map(|(name, text)| (name.to_owned(), text.to_owned())).into());
-    let mut records = second.load().unwrap();
-    assert_eq!(ensure_identity(&mut *second, 1001, &mut records).unwrap(), identity);
+    let records = second.load().unwrap();
+    assert_eq!(
+        ensure_identity(&mut *second, 1001, records.iter().find_map(super::as_identity)).unwrap(),
+        identity
+    );
     assert_eq!(first.claim(0).unwrap(), 1002);
     assert!(second.commit(1001, &[]).unwrap_err().is::<Superseded>(), "an empty commit checks the epoch too");
 }

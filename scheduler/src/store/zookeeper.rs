@@ -73,9 +73,9 @@ impl Store for ZkStore {
         Ok(self.claimed.insert((head, version)).0.epoch)
     }
 
-    fn load(&mut self) -> anyhow::Result<Vec<Record>> {
+    fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let log = self.log.insert(self.runtime.block_on(self.nodes.read_log())?);
-        log.segments.records().map(|(key, value)| decode_record(key, value)).collect()
+        log.segments.records().try_for_each(|(key, value)| take(decode_record(key, value)?))
     }
 
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {

@@ -13,10 +13,10 @@ use super::{shut_out_schedulers, wall_micros};
 use crate::api::json::app::read_app;
 use crate::api::json::job_input::read_elasticjob_job;
 use crate::api::json::{Dialect, Fields, parse_lenient};
-use crate::core::{Core, Now};
+use crate::core::{Core, Now, Submission};
 use crate::settings::{Settings, namespace, servers};
 use crate::storage::StateStore;
-use crate::store::{Unusable, ensure_identity};
+use crate::store::{Unusable, as_identity, ensure_identity};
 use crate::zookeeper::Ensemble;
 
 pub struct ImportOptions {
@@ -61,8 +61,8 @@ pub fn import(settings: &Settings, options: ImportOptions, runtime: &Handle) -> 
     let _lock = shut_out_schedulers(storage, runtime)?;
     let mut store = storage.open_store(runtime)?;
     let epoch = store.claim(wall_micros())?;
-    let mut records = store.load()?;
-    ensure_identity(&mut *store, epoch, &mut records)?;
+    let records = store.load()?;
+    ensure_identity(&mut *store, epoch, records.iter().find_map(as_identity))?;
     let (mut core, report) = fill(records)?;
     store.commit(epoch, &core.take_writes())?;
     Ok(report)
@@ -157,7 +157,8 @@ impl Importer<'_> {
             }
         }
         let note = format!("a run of the failed shards {:?}", Vec::from_iter(&items));
-        let submitted = (!items.is_empty()).then(|| self.core.submit_shards(job, None, items))?;
+        let submitted = (!items.is_empty())
+            .then(|| self.core.submit(job, Submission { items, ..Submission::default() }))?;
         submitted
             .map_err(|refusal| self.warn(format!("the failovers are left out: {refusal}")))
             .ok()
@@ -170,7 +171,8 @@ impl Importer<'_> {
             self.warn(format!("job '{job}': '{text}' is not a count of waiting runs, and is left out"));
             return None;
         };
-        let accepted = (0..wanted).take_while(|_| self.core.submit(job, None).is_ok()).count();
+        let accepted =
+            (0..wanted).take_while(|_| self.core.submit(job, Submission::default()).is_ok()).count();
         if accepted < wanted {
             self.warn(format!(
                 "job '{job}': {} waiting runs are over job_state_queue_size, and are left out",

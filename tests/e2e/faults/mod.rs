@@ -154,6 +154,8 @@ fn wind_down(cluster: &Cluster) -> Evidence {
         let path = format!("/api/v1/jobs/{job}");
         let mut definition = wait_for("the job", || try_call("GET", &path, Value::Null));
         definition["every"] = "10000d".into();
+        // Each takeover adds a run to catch up, so a long test leaves many of these waiting.
+        definition["command"] = definition["command"].as_str().unwrap().replace("sleep 6;", "").into();
         wait_for("its schedule to end", || try_call("PUT", &path, definition.clone()));
     }
     for job in ["service", "exclusive-service"] {
@@ -168,6 +170,7 @@ fn wind_down(cluster: &Cluster) -> Evidence {
                 .clone(),
         )
     };
+    println!("runs still waiting at the end: {:?}", list("state=pending").map(|runs| runs.len()));
     wait_until("every run to end", || {
         ["state=pending", "state=running"].iter().all(|query| list(query).is_some_and(|runs| runs.is_empty()))
     });

@@ -75,6 +75,29 @@ impl Api {
         self.post(&format!("/api/v1/jobs/{job}/runs"))["id"].as_str().unwrap().to_owned()
     }
 
+    #[track_caller]
+    pub fn submit_with(&self, job: &str, submission: Value) -> Value {
+        self.ok("POST", &format!("/api/v1/jobs/{job}/runs"), submission)
+    }
+
+    /// The status and the `detail` of a call that must fail.
+    #[track_caller]
+    pub fn refused(&self, method: &str, path: &str, body: Value) -> (u16, String) {
+        let (status, text) =
+            self.call(method, path, &if body.is_null() { String::new() } else { body.to_string() });
+        assert!(status >= 400, "{method} {path}: {status} {text}");
+        (
+            status,
+            serde_json::from_str::<Value>(&text)
+                .map_or(text, |problem| problem["detail"].as_str().unwrap_or_default().to_owned()),
+        )
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, id: &str, state: &str) -> Value {
+        wait_for(&format!("the run to be {state}"), || Some(self.run(id)).filter(|run| run["state"] == state))
+    }
+
     pub fn run(&self, id: &str) -> Value {
         self.get(&format!("/api/v1/runs/{id}"))
     }
@@ -132,6 +155,11 @@ impl Api {
         }
         runs
     }
+}
+
+#[track_caller]
+pub fn id_of(item: &Value) -> &str {
+    item["id"].as_str().unwrap_or_else(|| panic!("{item} has no id"))
 }
 
 pub fn millis(time: &Value) -> i64 {

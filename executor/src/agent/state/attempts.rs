@@ -34,19 +34,14 @@ impl Agent {
         let (keep_running, stop) = oneshot::channel();
         let size = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
         let starting = Report { attempt_id: id.0, ..Default::default() };
-        self.attempts
-            .insert(id, Attempt { size, report: starting.clone(), keep_running: Some(keep_running) });
+        self.attempts.insert(id, Attempt { size, report: starting, keep_running: Some(keep_running) });
         self.alive += 1;
         let leash = Leash { stop, lease: self.leases.begin(id, launch.lease_ms, &self.runner.isolation) };
         let (runner, journal, events, log) =
             (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
         tokio::spawn(async move {
-            let on_start = |time| {
-                let running =
-                    Report { state: AttemptState::Running.into(), started_at: Some(time), ..starting };
-                let _ = events.send(Event::Progress(running));
-            };
-            let report = runner.clone().run(launch, log, leash, on_start).await;
+            let report =
+                runner.clone().run(launch, log, leash, |news| drop(events.send(Event::Progress(news)))).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.
             blocking(move || {
                 journal.keep(&report);

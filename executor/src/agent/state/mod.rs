@@ -86,6 +86,7 @@ impl Agent {
         let work_dir = options.make_work_dir()?;
         let (machine, reaper, temp_root) = (machine_size(), Reaper::start()?, work_dir.join("tmp"));
         ensure_folder(&temp_root, 0o711)?;
+        crate::exchange::prepare_agent(&temp_root)?;
         let isolation = Isolation::start(&options.data_dir, options.cgroups, reaper.clone())?;
         isolation.note().inspect(|note| tracing::warn!("{note}"));
         let mut agent = Self {

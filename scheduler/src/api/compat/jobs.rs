@@ -12,7 +12,7 @@ use crate::api::json::job_input::read_elasticjob_job;
 use crate::api::json::job_output::elasticjob_job;
 use crate::api::json::{Dialect, Fields};
 use crate::api::{ApiError, Reply, Shared};
-use crate::core::Refusal;
+use crate::core::{Refusal, Submission};
 
 pub async fn register(State(services): Shared, body: Body) -> Reply {
     let (name, mut fields) = named_fields(&body)?;
@@ -44,7 +44,7 @@ pub async fn trigger(State(services): Shared, body: Body) -> Reply {
     let name = job_name(&body)?;
     write(&services, move |core| match core.job(&name)?.definition.spec().daemon {
         true => Err(Refusal::Conflict(format!("Daemon job '{name}' cannot support trigger."))),
-        false => core.submit(&name, None).map(drop),
+        false => core.submit(&name, Submission::default()).map(drop),
     })
     .await
 }

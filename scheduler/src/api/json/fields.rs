@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use belfry_common::invalid::Invalid;
 use belfry_common::proto::Named;
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
-use belfry_common::time::parse_duration_ms;
+use belfry_common::schedule::{Edge, parse_time_or_date};
+use belfry_common::time::{UnixMillis, parse_duration_ms, parse_time};
 use serde_json::{Map, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,6 +108,46 @@ impl Fields {
         text.map(|text| parse_duration_ms(&text)).transpose().map_err(|problem| self.invalid(name, problem))
     }
 
+    pub fn time(&mut self, name: &'static str) -> Field<UnixMillis> {
+        self.parsed(name, parse_time)
+    }
+
+    /// A time, or a date in this zone.
+    pub fn time_or_date(&mut self, name: &'static str, zone: &str, edge: Edge) -> Field<UnixMillis> {
+        self.parsed(name, |text| parse_time_or_date(text, zone, edge))
+    }
+
+    pub fn parsed<T>(
+        &mut self,
+        name: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Field<T> {
+        self.text(name)?.map(|text| parse(&text)).transpose().map_err(|problem| self.invalid(name, problem))
+    }
+
+    /// An array, or one item that stands for an array of one.
+    pub fn list<T>(
+        &mut self,
+        name: &'static str,
+        mut read: impl FnMut(Value) -> Result<T, String>,
+    ) -> Result<Vec<T>, Invalid> {
+        let items = match self.raw(name) {
+            Some(Value::Array(items)) => items,
+            one => Vec::from_iter(one),
+        };
+        let item =
+            |(index, item)| read(item).map_err(|problem| self.invalid(&format!("{name}[{index}]"), problem));
+        items.into_iter().enumerate().map(item).collect()
+    }
+
+    pub fn texts(&mut self, name: &'static str) -> Result<Vec<String>, Invalid> {
+        self.list(name, |item| item.as_str().map(str::to_owned).ok_or_else(|| "must be a string".to_owned()))
+    }
+
+    pub fn ignore(&mut self, read_only: &[&'static str]) {
+        read_only.iter().for_each(|name| drop(self.raw(name)));
+    }
+
     pub fn named<T: Named>(&mut self, name: &'static str) -> Field<T> {
         self.convert(name, &format!("one of {}", T::choices()), |value| T::from_name(value.as_str()?.trim()))
     }
@@ -149,14 +190,6 @@ impl Fields {
             prefix: format!("{}{name}.", self.prefix),
             asked_for: Vec::new(),
         }))
-    }
-
-    /// Refuses any of these fields, which belong to the interface but not to this version.
-    pub fn refuse_unsupported(&mut self, names: &[&'static str]) -> Result<(), Invalid> {
-        match names.iter().find(|name| self.raw(name).is_some_and(|value| value != "")) {
-            Some(name) => Err(self.invalid(name, "is not supported by this version; leave it out")),
-            None => Ok(()),
-        }
     }
 
     /// Refuses a field that nothing asked for, unless the dialect ignores those.

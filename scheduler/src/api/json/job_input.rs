@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use belfry_common::invalid::{Invalid, require};
-use belfry_common::job::{DEFAULT_RETRY, SCRIPT_PROP};
+use belfry_common::job::SCRIPT_PROP;
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{
-    JobSpec, Named, Overlap, RetrySpec, Route, ScheduleSpec, ShardingStrategy, Strings,
+    Condition, JobSpec, Named, Overlap, Route, ScheduleSpec, ShardingStrategy, Strings, Upstream,
 };
+use belfry_common::schedule::Edge;
 use belfry_common::secret::{MASK, mask_value};
 use serde_json::Value;
 
-use super::Fields;
-
-const UNSUPPORTED: &[&str] = &["group", "priority", "after", "afterTimeout", "pull", "jitter"];
+use super::retry::read_retry;
+use super::{Dialect, Fields};
 
 /// Replaces the whole job. `stored` only gives masked secrets their values back.
 pub fn read_v1_job(
@@ -24,12 +24,22 @@ pub fn read_v1_job(
 ) -> Result<JobSpec, Invalid> {
     let mut job = JobSpec::named(name);
     read_shared_fields(fields, &mut job, stored)?;
-    job.schedule = Some(ScheduleSpec {
-        cron: fields.word("cron")?,
-        every_ms: fields.duration_ms("every")?,
-        time_zone: fields.word("timeZone")?.unwrap_or_else(|| zone.to_owned()),
-        skip_dst_gap: fields.either("dst", "shift", "skip")?.unwrap_or(false),
-    });
+    job.schedule = Some(read_schedule(fields, zone)?);
+    job.jitter_ms = fields.duration_ms("jitter")?;
+    job.after = fields.list("after", |item| read_upstream(item).map_err(|error| error.to_string()))?;
+    job.after_timeout_ms = fields.duration_ms("afterTimeout")?;
+    job.group = fields.word("group")?.unwrap_or_default();
+    let priority = fields.integer("priority")?.unwrap_or(0);
+    job.priority =
+        priority.try_into().map_err(|_| Invalid::new("priority", "must be within ±2,000,000,000"))?;
+    job.max_shards_per_agent = fields.count("maxShardsPerAgent")?;
+    job.pull = fields.flag("pull")?.unwrap_or(false);
+    job.close_alternatives = fields.flag("closeAlternatives")?.unwrap_or(false);
+    let stored_callback = stored.and_then(|stored| stored.callback.as_ref());
+    job.callback = fields
+        .word("callback")?
+        .map(|url| unmask_value("callback", "callback", url, stored_callback))
+        .transpose()?;
     job.command = fields.text_or_list("command", Command::Shell, |items| Command::Argv(Strings { items }))?;
     job.env = unmask("env", fields.text_map("env")?, stored.map(|stored| &stored.env))?;
     job.gang = fields.flag("gang")?.unwrap_or(false);
@@ -49,12 +59,34 @@ pub fn read_v1_job(
     job.echoed.extend(
         stored.and_then(|stored| stored.echoed.get("disabled")).map(|text| ("disabled".into(), text.clone())),
     );
-    for read_only in ["uid", "revision", "nextFireAt"] {
-        fields.raw(read_only);
-    }
-    fields.refuse_unsupported(UNSUPPORTED)?;
+    fields.ignore(&["uid", "revision", "nextFireAt"]);
     fields.finish()?;
     Ok(job)
+}
+
+fn read_schedule(fields: &mut Fields, default_zone: &str) -> Result<ScheduleSpec, Invalid> {
+    let time_zone = fields.word("timeZone")?.unwrap_or_else(|| default_zone.to_owned());
+    Ok(ScheduleSpec {
+        cron: fields.word("cron")?,
+        every_ms: fields.duration_ms("every")?,
+        skip_dst_gap: fields.either("dst", "shift", "skip")?.unwrap_or(false),
+        start_at: fields.time_or_date("startAt", &time_zone, Edge::Start)?,
+        end_at: fields.time_or_date("endAt", &time_zone, Edge::End)?,
+        excluded_dates: fields.texts("excludeDates")?,
+        time_zone,
+    })
+}
+
+/// A bare name means that the job must succeed.
+fn read_upstream(item: Value) -> Result<Upstream, Invalid> {
+    if let Value::String(job) = item {
+        return Ok(Upstream { job, on: Condition::Succeeded.into() });
+    }
+    let mut fields = Fields::of(item, Dialect::V1)
+        .map_err(|_| Invalid::new("job", "must be a name, or an object with job and on"))?;
+    let job = fields.text("job")?.ok_or_else(|| Invalid::new("job", "is required"))?;
+    let on = fields.named("on")?.unwrap_or(Condition::Succeeded).into();
+    fields.finish().map(|()| Upstream { job, on })
 }
 
 /// Replaces the fields that ElasticJob has, and keeps the others of `stored`.
@@ -177,35 +209,27 @@ fn read_echoed(
     Ok(echoed.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_string()))).collect())
 }
 
-fn read_retry(mut fields: Fields) -> Result<RetrySpec, Invalid> {
-    let delay_ms = fields.duration_ms("delay")?.unwrap_or(DEFAULT_RETRY.delay_ms);
-    let retry = RetrySpec {
-        max_attempts: fields.count("maxAttempts")?.unwrap_or(DEFAULT_RETRY.max_attempts),
-        delay_ms,
-        factor: fields.number("factor")?.unwrap_or(DEFAULT_RETRY.factor),
-        max_delay_ms: fields.duration_ms("maxDelay")?.unwrap_or(DEFAULT_RETRY.max_delay_ms.max(delay_ms)),
-    };
-    fields.finish()?;
-    Ok(retry)
-}
-
 fn unmask(
     field: &str,
-    mut values: BTreeMap<String, String>,
+    values: BTreeMap<String, String>,
     stored: Option<&BTreeMap<String, String>>,
 ) -> Result<BTreeMap<String, String>, Invalid> {
-    let is_masked = |name: &str, value: &str| {
-        value.contains(MASK) && mask_value(name, &value.replace(MASK, "x")) == value
+    let unmask = |(name, value): (String, String)| {
+        let value = unmask_value(
+            &format!("{field}.{name}"),
+            &name,
+            value,
+            stored.and_then(|stored| stored.get(&name)),
+        )?;
+        Ok((name, value))
     };
-    for (name, value) in &mut values {
-        match stored.and_then(|stored| stored.get(name)) {
-            Some(secret) if mask_value(name, secret) == *value => value.clone_from(secret),
-            _ => require(
-                !is_masked(name, value),
-                &format!("{field}.{name}"),
-                "is masked, and matches no stored value; send the secret",
-            )?,
-        }
+    values.into_iter().map(unmask).collect()
+}
+
+fn unmask_value(field: &str, name: &str, value: String, stored: Option<&String>) -> Result<String, Invalid> {
+    if let Some(secret) = stored.filter(|secret| mask_value(name, secret) == value) {
+        return Ok(secret.clone());
     }
-    Ok(values)
+    let is_masked = value.contains(MASK) && mask_value(name, &value.replace(MASK, "x")) == value;
+    require(!is_masked, field, "is masked, and matches no stored value; send the secret").map(|()| value)
 }

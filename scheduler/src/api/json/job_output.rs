@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{JobSpec, Named};
 use belfry_common::resources::milli_to_cpu;
-use belfry_common::secret::mask_value;
+use belfry_common::secret::{mask_url, mask_value};
 use belfry_common::time::{format_duration_ms, format_time};
 use serde_json::{Map, Value, json};
 
+use super::retry::show_retry;
 use crate::core::JobView;
 
 /// In the field order of ElasticJob 3.0.3, followed by any fields of 2.1.5 that were sent.
@@ -48,27 +49,21 @@ pub fn elasticjob_job(job: &JobSpec) -> Value {
 /// Leaves out what is unset, so that writing it back does not fix a default in place.
 pub fn v1_job(view: &JobView) -> Value {
     let job = view.definition.spec();
-    let schedule = job.schedule.clone().unwrap_or_default();
     let own = json!({
         "command": job.command.as_ref().map(|command| match command {
             Command::Shell(line) => json!(line),
             Command::Argv(argv) => json!(argv.items),
         }),
         "env": masked(&job.env),
-        "every": schedule.every_ms.map(format_duration_ms),
-        "timeZone": schedule.time_zone,
-        "dst": schedule.skip_dst_gap.then_some("skip"),
-        "overlap": job.overlap.map(|_| job.overlap().name()),
-        "catchUp": job.catch_up,
-        "maxConcurrentRuns": job.max_concurrent_runs,
         "timeout": job.timeout_ms.map(format_duration_ms),
         "killGrace": job.kill_grace_ms.map(format_duration_ms),
-        "retry": job.retry.map(|retry| json!({
-            "maxAttempts": retry.max_attempts,
-            "delay": format_duration_ms(retry.delay_ms),
-            "factor": retry.factor,
-            "maxDelay": format_duration_ms(retry.max_delay_ms),
-        })),
+        "retry": job.retry.as_ref().map(show_retry),
+        "callback": job.callback.as_deref().map(mask_url),
+        "group": Some(&job.group).filter(|group| !group.is_empty()),
+        "priority": Some(job.priority).filter(|priority| *priority != 0),
+        "maxShardsPerAgent": job.max_shards_per_agent,
+        "pull": job.pull.then_some(true),
+        "closeAlternatives": job.close_alternatives.then_some(true),
         "gang": job.gang,
         "broadcast": job.broadcast,
         "exclusive": job.exclusive,
@@ -82,13 +77,32 @@ pub fn v1_job(view: &JobView) -> Value {
     });
     let idle = ["monitorExecution", "maxTimeDiffSeconds", "reconcileIntervalMinutes", "overwrite"];
     let mut shown = Map::from_iter([("jobName".to_owned(), json!(job.name))]);
-    for part in [elasticjob_job(job), own] {
+    for part in [elasticjob_job(job), triggers(job), own] {
         let Value::Object(fields) = part else { continue };
         let is_set = |name: &String| !idle.contains(&name.as_str()) || job.echoed.contains_key(name);
         shown.extend(fields.into_iter().filter(|(name, value)| !value.is_null() && is_set(name)));
     }
     shown.insert("nextFireAt".to_owned(), view.next_fire_at.map(format_time).into());
     shown.into()
+}
+
+fn triggers(job: &JobSpec) -> Value {
+    let schedule = job.schedule.clone().unwrap_or_default();
+    let after = job.after.iter().map(|upstream| json!({ "job": upstream.job, "on": upstream.on().name() }));
+    json!({
+        "every": schedule.every_ms.map(format_duration_ms),
+        "timeZone": schedule.time_zone,
+        "dst": schedule.skip_dst_gap.then_some("skip"),
+        "startAt": schedule.start_at.map(format_time),
+        "endAt": schedule.end_at.map(format_time),
+        "excludeDates": Some(schedule.excluded_dates).filter(|dates| !dates.is_empty()),
+        "jitter": job.jitter_ms.map(format_duration_ms),
+        "after": (!job.after.is_empty()).then(|| after.collect::<Value>()),
+        "afterTimeout": job.after_timeout_ms.map(format_duration_ms),
+        "overlap": job.overlap.map(|_| job.overlap().name()),
+        "catchUp": job.catch_up,
+        "maxConcurrentRuns": job.max_concurrent_runs,
+    })
 }
 
 fn masked(values: &BTreeMap<String, String>) -> Value {

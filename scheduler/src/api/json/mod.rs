@@ -5,7 +5,8 @@ mod fields;
 pub mod job_input;
 pub mod job_output;
 mod lenient;
-pub mod run;
+mod retry;
+pub mod submission;
 
 pub use fields::{Dialect, Fields};
 pub use lenient::parse_lenient;

@@ -42,6 +42,7 @@ fn show(agent: &AgentView) -> Value {
         "total": amounts(agent.total),
         "free": amounts(agent.free),
         "labels": agent.labels,
+        "reservedFor": agent.reserved_for,
         "isolation": agent.isolation,
         "isolationNote": agent.isolation_note,
     })

@@ -4,18 +4,31 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use belfry_common::proto::JobSpec;
 use serde_json::{Value, json};
 
 use super::{definition_fields, paging};
+use crate::api::access::Caller;
 use crate::api::extract::{Body, Name, Query};
 use crate::api::json::job_input::read_v1_job;
 use crate::api::json::job_output::v1_job;
-use crate::api::json::run::reason;
 use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, JobView};
+use crate::run_json::reason;
 
-pub async fn list(State(services): Shared, Query(query): Query) -> Reply {
-    paging::by_name(&services, query, Core::jobs_after, v1_job, "jobName").await
+pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
+    let group = query.text("group")?;
+    let wanted = move |job: &JobSpec| {
+        caller.sees(&job.group) && group.as_ref().is_none_or(|group| *group == job.group)
+    };
+    paging::by_name(
+        &services,
+        query,
+        |core, after, limit| core.jobs_where(after, limit, wanted),
+        v1_job,
+        "jobName",
+    )
+    .await
 }
 
 pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Response> {
@@ -25,6 +38,7 @@ pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Response> {
 pub async fn put(
     State(services): Shared,
     Name(name): Name,
+    caller: Caller,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
@@ -34,7 +48,9 @@ pub async fn put(
         let stored = core.job(name).ok();
         check_if_match(&headers, stored.as_ref())?;
         let disabled = fields.flag("disabled")?;
-        let job = read_v1_job(&mut fields, name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
+        let mut job =
+            read_v1_job(&mut fields, name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
+        caller.adopt(core, &mut job)?;
         Ok(core.put_job(job, disabled)?)
     })
     .await

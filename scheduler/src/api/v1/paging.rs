@@ -39,7 +39,7 @@ pub fn page(items: Vec<Value>, next_after: Option<&str>) -> Json<Value> {
 pub async fn by_name<T: Send + 'static>(
     services: &Services,
     mut query: Fields,
-    fetch: fn(&Core, &str, usize) -> Vec<T>,
+    fetch: impl FnOnce(&Core, &str, usize) -> Vec<T> + Send + 'static,
     show: fn(&T) -> Value,
     name_field: &str,
 ) -> Reply {

@@ -1,46 +1,28 @@
-//! `/api/v1/runs`, and submitting one.
+//! `/api/v1/runs`.
 
 use axum::Json;
 use axum::extract::State;
 use belfry_common::id::RunId;
-use belfry_common::proto::{Named, RunState};
+use belfry_common::invalid::Invalid;
+use belfry_common::labels::parse_labels;
+use belfry_common::proto::{Named, RunState, RunTags};
+use belfry_common::time::UnixMillis;
 use serde_json::json;
 
 use super::paging::{Paging, bad_cursor, page};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::json::run::{run_summary, run_with_shards};
-use crate::api::json::{Dialect, Fields};
+use crate::api::access::Caller;
+use crate::api::extract::{Name, Query};
+use crate::api::json::Fields;
+use crate::api::json::submission::read_tags;
 use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::{Entry, RunFilter, RunPosition};
+use crate::core::{Entry, RunFilter, RunPosition, Tag};
+use crate::run_json::{run_summary, run_with_shards};
 
-const UNSUPPORTED: &[&str] =
-    &["at", "delay", "idempotencyKey", "tenant", "correlationId", "externalId", "parentId", "labels"];
-
-pub async fn submit(State(services): Shared, Name(job): Name, body: Body) -> Reply {
-    let submission = if body.0.is_empty() { json!({}) } else { body.json()? };
-    if submission.is_array() {
-        return Err(ApiError::bad_request(
-            "a batch of submissions is not supported by this version; send one object",
-        ));
-    }
-    let mut fields = Fields::of(submission, Dialect::V1)?;
-    let parameter = fields.text("parameter")?;
-    fields.refuse_unsupported(UNSUPPORTED)?;
-    fields.finish()?;
-    let submit =
-        services.driver.change(move |core| core.submit(&job, parameter).map(|id| (id, core.run(id))));
-    let (id, accepted) = submit.await??;
-    // A second look shows where placement put it. The run is stored, so a failure of that look is no error.
-    let placed = services.driver.read(move |core| core.run(id)).await.ok().flatten();
-    Ok(Json(run_with_shards(&placed.or(accepted).expect("a new run is in memory"))))
-}
-
-pub async fn list(State(services): Shared, Query(mut query): Query) -> Reply {
-    let (job, state) = (query.text("job")?, query.named::<RunState>("state")?);
-    query.refuse_unsupported(UNSUPPORTED)?;
+pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
+    let filter = read_filter(&mut query)?;
     let Paging { limit, after } = Paging::read(&mut query)?;
-    let before = after.map_or(Some(RunPosition::LAST), |key| parse_position(&key)).ok_or_else(bad_cursor)?;
-    let found = services.ledger.runs(RunFilter { job, state, before, limit }).await?;
+    let before = after.map_or(Some(filter.before), |key| parse_position(&key)).ok_or_else(bad_cursor)?;
+    let found = services.ledger.runs(caller.narrow(RunFilter { before, limit, ..filter })?).await?;
     let next = found.next.map(|last| format!("{} {}", last.scheduled_at, last.id));
     let mut shown = page(found.runs.iter().map(run_summary).collect(), next.as_deref());
     if found.partial {
@@ -49,8 +31,19 @@ pub async fn list(State(services): Shared, Query(mut query): Query) -> Reply {
     Ok(shown)
 }
 
+pub async fn count(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
+    let filter = read_filter(&mut query)?;
+    query.finish()?;
+    let is_partial = services.ledger.is_scattered && filter.state.is_none_or(RunState::is_final);
+    let mut count = 0;
+    for filter in caller.narrow(filter)? {
+        count += services.ledger.count(filter).await?;
+    }
+    Ok(Json(if is_partial { json!({ "count": count, "partial": true }) } else { json!({ "count": count }) }))
+}
+
 pub async fn get(State(services): Shared, Name(id): Name) -> Reply {
-    Ok(Json(run_with_shards(&find(&services, parse_id(&id)?).await?)))
+    Ok(Json(run_with_shards(&find_named(&services, &id).await?)))
 }
 
 pub async fn cancel(State(services): Shared, Name(id): Name) -> Reply {
@@ -66,6 +59,13 @@ pub async fn cancel(State(services): Shared, Name(id): Name) -> Reply {
     Ok(Json(run_with_shards(&entry)))
 }
 
+pub async fn wake(State(services): Shared, Name(id): Name) -> Reply {
+    let id = parse_id(&id)?;
+    let woken = services.driver.change(move |core| core.wake(id)).await?;
+    let entry = find(&services, id).await?;
+    Ok(woken.map(|()| Json(run_with_shards(&entry)))?)
+}
+
 pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {
     services.ledger.run(id).await?.ok_or_else(|| {
         let mut error = unknown_run(&id.to_string());
@@ -76,8 +76,27 @@ pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {
     })
 }
 
+pub async fn find_named(services: &Services, id: &str) -> Reply<Entry> {
+    find(services, parse_id(id)?).await
+}
+
 pub fn parse_id(text: &str) -> Reply<RunId> {
     text.parse().map_err(|_| unknown_run(text))
+}
+
+fn read_filter(query: &mut Fields) -> Result<RunFilter, Invalid> {
+    let pairs = [query.texts("label")?, query.texts("labels")?].concat();
+    let tags =
+        RunTags { labels: parse_labels("label", pairs.iter().map(String::as_str))?, ..read_tags(query)? };
+    Ok(RunFilter {
+        job: query.text("job")?,
+        state: query.named("state")?,
+        tags: Tag::all_in(&tags).collect(),
+        group: query.text("group")?.map(|group| Tag::group(&group)),
+        earliest: query.time("from")?.unwrap_or(UnixMillis::MIN),
+        before: query.time("to")?.map_or(RunPosition::LAST, |last| RunPosition::first_at(last + 1)),
+        limit: usize::MAX,
+    })
 }
 
 fn unknown_run(id: &str) -> ApiError {
@@ -86,5 +105,5 @@ fn unknown_run(id: &str) -> ApiError {
 
 fn parse_position(key: &str) -> Option<RunPosition> {
     let (time, id) = key.split_once(' ')?;
-    Some(RunPosition { scheduled_at: time.parse().ok()?, id: id.parse().ok()? })
+    Some(RunPosition { scheduled_at: time.parse().ok()?, id: id.parse().ok()? }.min(RunPosition::LAST))
 }

@@ -30,6 +30,8 @@ pub(in crate::core) struct Agent {
     pub incarnation: u64,
     pub local: bool,
     pub labels: Labels,
+    /// If any, it takes only their work.
+    pub reserved_for: BTreeSet<String>,
     pub isolation: String,
     pub isolation_note: Option<String>,
     pub attempts: BTreeSet<AttemptId>,
@@ -89,9 +91,14 @@ impl Agent {
         matches!(self.presence, Presence::Ready(_) | Presence::Away) && !self.drained
     }
 
-    /// Whether work with these constraints may be planned on it.
-    pub fn serves(&self, constraints: &Labels) -> bool {
-        self.is_in_service() && satisfies(&self.labels, constraints)
+    /// Whether such work may be planned on it.
+    pub fn serves(&self, constraints: &Labels, group: &str) -> bool {
+        self.is_in_service() && self.suits(constraints, group)
+    }
+
+    pub fn suits(&self, constraints: &Labels, group: &str) -> bool {
+        satisfies(&self.labels, constraints)
+            && (self.reserved_for.is_empty() || self.reserved_for.contains(group))
     }
 
     /// Whether a shard would fit if nothing else were there.

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Bound, Index, IndexMut};
 
 use belfry_common::id::{AttemptId, JobUid};
-use belfry_common::labels::satisfies;
 use belfry_common::proto::{AgentRecord, Demand};
 use belfry_common::resources::Resources;
 
 pub(super) use agent::{Agent, Lender, Presence};
 
 use super::LinkId;
+use super::groups::Shares;
 use super::queue::Size;
 use super::usage::Offer;
 
@@ -30,7 +30,10 @@ pub(super) enum Shortage {
     Reserved(AgentId),
     /// It fits what was last offered, and waits for that to be offered again.
     NoOffer,
+    /// It would fit, but for `maxShardsPerAgent`.
+    Crowded,
     NoRoom,
+    Quota,
 }
 
 #[derive(Default)]
@@ -39,6 +42,9 @@ pub(super) struct Fleet {
     names: BTreeMap<String, AgentId>,
     links: HashMap<LinkId, AgentId>,
     ready_by_free: BTreeSet<(Resources, Reverse<AgentId>)>,
+    /// Of the ready agents together.
+    capacity: Resources,
+    pub shares: Shares,
     next_id: u64,
     /// Room has come free since placement last looked.
     pub gained_room: bool,
@@ -98,7 +104,7 @@ impl Fleet {
     pub fn is_eligible(&self, id: AgentId, size: &Size) -> bool {
         self.is_ready(id)
             && size.only_on.is_none_or(|only| only == id)
-            && satisfies(&self[id].labels, &size.constraints)
+            && self[id].suits(&size.constraints, &size.demand.group)
     }
 
     /// The ready agents with at least this much free CPU, the fullest first.
@@ -114,12 +120,19 @@ impl Fleet {
     }
 
     /// The emptiest agent for the next shard, if all the shards that must start together have room.
-    pub fn fit(&self, size: &Size, is_reserved: impl Fn(AgentId) -> bool) -> Result<AgentId, Shortage> {
+    pub fn fit(
+        &self,
+        size: &Size,
+        is_reserved: impl Fn(AgentId) -> bool,
+        allowance: impl Fn(AgentId) -> u64,
+    ) -> Result<AgentId, Shortage> {
         let wanted = u64::from(size.together);
-        let (mut open, mut kept, mut unoffered) = (0, 0, 0);
+        let (mut open, mut kept, mut unoffered, mut in_all) = (0, 0, 0, 0);
         let (mut first_open, mut first_kept) = (None, None);
         for id in self.eligible(size).take_while(|id| self[*id].free().cpu_milli >= size.demand.cpu_milli) {
-            match self[id].room_now(&size.demand).shards() {
+            let room = self[id].room_now(&size.demand).shards();
+            in_all += room;
+            match room.min(allowance(id)) {
                 0 => {}
                 shards if !self[id].is_offering() => unoffered += shards,
                 shards if is_reserved(id) => (kept, first_kept) = (kept + shards, first_kept.or(Some(id))),
@@ -130,6 +143,7 @@ impl Fleet {
         Err(match first_kept {
             Some(id) if open + kept >= wanted => Shortage::Reserved(id),
             _ if open + kept + unoffered >= wanted => Shortage::NoOffer,
+            _ if in_all >= wanted => Shortage::Crowded,
             _ if self.ready_by_free.is_empty() => Shortage::NoAgent,
             _ if self.eligible(size).next().is_none() => Shortage::NoMatch,
             _ => Shortage::NoRoom,
@@ -139,10 +153,16 @@ impl Fleet {
     /// Whether waiting for transient attempts to end could make room.
     pub fn could_ever_fit(&self, size: &Size) -> bool {
         let rooms = self.eligible(size).map(|id| self[id].room_when_empty(&size.demand).shards());
-        rooms.sum::<u64>() >= u64::from(size.together)
+        let per_agent = size.per_agent.map_or(u64::MAX, u64::from);
+        rooms.map(|room| room.min(per_agent)).sum::<u64>() >= u64::from(size.together)
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.capacity
     }
 
     pub fn take(&mut self, id: AgentId, demand: &Demand) {
+        self.shares.add(demand);
         self.change(id, |agent| {
             agent.used.add(demand);
             agent.lender.iter_mut().for_each(|lender| lender.offer.take(demand));
@@ -150,6 +170,7 @@ impl Fleet {
     }
 
     pub fn give_back(&mut self, id: AgentId, demand: &Demand) {
+        self.shares.remove(demand);
         self.change(id, |agent| agent.used.remove(demand));
         self.gained_room = true;
     }
@@ -208,7 +229,7 @@ impl Fleet {
         }
     }
 
-    fn reshaped(&mut self) {
+    pub fn reshaped(&mut self) {
         self.shape_version += 1;
         self.gained_room = true;
     }
@@ -216,10 +237,13 @@ impl Fleet {
     /// Keeps the index in step with the agent.
     fn change(&mut self, id: AgentId, edit: impl FnOnce(&mut Agent)) {
         let agent = self.agents.get_mut(&id).expect("the agent is known");
-        self.ready_by_free.remove(&(agent.free(), Reverse(id)));
+        if self.ready_by_free.remove(&(agent.free(), Reverse(id))) {
+            self.capacity -= agent.total;
+        }
         edit(agent);
         if agent.is_ready() {
             self.ready_by_free.insert((agent.free(), Reverse(id)));
+            self.capacity += agent.total;
         }
     }
 

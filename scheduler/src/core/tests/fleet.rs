@@ -219,7 +219,8 @@ fn a_store_that_fills_sheds_archived_runs_and_then_refuses_new_work() {
     assert_eq!(stored_runs(&world), 0);
     world.core.set_fullness(Fullness::Full("it is full".into()));
     assert!(
-        world.core.submit("job", None).is_err() && world.core.put_job(job("new", 100, |_| {}), None).is_err()
+        world.core.submit("job", Default::default()).is_err()
+            && world.core.put_job(job("new", 100, |_| {}), None).is_err()
     );
     world.wait(500);
     assert_eq!(world.timeline(), ["1 succeeded", "2 skipped"]);

@@ -1,8 +1,13 @@
 //! The core in a simulated world: scenarios on a sound network, and seeded runs with faults.
 
 mod fleet;
+mod groups;
 mod promises;
+mod queues;
 mod scenarios;
 mod simulation;
 mod steps;
+mod tasks;
+mod traffic;
+mod workflows;
 mod world;

@@ -7,6 +7,7 @@ use belfry_common::id::{AttemptId, RunId};
 use belfry_common::proto::{AttemptState, Demand, RunRecord, RunState, record::Kind};
 use belfry_common::resources::Resources;
 
+use super::traffic::{GROUP, GROUP_SHARDS};
 use super::world::World;
 
 #[derive(Default)]
@@ -20,6 +21,7 @@ impl Checker {
         no_agent_is_overbooked(world);
         no_exclusive_shard_has_two_copies(world);
         runs_keep_to_their_shard_limit(world);
+        the_group_keeps_to_its_quota(world);
         for record in world.store.values() {
             let Some(Kind::Run(run)) = &record.kind else { continue };
             if run.state().is_final() || self.finished.contains_key(&run.id) {
@@ -29,10 +31,10 @@ impl Checker {
                     &fixed,
                     "a finished run changed"
                 );
-            } else if run.state() == RunState::Pending {
+            } else if run.state() != RunState::Running {
                 assert!(
                     world.core.run(RunId(run.id)).unwrap().run.reason.is_some(),
-                    "a pending run has no reason"
+                    "a waiting run has no reason"
                 );
             }
         }
@@ -48,7 +50,9 @@ impl Checker {
             for attempt in entry.shards.iter().flat_map(|shard| &shard.attempts) {
                 recorded.insert(attempt.id);
                 assert!(attempt.state().is_final() && !world.core.is_live(AttemptId(attempt.id)));
-                if matches!(attempt.state(), AttemptState::Succeeded | AttemptState::Failed) {
+                if matches!(attempt.state(), AttemptState::Succeeded | AttemptState::Failed)
+                    && attempt.claim_ms.is_none()
+                {
                     assert_eq!(
                         world.executed[&attempt.id], attempt.exit_code,
                         "an exit code is not the real one"
@@ -77,7 +81,12 @@ impl Checker {
             world.core.agents_after("", 99).iter().all(|agent| agent.free == agent.total),
             "room was never given back"
         );
-        let is_left_over = |kind: &&Kind| !matches!(kind, Kind::Sequence(_) | Kind::App(_) | Kind::Agent(_));
+        let is_left_over = |kind: &&Kind| {
+            !matches!(
+                kind,
+                Kind::Sequence(_) | Kind::App(_) | Kind::Agent(_) | Kind::Group(_) | Kind::Idempotency(_)
+            )
+        };
         assert_eq!(world.store.values().flat_map(|record| &record.kind).find(is_left_over), None);
     }
 }
@@ -125,6 +134,18 @@ fn runs_keep_to_their_shard_limit(world: &World) {
             "a run is over maxConcurrentShards"
         );
     }
+}
+
+fn the_group_keeps_to_its_quota(world: &World) {
+    let shards = world
+        .store
+        .values()
+        .filter_map(|record| if let Some(Kind::Shard(shard)) = &record.kind { Some(shard) } else { None });
+    let demands = shards.flat_map(|shard| &shard.attempts).flat_map(|attempt| &attempt.demand);
+    assert!(
+        demands.filter(|demand| demand.group == GROUP).count() <= GROUP_SHARDS,
+        "a group is over its quota"
+    );
 }
 
 fn no_agent_is_overbooked(world: &World) {

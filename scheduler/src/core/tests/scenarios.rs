@@ -73,7 +73,7 @@ fn dst_skip_records_the_time_that_the_gap_swallowed() {
     world.move_wall_clock(parse_time("2027-03-14T06:59:59Z").unwrap() - START);
     let (cron, time_zone) = (Some("0 30 2 * * ?".into()), "America/New_York".into());
     world.put(job("night", 100, |spec| {
-        spec.schedule = Some(ScheduleSpec { cron, time_zone, every_ms: None, skip_dst_gap: true })
+        spec.schedule = Some(ScheduleSpec { cron, time_zone, skip_dst_gap: true, ..Default::default() })
     }));
     world.wait(2000);
     let run = world.ledger().pop_first().unwrap().1.run;
@@ -255,7 +255,7 @@ fn a_cancelled_service_stays_stopped_through_an_update_under_way_and_a_new_app()
 #[test]
 fn an_attempt_that_a_leaving_agent_never_started_costs_no_try() {
     let mut world = World::with_job(&[(1000, 4096)], job("once", 100, |_| {}));
-    let run = world.core.submit("once", None).unwrap();
+    let run = world.core.submit("once", Default::default()).unwrap();
     world.step();
     let Some(Kind::Launch(launch)) = world.agents[0].inbox.pop_front() else { panic!("no launch") };
     world.agents[0].inbox.push_back(Kind::Kill(launch.attempt_id));

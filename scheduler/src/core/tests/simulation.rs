@@ -1,6 +1,7 @@
 //! Seeded runs of the core through crashes, lost and repeated messages, and clock steps.
 //! `BELFRY_SIM_SEEDS=5000..6000` chooses other seeds.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use belfry_common::id::RunId;
@@ -12,6 +13,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::promises::{Checker, every_time_is_accounted_once};
+use super::traffic::{Traffic, step_result};
 use super::world::{Defect, START, ToLeader, World, every, job};
 use crate::core::Key;
 
@@ -24,6 +26,7 @@ struct Simulation {
     world: World,
     rng: StdRng,
     checker: Checker,
+    traffic: Traffic,
     /// By agent: until when, on the monotonic clock, it is cut off.
     cut_off: [u64; 3],
     latest_wall: i64,
@@ -32,7 +35,7 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn run(seed: u64, defect: Option<Defect>) {
+    fn run(seed: u64, defect: Option<Defect>) -> BTreeSet<String> {
         let world = World::new(&[(2000, 1024), (1000, 2048), (3000, 768)]);
         let (rng, ticks_per_crash) =
             (StdRng::seed_from_u64(seed), if seed.is_multiple_of(2) { 50 } else { 300 });
@@ -40,6 +43,7 @@ impl Simulation {
             world,
             rng,
             checker: Checker::default(),
+            traffic: Traffic::default(),
             cut_off: [0; 3],
             latest_wall: START,
             ticks_per_crash,
@@ -48,16 +52,28 @@ impl Simulation {
         (0..3).for_each(|index| simulation.relabel(index));
         simulation.publish_app();
         STEADY.iter().map(|(name, _)| *name).chain(CHANGING).for_each(|name| simulation.define(name));
+        // The other seeds leave the agents to the scheduled jobs.
+        let has_traffic = seed % 4 < 2 && defect.is_none();
+        if has_traffic {
+            Traffic::define_jobs(&mut simulation.world);
+        }
         simulation.world.step();
         for _ in 0..TICKS {
-            simulation.tick();
+            simulation.tick(has_traffic);
             simulation.checker.after_step(&simulation.world);
         }
         simulation.wind_down();
+        simulation.traffic.at_end(&simulation.world)
     }
 
-    fn tick(&mut self) {
+    fn tick(&mut self, has_traffic: bool) {
         let mut submitted = Vec::new();
+        if has_traffic {
+            submitted = self.traffic.act(&mut self.world, &mut self.rng);
+            let agent = self.rng.random_range(0..self.world.agents.len());
+            self.end_a_process(agent);
+            self.exchange(agent);
+        }
         for _ in 0..self.rng.random_range(1..6) {
             let agent = self.rng.random_range(0..self.world.agents.len());
             match self.rng.random_range(0..1000) {
@@ -68,7 +84,11 @@ impl Simulation {
                 860..900 => submitted.extend(self.submit()),
                 900..965 => self.operate(),
                 965..990 => self.break_link(agent),
-                990..995 => self.world.move_wall_clock(self.rng.random_range(-60_000..120_000)),
+                990..995 => {
+                    let step = self.rng.random_range(-60_000..120_000);
+                    self.world.move_wall_clock(step);
+                    self.traffic.stepped_back -= step.min(0);
+                }
                 _ => self.reset(),
             }
             self.latest_wall = self.latest_wall.max(self.world.now.wall());
@@ -76,6 +96,7 @@ impl Simulation {
         if self.rng.random_ratio(1, self.ticks_per_crash) {
             let (committed, outage) = (self.rng.random(), self.rng.random_range(0..15_000));
             self.world.crash(committed, outage);
+            self.traffic.forget_holders();
             self.latest_wall = self.latest_wall.max(self.world.now.wall());
         } else {
             self.world.step();
@@ -113,7 +134,10 @@ impl Simulation {
             return;
         }
         if let Some(attempt) = self.world.agents[index].processes.keys().copied().choose(&mut self.rng) {
-            self.world.exit(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap());
+            let env = &self.world.agents[index].processes[&attempt].env;
+            let revision = (env["BELFRY_JOB"] == "task").then(|| env["BELFRY_REVISION"].parse().unwrap());
+            let result = revision.map_or(String::new(), |revision| step_result(revision, &mut self.rng));
+            self.world.exit_with(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap(), &result);
         }
     }
 
@@ -143,7 +167,7 @@ impl Simulation {
 
     fn submit(&mut self) -> Option<RunId> {
         let name = self.any_job();
-        self.world.core.submit(name, None).ok()
+        self.world.core.submit(name, Default::default()).ok()
     }
 
     fn operate(&mut self) {
@@ -216,12 +240,27 @@ impl Simulation {
         for agent in &world.agents {
             let _ = world.core.set_drained(&agent.name, false);
         }
+        let mut settle = |world: &mut World| {
+            for _ in 0..70 {
+                world.pass(500);
+                world.quiesce();
+                self.traffic.answer_callbacks(world, true);
+            }
+        };
+        if world.core.delete_job("root").is_ok() {
+            for _ in 0..2 {
+                settle(world);
+            }
+            Traffic::each_step_has_each_time_once(world);
+        }
         for job in world.core.jobs_after("", 99) {
             world.core.delete_job(&job.definition.spec().name).unwrap();
         }
-        for _ in 0..70 {
-            world.pass(500);
-            world.quiesce();
+        settle(world);
+        // A callback that has failed often waits long for its next try.
+        while world.store.keys().any(|key| matches!(key, Key::Delivery(_))) {
+            world.pass(600_000);
+            settle(world);
         }
         self.checker.at_end(world);
     }
@@ -243,25 +282,34 @@ fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {
     }
 }
 
-fn failure(seed: u64, defect: Option<Defect>) -> Option<String> {
-    let panic = catch_unwind(AssertUnwindSafe(|| Simulation::run(seed, defect))).err()?;
-    Some(
-        panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(panic.downcast_ref::<&str>().copied())
-            .unwrap_or_default()
-            .to_owned(),
-    )
+fn outcome(seed: u64, defect: Option<Defect>) -> Result<BTreeSet<String>, String> {
+    catch_unwind(AssertUnwindSafe(|| Simulation::run(seed, defect))).map_err(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        text.unwrap_or_default().to_owned()
+    })
 }
 
 #[test]
 fn the_promises_hold_through_faults() {
     let seeds = std::env::var("BELFRY_SIM_SEEDS").unwrap_or_else(|_| "0..40".into());
     let (first, end) = seeds.split_once("..").expect("BELFRY_SIM_SEEDS is FIRST..END");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        assert_eq!(failure(seed, None), None, "with seed {seed}");
-    }
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let run = |seed| outcome(seed, None).unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
+    let reached: BTreeSet<_> = seeds.clone().flat_map(run).collect();
+    let wanted = [
+        "Upstream",
+        "Correlated",
+        "Deadline",
+        "LeaseExpired",
+        "Reported",
+        "Parent false",
+        "Dependency false",
+        "Dependency true",
+        "Api true",
+    ];
+    let missed: Vec<_> = wanted.iter().filter(|case| !reached.contains(**case)).collect();
+    assert!(missed.is_empty() || seeds.count() < 40, "the seeds never reached {missed:?}");
 }
 
 #[test]
@@ -272,8 +320,9 @@ fn defects_put_in_on_purpose_are_caught() {
         (Defect::AgentHidesStrays, "an agent is overbooked"),
         (Defect::AgentOutstaysLease, "an exclusive shard has two live copies"),
     ] {
-        let caught =
-            (0..100).filter_map(|seed| failure(seed, Some(defect))).any(|message| message.contains(symptom));
+        let caught = (0..100)
+            .filter_map(|seed| outcome(seed, Some(defect)).err())
+            .any(|message| message.contains(symptom));
         assert!(caught, "{defect:?} went unnoticed");
     }
 }

@@ -1,9 +1,10 @@
 //! The steps from which tests of single rules are written, on a sound network.
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{JobSpec, Named};
+use belfry_common::proto::{JobSpec, Launch, Named, RunState};
 
 use super::world::{START, World};
+use crate::core::{Entry, Refusal, Repeat, RepeatKind};
 
 impl World {
     pub fn with_job(sizes: &[(u64, u64)], spec: JobSpec) -> Self {
@@ -18,7 +19,7 @@ impl World {
     }
 
     pub fn submit(&mut self, name: &str) -> RunId {
-        let id = self.core.submit(name, None).unwrap();
+        let id = self.core.submit(name, Default::default()).unwrap();
         self.quiesce();
         id
     }
@@ -35,13 +36,55 @@ impl World {
         self.quiesce();
     }
 
+    /// The job's oldest process, which must be on the first agent.
+    #[track_caller]
+    pub fn process_of(&self, job: &str) -> Launch {
+        self.agents[0]
+            .processes
+            .values()
+            .find(|launch| launch.env["BELFRY_JOB"] == job)
+            .expect("it is not running")
+            .clone()
+    }
+
+    #[track_caller]
+    pub fn finish(&mut self, job: &str, code: i32, result: &str) {
+        self.exit_with(0, self.process_of(job).attempt_id, code, result);
+        self.quiesce();
+    }
+
+    pub fn change_leader(&mut self) {
+        self.crash(true, 0);
+        self.quiesce();
+    }
+
+    pub fn entry(&self, id: RunId) -> Entry {
+        self.ledger().remove(&id).unwrap()
+    }
+
+    pub fn state(&self, id: RunId) -> RunState {
+        self.entry(id).run.state()
+    }
+
+    /// Gives the core the whole ledger as the runs that may be related.
+    pub fn repeat(&mut self, kind: RepeatKind, id: RunId) -> Result<RunId, Refusal> {
+        let ledger = self.ledger();
+        let original = ledger.get(&id).cloned().ok_or_else(|| Refusal::NotFound(String::new()))?;
+        self.core.repeat(kind, Repeat { original, related: ledger.into_values().collect() })
+    }
+
     pub fn running(&self) -> Vec<usize> {
         self.agents.iter().map(|agent| agent.processes.len()).collect()
     }
 
     /// The runs in order of time, as `SECOND STATE [xCOUNT]`.
     pub fn timeline(&self) -> Vec<String> {
-        let mut runs: Vec<_> = self.ledger().into_values().map(|entry| entry.run).collect();
+        self.timeline_of("")
+    }
+
+    pub fn timeline_of(&self, name_start: &str) -> Vec<String> {
+        let runs = self.ledger().into_values().map(|entry| entry.run);
+        let mut runs: Vec<_> = runs.filter(|run| run.job_name.starts_with(name_start)).collect();
         runs.sort_by_key(|run| run.scheduled_at);
         let times = |count| if count > 1 { format!(" x{count}") } else { String::new() };
         runs.iter()

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use belfry_common::id::RunId;
 use belfry_common::labels::Labels;
 use belfry_common::proto::{
-    AppLimits, AttemptState, Hello, JobSpec, KnownAttempt, Launch, Lease, PROTOCOL_VERSION, ReasonCode,
-    Record, Report, ScheduleSpec, job_spec::Command, leader_message::Kind,
+    AppLimits, AttemptState, Hello, JobSpec, KnownAttempt, Launch, Lease, Outcome, PROTOCOL_VERSION,
+    ReasonCode, Record, Report, ScheduleSpec, job_spec::Command, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 
-use crate::core::{ArchiveBatch, Config, Core, Effect, Entry, Key, LinkId, Now, Step};
+use crate::core::{ArchiveBatch, Config, Core, Delivery, Effect, Entry, Key, LinkId, Now, Step};
 
 /// 2027-01-01T00:00:00Z
 pub const START: i64 = 1_798_761_600_000;
@@ -57,6 +57,7 @@ pub struct World {
     pub store: BTreeMap<Key, Record>,
     pub history: BTreeMap<RunId, Entry>,
     pub archiving: Option<ArchiveBatch>,
+    pub deliveries: Vec<Delivery>,
     pub agents: Vec<Agent>,
     /// Every attempt that a process was started for, with its exit code once it has one.
     pub executed: BTreeMap<u64, Option<i32>>,
@@ -103,8 +104,19 @@ impl World {
         let mut core = Core::load(config(), now, Vec::new()).unwrap();
         core.lead(1);
         let agents = sizes.iter().enumerate().map(agent).collect();
-        let (store, history, executed) = Default::default();
-        Self { core, now, store, history, archiving: None, agents, executed, defect: None, last_link: 0 }
+        let (store, history, executed, deliveries) = Default::default();
+        Self {
+            core,
+            now,
+            store,
+            history,
+            archiving: None,
+            deliveries,
+            agents,
+            executed,
+            defect: None,
+            last_link: 0,
+        }
     }
 
     pub fn step(&mut self) {
@@ -131,6 +143,7 @@ impl World {
             self.hang_up(index);
         }
         self.archiving = None;
+        self.deliveries.clear();
         self.pass(outage_ms);
         let epoch = self.core.epoch() + 1;
         self.core = Core::load(config(), self.now, self.store.values().cloned().collect()).unwrap();
@@ -310,6 +323,18 @@ impl World {
         self.report(index, attempt, state, Some(code));
     }
 
+    /// The process also leaves a result file.
+    pub fn exit_with(&mut self, index: usize, attempt: u64, code: i32, result: &str) {
+        self.exit(index, attempt, code);
+        let (agent, outcome) = (&mut self.agents[index], Outcome::parse(result).unwrap());
+        let sent = agent.outbox.back_mut().filter(|_| agent.welcomed);
+        let sent =
+            sent.and_then(|sent| if let ToLeader::Report(report) = sent { Some(report) } else { None });
+        for report in sent.into_iter().chain(agent.results.get_mut(&attempt)) {
+            report.outcome = Some(outcome.clone().into());
+        }
+    }
+
     pub fn exit_all(&mut self, code: i32) {
         for index in 0..self.agents.len() {
             for attempt in self.agents[index].processes.keys().copied().collect::<Vec<_>>() {
@@ -344,6 +369,12 @@ impl World {
     fn start_process(&mut self, index: usize, launch: Launch) {
         let id = launch.attempt_id;
         assert!(self.executed.insert(id, None).is_none(), "an attempt was started twice");
+        let saved = launch.state.as_deref().unwrap_or("0");
+        let is_counting = launch.env["BELFRY_JOB"] == "task";
+        assert!(
+            !is_counting || saved == launch.env["BELFRY_REVISION"],
+            "a state is not that of its revision"
+        );
         self.agents[index].processes.insert(id, launch);
         let running = Report { attempt_id: id, state: AttemptState::Running.into(), ..Default::default() };
         self.agents[index].outbox.push_back(ToLeader::Report(running));
@@ -379,6 +410,7 @@ impl World {
                 }
                 Effect::Close(link) => drop(on(link).map(|index| self.hang_up(index))),
                 Effect::Archive(batch) => assert!(self.archiving.replace(batch).is_none()),
+                Effect::Deliver(delivery) => self.deliveries.push(*delivery),
                 Effect::Warn(_) => {}
             }
         }

@@ -58,7 +58,7 @@ impl<'a> Borrower<'a> {
         let mut known_problem = None;
         sleep(SETTLE_TIME).await;
         loop {
-            let prefix = borrower.prefix.clone();
+            let (prefix, labels) = (borrower.prefix.clone(), borrower.settings.agent_labels.clone());
             let (appetite, needs, agents) = around
                 .driver
                 .read(move |core| {
@@ -68,7 +68,7 @@ impl<'a> Borrower<'a> {
                         .take_while(|agent| agent.name.starts_with(&prefix));
                     (
                         core.appetite(),
-                        core.needs(),
+                        core.needs(&labels),
                         own.map(|agent| (agent.name.clone(), agent)).collect::<Agents>(),
                     )
                 })
@@ -147,9 +147,10 @@ impl<'a> Borrower<'a> {
     fn agents_wanted(&self, needs: &[Need]) -> (usize, Option<String>) {
         let NomadSettings { agent_size: size, agent_labels, max_agents, .. } = self.settings;
         let (mut wanted, mut misfit) = (0.0, None);
-        for Need { demand, constraints, shards, together } in needs {
+        for Need { demand, constraints, shards, together, per_agent } in needs {
             let per_agent = (size.cpu_milli.saturating_sub(demand.app_cpu_milli) / demand.cpu_milli)
-                .min(size.memory_mb / demand.memory_mb);
+                .min(size.memory_mb / demand.memory_mb)
+                .min(*per_agent);
             if !satisfies(agent_labels, constraints) {
                 misfit = Some(format!(
                     "Nomad's agents would not have {} (nomad_agent_labels)",

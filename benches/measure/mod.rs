@@ -1,0 +1,46 @@
+//! What the benchmarks measure with.
+
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+use std::time::SystemTime;
+
+/// Gives the script that writes the time to it.
+pub fn make_pipe(pipe: &Path) -> String {
+    rustix::fs::mkfifoat(rustix::fs::CWD, pipe, rustix::fs::Mode::RWXU).unwrap();
+    format!("date +%s%N > {}", pipe.display())
+}
+
+/// Milliseconds from just before `start` to the time that the started process wrote to the pipe.
+pub fn time_to_stamp<T>(pipe: &Path, start: impl FnOnce() -> T) -> (f64, T) {
+    // Open beforehand, and for writing too, so that neither side waits for the other.
+    let mut reader = fs::File::options().read(true).write(true).open(pipe).unwrap();
+    let began = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
+    let started = start();
+    let mut line = [0; 64];
+    let length = reader.read(&mut line).unwrap();
+    let stamp: u128 = str::from_utf8(&line[..length]).unwrap().trim().parse().unwrap();
+    ((stamp - began) as f64 / 1e6, started)
+}
+
+/// Gives the median.
+pub fn report(what: &str, samples: &mut [f64]) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    let [median, p99] = [50, 99].map(|percent| samples[samples.len() * percent / 100]);
+    println!("{what}: median {median:.2} ms, p99 {p99:.2} ms");
+    median
+}
+
+pub fn memory_mib(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status
+        .split_once(&format!("{field}:"))
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
+}

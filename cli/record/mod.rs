@@ -1,0 +1,141 @@
+//! `belfry record`: runs a command where it is typed, under a lease that makes it a run of a job.
+
+mod command;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use belfry_common::labels::parse_labels;
+use belfry_common::outcome::shorten_message;
+use belfry_common::proto::Outcome;
+use belfry_common::time::parse_duration;
+use serde_json::{Value, json};
+
+use crate::Failure;
+use crate::client::{Client, Connection, Refused};
+use command::Ending;
+
+const REPORT_PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The job to record it under; one that runs once at a time is made if there is none
+    job: String,
+    /// Your own id for this run
+    #[arg(long, value_name = "ID", conflicts_with = "run")]
+    external_id: Option<String>,
+    /// The run that started this one [default: $BELFRY_RUN_ID]
+    #[arg(long, value_name = "ID", conflicts_with = "run")]
+    parent_id: Option<String>,
+    /// A label to find it by; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", conflicts_with = "run")]
+    label: Vec<String>,
+    /// Be this waiting run of a pull job, in place of a new one
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// How long the run and its lock outlive this process, or a loss of contact
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10s")]
+    lease: Duration,
+    #[command(flatten)]
+    connection: Connection,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// Gives the command's own exit code.
+pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let labels = parse_labels("--label", arguments.label.iter().map(String::as_str));
+    let labels = labels.map_err(|error| Failure::Usage(error.into()))?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    let outcome = runtime.block_on(record(arguments, json!(labels)));
+    runtime.shutdown_background();
+    Ok(outcome?)
+}
+
+async fn record(arguments: Arguments, labels: Value) -> anyhow::Result<ExitCode> {
+    let Arguments { job, external_id, parent_id, run, lease: duration, connection, command, .. } = arguments;
+    let client = connection.open().await?;
+    let folder = tempfile::Builder::new()
+        .prefix("belfry-record-")
+        .tempdir()
+        .context("cannot make a temporary folder")?;
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let consumer = format!("{host}:{}", std::process::id());
+    let mut request = json!({ "consumer": consumer, "duration": format!("{}ms", duration.as_millis()) });
+    let lease = if let Some(id) = run {
+        request["runId"] = id.clone().into();
+        let lease = client.post(&["jobs", &job, "leases"], &request).await?["items"][0].take();
+        Some(lease).filter(Value::is_object).with_context(|| {
+            format!("run {id} is not due and waiting in job '{job}', or the job is already running")
+        })?
+    } else {
+        request["arguments"] =
+            command.iter().take(400).map(|word| shorten_message(word.to_string_lossy().into())).collect();
+        request["parentId"] =
+            parent_id.or_else(|| std::env::var("BELFRY_RUN_ID").ok().filter(|id| !id.is_empty())).into();
+        (request["externalId"], request["labels"]) = (external_id.into(), labels);
+        client.post(&["jobs", &job, "records"], &request).await?
+    };
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let (id, result_file) = (text(&lease["id"]), folder.path().join("result"));
+    let environment = [
+        ("BELFRY_JOB", job),
+        ("BELFRY_RUN_ID", text(&lease["run"]["id"])),
+        ("BELFRY_JOB_PARAMETER", text(&lease["parameter"])),
+        ("BELFRY_FENCING_TOKEN", text(&lease["fencingToken"])),
+        ("BELFRY_RESULT", result_file.display().to_string()),
+    ];
+    let ending = command::run(&command, environment, duration / 2, hold_lease(&client, &id, duration)).await;
+    let verdict = verdict(&ending, &std::fs::read_to_string(result_file).unwrap_or_default());
+    if let Err(error) = report(&client, &id, &verdict).await {
+        eprintln!("belfry: the result was not recorded: {error}");
+    }
+    Ok(ExitCode::from(ending.exit_code as u8))
+}
+
+/// Returns when the command must be stopped. It goes on while no scheduler answers.
+async fn hold_lease(client: &Client, id: &str, duration: Duration) {
+    let why = loop {
+        tokio::time::sleep((duration / 5).min(Duration::from_secs(2))).await;
+        match tokio::time::timeout(duration / 3, client.post(&["leases", id, "extend"], &json!({}))).await {
+            Ok(Ok(answer)) if answer["stop"] == true => break anyhow!("its run was cancelled"),
+            Ok(Err(error)) if error.is::<Refused>() => break error,
+            Ok(_) | Err(_) => {}
+        }
+    };
+    eprintln!("belfry: stopping the command: {why}");
+}
+
+fn verdict(ending: &Ending, result: &str) -> Value {
+    let outcome = Outcome::parse(result).unwrap_or_else(|error| {
+        eprintln!("belfry: $BELFRY_RESULT was ignored: {error}");
+        Outcome::default()
+    });
+    let own_error = Some(ending.errors.trim()).filter(|errors| ending.exit_code != 0 && !errors.is_empty());
+    let mut verdict = json!({
+        "exitCode": ending.exit_code,
+        "message": outcome.message,
+        "error": outcome.error.as_deref().or(own_error),
+        "log": ending.log,
+    });
+    if let Some(output) = outcome.output.and_then(|output| serde_json::from_str(&output).ok()) {
+        verdict["output"] = output;
+    }
+    verdict
+}
+
+async fn report(client: &Client, id: &str, verdict: &Value) -> anyhow::Result<()> {
+    let began = Instant::now();
+    loop {
+        match client.post(&["leases", id, "finish"], verdict).await {
+            Err(error) if !error.is::<Refused>() && began.elapsed() < REPORT_PATIENCE => {
+                tokio::time::sleep(RETRY_PAUSE).await
+            }
+            outcome => return outcome.map(drop),
+        }
+    }
+}

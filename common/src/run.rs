@@ -1,0 +1,68 @@
+//! The rules for what a submission may say, and what a run's records imply.
+
+use std::sync::LazyLock;
+
+use crate::invalid::{Invalid, require};
+use crate::labels::check_labels;
+use crate::proto::{Lineage, Reason, RunRecord, RunTags, ShardRecord};
+
+const MAX_TAG_BYTES: usize = 256;
+
+pub fn check_tag(field: &str, text: &str) -> Result<(), Invalid> {
+    require(!text.is_empty(), field, "must not be empty; leave it out")?;
+    require(text.len() <= MAX_TAG_BYTES, field, "is over the limit of 256 bytes")?;
+    require(!text.contains(char::is_control), field, "must not contain a control character")
+}
+
+impl RunTags {
+    /// By their names in the API, those that fewest runs share first.
+    pub fn ids(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [
+            ("externalId", &self.external_id),
+            ("correlationId", &self.correlation_id),
+            ("parentId", &self.parent_id),
+            ("tenant", &self.tenant),
+        ]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        self.ids().try_for_each(|(name, value)| check_tag(name, value))?;
+        check_labels("labels", &self.labels)
+    }
+
+    /// As a run holds them.
+    pub fn stored(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| self.into())
+    }
+}
+
+impl RunRecord {
+    /// When a finished run was last news, from which its retention counts.
+    pub fn last_changed_at(&self) -> i64 {
+        self.ended_at().max(self.skipped.as_ref().map_or(0, |skipped| skipped.last))
+    }
+
+    pub fn tags(&self) -> &RunTags {
+        static NONE: LazyLock<RunTags> = LazyLock::new(RunTags::default);
+        self.tags.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        static NONE: LazyLock<Lineage> = LazyLock::new(Lineage::default);
+        self.lineage.as_deref().unwrap_or(&NONE)
+    }
+}
+
+impl ShardRecord {
+    /// Whether it says more than its run implies.
+    pub fn is_stored(&self) -> bool {
+        !self.attempts.is_empty() || self.reason.is_some() || self.output.is_some() || self.revision > 0
+    }
+
+    /// Why it failed, or why its last attempt did.
+    pub fn failure(&self) -> Option<&Reason> {
+        self.reason.as_ref().or(self.attempts.last().and_then(|attempt| attempt.reason.as_ref()))
+    }
+}

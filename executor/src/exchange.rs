@@ -1,0 +1,78 @@
+//! The files through which an attempt gets its state and its inputs, and gives its result.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::ensure;
+use belfry_common::outcome::MAX_OUTCOME_BYTES;
+use belfry_common::proto::{AttemptState, Launch, Outcome, ReasonCode, Report};
+
+/// Hidden, since the folder is the job's to fill and to empty.
+const RESULT: &str = ".belfry-result";
+const STATE: &str = ".belfry-state";
+const INPUTS: &str = ".belfry-inputs";
+/// Beside the root of the attempts' folders. Most have no inputs, and share it.
+const NO_INPUTS: &str = "no-inputs.json";
+
+pub fn prepare_agent(temp_root: &Path) -> io::Result<()> {
+    write_readable(&temp_root.with_file_name(NO_INPUTS), "[]")
+}
+
+/// Fills the attempt's new folder, and names the files in its environment.
+pub fn hand_in(launch: &Launch, folder: &Path, environment: &mut BTreeMap<String, String>) -> io::Result<()> {
+    let inputs = match &launch.inputs {
+        Some(_) => folder.join(INPUTS),
+        None => folder.parent().unwrap_or(folder).with_file_name(NO_INPUTS),
+    };
+    let files = [
+        ("BELFRY_STATE", folder.join(STATE), launch.state.as_deref()),
+        ("BELFRY_INPUTS", inputs, launch.inputs.as_deref()),
+        ("BELFRY_RESULT", folder.join(RESULT), None),
+    ];
+    for (variable, path, content) in files {
+        content.map_or(Ok(()), |content| write_readable(&path, content))?;
+        environment.insert(variable.to_owned(), path.display().to_string());
+    }
+    Ok(())
+}
+
+/// Adds the result file to the report. One that cannot be read fails an attempt that had succeeded.
+pub fn collect(folder: &Path, report: &mut Report) {
+    match read_result(folder) {
+        Ok(outcome) => report.outcome = outcome.map(Box::new),
+        Err(error) if report.state() == AttemptState::Succeeded => {
+            report.set_state(AttemptState::Failed);
+            report.reason =
+                Some(ReasonCode::BadResult.because(format!("wrote a bad $BELFRY_RESULT: {error}")));
+        }
+        Err(_) => {}
+    }
+}
+
+fn read_result(folder: &Path) -> anyhow::Result<Option<Outcome>> {
+    // The job may be another user's, so it must not get the agent to read some other file, or to wait.
+    let file = match File::options()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(folder.join(RESULT))
+    {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    let found = file.metadata()?;
+    ensure!(
+        found.is_file() && found.uid() == folder.metadata()?.uid(),
+        "it is not a plain file of the job's user"
+    );
+    let mut bytes = Vec::new();
+    file.take(MAX_OUTCOME_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(Some(Outcome::parse(&String::from_utf8_lossy(&bytes))?))
+}
+
+fn write_readable(path: &Path, content: &str) -> io::Result<()> {
+    fs::write(path, content)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o644))
+}

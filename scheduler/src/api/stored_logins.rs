@@ -1,0 +1,99 @@
+//! The passwords and tokens of stored accounts, and API tokens. Any scheduler can check a token's
+//! signature; whether it has been revoked, and what it allows, is the leader's to say.
+
+use argon2::Argon2;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash};
+use axum::http::StatusCode;
+use belfry_common::proto::{Named, PrincipalKind, PrincipalRecord};
+use belfry_common::time::now_millis;
+use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
+
+use super::access::Caller;
+use super::auth::{TOKEN_LIFETIME_S, unauthorized};
+use super::{ApiError, Reply, Services};
+
+/// An API token's own expiry is in its record, where it can be changed.
+const API_TOKEN_LIFETIME_S: u64 = 100 * 365 * 24 * 3600;
+
+/// Each takes 19 MiB for some tens of milliseconds.
+static HASHING: Semaphore = Semaphore::const_new(1);
+
+/// What a token says of its holder.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credential {
+    sub: String,
+    kind: String,
+    stamp: u64,
+    exp: u64,
+}
+
+impl Credential {
+    pub fn read(token: &str, signing_key: &[u8]) -> Option<Self> {
+        let key = DecodingKey::from_secret(&key(signing_key)).ok()?;
+        Some(jsonwebtoken::decode(token, &key, &Validation::default()).ok()?.claims)
+    }
+
+    pub async fn holder(self, services: &Services) -> Reply<Caller> {
+        let Self { sub, kind, stamp, .. } = self;
+        let find = move |core: &crate::core::Core| {
+            Some(core.principal(PrincipalKind::from_name(&kind)?, &sub).ok()?.clone())
+        };
+        let is_valid = |record: &PrincipalRecord| {
+            record.stamp == stamp && record.expires_at.is_none_or(|end| end > now_millis())
+        };
+        let record = services.driver.read(find).await?.filter(is_valid);
+        let record = record.ok_or_else(|| unauthorized("the token has been revoked or has expired"))?;
+        Ok(Caller { name: record.name, admin: record.admin, groups: record.groups })
+    }
+}
+
+pub async fn issue_token(services: &Services, holder: &PrincipalRecord) -> Reply<String> {
+    let lifetime =
+        if holder.kind() == PrincipalKind::Token { API_TOKEN_LIFETIME_S } else { TOKEN_LIFETIME_S };
+    let exp = jsonwebtoken::get_current_timestamp() + lifetime;
+    let claims = Credential {
+        sub: holder.name.clone(),
+        kind: holder.kind().name().to_owned(),
+        stamp: holder.stamp,
+        exp,
+    };
+    let key = EncodingKey::from_secret(&key(&services.signing_key().await?));
+    key.and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key)).map_err(internal)
+}
+
+pub async fn hash_password(password: String) -> Reply<String> {
+    one_at_a_time(move || Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string()))
+        .await?
+        .map_err(internal)
+}
+
+pub async fn find_account(
+    services: &Services,
+    name: String,
+    password: String,
+) -> Reply<Option<PrincipalRecord>> {
+    let found =
+        services.driver.read(move |core| core.principal(PrincipalKind::Account, &name).ok().cloned()).await?;
+    let Some(account) = found else { return Ok(None) };
+    one_at_a_time(move || {
+        let hash = PasswordHash::new(&account.password_hash).ok()?;
+        Argon2::default().verify_password(password.as_bytes(), &hash).ok().map(|()| account)
+    })
+    .await
+}
+
+async fn one_at_a_time<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Reply<T> {
+    let turn = HASHING.acquire().await;
+    tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.map_err(internal)
+}
+
+fn key(signing_key: &[u8]) -> Vec<u8> {
+    Sha256::new().chain_update(signing_key).chain_update("stored").finalize().to_vec()
+}
+
+pub fn internal(error: impl std::fmt::Display) -> ApiError {
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+}

@@ -1,0 +1,124 @@
+//! Retrying and restarting runs, one at a time or from the dead letters.
+
+use std::collections::BTreeSet;
+
+use axum::Json;
+use axum::extract::State;
+use belfry_common::id::RunId;
+use belfry_common::invalid::require;
+use serde_json::{Value, json};
+
+use super::paging::{Paging, bad_cursor, page};
+use super::runs::{find, parse_id};
+use crate::api::access::Caller;
+use crate::api::extract::{Body, Name, Query};
+use crate::api::{ApiError, Reply, Services, Shared};
+use crate::core::{Core, Repeat, RepeatKind};
+use crate::run_json::{run_summary, run_with_shards};
+
+const MAX_LETTERS_AT_ONCE: usize = 10_000;
+const RETRIED_IN_ONE_COMMIT: usize = 200;
+
+pub async fn retry(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
+    repeat_one(&services, caller, RepeatKind::Retry, &id).await
+}
+
+pub async fn restart(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
+    repeat_one(&services, caller, RepeatKind::Restart, &id).await
+}
+
+pub async fn list_letters(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
+    let job = query.text("job")?;
+    let Paging { limit, after } = Paging::read(&mut query)?;
+    let before = after.map_or(Ok(RunId(u64::MAX)), |id| id.parse()).map_err(|_| bad_cursor())?;
+    let found = services.driver.read(move |core| {
+        let visible = core.dead_letters(job.as_deref(), before).filter(|run| caller.sees(&run.group));
+        Vec::from_iter(visible.take(limit + 1).cloned())
+    });
+    let found = found.await?;
+    let next = found.get(limit).map(|_| RunId(found[limit - 1].id).to_string());
+    Ok(page(found.iter().take(limit).map(run_summary).collect(), next.as_deref()))
+}
+
+pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) -> Reply {
+    let (ids, more) = choose_letters(&services, &caller, &body).await?;
+    let (mut retried, mut refused) = (Vec::new(), Vec::new());
+    for ids in ids.chunks(RETRIED_IN_ONE_COMMIT) {
+        let (mut repeats, caller) = (Vec::new(), caller.clone());
+        for id in ids {
+            repeats.push((*id, gather(&services, *id).await));
+        }
+        let retry = move |core: &mut Core| {
+            let retry = |(id, repeat): (RunId, Reply<Repeat>)| match core.is_dead_letter(id) {
+                true => (id, repeat.and_then(|repeat| apply(core, &caller, RepeatKind::Retry, repeat))),
+                false => (id, Err(ApiError::conflict("it has just been retried or dismissed"))),
+            };
+            Vec::from_iter(repeats.into_iter().map(retry))
+        };
+        for (id, outcome) in services.driver.change(retry).await? {
+            match outcome {
+                Ok(new) => retried.push(json!({ "id": new.to_string(), "retryOf": id.to_string() })),
+                Err(error) => refused.push(json!({ "id": id.to_string(), "detail": error.detail })),
+            }
+        }
+    }
+    Ok(Json(json!({ "retried": retried, "refused": refused, "more": more })))
+}
+
+pub async fn dismiss_letters(State(services): Shared, caller: Caller, body: Body) -> Reply {
+    let (mut ids, more) = choose_letters(&services, &caller, &body).await?;
+    let dismiss = move |core: &mut Core| {
+        ids.retain(|id| core.dismiss_dead_letter(*id));
+        ids.iter().map(RunId::to_string).collect::<Value>()
+    };
+    Ok(Json(json!({ "dismissed": services.driver.change(dismiss).await?, "more": more })))
+}
+
+async fn repeat_one(services: &Services, caller: Caller, kind: RepeatKind, id: &str) -> Reply {
+    let repeat = gather(services, parse_id(id)?).await?;
+    let new = services.driver.change(move |core| apply(core, &caller, kind, repeat)).await??;
+    Ok(Json(run_with_shards(&find(services, new).await?)))
+}
+
+fn apply(core: &mut Core, caller: &Caller, kind: RepeatKind, repeat: Repeat) -> Reply<RunId> {
+    caller.check_job(core, &repeat.original.run.job_name)?;
+    Ok(core.repeat(kind, repeat)?)
+}
+
+async fn gather(services: &Services, id: RunId) -> Reply<Repeat> {
+    let (original, mut related) = (find(services, id).await?, Vec::new());
+    for read in original.runs_read().collect::<BTreeSet<_>>() {
+        related.extend(services.ledger.run(read).await?);
+    }
+    let name = original.run.job_name.clone();
+    for job in services.driver.read(move |core| core.workflow_around(&name)).await? {
+        related.extend(services.ledger.latest_at(&job, original.run.scheduled_at).await?);
+    }
+    Ok(Repeat { original, related })
+}
+
+/// The oldest first, and whether there are more.
+async fn choose_letters(services: &Services, caller: &Caller, body: &Body) -> Reply<(Vec<RunId>, bool)> {
+    let (mut fields, caller) = (body.fields()?, caller.clone());
+    let has_ids = fields.is_given("ids");
+    let (job, all) = (fields.text("job")?, fields.flag("all")?.unwrap_or(false));
+    let ids = fields.texts("ids")?.iter().map(|id| parse_id(id)).collect::<Reply<BTreeSet<_>>>()?;
+    fields.finish()?;
+    require(has_ids || job.is_some() || all, "ids", r#"say which: give ids, a job, or "all": true"#)?;
+    let choose = services.driver.read(move |core| {
+        let visible =
+            core.dead_letters(job.as_deref(), RunId(u64::MAX)).filter(|run| caller.sees(&run.group));
+        let found: BTreeSet<_> =
+            visible.map(|run| RunId(run.id)).filter(|id| !has_ids || ids.contains(id)).collect();
+        match ids.difference(&found).next() {
+            Some(id) => Err(ApiError::not_found(format!(
+                "ids: run {id} is not among these dead letters, so nothing was done"
+            ))),
+            None => Ok((
+                found.iter().copied().take(MAX_LETTERS_AT_ONCE).collect(),
+                found.len() > MAX_LETTERS_AT_ONCE,
+            )),
+        }
+    });
+    choose.await?
+}

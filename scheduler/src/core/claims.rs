@@ -1,0 +1,301 @@
+//! Attempts that run outside Belfry, under a lease: those of pull jobs, and recorded commands. The API
+//! calls them leases; here they are claims, to tell them from the leases of exclusive attempts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::id::{AttemptId, RunId};
+use belfry_common::proto::{
+    AttemptRecord, AttemptState, LogTail, Outcome, Progress, ReasonCode, Report, RunRecord, RunState, Trigger,
+};
+use belfry_common::time::{UnixMillis, format_duration_ms};
+
+use super::catalog::Job;
+use super::run_index::DELAYED;
+use super::runs::Turn;
+use super::{Core, Deadline, Refusal, RetryWish, RunFilter, RunPosition, Submission, Tag};
+
+/// A pull job's runs that have a shard to lease.
+#[derive(Default)]
+pub(super) struct Claimable {
+    all: BTreeSet<Turn>,
+    by_tenant: BTreeMap<String, BTreeSet<Turn>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClaimRequest {
+    pub consumer: String,
+    pub duration_ms: u64,
+    pub tenant: Option<String>,
+    pub run: Option<RunId>,
+}
+
+pub struct Claim {
+    pub id: AttemptId,
+    pub run: RunRecord,
+    pub item: u32,
+    pub attempt: u32,
+    pub expires_at: UnixMillis,
+    pub parameter: String,
+    pub shard_parameter: String,
+    /// These two are JSON text.
+    pub state: Option<String>,
+    pub inputs: Option<String>,
+    pub revision: u64,
+    pub state_version: Option<u64>,
+}
+
+/// How a consumer says that its attempt ended.
+#[derive(Default)]
+pub struct Verdict {
+    pub succeeded: bool,
+    pub exit_code: Option<i32>,
+    pub outcome: Outcome,
+    pub log: Option<LogTail>,
+    pub retry: RetryWish,
+}
+
+impl Core {
+    /// Whether `claim` would give something.
+    pub fn can_claim(&self, job_name: &str, request: &ClaimRequest) -> Result<bool, Refusal> {
+        let job = self.find_job(job_name)?;
+        if !job.spec().pull && job.claimable.all.is_empty() {
+            return Err(Refusal::Conflict(format!(
+                "job '{job_name}' is run by agents; set pull to lease its runs"
+            )));
+        }
+        Ok(self.next_claimable(job, request).is_some())
+    }
+
+    /// Leases a shard of the run that has been due longest.
+    pub fn claim(&mut self, job_name: &str, request: &ClaimRequest) -> Option<Claim> {
+        let id = self.next_claimable(self.find_job(job_name).ok()?, request)?;
+        self.unpack_run(id);
+        self.stop_seeking_room(id);
+        self.start_run(id);
+        let Some(&item) = self.runs[&id].ready.first() else {
+            self.finish_run_if_done(id);
+            return self.claim(job_name, request);
+        };
+        Some(self.begin_claim(id, item, request))
+    }
+
+    /// Makes a run for work that the caller is about to do itself, if the job has a turn free.
+    pub fn record(
+        &mut self,
+        job_name: &str,
+        submission: Submission,
+        arguments: Vec<String>,
+        request: &ClaimRequest,
+    ) -> Result<Claim, Refusal> {
+        submission.validate()?;
+        let job = self.find_job(job_name)?;
+        let objection = match self.hold_on(job).or_else(|| self.launch_hold()) {
+            Some(hold) => Some(hold.message),
+            None if job.spec().daemon => Some("it is a DAEMON".to_owned()),
+            None if job.is_at_limit() || !job.spec().pull && !job.has_free_turn() => {
+                let holder = job.started.union(&job.admitted).next().expect("the limit is at least 1");
+                Some(format!(
+                    "it is already running as run {holder} (maxConcurrentRuns is {})",
+                    job.definition.max_concurrent_runs()
+                ))
+            }
+            None => None,
+        };
+        if let Some(why) = objection {
+            return Err(Refusal::Conflict(format!("job '{job_name}' cannot start: {why}")));
+        }
+        self.check_room_for_runs(1)?;
+        let record = self.submitted_record(job.uid, Trigger::Api, submission);
+        let id = self.create_run(RunRecord { recorded: true, delayed: false, arguments, ..record });
+        self.stop_seeking_room(id);
+        self.start_run(id);
+        Ok(self.begin_claim(id, 0, request))
+    }
+
+    /// Gives when the lease now ends, or `None` if the run is being stopped, which ends its extensions.
+    pub fn extend_claim(
+        &mut self,
+        id: AttemptId,
+        duration_ms: Option<u64>,
+        progress: Option<Progress>,
+    ) -> Result<Option<UnixMillis>, Refusal> {
+        let (run, item) = self.find_claim(id)?;
+        self.note_progress(run, item, progress);
+        if self.runs[&run].is_stopping() {
+            return Ok(None);
+        }
+        if duration_ms.is_some() && duration_ms != self.last_attempt(run, item).claim_ms {
+            self.edit_shard(run, item).attempts.last_mut().expect("it is live").claim_ms = duration_ms;
+        }
+        self.renew_claim(id);
+        Ok(Some(self.now.wall() + self.time_left(id).0 as i64))
+    }
+
+    pub fn finish_claim(&mut self, id: AttemptId, verdict: Verdict) -> Result<RunId, Refusal> {
+        let (run, _) = self.find_claim(id)?;
+        let Verdict { succeeded, exit_code, outcome, log, retry } = verdict;
+        if succeeded {
+            self.check_wait(run, &outcome).map_err(|reason| match reason.code() {
+                ReasonCode::QueueFull => Refusal::QueueFull(reason.message),
+                _ => Refusal::Conflict(format!("the attempt {}", reason.message)),
+            })?;
+        }
+        let (state, reason) = match (&self.runs[&run].entry.run.reason, exit_code) {
+            _ if succeeded => (AttemptState::Succeeded, None),
+            (Some(stop), _) => {
+                (AttemptState::Killed, Some(stop.code().because(format!("was stopped: {}", stop.message))))
+            }
+            (None, Some(code)) => {
+                (AttemptState::Failed, Some(ReasonCode::ExitCode.because(format!("exited with {code}"))))
+            }
+            (None, None) => {
+                let said = outcome.message.as_ref().or(outcome.error.as_ref());
+                let what = said.map_or("was reported as failed".to_owned(), |said| format!("failed: {said}"));
+                (AttemptState::Failed, Some(ReasonCode::Reported.because(what)))
+            }
+        };
+        let outcome = Some(outcome.into());
+        self.end_claim(
+            Report {
+                attempt_id: id.0,
+                state: state.into(),
+                exit_code,
+                reason,
+                tail: log,
+                outcome,
+                ..Default::default()
+            },
+            retry,
+        );
+        Ok(run)
+    }
+
+    /// The run and the shard of a lease that still holds.
+    pub fn find_claim(&self, id: AttemptId) -> Result<(RunId, u32), Refusal> {
+        let holds = self.deadlines.due(Deadline::Claim(id)).is_some_and(|due| due > self.now.monotonic_ms);
+        self.live_attempts.get(&id).copied().filter(|_| holds).ok_or_else(|| {
+            Refusal::Conflict(format!("lease {id} has expired or been finished, so nothing was changed"))
+        })
+    }
+
+    pub(super) fn renew_claim(&mut self, id: AttemptId) {
+        self.deadlines.set(Deadline::Claim(id), self.now.monotonic_ms + self.time_left(id).0 + 1);
+    }
+
+    pub(super) fn expire_claim(&mut self, id: AttemptId) {
+        let (run, item) = self.live_attempts[&id];
+        let report = match self.time_left(id) {
+            (0, Some(timeout)) => {
+                let what = format!("timed out after {}", format_duration_ms(timeout));
+                Report::ended(id, AttemptState::TimedOut, ReasonCode::Timeout.because(what))
+            }
+            _ => {
+                let what = format!("was lost: '{}' let its lease expire", self.last_attempt(run, item).agent);
+                Report::ended(id, AttemptState::Lost, ReasonCode::LeaseExpired.because(what))
+            }
+        };
+        self.end_claim(report, RetryWish::ByPolicy);
+    }
+
+    pub(super) fn offer_to_consumers(&mut self, id: RunId) {
+        let run = &self.runs[&id];
+        let claimable = &mut self.jobs.get_mut(&run.entry.job()).expect("the job exists").claimable;
+        claimable.all.insert(run.turn);
+        if let Some(tenant) = &run.entry.run.tags().tenant {
+            claimable.by_tenant.entry(tenant.clone()).or_default().insert(run.turn);
+        }
+        self.has_news = true;
+    }
+
+    pub(super) fn withdraw_from_consumers(&mut self, id: RunId) {
+        let run = &self.runs[&id];
+        if let Some(Job { claimable, .. }) = self.jobs.get_mut(&run.entry.job())
+            && claimable.all.remove(&run.turn)
+            && let Some(tenant) = &run.entry.run.tags().tenant
+            && claimable
+                .by_tenant
+                .get_mut(tenant)
+                .is_some_and(|runs| runs.remove(&run.turn) && runs.is_empty())
+        {
+            claimable.by_tenant.remove(tenant);
+        }
+    }
+
+    fn next_claimable(&self, job: &Job, request: &ClaimRequest) -> Option<RunId> {
+        if self.hold_on(job).is_some() || self.launch_hold().is_some() {
+            return None;
+        }
+        let offered = match &request.tenant {
+            Some(tenant) => job.claimable.by_tenant.get(tenant),
+            None => Some(&job.claimable.all),
+        };
+        let may_start = |id: &RunId| {
+            self.runs.get(id).is_some_and(|run| {
+                offered.is_some_and(|offered| offered.contains(&run.turn))
+                    && (run.entry.run.state() == RunState::Running || !job.is_at_limit())
+            })
+        };
+        match request.run {
+            Some(id) => Some(id).filter(may_start),
+            None if job.is_at_limit() => job.started.iter().copied().find(may_start),
+            None => offered
+                .and_then(BTreeSet::first)
+                .map(|turn| turn.id)
+                .or_else(|| self.due_behind_the_queue(job, request)),
+        }
+    }
+
+    /// Other tenants may have filled the job's queue.
+    fn due_behind_the_queue(&self, job: &Job, request: &ClaimRequest) -> Option<RunId> {
+        let tags = vec![Tag::new("tenant", request.tenant.as_ref().filter(|_| job.spec().pull)?)];
+        let before = RunPosition::first_at(self.now.wall() + 1);
+        let due = RunFilter { tags, before, ..RunFilter::of_job(&job.spec().name) };
+        self.ledger.index.matches(DELAYED, &due).next().map(|position| position.id)
+    }
+
+    fn begin_claim(&mut self, run_id: RunId, item: u32, request: &ClaimRequest) -> Claim {
+        let attempt = AttemptRecord {
+            agent: request.consumer.clone(),
+            state: AttemptState::Running.into(),
+            started_at: Some(self.now.wall()),
+            claim_ms: Some(request.duration_ms),
+            ..Default::default()
+        };
+        let id = self.begin_attempt(run_id, item, attempt);
+        self.renew_claim(id);
+        self.seek_room(run_id);
+        let run = &self.runs[&run_id];
+        let (definition, shard) =
+            (run.definition.as_ref().expect("it has started"), &run.entry.shards[item as usize]);
+        Claim {
+            id,
+            run: run.entry.run.clone(),
+            item,
+            attempt: self.last_attempt(run_id, item).number,
+            expires_at: self.now.wall() + self.time_left(id).0 as i64,
+            parameter: run.entry.run.parameter.as_deref().unwrap_or(definition.spec().parameter()).to_owned(),
+            shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
+            state: run.entry.state_of(item),
+            inputs: self.inputs_of(&run.entry, item),
+            revision: shard.revision,
+            state_version: shard.state_version,
+        }
+    }
+
+    fn end_claim(&mut self, report: Report, wish: RetryWish) {
+        let id = AttemptId(report.attempt_id);
+        let (run, _) = self.live_attempts[&id];
+        self.deadlines.cancel(Deadline::Claim(id));
+        self.conclude_attempt(report, wish);
+        self.after_attempt(run);
+    }
+
+    /// How long the lease would last if it were renewed now, and the job's `timeout`, which caps that.
+    fn time_left(&self, id: AttemptId) -> (u64, Option<u64>) {
+        let (run, item) = self.live_attempts[&id];
+        let attempt = self.last_attempt(run, item);
+        let timeout = self.runs[&run].definition.as_ref().and_then(|definition| definition.spec().timeout_ms);
+        let age = (self.now.wall() - attempt.started_at()).max(0) as u64;
+        (attempt.claim_ms().min(timeout.map_or(u64::MAX, |timeout| timeout.saturating_sub(age))), timeout)
+    }
+}

@@ -1,0 +1,125 @@
+//! Runs that were submitted for later. There may be millions, so each stays encoded until it is due and
+//! its job has room in its queue.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::{ReasonCode, RunRecord};
+use belfry_common::time::UnixMillis;
+use prost::Message;
+
+use super::run_index::DELAYED;
+use super::runs::Run;
+use super::{Core, Entry, RunPosition, Timers};
+
+/// Orphans are cancelled only as fast as the history takes them, so that they hold up nothing else.
+const MAX_BACKLOG_FOR_ORPHANS: usize = 2000;
+
+#[derive(Default)]
+pub(super) struct Delayed {
+    records: BTreeMap<RunId, Box<[u8]>>,
+    pub next_due: Timers<JobUid, UnixMillis>,
+    /// Those whose job has been deleted or has become a service.
+    orphans: Vec<BTreeSet<RunPosition>>,
+}
+
+impl Delayed {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn get(&self, id: RunId) -> Option<RunRecord> {
+        self.records.get(&id).map(|bytes| unpack(bytes))
+    }
+
+    /// The caller must see to the index.
+    pub fn pack(&mut self, run: &RunRecord) {
+        self.records.insert(RunId(run.id), run.encode_to_vec().into());
+    }
+}
+
+impl Core {
+    pub(super) fn delay_run(&mut self, run: &RunRecord) {
+        self.delayed.pack(run);
+        self.ledger.index.insert_on(DELAYED, run);
+        self.arm_delayed(JobUid(run.job_uid));
+    }
+
+    pub(super) fn take_delayed(&mut self, id: RunId) -> Option<RunRecord> {
+        let run = unpack(&self.delayed.records.remove(&id)?);
+        self.ledger.index.remove_from(DELAYED, &run);
+        Some(run)
+    }
+
+    /// Makes it an ordinary waiting run if it is delayed. Returns whether it is unfinished.
+    pub(super) fn unpack_run(&mut self, id: RunId) -> bool {
+        if let Some(run) = self.take_delayed(id) {
+            self.insert_run(Run::new(Entry { run, shards: Vec::new() }, None));
+        }
+        self.runs.contains_key(&id)
+    }
+
+    pub(super) fn first_delayed(&self, job: JobUid) -> Option<RunPosition> {
+        self.ledger.index.delayed_of(&self.jobs.get(&job)?.spec().name)?.first().copied()
+    }
+
+    pub(super) fn arm_delayed(&mut self, job: JobUid) {
+        match self.next_to_release(job) {
+            Some(first) => self.delayed.next_due.set(job, first.scheduled_at),
+            None => self.delayed.next_due.cancel(job),
+        }
+    }
+
+    pub(super) fn release_due_runs(&mut self) {
+        let now = self.now.wall();
+        while let Some((job, _)) = self.delayed.next_due.pop_due(now) {
+            while let Some(due) = self.next_to_release(job).filter(|first| first.scheduled_at <= now) {
+                self.unpack_run(due.id);
+            }
+            self.admit(job);
+        }
+    }
+
+    pub(super) fn orphan_delayed_runs(&mut self, job: JobUid) {
+        let runs = self.ledger.index.disown_delayed(&self.jobs[&job].spec().name);
+        self.delayed.orphans.extend((!runs.is_empty()).then_some(runs));
+        self.delayed.next_due.cancel(job);
+    }
+
+    pub(super) fn cancel_orphans(&mut self) {
+        while self.ledger.backlog() < MAX_BACKLOG_FOR_ORPHANS
+            && let Some(orphans) = self.delayed.orphans.last_mut()
+        {
+            match orphans.pop_first() {
+                Some(orphan) => {
+                    self.stop_run(orphan.id, ReasonCode::Cancelled.because("the job was deleted or replaced"))
+                }
+                None => drop(self.delayed.orphans.pop()),
+            }
+        }
+    }
+
+    /// For a core that is being loaded, once it has its jobs.
+    pub(super) fn index_delayed_runs(&mut self) {
+        let has_job = |run: &RunRecord| {
+            self.jobs.get(&JobUid(run.job_uid)).is_some_and(|job| !job.definition.is_service())
+        };
+        let mut orphans = BTreeSet::new();
+        for run in self.delayed.records.values().map(|bytes| unpack(bytes)) {
+            if has_job(&run) {
+                self.ledger.index.insert_on(DELAYED, &run);
+            } else {
+                orphans.insert(RunPosition::of(&run));
+            }
+        }
+        self.delayed.orphans.push(orphans);
+    }
+
+    fn next_to_release(&self, job: JobUid) -> Option<RunPosition> {
+        self.first_delayed(job).filter(|_| self.jobs[&job].unstarted_count() < self.config.queue_size)
+    }
+}
+
+fn unpack(bytes: &[u8]) -> RunRecord {
+    RunRecord::decode(bytes).expect("it was encoded here")
+}

@@ -1,0 +1,178 @@
+//! Stopping and finishing runs, and what one run's end means for others.
+
+use belfry_common::id::RunId;
+use belfry_common::job::Definition;
+use belfry_common::proto::{Reason, ReasonCode, RunRecord, RunState};
+use belfry_common::time::format_duration_ms;
+
+use super::workflows::Arrival;
+use super::{Core, Deadline, Entry, Key, RunFilter, Tag};
+
+/// Put off to the end of the step, since the caller may be going through runs, and a tree may be deep.
+pub(super) enum Consequence {
+    StopChildren(RunId),
+    ChildEnded(RunId, u32),
+    Arrival(Arrival),
+}
+
+impl Core {
+    /// Stops an unfinished run and its descendants. Returns false if there is none with this id.
+    pub fn cancel(&mut self, id: RunId) -> bool {
+        if !self.unpack_run(id) {
+            return false;
+        }
+        let run = &self.runs[&id];
+        if run.is_service() && self.jobs.get(&run.entry.job()).is_some_and(|job| job.definition.is_service())
+        {
+            let job = run.entry.job();
+            self.edit_job(job).service_stopped = true;
+            self.release_slots(job);
+        }
+        self.stop_run(id, ReasonCode::Cancelled.because("cancelled through the API"));
+        true
+    }
+
+    pub(super) fn stop_runs(&mut self, ids: Vec<RunId>, reason: &Reason) {
+        ids.into_iter().for_each(|id| self.stop_run(id, reason.clone()));
+    }
+
+    /// The run ends once the last of its processes is gone. Does nothing if it has ended.
+    pub(super) fn stop_run(&mut self, id: RunId, reason: Reason) {
+        if !self.unpack_run(id) || self.runs[&id].is_stopping() {
+            return;
+        }
+        let run = self.run_mut(id);
+        run.entry.run.reason = Some(reason);
+        run.ready.clear();
+        self.changed.insert(Key::Run(id));
+        self.stop_seeking_room(id);
+        self.stop_children_soon(id);
+        for item in 0..self.runs[&id].entry.run.shard_count {
+            match self.runs[&id].entry.shards[item as usize].state() {
+                RunState::Running => self.kill_attempt(id, item),
+                RunState::Pending | RunState::Blocked => self.finish_shard(id, item, RunState::Cancelled),
+                RunState::Succeeded | RunState::Failed | RunState::Cancelled | RunState::Skipped => {}
+            }
+        }
+        self.finish_run_if_done(id);
+    }
+
+    pub(super) fn end_budget(&mut self, id: RunId) {
+        let budget =
+            self.runs[&id].definition.as_ref().and_then(|definition| definition.retry().spec.deadline_ms);
+        let why =
+            format!("it reached its retry.deadline of {}", format_duration_ms(budget.unwrap_or_default()));
+        self.stop_run(id, ReasonCode::Deadline.because(why));
+    }
+
+    /// Turns a scheduled run that has not started into a skipped one.
+    pub(super) fn skip_queued_run(&mut self, id: RunId, reason: Reason) {
+        // Only a job's newest skipped run may count more times.
+        self.edit_position(self.runs[&id].entry.job()).open_skip = None;
+        self.finish_run(id, RunState::Skipped, Some(reason));
+    }
+
+    pub(super) fn finish_shard(&mut self, id: RunId, item: u32, state: RunState) {
+        self.clear_wait(id, item);
+        let run = self.run_mut(id);
+        run.unfinished_shards -= 1;
+        let shard = &mut run.entry.shards[item as usize];
+        shard.set_state(state);
+        if shard.is_stored() {
+            self.changed.insert(Key::Shard(id, item));
+        }
+    }
+
+    pub(super) fn finish_run_if_done(&mut self, id: RunId) {
+        let run = &self.runs[&id];
+        if run.unfinished_shards > 0 {
+            return self.update_blocked(id);
+        }
+        let (state, reason) = match (&run.entry.run.reason, failure_of(&run.entry)) {
+            (Some(stop), _) if stop.code() == ReasonCode::Deadline => (RunState::Failed, Some(stop.clone())),
+            (Some(stop), _) => (RunState::Cancelled, Some(stop.clone())),
+            (None, Some(failure)) => (RunState::Failed, Some(failure)),
+            (None, None) => (RunState::Succeeded, None),
+        };
+        self.finish_run(id, state, reason);
+    }
+
+    pub(super) fn draw_consequences(&mut self) {
+        while let Some(consequence) = self.consequences.pop_front() {
+            match consequence {
+                Consequence::StopChildren(parent) => self.stop_children(parent),
+                Consequence::ChildEnded(parent, item) => self.on_child_ended(parent, item),
+                Consequence::Arrival(arrival) => self.pass_downstream(&arrival),
+            }
+        }
+    }
+
+    fn finish_run(&mut self, id: RunId, state: RunState, reason: Option<Reason>) {
+        self.stop_seeking_room(id);
+        self.stop_children_soon(id);
+        self.deadlines.cancel(Deadline::RunEnd(id));
+        self.deadlines.cancel(Deadline::Budget(id));
+        let definition = self.definition_of(&self.runs[&id]).cloned();
+        let mut entry = self.take_run(id).entry;
+        entry.run.set_state(state);
+        entry.run.reason = reason;
+        entry.run.ended_at = Some(self.now.wall());
+        entry.run.pinned = None;
+        self.unpin_runs_of(&entry);
+        let lineage = entry.run.lineage();
+        self.consequences
+            .extend(lineage.parent_run.map(|run| Consequence::ChildEnded(RunId(run), lineage.parent_item)));
+        self.announce_end(&entry.run);
+        if let Some(definition) = definition {
+            self.apply_end_policies(&entry.run, &definition);
+        }
+        let job = entry.job();
+        let deleted_name = (!self.jobs.contains_key(&job)).then(|| entry.run.job_name.clone());
+        let had_started = entry.run.started_at.is_some();
+        self.enter_ledger(entry);
+        match deleted_name {
+            Some(name) if had_started => self.retry_runs_named(&name),
+            _ => self.tend_job(job),
+        }
+    }
+
+    fn apply_end_policies(&mut self, run: &RunRecord, definition: &Definition) {
+        let spec = definition.spec();
+        if let Some(url) = spec.callback.as_ref().filter(|_| run.state() != RunState::Skipped) {
+            self.call_back(url, RunId(run.id));
+        }
+        match run.state() {
+            RunState::Succeeded if spec.close_alternatives => self.close_alternatives_of(run),
+            RunState::Failed if !run.recorded && (spec.retry.is_some() || spec.failover || spec.pull) => {
+                self.add_dead_letter(run);
+            }
+            _ => {}
+        }
+    }
+
+    fn close_alternatives_of(&mut self, winner: &RunRecord) {
+        let Some(correlation_id) = &winner.tags().correlation_id else { return };
+        let correlated =
+            RunFilter { tags: vec![Tag::new("correlationId", correlation_id)], ..RunFilter::default() };
+        let is_idle_alternative = |id: &RunId| {
+            self.runs.get(id).is_none_or(|run| run.running_shards == 0)
+                && self
+                    .record_of(*id)
+                    .is_some_and(|run| run.tags().tenant == winner.tags().tenant && run.group == winner.group)
+        };
+        let alternatives = self.ledger.index.unfinished(&correlated).filter(is_idle_alternative).collect();
+        let why = format!("run {} has succeeded with the same correlationId", RunId(winner.id));
+        self.stop_runs(alternatives, &ReasonCode::Correlated.because(why));
+    }
+}
+
+fn failure_of(entry: &Entry) -> Option<Reason> {
+    let mut failed = entry.shards.iter().filter(|shard| shard.state() == RunState::Failed);
+    let first = failed.next()?;
+    let cause = first.failure().cloned().unwrap_or_default();
+    let others = match failed.count() {
+        0 => String::new(),
+        more => format!(", and {more} more failed"),
+    };
+    Some(cause.code().because(format!("shard {} {}{others}", first.item, cause.message)))
+}

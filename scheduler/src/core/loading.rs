@@ -1,0 +1,146 @@
+//! How a leader reads the stored records back, and takes over.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Context;
+use belfry_common::id::RunId;
+use belfry_common::job::Definition;
+use belfry_common::proto::{
+    JobRecord, JoinRecord, PositionRecord, Record, RunRecord, RunState, ShardRecord, SlotRecord, record::Kind,
+};
+
+use super::catalog::{App, Job};
+use super::runs::Run;
+use super::{Config, Core, Entry, Key, Now};
+
+/// Takes the records one at a time and in any order, so that they need never all be in memory decoded.
+#[derive(Default)]
+pub struct Loader {
+    core: Core,
+    jobs: Vec<JobRecord>,
+    positions: HashMap<u64, PositionRecord>,
+    slots: Vec<SlotRecord>,
+    runs: Vec<RunRecord>,
+    shards: HashMap<u64, Vec<ShardRecord>>,
+    joins: Vec<JoinRecord>,
+}
+
+impl Loader {
+    pub fn new(config: Config, now: Now) -> Self {
+        Self { core: Core { config, now, ..Core::default() }, ..Self::default() }
+    }
+
+    pub fn add(&mut self, record: Record) -> anyhow::Result<()> {
+        let core = &mut self.core;
+        match record.kind.context("a record is of a kind that this version does not know")? {
+            Kind::Identity(_) => {}
+            Kind::Sequence(sequence) => core.sequence = sequence,
+            Kind::Paused(paused) => core.paused = paused,
+            Kind::Memo(memo) => drop(core.memos.insert(memo.name.clone(), memo)),
+            Kind::Agent(agent) => core.fleet.restore(agent),
+            Kind::App(record) => {
+                let app = App::from_record(record).context("an app record has no definition")?;
+                core.apps.insert(app.spec.name.clone(), app);
+            }
+            Kind::Job(job) => self.jobs.push(job),
+            Kind::Position(position) => drop(self.positions.insert(position.job_uid, position)),
+            Kind::LeaseWait(wait) => drop(core.lease_waits.insert(wait.job_name.clone(), wait)),
+            Kind::Run(run) if run.delayed && run.state() == RunState::Pending && run.started_at.is_none() => {
+                core.delayed.pack(&run)
+            }
+            Kind::Run(run) => self.runs.push(run),
+            Kind::Shard(shard) => self.shards.entry(shard.run_id).or_default().push(shard),
+            Kind::Slot(slot) => self.slots.push(slot),
+            Kind::Log(log) => core.keep_log(log),
+            Kind::Group(group) => drop(core.groups.insert(group.name.clone(), group)),
+            Kind::Principal(record) => {
+                drop(core.principals.insert((record.kind(), record.name.clone()), record))
+            }
+            Kind::Idempotency(key) => {
+                core.idempotency_keys.restore(&key).context("an idempotency key is damaged")?
+            }
+            Kind::Join(join) => self.joins.push(join),
+            Kind::DeadLetter(letter) => core.restore_dead_letter(letter),
+            Kind::Delivery(delivery) => core.restore_delivery(delivery),
+        }
+        Ok(())
+    }
+
+    /// The core can be read at once, and acts only after [`Core::lead`].
+    pub fn finish(mut self, now: Now) -> anyhow::Result<Core> {
+        let mut core = self.core;
+        core.now = now;
+        core.apply_groups();
+        core.idempotency_keys.finish_restoring();
+        for record in self.jobs {
+            let position = self.positions.remove(&record.uid).context("a job has no schedule position")?;
+            core.insert_job(Job::from_record(record, position)?);
+        }
+        core.index_delayed_runs();
+        for slot in self.slots {
+            core.restore_slot(slot)?;
+        }
+        for join in self.joins {
+            core.restore_join(join).context("a join belongs to no job")?;
+        }
+        for record in self.runs {
+            let stored = self.shards.remove(&record.id).unwrap_or_default();
+            let id = RunId(record.id);
+            core.restore_run(record, stored).with_context(|| format!("run {id} cannot be read"))?;
+        }
+        Ok(core)
+    }
+}
+
+impl Core {
+    pub fn load(config: Config, now: Now, records: Vec<Record>) -> anyhow::Result<Self> {
+        let mut loader = Loader::new(config, now);
+        records.into_iter().try_for_each(|record| loader.add(record))?;
+        loader.finish(now)
+    }
+
+    /// Takes over: accounts for the times that passed without a leader, and resumes waiting work.
+    pub fn lead(&mut self, epoch: u64) {
+        self.epoch = epoch;
+        self.await_known_agents();
+        self.resume_lease_waits();
+        for job in self.job_names.values().copied().collect::<Vec<_>>() {
+            self.fire(job, true);
+            self.replan(job);
+        }
+    }
+
+    /// Ends the pause that follows a restore. The times that passed meanwhile count as an outage.
+    pub fn resume(&mut self) {
+        if std::mem::take(&mut self.paused) {
+            self.changed.insert(Key::Paused);
+            for job in self.job_names.values().copied().collect::<Vec<_>>() {
+                self.fire(job, true);
+            }
+        }
+    }
+
+    fn restore_run(&mut self, record: RunRecord, stored: Vec<ShardRecord>) -> anyhow::Result<()> {
+        let mut entry = Entry { shards: Entry::untried_shards(&record, record.shard_count), run: record };
+        for shard in stored {
+            let item = shard.item as usize;
+            *entry.shards.get_mut(item).context("it has more shards than it says")? = shard;
+        }
+        if entry.run.state().is_final() {
+            self.enter_ledger(entry);
+            return Ok(());
+        }
+        let definition = match &entry.run.pinned {
+            Some(spec) => Some(Arc::new(Definition::restore((**spec).clone())?)),
+            None => {
+                let job = self.jobs.get(&entry.job()).context("its job is missing")?;
+                entry.run.started_at.map(|_| job.definition.clone())
+            }
+        };
+        let id = entry.id();
+        self.pin_runs_of(&entry);
+        self.insert_run(Run::new(entry, definition));
+        self.restore_attempts(id)
+    }
+}

@@ -1,0 +1,205 @@
+//! Doing a run again: retrying its failed shards, or restarting it from its initial state.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::{
+    JoinRecord, Lineage, Named, ReasonCode, RunRecord, RunState, ShardRecord, Trigger,
+};
+use belfry_common::time::UnixMillis;
+
+use super::{Core, Entry, Key, Refusal, RunFilter, RunPosition};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RepeatKind {
+    Retry,
+    Restart,
+}
+
+/// The core may have forgotten all of these, so the caller gets them from the ledger.
+pub struct Repeat {
+    pub original: Entry,
+    /// The runs that the original read, and the latest of its time of each job in [`Core::workflow_around`].
+    pub related: Vec<Entry>,
+}
+
+impl Core {
+    /// The jobs whose runs decide which later steps follow a repeat of this job.
+    pub fn workflow_around(&self, job_name: &str) -> BTreeSet<String> {
+        let specs = self.downstream_of(job_name).into_iter().map(|job| self.jobs[&job].spec());
+        specs
+            .flat_map(|spec| spec.after.iter().map(|upstream| &upstream.job).chain([&spec.name]))
+            .cloned()
+            .collect()
+    }
+
+    /// Makes a new run for the same time. A restart stops the original if it is unfinished.
+    pub fn repeat(&mut self, kind: RepeatKind, repeat: Repeat) -> Result<RunId, Refusal> {
+        let Repeat { original, related } = repeat;
+        let id = original.id();
+        let original = self.entry(id).cloned().unwrap_or(original);
+        let job = self.check_repeat(kind, &original)?;
+        let (old, is_unfinished) = (&original.run, self.runs.contains_key(&id));
+        let mut lineage = Lineage {
+            retry_of: Some(id.0),
+            inputs: old.lineage().inputs.clone(),
+            repeats_time: !is_unfinished || old.lineage().repeats_time,
+            ..Default::default()
+        };
+        let mut only_items = Vec::new();
+        if kind == RepeatKind::Retry && old.started_at.is_none() {
+            (lineage.resumes, lineage.resumed_children) =
+                (old.lineage().resumes, old.lineage().resumed_children.clone());
+            only_items.clone_from(&old.only_items);
+        } else if kind == RepeatKind::Retry {
+            lineage.resumes = Some(id.0);
+            lineage.resumed_children =
+                unsuccessful(&original).flat_map(|shard| &shard.children).copied().collect();
+            only_items = unsuccessful(&original).map(|shard| shard.item).collect();
+        }
+        let repeats_time = lineage.repeats_time;
+        let new = RunRecord {
+            parameter: old.parameter.clone(),
+            tags: old.tags.clone(),
+            initial_state: old.initial_state.clone(),
+            only_items,
+            lineage: Some(lineage.into()),
+            ..self.new_run_record(job, Trigger::Api, old.scheduled_at)
+        };
+        let new = self.create_run(new);
+        if is_unfinished {
+            self.run_mut(id).entry.run.lineage.get_or_insert_default().superseded = true;
+            self.changed.insert(Key::Run(id));
+            self.stop_run(id, ReasonCode::Cancelled.because(format!("restarted as run {new}")));
+        }
+        if repeats_time {
+            self.reopen_steps_after(&old.job_name, old.scheduled_at, &related);
+        }
+        related.into_iter().chain([original]).for_each(|entry| self.recall(entry));
+        self.dismiss_dead_letter(id);
+        Ok(new)
+    }
+
+    pub(super) fn resumed_by(&self, run: &RunRecord) -> Option<&Entry> {
+        self.entry(RunId(run.lineage().resumes?))
+    }
+
+    /// Gives a starting retry the states of its shards, and the outputs of those that need not run again.
+    pub(super) fn resume_shards(&mut self, entry: &mut Entry) {
+        let Some(earlier) =
+            self.resumed_by(&entry.run).filter(|earlier| earlier.shards.len() == entry.shards.len())
+        else {
+            return;
+        };
+        for (shard, old) in entry.shards.iter_mut().zip(&earlier.shards) {
+            shard.output.clone_from(&old.output);
+            if shard.state() == RunState::Pending {
+                (shard.saved_state, shard.children) = (old.saved_state.clone(), old.children.clone());
+                (shard.revision, shard.state_version) = (old.revision, old.state_version);
+            }
+        }
+        entry
+            .shards
+            .iter()
+            .flat_map(|shard| &shard.children)
+            .for_each(|child| self.ledger.pin(RunId(*child)));
+        self.mark_changed(entry);
+    }
+
+    fn check_repeat(&self, kind: RepeatKind, original: &Entry) -> Result<JobUid, Refusal> {
+        let (run, id) = (&original.run, original.id());
+        let job = self.find_job(&run.job_name)?;
+        let count = job.spec().shard_count;
+        let has_same_shards = match run.agents.is_empty() {
+            true => run.shard_count == count && !job.spec().broadcast,
+            false => job.spec().broadcast,
+        };
+        let problem = match (kind, run.state()) {
+            _ if run.count > 1 => Some(format!("stands for {} times; backfill them", run.count)),
+            _ if run.recorded => Some("was only recorded; run its command again".to_owned()),
+            (_, RunState::Pending) if run.started_at.is_none() => Some("has not started".to_owned()),
+            (RepeatKind::Restart, _)
+                if self.runs.get(&id).is_some_and(|run| run.entry.run.lineage().superseded) =>
+            {
+                Some("is already being restarted".to_owned())
+            }
+            (RepeatKind::Restart, _) => None,
+            (_, RunState::Failed | RunState::Cancelled | RunState::Skipped) if run.started_at.is_none() => {
+                None
+            }
+            (_, RunState::Failed | RunState::Cancelled) if unsuccessful(original).next().is_some() => {
+                (!has_same_shards).then(|| "had other shards than its job has now; restart it".to_owned())
+            }
+            (_, state) => Some(format!("is {}, and has no failed shard to retry; restart it", state.name())),
+        };
+        if let Some(problem) = problem {
+            return Err(Refusal::Conflict(format!("run {id} {problem}")));
+        }
+        self.check_queue_room(job, 1)?;
+        self.check_room_for_runs(1).map(|()| job.uid)
+    }
+
+    /// Opens a join again for each skipped step that this repeat could let run.
+    fn reopen_steps_after(&mut self, root: &str, time: UnixMillis, related: &[Entry]) {
+        let mut repeating = BTreeSet::from([root.to_owned()]);
+        for job in self.downstream_of(root) {
+            let definition = self.jobs[&job].definition.clone();
+            let spec = definition.spec();
+            let (again, others): (Vec<_>, Vec<_>) =
+                spec.after.iter().partition(|upstream| repeating.contains(&upstream.job));
+            let skipped =
+                self.latest_run(&spec.name, time, related).filter(|(_, state)| *state == RunState::Skipped);
+            let Some((skipped, _)) = skipped.filter(|_| !again.is_empty()) else { continue };
+            let (mut arrived, mut is_possible) = (BTreeMap::new(), true);
+            for upstream in others {
+                let is_awaited = |uid| self.workflows.is_open(uid, time);
+                let latest = self.latest_run(&upstream.job, time, related);
+                let ended = latest.filter(|(_, state)| {
+                    state.is_final() && !self.job_names.get(&upstream.job).copied().is_some_and(is_awaited)
+                });
+                if let Some((run, state)) = ended {
+                    is_possible &= upstream.on().is_met_by(state);
+                    arrived.insert(upstream.job.clone(), run.0);
+                }
+            }
+            if is_possible && !self.workflows.is_open(job, time) {
+                self.workflows
+                    .touching(job, time, time)
+                    .into_iter()
+                    .for_each(|from| self.drop_join(job, from));
+                arrived.values().for_each(|run| self.ledger.pin(RunId(*run)));
+                self.time_join(JoinRecord {
+                    job_uid: job.0,
+                    from: time,
+                    through: time,
+                    arrived,
+                    retry_of: Some(skipped.0),
+                    ..Default::default()
+                });
+            }
+            if is_possible {
+                repeating.insert(spec.name.clone());
+            }
+        }
+    }
+
+    fn latest_run(&self, job: &str, time: UnixMillis, related: &[Entry]) -> Option<(RunId, RunState)> {
+        let own = self
+            .ledger
+            .index
+            .page(&RunFilter::of_job(job).latest_at(time))
+            .pop()
+            .and_then(|id| self.record_of(id));
+        let given = related
+            .iter()
+            .map(|entry| &entry.run)
+            .filter(|run| run.job_name == job && run.scheduled_at == time);
+        // Of two copies of a run the last is taken, which is the core's.
+        let latest = given.chain(own.as_deref()).max_by_key(|run| RunPosition::of(run))?;
+        Some((RunId(latest.id), latest.state()))
+    }
+}
+
+fn unsuccessful(entry: &Entry) -> impl Iterator<Item = &ShardRecord> {
+    entry.shards.iter().filter(|shard| matches!(shard.state(), RunState::Failed | RunState::Cancelled))
+}

@@ -1,0 +1,126 @@
+//! Why work that may start finds no room, in words.
+
+use belfry_common::labels::{format_labels, satisfies};
+use belfry_common::proto::{Reason, ReasonCode};
+use belfry_common::resources::milli_to_cpu;
+
+use super::Core;
+use super::fleet::{Agent, Shortage};
+use super::queue::{Size, Waiter, Wants};
+use super::usage::Room;
+
+impl Core {
+    pub(super) fn shortage_reason(&self, waiter: Waiter) -> Option<Reason> {
+        let size = self.queue.size_of(waiter)?;
+        Some(self.with_source_problems(match self.fit(waiter, size).err()? {
+            Shortage::NoOffer => ReasonCode::NoAgent.because("it waits for an offer"),
+            Shortage::NoAgent | Shortage::NoMatch => self.no_agent_reason(size),
+            Shortage::Quota => return self.quota_reason(size),
+            Shortage::Crowded => ReasonCode::ShardLimit.because(format!(
+                "too few agents have room, since each may take only {} of its shards (maxShardsPerAgent)",
+                size.per_agent?
+            )),
+            Shortage::NoRoom => self.lack_reason(size)?,
+            Shortage::Reserved(agent) => {
+                let holder = match self.queue.reservations[&agent].wants {
+                    Wants::Attempts(run) | Wants::Shard(run, _) => {
+                        self.entry(run).map(|entry| &entry.run.job_name)
+                    }
+                    Wants::Slots(job) => self.jobs.get(&job).map(|job| &job.spec().name),
+                };
+                ReasonCode::Reserved.because(format!(
+                    "the free room on agent '{}' is kept for job '{}', which is ahead of it",
+                    self.fleet[agent].name, holder?
+                ))
+            }
+        }))
+    }
+
+    fn no_agent_reason(&self, size: &Size) -> Reason {
+        let agents = || self.fleet.all().map(|id| &self.fleet[id]);
+        let matching = || agents().filter(|agent| satisfies(&agent.labels, &size.constraints));
+        if let Some(agent) = matching().find(|agent| agent.is_ready() && size.only_on.is_none())
+            && let Some(group) = agent.reserved_for.first()
+        {
+            let why = format!(
+                "every ready agent that it could use is reserved, as '{}' is for group '{group}'",
+                agent.name
+            );
+            return ReasonCode::Reserved.because(why);
+        }
+        let nearest = match size.only_on {
+            Some(id) => Some(&self.fleet[id]),
+            None => matching().min_by_key(|agent| agent.is_lost()),
+        };
+        let hint = nearest.map_or(String::new(), |agent| {
+            let state = match agent {
+                _ if agent.is_lost() => "is lost",
+                _ if agent.is_in_service() => "is not connected",
+                _ => "is draining",
+            };
+            format!("; agent '{}' {state}", agent.name)
+        });
+        match agents().any(Agent::is_ready) {
+            true if size.only_on.is_some() => {
+                ReasonCode::NoAgent.because(format!("a shard must wait for its own agent{hint}"))
+            }
+            true => ReasonCode::Constraint
+                .because(format!("no ready agent has {}{hint}", format_labels(&size.constraints))),
+            false => ReasonCode::NoAgent.because(format!("no agent is ready{hint}")),
+        }
+    }
+
+    /// Names what is lacking, and by how much on the agent that comes closest.
+    fn lack_reason(&self, size: &Size) -> Option<Reason> {
+        let temporary = self.fleet.could_ever_fit(size);
+        let room_on = if temporary { Agent::room_now } else { Agent::room_when_empty };
+        let rooms: Vec<_> = self
+            .fleet
+            .eligible(size)
+            .map(|id| (&self.fleet[id].name, room_on(&self.fleet[id], &size.demand)))
+            .collect();
+        let total = |count: fn(&Room) -> u64| rooms.iter().map(|(_, room)| count(room)).sum::<u64>();
+        let lacks_memory = total(|room| room.shards_by_memory) < u64::from(size.together);
+        let code = if lacks_memory { ReasonCode::InsufficientMemory } else { ReasonCode::InsufficientCpu };
+        let holder = self
+            .fleet
+            .eligible(size)
+            .find_map(|id| self.fleet[id].slots.first())
+            .map(|(job, _)| &self.jobs[job].spec().name);
+        let when = match holder {
+            _ if temporary => "free".to_owned(),
+            Some(daemon) => format!("beside daemons such as '{daemon}'"),
+            None => "in all".to_owned(),
+        };
+        if size.together > 1 {
+            let (cpus, memory) = (milli_to_cpu(size.demand.cpu_milli), size.demand.memory_mb);
+            return Some(code.because(format!(
+                "{} shards of {cpus} CPU and {memory} MB need room at once, and the agents have room for {} \
+                 {when}",
+                size.together,
+                total(|room| room.shards())
+            )));
+        }
+        let app = match size.demand.app.as_str() {
+            "" => String::new(),
+            name => format!(" with app '{name}'"),
+        };
+        Some(code.because(if lacks_memory {
+            let (agent, room) = rooms.iter().max_by_key(|(_, room)| room.available.memory_mb)?;
+            let (needs, has) = (room.first_costs.memory_mb, room.available.memory_mb);
+            format!(
+                "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {} MB short",
+                needs - has
+            )
+        } else {
+            let short = |room: &Room| room.first_costs.cpu_milli.saturating_sub(room.available.cpu_milli);
+            let with_memory = rooms.iter().filter(|(_, room)| room.shards_by_memory > 0);
+            let (agent, room) = with_memory.min_by_key(|(_, room)| short(room))?;
+            let [needs, has, short] =
+                [room.first_costs.cpu_milli, room.available.cpu_milli, short(room)].map(milli_to_cpu);
+            format!(
+                "a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short"
+            )
+        }))
+    }
+}

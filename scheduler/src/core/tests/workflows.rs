@@ -1,0 +1,159 @@
+//! Jobs with `after`.
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{Condition, JobSpec, Upstream};
+
+use super::world::{START, World, every, job};
+use crate::core::{Key, RepeatKind};
+
+fn step(name: &str, after: &[(&str, Condition)]) -> JobSpec {
+    job(name, 100, |spec| {
+        spec.after =
+            after.iter().map(|(job, on)| Upstream { job: job.to_string(), on: (*on).into() }).collect()
+    })
+}
+
+/// `root`, then `left` and `right`, then `join`; and `alarm` if `left` fails.
+fn diamond(root: impl FnOnce(&mut JobSpec)) -> World {
+    let mut world = World::with_job(&[(4000, 4000)], job("root", 100, root));
+    world.put(step("left", &[("root", Condition::Succeeded)]));
+    world.put(step("right", &[("root", Condition::Succeeded)]));
+    world.put(step("join", &[("left", Condition::Succeeded), ("right", Condition::Finished)]));
+    world.put(step("alarm", &[("left", Condition::Failed)]));
+    world
+}
+
+fn last_run(world: &World, job: &str) -> RunId {
+    world.ledger().values().rfind(|entry| entry.run.job_name == job).unwrap().id()
+}
+
+fn has_joins(world: &World) -> bool {
+    world.store.keys().any(|key| matches!(key, Key::Join(..)))
+}
+
+#[test]
+fn a_fan_in_runs_once_with_both_outputs() {
+    let mut world = diamond(|_| {});
+    world.submit("root");
+    world.finish("root", 0, "");
+    world.finish("right", 1, r#"{"output": "r"}"#);
+    world.change_leader();
+    assert_eq!(world.why("join"), "upstream: its run for 2027-01-01T00:00:00Z waits for job 'left'");
+    world.finish("left", 0, r#"{"output": "l"}"#);
+    let inputs: serde_json::Value = serde_json::from_str(world.process_of("join").inputs()).unwrap();
+    assert_eq!([0, 1].map(|index| inputs[index]["shards"][0]["output"].clone()), ["l", "r"]);
+    assert_eq!(
+        (world.timeline_of("join"), world.timeline_of("alarm")),
+        (vec!["0 running".into()], vec!["0 skipped".into()])
+    );
+    assert!(!has_joins(&world));
+}
+
+#[test]
+fn a_retry_goes_on_from_the_failed_step_even_days_later() {
+    let mut world = diamond(|_| {});
+    world.submit("root");
+    for (job, code) in [("root", 0), ("left", 1), ("right", 0), ("alarm", 0)] {
+        world.finish(job, code, "");
+    }
+    let why = world.entry(last_run(&world, "join")).run.reason.unwrap().message;
+    assert_eq!(why, "job 'left' ended as failed, and this step runs on succeeded");
+    world.wait(500);
+    world.crash(true, 72 * 3_600_000);
+    for code in [1, 0] {
+        world.repeat(RepeatKind::Retry, last_run(&world, "left")).unwrap();
+        world.change_leader();
+        world.finish("left", code, "");
+    }
+    assert_eq!(world.timeline_of("join"), ["0 skipped", "0 skipped", "0 running"]);
+    assert_eq!(world.process_of("join").inputs().matches("jobName").count(), 2);
+    assert_eq!(["right", "alarm"].map(|job| world.timeline_of(job).len()), [1, 1]);
+}
+
+#[test]
+fn a_retry_of_the_root_reaches_the_last_step() {
+    let mut world = diamond(|_| {});
+    let root = world.submit("root");
+    world.finish("root", 1, "");
+    world.repeat(RepeatKind::Retry, root).unwrap();
+    world.quiesce();
+    (0..3).for_each(|_| world.finish_all(0));
+    assert_eq!(world.timeline_of("join"), ["0 skipped", "0 succeeded"]);
+    assert!(!has_joins(&world));
+}
+
+#[test]
+fn skipped_times_are_counted_once_in_every_step_and_a_backfill_runs_them() {
+    let mut world = diamond(|spec| (spec.schedule, spec.catch_up) = (every(1000), Some(0)));
+    world.crash(true, 30 * 86_400_000);
+    world.core.set_job_disabled("root", true).unwrap();
+    world.wait(5000);
+    assert_eq!(world.timeline_of("join"), ["1 skipped x2592005"]);
+    assert!(!has_joins(&world));
+    assert_eq!(world.core.backfill("root", START + 7000, START + 8000).unwrap().len(), 2);
+    world.put(job("root", 100, |_| {}));
+    world.core.set_job_disabled("root", false).unwrap();
+    (0..5).for_each(|_| world.finish_all(0));
+    assert_eq!(world.timeline_of("join")[1..], ["7 succeeded", "8 succeeded"]);
+}
+
+#[test]
+fn roots_that_catch_up_differently_still_give_each_time_once() {
+    for catch_ups in [[1, 3], [3, 1]] {
+        let mut world = World::new(&[(4000, 4000)]);
+        for (name, catch_up) in ["a", "b"].into_iter().zip(catch_ups) {
+            world.put(job(name, 100, |spec| (spec.schedule, spec.catch_up) = (every(1000), Some(catch_up))));
+        }
+        world.put(step("join", &[("a", Condition::Succeeded), ("b", Condition::Succeeded)]));
+        world.crash(true, 10_000);
+        (0..5).for_each(|_| world.finish_all(0));
+        let mut runs: Vec<_> = world
+            .ledger()
+            .into_values()
+            .map(|entry| entry.run)
+            .filter(|run| run.job_name == "join")
+            .collect();
+        let last = runs.pop().unwrap();
+        assert_eq!((runs.iter().map(|run| run.count).sum::<u64>(), last.scheduled_at - START), (9, 10_000));
+    }
+}
+
+#[test]
+fn a_join_times_out_once() {
+    let mut world = diamond(|_| {});
+    world.put(JobSpec {
+        after_timeout_ms: Some(2000),
+        ..world.core.job("join").unwrap().definition.spec().clone()
+    });
+    world.submit("root");
+    world.finish("root", 0, "");
+    world.finish("right", 0, "");
+    world.wait(9000);
+    world.finish("left", 0, "");
+    let why = world.entry(last_run(&world, "join")).run.reason.unwrap().message;
+    assert_eq!(
+        (why.as_str(), world.timeline_of("join").len()),
+        ("job 'left' had not ended after 2s (afterTimeout)", 1)
+    );
+    assert!(!has_joins(&world));
+}
+
+#[test]
+fn runs_that_are_submitted_together_each_get_their_steps() {
+    let mut world = diamond(|_| {});
+    world.core.submit_all("root", vec![Default::default(); 3]).unwrap();
+    world.wait(100);
+    (0..6).for_each(|_| world.finish_all(0));
+    assert_eq!(world.timeline_of("join"), ["0 succeeded"; 3]);
+}
+
+#[test]
+fn cycles_and_unknown_jobs_are_refused() {
+    let mut world = diamond(|_| {});
+    for (upstream, problem) in
+        [("join", "would be a cycle"), ("root", "would be a cycle"), ("nobody", "register it first")]
+    {
+        let refusal = world.core.put_job(step("root", &[(upstream, Condition::Finished)]), None).unwrap_err();
+        assert!(refusal.to_string().ends_with(problem), "{refusal}");
+    }
+}

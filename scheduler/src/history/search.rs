@@ -1,0 +1,55 @@
+//! A filter of runs as SQL that every database takes.
+
+use belfry_common::time::UnixMillis;
+
+use crate::core::{RunFilter, Tag};
+
+/// Its one parameter is the job's name, if the filter has one. All else in it is a number.
+pub(super) struct Search {
+    sql: String,
+    order: &'static str,
+}
+
+impl Search {
+    pub fn of(filter: &RunFilter, prefix: &str) -> Self {
+        let mut tags = filter.tags.iter().chain(&filter.group);
+        let has_lead = !filter.tags.is_empty() || filter.job.is_none();
+        let lead = has_lead.then(|| tags.next()).flatten();
+        let (mut sql, [time, id], order) = match lead {
+            Some(Tag(tag)) => (
+                format!(
+                    "FROM {prefix}run_tags t CROSS JOIN {prefix}runs r WHERE t.tag = {tag} AND r.id = t.run_id AND"
+                ),
+                ["t.scheduled_at", "t.run_id"],
+                "t.scheduled_at DESC, t.run_id DESC",
+            ),
+            None => (
+                format!("FROM {prefix}runs r WHERE"),
+                ["r.scheduled_at", "r.id"],
+                "r.scheduled_at DESC, r.id DESC",
+            ),
+        };
+        for Tag(tag) in tags {
+            sql += &format!(
+                " EXISTS (SELECT 1 FROM {prefix}run_tags WHERE tag = {tag} AND scheduled_at = r.scheduled_at AND run_id = r.id) AND"
+            );
+        }
+        sql.extend(filter.job.as_ref().map(|_| " r.job = ? AND"));
+        sql.extend(filter.state.map(|state| format!(" r.state = {} AND", i32::from(state))));
+        sql.extend(
+            (filter.earliest > UnixMillis::MIN).then(|| format!(" {time} >= {} AND", filter.earliest)),
+        );
+        // Spelt out, because MariaDB uses no index to compare rows.
+        let (before, before_id) = (filter.before.scheduled_at, filter.before.id.0);
+        sql += &format!(" {time} <= {before} AND ({time} < {before} OR {id} < {before_id})");
+        Self { sql, order }
+    }
+
+    pub fn page(&self, limit: usize) -> String {
+        format!("SELECT r.run {} ORDER BY {} LIMIT {}", self.sql, self.order, limit.min(i64::MAX as usize))
+    }
+
+    pub fn count(&self) -> String {
+        format!("SELECT count(*) {}", self.sql)
+    }
+}
