@@ -77,7 +77,7 @@ async fn supervise(
     let mut child = command.kill_on_drop(true).spawn()?;
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
     let send = |signal| {
-        drop(if has_own_group { kill_process_group(pid, signal) } else { kill_process(pid, signal) })
+        let _ = if has_own_group { kill_process_group(pid, signal) } else { kill_process(pid, signal) };
     };
     let mut watchdog = start_watchdog(pid, has_own_group)?;
     let (output, error_output) = (child.stdout.take(), child.stderr.take());

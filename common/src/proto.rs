@@ -10,6 +10,9 @@ pub const OLDEST_PROTOCOL_VERSION: u32 = 1;
 /// Room for the `Hello` of an agent with a very large number of attempts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
+/// Begins the last words of an executor that no leader ever welcomed, and that therefore ran nothing.
+pub const NEVER_JOINED: &str = "cannot join";
+
 /// An enum whose values have fixed names in the API.
 pub trait Named: Copy + 'static {
     const ALL: &[Self];

@@ -117,3 +117,18 @@ fn the_token_is_sent_and_a_job_whose_answer_was_lost_is_not_added_twice() {
     assert!(proxy.has_cut() && !belfry.log_text().contains(token));
     assert_eq!(belfry.nomad.as_ref().unwrap().list("jobs", "ID").len(), 1);
 }
+
+#[test]
+fn agents_are_still_returned_after_a_restore() {
+    needs_nomad!();
+    let mut belfry = Platform::Nomad.start(&[]);
+    belfry.put_job("job", json!({ "command": "true" }));
+    belfry.run_to_end("job");
+    belfry.end(Signal::TERM);
+    success(belfry.subcommand(&["backup", "copy"]));
+    success(belfry.subcommand(&["restore", "copy", "--replace", "--resume"]));
+    belfry.settings.push("nomad_idle_timeout=1s".into());
+    belfry.restart();
+    wait_until_all_is_returned(belfry.nomad.as_ref().unwrap(), &belfry);
+    assert!(!belfry.log_text().contains("is lost"));
+}

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn lease(api: &Api, request: Value) -> Value {
-    api.ok("POST", "/api/v1/jobs/queue/leases", request)["items"][0].take()
+    api.ok("POST", "/api/v1/jobs/queue/leases", request)["items"][0].clone()
 }
 
 fn finish_path(lease: &Value) -> String {
@@ -176,7 +176,7 @@ fn a_callback_is_repeated_across_a_crash_until_it_is_taken() {
     );
     let run = belfry.run_to_end("job");
     let waiting = wait_for("a failure", || {
-        Some(belfry.get("/api/v1/callbacks")["items"][0].take()).filter(|callback| callback["failures"] != 0)
+        Some(belfry.get("/api/v1/callbacks")["items"][0].clone()).filter(|callback| callback["failures"] != 0)
     });
     assert_eq!(waiting["lastError"], "it answered 503 Service Unavailable");
     belfry.end(Signal::KILL);

@@ -68,7 +68,7 @@ fn bad_input_names_its_field_and_stores_nothing() {
         ("PUT", "/api/v1/jobs/bad", &" ".repeat((1 << 20) + 1), 413, "1 MiB"),
         ("PUT", "/api/v1/apps/bad", r#"{"appURL":"gopher://x/y"}"#, 400, "appURL"),
         ("PUT", "/api/v1/apps/bad", r#"{"appURL":"file:///a","sha256":"12"}"#, 400, "sha256"),
-        ("POST", "/api/v1/jobs/good/runs", r#"{"delay":"1s"}"#, 400, "delay: is not supported"),
+        ("POST", "/api/v1/jobs/good/runs", r#"{"delay":"1s","at":"2027-01-01T00:00:00Z"}"#, 400, "not both"),
         ("POST", "/api/v1/jobs/none/runs", "", 404, "no job 'none'"),
         ("GET", "/api/v1/runs?limit=1001", "", 400, "limit"),
         ("GET", "/api/v1/runs?cursor=zzz", "", 400, "cursor"),

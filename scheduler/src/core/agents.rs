@@ -44,6 +44,7 @@ impl Core {
         let agent = &mut self.fleet[id];
         (agent.home, agent.incarnation, agent.local) = (hello.home, hello.incarnation, hello.local);
         agent.labels.clone_from(&hello.labels);
+        agent.borrowed = hello.borrowed;
         agent.busy_at_ms = self.now.monotonic_ms;
         (agent.isolation, agent.isolation_note) = (hello.isolation.clone(), hello.isolation_note.clone());
         self.expect_word_from(id);
@@ -104,7 +105,9 @@ impl Core {
     /// The agent keeps its attempts until it has been silent for `agent_timeout`.
     pub fn agent_disconnected(&mut self, link: LinkId) {
         let Some(id) = self.fleet.on_link(link) else { return };
-        if self.fleet[id].presence() == Presence::Leaving(link) && self.fleet[id].attempts.is_empty() {
+        let agent = &self.fleet[id];
+        let was_leaving = agent.presence() == Presence::Leaving(link) || agent.borrowed && agent.is_drained();
+        if was_leaving && agent.attempts.is_empty() {
             self.mark_lost(id);
         } else {
             self.fleet.set_presence(id, Presence::Away);

@@ -69,6 +69,10 @@ impl Core {
 
     pub fn lender_offers(&mut self, link: LinkId, offer: Offer) {
         if let Some(id) = self.fleet.on_link(link) {
+            // Stored so that the next leader's explanations have a size to go by.
+            if !self.fleet[id].total().covers(offer.total) {
+                self.changed.insert(Key::Agent(self.fleet[id].name.clone()));
+            }
             self.fleet.open_offer(id, offer);
             self.open_offers.push(id);
         }

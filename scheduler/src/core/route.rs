@@ -43,6 +43,12 @@ impl Core {
         let highest_score =
             |seed: u64| fleet.all().filter(has_room).max_by_key(|id| hash(seed, &fleet[*id].name));
         let agent = match spec.route() {
+            // Spreading over borrowed agents would keep them all from ever being idle for long.
+            Route::Spread
+                if spec.route.is_none() && fleet[fleet.eligible(size).next()?].could_be_returned() =>
+            {
+                return fleet.eligible(size).filter(|id| !fleet[*id].could_be_returned()).find(has_room);
+            }
             Route::Spread => return None,
             Route::Pack => return fleet.fullest_with(size.demand.cpu_milli).find(has_room),
             Route::Random => return highest_score(hash(self.sequence, "") ^ u64::from(item)),

@@ -317,3 +317,49 @@ fn an_unreachable_task_is_replaced_and_killed_if_it_returns() {
     report(&first, TaskState::TaskRunning);
     assert_eq!(master.next_call(Type::Kill).kill.unwrap().task, first.id);
 }
+
+/// A scheduler whose executors first run this shell.
+fn with_wrapper(before: &str, settings: &[&str]) -> OnPlatform {
+    let mut belfry = Platform::Mesos.start(settings);
+    let wrapper = belfry.path("wrapper");
+    let script = format!(
+        "#!/bin/sh\ncd {}\n{before}\ncd \"$OLDPWD\"\nexec {} \"$@\"\n",
+        belfry.path("").display(),
+        belfry.path("belfry").display()
+    );
+    std::fs::write(&wrapper, script).unwrap();
+    run_in(&belfry.path(""), "chmod 755 wrapper");
+    belfry.settings.push(format!("remote_binary={}", wrapper.display()));
+    belfry.crash_and_restart();
+    belfry
+}
+
+#[test]
+fn an_agent_whose_executors_cannot_start_fails_no_run() {
+    needs_mesos!();
+    let belfry = with_wrapper(
+        "[ -e broken ] || echo $MESOS_SLAVE_ID > broken; ! grep -qx $MESOS_SLAVE_ID broken || exit 127",
+        &[],
+    );
+    wait_until("both agents", || belfry.get("/api/v1/agents")["items"].as_array().unwrap().len() == 2);
+    belfry.put_job("job", json!({ "command": "true" }));
+    let runs: Vec<_> = (0..5).map(|_| belfry.run_to_end("job")).collect();
+    assert!(
+        runs.iter().all(|run| run["state"] == "succeeded") && attempt_states(&runs[0], 0).len() > 1,
+        "{runs:?}"
+    );
+}
+
+#[test]
+fn a_run_whose_executor_never_found_a_scheduler_is_placed_again() {
+    needs_mesos!();
+    let mut belfry = with_wrapper("echo $$ >> marks; until [ -e gate ]; do sleep 0.05; done", &[]);
+    belfry.put_job("job", json!({ "command": "true" }));
+    let id = belfry.submit("job");
+    let executor = belfry.wait_for_marks(1).remove(0);
+    belfry.end(Signal::KILL);
+    belfry.open_gate();
+    wait_until("the executor to give up", || !is_alive(&executor));
+    belfry.restart();
+    assert_eq!(belfry.finished(&id)["state"], "succeeded");
+}

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
-    ExecutorHello, Hello, KnownAttempt, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome, agent_message,
+    ExecutorHello, Hello, KnownAttempt, NEVER_JOINED, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome,
+    agent_message,
 };
 use tokio::sync::mpsc;
 
@@ -48,6 +49,7 @@ impl Agent {
                 _ => None,
             },
             leaving: self.exit.is_some(),
+            borrowed: self.options.upkeep == Upkeep::Manager(None),
         };
         let outbox = mpsc::unbounded_channel();
         let _ = outbox.0.send(agent_message::Kind::Hello(hello).into());
@@ -135,7 +137,7 @@ impl Agent {
             self.stop(if has_joined {
                 Ok(())
             } else {
-                Err(anyhow::anyhow!("cannot join {urls}: {}", self.last_complaint))
+                Err(anyhow::anyhow!("{NEVER_JOINED} {urls}: {}", self.last_complaint))
             });
         }
     }

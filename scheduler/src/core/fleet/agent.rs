@@ -29,6 +29,7 @@ pub(in crate::core) struct Agent {
     pub home: u64,
     pub incarnation: u64,
     pub local: bool,
+    pub borrowed: bool,
     pub labels: Labels,
     /// If any, it takes only their work.
     pub reserved_for: BTreeSet<String>,
@@ -76,6 +77,10 @@ impl Agent {
 
     pub fn is_ready(&self) -> bool {
         matches!(self.presence, Presence::Ready(_)) && !self.drained
+    }
+
+    pub fn could_be_returned(&self) -> bool {
+        self.borrowed && self.attempts.is_empty() && self.slots.is_empty()
     }
 
     pub fn is_drained(&self) -> bool {

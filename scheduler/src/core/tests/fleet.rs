@@ -270,3 +270,12 @@ fn a_catch_up_that_is_changed_during_the_pause_decides_about_the_times_before() 
         assert_eq!(world.timeline(), ["1 skipped x9"]);
     }
 }
+
+#[test]
+fn light_work_leaves_borrowed_agents_idle() {
+    let mut world = World::new(&[(1000, 4000); 3]);
+    world.agents.iter_mut().for_each(|agent| agent.borrowed = true);
+    world.put(job("job", 300, |spec| spec.shard_count = 4));
+    world.submit("job");
+    assert_eq!(world.running(), [3, 1, 0]);
+}

@@ -37,6 +37,7 @@ pub struct Agent {
     pub name: String,
     pub total: Resources,
     pub labels: Labels,
+    pub borrowed: bool,
     pub incarnation: u64,
     pub link: Option<LinkId>,
     pub is_cut_off: bool,
@@ -221,6 +222,7 @@ impl World {
             cpu_milli: agent.total.cpu_milli,
             memory_mb: agent.total.memory_mb,
             labels: agent.labels.clone(),
+            borrowed: agent.borrowed,
             attempts: running.chain(ended).collect(),
             ..Default::default()
         }));

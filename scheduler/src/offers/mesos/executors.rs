@@ -43,6 +43,7 @@ impl Framework {
         };
         self.around.links.send(link, Kind::Welcome(Welcome { protocol, ..self.welcome.clone() }));
         let id = definition.id.value.clone();
+        self.hosts.get_mut(&own.mesos_agent).into_iter().for_each(|host| host.failed_starts = 0);
         let executor =
             self.executors.entry(id.clone()).or_insert_with(|| Executor::new(definition, own.mesos_agent));
         executor.link.replace(link).into_iter().for_each(|earlier| self.around.links.close(earlier));

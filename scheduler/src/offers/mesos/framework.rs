@@ -59,6 +59,8 @@ pub(super) struct Host {
     pub seen_at: Option<Instant>,
     /// After an executor failed to start there, its offers are declined until then.
     pub shunned_until: Instant,
+    /// Executors that have failed to start there since one last connected.
+    pub failed_starts: u32,
 }
 
 pub(super) struct TaskState {
@@ -181,6 +183,7 @@ impl Framework {
                     loans: BTreeSet::new(),
                     seen_at: Some(now),
                     shunned_until: now,
+                    failed_starts: 0,
                 },
             );
             self.host_of_link.insert(link, id.clone());

@@ -150,7 +150,11 @@ impl Subscriber {
         if error.value.contains("has been removed") {
             self.around.driver.change(|core| core.set_memo(FRAMEWORK_ID_MEMO, None)).await?;
         }
-        bail!("the master says: {}", error.value)
+        let hint = match error.value.contains("principal is not allowed") {
+            true => " Set mesos_principal as it was, or tear the framework down, which ends its tasks",
+            false => "",
+        };
+        bail!("the master says: {}{hint}", error.value)
     }
 
     fn request(&self, url: &Url, call: &SchedulerCall) -> RequestBuilder {

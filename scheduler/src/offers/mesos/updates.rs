@@ -7,7 +7,7 @@ use belfry_common::mesos::scheduler_event::Failure;
 use belfry_common::mesos::{
     SchedulerCall, TaskState as State, TaskStatus, loan_of_task, task_status::Reason,
 };
-use belfry_common::proto::leader_message::Kind;
+use belfry_common::proto::{NEVER_JOINED, leader_message::Kind};
 use tokio::time::Instant;
 
 use super::framework::Framework;
@@ -16,6 +16,7 @@ use crate::core::LoanLoss;
 use crate::driver::Unavailable;
 
 const SHUN_FOR: Duration = Duration::from_secs(1);
+const SHUN_AT_MOST: Duration = Duration::from_secs(300);
 
 impl Framework {
     /// An update is acknowledged only when what it means is stored: a task that ends as it should was
@@ -106,27 +107,39 @@ impl Framework {
         let never_came = status.state() == State::TaskGone
             && status.reason() == Reason::Reconciliation
             && !task.has_arrived;
+        let was_sent = task.attempt.as_ref().is_some_and(|attempt| attempt.may_have_been_sent);
+        let never_joined = status.message().starts_with(NEVER_JOINED);
+        let host = task.host.clone();
         let loss = match status.state() {
-            _ if never_came => LoanLoss::Unused(why),
-            _ if task.attempt.as_ref().is_some_and(|attempt| attempt.may_have_been_sent) => {
-                LoanLoss::Lost(why)
-            }
+            _ if never_came || was_sent && never_joined => LoanLoss::Unused(why),
+            _ if was_sent => LoanLoss::Lost(why),
             State::TaskFailed if executor.is_some_and(|executor| executor.heard_at.is_none()) => {
-                LoanLoss::Unusable(format!(
+                let why = format!(
                     "its executor, '{}' (remote_binary), did not start: {why}",
                     self.around.remote_binary
-                ))
+                );
+                let has_alternative =
+                    self.hosts.iter().any(|(id, other)| *id != host && other.failed_starts == 0);
+                self.hosts.get_mut(&host).into_iter().for_each(|host| host.failed_starts += 1);
+                self.shun(&host, &why, has_alternative).await;
+                if has_alternative { LoanLoss::Unused(why) } else { LoanLoss::Unusable(why) }
             }
-            State::TaskError => LoanLoss::Unusable(why),
+            State::TaskError => {
+                self.shun(&host, &why, false).await;
+                LoanLoss::Unusable(why)
+            }
             _ => LoanLoss::Unused(why),
         };
-        if let LoanLoss::Unusable(why) = &loss {
-            let problem = self.hosts.get_mut(&task.host).map(|host| {
-                host.shunned_until = Instant::now() + SHUN_FOR;
-                format!("a task on '{}' failed: {why}", host.name)
-            });
-            self.set_problem(problem).await;
-        }
         self.lose_loans(vec![(loan, loss)]).await
+    }
+
+    /// For longer each time, unless there is nowhere else to try.
+    async fn shun(&mut self, host: &str, why: &str, has_alternative: bool) {
+        let problem = self.hosts.get_mut(host).map(|host| {
+            let doublings = if has_alternative { host.failed_starts.min(10) } else { 0 };
+            host.shunned_until = Instant::now() + SHUN_AT_MOST.min(SHUN_FOR * (1 << doublings));
+            format!("a task on '{}' failed: {why}", host.name)
+        });
+        self.set_problem(problem).await;
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use belfry_common::mesos::SchedulerCall;
 use belfry_common::mesos::scheduler_call::{Shutdown, Type};
+use belfry_common::proto::{Dismiss, leader_message::Kind};
 use belfry_common::time::format_duration_ms;
 use tokio::time::Instant;
 
@@ -117,6 +118,8 @@ impl Framework {
             }
         }
         for executor in retired.iter().filter_map(|id| self.executors.remove(id)).collect::<Vec<_>>() {
+            // A master that has only just started drops the call, and the executor would stay for ever.
+            executor.link.inspect(|link| self.around.links.send(*link, Kind::Dismiss(Dismiss {})));
             let shutdown =
                 Some(Shutdown { executor: executor.definition.id, agent: executor.host.as_str().into() });
             self.call(SchedulerCall { shutdown, ..call(Type::Shutdown) });

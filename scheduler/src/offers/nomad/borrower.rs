@@ -21,6 +21,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// While an agent is on its way in or out, or Nomad fails.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 const TIME_TO_JOIN: Duration = Duration::from_secs(120);
+/// Stored, because a restore changes the cluster's id but must still find its agents.
+const PREFIX_MEMO: &str = "nomad_prefix";
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(super) struct Borrower<'a> {
@@ -45,7 +47,13 @@ impl<'a> Borrower<'a> {
         around: &'a Surroundings,
         api: &'a Api,
     ) -> Result<Infallible, Unavailable> {
-        let prefix = format!("belfry-{}-", around.cluster_tag());
+        let first = format!("belfry-{}-", around.cluster_tag());
+        let prefix = around.driver.change(|core| {
+            let prefix = core.memo(PREFIX_MEMO).unwrap_or(first);
+            core.set_memo(PREFIX_MEMO, Some(prefix.clone()));
+            prefix
+        });
+        let prefix = prefix.await?;
         let mut borrower = Self {
             settings,
             around,
