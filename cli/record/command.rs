@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::Stdio;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -69,18 +71,18 @@ async fn supervise(
     if has_own_group {
         command.process_group(0);
     }
-    let piped_unless = |is_terminal| if is_terminal { Stdio::inherit() } else { Stdio::piped() };
-    command.stdout(piped_unless(io::stdout().is_terminal())).stderr(piped_unless(io::stderr().is_terminal()));
+    let (output, error_output) = redirect(&mut command)?;
     let [terminate, hang_up, interrupt] =
         [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt()].map(signal);
     let (mut terminate, mut hang_up, mut interrupt) = (terminate?, hang_up?, interrupt?);
     let mut child = command.kill_on_drop(true).spawn()?;
+    // It holds the pipes' other ends.
+    drop(command);
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
-    let send = |signal| {
-        let _ = if has_own_group { kill_process_group(pid, signal) } else { kill_process(pid, signal) };
-    };
+    let is_reaped = Cell::new(false);
+    let kill = if has_own_group { kill_process_group } else { kill_process };
+    let send = |signal| drop((!is_reaped.get()).then(|| kill(pid, signal).map_err(io::Error::from)));
     let mut watchdog = start_watchdog(pid, has_own_group)?;
-    let (output, error_output) = (child.stdout.take(), child.stderr.take());
     let mut copying = pin!(async {
         tokio::join!(
             copy(output, tokio::io::stdout(), seen, false),
@@ -105,15 +107,34 @@ async fn supervise(
             _ = interrupt.recv(), if has_own_group => send(Signal::INT),
         }
     };
+    is_reaped.set(true);
     watchdog.kill().await?;
     // Time spent on a slow reader does not count, or the end of the output would be lost.
     while !is_copied {
         tokio::select! {
             () = &mut copying => is_copied = true,
+            // It also holds the lease.
+            () = &mut stopping => {}
             () = tokio::time::sleep(OUTPUT_PATIENCE) => is_copied = seen.writes_under_way.get() == 0,
         }
     }
     Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
+}
+
+/// Gives a pipe for each stream that is not a terminal. After `2>&1` both share the second, to keep their order.
+fn redirect(command: &mut Command) -> io::Result<(Option<Receiver>, Option<Receiver>)> {
+    let identity =
+        |stream: BorrowedFd| rustix::fs::fstat(stream).ok().map(|found| (found.st_dev, found.st_ino));
+    let is_shared = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
+    let pipe_unless = |is_needless: bool| (!is_needless).then(io::pipe).transpose().map(Option::unzip);
+    let (output, to_output) = pipe_unless(is_shared || io::stdout().is_terminal())?;
+    let (errors, to_errors) = pipe_unless(io::stderr().is_terminal())?;
+    let shared = to_errors.as_ref().filter(|_| is_shared).map(io::PipeWriter::try_clone).transpose()?;
+    command.stdout(to_output.or(shared).map_or_else(Stdio::inherit, Stdio::from));
+    command.stderr(to_errors.map_or_else(Stdio::inherit, Stdio::from));
+    let receiver =
+        |pipe: Option<io::PipeReader>| pipe.map(|pipe| Receiver::from_owned_fd(pipe.into())).transpose();
+    Ok((receiver(output)?, receiver(errors)?))
 }
 
 /// It kills the command when its input closes, so that not even `kill -9` frees the lock of a live command.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::alert::Channel;
 use crate::command_line::split_command_line;
 use crate::hash::stable_hash;
 use crate::invalid::{Invalid, check_process_text, check_web_url, require};
@@ -40,7 +41,7 @@ impl JobSpec {
 
     /// Whether the job has no command of its own.
     pub fn needs_bootstrap_script(&self) -> bool {
-        !self.pull && self.command.is_none() && self.script_line().is_none()
+        !self.pull && self.command.is_none() && self.script_line().is_none() && self.http_url_prop().is_none()
     }
 }
 
@@ -124,6 +125,10 @@ impl Definition {
         self.spec.kill_grace_ms.unwrap_or(5000)
     }
 
+    pub fn heartbeat_timeout_ms(&self) -> u64 {
+        self.spec.heartbeat_timeout_ms.unwrap_or(30_000)
+    }
+
     pub fn keep_runs(&self) -> u32 {
         self.spec.keep_runs.unwrap_or(DEFAULT_KEEP_RUNS)
     }
@@ -160,6 +165,8 @@ impl Definition {
         let spec = &self.spec;
         let needs_agent = [
             (spec.command.is_some() || spec.script_line().is_some(), "command"),
+            (spec.http_url_prop().is_some(), "props.http.uri"),
+            (spec.heartbeat_timeout_ms.is_some(), "heartbeatTimeout"),
             (spec.app.is_some(), "appName"),
             (!spec.env.is_empty(), "env"),
             (spec.daemon, "jobExecutionType"),
@@ -266,10 +273,8 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
         }
         None => {}
     }
+    spec.http_request()?;
     if spec.needs_bootstrap_script() {
-        if let Some(prop) = ["http.uri", "http.url"].iter().find(|prop| spec.props.contains_key(**prop)) {
-            return Err(Invalid::new(format!("props.{prop}"), "HTTP jobs are not supported by this version"));
-        }
         require(spec.app.is_some(), "command", "there is nothing to run; give a command, or an appName")?;
     }
     check_process_text(&format!("props.{SCRIPT_PROP}"), spec.script_line().unwrap_or_default())?;
@@ -288,6 +293,12 @@ fn check_policies(spec: &JobSpec) -> Result<(), Invalid> {
     require(spec.max_concurrent_runs != Some(0), "maxConcurrentRuns", "must be at least 1")?;
     require(spec.keep_runs != Some(0), "keepRuns", "must be at least 1")?;
     require(spec.timeout_ms != Some(0), "timeout", "must be more than zero; leave it out for no limit")?;
+    require(
+        spec.heartbeat_timeout_ms.is_none_or(|limit| limit >= 1000),
+        "heartbeatTimeout",
+        "must be at least 1s",
+    )?;
+    Channel::of(spec.error_handler(), &spec.props)?;
     spec.callback.iter().try_for_each(|url| check_web_url("callback", url))?;
     spec.retry.as_ref().map_or(Ok(()), |retry| retry.validate())
 }

@@ -1,10 +1,12 @@
 //! What the scheduler and the executor share: the model, its validation, schedules and the protobuf
 //! messages. Nothing here does I/O, apart from looking up time zones and reading the clock.
 
+pub mod alert;
 pub mod app;
 pub mod command_line;
 pub mod group;
 pub mod hash;
+pub mod http;
 pub mod id;
 pub mod invalid;
 pub mod job;
@@ -12,6 +14,7 @@ pub mod labels;
 pub mod mesos;
 pub mod name;
 pub mod outcome;
+pub mod props;
 pub mod proto;
 pub mod resources;
 pub mod retry;

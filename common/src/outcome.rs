@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::invalid::{Invalid, check_process_text, require};
-use crate::proto::{Child, Children, Outcome, Progress, shorten};
+use crate::proto::{Child, Children, Outcome, Progress, Reason, ReasonCode, shorten};
 use crate::time::{parse_duration_ms, parse_time};
 
 /// Of the whole object.
@@ -32,7 +33,7 @@ impl RawFields {
             error: self.text("error", Ok)?.map(shorten_message),
             output: self.json("output")?,
             state: self.json("state")?,
-            state_version: self.whole_number("stateVersion")?,
+            state_version: self.take("stateVersion")?,
             sleep_ms: self.text("sleep", |text| parse_duration_ms(&text))?,
             wake_at: self.text("wakeAt", |text| parse_time(&text))?,
             spawn: self.present("spawn").map(|list| read_children(&list)).transpose()?,
@@ -44,6 +45,11 @@ impl RawFields {
         )?;
         require(outcome.state_version.is_none() || outcome.state.is_some(), "stateVersion", "needs a state")?;
         Ok(outcome)
+    }
+
+    pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, Invalid> {
+        let value = self.present(name).map(|raw| serde_json::from_str(raw.get()));
+        value.transpose().map_err(|error| Invalid::new(name, error.to_string()))
     }
 
     fn present(&mut self, name: &str) -> Option<Box<RawValue>> {
@@ -61,11 +67,6 @@ impl RawFields {
             .map(|raw| text(raw).and_then(read))
             .transpose()
             .map_err(|why| Invalid::new(name, why))
-    }
-
-    fn whole_number(&mut self, name: &str) -> Result<Option<u64>, Invalid> {
-        let number = self.present(name).map(|raw| raw.get().parse());
-        number.transpose().map_err(|_| Invalid::new(name, "must be a whole number"))
     }
 
     fn json(&mut self, name: &str) -> Result<Option<String>, Invalid> {
@@ -88,6 +89,13 @@ impl Outcome {
         let outcome = fields.take_outcome()?;
         fields.refuse_others("message, error, output, state, stateVersion, sleep, wakeAt and spawn")?;
         Ok(outcome)
+    }
+
+    /// The reason for an attempt that says that it failed.
+    pub fn as_failure(&self) -> Reason {
+        let said = self.message.as_ref().or(self.error.as_ref());
+        ReasonCode::Reported
+            .because(said.map_or("was reported as failed".to_owned(), |said| format!("failed: {said}")))
     }
 
     /// Whether the shard is to be blocked and then run again.

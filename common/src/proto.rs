@@ -57,6 +57,14 @@ names!(Condition { Succeeded => "succeeded", Failed => "failed", Finished => "fi
 names!(Backoff {
     Exponential => "exponential", Fixed => "fixed", Ladder => "ladder", Cron => "cron", Random => "random",
 });
+names!(Handler {
+    Log => "LOG", Throw => "THROW", Ignore => "IGNORE", Email => "EMAIL", Wechat => "WECHAT", Dingtalk => "DINGTALK",
+    Lark => "LARK", Webhook => "WEBHOOK",
+});
+names!(AlertEvent {
+    Failed => "failed", Missed => "missed", AgentLost => "agentLost", Waiting => "waitingFor", Running => "runningFor",
+    Backlog => "backlog", DeadLetters => "deadLetters", Test => "test",
+});
 names!(PrincipalKind { Account => "account", Token => "token" });
 names!(RunState {
     Pending => "pending", Running => "running", Blocked => "blocked", Succeeded => "succeeded", Failed => "failed",
@@ -77,6 +85,7 @@ names!(ReasonCode {
     Paused => "paused", Upstream => "upstream", Quota => "quota", NoConsumer => "noConsumer",
     Sleeping => "sleeping", Children => "children", Correlated => "correlated", Deadline => "deadline",
     BadResult => "badResult", LeaseExpired => "leaseExpired", Reported => "reported",
+    WorkerSilent => "workerSilent", Http => "http",
 });
 
 impl ReasonCode {
@@ -93,6 +102,12 @@ pub fn shorten(mut text: String, limit: usize) -> String {
         text.replace_range(middle, "…");
     }
     text
+}
+
+impl Upstream {
+    pub fn may_read(&self, group: &str) -> bool {
+        self.groups.is_empty() || self.groups.iter().any(|own| own == group)
+    }
 }
 
 impl Condition {

@@ -52,6 +52,26 @@ pub fn mask_url(text: &str) -> String {
     if url == original { text.to_owned() } else { url.into() }
 }
 
+/// Hides the secrets among these named values wherever the text quotes them.
+pub fn mask_quoted<'a>(text: &str, values: impl Iterator<Item = (&'a String, &'a String)>) -> String {
+    // Anything shorter would be found all over.
+    const LEAST_BYTES: usize = 4;
+    let mut secrets = Vec::new();
+    for (name, value) in values {
+        secrets.extend(is_secret_name(name).then(|| value.trim().to_owned()));
+        if let Ok(url) = Url::parse(value) {
+            secrets.extend(url.password().map(str::to_owned));
+            let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+            secrets.extend(pairs.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value.to_owned()));
+        }
+    }
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
+        .iter()
+        .filter(|secret| secret.len() >= LEAST_BYTES)
+        .fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

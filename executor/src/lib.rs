@@ -4,14 +4,13 @@
 mod agent;
 mod apps;
 mod attempt;
-mod exchange;
 mod files;
 mod isolation;
 mod lease;
 mod logs;
 mod mesos;
 mod process;
-mod progress;
+mod worker;
 
 pub use agent::{AgentOptions, Upkeep, WrongToken, run_agent};
 pub use lease::run_watchdog;

@@ -115,3 +115,20 @@ fn a_flood_leaves_another_group_its_fair_share() {
     wait_until("the first wave to end", || belfry.runs("state=succeeded").len() == 4);
     assert_eq!(used(), [2, 2]);
 }
+
+#[test]
+fn a_job_that_changes_hands_gives_its_old_group_nothing() {
+    let belfry = Belfry::start(&[]);
+    let own = token(&belfry, "a", json!({ "role": "admin", "groups": ["a"] }));
+    own.put_job("up", json!({ "command": "true" }));
+    own.put_job("down", json!({ "command": "true", "after": ["up"] }));
+    let waiting = format!("/api/v1/runs/{}", id_of(&own.submit_with("up", json!({ "delay": "1h" }))));
+    belfry.put_job("up", json!({ "command": "echo secret", "group": "b" }));
+    assert_eq!(own.refused("PATCH", &waiting, json!({ "parameter": "mine" })).0, 403);
+    belfry.finished(id_of(&belfry.post(&format!("{waiting}/wake"))));
+    assert_eq!(
+        (own.refused("GET", &format!("{waiting}/logs"), Value::Null).0, own.runs("job=down").len()),
+        (403, 0)
+    );
+    assert!(own.explain("down")["message"].as_str().unwrap().ends_with("has left its groups"));
+}

@@ -33,6 +33,7 @@ on_every_platform!(
     results_outlast_a_crash_of_the_scheduler,
     a_shard_fails_over_when_its_agent_is_killed,
     a_task_finds_its_state_after_a_sleep,
+    a_worker_stays_until_its_job_is_changed,
 );
 
 fn the_quick_start_runs_its_shards(belfry: OnPlatform) {
@@ -162,4 +163,17 @@ fn a_task_finds_its_state_after_a_sleep(belfry: OnPlatform) {
     belfry
         .put_job("task", json!({ "command": format!(r#"cat "$BELFRY_STATE" "$BELFRY_INPUTS" || {first}"#) }));
     assert_eq!(belfry.output_of("task"), "[7][]");
+}
+
+fn a_worker_stays_until_its_job_is_changed(belfry: OnPlatform) {
+    let job = |description| json!({ "command": WORKER, "jobExecutionType": "DAEMON", "every": "10000d", "description": description });
+    belfry.put_job("job", job("first"));
+    for (method, path, body) in
+        [("PUT", "/api/v1/jobs/job", job("second")), ("POST", "/api/v1/jobs/job/disable", Value::Null)]
+    {
+        let pids = [(); 3].map(|()| belfry.run_to_end("job")["shards"][0]["output"].take());
+        assert!(pids[0].is_u64() && pids.iter().all(|pid| *pid == pids[0]), "{pids:?}");
+        belfry.ok(method, path, body);
+        wait_until("the worker to exit", || !is_alive(&pids[0]));
+    }
 }

@@ -23,10 +23,14 @@ fn last_run(api: &Api) -> Value {
 fn a_failure_is_passed_on_and_recorded() {
     let belfry = Belfry::start(&[]);
     let script = "echo out; echo trouble >&2; exit 7";
-    let (code, printed) = outcome(record(&belfry, &["--parent-id", "p", "--label", "a=b"], script));
+    let ended = record(&belfry, &["--parent-id", "p", "--label", "a=b"], script).output().unwrap();
     let run = last_run(&belfry);
     let attempt = &run["shards"][0]["attempts"][0];
-    assert_eq!((code, printed.len(), belfry.log(id_of(&run), "").len()), (7, 12, 12));
+    assert_eq!(
+        (ended.status.code(), &ended.stdout[..], &ended.stderr[..]),
+        (Some(7), &b"out\n"[..], &b"trouble\n"[..])
+    );
+    assert_eq!(belfry.log(id_of(&run), "").len(), 12);
     assert_eq!(json!([run["state"], attempt["exitCode"], attempt["error"]]), json!(["failed", 7, "trouble"]));
     assert_eq!(
         json!([run["arguments"], run["parentId"], run["labels"]]),
@@ -76,4 +80,22 @@ fn it_can_be_a_run_that_was_made_ahead() {
         "second\n"
     );
     assert_eq!([0, 1].map(|index| belfry.run(id_of(&runs[index]))["state"].take()), ["pending", "succeeded"]);
+}
+
+#[test]
+fn joined_streams_keep_their_order_and_a_slow_reader_costs_no_lease() {
+    let belfry = Belfry::start(&[]);
+    assert_eq!(
+        success(record(&belfry, &[], "for n in 1 2 3; do echo o$n; echo e$n >&2; done")),
+        "o1\ne1\no2\ne2\no3\ne3\n"
+    );
+    let script = format!("head -c 100000 /dev/zero; {}", belfry.mark("done"));
+    let mut holder =
+        Helper::start(record(&belfry, &["--lease", "2s"], &script).stdout(std::process::Stdio::piped()));
+    belfry.wait_for_marks(1);
+    // Another lease, taken later and longer, shows when that one would have run out.
+    let clock = belfry.ok("POST", "/api/v1/jobs/clock/records", json!({ "duration": "3s" }));
+    belfry.finished(id_of(&clock["run"]));
+    assert_eq!(std::io::copy(holder.0.stdout.as_mut().unwrap(), &mut std::io::sink()).unwrap(), 100_000);
+    assert_eq!(belfry.finished(id_of(&last_run(&belfry)))["state"], "succeeded");
 }

@@ -2,11 +2,15 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::files::entries;
 
+const EXEC_PATIENCE_MS: u32 = 100;
+
 pub(super) struct Stat {
     pub is_zombie: bool,
+    pub is_in_exec: bool,
     pub parent: i32,
     pub session: i32,
     /// Ticks since boot. With the pid, it names one process for good.
@@ -21,6 +25,8 @@ pub(super) fn stat(pid: i32) -> Option<Stat> {
     Some(Stat {
         // A process whose first thread has ended looks like a zombie while its others run.
         is_zombie: *columns.first()? == "Z" && *columns.get(17)? == "1",
+        // The start of its code is noted last. One that is not ours to read shows 1 there.
+        is_in_exec: *columns.first()? != "Z" && *columns.get(23)? == "0",
         parent: columns.get(1)?.parse().ok()?,
         session: columns.get(3)?.parse().ok()?,
         started: columns.get(19)?.parse().ok()?,
@@ -53,8 +59,21 @@ pub(super) fn with_descendants(mut pids: Vec<i32>) -> Vec<i32> {
 
 /// Whether the process was started with this `NAME=value`.
 pub(super) fn has_variable(pid: i32, variable: &str) -> bool {
-    fs::read(format!("/proc/{pid}/environ"))
-        .is_ok_and(|all| all.split(|byte| *byte == 0).any(|found| found == variable.as_bytes()))
+    let read = || fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let mut all = read();
+    // It reads as empty in the middle of an exec, which is just where a new orphan tends to be.
+    for _ in 0..EXEC_PATIENCE_MS {
+        if !all.is_empty() {
+            break;
+        }
+        let is_in_exec = stat(pid).is_some_and(|stat| stat.is_in_exec);
+        all = read();
+        if !is_in_exec {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    all.split(|byte| *byte == 0).any(|found| found == variable.as_bytes())
 }
 
 /// Memory that is not backed by a file, in KiB. Cheap, but counts a shared page for each process.

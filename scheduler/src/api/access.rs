@@ -48,6 +48,7 @@ impl Caller {
             job.group.clone_from(only);
         }
         self.check(&job.group)?;
+        job.after.iter_mut().for_each(|upstream| upstream.groups.clone_from(&self.groups));
         job.after
             .iter()
             .map(|upstream| &upstream.job)
@@ -96,11 +97,20 @@ async fn check_groups(services: &Services, caller: Caller, route: &[&str], parts
     let name = Name::from_request_parts(parts, &()).await.map(|Name(name)| name).unwrap_or_default();
     match route {
         // Their handlers leave out what the caller may not see.
-        ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "whoami"] | ["dead-letters", ..] => Ok(()),
+        ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "notifications" | "whoami"]
+        | ["dead-letters", ..] => Ok(()),
         ["apps" | "agents", ..] if parts.method.is_safe() => Ok(()),
         ["groups", _] if parts.method.is_safe() => caller.check(&name),
         ["jobs", ..] => services.driver.read(move |core| caller.check_job(core, &name)).await?,
-        ["runs", ..] => caller.check(&super::v1::find_run(services, &name).await?.run.group),
+        ["runs", ..] => {
+            let run = super::v1::find_run(services, &name).await?.run;
+            caller.check(&run.group)?;
+            match parts.method.is_safe() {
+                true => Ok(()),
+                // Its job may have moved to another group since.
+                false => services.driver.read(move |core| caller.check_job(core, &run.job_name)).await?,
+            }
+        }
         ["leases", ..] => {
             let run_of =
                 move |core: &Core| core.run_summary(core.find_claim(name.parse::<AttemptId>().ok()?).ok()?.0);

@@ -175,6 +175,7 @@ impl Core {
         for attempt in self.fleet[id].attempts.clone() {
             self.lose_attempt(id, attempt, &what);
         }
+        self.alert_of_lost_agent(&format!("{what} and is lost"));
         self.effects.push(Effect::Warn(format!("{what} and is lost")));
     }
 
@@ -231,6 +232,7 @@ impl Core {
                 self.send_launch(id, run, item);
             }
         }
+        self.reconcile_residents(id, link, &hello.residents);
         if self.fleet[id].is_overbooked() {
             self.vacate_idle_slots(id);
         }

@@ -13,7 +13,7 @@ use prost::Message;
 
 use super::fleet::AgentId;
 use super::loans::Place;
-use super::{Core, Deadline, Effect, Key, LinkId, tasks};
+use super::{Core, Deadline, Key, LinkId, tasks};
 
 /// Lost attempts that `failover` repeats without counting them against `retry`.
 const EXCUSED_LOSSES: u32 = 10;
@@ -263,13 +263,7 @@ impl Core {
                 self.wait_for(run_id, item, delay);
             }
             None => {
-                let cause = self
-                    .last_attempt(run_id, item)
-                    .reason
-                    .as_ref()
-                    .map_or("failed", |reason| &reason.message);
-                let warning = format!("job '{}', run {run_id}: shard {item} {cause}", definition.spec().name);
-                self.effects.push(Effect::Warn(warning));
+                self.handle_failure(run_id, item);
                 self.finish_shard(run_id, item, RunState::Failed);
             }
         }

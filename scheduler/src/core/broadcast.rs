@@ -49,6 +49,7 @@ impl Core {
             let run = self.run_mut(id);
             run.ready.remove(&item);
             run.entry.shards[item as usize].reason = Some(reason);
+            self.handle_failure(id, item);
             self.finish_shard(id, item, RunState::Failed);
             // Not now, as the caller may be going through the job's runs.
             self.deadlines.set(Deadline::RunEnd(id), self.now.monotonic_ms);

@@ -1,6 +1,6 @@
 //! Apps and jobs: registering, changing, disabling and deleting them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -41,7 +41,8 @@ pub(super) struct Job {
     pub started: BTreeSet<RunId>,
     pub blocked: BTreeSet<RunId>,
     pub claimable: Claimable,
-    pub last_submitted_at: UnixMillis,
+    /// Stretches, by first and last time, in which each millisecond has a run. Only a shortcut.
+    pub taken_times: BTreeMap<UnixMillis, UnixMillis>,
     /// The runs in `waiting` and `admitted` that stand for a scheduled time.
     pub scheduled_unstarted: BTreeSet<RunId>,
     pub slots: Option<Slots>,
@@ -73,7 +74,7 @@ impl Job {
             started: BTreeSet::new(),
             blocked: BTreeSet::new(),
             claimable: Claimable::default(),
-            last_submitted_at: 0,
+            taken_times: BTreeMap::new(),
             scheduled_unstarted: BTreeSet::new(),
             slots: None,
             route_memory: RouteMemory::default(),
@@ -139,6 +140,7 @@ impl Core {
             return Err(Invalid::new("bootstrapScript", problem).into());
         }
         let generation = self.next_in_sequence();
+        jobs.iter().for_each(|job| self.evict_workers(*job));
         self.apps.insert(name.clone(), App { spec, generation, disabled, jobs: jobs.clone() });
         self.changed.insert(Key::App(name));
         for job in jobs {
@@ -209,6 +211,7 @@ impl Core {
         let uid = job.uid;
         if job.disabled != disabled || job.service_stopped && !disabled {
             self.fire(uid, false);
+            self.evict_workers(uid);
             let job = self.edit_job(uid);
             job.revision += u64::from(job.disabled != disabled);
             job.disabled = disabled;
@@ -333,7 +336,10 @@ impl Core {
             self.fire(uid, false)
         }
         let (old, new) = (self.jobs[&uid].definition.clone(), definition.spec());
-        if old.spec().after != new.after {
+        let steps = |spec: &JobSpec| {
+            Vec::from_iter(spec.after.iter().map(|upstream| (upstream.job.clone(), upstream.on)))
+        };
+        if steps(old.spec()) != steps(new) {
             self.abandon_joins(uid, "the job's after was changed");
         }
         if (old.spec().shard_count, old.spec().broadcast) != (new.shard_count, new.broadcast) {
@@ -344,6 +350,7 @@ impl Core {
             self.orphan_delayed_runs(uid);
         }
         self.pin_started_runs(uid);
+        self.evict_workers(uid);
         let mut job = self.take_job(uid);
         job.definition = Arc::new(definition);
         job.revision += 1;

@@ -148,11 +148,7 @@ impl Core {
             (None, Some(code)) => {
                 (AttemptState::Failed, Some(ReasonCode::ExitCode.because(format!("exited with {code}"))))
             }
-            (None, None) => {
-                let said = outcome.message.as_ref().or(outcome.error.as_ref());
-                let what = said.map_or("was reported as failed".to_owned(), |said| format!("failed: {said}"));
-                (AttemptState::Failed, Some(ReasonCode::Reported.because(what)))
-            }
+            (None, None) => (AttemptState::Failed, Some(outcome.as_failure())),
         };
         let outcome = Some(outcome.into());
         self.end_claim(

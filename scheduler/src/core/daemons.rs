@@ -164,18 +164,15 @@ impl Core {
         let reachable = |item: u32| {
             Some((item, slots.places[item as usize].filter(|place| self.fleet.is_ready(place.agent))?))
         };
-        let startable: Vec<_> = match run.definition {
-            Some(_) => run.ready.iter().copied().filter_map(reachable).collect(),
+        let wanted: Vec<_> = match run.definition {
+            Some(_) => run.ready.iter().copied().collect(),
             None => {
                 let shards = Entry::untried_shards(&run.entry.run, job.spec().shard_count);
-                shards
-                    .iter()
-                    .filter(|shard| !shard.state().is_final())
-                    .filter_map(|shard| reachable(shard.item))
-                    .collect()
+                shards.iter().filter(|shard| !shard.state().is_final()).map(|shard| shard.item).collect()
             }
         };
-        if run.definition.is_none() && job.spec().gang && startable.len() < slots.places.len() {
+        let startable: Vec<_> = wanted.iter().copied().filter_map(reachable).collect();
+        if run.definition.is_none() && job.spec().gang && startable.len() < wanted.len() {
             return;
         }
         let demand = slots.demand.clone();
@@ -244,6 +241,7 @@ impl Core {
         slots.missing.insert(item);
         let demand = slots.demand.clone();
         self.fleet.stop_holding(place.agent, (uid, item), &demand);
+        self.evict_worker(place.agent, uid, item);
         if self.attempt_in_slot(&self.jobs[&uid], item).is_none() {
             self.give_room_back(place, &demand);
         }

@@ -19,6 +19,10 @@ pub(super) struct DeadLetters {
 }
 
 impl DeadLetters {
+    pub fn count_of(&self, job: &str) -> usize {
+        self.by_job.get(job).map_or(0, BTreeSet::len)
+    }
+
     pub fn next_expiry(&self) -> Option<UnixMillis> {
         self.by_expiry.first().map(|(expires_at, _)| *expires_at)
     }
@@ -48,6 +52,7 @@ impl Core {
             letters.by_job.remove(&letter.job_name);
         }
         self.changed.insert(Key::DeadLetter(id));
+        self.job_names.get(&letter.job_name).copied().into_iter().for_each(|job| self.watch_job(job));
         self.unpin(id);
         true
     }

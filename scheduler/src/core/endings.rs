@@ -62,6 +62,9 @@ impl Core {
             self.runs[&id].definition.as_ref().and_then(|definition| definition.retry().spec.deadline_ms);
         let why =
             format!("it reached its retry.deadline of {}", format_duration_ms(budget.unwrap_or_default()));
+        if !self.runs[&id].is_stopping() {
+            self.handle_error(id, &why, None);
+        }
         self.stop_run(id, ReasonCode::Deadline.because(why));
     }
 
@@ -123,6 +126,7 @@ impl Core {
         self.consequences
             .extend(lineage.parent_run.map(|run| Consequence::ChildEnded(RunId(run), lineage.parent_item)));
         self.announce_end(&entry.run);
+        self.alert_of_end(&entry, definition.as_deref());
         if let Some(definition) = definition {
             self.apply_end_policies(&entry.run, &definition);
         }

@@ -281,16 +281,19 @@ impl Core {
                     lineage: retry_of.map(|_| Lineage { retry_of, ..Default::default() }.into()),
                     ..self.new_run_record(uid, trigger, times.first)
                 };
-                let id = RunId(run.id);
-                self.enter_ledger(Entry { run, shards: Vec::new() });
+                let (id, entry) = (RunId(run.id), Entry { run, shards: Vec::new() });
+                self.alert_of_end(&entry, None);
+                self.enter_ledger(entry);
                 id
             }
         };
         let job = &self.jobs[&uid].spec().name;
         if self.workflows.has_dependents(job) {
+            let group = self.jobs[&uid].spec().group.clone();
             let (job, state, repeats_time) = (job.clone(), RunState::Skipped, retry_of.is_some());
             self.consequences.push_back(Consequence::Arrival(Arrival {
                 job,
+                group,
                 run: id,
                 state,
                 times,

@@ -3,12 +3,12 @@
 use belfry_common::command_line::split_command_line;
 use belfry_common::id::RunId;
 use belfry_common::job::Definition;
-use belfry_common::proto::{AppSource, AttemptRecord, Launch, job_spec::Command};
+use belfry_common::proto::{AppSource, AttemptRecord, JobSpec, Launch, job_spec::Command};
 use belfry_common::time::format_time;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Core, Entry};
-use crate::run_json::runs_as_inputs;
+use crate::run_json::{runs_as_inputs, stored_json};
 
 const SHELL: &str = "/bin/sh";
 
@@ -39,8 +39,11 @@ impl Core {
             ]
             .map(|(name, value)| (name.to_owned(), value)),
         );
-        let context = || sharding_context(definition, item, count, attempt, parameter);
+        let context = || sharding_context(definition, item, count, attempt, parameter).to_string();
+        let http = spec.http_request().ok().flatten();
+        let app = app.filter(|_| http.is_none());
         let (argv, entry_words) = match (&spec.command, spec.script_line()) {
+            _ if http.is_some() => (vec![context()], Vec::new()),
             (Some(Command::Argv(argv)), _) => (argv.items.clone(), argv.items.clone()),
             (Some(Command::Shell(line)), _) => {
                 (vec![SHELL.into(), "-c".into(), line.clone()], words_of(line))
@@ -77,6 +80,15 @@ impl Core {
             loan: attempt.loan,
             state: run.entry.state_of(item),
             inputs: self.inputs_of(&run.entry, item),
+            brief: brief(
+                sharding_context(definition, item, count, attempt, parameter),
+                spec,
+                &run.entry,
+                item,
+            ),
+            heartbeat_timeout_ms: definition.heartbeat_timeout_ms(),
+            residence: self.residence(run.entry.job(), item).filter(|_| run.entry.run.pinned.is_none()),
+            http,
         }
     }
 
@@ -111,7 +123,7 @@ fn sharding_context(
     count: u32,
     attempt: &AttemptRecord,
     parameter: &str,
-) -> String {
+) -> Value {
     let spec = definition.spec();
     let own = definition.shard_parameter(item);
     let mut context = json!({
@@ -126,5 +138,26 @@ fn sharding_context(
         // ElasticJob 2.1.5 gave direct scripts their parameter in this shape.
         context["shardingItemParameters"] = json!({ item.to_string(): own.unwrap_or_default() });
     }
-    context.to_string()
+    context
+}
+
+/// What a worker is told: the sharding context, and what else a plain process finds in its environment.
+fn brief(mut brief: Value, spec: &JobSpec, entry: &Entry, item: u32) -> String {
+    let shard = &entry.shards[item as usize];
+    let attempt = shard.attempts.last().expect("it is being launched");
+    brief["runId"] = entry.id().to_string().into();
+    brief["scheduledAt"] = format_time(entry.run.scheduled_at).into();
+    (brief["attempt"], brief["fencingToken"]) = (attempt.number.into(), attempt.id.into());
+    (brief["revision"], brief["stateVersion"]) = (shard.revision.into(), shard.state_version().into());
+    // The error handler's passwords are not the job's to see.
+    brief["props"] = spec
+        .props
+        .iter()
+        .filter(|(name, _)| !spec.error_handler().reads(name))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    for name in ["jobClass", "beanName"] {
+        brief[name] = stored_json(spec.echoed.get(name).map(String::as_str));
+    }
+    brief.to_string()
 }

@@ -77,8 +77,8 @@ pub struct ArchiveBatch {
     pub epoch: u64,
     pub runs: Vec<Arc<Entry>>,
     pub logs: Vec<Arc<LogRecord>>,
-    /// The `keepRuns` of the jobs concerned, by name.
-    pub keep_runs: BTreeMap<String, u32>,
+    /// The `keepRuns` of the jobs concerned. By uid, since an earlier job of the name may be another group's.
+    pub keep_runs: BTreeMap<JobUid, u32>,
 }
 
 #[derive(Default)]
@@ -246,7 +246,7 @@ impl Core {
         {
             let entry = self.ledger.finished[&id].clone();
             if let Some(job) = self.jobs.get(&entry.job()) {
-                batch.keep_runs.insert(entry.run.job_name.clone(), job.definition.keep_runs());
+                batch.keep_runs.insert(job.uid, job.definition.keep_runs());
             }
             batch.runs.push(entry);
         }

@@ -63,6 +63,7 @@ impl Loader {
             Kind::Join(join) => self.joins.push(join),
             Kind::DeadLetter(letter) => core.restore_dead_letter(letter),
             Kind::Delivery(delivery) => core.restore_delivery(delivery),
+            Kind::AlertRule(rule) => drop(core.alert_rules.insert(rule.name.clone(), rule)),
         }
         Ok(())
     }
@@ -103,6 +104,7 @@ impl Core {
     /// Takes over: accounts for the times that passed without a leader, and resumes waiting work.
     pub fn lead(&mut self, epoch: u64) {
         self.epoch = epoch;
+        self.note_passed_thresholds();
         self.await_known_agents();
         self.resume_lease_waits();
         for job in self.job_names.values().copied().collect::<Vec<_>>() {

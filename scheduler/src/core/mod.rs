@@ -5,6 +5,7 @@
 //! effects is performed or any answer is given. No decision may depend on `HashMap` order.
 
 mod agents;
+mod alerts;
 mod attempts;
 mod broadcast;
 mod capacity;
@@ -33,6 +34,7 @@ mod queries;
 mod queue;
 mod records;
 mod repeats;
+mod residents;
 mod route;
 mod run_index;
 mod runs;
@@ -40,6 +42,7 @@ mod shortages;
 mod sources;
 mod submissions;
 mod tasks;
+mod thresholds;
 mod timers;
 mod usage;
 mod workflows;
@@ -53,7 +56,8 @@ use std::time::Duration;
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::proto::{
-    AppLimits, GroupSpec, LeaseWaitRecord, MemoRecord, PrincipalKind, PrincipalRecord, leader_message,
+    AlertRule, AppLimits, GroupSpec, LeaseWaitRecord, MemoRecord, PrincipalKind, PrincipalRecord,
+    leader_message,
 };
 use belfry_common::time::UnixMillis;
 
@@ -66,7 +70,7 @@ pub use launch::task_id;
 pub use ledger::{ArchiveBatch, Entry};
 pub use loading::Loader;
 pub use loans::LoanLoss;
-pub use outbox::Delivery;
+pub use outbox::{Delivery, Letter};
 pub use queries::{AgentView, JobView, LogSource, TaskView};
 pub use records::{Key, Write};
 pub use repeats::{Repeat, RepeatKind};
@@ -85,6 +89,7 @@ use ledger::Ledger;
 use outbox::Outbox;
 use queue::Queue;
 use runs::Run;
+use thresholds::Thresholds;
 use timers::Timers;
 use workflows::Workflows;
 
@@ -106,6 +111,8 @@ pub struct Core {
     workflows: Workflows,
     dead_letters: DeadLetters,
     outbox: Outbox,
+    alert_rules: BTreeMap<String, AlertRule>,
+    thresholds: Thresholds,
     groups: BTreeMap<String, GroupSpec>,
     principals: BTreeMap<(PrincipalKind, String), PrincipalRecord>,
     /// What the ends of runs in this step mean for other runs.
@@ -210,6 +217,7 @@ pub enum Effect {
     Deliver(Box<Delivery>),
     /// Something that the operator should find in the log.
     Warn(String),
+    Error(String),
 }
 
 /// Why a request changed nothing.
@@ -276,6 +284,7 @@ impl Core {
             }
         }
         self.close_offers();
+        self.check_thresholds();
         self.send_deliveries();
         Step {
             writes: self.take_writes(),
@@ -293,6 +302,7 @@ impl Core {
             self.next_fires.earliest().map(until_wall),
             self.delayed.next_due.earliest().map(until_wall),
             self.wake_times.earliest().map(until_wall),
+            self.thresholds.overdue_at.earliest().map(until_wall),
             self.idempotency_keys.next_expiry().map(until_wall),
             self.dead_letters.next_expiry().map(until_wall),
             self.next_expiry().map(until_wall),

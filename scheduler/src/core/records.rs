@@ -28,6 +28,7 @@ pub enum Key {
     Join(JobUid, UnixMillis),
     DeadLetter(RunId),
     Delivery(u64),
+    AlertRule(String),
 }
 
 impl Key {
@@ -53,6 +54,7 @@ impl Key {
             Kind::Join(join) => Self::Join(JobUid(join.job_uid), join.from),
             Kind::DeadLetter(letter) => Self::DeadLetter(RunId(letter.run_id)),
             Kind::Delivery(delivery) => Self::Delivery(delivery.id),
+            Kind::AlertRule(rule) => Self::AlertRule(rule.name.clone()),
         })
     }
 
@@ -78,6 +80,7 @@ impl Key {
             Self::Join(job, time) => format!("join/{job}/{time}"),
             Self::DeadLetter(run) => format!("dead/{run}"),
             Self::Delivery(id) => format!("delivery/{id:014x}"),
+            Self::AlertRule(name) => format!("alert/{name}"),
         }
     }
 }
@@ -118,7 +121,8 @@ impl Core {
             Key::Idempotency(digest) => Kind::Idempotency(self.idempotency_keys.record(digest)?),
             Key::Join(job, time) => Kind::Join(self.workflows.joins.get(&(*job, *time))?.clone()),
             Key::DeadLetter(run) => Kind::DeadLetter(self.dead_letters.records.get(run)?.clone()),
-            Key::Delivery(id) => Kind::Delivery(self.outbox.records.get(id)?.clone()),
+            Key::Delivery(id) => Kind::Delivery(self.outbox.record(*id)?.clone()),
+            Key::AlertRule(name) => Kind::AlertRule(self.alert_rules.get(name)?.clone()),
         })
     }
 }

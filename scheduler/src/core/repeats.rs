@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{
-    JoinRecord, Lineage, Named, ReasonCode, RunRecord, RunState, ShardRecord, Trigger,
+    JobSpec, JoinRecord, Lineage, Named, ReasonCode, RunRecord, RunState, ShardRecord, Trigger,
 };
 use belfry_common::time::UnixMillis;
 
@@ -50,12 +50,22 @@ impl Core {
         if kind == RepeatKind::Retry && old.started_at.is_none() {
             (lineage.resumes, lineage.resumed_children) =
                 (old.lineage().resumes, old.lineage().resumed_children.clone());
-            only_items.clone_from(&old.only_items);
+            let resumed = self
+                .resumed_by(old)
+                .or_else(|| related.iter().find(|entry| Some(entry.run.id) == lineage.resumes));
+            if resumed.is_some_and(|resumed| has_same_shards(&resumed.run, self.jobs[&job].spec())) {
+                only_items.clone_from(&old.only_items);
+            }
         } else if kind == RepeatKind::Retry {
             lineage.resumes = Some(id.0);
             lineage.resumed_children =
                 unsuccessful(&original).flat_map(|shard| &shard.children).copied().collect();
             only_items = unsuccessful(&original).map(|shard| shard.item).collect();
+        }
+        let place = self.place_in_tree(old);
+        if place.is_some() {
+            let Lineage { parent_run, parent_item, depth, .. } = *old.lineage();
+            lineage = Lineage { parent_run, parent_item, depth, ..lineage };
         }
         let repeats_time = lineage.repeats_time;
         let new = RunRecord {
@@ -67,6 +77,11 @@ impl Core {
             ..self.new_run_record(job, Trigger::Api, old.scheduled_at)
         };
         let new = self.create_run(new);
+        if let Some((parent, item, index)) = place {
+            self.edit_shard(parent, item).children[index] = new.0;
+            self.ledger.pin(new);
+            self.unpin(id);
+        }
         if is_unfinished {
             self.run_mut(id).entry.run.lineage.get_or_insert_default().superseded = true;
             self.changed.insert(Key::Run(id));
@@ -106,15 +121,24 @@ impl Core {
         self.mark_changed(entry);
     }
 
+    /// The parent that still counts the run among its children: its id, its shard, and the run's place there.
+    fn place_in_tree(&self, run: &RunRecord) -> Option<(RunId, u32, usize)> {
+        let (parent, item) = (RunId(run.lineage().parent_run?), run.lineage().parent_item);
+        let shard =
+            &self.runs.get(&parent).filter(|parent| !parent.is_stopping())?.entry.shards[item as usize];
+        Some((parent, item, shard.children.iter().position(|child| *child == run.id)?))
+    }
+
     fn check_repeat(&self, kind: RepeatKind, original: &Entry) -> Result<JobUid, Refusal> {
         let (run, id) = (&original.run, original.id());
         let job = self.find_job(&run.job_name)?;
-        let count = job.spec().shard_count;
-        let has_same_shards = match run.agents.is_empty() {
-            true => run.shard_count == count && !job.spec().broadcast,
-            false => job.spec().broadcast,
+        let same_time = RunFilter::of_job(&run.job_name).latest_at(run.scheduled_at);
+        let repeats_it = |other: &RunId| {
+            self.runs.get(other).is_some_and(|other| other.entry.run.lineage().retry_of == Some(id.0))
         };
+        let under_way = self.ledger.index.unfinished(&same_time).find(repeats_it);
         let problem = match (kind, run.state()) {
+            _ if let Some(other) = under_way => Some(format!("is already being repeated as run {other}")),
             _ if run.count > 1 => Some(format!("stands for {} times; backfill them", run.count)),
             _ if run.recorded => Some("was only recorded; run its command again".to_owned()),
             (_, RunState::Pending) if run.started_at.is_none() => Some("has not started".to_owned()),
@@ -128,7 +152,8 @@ impl Core {
                 None
             }
             (_, RunState::Failed | RunState::Cancelled) if unsuccessful(original).next().is_some() => {
-                (!has_same_shards).then(|| "had other shards than its job has now; restart it".to_owned())
+                (!has_same_shards(run, job.spec()))
+                    .then(|| "had other shards than its job has now; restart it".to_owned())
             }
             (_, state) => Some(format!("is {}, and has no failed shard to retry; restart it", state.name())),
         };
@@ -147,18 +172,19 @@ impl Core {
             let spec = definition.spec();
             let (again, others): (Vec<_>, Vec<_>) =
                 spec.after.iter().partition(|upstream| repeating.contains(&upstream.job));
-            let skipped =
-                self.latest_run(&spec.name, time, related).filter(|(_, state)| *state == RunState::Skipped);
-            let Some((skipped, _)) = skipped.filter(|_| !again.is_empty()) else { continue };
+            let skipped = self
+                .latest_run(&spec.name, time, related)
+                .filter(|(_, state, _)| *state == RunState::Skipped);
+            let Some((skipped, ..)) = skipped.filter(|_| !again.is_empty()) else { continue };
             let (mut arrived, mut is_possible) = (BTreeMap::new(), true);
             for upstream in others {
                 let is_awaited = |uid| self.workflows.is_open(uid, time);
                 let latest = self.latest_run(&upstream.job, time, related);
-                let ended = latest.filter(|(_, state)| {
+                let ended = latest.filter(|(_, state, _)| {
                     state.is_final() && !self.job_names.get(&upstream.job).copied().is_some_and(is_awaited)
                 });
-                if let Some((run, state)) = ended {
-                    is_possible &= upstream.on().is_met_by(state);
+                if let Some((run, state, group)) = ended {
+                    is_possible &= upstream.on().is_met_by(state) && upstream.may_read(&group);
                     arrived.insert(upstream.job.clone(), run.0);
                 }
             }
@@ -183,7 +209,12 @@ impl Core {
         }
     }
 
-    fn latest_run(&self, job: &str, time: UnixMillis, related: &[Entry]) -> Option<(RunId, RunState)> {
+    fn latest_run(
+        &self,
+        job: &str,
+        time: UnixMillis,
+        related: &[Entry],
+    ) -> Option<(RunId, RunState, String)> {
         let own = self
             .ledger
             .index
@@ -196,10 +227,14 @@ impl Core {
             .filter(|run| run.job_name == job && run.scheduled_at == time);
         // Of two copies of a run the last is taken, which is the core's.
         let latest = given.chain(own.as_deref()).max_by_key(|run| RunPosition::of(run))?;
-        Some((RunId(latest.id), latest.state()))
+        Some((RunId(latest.id), latest.state(), latest.group.clone()))
     }
 }
 
 fn unsuccessful(entry: &Entry) -> impl Iterator<Item = &ShardRecord> {
     entry.shards.iter().filter(|shard| matches!(shard.state(), RunState::Failed | RunState::Cancelled))
+}
+
+fn has_same_shards(run: &RunRecord, job: &JobSpec) -> bool {
+    if run.agents.is_empty() { run.shard_count == job.shard_count && !job.broadcast } else { job.broadcast }
 }

@@ -144,10 +144,12 @@ impl Core {
         }
         self.ledger.index.insert(&run.entry.run);
         self.runs.insert(id, run);
+        self.watch_run(id);
     }
 
     pub(super) fn take_run(&mut self, id: RunId) -> Run {
-        let run = self.runs.remove(&id).expect("the run is unfinished");
+        let mut run = self.runs.remove(&id).expect("the run is unfinished");
+        self.unwatch_run(&mut run);
         if let Some(job) = self.jobs.get_mut(&run.entry.job()) {
             job.waiting.remove(&run.turn);
             for set in [&mut job.admitted, &mut job.started, &mut job.blocked, &mut job.scheduled_unstarted] {
@@ -249,6 +251,8 @@ impl Core {
                 self.deadlines.set(Deadline::Budget(id), self.now.monotonic_ms + budget);
             }
             run = Run { waiter: run.waiter, ..Run::new(entry, Some(definition)) };
+        } else {
+            run.entry.run.resumed_at = Some(self.now.wall());
         }
         self.insert_run(run);
         self.arm_delayed(job);
@@ -264,6 +268,7 @@ impl Core {
         self.stop_seeking_room(id);
         let mut run = self.take_run(id);
         run.entry.run.set_state(if is_blocked { RunState::Blocked } else { RunState::Pending });
+        run.entry.run.resumed_at = Some(self.now.wall());
         // Behind what waits already, so that a task of many steps starves no other.
         run.turn.since = self.next_in_sequence();
         run.waiter = Waiter::run(run.turn);
@@ -283,7 +288,7 @@ impl Core {
 
     fn with_shards(&mut self, mut run: RunRecord, definition: &Definition) -> Entry {
         let spec = definition.spec();
-        run.started_at = Some(self.now.wall());
+        (run.started_at, run.group) = (Some(self.now.wall()), spec.group.clone());
         run.shard_count = if run.recorded { 1 } else { spec.shard_count };
         if spec.broadcast && !run.recorded {
             let earlier = self.resumed_by(&run).map(|earlier| earlier.run.agents.clone());

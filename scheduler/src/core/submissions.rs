@@ -12,11 +12,10 @@ use belfry_common::time::UnixMillis;
 
 use super::catalog::Job;
 use super::idempotency::{self, FirstUse};
-use super::{Core, Key, Refusal};
+use super::{Core, Key, Refusal, RunFilter};
 
 const MAX_BACKFILL: u64 = 10_000;
-/// Further ahead than a full batch could push it, a job's last time is one from before a clock jump.
-const MAX_NUDGE_MS: i64 = 60_000;
+const MAX_TAKEN_SPANS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Due {
@@ -197,14 +196,12 @@ impl Core {
         submission: Submission,
     ) -> RunRecord {
         let mut time = self.due_time(submission.due);
-        let delayed = time > self.now.wall();
-        // A dependent job gets one run for a time, so runs that are asked for together each need their own.
-        if submission.due == Due::Now && self.workflows.has_dependents(&self.jobs[&job].spec().name) {
-            let last = &mut self.job_mut(job).last_submitted_at;
-            time = if *last - time < MAX_NUDGE_MS { time.max(*last + 1) } else { time };
-            *last = time;
+        if !matches!(submission.due, Due::At(_))
+            && self.workflows.has_dependents(&self.jobs[&job].spec().name)
+        {
+            time = self.take_free_time(job, time);
         }
-        let delayed = delayed || trigger == Trigger::Api && time > self.now.wall();
+        let delayed = trigger == Trigger::Api && time > self.now.wall();
         submission.fill(RunRecord { delayed, ..self.new_run_record(job, trigger, time) })
     }
 
@@ -223,6 +220,21 @@ impl Core {
             )));
         }
         Ok(())
+    }
+
+    /// A dependent job gets one run for a time, so runs that are asked for together each need their own.
+    fn take_free_time(&mut self, uid: JobUid, wanted: UnixMillis) -> UnixMillis {
+        let job = self.jobs.get_mut(&uid).expect("the job exists");
+        let known = job.taken_times.range(..=wanted).next_back().filter(|(_, last)| **last >= wanted);
+        let (first, mut time) = known.map_or((wanted, wanted), |(first, last)| (*first, last + 1));
+        while self.ledger.index.find(&RunFilter::of_job(&job.spec().name).latest_at(time)).next().is_some() {
+            time += 1;
+        }
+        if job.taken_times.len() >= MAX_TAKEN_SPANS {
+            job.taken_times.clear();
+        }
+        job.taken_times.insert(first, time);
+        time
     }
 
     /// Rounded up, so that a delay is never cut short.

@@ -68,8 +68,10 @@ impl Core {
         let shard = self.edit_shard(id, item);
         shard.set_state(RunState::Blocked);
         (shard.failures, shard.losses, shard.awaits_children) = (0, 0, outcome.spawn.is_some());
-        let was_woken = std::mem::take(&mut shard.woken_early);
-        if let Some(time) = outcome.wake_at {
+        let sleeps = outcome.wake_at.is_some() || outcome.sleep_ms.is_some();
+        if std::mem::take(&mut shard.woken_early) && sleeps {
+            self.wait_for(id, item, 0);
+        } else if let Some(time) = outcome.wake_at {
             shard.retry_at = Some(time);
             self.wake_times.set((id, item), time);
         } else if let Some(delay) = outcome.sleep_ms {
@@ -78,7 +80,6 @@ impl Core {
         match outcome.spawn {
             Some(spawn) if !spawn.items.is_empty() => self.spawn_children(id, item, spawn.items),
             Some(_) => self.consequences.push_back(Consequence::ChildEnded(id, item)),
-            None if was_woken => self.wait_for(id, item, 0),
             None => {}
         }
     }

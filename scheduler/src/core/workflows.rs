@@ -7,7 +7,7 @@ use belfry_common::id::{JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::job::Definition;
 use belfry_common::proto::{
-    JobSpec, JoinRecord, Lineage, Named, Reason, ReasonCode, RunRecord, RunState, Trigger,
+    JobSpec, JoinRecord, Lineage, Named, Reason, ReasonCode, RunRecord, RunState, Trigger, Upstream,
 };
 use belfry_common::time::{UnixMillis, format_duration_ms, format_time};
 
@@ -26,6 +26,7 @@ pub(super) struct Workflows {
 /// How an upstream job ended for one time, or for a row of skipped times.
 pub(super) struct Arrival {
     pub job: String,
+    pub group: String,
     pub run: RunId,
     pub state: RunState,
     pub times: Times,
@@ -116,6 +117,7 @@ impl Core {
         if self.workflows.has_dependents(&run.job_name) && !run.lineage().superseded {
             self.consequences.push_back(Consequence::Arrival(Arrival {
                 job: run.job_name.clone(),
+                group: run.group.clone(),
                 run: RunId(run.id),
                 state: run.state(),
                 times: Times::one(run.scheduled_at),
@@ -128,6 +130,11 @@ impl Core {
     pub(super) fn pass_downstream(&mut self, arrival: &Arrival) {
         let Times { first, last, .. } = arrival.times;
         for job in self.workflows.dependents.get(&arrival.job).cloned().unwrap_or_default() {
+            let after = &self.jobs[&job].spec().after;
+            if !after.iter().any(|upstream| upstream.job == arrival.job && upstream.may_read(&arrival.group))
+            {
+                continue;
+            }
             let mut handled = first - 1;
             for from in self.workflows.touching(job, first, last) {
                 self.begin_join(job, arrival, handled, from - 1);
@@ -198,11 +205,15 @@ impl Core {
 
     pub(super) fn upstream_reason(&self, job: JobUid) -> Option<Reason> {
         let after = &self.jobs[&job].spec().after;
-        if let Some(missing) = after.iter().find(|upstream| !self.job_names.contains_key(&upstream.job)) {
-            return Some(
-                ReasonCode::Upstream
-                    .because(format!("it comes after job '{}', which has been deleted", missing.job)),
+        let is_there = |upstream: &&Upstream| {
+            self.find_job(&upstream.job).is_ok_and(|job| upstream.may_read(&job.spec().group))
+        };
+        if let Some(missing) = after.iter().find(|upstream| !is_there(upstream)) {
+            let why = format!(
+                "it comes after job '{}', which has been deleted or has left its groups",
+                missing.job
             );
+            return Some(ReasonCode::Upstream.because(why));
         }
         let joins = self.workflows.joins.range((job, UnixMillis::MIN)..=(job, UnixMillis::MAX));
         let join = joins.map(|(_, join)| join).find(|join| !join.closed)?;

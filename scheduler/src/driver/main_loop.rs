@@ -214,6 +214,7 @@ impl MainLoop {
                 Effect::Send(link, message) => self.parts.links.send(link, *message),
                 Effect::Close(link) => self.parts.links.close(link),
                 Effect::Warn(message) => tracing::warn!("{message}"),
+                Effect::Error(message) => tracing::error!("{message}"),
                 Effect::Deliver(delivery) => {
                     let (inbox, epoch, id) = (self.sender.clone(), core.epoch(), delivery.id);
                     deliver(&self.runtime, *delivery, move |outcome| {

@@ -27,14 +27,14 @@ const PART: Part = Part {
         Table {
             name: "belfry_runs",
             columns: "id BIGINT PRIMARY KEY, job NAME NOT NULL, state BIGINT NOT NULL, scheduled_at BIGINT NOT NULL,
-                      ended_at BIGINT NOT NULL, run BYTES NOT NULL, shards BYTES NOT NULL",
+                      ended_at BIGINT NOT NULL, run BYTES NOT NULL, shards BYTES NOT NULL, job_uid BIGINT NOT NULL",
             indexes: &[
                 "scheduled_at, id",
                 "job, scheduled_at, id",
                 "state, scheduled_at, id",
                 "job, state, scheduled_at, id",
                 "ended_at",
-                "job, ended_at, id",
+                "job_uid, ended_at, id",
             ],
         },
         // The rest of `shards`, for a run that is too large for one statement.
@@ -44,7 +44,7 @@ const PART: Part = Part {
             columns: "run_id BIGINT, tag BIGINT, scheduled_at BIGINT NOT NULL, PRIMARY KEY (run_id, tag)",
             indexes: &["tag, scheduled_at, run_id"],
         },
-        Table { name: "belfry_run_counts", columns: "job NAME PRIMARY KEY, runs BIGINT NOT NULL", indexes: &[] },
+        Table { name: "belfry_run_counts", columns: "job_uid BIGINT PRIMARY KEY, runs BIGINT NOT NULL", indexes: &[] },
         Table {
             name: "belfry_logs",
             columns: "run_id BIGINT, item BIGINT, attempt BIGINT, tail BYTES NOT NULL, PRIMARY KEY (run_id, item, attempt)",
@@ -106,11 +106,11 @@ impl History for SqlHistory {
             store_logs(sql, batch)?;
             let counts = store_runs(sql, batch)?;
             for (job, keep) in &batch.keep_runs {
-                let excess = counts.get(job).map_or(0, |count| count - i64::from(*keep));
+                let excess = counts.get(&(job.0 as i64)).map_or(0, |count| count - i64::from(*keep));
                 if excess > 0 {
                     // A lowered `keepRuns` is worked off over several batches.
-                    let oldest = "job = ? ORDER BY ended_at, id LIMIT ?";
-                    remove_runs(sql, oldest, &[Text(job), Int(excess.min(10 * PRUNED_AT_ONCE))])?;
+                    let oldest = "job_uid = ? ORDER BY ended_at, id LIMIT ?";
+                    remove_runs(sql, oldest, &[Int(job.0 as i64), Int(excess.min(10 * PRUNED_AT_ONCE))])?;
                 }
             }
             Ok(())
@@ -184,7 +184,7 @@ fn store_logs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<()> 
 }
 
 /// Gives how many runs each of the batch's jobs now has.
-fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTreeMap<String, i64>> {
+fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTreeMap<i64, i64>> {
     let (withdrawn, entries): (Vec<_>, Vec<_>) = batch.runs.iter().partition(|entry| entry.is_withdrawn());
     for entry in withdrawn {
         remove_runs(sql, "id = ?", &[Int(entry.run.id as i64)])?;
@@ -206,9 +206,10 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
             Int(run.last_changed_at()),
             Bytes(record),
             first,
+            Int(run.job_uid as i64),
         ]);
         pieces.extend((1..).zip(parts).map(|(number, part)| [Int(id), Int(number), Bytes(part)]));
-        *added.entry(run.job_name.clone()).or_default() += i64::from(!known.contains(&id));
+        *added.entry(run.job_uid as i64).or_default() += i64::from(!known.contains(&id));
     }
     sql.run_for_list(
         "DELETE FROM belfry_run_pieces WHERE run_id IN ()",
@@ -217,7 +218,7 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
     sql.upsert(
         "belfry_runs",
         &["id"],
-        &["job", "state", "scheduled_at", "ended_at", "run", "shards"],
+        &["job", "state", "scheduled_at", "ended_at", "run", "shards", "job_uid"],
         &rows,
     )?;
     sql.upsert("belfry_run_pieces", &["run_id", "piece"], &["shards"], &pieces)?;
@@ -231,9 +232,9 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
 
 fn remove_runs(sql: &mut Connection, condition: &str, values: &[crate::sql::Value]) -> anyhow::Result<()> {
     let (mut ids, mut removed) = (Vec::new(), BTreeMap::new());
-    for row in sql.run(&format!("SELECT id, job FROM belfry_runs WHERE {condition}"), values)? {
+    for row in sql.run(&format!("SELECT id, job_uid FROM belfry_runs WHERE {condition}"), values)? {
         ids.push(Int(row.int(0)?));
-        *removed.entry(row.text(1)?.to_owned()).or_default() -= 1;
+        *removed.entry(row.int(1)?).or_default() -= 1;
     }
     for rows in [
         "belfry_logs WHERE run_id",
@@ -247,19 +248,16 @@ fn remove_runs(sql: &mut Connection, condition: &str, values: &[crate::sql::Valu
 }
 
 /// Takes the change for each job, and gives its new count. Counting each time would read all its runs.
-fn adjust_counts(
-    sql: &mut Connection,
-    mut counts: BTreeMap<String, i64>,
-) -> anyhow::Result<BTreeMap<String, i64>> {
-    let jobs: Vec<_> = counts.keys().map(|job| Text(job)).collect();
-    for row in sql.run_for_list("SELECT job, runs FROM belfry_run_counts WHERE job IN ()", &jobs)? {
-        *counts.entry(row.text(0)?.to_owned()).or_default() += row.int(1)?;
+fn adjust_counts(sql: &mut Connection, mut counts: BTreeMap<i64, i64>) -> anyhow::Result<BTreeMap<i64, i64>> {
+    let jobs: Vec<_> = counts.keys().map(|job| Int(*job)).collect();
+    for row in sql.run_for_list("SELECT job_uid, runs FROM belfry_run_counts WHERE job_uid IN ()", &jobs)? {
+        *counts.entry(row.int(0)?).or_default() += row.int(1)?;
     }
     let (kept, gone): (Vec<_>, Vec<_>) =
-        counts.iter().map(|(job, runs)| [Text(job), Int(*runs)]).partition(|row| matches!(row[1], Int(1..)));
-    sql.upsert("belfry_run_counts", &["job"], &["runs"], &kept)?;
+        counts.iter().map(|(job, runs)| [Int(*job), Int(*runs)]).partition(|row| matches!(row[1], Int(1..)));
+    sql.upsert("belfry_run_counts", &["job_uid"], &["runs"], &kept)?;
     sql.run_for_list(
-        "DELETE FROM belfry_run_counts WHERE job IN ()",
+        "DELETE FROM belfry_run_counts WHERE job_uid IN ()",
         &gone.iter().map(|row| row[0]).collect::<Vec<_>>(),
     )?;
     Ok(counts)

@@ -21,27 +21,28 @@ const FORMAT: Format = Format {
     version: 1,
     schema: "
         CREATE TABLE runs (id INTEGER PRIMARY KEY, job TEXT NOT NULL, state INTEGER NOT NULL,
-            scheduled_at INTEGER NOT NULL, ended_at INTEGER NOT NULL, run BLOB NOT NULL, shards BLOB NOT NULL);
+            scheduled_at INTEGER NOT NULL, ended_at INTEGER NOT NULL, run BLOB NOT NULL, shards BLOB NOT NULL,
+            job_uid INTEGER NOT NULL);
         CREATE INDEX runs_by_time ON runs (scheduled_at);
         CREATE INDEX runs_by_job ON runs (job, scheduled_at);
         CREATE INDEX runs_by_state ON runs (state, scheduled_at);
         CREATE INDEX runs_by_job_and_state ON runs (job, state, scheduled_at);
         CREATE INDEX runs_by_end ON runs (ended_at);
-        CREATE INDEX runs_by_job_and_end ON runs (job, ended_at);
+        CREATE INDEX runs_by_job_and_end ON runs (job_uid, ended_at);
         CREATE TABLE run_tags (tag INTEGER, scheduled_at INTEGER, run_id INTEGER,
             PRIMARY KEY (tag, scheduled_at, run_id)) WITHOUT ROWID;
         CREATE INDEX run_tags_by_run ON run_tags (run_id);
-        CREATE TABLE run_counts (job TEXT PRIMARY KEY, runs INTEGER NOT NULL) WITHOUT ROWID;
+        CREATE TABLE run_counts (job_uid INTEGER PRIMARY KEY, runs INTEGER NOT NULL);
         CREATE TABLE logs (run_id INTEGER, item INTEGER, number INTEGER, tail BLOB NOT NULL,
             PRIMARY KEY (run_id, item, number));
         CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
-            INSERT INTO run_counts VALUES (new.job, 1) ON CONFLICT DO UPDATE SET runs = runs + 1;
+            INSERT INTO run_counts VALUES (new.job_uid, 1) ON CONFLICT DO UPDATE SET runs = runs + 1;
         END;
         CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN
             DELETE FROM logs WHERE run_id = old.id;
             DELETE FROM run_tags WHERE run_id = old.id;
-            UPDATE run_counts SET runs = runs - 1 WHERE job = old.job;
-            DELETE FROM run_counts WHERE job = old.job AND runs = 0;
+            UPDATE run_counts SET runs = runs - 1 WHERE job_uid = old.job_uid;
+            DELETE FROM run_counts WHERE job_uid = old.job_uid AND runs = 0;
         END",
 };
 
@@ -79,9 +80,9 @@ impl History for SqliteHistory {
         }
         for (job, keep) in &batch.keep_runs {
             let trim =
-                "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job = ?1 ORDER BY ended_at, id
-                        LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job = ?1), 0) - ?2))";
-            transaction.prepare_cached(trim)?.execute((job, keep))?;
+                "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job_uid = ?1 ORDER BY ended_at, id
+                        LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job_uid = ?1), 0) - ?2))";
+            transaction.prepare_cached(trim)?.execute((job.0 as i64, keep))?;
         }
         Ok(transaction.commit()?)
     }
@@ -157,7 +158,7 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
         ))?;
     }
     db.prepare_cached(
-        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
          ON CONFLICT DO UPDATE SET state = ?3, ended_at = ?5, run = ?6, shards = ?7",
     )?
     .execute((
@@ -168,5 +169,6 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
         run.last_changed_at(),
         run.encode_to_vec(),
         encode_shards(entry),
+        run.job_uid as i64,
     ))
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use belfry_common::id::RunId;
+use belfry_common::hash::stable_hash;
+use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{LogRecord, LogTail, ReasonCode, RunRecord, RunState, RunTags, ShardRecord};
 use belfry_test_servers::{Kind, database};
 
@@ -11,12 +12,17 @@ use crate::core::{ArchiveBatch, Entry, RunFilter, RunPosition, Tag};
 use crate::sql::Database;
 use crate::store::Superseded;
 
+fn uid_of(job: &str) -> JobUid {
+    JobUid(stable_hash(0, job) >> 1)
+}
+
 /// Two runs share each scheduled time, and each ends at the time that is its id.
 fn run(id: u64, job: &str, state: RunState) -> Entry {
     let (scheduled_at, ended_at) = (id as i64 / 2, Some(id as i64));
     let run = RunRecord {
         id,
         job_name: job.into(),
+        job_uid: uid_of(job).0,
         state: state.into(),
         scheduled_at,
         ended_at,
@@ -73,7 +79,7 @@ fn check_backend(history: &dyn History) {
     assert_eq!(history.logs_after(&log(1, 1, 0)).unwrap(), [log(2, 2, 0), log(2, 3, 0)]);
 
     let keep = |count| ArchiveBatch {
-        keep_runs: [("a".to_owned(), count)].into(),
+        keep_runs: [(uid_of("a"), count)].into(),
         ..batch([run(9, "a", RunState::Failed)], [])
     };
     history.archive(&keep(4)).unwrap();
@@ -82,6 +88,8 @@ fn check_backend(history: &dyn History) {
     assert_eq!((ids(history, None, None), tail(2, 2)), (vec![9, 8, 7, 6], None));
     history.archive(&keep(2)).unwrap();
     assert_eq!(ids(history, Some("a"), None), [9, 8]);
+    history.archive(&ArchiveBatch { keep_runs: [(JobUid(1), 0)].into(), ..batch([], []) }).unwrap();
+    assert_eq!(ids(history, Some("a"), None), [9, 8], "a later job of the name trims only its own");
 
     let mut large = run(10, "large", RunState::Failed);
     let reason = Some(ReasonCode::ExitCode.because("x".repeat(2000)));

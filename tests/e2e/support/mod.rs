@@ -21,6 +21,9 @@ pub use receiver::Receiver;
 pub use scratch::Scratch;
 pub use zookeeper_nodes::Nodes;
 
+/// The command of a worker that speaks the protocol without an SDK.
+pub const WORKER: [&str; 3] = ["bash", "-c", include_str!("worker.sh")];
+
 pub fn succeeds(script: &str) -> bool {
     std::process::Command::new("sh").args(["-c", script]).output().is_ok_and(|output| output.status.success())
 }

@@ -1,5 +1,6 @@
 //! Starting attempts, and keeping track of them until their results are acknowledged.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use belfry_common::id::AttemptId;
@@ -8,7 +9,7 @@ use belfry_common::resources::Resources;
 use tokio::sync::oneshot;
 
 use super::{Agent, Attempt, Event, Link};
-use crate::attempt::Leash;
+use crate::attempt::{Leash, Order, Running};
 use crate::files::{attempt_entries, blocking};
 
 impl Agent {
@@ -18,6 +19,7 @@ impl Agent {
     }
 
     pub fn end_loan(&mut self, loan: u64) {
+        self.evict(|_, own| own == Some(loan));
         if let Some(attempt) = self.loans.end(loan).and_then(|id| self.attempts.get_mut(&id)) {
             attempt.keep_running = None;
         }
@@ -34,19 +36,28 @@ impl Agent {
         let (keep_running, stop) = oneshot::channel();
         let size = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
         let starting = Report { attempt_id: id.0, ..Default::default() };
-        self.attempts.insert(id, Attempt { size, report: starting, keep_running: Some(keep_running) });
+        let home = launch.residence.map(|residence| (residence, launch.loan));
+        self.attempts.insert(id, Attempt { size, report: starting, keep_running: Some(keep_running), home });
         self.alive += 1;
         let leash = Leash { stop, lease: self.leases.begin(id, launch.lease_ms, &self.runner.isolation) };
         let (runner, journal, events, log) =
             (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
+        let resident = self.call_resident(launch.residence);
         tokio::spawn(async move {
-            let report =
-                runner.clone().run(launch, log, leash, |news| drop(events.send(Event::Progress(news)))).await;
+            let order = Order {
+                launch: Arc::new(launch),
+                log,
+                leash,
+                on_news: |news| drop(events.send(Event::Progress(news))),
+            };
+            let (report, worker) = runner.clone().run(order, resident.await).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.
             blocking(move || {
                 journal.keep(&report);
-                runner.remove_temp_dir(id);
-                let _ = events.send(Event::Progress(report));
+                if worker.is_none() {
+                    runner.remove_temp_dir(id);
+                }
+                let _ = events.send(Event::Ended(report, worker.map(Box::new)));
             })
             .await;
         });
@@ -54,19 +65,28 @@ impl Agent {
 
     pub(super) fn stop_attempts(&mut self) {
         self.attempts.values_mut().for_each(|attempt| attempt.keep_running = None);
+        self.evict(|_, _| true);
     }
 
-    pub(super) fn on_progress(&mut self, report: Report) {
+    pub(super) fn on_ended(&mut self, report: Report, worker: Option<Running>) {
         let id = AttemptId(report.attempt_id);
-        if report.state().is_final() {
-            self.alive -= 1;
+        let home = self.attempts.get_mut(&id).and_then(|attempt| attempt.home.take());
+        worker.into_iter().for_each(|worker| self.keep_resident(worker, home));
+        // The watchdog knows a worker by the attempt that started it.
+        if !self.stayed.contains(&id) {
             self.leases.end(id);
-            self.loans.vacate(id, report.state());
-            self.busy_at = Instant::now();
-            if !matches!(self.link, Link::Up(_)) {
-                self.sync_results(vec![id]);
-            }
         }
+        self.alive -= 1;
+        self.loans.vacate(id, report.state());
+        self.busy_at = Instant::now();
+        if !matches!(self.link, Link::Up(_)) {
+            self.sync_results(vec![id]);
+        }
+        self.note_report(report);
+    }
+
+    pub(super) fn note_report(&mut self, report: Report) {
+        let id = AttemptId(report.attempt_id);
         self.send(agent_message::Kind::Report(report.clone()));
         self.attempts.get_mut(&id).expect("an attempt is tracked until it is acknowledged").report = report;
     }
@@ -110,7 +130,7 @@ impl Agent {
         self.send(agent_message::Kind::Report(report.clone()));
         self.attempts.insert(
             AttemptId(report.attempt_id),
-            Attempt { size: Resources::default(), report, keep_running: None },
+            Attempt { size: Resources::default(), report, keep_running: None, home: None },
         );
     }
 

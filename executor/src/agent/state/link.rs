@@ -49,6 +49,7 @@ impl Agent {
                 _ => None,
             },
             leaving: self.exit.is_some(),
+            residents: self.residences(),
             borrowed: self.options.upkeep == Upkeep::Manager(None),
         };
         let outbox = mpsc::unbounded_channel();

@@ -2,13 +2,16 @@
 
 mod attempts;
 mod link;
+mod residents;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use belfry_common::id::AttemptId;
-use belfry_common::proto::{AgentMessage, Leaving, Report, Welcome, agent_message, leader_message::Kind};
+use belfry_common::proto::{
+    AgentMessage, Leaving, Report, Residence, Welcome, agent_message, leader_message::Kind,
+};
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
@@ -19,12 +22,14 @@ use super::loans::Loans;
 use super::locate::tls_config;
 use super::{AgentOptions, Upkeep};
 use crate::apps::AppCache;
-use crate::attempt::Runner;
+use crate::attempt::{Runner, Running, prepare_agent};
 use crate::files::ensure_folder;
 use crate::isolation::{Isolation, machine_size};
 use crate::lease::Leases;
 use crate::logs::Logs;
 use crate::process::{Program, Reaper};
+use crate::worker::Switchboard;
+use residents::{Resident, Slot};
 
 /// How long a stopping agent waits for its last results to be acknowledged.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -33,6 +38,9 @@ enum Event {
     Order(Box<Kind>),
     Disconnected(anyhow::Error),
     Progress(Report),
+    /// With the worker, if it could stay.
+    Ended(Report, Option<Box<Running>>),
+    ResidentGone(AttemptId),
 }
 
 enum Link {
@@ -46,6 +54,8 @@ struct Attempt {
     report: Report,
     /// Dropping it stops the attempt.
     keep_running: Option<oneshot::Sender<()>>,
+    /// Where its worker may stay afterwards, and in which loan.
+    home: Option<(Residence, Option<u64>)>,
 }
 
 pub struct Agent {
@@ -69,6 +79,10 @@ pub struct Agent {
     /// Alive, or ended and not yet acknowledged.
     attempts: BTreeMap<AttemptId, Attempt>,
     alive: usize,
+    /// Workers between attempts.
+    residents: BTreeMap<Slot, Resident>,
+    /// Every worker that has stayed and is not yet gone, busy or not.
+    stayed: BTreeSet<AttemptId>,
     /// When an attempt last ended or a leader was last there.
     busy_at: Instant,
     /// Set once the agent is stopping.
@@ -86,7 +100,7 @@ impl Agent {
         let work_dir = options.make_work_dir()?;
         let (machine, reaper, temp_root) = (machine_size(), Reaper::start()?, work_dir.join("tmp"));
         ensure_folder(&temp_root, 0o711)?;
-        crate::exchange::prepare_agent(&temp_root)?;
+        prepare_agent(&temp_root)?;
         let isolation = Isolation::start(&options.data_dir, options.cgroups, reaper.clone())?;
         isolation.note().inspect(|note| tracing::warn!("{note}"));
         let mut agent = Self {
@@ -97,6 +111,7 @@ impl Agent {
                 apps: AppCache::open(work_dir.join("apps"))?,
                 isolation,
                 reaper,
+                switchboard: Switchboard::start(),
                 temp_root,
             }),
             newest_leader: journal.newest_leader(),
@@ -114,6 +129,8 @@ impl Agent {
             last_complaint: String::new(),
             attempts: BTreeMap::new(),
             alive: 0,
+            residents: BTreeMap::new(),
+            stayed: BTreeSet::new(),
             busy_at: Instant::now(),
             exit: None,
         };
@@ -134,7 +151,9 @@ impl Agent {
         match event {
             Event::Order(order) => self.obey(*order),
             Event::Disconnected(error) => self.on_disconnected(error),
-            Event::Progress(report) => self.on_progress(report),
+            Event::Progress(report) => self.note_report(report),
+            Event::Ended(report, worker) => self.on_ended(report, worker.map(|worker| *worker)),
+            Event::ResidentGone(id) => self.on_resident_gone(id),
         }
         self.ask_for_leases();
     }
@@ -183,6 +202,7 @@ impl Agent {
         }
         tracing::info!("draining: waiting for {} attempts; signal again to stop them now", self.alive);
         (self.exit, self.drain_until) = (Some(Ok(())), Some(Instant::now() + self.options.drain_timeout));
+        self.evict(|_, _| true);
         self.send_even_if_joining(agent_message::Kind::Leaving(Leaving {}));
     }
 
@@ -190,7 +210,7 @@ impl Agent {
         let awaits_acknowledgement = matches!(self.link, Link::Up(_))
             && !self.attempts.is_empty()
             && self.busy_at.elapsed() < FAREWELL;
-        self.exit.is_some() && self.alive == 0 && !awaits_acknowledgement
+        self.exit.is_some() && self.alive == 0 && self.stayed.is_empty() && !awaits_acknowledgement
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
@@ -223,6 +243,7 @@ impl Agent {
                     });
                 }
             }
+            Kind::Evict(evicted) => self.evict(|home, _| home == evicted),
             Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
             Kind::Schedulers(urls) => self.schedulers = urls.items,
             Kind::NameTaken(_) => self.stop_attempts(),

@@ -6,7 +6,7 @@ use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::SCRIPT_PROP;
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{
-    Condition, JobSpec, Named, Overlap, Route, ScheduleSpec, ShardingStrategy, Strings, Upstream,
+    Condition, Handler, JobSpec, Named, Overlap, Route, ScheduleSpec, ShardingStrategy, Strings, Upstream,
 };
 use belfry_common::schedule::Edge;
 use belfry_common::secret::{MASK, mask_value};
@@ -53,6 +53,7 @@ pub fn read_v1_job(
     job.max_concurrent_runs = fields.count("maxConcurrentRuns")?;
     job.timeout_ms = fields.duration_ms("timeout")?;
     job.kill_grace_ms = fields.duration_ms("killGrace")?;
+    job.heartbeat_timeout_ms = fields.duration_ms("heartbeatTimeout")?;
     job.keep_runs = fields.count("keepRuns")?;
     job.retry = fields.object("retry")?.map(read_retry).transpose()?;
     // Only the compatible routes show ElasticJob's idle `disabled`; here that name is the real flag.
@@ -80,13 +81,13 @@ fn read_schedule(fields: &mut Fields, default_zone: &str) -> Result<ScheduleSpec
 /// A bare name means that the job must succeed.
 fn read_upstream(item: Value) -> Result<Upstream, Invalid> {
     if let Value::String(job) = item {
-        return Ok(Upstream { job, on: Condition::Succeeded.into() });
+        return Ok(Upstream { job, ..Upstream::default() });
     }
     let mut fields = Fields::of(item, Dialect::V1)
         .map_err(|_| Invalid::new("job", "must be a name, or an object with job and on"))?;
     let job = fields.text("job")?.ok_or_else(|| Invalid::new("job", "is required"))?;
     let on = fields.named("on")?.unwrap_or(Condition::Succeeded).into();
-    fields.finish().map(|()| Upstream { job, on })
+    fields.finish().map(|()| Upstream { job, on, groups: Vec::new() })
 }
 
 /// Replaces the fields that ElasticJob has, and keeps the others of `stored`.
@@ -138,8 +139,14 @@ fn read_shared_fields(
     job.props = unmask("props", fields.text_map("props")?, stored.map(|stored| &stored.props))?;
     job.sharding_strategy = fields.word("jobShardingStrategyType")?.map(read_strategy).transpose()?;
     job.route = job.route.filter(|_| job.sharding_strategy.is_none());
+    job.error_handler = fields.word("jobErrorHandlerType")?.map(read_handler).transpose()?;
     job.echoed = read_echoed(fields, &mut job.props)?;
     Ok(())
+}
+
+fn read_handler(name: String) -> Result<i32, Invalid> {
+    let unknown = || Invalid::new("jobErrorHandlerType", format!("must be one of {}", Handler::choices()));
+    Handler::from_name(&name).map(i32::from).ok_or_else(unknown)
 }
 
 fn read_strategy(name: String) -> Result<i32, Invalid> {
@@ -170,7 +177,7 @@ fn read_route(fields: &mut Fields, job: &mut JobSpec) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// ElasticJob's fields that have no effect here, and its old spellings of two props.
+/// ElasticJob's fields on which the scheduler does not act, and its old spellings of two props.
 fn read_echoed(
     fields: &mut Fields,
     props: &mut BTreeMap<String, String>,
@@ -187,13 +194,6 @@ fn read_echoed(
         echoed.push((name, fields.text(name)?.map(Value::from)));
     }
     echoed.push(("jobProperties", fields.raw("jobProperties")));
-    let handler = fields.word("jobErrorHandlerType")?;
-    require(
-        handler.as_deref().is_none_or(|name| name == "LOG"),
-        "jobErrorHandlerType",
-        "this version supports only LOG",
-    )?;
-    echoed.push(("jobErrorHandlerType", handler.map(Value::from)));
     let (script, streaming) = (fields.text("scriptCommandLine")?, fields.flag("streamingProcess")?);
     for (prop, old) in
         [(SCRIPT_PROP, script.clone()), ("streaming.process", streaming.map(|flag| flag.to_string()))]
@@ -209,7 +209,7 @@ fn read_echoed(
     Ok(echoed.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_string()))).collect())
 }
 
-fn unmask(
+pub fn unmask(
     field: &str,
     values: BTreeMap<String, String>,
     stored: Option<&BTreeMap<String, String>>,

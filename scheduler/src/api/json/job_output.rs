@@ -34,7 +34,7 @@ pub fn elasticjob_job(job: &JobSpec) -> Value {
         "reconcileIntervalMinutes": 0,
         "jobShardingStrategyType": job.sharding_strategy.map(|_| job.sharding_strategy().name()),
         "jobExecutorServiceHandlerType": null,
-        "jobErrorHandlerType": null,
+        "jobErrorHandlerType": job.error_handler.map(|_| job.error_handler().name()),
         "description": job.description,
         "props": masked(&job.props),
         "disabled": false,
@@ -57,6 +57,7 @@ pub fn v1_job(view: &JobView) -> Value {
         "env": masked(&job.env),
         "timeout": job.timeout_ms.map(format_duration_ms),
         "killGrace": job.kill_grace_ms.map(format_duration_ms),
+        "heartbeatTimeout": job.heartbeat_timeout_ms.map(format_duration_ms),
         "retry": job.retry.as_ref().map(show_retry),
         "callback": job.callback.as_deref().map(mask_url),
         "group": Some(&job.group).filter(|group| !group.is_empty()),
@@ -105,6 +106,6 @@ fn triggers(job: &JobSpec) -> Value {
     })
 }
 
-fn masked(values: &BTreeMap<String, String>) -> Value {
+pub fn masked(values: &BTreeMap<String, String>) -> Value {
     values.iter().map(|(name, value)| (name.clone(), mask_value(name, value))).collect()
 }

@@ -21,7 +21,7 @@ pub async fn list(State(services): Shared, caller: Caller, Query(query): Query) 
                 "id": format!("{:014x}", callback.id),
                 "runId": RunId(run.id).to_string(),
                 "jobName": run.job_name,
-                "url": mask_url(&callback.url),
+                "url": mask_url(&callback.receiver),
                 "failures": callback.failures,
                 "lastError": Some(&callback.last_error).filter(|error| !error.is_empty()),
                 "nextTryAt": format_time(callback.due_at),

@@ -1,6 +1,7 @@
 //! Belfry's own API.
 
 mod agents;
+mod alerts;
 mod apps;
 mod callbacks;
 mod cluster;
@@ -60,6 +61,10 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/v1/dead-letters/retry", post(repeats::retry_letters))
         .route("/api/v1/dead-letters/dismiss", post(repeats::dismiss_letters))
         .route("/api/v1/callbacks", get(callbacks::list))
+        .route("/api/v1/alerts", get(alerts::list))
+        .route("/api/v1/alerts/{name}", get(alerts::get).put(alerts::put).delete(alerts::delete))
+        .route("/api/v1/alerts/{name}/test", post(alerts::test))
+        .route("/api/v1/notifications", get(alerts::notifications))
         .route("/api/v1/groups", get(groups::list))
         .route("/api/v1/groups/{name}", get(groups::get).put(groups::put).delete(groups::delete))
         .route("/api/v1/whoami", get(principals::whoami))

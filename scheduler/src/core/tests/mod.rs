@@ -1,5 +1,6 @@
 //! The core in a simulated world: scenarios on a sound network, and seeded runs with faults.
 
+mod alerts;
 mod fleet;
 mod groups;
 mod promises;

@@ -4,7 +4,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{AttemptState, JobSpec, ReasonCode, RetrySpec, RunState, RunTags};
 
 use super::world::{START, World, every, job};
-use crate::core::{ClaimRequest, Due, Key, Refusal, RepeatKind, RetryWish, Submission, Verdict};
+use crate::core::{ClaimRequest, Due, Key, Letter, Refusal, RepeatKind, RetryWish, Submission, Verdict};
 
 const AGENT: &[(u64, u64)] = &[(4000, 4000)];
 
@@ -216,7 +216,9 @@ fn a_callback_is_tried_until_it_is_taken_also_by_the_next_leader() {
     }
     world.change_leader();
     let delivery = world.deliveries.pop().unwrap();
-    assert_eq!((delivery.run.id(), delivery.run.run.state()), (id, RunState::Failed));
+    assert!(
+        matches!(&delivery.letter, Letter::Callback(_, run) if run.id() == id && run.run.state() == RunState::Failed)
+    );
     world.core.delivered(delivery.id, Ok(()));
     world.change_leader();
     assert!(world.deliveries.is_empty());

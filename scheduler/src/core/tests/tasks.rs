@@ -4,7 +4,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Overlap, ReasonCode, RunState};
 use serde_json::Value;
 
-use super::world::{World, job};
+use super::world::{World, every, job};
 use crate::core::{Key, RepeatKind, Submission};
 
 const SPAWN_TWO: &str =
@@ -152,4 +152,48 @@ fn a_daemon_cannot_block() {
     world.finish("parent", 0, r#"{"sleep": "1h"}"#);
     let service = world.ledger().pop_last().unwrap().1;
     assert_eq!(service.shards[0].failure().unwrap().code(), ReasonCode::BadResult);
+}
+
+#[test]
+fn a_restarted_child_keeps_its_place_in_the_tree() {
+    let (mut world, id) = world_with(|_| {});
+    world.finish("parent", 0, r#"{"spawn": [{"job": "child"}]}"#);
+    let child = RunId(world.entry(id).shards[0].children[0]);
+    let new = world.repeat(RepeatKind::Restart, child).unwrap();
+    world.change_leader();
+    assert_eq!(
+        (world.state(id), world.entry(id).shards[0].children.clone()),
+        (RunState::Blocked, vec![new.0])
+    );
+    world.core.cancel(id);
+    world.quiesce();
+    assert_eq!(world.state(new), RunState::Cancelled);
+}
+
+#[test]
+fn a_run_has_one_retry_at_a_time_which_always_runs_something() {
+    let gang_daemon = |count| {
+        job("job", 100, |spec| {
+            (spec.daemon, spec.gang, spec.shard_count, spec.schedule) = (true, true, count, every(3_600_000))
+        })
+    };
+    let mut world = World::with_job(&[(2000, 4000)], gang_daemon(3));
+    let id = world.submit("job");
+    [0, 0, 1].into_iter().for_each(|code| world.finish("job", code, ""));
+    let first = world.repeat(RepeatKind::Retry, id).unwrap();
+    assert!(
+        world
+            .repeat(RepeatKind::Retry, id)
+            .unwrap_err()
+            .to_string()
+            .ends_with(&format!("repeated as run {first}"))
+    );
+    world.quiesce();
+    world.finish("job", 1, "");
+    let cancelled = world.repeat(RepeatKind::Retry, first).unwrap();
+    world.core.cancel(cancelled);
+    world.put(gang_daemon(2));
+    world.repeat(RepeatKind::Retry, cancelled).unwrap();
+    world.quiesce();
+    assert_eq!(world.running(), [2]);
 }

@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::world::{World, every, job};
-use crate::core::{ClaimRequest, Due, Key, RepeatKind, RetryWish, Submission, Verdict};
+use crate::core::{ClaimRequest, Due, Key, Letter, RepeatKind, RetryWish, Submission, Verdict};
 
 pub const GROUP: &str = "team";
 pub const GROUP_SHARDS: usize = 3;
@@ -28,7 +28,11 @@ pub struct Traffic {
 impl Traffic {
     pub fn define_jobs(world: &mut World) {
         let after = |steps: &[(&str, Condition)]| {
-            Vec::from_iter(steps.iter().map(|(job, on)| Upstream { job: job.to_string(), on: (*on).into() }))
+            Vec::from_iter(steps.iter().map(|(job, on)| Upstream {
+                job: job.to_string(),
+                on: (*on).into(),
+                groups: Vec::new(),
+            }))
         };
         let retry = |deadline_ms| Some(RetrySpec { delay_ms: 200, deadline_ms, ..RetrySpec::usual() });
         world
@@ -86,7 +90,9 @@ impl Traffic {
 
     pub fn answer_callbacks(&mut self, world: &mut World, accept: bool) {
         for delivery in std::mem::take(&mut world.deliveries) {
-            self.called_back.extend(accept.then_some(delivery.run.run.id));
+            if let Letter::Callback(_, run) = &delivery.letter {
+                self.called_back.extend(accept.then_some(run.run.id));
+            }
             world.core.delivered(delivery.id, if accept { Ok(()) } else { Err("down".into()) });
         }
     }

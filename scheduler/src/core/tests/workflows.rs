@@ -4,12 +4,14 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{Condition, JobSpec, Upstream};
 
 use super::world::{START, World, every, job};
-use crate::core::{Key, RepeatKind};
+use crate::core::{Due, Key, RepeatKind, Submission};
 
 fn step(name: &str, after: &[(&str, Condition)]) -> JobSpec {
     job(name, 100, |spec| {
-        spec.after =
-            after.iter().map(|(job, on)| Upstream { job: job.to_string(), on: (*on).into() }).collect()
+        spec.after = after
+            .iter()
+            .map(|(job, on)| Upstream { job: job.to_string(), on: (*on).into(), groups: Vec::new() })
+            .collect()
     })
 }
 
@@ -141,10 +143,13 @@ fn a_join_times_out_once() {
 #[test]
 fn runs_that_are_submitted_together_each_get_their_steps() {
     let mut world = diamond(|_| {});
-    world.core.submit_all("root", vec![Default::default(); 3]).unwrap();
+    for due in [Due::Now, Due::After(2), Due::Now] {
+        world.core.submit_all("root", vec![Submission { due, ..Default::default() }; 3]).unwrap();
+        world.change_leader();
+    }
     world.wait(100);
-    (0..6).for_each(|_| world.finish_all(0));
-    assert_eq!(world.timeline_of("join"), ["0 succeeded"; 3]);
+    (0..12).for_each(|_| world.finish_all(0));
+    assert_eq!(world.timeline_of("join"), ["0 succeeded"; 9]);
 }
 
 #[test]

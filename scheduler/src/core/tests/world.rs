@@ -413,7 +413,7 @@ impl World {
                 Effect::Close(link) => drop(on(link).map(|index| self.hang_up(index))),
                 Effect::Archive(batch) => assert!(self.archiving.replace(batch).is_none()),
                 Effect::Deliver(delivery) => self.deliveries.push(*delivery),
-                Effect::Warn(_) => {}
+                Effect::Warn(_) | Effect::Error(_) => {}
             }
         }
     }

@@ -44,6 +44,15 @@ impl Framework {
                     .for_each(|executor| self.around.links.send(executor, Kind::Lease(lease.clone())));
             }
             Kind::ReadLog(read) => self.read_log(link, read),
+            Kind::Evict(residence) => {
+                let executors = self
+                    .executors
+                    .values()
+                    .filter(|executor| Some(&executor.host) == self.host_of_link.get(&link));
+                for executor in executors.filter_map(|executor| executor.link) {
+                    self.around.links.send(executor, Kind::Evict(residence));
+                }
+            }
             Kind::Welcome(_)
             | Kind::Refusal(_)
             | Kind::NameTaken(_)

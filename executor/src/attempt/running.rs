@@ -1,0 +1,276 @@
+//! A job's live process. A plain one serves one attempt, and its exit code is the result. One that has
+//! connected is a worker: it gives its result on the socket, and may then stay for more.
+
+use std::convert::Infallible;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_common::id::AttemptId;
+use belfry_common::proto::{AttemptState, Launch, Progress, Reason, ReasonCode, Report};
+use belfry_common::time::{UnixMillis, now_millis};
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+
+use super::leash::{Interruption, interruption};
+use super::output::Output;
+use super::{Order, exchange, running_report};
+use crate::apps::CachedApp;
+use crate::files::blocking;
+use crate::isolation::Container;
+use crate::process::Child;
+use crate::worker::{Answer, Door, Heard, Worker};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// A dying worker's exit and the end of its socket come in either order.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub struct Running {
+    /// The attempt that started it, which names its container and its folder.
+    pub id: AttemptId,
+    /// Is dropped when its processes are gone.
+    pub on_gone: Option<oneshot::Sender<()>>,
+    temp_dir: PathBuf,
+    container: Container,
+    exit: Exit,
+    output: Output,
+    door: Door,
+    worker: Option<Worker>,
+    grace: Duration,
+    app: Option<Arc<CachedApp>>,
+}
+
+struct Exit {
+    status: Option<ExitStatus>,
+    news: oneshot::Receiver<ExitStatus>,
+}
+
+enum Ending {
+    Exited,
+    Answered(Answer),
+    /// With the answer, if a worker gave one in time.
+    Interrupted(Interruption, Option<Answer>),
+    /// The worker hung or broke the protocol.
+    Broken(Reason),
+}
+
+impl Running {
+    pub(super) fn new(
+        id: AttemptId,
+        temp_dir: PathBuf,
+        container: Container,
+        child: Child,
+        door: Door,
+        app: Option<Arc<CachedApp>>,
+    ) -> std::io::Result<Self> {
+        let (exit, output) = (Exit { status: None, news: child.exit }, Output::new(child.output)?);
+        Ok(Self {
+            id,
+            on_gone: None,
+            temp_dir,
+            container,
+            exit,
+            output,
+            door,
+            worker: None,
+            grace: Duration::ZERO,
+            app,
+        })
+    }
+
+    /// Gives itself back if it stays.
+    pub(super) async fn serve(
+        mut self,
+        order: &mut Order<impl Fn(Report)>,
+        started_at: UnixMillis,
+    ) -> (Report, Option<Self>) {
+        let Order { launch, log, leash, on_news } = order;
+        self.grace = Duration::from_millis(launch.kill_grace_ms);
+        let mut progress = self.output.begin(log.clone());
+        self.worker.iter().for_each(|worker| worker.assign(launch));
+        let running = |progress| Report { progress, ..running_report(launch, started_at) };
+        on_news(running(None));
+        let ending = tokio::select! {
+            biased;
+            ending = self.follow(launch, interruption(launch, leash)) => ending,
+            never = relay(&mut progress, |progress| on_news(running(progress))) => match never {},
+        };
+        let is_sound =
+            matches!(ending, Ending::Answered(_) | Ending::Interrupted(Interruption::Stopped, Some(_)));
+        if is_sound && launch.residence.is_some() && self.exit.status.is_none() {
+            self.output.pause();
+            let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
+            ending.describe(launch, None, true, &mut report);
+            return (report, Some(self));
+        }
+        let (was_worker, ending) = (self.worker.is_some(), self.end_processes(ending).await);
+        let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
+        ending.describe(launch, self.exit.status, was_worker, &mut report);
+        let report = blocking(move || {
+            if !was_worker {
+                exchange::collect(&self.temp_dir, &mut report);
+            }
+            drop(self);
+            report
+        });
+        (report.await, None)
+    }
+
+    /// For a worker between attempts. Completes if it dies, hangs or goes over its memory.
+    pub async fn falls_ill(&mut self) {
+        let Some(worker) = &mut self.worker else { return };
+        tokio::select! {
+            () = self.exit.wait() => {}
+            () = self.container.memory_exceeded() => {}
+            () = async { while matches!(worker.listen(0).await, Heard::Progress(_)) {} } => {}
+        }
+        self.grace = Duration::ZERO;
+    }
+
+    pub async fn dismiss(mut self) {
+        self.hang_up().await;
+        self.empty(self.grace).await;
+        blocking(move || drop(self)).await;
+    }
+
+    async fn follow(&mut self, launch: &Launch, interrupted: impl Future<Output = Interruption>) -> Ending {
+        let mut interrupted = pin!(interrupted);
+        let why = loop {
+            tokio::select! {
+                biased;
+                worker = self.door.visitor(), if self.worker.is_none() => {
+                    self.worker.insert(worker).welcome(launch);
+                }
+                () = self.exit.wait() => return timeout(LAST_WORDS, self.answer(launch)).await.unwrap_or(Ending::Exited),
+                why = &mut interrupted => break why,
+                () = self.container.memory_exceeded() => break Interruption::OutOfMemory,
+                ending = hear(self.worker.as_mut(), launch, &self.output), if self.worker.is_some() => {
+                    if matches!(ending, Ending::Exited) {
+                        let _ = timeout(LAST_WORDS, self.exit.wait()).await;
+                    }
+                    return ending;
+                }
+            }
+        };
+        let Some(worker) =
+            self.worker.as_ref().filter(|_| matches!(why, Interruption::Stopped | Interruption::TimedOut))
+        else {
+            return Ending::Interrupted(why, None);
+        };
+        worker.cancel(launch.attempt_id);
+        match timeout(self.grace, self.answer(launch)).await {
+            Ok(Ending::Answered(answer)) => Ending::Interrupted(why, Some(answer)),
+            _ => Ending::Interrupted(why, None),
+        }
+    }
+
+    async fn answer(&mut self, launch: &Launch) -> Ending {
+        hear(self.worker.as_mut(), launch, &self.output).await
+    }
+
+    /// Gives the ending as it turns out to have been.
+    async fn end_processes(&mut self, ending: Ending) -> Ending {
+        let grace = match &ending {
+            Ending::Interrupted(Interruption::OutOfMemory | Interruption::LeaseOver, _)
+            | Ending::Broken(_) => Duration::ZERO,
+            // It has had its time.
+            Ending::Interrupted(_, None) if self.worker.is_some() => Duration::ZERO,
+            Ending::Interrupted(_, None) | Ending::Exited => self.grace,
+            Ending::Interrupted(_, Some(_)) | Ending::Answered(_) => {
+                self.hang_up().await;
+                self.grace
+            }
+        };
+        self.empty(grace).await;
+        match ending {
+            Ending::Exited if self.container.kernel_killed_for_memory() => {
+                Ending::Interrupted(Interruption::OutOfMemory, None)
+            }
+            ending => ending,
+        }
+    }
+
+    /// The end of its socket tells a worker to exit.
+    async fn hang_up(&mut self) {
+        self.worker = None;
+        let _ = timeout(self.grace, self.exit.wait()).await;
+    }
+
+    async fn empty(&mut self, grace: Duration) {
+        self.container.empty(grace).await;
+        let _ = timeout(LAST_WORDS, self.exit.wait()).await;
+        self.output.finish().await;
+        self.app = None;
+    }
+}
+
+impl Exit {
+    async fn wait(&mut self) {
+        if !self.news.is_terminated() {
+            self.status = (&mut self.news).await.ok();
+        }
+    }
+}
+
+impl Ending {
+    fn describe(self, launch: &Launch, status: Option<ExitStatus>, was_worker: bool, report: &mut Report) {
+        // As a shell would say it.
+        report.exit_code =
+            status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+        let (state, reason) = match self {
+            Self::Exited if status.is_some_and(|status| status.success()) && !was_worker => {
+                (AttemptState::Succeeded, None)
+            }
+            Self::Exited => {
+                let unanswered = if was_worker { " before its worker gave a result" } else { "" };
+                (AttemptState::Failed, Some(ReasonCode::ExitCode.because(describe_exit(status) + unanswered)))
+            }
+            Self::Answered(answer) => {
+                let reason = (!answer.succeeded).then(|| answer.outcome.as_failure());
+                (report.exit_code, report.outcome) = (answer.exit_code, Some(answer.outcome.into()));
+                (if answer.succeeded { AttemptState::Succeeded } else { AttemptState::Failed }, reason)
+            }
+            Self::Interrupted(why, answer) => {
+                report.outcome = answer.map(|answer| answer.outcome.into());
+                let (state, reason) = why.outcome(launch);
+                (state, Some(reason))
+            }
+            Self::Broken(reason) => (AttemptState::Failed, Some(reason)),
+        };
+        (report.state, report.reason) = (state.into(), reason);
+    }
+}
+
+async fn hear(worker: Option<&mut Worker>, launch: &Launch, output: &Output) -> Ending {
+    let Some(worker) = worker else { return Ending::Exited };
+    loop {
+        match worker.listen(launch.attempt_id).await {
+            Heard::Progress(progress) => output.set_progress(progress),
+            Heard::Answer(answer) => return Ending::Answered(answer),
+            Heard::Closed => return Ending::Exited,
+            Heard::Fault(reason) => return Ending::Broken(reason),
+        }
+    }
+}
+
+fn describe_exit(status: Option<ExitStatus>) -> String {
+    match (status.and_then(|status| status.code()), status.and_then(|status| status.signal())) {
+        (Some(code), _) => format!("exited with {code}"),
+        (None, Some(signal)) => format!("was killed by signal {signal}"),
+        (None, None) => "ended without an exit code".to_owned(),
+    }
+}
+
+async fn relay(
+    progress: &mut watch::Receiver<Option<Progress>>,
+    tell: impl Fn(Option<Progress>),
+) -> Infallible {
+    while progress.changed().await.is_ok() {
+        tell(progress.borrow_and_update().clone());
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+    }
+    std::future::pending().await
+}

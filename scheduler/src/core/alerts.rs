@@ -1,0 +1,174 @@
+//! Error handlers and alert rules: who is told of what, and in which words.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use belfry_common::id::{AttemptId, RunId};
+use belfry_common::invalid::require;
+use belfry_common::job::Definition;
+use belfry_common::proto::{
+    Alert, AlertEvent, AlertRule, Handler, JobSpec, ReasonCode, RunRecord, RunState, ShardRecord, shorten,
+};
+use belfry_common::secret::mask_quoted;
+use belfry_common::time::format_time;
+
+use super::{Core, Effect, Entry, Key, Refusal};
+
+const MAX_RULES: usize = 200;
+/// WeCom takes 2,048 bytes, and a keyword or a count may be added.
+const MAX_TEXT_BYTES: usize = 1800;
+const LOG_LINES: usize = 10;
+
+impl Core {
+    pub fn put_alert_rule(&mut self, rule: AlertRule) -> Result<(), Refusal> {
+        rule.validate()?;
+        let name = rule.name.clone();
+        match self.alert_rules.get(&name) {
+            Some(stored) if *stored == rule => return Ok(()),
+            Some(_) => {}
+            None => {
+                self.check_store_room()?;
+                require(self.alert_rules.len() < MAX_RULES, "name", "there are 200 alert rules, the limit")?;
+            }
+        }
+        self.alert_rules.insert(name.clone(), rule);
+        self.review_thresholds(&name);
+        self.changed.insert(Key::AlertRule(name));
+        Ok(())
+    }
+
+    pub fn delete_alert_rule(&mut self, name: &str) -> Result<(), Refusal> {
+        self.alert_rule(name)?;
+        self.alert_rules.remove(name);
+        self.review_thresholds(name);
+        self.changed.insert(Key::AlertRule(name.to_owned()));
+        Ok(())
+    }
+
+    pub fn alert_rule(&self, name: &str) -> Result<&AlertRule, Refusal> {
+        self.alert_rules
+            .get(name)
+            .ok_or_else(|| Refusal::NotFound(format!("there is no alert rule '{name}'")))
+    }
+
+    pub fn alert_rules_after(&self, name: &str, limit: usize) -> Vec<AlertRule> {
+        let later = self.alert_rules.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        later.take(limit).map(|(_, rule)| rule.clone()).collect()
+    }
+
+    /// Gives the id of the alert.
+    pub fn test_alert_rule(&mut self, name: &str) -> Result<Option<u64>, Refusal> {
+        let alert = self.new_alert(AlertEvent::Test, format!("This is a test of the alert rule '{name}'."));
+        let alert = by_rule(self.alert_rule(name)?, alert);
+        Ok(self.send_alert(alert))
+    }
+
+    /// For a shard that will not be tried again.
+    pub(super) fn handle_failure(&mut self, id: RunId, item: u32) {
+        let shard = &self.runs[&id].entry.shards[item as usize];
+        let cause = format!("shard {item} {}", shard.failure().map_or("failed", |reason| &reason.message));
+        self.handle_error(id, &cause, Some(item));
+    }
+
+    pub(super) fn handle_error(&mut self, id: RunId, cause: &str, item: Option<u32>) {
+        let run = &self.runs[&id];
+        let definition = run.definition.clone().expect("the run has started");
+        let (spec, handler) = (definition.spec(), definition.spec().error_handler());
+        let line = masked(&format!("job '{}', run {id}: {cause}", spec.name), spec);
+        match handler {
+            Handler::Ignore => {}
+            Handler::Throw => self.effects.push(Effect::Error(line)),
+            _ => self.effects.push(Effect::Warn(line)),
+        }
+        if handler.sends() {
+            let detail =
+                item.map(|item| self.last_words(&run.entry.shards[item as usize])).unwrap_or_default();
+            // ElasticJob's wording, which its users' filters and keywords may match.
+            let text = format!(
+                "Job '{}' exception occur in job processing, caused by {cause} (run {id})\n{detail}",
+                spec.name
+            );
+            let props: BTreeMap<_, _> =
+                spec.props.clone().into_iter().filter(|(name, _)| handler.reads(name)).collect();
+            let alert = self.alert_about(&run.entry.run, AlertEvent::Failed, masked(&text, spec));
+            self.send_alert(Alert { handler: handler.into(), props, ..alert });
+        }
+    }
+
+    /// For a run that has just ended or been recorded as skipped.
+    pub(super) fn alert_of_end(&mut self, entry: &Entry, definition: Option<&Definition>) {
+        let run = &entry.run;
+        let Some(reason) = run.reason.as_ref().filter(|_| !self.alert_rules.is_empty()) else { return };
+        let (job, time) = (&run.job_name, format_time(run.scheduled_at));
+        let (event, text) = match (run.state(), reason.code()) {
+            (RunState::Failed, _) => {
+                let failed = entry.shards.iter().find(|shard| shard.state() == RunState::Failed);
+                let detail = failed.map(|shard| self.last_words(shard)).unwrap_or_default();
+                let text = format!(
+                    "Job '{job}' failed for {time}: {} (run {})\n{detail}",
+                    reason.message,
+                    entry.id()
+                );
+                (
+                    AlertEvent::Failed,
+                    definition.map_or_else(|| text.clone(), |definition| masked(&text, definition.spec())),
+                )
+            }
+            (RunState::Skipped, ReasonCode::Missed | ReasonCode::Overlap | ReasonCode::QueueFull) => {
+                let times =
+                    if run.count > 1 { format!("{} times from", run.count) } else { "its time".to_owned() };
+                (AlertEvent::Missed, format!("Job '{job}' missed {times} {time}: {}", reason.message))
+            }
+            _ => return,
+        };
+        let alert = self.alert_about(run, event, text);
+        self.raise(&alert, |rule| rule.on().any(|own| own == event) && rule.covers(job, &run.group));
+    }
+
+    pub(super) fn alert_of_lost_agent(&mut self, what: &str) {
+        let alert = self.new_alert(AlertEvent::AgentLost, format!("The {what}."));
+        self.raise(&alert, |rule| rule.on().any(|event| event == AlertEvent::AgentLost));
+    }
+
+    pub(super) fn raise(&mut self, alert: &Alert, applies: impl Fn(&AlertRule) -> bool) {
+        let alerts =
+            self.alert_rules.values().filter(|rule| applies(rule)).map(|rule| by_rule(rule, alert.clone()));
+        for alert in alerts.collect::<Vec<_>>() {
+            self.send_alert(alert);
+        }
+    }
+
+    pub(super) fn new_alert(&self, event: AlertEvent, text: String) -> Alert {
+        let text = shorten(text.trim_end().to_owned(), MAX_TEXT_BYTES);
+        Alert { event: event.into(), text, raised_at: self.now.wall(), ..Default::default() }
+    }
+
+    pub(super) fn alert_about(&self, run: &RunRecord, event: AlertEvent, text: String) -> Alert {
+        Alert {
+            job_name: Some(run.job_name.clone()),
+            group: run.group.clone(),
+            run_id: Some(run.id),
+            ..self.new_alert(event, text)
+        }
+    }
+
+    /// What the shard's last attempt said, or else the end of its output.
+    fn last_words(&self, shard: &ShardRecord) -> String {
+        let Some(attempt) = shard.attempts.last() else { return String::new() };
+        attempt.error.clone().or_else(|| attempt.message.clone()).unwrap_or_else(|| {
+            let tail = self.ledger.log(AttemptId(attempt.id)).and_then(|log| log.tail.as_ref());
+            let output = String::from_utf8_lossy(tail.map_or(&[][..], |tail| &tail.data));
+            let start =
+                output.trim_end().rmatch_indices('\n').nth(LOG_LINES - 1).map_or(0, |(index, _)| index + 1);
+            output[start..].to_owned()
+        })
+    }
+}
+
+fn by_rule(rule: &AlertRule, alert: Alert) -> Alert {
+    Alert { rule: Some(rule.name.clone()), handler: rule.handler, props: rule.props.clone(), ..alert }
+}
+
+fn masked(text: &str, spec: &JobSpec) -> String {
+    mask_quoted(text, spec.env.iter().chain(&spec.props))
+}

@@ -1,0 +1,114 @@
+//! When alert rules fire, and the rate limit.
+
+use belfry_common::proto::{AlertEvent, AlertRule, Handler, Overlap, RetrySpec};
+
+use super::world::{World, every, job};
+use crate::core::Letter;
+
+fn with_rule(edit: impl FnOnce(&mut AlertRule)) -> World {
+    let mut world = World::with_job(
+        &[(1000, 1000)],
+        job("job", 1000, |spec| spec.retry = Some(RetrySpec { max_attempts: 1, ..RetrySpec::usual() })),
+    );
+    let props = [("webhook.url".into(), "http://127.0.0.1/".into())].into();
+    let mut rule =
+        AlertRule { name: "rule".into(), handler: Handler::Webhook.into(), props, ..Default::default() };
+    edit(&mut rule);
+    world.core.put_alert_rule(rule).unwrap();
+    world
+}
+
+/// Delivers what is due, and gives the texts without their run ids.
+fn take(world: &mut World) -> Vec<String> {
+    let mut texts = Vec::new();
+    world.quiesce();
+    while !world.deliveries.is_empty() {
+        let delivery = world.deliveries.remove(0);
+        let Letter::Alert(alert) = delivery.letter else { panic!("it is a callback") };
+        let text = alert.text.split(" (run").next().unwrap();
+        texts.push(if alert.held_back > 0 {
+            format!("{} held back", alert.held_back)
+        } else {
+            text.to_owned()
+        });
+        world.core.delivered(delivery.id, Ok(()));
+        world.quiesce();
+    }
+    texts
+}
+
+#[test]
+fn a_run_that_waits_or_runs_too_long_is_told_of_once_under_any_leader() {
+    let mut world = with_rule(|rule| (rule.waiting_ms, rule.running_ms) = (Some(2000), Some(5000)));
+    world.submit("job");
+    world.submit("job");
+    world.wait(1900);
+    world.change_leader();
+    assert_eq!(take(&mut world), [""; 0]);
+    world.wait(100);
+    let why = "it waits for an earlier run to finish (maxConcurrentRuns is 1)";
+    assert_eq!(take(&mut world), [format!("Job 'job' has a run that has been waiting for over 2s: {why}")]);
+    world.change_leader();
+    world.wait(3000);
+    assert_eq!(take(&mut world), ["Job 'job' has a run that has been running for over 5s"]);
+    world.finish_all(0);
+    world.finish("job", 0, r#"{"sleep": "6s"}"#);
+    world.wait(7000);
+    world.change_leader();
+    assert_eq!(take(&mut world), [""; 0], "a sleep is neither");
+}
+
+#[test]
+fn a_backlog_or_dead_letters_are_told_of_again_only_after_halving() {
+    let mut world = with_rule(|rule| (rule.backlog, rule.dead_letters) = (Some(4), Some(2)));
+    world.core.submit_all("job", vec![Default::default(); 6]).unwrap();
+    assert_eq!(take(&mut world), ["Job 'job' has 5 due runs waiting, over the limit of 4."]);
+    world.change_leader();
+    world.finish_all(0);
+    world.submit("job");
+    (0..4).for_each(|_| world.finish_all(1));
+    assert_eq!(take(&mut world), ["Job 'job' has 3 dead letters, over the limit of 2."]);
+    world.core.submit_all("job", vec![Default::default(); 4]).unwrap();
+    assert_eq!(take(&mut world).len(), 1);
+}
+
+#[test]
+fn a_row_of_missed_times_is_one_alert_and_other_jobs_are_left_out() {
+    let mut world =
+        with_rule(|rule| (rule.on, rule.job) = (vec![AlertEvent::Missed.into()], Some("tick".into())));
+    for name in ["tick", "other"] {
+        world.put(job(name, 100, |spec| {
+            (spec.schedule, spec.overlap) = (every(1000), Some(Overlap::Skip.into()))
+        }));
+    }
+    world.crash(true, 5000);
+    world.wait(3000);
+    world.core.set_job_disabled("tick", true).unwrap();
+    world.wait(2000);
+    let starts = take(&mut world).into_iter().map(|text| text.split(": ").next().unwrap().to_owned());
+    assert_eq!(
+        Vec::from_iter(starts),
+        [
+            "Job 'tick' missed 4 times from 2027-01-01T00:00:01Z",
+            "Job 'tick' missed its time 2027-01-01T00:00:06Z"
+        ]
+    );
+}
+
+#[test]
+fn alerts_past_the_rate_are_counted_in_one_that_follows() {
+    let mut world = with_rule(|rule| {
+        rule.on = vec![AlertEvent::Failed.into()];
+        rule.props.insert("alert.maxPerMinute".into(), "3".into());
+    });
+    for _ in 0..10 {
+        world.submit("job");
+        world.finish_all(1);
+    }
+    assert_eq!(take(&mut world), ["Job 'job' failed for 2027-01-01T00:00:00Z: shard 0 failed"; 3]);
+    world.crash(true, 59_900);
+    assert_eq!(take(&mut world), [""; 0]);
+    world.wait(100);
+    assert_eq!(take(&mut world), ["7 held back"]);
+    assert_eq!(world.core.alerts_before(u64::MAX, 99, |_| true).len(), 4);
+}

@@ -1,0 +1,77 @@
+package belfry.sdk;
+
+import java.lang.reflect.Constructor;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Function;
+
+/** Finds the job for an attempt, and calls it as its kind asks. */
+final class Jobs {
+    private final List<ElasticJob> given;
+    private final List<ElasticJob> known;
+    private final Function<String, ?> beanLookup;
+
+    Jobs(List<ElasticJob> given, Function<String, ?> beanLookup) {
+        this.given = given;
+        this.known = new ArrayList<>(given);
+        this.beanLookup = beanLookup;
+    }
+
+    Object find(String jobClass, String beanName) throws ReflectiveOperationException {
+        if (isSet(beanName) && beanLookup != null) {
+            return beanLookup.apply(beanName);
+        }
+        // An instance without its injected beans would fail in stranger ways.
+        if (isSet(beanName) && given.isEmpty()) {
+            throw new IllegalStateException(
+                    "the job has the beanName '" + beanName + "'; call JobBootstrap.setBeanLookup before execute");
+        }
+        if (isSet(jobClass)) {
+            return ofClass(Class.forName(jobClass.trim(), true, Thread.currentThread().getContextClassLoader()));
+        }
+        if (given.size() != 1) {
+            throw new IllegalStateException("set the job's jobClass, or give JobBootstrap.execute exactly one job");
+        }
+        return given.get(0);
+    }
+
+    static void run(Object job, ShardingContext context) {
+        if (job instanceof SimpleJob) {
+            ((SimpleJob) job).execute(context);
+        } else if (job instanceof DataflowJob) {
+            flow((DataflowJob<?>) job, context);
+        } else {
+            throw new IllegalArgumentException(job + " is neither a SimpleJob nor a DataflowJob");
+        }
+    }
+
+    private ElasticJob ofClass(Class<?> type) throws ReflectiveOperationException {
+        for (ElasticJob job : known) {
+            // A framework's proxy is of a subclass, with `$$` in its name.
+            if (job.getClass() == type || type.isInstance(job) && job.getClass().getName().contains("$$")) {
+                return job;
+            }
+        }
+        Constructor<? extends ElasticJob> constructor = type.asSubclass(ElasticJob.class).getDeclaredConstructor();
+        constructor.setAccessible(true);
+        ElasticJob job = constructor.newInstance();
+        known.add(job);
+        return job;
+    }
+
+    private static <T> void flow(DataflowJob<T> job, ShardingContext context) {
+        String flag = context.getProperty("streaming.process");
+        boolean streams = flag != null && Boolean.parseBoolean(flag.trim());
+        do {
+            List<T> data = job.fetchData(context);
+            if (data == null || data.isEmpty()) {
+                return;
+            }
+            job.processData(context, data);
+        } while (streams && !context.isCancelled());
+    }
+
+    private static boolean isSet(String field) {
+        return field != null && !field.trim().isEmpty();
+    }
+}
