@@ -25,8 +25,8 @@ pub(super) fn stat(pid: i32) -> Option<Stat> {
     Some(Stat {
         // A process whose first thread has ended looks like a zombie while its others run.
         is_zombie: *columns.first()? == "Z" && *columns.get(17)? == "1",
-        // The start of its code is noted last. One that is not ours to read shows 1 there.
-        is_in_exec: *columns.first()? != "Z" && *columns.get(23)? == "0",
+        // The start of its code is noted last. Zombies and kernel threads have none, and no memory either.
+        is_in_exec: *columns.get(23)? == "0" && *columns.get(20)? != "0",
         parent: columns.get(1)?.parse().ok()?,
         session: columns.get(3)?.parse().ok()?,
         started: columns.get(19)?.parse().ok()?,
