@@ -249,7 +249,7 @@ async fn hear(worker: Option<&mut Worker>, launch: &Launch, output: &Output) -> 
     loop {
         match worker.listen(launch.attempt_id).await {
             Heard::Progress(progress) => output.set_progress(progress),
-            Heard::Answer(answer) => return Ending::Answered(answer),
+            Heard::Answer(answer) => return Ending::Answered(*answer),
             Heard::Closed => return Ending::Exited,
             Heard::Fault(reason) => return Ending::Broken(reason),
         }

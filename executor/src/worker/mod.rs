@@ -33,7 +33,7 @@ pub struct Worker {
 
 pub enum Heard {
     Progress(Progress),
-    Answer(Answer),
+    Answer(Box<Answer>),
     Closed,
     Fault(Reason),
 }
@@ -141,11 +141,11 @@ fn read_message(line: &str, attempt: u64) -> Result<Option<Heard>, Invalid> {
                 fields.take::<String>("status")?.filter(|status| status == "succeeded" || status == "failed");
             let succeeded =
                 status.ok_or_else(|| Invalid::new("status", "must be succeeded or failed"))? == "succeeded";
-            Some(Heard::Answer(Answer {
+            Some(Heard::Answer(Box::new(Answer {
                 succeeded,
                 exit_code: fields.take("exitCode")?,
                 outcome: fields.take_outcome()?,
-            }))
+            })))
         }
         _ => None,
     })

@@ -29,7 +29,7 @@ pub struct Delivery {
 
 #[derive(Debug)]
 pub enum Letter {
-    Callback(String, Entry),
+    Callback(String, Box<Entry>),
     Alert(Alert),
 }
 
@@ -185,7 +185,10 @@ impl Core {
         for id in sending {
             let record = &self.outbox.waiting[&id];
             let callback = || {
-                Some(Letter::Callback(record.receiver.clone(), self.entry(RunId(record.run_id?))?.clone()))
+                Some(Letter::Callback(
+                    record.receiver.clone(),
+                    Box::new(self.entry(RunId(record.run_id?))?.clone()),
+                ))
             };
             match record.alert.clone().map(Letter::Alert).or_else(callback) {
                 Some(letter) => self.effects.push(Effect::Deliver(Delivery { id, letter }.into())),

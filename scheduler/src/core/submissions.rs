@@ -63,7 +63,7 @@ impl Submission {
         let texts = [("parameter", &self.parameter), ("state", &self.state)];
         let hash = texts.into_iter().filter_map(|(name, text)| Some((name, text.as_deref()?))).fold(0, add);
         let hash = due.iter().fold(hash, |hash, (name, text)| add(hash, (name, text)));
-        let hash = self.tags.ids().fold(hash, |hash, id| add(hash, id));
+        let hash = self.tags.ids().fold(hash, add);
         self.tags
             .labels
             .iter()

@@ -9,11 +9,13 @@ use serde_json::{Map, Value};
 
 use crate::Result;
 
+type OnProgress = dyn Fn(u8, &str) + Send + Sync;
+
 /// One attempt of one shard. It can be shared between threads.
 pub struct Context {
     pub(crate) attempt: Attempt,
     canceller: Canceller,
-    on_progress: Box<dyn Fn(u8, &str) + Send + Sync>,
+    on_progress: Box<OnProgress>,
     result: Mutex<Map<String, Value>>,
 }
 
