@@ -1,5 +1,6 @@
 //! Hiding secrets in replies and logs.
 
+use serde_json::Value;
 use url::Url;
 
 /// Stands for a secret in a reply. Sent back, it keeps the stored value.
@@ -11,7 +12,6 @@ const SECRET_PARTS: &[&str] = &[
     "passphrase",
     "secret",
     "token",
-    "webhook",
     "apikey",
     "accesskey",
     "privatekey",
@@ -20,6 +20,10 @@ const SECRET_PARTS: &[&str] = &[
 ];
 /// Too short to look for inside longer words.
 const SECRET_WORDS: &[&str] = &["pass", "pwd", "sig"];
+/// A robot's URL is its password, but its other settings are not.
+const SECRET_ENDINGS: &[&str] = &["webhook", "webhookurl", "webhookuri"];
+/// Anything shorter would be found all over a text.
+const LEAST_QUOTED_BYTES: usize = 4;
 
 /// Whether a property, variable or query parameter of this name is taken to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
@@ -28,11 +32,21 @@ pub fn is_secret_name(name: &str) -> bool {
     let letters = words.concat();
     words.iter().any(|word| SECRET_WORDS.contains(word))
         || SECRET_PARTS.iter().any(|part| letters.contains(part))
+        || SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
 /// A named value as it may be shown.
 pub fn mask_value(name: &str, value: &str) -> String {
-    if is_secret_name(name) { MASK.to_owned() } else { mask_url(value) }
+    if is_secret_name(name) {
+        return MASK.to_owned();
+    }
+    let in_json = json_secrets(value).into_iter().map(|secret| Value::from(secret).to_string());
+    match Url::parse(value) {
+        Ok(_) => mask_url(value),
+        Err(_) => {
+            in_json.fold(mask_pairs(value), |text, quoted| text.replace(&quoted, &format!("\"{MASK}\"")))
+        }
+    }
 }
 
 /// The URL without its password and its secret query values. One that has none is unchanged.
@@ -42,34 +56,76 @@ pub fn mask_url(text: &str) -> String {
     if url.password().is_some() {
         let _ = url.set_password(Some(MASK));
     }
-    if let Some(query) = original.query() {
-        let mask_pair = |pair: &str| match pair.split_once('=') {
-            Some((name, _)) if is_secret_name(name) => format!("{name}={MASK}"),
-            _ => pair.to_owned(),
-        };
-        url.set_query(Some(&query.split('&').map(mask_pair).collect::<Vec<_>>().join("&")));
-    }
+    url.set_query(original.query().map(mask_pairs).as_deref());
     if url == original { text.to_owned() } else { url.into() }
 }
 
-/// Hides the secrets among these named values wherever the text quotes them.
-pub fn mask_quoted<'a>(text: &str, values: impl Iterator<Item = (&'a String, &'a String)>) -> String {
-    // Anything shorter would be found all over.
-    const LEAST_BYTES: usize = 4;
-    let mut secrets = Vec::new();
-    for (name, value) in values {
-        secrets.extend(is_secret_name(name).then(|| value.trim().to_owned()));
-        if let Ok(url) = Url::parse(value) {
-            secrets.extend(url.password().map(str::to_owned));
+/// Secrets, in each form in which a text may quote them. The longest comes first.
+#[derive(Debug, Default)]
+pub struct Quotable(Vec<String>);
+
+impl Quotable {
+    /// The secrets among named values.
+    pub fn among<'a>(values: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        let mut found = Self::default();
+        for (name, value) in values {
+            if is_secret_name(name) {
+                found.add(value);
+            }
+            let url = Url::parse(value).ok();
+            let pairs = url.as_ref().map_or(Some(value.as_str()), Url::query).unwrap_or_default();
+            pairs.split('&').filter_map(secret_pair).for_each(|(_, secret)| found.add(secret));
+            url.iter().filter_map(Url::password).for_each(|password| found.add(password));
+            json_secrets(value).iter().for_each(|secret| found.add(secret));
+        }
+        found
+    }
+
+    /// A text may be cut, or quote one line of a key, or only the path of a URL.
+    pub fn add(&mut self, secret: &str) {
+        let mut parts: Vec<_> = secret.lines().chain([secret]).map(str::trim).collect();
+        let url = Url::parse(secret).ok();
+        if let Some(url) = &url {
+            parts.push(url.path());
             let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
-            secrets.extend(pairs.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value.to_owned()));
+            parts.extend(pairs.map(|(_, value)| value));
+        }
+        self.0.extend(parts.into_iter().filter(|part| part.len() >= LEAST_QUOTED_BYTES).map(str::to_owned));
+        self.0.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        self.0.dedup();
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+    }
+}
+
+/// For a query or a form.
+fn mask_pairs(text: &str) -> String {
+    let mask = |pair: &str| secret_pair(pair).map_or(pair.to_owned(), |(name, _)| format!("{name}={MASK}"));
+    text.split('&').map(mask).collect::<Vec<_>>().join("&")
+}
+
+fn secret_pair(pair: &str) -> Option<(&str, &str)> {
+    let is_plain = |text: &str| !text.contains([' ', '"', '\n']);
+    pair.split_once('=').filter(|(name, _)| is_plain(pair) && is_secret_name(name))
+}
+
+/// The strings that a JSON text holds under a secret name.
+fn json_secrets(text: &str) -> Vec<String> {
+    let is_json = text.trim_start().starts_with(['{', '[']);
+    let (mut secrets, mut left) = (Vec::new(), Vec::from_iter(is_json.then(|| text.parse().ok()).flatten()));
+    while let Some(value) = left.pop() {
+        match value {
+            Value::Array(items) => left.extend(items),
+            Value::Object(fields) => fields.into_iter().for_each(|field| match field {
+                (name, Value::String(secret)) if is_secret_name(&name) => secrets.push(secret),
+                (_, inner) => left.push(inner),
+            }),
+            _ => {}
         }
     }
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     secrets
-        .iter()
-        .filter(|secret| secret.len() >= LEAST_BYTES)
-        .fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
 }
 
 #[cfg(test)]
@@ -83,6 +139,28 @@ mod tests {
         }
         assert_eq!(mask_value("BYPASS_CACHE", "yes: always"), "yes: always");
         assert_eq!(mask_value("DATABASE_URL", "postgres://app:hunter2@db/x"), "postgres://app:******@db/x");
+        assert_eq!(mask_value("webhook.url", "https://hooks.example/T0"), MASK);
+        assert_eq!(mask_value("webhook.readTimeoutMilliseconds", "5000"), "5000");
+        assert_eq!(mask_value("http.data", "user=a&password=hunter2"), "user=a&password=******");
+        assert_eq!(
+            mask_value("http.data", r#"{"a": [{"token": "x\"y"}]}"#),
+            r#"{"a": [{"token": "******"}]}"#
+        );
+    }
+
+    #[test]
+    fn a_quote_of_a_line_of_a_secret_or_of_the_path_of_a_secret_url_is_masked() {
+        let values = [
+            ("PRIVATE_KEY", "first line\nsecond line\n"),
+            ("wechat.webhook", "https://robot.example/send?key=robot-key"),
+            ("http.data", "password=hunter2&user=alice"),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let secrets = Quotable::among(values.iter().map(|(name, value)| (name, value)));
+        assert_eq!(
+            secrets.mask("second line, ?key=robot-key, alice:hunter2"),
+            "******, ?key=******, alice:******"
+        );
     }
 
     #[test]

@@ -108,7 +108,7 @@ fn log_throw_and_ignore_differ_only_in_the_log() {
 fn mail_arrives_as_text_with_each_kind_of_security() {
     needs!(succeeds("/usr/bin/python3 -c 'import aiosmtpd'"), "Debian's python3-aiosmtpd");
     let belfry = Belfry::start(&[]);
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let identity = rcgen::generate_simple_self_signed(["another.example".to_owned()]).unwrap();
     fs::write(belfry.path("cert.pem"), identity.cert.pem()).unwrap();
     fs::write(belfry.path("key.pem"), identity.signing_key.serialize_pem()).unwrap();
     for (mode, own, error) in [

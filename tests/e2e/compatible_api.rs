@@ -120,7 +120,7 @@ fn mistakes_get_elasticjobs_words_and_store_nothing() {
         ),
         (json!({ "jobName": "a@-@b" }), "jobName: must not contain '/' or '@-@'"),
         (json!({ "cron": "0 0 25 * * ?" }), "cron: hour must be from 0 to 23, not '25'"),
-        (json!({ "jobErrorHandlerType": "EMAIL" }), "jobErrorHandlerType: this version supports only LOG"),
+        (json!({ "jobErrorHandlerType": "EMAIL" }), "props.email.host: is required"),
     ] {
         assert_eq!(belfry.call("POST", "/api/job/register", &job(extra)), (400, message.to_owned()));
     }

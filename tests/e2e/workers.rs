@@ -56,6 +56,24 @@ fn a_worker_that_goes_wrong_fails_only_its_own_attempt_and_is_replaced() {
 }
 
 #[test]
+fn a_bad_result_leaves_the_worker_alive_and_a_quoted_secret_is_masked() {
+    let (belfry, mut job) = (Belfry::start(&[]), daemon());
+    job["env"] = json!({ "DB_PASS": "hunter2" });
+    belfry.put_job("job", job);
+    let before = pid(&belfry, "job");
+    assert_eq!(
+        fire(&belfry, "job", "flawed")["reason"]["message"],
+        "shard 0 gave a bad result: message: must be a string"
+    );
+    let run = fire(&belfry, "job", "leak");
+    assert!(
+        run["reason"]["message"] == "shard 0 failed: ******" && !run.to_string().contains("hunter2"),
+        "{run}"
+    );
+    assert_eq!(pid(&belfry, "job"), before);
+}
+
+#[test]
 fn a_worker_outlives_its_scheduler_but_not_its_definition_or_its_agent() {
     let mut belfry = Belfry::start(&[]);
     belfry.put_job("job", daemon());

@@ -74,6 +74,8 @@ fn client(request: &HttpRequest) -> reqwest::Result<Client> {
         let builder = || {
             Client::builder()
                 .user_agent("belfry")
+                // It would hand the URL, which may hold a secret, to wherever a redirect leads.
+                .referer(false)
                 .connect_timeout(connect)
                 .read_timeout(read)
                 .pool_max_idle_per_host(0)

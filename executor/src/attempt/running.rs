@@ -229,9 +229,11 @@ impl Ending {
                 (AttemptState::Failed, Some(ReasonCode::ExitCode.because(describe_exit(status) + unanswered)))
             }
             Self::Answered(answer) => {
-                let reason = (!answer.succeeded).then(|| answer.outcome.as_failure());
                 (report.exit_code, report.outcome) = (answer.exit_code, Some(answer.outcome.into()));
-                (if answer.succeeded { AttemptState::Succeeded } else { AttemptState::Failed }, reason)
+                (
+                    answer.failure.as_ref().map_or(AttemptState::Succeeded, |_| AttemptState::Failed),
+                    answer.failure,
+                )
             }
             Self::Interrupted(why, answer) => {
                 report.outcome = answer.map(|answer| answer.outcome.into());

@@ -38,8 +38,9 @@ pub enum Heard {
     Fault(Reason),
 }
 
+#[derive(Default)]
 pub struct Answer {
-    pub succeeded: bool,
+    pub failure: Option<Reason>,
     pub exit_code: Option<i32>,
     pub outcome: Outcome,
 }
@@ -137,18 +138,23 @@ fn read_message(line: &str, attempt: u64) -> Result<Option<Heard>, Invalid> {
             Some(Heard::Progress(Progress::new(percent.unwrap_or(0.0), &text.unwrap_or_default())))
         }
         ("result", Some(true)) => {
-            let status =
-                fields.take::<String>("status")?.filter(|status| status == "succeeded" || status == "failed");
-            let succeeded =
-                status.ok_or_else(|| Invalid::new("status", "must be succeeded or failed"))? == "succeeded";
-            Some(Heard::Answer(Box::new(Answer {
-                succeeded,
-                exit_code: fields.take("exitCode")?,
-                outcome: fields.take_outcome()?,
-            })))
+            // The worker is still in step with the agent, so only the attempt fails.
+            let flawed = |problem| Answer {
+                failure: Some(ReasonCode::BadResult.because(format!("gave a bad result: {problem}"))),
+                ..Default::default()
+            };
+            Some(Heard::Answer(read_answer(fields).unwrap_or_else(flawed).into()))
         }
         _ => None,
     })
+}
+
+fn read_answer(mut fields: RawFields) -> Result<Answer, Invalid> {
+    let status =
+        fields.take::<String>("status")?.filter(|status| status == "succeeded" || status == "failed");
+    let status = status.ok_or_else(|| Invalid::new("status", "must be succeeded or failed"))?;
+    let (exit_code, outcome) = (fields.take("exitCode")?, fields.take_outcome()?);
+    Ok(Answer { failure: (status == "failed").then(|| outcome.as_failure()), exit_code, outcome })
 }
 
 fn bad_line(problem: Invalid) -> Heard {

@@ -9,7 +9,7 @@ use belfry_common::job::Definition;
 use belfry_common::proto::{
     Alert, AlertEvent, AlertRule, Handler, JobSpec, ReasonCode, RunRecord, RunState, ShardRecord, shorten,
 };
-use belfry_common::secret::mask_quoted;
+use belfry_common::secret::Quotable;
 use belfry_common::time::format_time;
 
 use super::{Core, Effect, Entry, Key, Refusal};
@@ -18,6 +18,7 @@ const MAX_RULES: usize = 200;
 /// WeCom takes 2,048 bytes, and a keyword or a count may be added.
 const MAX_TEXT_BYTES: usize = 1800;
 const LOG_LINES: usize = 10;
+const CRASHES_IN_A_LOOP: u32 = 3;
 
 impl Core {
     pub fn put_alert_rule(&mut self, rule: AlertRule) -> Result<(), Refusal> {
@@ -74,7 +75,7 @@ impl Core {
         let run = &self.runs[&id];
         let definition = run.definition.clone().expect("the run has started");
         let (spec, handler) = (definition.spec(), definition.spec().error_handler());
-        let line = masked(&format!("job '{}', run {id}: {cause}", spec.name), spec);
+        let line = format!("job '{}', run {id}: {cause}", spec.name);
         match handler {
             Handler::Ignore => {}
             Handler::Throw => self.effects.push(Effect::Error(line)),
@@ -88,10 +89,9 @@ impl Core {
                 "Job '{}' exception occur in job processing, caused by {cause} (run {id})\n{detail}",
                 spec.name
             );
-            let props: BTreeMap<_, _> =
-                spec.props.clone().into_iter().filter(|(name, _)| handler.reads(name)).collect();
-            let alert = self.alert_about(&run.entry.run, AlertEvent::Failed, masked(&text, spec));
-            self.send_alert(Alert { handler: handler.into(), props, ..alert });
+            let alert =
+                self.alert_about(&run.entry.run, AlertEvent::Failed, self.secrets_of(spec).mask(&text));
+            self.send_alert(Alert { handler: handler.into(), props: handler_props(spec), ..alert });
         }
     }
 
@@ -109,10 +109,8 @@ impl Core {
                     reason.message,
                     entry.id()
                 );
-                (
-                    AlertEvent::Failed,
-                    definition.map_or_else(|| text.clone(), |definition| masked(&text, definition.spec())),
-                )
+                let secrets = definition.map(|definition| self.secrets_of(definition.spec()));
+                (AlertEvent::Failed, secrets.unwrap_or_default().mask(&text))
             }
             (RunState::Skipped, ReasonCode::Missed | ReasonCode::Overlap | ReasonCode::QueueFull) => {
                 let times =
@@ -123,6 +121,40 @@ impl Core {
         };
         let alert = self.alert_about(run, event, text);
         self.raise(&alert, |rule| rule.on().any(|own| own == event) && rule.covers(job, &run.group));
+    }
+
+    /// A service never fails for good, so it is told of when it keeps ending, once until it is healthy again.
+    pub(super) fn alert_of_crash_loop(&mut self, id: RunId, item: u32) {
+        let run = &self.runs[&id];
+        let (record, shard) = (&run.entry.run, &run.entry.shards[item as usize]);
+        let Some(definition) = run.definition.as_ref().filter(|_| shard.failures == CRASHES_IN_A_LOOP) else {
+            return;
+        };
+        let (job, group) = (record.job_name.clone(), record.group.clone());
+        let text = format!(
+            "Service '{job}' has ended {CRASHES_IN_A_LOOP} times in a row: shard {item} {} (run {id})\n{}",
+            shard.failure().map_or("exited", |reason| &reason.message),
+            self.last_words(shard)
+        );
+        let alert =
+            self.alert_about(record, AlertEvent::Failed, self.secrets_of(definition.spec()).mask(&text));
+        self.raise(&alert, |rule| {
+            rule.on().any(|own| own == AlertEvent::Failed) && rule.covers(&job, &group)
+        });
+    }
+
+    /// With the settings that its rule or job has now, so that correcting them helps. `None` if it is no longer wanted.
+    pub(super) fn readdressed(&self, alert: &Alert) -> Option<Alert> {
+        if let Some(rule) = &alert.rule {
+            return Some(by_rule(self.alert_rules.get(rule)?, alert.clone()));
+        }
+        let Ok(job) = self.find_job(alert.job_name()) else { return Some(alert.clone()) };
+        let (handler, props) = (job.spec().error_handler(), handler_props(job.spec()));
+        handler.sends().then(|| Alert { handler: handler.into(), props, ..alert.clone() })
+    }
+
+    pub(super) fn secrets_of(&self, spec: &JobSpec) -> Quotable {
+        Quotable::among(spec.env.iter().chain(&spec.props))
     }
 
     pub(super) fn alert_of_lost_agent(&mut self, what: &str) {
@@ -152,10 +184,12 @@ impl Core {
         }
     }
 
-    /// What the shard's last attempt said, or else the end of its output.
+    /// What the shard's last attempt said beyond its reason, or else the end of its output.
     fn last_words(&self, shard: &ShardRecord) -> String {
         let Some(attempt) = shard.attempts.last() else { return String::new() };
-        attempt.error.clone().or_else(|| attempt.message.clone()).unwrap_or_else(|| {
+        let is_news =
+            |said: &String| attempt.reason.as_ref().is_none_or(|reason| !reason.message.contains(said));
+        attempt.error.clone().or_else(|| attempt.message.clone().filter(is_news)).unwrap_or_else(|| {
             let tail = self.ledger.log(AttemptId(attempt.id)).and_then(|log| log.tail.as_ref());
             let output = String::from_utf8_lossy(tail.map_or(&[][..], |tail| &tail.data));
             let start =
@@ -169,6 +203,6 @@ fn by_rule(rule: &AlertRule, alert: Alert) -> Alert {
     Alert { rule: Some(rule.name.clone()), handler: rule.handler, props: rule.props.clone(), ..alert }
 }
 
-fn masked(text: &str, spec: &JobSpec) -> String {
-    mask_quoted(text, spec.env.iter().chain(&spec.props))
+fn handler_props(spec: &JobSpec) -> BTreeMap<String, String> {
+    spec.props.clone().into_iter().filter(|(name, _)| spec.error_handler().reads(name)).collect()
 }

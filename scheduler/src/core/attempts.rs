@@ -4,8 +4,8 @@ use anyhow::Context;
 use belfry_common::id::{AttemptId, RunId};
 use belfry_common::job::Definition;
 use belfry_common::proto::{
-    AttemptRecord, AttemptState, Demand, LogRecord, Progress, ReasonCode, Report, RunState, ShardRecord,
-    leader_message::Kind,
+    AttemptRecord, AttemptState, Demand, LogRecord, Outcome, Progress, ReasonCode, Report, RunState,
+    ShardRecord, leader_message::Kind,
 };
 use belfry_common::retry::DEFAULT_MAX_ATTEMPTS;
 use belfry_common::time::UnixMillis;
@@ -203,6 +203,7 @@ impl Core {
             (report.state, report.reason) = (AttemptState::Failed.into(), Some(reason));
         }
         let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.now.wall());
+        self.mask_secrets(run_id, &mut report, &mut outcome);
         self.run_mut(run_id).running_shards -= 1;
         self.note_progress(run_id, item, report.progress);
         let shard = self.edit_shard(run_id, item);
@@ -241,6 +242,17 @@ impl Core {
         }
     }
 
+    /// An exception's text often quotes what the job was given.
+    fn mask_secrets(&self, run: RunId, report: &mut Report, outcome: &mut Outcome) {
+        let reason = report.reason.as_mut().map(|reason| &mut reason.message);
+        let mut texts =
+            [reason, outcome.message.as_mut(), outcome.error.as_mut()].into_iter().flatten().peekable();
+        if let Some(definition) = texts.peek().and(self.runs[&run].definition.as_ref()) {
+            let secrets = self.secrets_of(definition.spec());
+            texts.for_each(|text| *text = secrets.mask(text));
+        }
+    }
+
     pub(super) fn after_attempt(&mut self, run_id: RunId) {
         // It may have been waiting under `maxConcurrentShards`, or have been woken at once.
         if self.runs[&run_id].has_shard_limit() || self.runs[&run_id].wants_room() {
@@ -259,6 +271,9 @@ impl Core {
         let delay = count_failure(&mut run.entry.shards[item as usize], &definition, wish, now);
         match delay.filter(|delay| last_start.is_none_or(|last| now + (*delay as i64) < last)) {
             Some(delay) => {
+                if definition.is_service() && wish != RetryWish::AtNoCost {
+                    self.alert_of_crash_loop(run_id, item);
+                }
                 self.edit_shard(run_id, item).set_state(RunState::Pending);
                 self.wait_for(run_id, item, delay);
             }

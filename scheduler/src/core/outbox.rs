@@ -17,8 +17,6 @@ const MAX_PAUSE_MS: u64 = 15 * 60_000;
 /// With those pauses, about three days.
 const MAX_TRIES: u32 = 288;
 const RATE_WINDOW_MS: u64 = 60_000;
-/// More alerts for a receiver that is down would only flood it when it returns.
-const MAX_ALERTS_WAITING_FOR_ONE: usize = 100;
 const PAST_ALERTS_KEPT: usize = 1000;
 
 #[derive(Debug)]
@@ -123,13 +121,13 @@ impl Core {
         }
         let receiver = outbox.receivers.entry(name.clone()).or_default();
         if receiver.window_ends <= now {
-            (receiver.window_ends, receiver.alerts_in_window) = (now + RATE_WINDOW_MS, 0);
+            // Those that still wait count again, or a receiver that was down would be flooded when it returns.
+            (receiver.window_ends, receiver.alerts_in_window) =
+                (now + RATE_WINDOW_MS, receiver.waiting as u64);
         }
         let record =
             |alert| DeliveryRecord { receiver: name.clone(), alert: Some(alert), ..Default::default() };
-        if receiver.alerts_in_window < channel.max_per_minute
-            && receiver.waiting < MAX_ALERTS_WAITING_FOR_ONE.max(channel.max_per_minute as usize)
-        {
+        if receiver.alerts_in_window < channel.max_per_minute {
             receiver.alerts_in_window += 1;
             return Some(self.post(record(alert), 0));
         }
@@ -190,9 +188,15 @@ impl Core {
                     Box::new(self.entry(RunId(record.run_id?))?.clone()),
                 ))
             };
-            match record.alert.clone().map(Letter::Alert).or_else(callback) {
-                Some(letter) => self.effects.push(Effect::Deliver(Delivery { id, letter }.into())),
-                None => self.give_up_delivery(id, "its run is missing"),
+            let letter = match &record.alert {
+                Some(alert) => {
+                    self.readdressed(alert).map(Letter::Alert).ok_or("its rule or handler is gone")
+                }
+                None => callback().ok_or("its run is missing"),
+            };
+            match letter {
+                Ok(letter) => self.effects.push(Effect::Deliver(Delivery { id, letter }.into())),
+                Err(why) => self.give_up_delivery(id, why),
             }
         }
     }

@@ -17,6 +17,7 @@ pub(super) async fn send(mail: Mail, text: &str) -> anyhow::Result<()> {
     let parameters = || {
         TlsParameters::builder(mail.host.clone())
             .dangerous_accept_invalid_certs(mail.trusts_any_certificate)
+            .dangerous_accept_invalid_hostnames(mail.trusts_any_certificate)
             .build()
     };
     let tls = match mail.security {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use belfry_common::alert::{Channel, Way};
 use belfry_common::proto::{Alert, shorten};
-use belfry_common::secret::mask_quoted;
+use belfry_common::secret::Quotable;
 use reqwest::{Client, Response};
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -29,8 +29,9 @@ pub fn deliver(runtime: &Handle, delivery: Delivery, done: impl FnOnce(Result<()
             Letter::Alert(alert) => send_alert(delivery.id, alert).await,
         };
         let props = if let Letter::Alert(alert) = &delivery.letter { Some(&alert.props) } else { None };
-        let describe =
-            |error: anyhow::Error| mask_quoted(&error.root_cause().to_string(), props.into_iter().flatten());
+        let describe = |error: anyhow::Error| {
+            Quotable::among(props.into_iter().flatten()).mask(&error.root_cause().to_string())
+        };
         done(outcome.map_err(|error| shorten(describe(error), MAX_ERROR_BYTES)));
     });
 }

@@ -12,6 +12,11 @@ Job = Callable[[Context], Any]
 JobT = TypeVar("JobT", bound=Job)
 Item = TypeVar("Item")
 
+# More than the agent keeps of a message or an error.
+MAX_TEXT_CHARACTERS = 4096
+# The agent ends a worker that sends a line of over 4 MiB.
+MAX_RESULT_BYTES = 4_000_000
+
 
 class Listener:
     """Is called around every attempt: `before` in the order of registration, and `after` in the reverse."""
@@ -19,7 +24,7 @@ class Listener:
     def before(self, context: Context) -> None:
         """An exception fails the attempt without running the job."""
 
-    def after(self, context: Context, error: Exception | None) -> None:
+    def after(self, context: Context, error: BaseException | None) -> None:
         """Is called if its `before` returned."""
 
 
@@ -91,7 +96,9 @@ class Jobs:
             if output is not None:
                 result["output"] = output
             return _as_json(result)
-        except Exception as error:  # noqa: BLE001 - whatever a job raises is its result
+        except BaseException as error:  # noqa: BLE001 - whatever a job raises is its result
+            if isinstance(error, KeyboardInterrupt):
+                raise
             traceback.print_exc()
             failure = {
                 "status": "failed",
@@ -109,7 +116,7 @@ class Jobs:
         listeners[0].before(context)
         try:
             output = self._run_within(listeners[1:], context)
-        except Exception as error:
+        except BaseException as error:
             listeners[0].after(context, error)
             raise
         listeners[0].after(context, None)
@@ -129,7 +136,12 @@ class Jobs:
 
 def _as_json(result: Message) -> Message:
     """The result as the scheduler will see it. Raises for a value that JSON cannot hold."""
+    for name in ("message", "error"):
+        if result.get(name) is not None:
+            result[name] = str(result[name])[:MAX_TEXT_CHARACTERS]
     # A file name that is not UTF-8 leaves surrogates in a string, which are no text in JSON.
     text = json.dumps(result, allow_nan=False, ensure_ascii=False).encode(errors="replace")
+    if len(text) > MAX_RESULT_BYTES:
+        raise ValueError("the result is over the limit of 4 MB")
     copy: Message = json.loads(text)
     return copy

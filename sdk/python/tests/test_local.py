@@ -1,3 +1,4 @@
+import sys
 import unittest
 
 from belfry_sdk import Child, Jobs, Listener
@@ -18,6 +19,13 @@ class LocalTest(unittest.TestCase):
         jobs.simple("nan")(lambda context: context.save(float("nan")))
         messages = [jobs.run_locally(name)[0].message.split(":")[0] for name in ["set", "nan", "other"]]
         self.assertEqual(messages, ["TypeError", "ValueError", "LookupError"])
+
+    def test_an_exit_or_a_huge_text_fails_only_the_attempt(self):
+        jobs = Jobs()
+        jobs.simple("exit")(lambda context: sys.exit("x" * 5_000_000))
+        jobs.simple("huge")(lambda context: "x" * 5_000_000)
+        self.assertEqual(jobs.run_locally("exit")[0].message, "SystemExit: " + "x" * 4084)
+        self.assertEqual(jobs.run_locally("huge")[0].message, "ValueError: the result is over the limit of 4 MB")
 
     def test_a_dataflow_takes_one_batch_unless_it_streams(self):
         jobs, batches, seen = Jobs(), [None, [3], [2], [1]], []

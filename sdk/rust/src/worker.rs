@@ -6,12 +6,16 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::context::{Attempt, lock};
 use crate::{Canceller, Context, Jobs, Result};
 
 const VERSION: u32 = 1;
+/// More than the agent keeps of a message or an error.
+const MAX_TEXT_CHARS: usize = 4096;
+/// The agent ends a worker that sends a line of over 4 MiB.
+const MAX_RESULT_BYTES: usize = 4_000_000;
 
 #[derive(Clone)]
 struct Writer(Arc<Mutex<TcpStream>>);
@@ -45,7 +49,7 @@ impl Jobs {
         for context in attempts {
             let context = context?;
             let id = context.attempt.id.clone();
-            let mut result = self.run(context);
+            let mut result = fit_in_a_line(self.run(context));
             result.extend([("type".to_owned(), "result".into()), ("id".to_owned(), id.into())]);
             // What is still buffered would land in the next attempt's log.
             let _ = io::stdout().flush();
@@ -59,6 +63,19 @@ impl Writer {
     fn send(&self, message: &Value) -> io::Result<()> {
         lock(&self.0).write_all(format!("{message}\n").as_bytes())
     }
+}
+
+fn fit_in_a_line(mut result: Map<String, Value>) -> Map<String, Value> {
+    for name in ["message", "error"] {
+        if let Some(Value::String(text)) = result.get_mut(name) {
+            *text = text.chars().take(MAX_TEXT_CHARS).collect();
+        }
+    }
+    if serde_json::to_vec(&result).is_ok_and(|line| line.len() <= MAX_RESULT_BYTES) {
+        return result;
+    }
+    let failure = [("status", "failed"), ("message", "its result is over the limit of 4 MB")];
+    failure.into_iter().map(|(name, text)| (name.to_owned(), text.into())).collect()
 }
 
 fn read_orders(
@@ -92,4 +109,17 @@ fn read_orders(
         let _ = attempts.send(context);
     }
     canceller.cancel();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_huge_error_is_cut_and_a_huge_output_fails_the_attempt() {
+        let fitted =
+            |name: &str| fit_in_a_line(Map::from_iter([(name.to_owned(), "é".repeat(3 << 20).into())]));
+        assert_eq!(fitted("error")["error"], "é".repeat(MAX_TEXT_CHARS));
+        assert_eq!(fitted("output")["status"], "failed");
+    }
 }

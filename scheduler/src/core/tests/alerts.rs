@@ -112,3 +112,54 @@ fn alerts_past_the_rate_are_counted_in_one_that_follows() {
     assert_eq!(take(&mut world), ["7 held back"]);
     assert_eq!(world.core.alerts_before(u64::MAX, 99, |_| true).len(), 4);
 }
+
+#[test]
+fn a_receiver_that_was_down_is_not_flooded_and_a_waiting_alert_follows_its_rule() {
+    let mut world = with_rule(|rule| {
+        rule.on = vec![AlertEvent::Failed.into()];
+        rule.props.insert("alert.maxPerMinute".into(), "3".into());
+    });
+    let fail_for_a_minute = |world: &mut World| {
+        for _ in 0..3 {
+            world.submit("job");
+            world.finish_all(1);
+        }
+        for delivery in std::mem::take(&mut world.deliveries) {
+            world.core.delivered(delivery.id, Err("down".into()));
+        }
+    };
+    for _ in 0..4 {
+        world.wait(60_000);
+        fail_for_a_minute(&mut world);
+    }
+    let waiting = |world: &World| {
+        world
+            .core
+            .alerts_before(u64::MAX, 99, |_| true)
+            .iter()
+            .filter(|record| record.delivered.is_none())
+            .count()
+    };
+    assert!(waiting(&world) <= 5, "{}", waiting(&world));
+
+    let mut rule = world.core.alert_rule("rule").unwrap().clone();
+    rule.props.insert("webhook.url".into(), "http://127.0.0.2/".into());
+    world.core.put_alert_rule(rule.clone()).unwrap();
+    world.wait(60_000);
+    assert!(matches!(&world.deliveries[0].letter, Letter::Alert(alert) if alert.props == rule.props));
+    world.core.delete_alert_rule("rule").unwrap();
+    fail_for_a_minute(&mut world);
+    world.wait(60_000);
+    assert_eq!((waiting(&world), world.deliveries.len()), (0, 0));
+}
+
+#[test]
+fn a_service_that_keeps_ending_is_told_of_once() {
+    let mut world = with_rule(|rule| rule.on = vec![AlertEvent::Failed.into()]);
+    world.put(job("service", 100, |spec| spec.daemon = true));
+    for _ in 0..6 {
+        world.finish_all(1);
+        world.wait(20_000);
+    }
+    assert_eq!(take(&mut world), ["Service 'service' has ended 3 times in a row: shard 0 failed"]);
+}

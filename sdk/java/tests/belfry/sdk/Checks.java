@@ -1,9 +1,12 @@
 package belfry.sdk;
 
+import java.lang.reflect.Proxy;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 
 /** The SDK's tests, as a program that fails if one does. */
@@ -15,6 +18,7 @@ public final class Checks {
         aShardGetsItsParameters();
         aDataflowTakesOneBatchUnlessItStreams();
         aJobIsFoundByBeanThenClassThenAlone();
+        aHugeErrorIsCutAndAHugeOutputFailsTheAttempt();
     }
 
     private static void jsonSurvivesBothWays() {
@@ -53,6 +57,19 @@ public final class Checks {
         same(jobs.find(counter, ""), jobs.find(counter, null));
         same(only, jobs.find("", null));
         fails(() -> new Jobs(Collections.emptyList(), null).find(counter, "b"), "the job has the beanName 'b'");
+        fails(() -> new Jobs(Collections.singletonList(only), null).find(counter, "b"), "the job has the beanName 'b'");
+        fails(() -> new Jobs(Collections.emptyList(), name -> null).find(null, "b"), "there is no bean 'b'");
+        ElasticJob proxy = (ElasticJob) Proxy.newProxyInstance(
+                Checks.class.getClassLoader(), new Class<?>[] {SimpleJob.class}, (self, method, arguments) -> null);
+        same(true, proxy == new Jobs(Collections.singletonList(proxy), null).find(counter, "b"));
+    }
+
+    private static void aHugeErrorIsCutAndAHugeOutputFailsTheAttempt() {
+        String huge = new String(new char[5_000_000]).replace('\0', 'x');
+        Map<String, Object> result = new HashMap<>(Collections.singletonMap("error", huge));
+        same(Collections.singletonMap("error", huge.substring(0, 4096)), Worker.fitInALine(result));
+        result.put("output", huge);
+        same("failed", Worker.fitInALine(result).get("status"));
     }
 
     private static void same(Object expected, Object actual) {

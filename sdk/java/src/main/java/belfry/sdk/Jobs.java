@@ -1,8 +1,10 @@
 package belfry.sdk;
 
 import java.lang.reflect.Constructor;
+import java.lang.reflect.Proxy;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.function.Function;
 
 /** Finds the job for an attempt, and calls it as its kind asks. */
@@ -19,20 +21,27 @@ final class Jobs {
 
     Object find(String jobClass, String beanName) throws ReflectiveOperationException {
         if (isSet(beanName) && beanLookup != null) {
-            return beanLookup.apply(beanName);
+            return Objects.requireNonNull(beanLookup.apply(beanName), "there is no bean '" + beanName + "'");
+        }
+        ElasticJob job = given.size() == 1 ? given.get(0) : null;
+        Class<?> type = null;
+        if (isSet(jobClass)) {
+            type = Class.forName(jobClass.trim(), true, Thread.currentThread().getContextClassLoader());
+            // A proxy of interfaces does not show which class it stands for.
+            job = knownOfClass(type, job != null && Proxy.isProxyClass(job.getClass()) ? job : null);
+        }
+        if (job != null) {
+            return job;
         }
         // An instance without its injected beans would fail in stranger ways.
-        if (isSet(beanName) && given.isEmpty()) {
+        if (isSet(beanName)) {
             throw new IllegalStateException(
                     "the job has the beanName '" + beanName + "'; call JobBootstrap.setBeanLookup before execute");
         }
-        if (isSet(jobClass)) {
-            return ofClass(Class.forName(jobClass.trim(), true, Thread.currentThread().getContextClassLoader()));
-        }
-        if (given.size() != 1) {
+        if (type == null) {
             throw new IllegalStateException("set the job's jobClass, or give JobBootstrap.execute exactly one job");
         }
-        return given.get(0);
+        return make(type);
     }
 
     static void run(Object job, ShardingContext context) {
@@ -45,13 +54,17 @@ final class Jobs {
         }
     }
 
-    private ElasticJob ofClass(Class<?> type) throws ReflectiveOperationException {
+    private ElasticJob knownOfClass(Class<?> type, ElasticJob otherwise) {
         for (ElasticJob job : known) {
             // A framework's proxy is of a subclass, with `$$` in its name.
             if (job.getClass() == type || type.isInstance(job) && job.getClass().getName().contains("$$")) {
                 return job;
             }
         }
+        return otherwise;
+    }
+
+    private ElasticJob make(Class<?> type) throws ReflectiveOperationException {
         Constructor<? extends ElasticJob> constructor = type.asSubclass(ElasticJob.class).getDeclaredConstructor();
         constructor.setAccessible(true);
         ElasticJob job = constructor.newInstance();

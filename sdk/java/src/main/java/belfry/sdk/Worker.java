@@ -19,6 +19,11 @@ import java.util.concurrent.LinkedBlockingQueue;
 /** The worker's side of the protocol on {@code BELFRY_SOCKET}. */
 final class Worker implements Closeable {
     private static final int VERSION = 1;
+    /** More than the agent keeps of a message or an error. */
+    private static final int MAX_TEXT_CHARACTERS = 4096;
+    /** The agent ends a worker that sends a line of over 4 MiB. */
+    private static final int MAX_RESULT_BYTES = 4_000_000;
+
     private static final Attempt NO_MORE = new Attempt(null, null);
 
     private final Socket socket = new Socket(Proxy.NO_PROXY);
@@ -81,6 +86,20 @@ final class Worker implements Closeable {
         attempt.runOn(null);
         if (attempt.context.output != null) {
             result.put("output", attempt.context.output);
+        }
+        return fitInALine(result);
+    }
+
+    static Map<String, Object> fitInALine(Map<String, Object> result) {
+        for (String name : new String[] {"message", "error"}) {
+            String text = text(result, name);
+            if (text != null && text.length() > MAX_TEXT_CHARACTERS) {
+                result.put(name, text.substring(0, MAX_TEXT_CHARACTERS));
+            }
+        }
+        if (Json.write(result).getBytes(StandardCharsets.UTF_8).length > MAX_RESULT_BYTES) {
+            result.remove("output");
+            result.putAll(object("status", "failed", "message", "its result is over the limit of 4 MB"));
         }
         return result;
     }
