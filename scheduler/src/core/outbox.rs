@@ -57,6 +57,20 @@ impl Outbox {
         self.waiting.get(&id).or_else(|| self.past_alerts.get(&id))
     }
 
+    /// For a summary that has failed, or a receiver that hangs would be left one for each minute.
+    fn add_to_later_summary(&mut self, id: u64) -> bool {
+        let later =
+            self.receiver_of(id).summary.filter(|later| *later != id && !self.in_flight.contains(later));
+        let failed = self.waiting[&id].alert.clone().filter(|alert| alert.held_back > 0);
+        let Some((failed, Some(later))) =
+            failed.zip(later.and_then(|id| Some(self.waiting.get_mut(&id)?.alert.as_mut())))
+        else {
+            return false;
+        };
+        *later = Alert { held_back: failed.held_back + later.held_back, ..failed };
+        true
+    }
+
     fn receiver_of(&mut self, id: u64) -> &mut Receiver {
         self.receivers.get_mut(&self.waiting[&id].receiver).expect("it has a message waiting")
     }
@@ -92,6 +106,11 @@ impl Core {
         }
         self.outbox.receiver_of(id).in_flight -= 1;
         let Err(error) = outcome else { return self.end_delivery(id, true) };
+        if self.outbox.add_to_later_summary(id) {
+            self.changed.extend(self.outbox.receiver_of(id).summary.map(Key::Delivery));
+            self.end_delivery(id, false);
+            return drop(self.outbox.past_alerts.remove(&id));
+        }
         let record = self.outbox.waiting.get_mut(&id).expect("it was in flight");
         let pause = MAX_PAUSE_MS.min(1000 << record.failures.min(20));
         (record.failures, record.last_error) = (record.failures + 1, error);
