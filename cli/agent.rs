@@ -14,6 +14,7 @@ use url::Url;
 use crate::{Failure, serve};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// The schedulers' URLs, such as http://scheduler:8899
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', required_unless_present = "local")]
@@ -48,6 +49,8 @@ pub struct Arguments {
     /// On SIGTERM, take no more work and let attempts finish for this long, such as 5m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "0s")]
     drain_timeout: Duration,
+    #[command(flatten)]
+    logging: crate::logging::Arguments,
     /// How a scheduler starts an agent on Nomad.
     #[arg(long, hide = true)]
     disposable: bool,
@@ -57,6 +60,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    arguments.logging.start();
     let options = match &arguments.data_dir {
         Some(data_dir) if arguments.local => AgentOptions::local(data_dir)?,
         _ => options(arguments).map_err(Failure::Usage)?,

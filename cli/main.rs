@@ -2,24 +2,28 @@
 
 mod agent;
 mod client;
+mod commands;
 mod cron;
 mod demo;
+mod failure;
+mod logging;
 mod record;
 mod scheduler;
 mod settings;
 mod transfer;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use tracing::Level;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use failure::Failure;
 
 /// A resource-aware job scheduler.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Exit codes: 1 failed, 2 bad input, 3 not found, 4 not allowed, 5 no scheduler answers."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -33,6 +37,8 @@ enum Command {
     Agent(agent::Arguments),
     /// What Mesos starts
     Executor,
+    #[command(flatten)]
+    Client(commands::Command),
     /// Print the next times of a cron expression
     Cron(cron::Arguments),
     /// Run a command here, and record it as a run of a job
@@ -41,40 +47,30 @@ enum Command {
     Backup(transfer::BackupArguments),
     /// Fill any store and history from a backup; the schedulers must be stopped
     Restore(transfer::RestoreArguments),
-    /// Read the apps and jobs of ElasticJob-Cloud from its ZooKeeper; the schedulers must be stopped
+    /// Read the apps and jobs of ElasticJob-Cloud from its ZooKeeper, or the jobs of a crontab
     Import(transfer::ImportArguments),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// What an agent starts to watch over its exclusive attempts
     #[command(hide = true)]
     Watchdog { data_dir: std::path::PathBuf },
 }
 
-enum Failure {
-    /// A mistake in what was typed or configured, which exits with 2 as clap's own errors do.
-    Usage(anyhow::Error),
-    Other(anyhow::Error),
-}
-
-impl From<anyhow::Error> for Failure {
-    fn from(error: anyhow::Error) -> Self {
-        let is_final = error.is::<belfry_scheduler::Unusable>() || error.is::<belfry_executor::WrongToken>();
-        if is_final { Self::Usage(error) } else { Self::Other(error) }
-    }
-}
-
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // An agent outlives its scheduler's terminal, so a log that cannot be written must not end it.
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish()
-        // The libraries would report each try to reconnect, and we say what came of it.
-        .with(Targets::new().with_default(LevelFilter::OFF).with_target("belfry", Level::INFO))
-        .init();
+    // These two are told how.
+    if !matches!(command, Command::Scheduler(_) | Command::Agent(_)) {
+        logging::start(Default::default());
+    }
     let outcome = match command {
         Command::Scheduler(arguments) => scheduler::run(arguments),
+        Command::Client(command) => commands::run(command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "belfry", &mut script);
+            commands::output::write(&script);
+            Ok(())
+        }
         Command::Agent(arguments) => agent::run(arguments),
         Command::Executor => serve(belfry_executor::run_executor()).map_err(Failure::Other),
         Command::Cron(arguments) => cron::run(&arguments),
@@ -87,11 +83,7 @@ fn main() -> ExitCode {
         Command::Import(arguments) => transfer::import(arguments),
         Command::Watchdog { data_dir } => belfry_executor::run_watchdog(&data_dir).map_err(Failure::Other),
     };
-    let (error, code) = match outcome {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Usage(error)) => (error, 2),
-        Err(Failure::Other(error)) => (error, 1),
-    };
+    let Err((error, code)) = outcome.map_err(Failure::into_error_and_code) else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
     ExitCode::from(code)
 }
@@ -102,6 +94,14 @@ fn serve(server: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> a
     let outcome = runtime.block_on(runtime.spawn(server));
     runtime.shutdown_background();
     outcome?
+}
+
+/// For a client, which must not then wait for a read of its input.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
 }
 
 fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {

@@ -26,6 +26,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
             .splice(0..0, DEMO_SETTINGS.map(str::to_owned).into_iter().chain([data_dir]));
     }
     let settings = arguments.settings.load()?;
+    crate::logging::start(settings.logging);
     Ok(serve(async move {
         let scheduler = belfry_scheduler::start(settings).await?;
         if let Some(folder) = &demo_folder {

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use belfry_scheduler::{ImportOptions, RestoreOptions};
 
 use crate::settings::SettingsArguments;
-use crate::{Failure, runtime};
+use crate::{Failure, block_on, commands, runtime};
 
 #[derive(clap::Args)]
 pub struct BackupArguments {
@@ -38,7 +38,7 @@ pub struct ImportArguments {
     /// ElasticJob's namespace [default: zk_namespace]
     #[arg(long, value_name = "NS")]
     namespace: Option<String>,
-    /// The time zone in which ElasticJob ran [default: this machine's]
+    /// The time zone in which ElasticJob or cron ran [default: this machine's]
     #[arg(long)]
     zone: Option<String>,
     /// Say what would be imported, and store nothing
@@ -46,6 +46,8 @@ pub struct ImportArguments {
     dry_run: bool,
     #[command(flatten)]
     settings: SettingsArguments,
+    #[command(flatten)]
+    crontab: commands::crontab::Arguments,
 }
 
 pub fn backup(arguments: BackupArguments) -> Result<(), Failure> {
@@ -73,7 +75,10 @@ pub fn restore(arguments: RestoreArguments) -> Result<(), Failure> {
 }
 
 pub fn import(arguments: ImportArguments) -> Result<(), Failure> {
-    let ImportArguments { zk, namespace, zone, dry_run, settings } = arguments;
+    let ImportArguments { zk, namespace, zone, dry_run, settings, crontab } = arguments;
+    if crontab.crontab.is_some() {
+        return Ok(block_on(commands::crontab::import(crontab, zone, dry_run))?);
+    }
     let options = ImportOptions { servers: zk, namespace, zone, dry_run };
     let report = belfry_scheduler::import(&settings.load()?, options, runtime()?.handle())?;
     report.lines.iter().for_each(|line| println!("{line}"));

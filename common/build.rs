@@ -11,6 +11,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".belfry.RunRecord.tags")
         .boxed(".belfry.RunRecord.lineage")
         .boxed(".belfry.Report.outcome")
+        .boxed(".belfry.Report.host")
+        .boxed(".belfry.AttemptRecord.host")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(descriptors)?;
     Ok(())

@@ -39,21 +39,17 @@ pub struct Arguments {
     /// How long the run and its lock outlive this process, or a loss of contact
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10s")]
     lease: Duration,
-    #[command(flatten)]
-    connection: Connection,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 /// Gives the command's own exit code.
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let labels = parse_labels("--label", arguments.label.iter().map(String::as_str));
     let labels = labels.map_err(|error| Failure::Usage(error.into()))?;
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
-    let outcome = runtime.block_on(record(arguments, json!(labels)));
-    runtime.shutdown_background();
-    Ok(outcome?)
+    crate::block_on(record(arguments, json!(labels))).map_err(Failure::Other)
 }
 
 async fn record(arguments: Arguments, labels: Value) -> anyhow::Result<ExitCode> {

@@ -16,9 +16,30 @@ impl AppSpec {
         check_name("appName", &self.name)?;
         check_url(&self.url)?;
         check_process_text("bootstrapScript", self.bootstrap_script())?;
-        let is_digest = |text: &String| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        require(self.sha256.as_ref().is_none_or(is_digest), "sha256", "must be 64 hexadecimal digits")
+        require(self.sha256.as_deref().is_none_or(is_digest), "sha256", "must be 64 hexadecimal digits")
     }
+}
+
+/// Where a scheduler serves an upload to agents and to other schedulers. Its digest follows.
+pub const ARTIFACT_ROUTE: &str = "/belfry.Artifacts";
+
+/// The `appURL` of an upload. The name matters only for a bare script.
+pub fn artifact_url(digest: &str, file_name: &str) -> String {
+    let name: String = url::form_urlencoded::byte_serialize(file_name.as_bytes()).collect();
+    format!("artifact:{digest}/{}", name.replace('+', "%20"))
+}
+
+/// The SHA-256 of the upload that the URL names, if it names one.
+pub fn artifact_digest(url: &str) -> Option<&str> {
+    url.strip_prefix("artifact:")?.split('/').next().filter(|digest| is_digest(digest))
+}
+
+pub fn is_digest(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn check_url(text: &str) -> Result<(), Invalid> {
@@ -29,6 +50,7 @@ fn check_url(text: &str) -> Result<(), Invalid> {
         Url::parse(text).map_err(|error| Invalid::new(FIELD, format!("must be {EXPECTED} ({error})")))?;
     match url.scheme() {
         "http" | "https" | "ftp" => Ok(()),
+        "artifact" if artifact_digest(text).is_some() => Ok(()),
         "file" => require(url.to_file_path().is_ok(), FIELD, "must be file:/// and an absolute path"),
         _ => Err(Invalid::new(FIELD, format!("must be {EXPECTED}"))),
     }

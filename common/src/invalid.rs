@@ -20,6 +20,11 @@ impl Invalid {
         Self { field: format!("{path}.{}", self.field), ..self }
     }
 
+    /// For one of many definitions, such as `job 'sync'`.
+    pub fn of(self, kind: &str, name: &str) -> Self {
+        Self { field: format!("{kind} '{name}': {}", self.field), ..self }
+    }
+
     pub fn in_elasticjob(self, message: impl Into<String>) -> Self {
         Self { elasticjob: Some(message.into()), ..self }
     }

@@ -169,6 +169,7 @@ impl Definition {
             (spec.heartbeat_timeout_ms.is_some(), "heartbeatTimeout"),
             (spec.app.is_some(), "appName"),
             (!spec.env.is_empty(), "env"),
+            (!spec.secrets.is_empty(), "secrets"),
             (spec.daemon, "jobExecutionType"),
             (spec.gang, "gang"),
             (spec.broadcast, "broadcast"),
@@ -279,8 +280,14 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
     }
     check_process_text(&format!("props.{SCRIPT_PROP}"), spec.script_line().unwrap_or_default())?;
     check_process_text("jobParameter", spec.parameter())?;
-    for (name, value) in &spec.env {
-        let field = format!("env.{name}");
+    for name in spec.secrets.keys() {
+        let field = format!("secrets.{name}");
+        require(!spec.env.contains_key(name), &field, "is in env too; give it once")?;
+        require(spec.http_url_prop().is_none(), &field, "an HTTP job has no environment; leave it out")?;
+    }
+    let env = spec.env.iter().map(|variable| ("env", variable));
+    for (map, (name, value)) in env.chain(spec.secrets.iter().map(|variable| ("secrets", variable))) {
+        let field = format!("{map}.{name}");
         require(!name.is_empty() && !name.contains(['=', '\0']), &field, "is not a variable name")?;
         require(!name.starts_with("BELFRY_"), &field, "names that begin with BELFRY_ are set by Belfry")?;
         check_process_text(&field, value)?;

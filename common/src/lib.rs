@@ -12,6 +12,7 @@ pub mod invalid;
 pub mod job;
 pub mod labels;
 pub mod mesos;
+pub mod minutes;
 pub mod name;
 pub mod outcome;
 pub mod props;

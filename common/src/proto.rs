@@ -93,6 +93,11 @@ impl ReasonCode {
     pub fn because(self, message: impl Into<String>) -> Reason {
         Reason { code: self.into(), message: shorten(message.into(), 2000) }
     }
+
+    /// Whether a time that is skipped for this reason was meant to run.
+    pub fn is_miss(self) -> bool {
+        matches!(self, Self::Missed | Self::Overlap | Self::QueueFull)
+    }
 }
 
 /// Keeps about this many bytes, from the start and the end.

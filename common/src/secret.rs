@@ -95,6 +95,26 @@ impl Quotable {
         self.0.dedup();
     }
 
+    pub fn forms(&self) -> &[String] {
+        &self.0
+    }
+
+    /// Only within its strings, so that it stays JSON.
+    pub fn mask_json(&self, text: &str) -> String {
+        fn mask_strings(secrets: &Quotable, value: &mut Value) {
+            match value {
+                Value::String(text) => *text = secrets.mask(text),
+                Value::Array(items) => items.iter_mut().for_each(|item| mask_strings(secrets, item)),
+                Value::Object(fields) => fields.values_mut().for_each(|field| mask_strings(secrets, field)),
+                Value::Null | Value::Bool(_) | Value::Number(_) => {}
+            }
+        }
+        let Ok(original) = text.parse::<Value>() else { return self.mask(text) };
+        let mut masked = original.clone();
+        mask_strings(self, &mut masked);
+        if masked == original { text.to_owned() } else { masked.to_string() }
+    }
+
     pub fn mask(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     }

@@ -2,11 +2,13 @@
 //! modules connect the two to storage, agents and clients. See `docs/architecture.md`.
 
 mod api;
+mod artifacts;
 mod core;
 mod courier;
 mod driver;
 mod election;
 mod history;
+mod logging;
 mod offers;
 mod run_json;
 mod service;
@@ -21,6 +23,7 @@ mod tls;
 mod transfer;
 mod zookeeper;
 
+pub use logging::Logging;
 pub use service::{Scheduler, start};
 pub use settings::{Settings, SettingsSources};
 pub use store::Unusable;

@@ -51,6 +51,7 @@ pub fn run_summary(run: &RunRecord) -> Value {
         "reason": run.reason.as_ref().map(reason),
         "count": run.count,
         "parameter": run.parameter,
+        "submittedBy": run.submitted_by,
         "arguments": run.arguments,
         "group": Some(&run.group).filter(|group| !group.is_empty()),
         "tenant": tags.tenant,

@@ -13,7 +13,9 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::api::{self, Auth, Forwarder, Services};
+use crate::Logging;
+use crate::api::{self, Auth, Forwarder, Services, SingleSignOn};
+use crate::artifacts::{Artifacts, Shelf};
 use crate::driver::{Driver, Parts};
 use crate::election::{DataDirLock, Election, lock_data_dir};
 use crate::history::{Archiver, LedgerReader};
@@ -47,6 +49,7 @@ pub struct Scheduler {
 /// What must wait for the join token, which a standby learns from the store.
 struct AgentSetup {
     data_dir: PathBuf,
+    logging: Logging,
     token_setting: Option<String>,
     token: Option<String>,
     assignment: Option<LocalAssignment>,
@@ -108,7 +111,19 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         board: board.clone(),
         token: settings.agent_token.clone(),
     };
+    let artifacts = Arc::new(Artifacts {
+        shelf: Shelf::in_data_dir(&storage.data_dir),
+        max_bytes: settings.core.app_limits.fetched_bytes,
+        own_url: url.clone(),
+        board: board.clone(),
+        client: forwarder.as_ref().map(|forwarder| forwarder.client.clone()),
+        news: Default::default(),
+    });
+    tokio::spawn(artifacts.clone().keep(driver.with_own_allowance()));
     let services = Arc::new(Services {
+        artifacts,
+        agent_token: settings.agent_token.clone(),
+        single_sign_on: settings.oidc.clone().map(SingleSignOn::new).transpose().map_err(unusable)?,
         ledger: LedgerReader {
             driver: driver.clone(),
             history,
@@ -139,6 +154,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let cluster_name = (!alone).then(|| format!("local@{host}"));
     let mut agents = AgentSetup {
         data_dir: storage.data_dir.clone(),
+        logging: settings.logging,
         token_setting: settings.agent_token,
         token: None,
         assignment: settings.local_agent.map(|assignment| LocalAssignment {
@@ -260,8 +276,12 @@ impl AgentSetup {
             .context("data_dir: cannot write")?;
         if let Some(assignment) = self.assignment.take() {
             let assignment = LocalAssignment { token: token.clone(), ..assignment };
-            let started =
-                LocalAgent::start(self.data_dir.join("agent"), &assignment, Settings::secret_variables());
+            let started = LocalAgent::start(
+                self.data_dir.join("agent"),
+                &assignment,
+                self.logging,
+                Settings::secret_variables(),
+            );
             self.local_agent = Some(started.context("cannot start the local agent")?);
         }
         self.token = Some(token);

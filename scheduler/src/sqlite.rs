@@ -15,7 +15,7 @@ const APPLICATION_ID: i32 = 0x4266_7279;
 
 pub struct Format {
     pub version: i32,
-    pub schema: &'static str,
+    pub schema: fn() -> String,
 }
 
 /// Refuses, without writing to it, a file that this version must not use.
@@ -49,7 +49,7 @@ pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608",
         )?;
         if pragma(&db, "user_version")? == 0 {
-            let Format { version, schema } = format;
+            let (version, schema) = (format.version, (format.schema)());
             db.execute_batch(&format!(
                 "BEGIN; {schema}; PRAGMA application_id={APPLICATION_ID}; PRAGMA user_version={version}; COMMIT"
             ))?;

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use url::Url;
 
 use super::confined::Confined;
-use super::{fetch, layout, unpack};
+use super::{Depots, fetch, layout, unpack};
 use crate::files::{blocking, ensure_folder, entries, remove_folder, replace_file};
 
 const MAX_CACHED_BYTES: u64 = 10 << 30;
@@ -53,6 +53,7 @@ enum Slot {
 pub struct AppCache {
     folder: PathBuf,
     slots: Mutex<HashMap<Key, Slot>>,
+    pub depots: watch::Sender<Depots>,
 }
 
 pub struct CachedApp {
@@ -64,7 +65,7 @@ pub struct CachedApp {
 impl AppCache {
     pub fn open(folder: PathBuf) -> std::io::Result<Arc<Self>> {
         ensure_folder(&folder, 0o711)?;
-        let cache = Self { folder, slots: Mutex::default() };
+        let cache = Self { folder, slots: Mutex::default(), depots: Default::default() };
         for folder in entries(&cache.folder) {
             match fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
                 Some(manifest) => {
@@ -107,7 +108,8 @@ impl AppCache {
 
     async fn fill(self: Arc<Self>, key: Key, source: AppSource, outcome: watch::Sender<Option<Fetched>>) {
         let folder = self.folder.join(format!("{:x}-{:08x}", key.generation, rand::random::<u32>()));
-        match install(&folder, key.clone(), source).await {
+        let depots = self.depots.borrow().clone();
+        match install(&folder, key.clone(), source, &depots).await {
             Ok(manifest) => {
                 let app =
                     Arc::new(CachedApp { folder, manifest, discarded: key.only_for_run.is_some().into() });
@@ -207,11 +209,11 @@ impl Drop for CachedApp {
     }
 }
 
-async fn install(folder: &Path, key: Key, source: AppSource) -> anyhow::Result<Manifest> {
+async fn install(folder: &Path, key: Key, source: AppSource, depots: &Depots) -> anyhow::Result<Manifest> {
     let (url, shown) = (Url::parse(&source.url)?, mask_url(&source.url));
     let (download, draft, root) = (folder.join("download"), folder.join("unpacking"), folder.join("files"));
     ensure_folder(folder, 0o700)?;
-    fetch::download(&source, &url, &download)
+    fetch::download(&source, &url, depots, &download)
         .await
         .with_context(|| format!("the download of {shown} failed"))?;
     let name = percent_decode_str(url.path()).decode_utf8_lossy();

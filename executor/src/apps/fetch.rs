@@ -1,9 +1,10 @@
 //! Downloading an app to a file, within its size limit and against its checksum.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use belfry_common::app::{ARTIFACT_ROUTE, artifact_digest, hexadecimal};
 use belfry_common::proto::AppSource;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
@@ -14,22 +15,57 @@ use tokio::time::timeout;
 use url::{Host, Url};
 
 const STALL_LIMIT: Duration = Duration::from_secs(30);
+const DEPOT_CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const TOTAL_LIMIT: Duration = Duration::from_secs(3600);
 
-pub(super) async fn download(source: &AppSource, url: &Url, destination: &Path) -> anyhow::Result<()> {
+/// How to ask the schedulers for an app that was uploaded to them.
+#[derive(Clone, Default)]
+pub struct Depots {
+    pub urls: Vec<String>,
+    pub token: String,
+    pub ca_file: Option<PathBuf>,
+}
+
+pub(super) async fn download(
+    source: &AppSource,
+    url: &Url,
+    depots: &Depots,
+    destination: &Path,
+) -> anyhow::Result<()> {
+    let Some(digest) = artifact_digest(&source.url) else {
+        return download_from(source, url, None, destination).await;
+    };
+    let source = AppSource { sha256: source.sha256.clone().or(Some(digest.to_owned())), ..source.clone() };
+    let mut failure = anyhow!("no scheduler is known");
+    for depot in &depots.urls {
+        let url = Url::parse(&format!("{depot}{ARTIFACT_ROUTE}/{digest}"))?;
+        match download_from(&source, &url, Some(depots), destination).await {
+            Ok(()) => return Ok(()),
+            Err(error) => failure = error.context(format!("no scheduler gave it; the last was {depot}")),
+        }
+    }
+    Err(failure)
+}
+
+async fn download_from(
+    source: &AppSource,
+    url: &Url,
+    depots: Option<&Depots>,
+    destination: &Path,
+) -> anyhow::Result<()> {
     let limit = source.limits.unwrap_or_default().fetched_bytes;
     let mut sink = Sink { file: File::create(destination).await?, digest: Sha256::new(), length: 0, limit };
     let transfer = async {
         match url.scheme() {
             "file" => from_file(url, &mut sink).await,
             "ftp" => from_ftp(url, &mut sink).await,
-            _ => from_http(url, &mut sink).await,
+            _ => from_http(request(url, depots)?, &mut sink).await,
         }
     };
     timeout(TOTAL_LIMIT, transfer).await.context("it took more than an hour")??;
     sink.file.flush().await?;
     ensure!(sink.length > 0, "it is empty");
-    let digest: String = sink.digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest = hexadecimal(&sink.digest.finalize());
     match &source.sha256 {
         Some(expected) if *expected != digest => bail!("its sha256 is {digest}, and the app says {expected}"),
         _ => Ok(()),
@@ -75,14 +111,24 @@ async fn from_file(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
     sink.copy(&mut File::open(path).await?).await
 }
 
-async fn from_http(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
-    // Loading the system's certificates fails on a machine that has none, which plain HTTP can live with.
-    let builder = || reqwest::Client::builder().no_gzip().user_agent("belfry");
-    let client = builder().build().or_else(|_| builder().tls_certs_only([]).build())?;
+fn request(url: &Url, depots: Option<&Depots>) -> anyhow::Result<reqwest::RequestBuilder> {
+    let builder = || {
+        let builder = reqwest::Client::builder().no_gzip().user_agent("belfry");
+        if depots.is_some() { builder.no_proxy().connect_timeout(DEPOT_CONNECT_LIMIT) } else { builder }
+    };
+    let client = match depots.and_then(|depots| depots.ca_file.as_ref()) {
+        Some(path) => {
+            builder().tls_certs_only(reqwest::Certificate::from_pem_bundle(&std::fs::read(path)?)?).build()?
+        }
+        // Loading the system's certificates fails on a machine that has none, which plain HTTP can live with.
+        None => builder().build().or_else(|_| builder().tls_certs_only([]).build())?,
+    };
+    Ok(depots.into_iter().fold(client.get(url.clone()), |request, depots| request.bearer_auth(&depots.token)))
+}
+
+async fn from_http(request: reqwest::RequestBuilder, sink: &mut Sink) -> anyhow::Result<()> {
     // The library's errors would print the URL with its secrets.
-    let mut response =
-        patiently(async { client.get(url.clone()).send().await.map_err(reqwest::Error::without_url) })
-            .await?;
+    let mut response = patiently(async { request.send().await.map_err(reqwest::Error::without_url) }).await?;
     ensure!(response.status() == reqwest::StatusCode::OK, "the server answered {}", response.status());
     sink.check_size(response.content_length().unwrap_or(0))?;
     loop {

@@ -10,3 +10,4 @@ mod unpack;
 mod tests;
 
 pub use cache::{AppCache, CachedApp};
+pub use fetch::Depots;

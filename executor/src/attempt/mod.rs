@@ -5,6 +5,7 @@ mod http;
 mod leash;
 mod output;
 mod progress;
+mod redaction;
 mod running;
 
 use std::os::unix::fs::{DirBuilderExt, chown};
@@ -103,7 +104,7 @@ impl Runner {
             let door = self.switchboard.open_door();
             let (container, child, started_at) =
                 self.spawn(&launch, identity.as_ref(), app.as_deref(), &door, lease.deadline())?;
-            Ok((Running::new(id, self.temp_dir(id), container, child, door, app)?, started_at))
+            Ok((Running::new(&launch, self.temp_dir(id), container, child, door, app)?, started_at))
         });
         started.await.map_err(launch_failure).map_err(failed)
     }

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::progress::ProgressScanner;
+use super::redaction::Redactor;
 use crate::logs::Log;
 
 /// Output can still arrive after the last process has ended only if one escaped its container.
@@ -37,16 +38,15 @@ struct Sink {
     /// The end of what a worker has printed between attempts, for the next one's log.
     held: Vec<u8>,
     scanner: ProgressScanner,
+    redactor: Option<Redactor>,
     has_warned: bool,
 }
 
 impl Output {
-    pub fn new(output: OwnedFd) -> io::Result<Self> {
+    pub fn new(output: OwnedFd, redactor: Option<Redactor>) -> io::Result<Self> {
         let pipe = pipe::Receiver::from_owned_fd(output)?;
-        Ok(Self {
-            shared: Shared { pipe, sink: Mutex::default(), progress: watch::Sender::new(None) }.into(),
-            copying: None,
-        })
+        let sink = Mutex::new(Sink { redactor, ..Sink::default() });
+        Ok(Self { shared: Shared { pipe, sink, progress: watch::Sender::new(None) }.into(), copying: None })
     }
 
     /// Gives the attempt's progress as it changes.
@@ -62,14 +62,19 @@ impl Output {
         self.shared.progress.subscribe()
     }
 
-    pub fn set_progress(&self, progress: Progress) {
+    pub fn set_progress(&self, mut progress: Progress) {
+        if let Some(redactor) = &self.shared.sink().redactor {
+            progress.text = redactor.mask_text(&progress.text);
+        }
         self.shared.progress.send_replace(Some(progress));
     }
 
     /// For a process that goes on. What it has printed so far belongs to the attempt that ends.
     pub fn pause(&self) {
         let _ = (0..MAX_CHUNKS_WAITING).all(|_| self.shared.move_chunk().is_ok_and(|length| length > 0));
-        self.shared.sink().log = None;
+        let mut sink = self.shared.sink();
+        sink.flush();
+        sink.log = None;
     }
 
     /// Once its processes are gone.
@@ -79,6 +84,7 @@ impl Output {
         {
             copying.abort();
         }
+        self.shared.sink().flush();
     }
 }
 
@@ -97,16 +103,19 @@ impl Shared {
     /// Under the lock from the read on, so that two callers cannot swap chunks.
     fn move_chunk(&self) -> io::Result<usize> {
         let (mut sink, mut chunk) = (self.sink(), Vec::with_capacity(CHUNK_BYTES));
-        if rustix::io::retry_on_intr(|| {
+        let length = rustix::io::retry_on_intr(|| {
             rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(&mut chunk))
-        })? > 0
-        {
+        })?;
+        if let Some(redactor) = &mut sink.redactor {
+            chunk = if length == 0 { redactor.flush() } else { redactor.pass(&chunk) };
+        }
+        if !chunk.is_empty() {
             sink.write(&chunk);
         }
         if let Some(newest) = sink.scanner.scan(&chunk) {
             self.progress.send_replace(Some(newest));
         }
-        Ok(chunk.len())
+        Ok(length)
     }
 
     fn sink(&self) -> MutexGuard<'_, Sink> {
@@ -115,6 +124,12 @@ impl Shared {
 }
 
 impl Sink {
+    fn flush(&mut self) {
+        if let Some(rest) = self.redactor.as_mut().map(Redactor::flush).filter(|rest| !rest.is_empty()) {
+            self.write(&rest);
+        }
+    }
+
     fn write(&mut self, chunk: &[u8]) {
         let Some(log) = &self.log else {
             self.held.extend(chunk);

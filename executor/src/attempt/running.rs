@@ -17,6 +17,7 @@ use tokio::time::timeout;
 
 use super::leash::{Interruption, interruption};
 use super::output::Output;
+use super::redaction::Redactor;
 use super::{Order, exchange, running_report};
 use crate::apps::CachedApp;
 use crate::files::blocking;
@@ -59,16 +60,17 @@ enum Ending {
 
 impl Running {
     pub(super) fn new(
-        id: AttemptId,
+        launch: &Launch,
         temp_dir: PathBuf,
         container: Container,
         child: Child,
         door: Door,
         app: Option<Arc<CachedApp>>,
     ) -> std::io::Result<Self> {
-        let (exit, output) = (Exit { status: None, news: child.exit }, Output::new(child.output)?);
+        let (exit, output) =
+            (Exit { status: None, news: child.exit }, Output::new(child.output, Redactor::of(launch))?);
         Ok(Self {
-            id,
+            id: AttemptId(launch.attempt_id),
             on_gone: None,
             temp_dir,
             container,

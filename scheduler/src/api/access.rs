@@ -42,12 +42,21 @@ impl Caller {
         core.job(name).map_or(Ok(()), |job| self.check(&job.definition.spec().group))
     }
 
-    /// For a job that is about to be stored. A caller with one group need not name it.
+    /// Passes if there is no such secret.
+    pub fn check_secret(&self, core: &Core, name: &str) -> Reply<()> {
+        core.secret(name).map_or(Ok(()), |secret| self.check(&secret.group))
+    }
+
+    /// A caller with one group need not name it.
+    pub fn group_or_own(&self, named: String) -> Reply<String> {
+        let group = if let ([only], "") = (&self.groups[..], named.as_str()) { only.clone() } else { named };
+        self.check(&group).map(|()| group)
+    }
+
+    /// For a job that is about to be stored.
     pub fn adopt(&self, core: &Core, job: &mut JobSpec) -> Reply<()> {
-        if let ([only], "") = (&self.groups[..], job.group.as_str()) {
-            job.group.clone_from(only);
-        }
-        self.check(&job.group)?;
+        job.group = self.group_or_own(std::mem::take(&mut job.group))?;
+        job.secrets.values().try_for_each(|name| self.check_secret(core, name))?;
         job.after.iter_mut().for_each(|upstream| upstream.groups.clone_from(&self.groups));
         job.after
             .iter()
@@ -84,8 +93,12 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
     let caller = Caller::from_request_parts(&mut parts, &()).await?;
     let path = parts.uri.path().to_owned();
     let route: Vec<_> = path.strip_prefix("/api/v1/").into_iter().flat_map(|rest| rest.split('/')).collect();
-    if !caller.admin && (!parts.method.is_safe() || matches!(route[..], ["accounts" | "tokens", ..])) {
-        return Err(forbidden("a guest may only read, and not accounts or tokens; log in as an admin"));
+    if !caller.admin
+        && (!parts.method.is_safe() || matches!(route[..], ["accounts" | "tokens" | "audit", ..]))
+    {
+        return Err(forbidden(
+            "a guest may only read, and not accounts, tokens or the audit trail; log in as an admin",
+        ));
     }
     if !caller.groups.is_empty() {
         check_groups(&services, caller, &route, &mut parts).await?;
@@ -98,7 +111,10 @@ async fn check_groups(services: &Services, caller: Caller, route: &[&str], parts
     match route {
         // Their handlers leave out what the caller may not see.
         ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "notifications" | "whoami"]
+        | ["apply" | "audit" | "changes" | "overview" | "retries" | "secrets"]
         | ["dead-letters", ..] => Ok(()),
+        ["openapi.json" | "schedule-preview"] => Ok(()),
+        ["secrets", _] => services.driver.read(move |core| caller.check_secret(core, &name)).await?,
         ["apps" | "agents", ..] if parts.method.is_safe() => Ok(()),
         ["groups", _] if parts.method.is_safe() => caller.check(&name),
         ["jobs", ..] => services.driver.read(move |core| caller.check_job(core, &name)).await?,

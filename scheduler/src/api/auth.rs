@@ -158,6 +158,13 @@ impl Login {
     }
 }
 
+/// Trade a password for a token
+#[utoipa::path(
+    post, path = "/api/login",
+    security(()),
+    request_body = ref("Login"),
+    responses((status = 200, body = ref("AccessToken"))),
+)]
 pub async fn login(State(services): Shared, request: Parts, body: Body) -> Reply<Response> {
     let mut fields = Fields::of(body.lenient_json()?, Dialect::ElasticJob)?;
     let (username, password) =
@@ -200,6 +207,11 @@ pub async fn guard(State(services): Shared, request: Request, next: Next) -> Rep
             None
         }
         Some(credential) => Some(credential.holder(&services).await?),
+        None if let Some(caller) =
+            services.single_sign_on.as_ref().and_then(|own| own.holder_of(token, &signing_key)) =>
+        {
+            Some(caller)
+        }
         None => {
             let Account { username, admin, .. } =
                 &services.auth.identify(token, &parts, &signing_key).await?.account;
@@ -210,7 +222,7 @@ pub async fn guard(State(services): Shared, request: Request, next: Next) -> Rep
     Ok(next.run(Request::from_parts(parts, body)).await)
 }
 
-fn token_of(request: &Parts) -> Reply<&str> {
+pub fn token_of(request: &Parts) -> Reply<&str> {
     let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
     let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
     let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
@@ -222,7 +234,7 @@ fn peer_of(request: &Parts) -> IpAddr {
     request.extensions.get::<Peer>().expect("the server adds it").remote.ip()
 }
 
-fn same(secret: &str, given: &str) -> bool {
+pub fn same(secret: &str, given: &str) -> bool {
     Sha256::digest(secret)[..].ct_eq(&Sha256::digest(given)[..]).into()
 }
 

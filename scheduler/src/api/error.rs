@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Response};
 use belfry_common::invalid::Invalid;
 use serde_json::json;
 
+use crate::artifacts::Rejection;
 use crate::core::Refusal;
 use crate::driver::Unavailable;
 
@@ -97,5 +98,16 @@ impl From<Unavailable> for ApiError {
             Unavailable::Overloaded => StatusCode::TOO_MANY_REQUESTS,
         };
         Self::new(status, unavailable.to_string())
+    }
+}
+
+impl From<Rejection> for ApiError {
+    fn from(rejection: Rejection) -> Self {
+        let status = match rejection {
+            Rejection::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Rejection::Broken(_) => StatusCode::BAD_REQUEST,
+            Rejection::Disk(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, rejection.to_string())
     }
 }

@@ -41,8 +41,9 @@ pub fn too_large(limit: usize) -> ApiError {
 
 pub async fn read_body(request: &Parts, body: axum::body::Body) -> Reply<Bytes> {
     let job_route = request.uri.path().strip_prefix("/api/v1/jobs/").and_then(|rest| rest.split_once('/'));
-    let limit =
-        if job_route.is_some_and(|(_, action)| action == "runs") { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
+    let is_batch =
+        job_route.is_some_and(|(_, action)| action == "runs") || request.uri.path() == "/api/v1/apply";
+    let limit = if is_batch { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(limit)),

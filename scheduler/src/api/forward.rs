@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::extract::read_body;
 use super::{ApiError, Reply, Services, Shared};
+use crate::artifacts::TRANSFER_LIMIT;
 use crate::standing::{Board, Standing};
 use crate::tls::TlsFiles;
 
@@ -26,7 +27,7 @@ const PROBE_LIMIT: Duration = Duration::from_millis(700);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Forwarder {
-    client: reqwest::Client,
+    pub client: reqwest::Client,
     /// How long a call may wait for a leader.
     pub patience: Duration,
 }
@@ -67,13 +68,14 @@ impl Forwarder {
         board: &Board,
         leader: String,
         parts: &Parts,
-        body: Bytes,
+        body: impl Into<reqwest::Body>,
     ) -> Result<Response, Failure> {
         let path = parts.uri.path_and_query().map_or("/", |path| path.as_str());
         let mut headers = end_to_end(parts.headers.clone());
         headers.remove(header::CONTENT_LENGTH);
         let request = self.client.request(parts.method.clone(), format!("{leader}{path}")).headers(headers);
-        let sent = timeout(ANSWER_LIMIT, request.header(FORWARDED, "1").body(body).send());
+        let limit = if is_upload(parts) { TRANSFER_LIMIT } else { ANSWER_LIMIT };
+        let sent = timeout(limit, request.header(FORWARDED, "1").body(body).send());
         let failure = |harmless: bool, what: String| match format!("the leader at {leader} {what}") {
             why if harmless || parts.method.is_safe() => Failure::Harmless(why),
             why => Failure::Unclear(format!("{why}, so the change may or may not have been made")),
@@ -114,6 +116,9 @@ pub async fn to_leader(State(services): Shared, request: Request, next: Next) ->
         return Ok(next.run(request).await);
     }
     let (parts, body) = request.into_parts();
+    if let Some(forwarder) = services.forwarder.as_ref().filter(|_| is_upload(&parts)) {
+        return pass_on_upload(forwarder, &services.board, &parts, body).await;
+    }
     let body = read_body(&parts, body).await?;
     match pass_on(&services, &parts, &body).await? {
         Some(response) => Ok(response),
@@ -148,6 +153,22 @@ pub async fn pass_on(services: &Services, parts: &Parts, body: &Bytes) -> Reply<
             Err(Failure::Unclear(why)) => return Err(ApiError::unavailable(why)),
         }
     }
+}
+
+/// It is too large to hold, so it is passed on as it arrives, and only once.
+async fn pass_on_upload(forwarder: &Forwarder, board: &Board, parts: &Parts, body: Body) -> Reply<Response> {
+    if let Some(refusal) = refuse_second_hop(&parts.headers) {
+        return Ok(refusal);
+    }
+    let leader = timeout(forwarder.patience, board.until(destination)).await.ok().flatten();
+    let leader = leader.ok_or_else(|| ApiError::unavailable(board.read(Standing::why_no_leader)))?;
+    let sent =
+        forwarder.send(board, leader, parts, reqwest::Body::wrap_stream(body.into_data_stream())).await;
+    sent.map_err(|(Failure::Harmless(why) | Failure::Unclear(why))| ApiError::unavailable(why))
+}
+
+fn is_upload(parts: &Parts) -> bool {
+    parts.uri.path().strip_prefix("/api/v1/apps/").is_some_and(|rest| rest.ends_with("/artifact"))
 }
 
 /// For a standby that gets a call which another has passed on.

@@ -1,14 +1,20 @@
-//! The HTTP port: ElasticJob's routes under `/api`, Belfry's under `/api/v1`, and the agents' stream.
+//! The HTTP port: ElasticJob's routes under `/api`, Belfry's under `/api/v1`, the console, and the agents' stream.
 //! Both APIs are views of one model, and neither decides anything.
 
 mod access;
+mod artifacts;
+mod audit;
 mod auth;
 mod compat;
+mod console;
 mod error;
 mod extract;
 mod forward;
 pub mod json;
 mod local_peer;
+mod metrics;
+mod oidc;
+mod openapi;
 mod server;
 mod stored_logins;
 mod v1;
@@ -20,16 +26,19 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::json;
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub use auth::Auth;
 pub use forward::Forwarder;
+pub use local_peer::Peer;
+pub use oidc::SingleSignOn;
 pub use server::serve;
 
+use crate::artifacts::Artifacts;
 use crate::driver::{Driver, Unavailable};
 use crate::history::LedgerReader;
 use crate::offers::{AgentGate, Links, Mesos};
@@ -41,6 +50,10 @@ pub struct Services {
     pub ledger: LedgerReader,
     pub links: Links,
     pub auth: Auth,
+    pub single_sign_on: Option<SingleSignOn>,
+    pub artifacts: Arc<Artifacts>,
+    /// Without one, the store's own holds.
+    pub agent_token: Option<String>,
     pub board: Board,
     /// Set in a cluster.
     pub forwarder: Option<Forwarder>,
@@ -56,6 +69,8 @@ pub struct Services {
     pub awaits_local_agent: Option<Instant>,
 }
 
+/// Each comes with its description, so none can be missing from the OpenAPI document.
+type Routes = OpenApiRouter<Arc<Services>>;
 type Shared = State<Arc<Services>>;
 type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
 
@@ -77,16 +92,17 @@ impl Services {
 pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
     let agents = agents.into_service();
     let guarded = compat::routes()
-        .merge(v1::routes())
+        .merge(leaders_routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(middleware::from_fn_with_state(services.clone(), access::authorize))
         .layer(middleware::from_fn_with_state(services.clone(), forward::to_leader))
-        .route("/api/v1/cluster", get(v1::cluster_status).fallback(no_method))
+        .merge(Router::from(own_routes()).method_not_allowed_fallback(no_method))
         .layer(middleware::from_fn_with_state(services.clone(), auth::guard));
-    Router::new()
-        .route("/healthz", get(health))
-        .route("/api/login", post(auth::login).fallback(no_method))
+    Router::from(open_routes())
+        .merge(console::routes())
+        .merge(artifacts::routes())
+        .method_not_allowed_fallback(no_method)
         .merge(guarded)
         .layer(middleware::from_fn(render_errors))
         .route_service("/belfry.Leader/Locate", agents.clone())
@@ -94,6 +110,27 @@ pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
         .with_state(services)
 }
 
+/// These need no token.
+fn open_routes() -> Routes {
+    Routes::new()
+        .routes(routes!(health))
+        .routes(routes!(auth::login))
+        .routes(routes!(oidc::status))
+        .routes(routes!(oidc::start))
+        .routes(routes!(oidc::finish))
+}
+
+/// A standby answers these itself.
+fn own_routes() -> Routes {
+    v1::own_routes().routes(routes!(metrics::get))
+}
+
+fn leaders_routes() -> Routes {
+    v1::routes().routes(routes!(openapi::get))
+}
+
+/// Whether calls are served
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = ref("Health"))))]
 async fn health(State(services): Shared, headers: HeaderMap) -> Reply<Response> {
     if let Some(deadline) = services.awaits_local_agent.filter(|deadline| *deadline > Instant::now()) {
         let joined = services.driver.until(|core| core.has_local_agent().then_some(()));

@@ -7,14 +7,13 @@ use belfry_common::id::{AttemptId, RunId};
 use belfry_common::invalid::require;
 use belfry_common::job::Definition;
 use belfry_common::proto::{
-    Alert, AlertEvent, AlertRule, Handler, JobSpec, ReasonCode, RunRecord, RunState, ShardRecord, shorten,
+    Alert, AlertEvent, AlertRule, Handler, JobSpec, RunRecord, RunState, ShardRecord, shorten,
 };
-use belfry_common::secret::Quotable;
 use belfry_common::time::format_time;
 
 use super::{Core, Effect, Entry, Key, Refusal};
 
-const MAX_RULES: usize = 200;
+pub(super) const MAX_RULES: usize = 200;
 /// WeCom takes 2,048 bytes, and a keyword or a count may be added.
 const MAX_TEXT_BYTES: usize = 1800;
 const LOG_LINES: usize = 10;
@@ -75,11 +74,9 @@ impl Core {
         let run = &self.runs[&id];
         let definition = run.definition.clone().expect("the run has started");
         let (spec, handler) = (definition.spec(), definition.spec().error_handler());
-        let line = format!("job '{}', run {id}: {cause}", spec.name);
-        match handler {
-            Handler::Ignore => {}
-            Handler::Throw => self.effects.push(Effect::Error(line)),
-            _ => self.effects.push(Effect::Warn(line)),
+        if handler != Handler::Ignore {
+            let (job, cause, is_error) = (spec.name.clone(), cause.to_owned(), handler == Handler::Throw);
+            self.effects.push(Effect::Failure { job, run: id, cause, is_error });
         }
         if handler.sends() {
             let detail =
@@ -112,7 +109,7 @@ impl Core {
                 let secrets = definition.map(|definition| self.secrets_of(definition.spec()));
                 (AlertEvent::Failed, secrets.unwrap_or_default().mask(&text))
             }
-            (RunState::Skipped, ReasonCode::Missed | ReasonCode::Overlap | ReasonCode::QueueFull) => {
+            (RunState::Skipped, code) if code.is_miss() => {
                 let times =
                     if run.count > 1 { format!("{} times from", run.count) } else { "its time".to_owned() };
                 (AlertEvent::Missed, format!("Job '{job}' missed {times} {time}: {}", reason.message))
@@ -151,10 +148,6 @@ impl Core {
         let Ok(job) = self.find_job(alert.job_name()) else { return Some(alert.clone()) };
         let (handler, props) = (job.spec().error_handler(), handler_props(job.spec()));
         handler.sends().then(|| Alert { handler: handler.into(), props, ..alert.clone() })
-    }
-
-    pub(super) fn secrets_of(&self, spec: &JobSpec) -> Quotable {
-        Quotable::among(spec.env.iter().chain(&spec.props))
     }
 
     pub(super) fn alert_of_lost_agent(&mut self, what: &str) {
@@ -197,6 +190,10 @@ impl Core {
             output[start..].to_owned()
         })
     }
+}
+
+pub(super) fn is_in_crash_loop(shard: &ShardRecord) -> bool {
+    shard.state() == RunState::Pending && shard.failures >= CRASHES_IN_A_LOOP
 }
 
 fn by_rule(rule: &AlertRule, alert: Alert) -> Alert {

@@ -4,8 +4,8 @@ use anyhow::Context;
 use belfry_common::id::{AttemptId, RunId};
 use belfry_common::job::Definition;
 use belfry_common::proto::{
-    AttemptRecord, AttemptState, Demand, LogRecord, Outcome, Progress, ReasonCode, Report, RunState,
-    ShardRecord, leader_message::Kind,
+    AttemptRecord, AttemptState, Demand, LogRecord, Progress, ReasonCode, Report, RunState, ShardRecord,
+    leader_message::Kind,
 };
 use belfry_common::retry::DEFAULT_MAX_ATTEMPTS;
 use belfry_common::time::UnixMillis;
@@ -72,6 +72,7 @@ impl Core {
         });
         forget_old_attempts(shard, is_service);
         self.live_attempts.insert(id, (run_id, item));
+        self.tally.attempt_began(self.runs[&run_id].entry.job());
         id
     }
 
@@ -106,7 +107,8 @@ impl Core {
         if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
             let attempt = self.edit_shard(run, item).attempts.last_mut().expect("it is live");
             attempt.set_state(AttemptState::Running);
-            attempt.started_at = report.started_at;
+            (attempt.started_at, attempt.host) = (report.started_at, report.host);
+            self.trace_shard(run, item);
         }
         self.note_progress(run, item, report.progress);
     }
@@ -132,6 +134,7 @@ impl Core {
                 (RunState::Running, ..) => {
                     let attempt = shard.attempts.last().context("a running shard has no attempt")?;
                     self.live_attempts.insert(AttemptId(attempt.id), (id, shard.item));
+                    self.tally.attempt_began(run.entry.job());
                     if attempt.claim_ms.is_some() {
                         claims.push(AttemptId(attempt.id));
                         continue;
@@ -204,6 +207,8 @@ impl Core {
         }
         let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.now.wall());
         self.mask_secrets(run_id, &mut report, &mut outcome);
+        self.count_attempt(run_id, report.state());
+        self.trace_shard(run_id, item);
         self.run_mut(run_id).running_shards -= 1;
         self.note_progress(run_id, item, report.progress);
         let shard = self.edit_shard(run_id, item);
@@ -212,6 +217,7 @@ impl Core {
         (attempt.state, attempt.exit_code, attempt.reason) = (report.state, report.exit_code, report.reason);
         (attempt.message, attempt.error) = (outcome.message.take(), outcome.error.take());
         attempt.started_at = report.started_at.or(attempt.started_at);
+        attempt.host = report.host.or(attempt.host.take());
         attempt.ended_at = report.ended_at.or(Some(now));
         let number = attempt.number;
         shard.running_ms += lifetime(attempt).max(0) as u64;
@@ -239,17 +245,6 @@ impl Core {
             self.block_shard(run_id, item, *outcome);
         } else {
             self.retry_or_fail(run_id, item, wish);
-        }
-    }
-
-    /// An exception's text often quotes what the job was given.
-    fn mask_secrets(&self, run: RunId, report: &mut Report, outcome: &mut Outcome) {
-        let reason = report.reason.as_mut().map(|reason| &mut reason.message);
-        let mut texts =
-            [reason, outcome.message.as_mut(), outcome.error.as_mut()].into_iter().flatten().peekable();
-        if let Some(definition) = texts.peek().and(self.runs[&run].definition.as_ref()) {
-            let secrets = self.secrets_of(definition.spec());
-            texts.for_each(|text| *text = secrets.mask(text));
         }
     }
 

@@ -18,7 +18,7 @@ use super::daemons::Slots;
 use super::queue::{Size, Wants};
 use super::route::RouteMemory;
 use super::runs::{Run, Turn};
-use super::{Core, Key, Refusal};
+use super::{Core, JobTally, Key, Refusal};
 
 pub(super) struct App {
     pub spec: AppSpec,
@@ -47,6 +47,7 @@ pub(super) struct Job {
     pub scheduled_unstarted: BTreeSet<RunId>,
     pub slots: Option<Slots>,
     pub route_memory: RouteMemory,
+    pub tally: JobTally,
 }
 
 impl App {
@@ -78,6 +79,7 @@ impl Job {
             scheduled_unstarted: BTreeSet::new(),
             slots: None,
             route_memory: RouteMemory::default(),
+            tally: JobTally::default(),
         }
     }
 
@@ -126,19 +128,28 @@ impl Core {
     /// serve other bytes.
     pub fn publish_app(&mut self, spec: AppSpec) -> Result<(), Refusal> {
         spec.validate()?;
-        let name = spec.name.clone();
-        if !self.apps.contains_key(&name) {
+        if !self.apps.contains_key(&spec.name) {
             self.check_store_room()?;
         }
+        self.check_jobs_of(&spec, |_| true)?;
+        self.store_app(spec);
+        Ok(())
+    }
+
+    /// Whether those of its present jobs that `stay` as they are can still run.
+    pub(super) fn check_jobs_of(&self, app: &AppSpec, stay: impl Fn(&str) -> bool) -> Result<(), Invalid> {
+        let jobs = self.apps.get(&app.name).filter(|_| app.bootstrap_script.is_none()).into_iter();
+        let mut jobs = jobs.flat_map(|app| &app.jobs).map(|job| self.jobs[job].spec());
+        jobs.find(|job| job.needs_bootstrap_script() && stay(&job.name)).map_or(Ok(()), |job| {
+            let problem = format!("is required, because job '{}' has no command of its own", job.name);
+            Err(Invalid::new("bootstrapScript", problem))
+        })
+    }
+
+    pub(super) fn store_app(&mut self, spec: AppSpec) {
+        let name = spec.name.clone();
         let (disabled, jobs) =
             self.apps.get(&name).map(|app| (app.disabled, app.jobs.clone())).unwrap_or_default();
-        if spec.bootstrap_script.is_none()
-            && let Some(job) =
-                jobs.iter().map(|job| self.jobs[job].spec()).find(|job| job.needs_bootstrap_script())
-        {
-            let problem = format!("is required, because job '{}' has no command of its own", job.name);
-            return Err(Invalid::new("bootstrapScript", problem).into());
-        }
         let generation = self.next_in_sequence();
         jobs.iter().for_each(|job| self.evict_workers(*job));
         self.apps.insert(name.clone(), App { spec, generation, disabled, jobs: jobs.clone() });
@@ -147,7 +158,6 @@ impl Core {
             self.stop_service(job, &ReasonCode::Cancelled.because("its app was published again"));
             self.replan(job);
         }
-        Ok(())
     }
 
     pub fn set_app_disabled(&mut self, name: &str, disabled: bool) -> Result<(), Refusal> {
@@ -182,26 +192,36 @@ impl Core {
     /// there changes nothing.
     pub fn put_job(&mut self, spec: JobSpec, disabled: Option<bool>) -> Result<(), Refusal> {
         let definition = Definition::validate(spec)?;
-        self.check_app_of(definition.spec())?;
-        self.check_upstream_of(definition.spec())?;
-        if let Some(why) = self.config.no_broadcasts.filter(|_| definition.spec().broadcast) {
+        let spec = definition.spec();
+        self.check_needs_of(spec, self.app_of(spec).map(|app| &app.spec))?;
+        self.check_upstream_of(spec)?;
+        self.store_job(definition, disabled);
+        Ok(())
+    }
+
+    /// All that the job needs but its upstream jobs. `app` is the one that it names, if that exists.
+    pub(super) fn check_needs_of(&self, spec: &JobSpec, app: Option<&AppSpec>) -> Result<(), Refusal> {
+        check_app_of(spec, app)?;
+        self.check_secrets_of(spec)?;
+        if let Some(why) = self.config.no_broadcasts.filter(|_| spec.broadcast) {
             return Err(Invalid::new("broadcast", why).into());
         }
+        match self.find_job(&spec.name) {
+            Ok(stored) if spec.encoded_len() <= stored.spec().encoded_len() => Ok(()),
+            _ => self.check_store_room(),
+        }
+    }
+
+    pub(super) fn store_job(&mut self, definition: Definition, disabled: Option<bool>) {
         let name = definition.spec().name.clone();
         let Some(&uid) = self.job_names.get(&name) else {
-            self.check_store_room()?;
-            self.register_job(definition, disabled.unwrap_or(false));
-            return Ok(());
+            return self.register_job(definition, disabled.unwrap_or(false));
         };
         if self.jobs[&uid].spec() != definition.spec() {
-            if definition.spec().encoded_len() > self.jobs[&uid].spec().encoded_len() {
-                self.check_store_room()?;
-            }
             self.redefine_job(uid, definition);
         }
-        match disabled {
-            Some(disabled) if disabled != self.jobs[&uid].disabled => self.set_job_disabled(&name, disabled),
-            _ => Ok(()),
+        if let Some(disabled) = disabled.filter(|disabled| *disabled != self.jobs[&uid].disabled) {
+            self.set_job_disabled(&name, disabled).expect("the job exists");
         }
     }
 
@@ -301,20 +321,6 @@ impl Core {
         }
         self.changed.insert(Key::Job(uid));
         job
-    }
-
-    fn check_app_of(&self, spec: &JobSpec) -> Result<(), Invalid> {
-        let Some(name) = &spec.app else { return Ok(()) };
-        let app = self.apps.get(name).ok_or_else(|| {
-            Invalid::new("appName", format!("there is no app '{name}'; publish it first"))
-                .in_elasticjob(format!("Register app '{name}' firstly."))
-        })?;
-        if spec.needs_bootstrap_script() && app.spec.bootstrap_script.is_none() {
-            let problem =
-                format!("app '{name}' has none, so the job needs a command or a script.command.line");
-            return Err(Invalid::new("bootstrapScript", problem));
-        }
-        Ok(())
     }
 
     fn register_job(&mut self, definition: Definition, disabled: bool) {
@@ -418,4 +424,17 @@ impl Core {
         }
         self.replan(uid);
     }
+}
+
+fn check_app_of(spec: &JobSpec, app: Option<&AppSpec>) -> Result<(), Invalid> {
+    let Some(name) = &spec.app else { return Ok(()) };
+    let app = app.ok_or_else(|| {
+        Invalid::new("appName", format!("there is no app '{name}'; publish it first"))
+            .in_elasticjob(format!("Register app '{name}' firstly."))
+    })?;
+    if spec.needs_bootstrap_script() && app.bootstrap_script.is_none() {
+        let problem = format!("app '{name}' has none, so the job needs a command or a script.command.line");
+        return Err(Invalid::new("bootstrapScript", problem));
+    }
+    Ok(())
 }

@@ -126,6 +126,7 @@ impl Core {
         self.consequences
             .extend(lineage.parent_run.map(|run| Consequence::ChildEnded(RunId(run), lineage.parent_item)));
         self.announce_end(&entry.run);
+        self.count_end(&entry.run);
         self.alert_of_end(&entry, definition.as_deref());
         if let Some(definition) = definition {
             self.apply_end_policies(&entry.run, &definition);

@@ -249,6 +249,7 @@ impl Core {
     /// Adds the times to the job's newest skipped run if they continue it, or else makes another.
     pub(super) fn count_skip(&mut self, uid: JobUid, skip: Skip) -> RunId {
         let Skip { times, reason, trigger, origin, retry_of } = skip;
+        self.count_skipped(uid, &reason, times.count);
         let schedule = origin.as_ref().and_then(|origin| origin.spec().schedule.clone());
         let skipped = origin.is_some().then(|| SkippedTimes { schedule, last: times.last }.into());
         // A job's own position knows that the times follow on; a step's does not.

@@ -11,7 +11,7 @@ use belfry_common::resources::{Resources, milli_to_cpu};
 use super::queue::Size;
 use super::{Core, Key, Refusal};
 
-const MAX_GROUPS: usize = 10_000;
+pub(super) const MAX_GROUPS: usize = 10_000;
 /// The whole of the agents' CPU or memory, as a share.
 const WHOLE: u128 = 1 << 40;
 
@@ -28,6 +28,7 @@ pub struct GroupUsage {
 pub(super) struct Shares {
     by_group: BTreeMap<String, GroupUsage>,
     served: u64,
+    pub total: Resources,
 }
 
 pub struct GroupView {
@@ -45,6 +46,7 @@ impl Shares {
             self.by_group.retain(|_, usage| usage.shards > 0);
         }
         self.served += 1;
+        self.total += demand.size();
         let usage = self.by_group.entry(demand.group.clone()).or_default();
         usage.resources += demand.size();
         (usage.shards, usage.last_served) = (usage.shards + 1, self.served);
@@ -54,6 +56,7 @@ impl Shares {
         let usage = self.by_group.get_mut(&demand.group).expect("it was added");
         usage.resources -= demand.size();
         usage.shards -= 1;
+        self.total -= demand.size();
     }
 }
 

@@ -22,6 +22,7 @@ impl Core {
         let (app, count) = (self.app_of(spec), run.entry.run.shard_count);
         let parameter = run.entry.run.parameter.as_deref().unwrap_or(spec.parameter());
         let (shard, mut env) = (&run.entry.shards[item as usize], spec.env.clone());
+        env.extend(self.secret_variables(spec).map(|(name, value)| (name.clone(), value.clone())));
         env.extend(
             [
                 ("BELFRY_JOB", spec.name.clone()),
@@ -89,6 +90,7 @@ impl Core {
             heartbeat_timeout_ms: definition.heartbeat_timeout_ms(),
             residence: self.residence(run.entry.job(), item).filter(|_| run.entry.run.pinned.is_none()),
             http,
+            secret_variables: spec.secrets.keys().cloned().collect(),
         }
     }
 
@@ -103,8 +105,12 @@ impl Core {
 /// ElasticJob's id for an attempt: `JOB@-@SHARD@-@READY|FAILOVER@-@AGENT@-@UUID`.
 pub fn task_id(job_name: &str, item: u32, attempt: &AttemptRecord) -> String {
     let kind = if attempt.number == 1 { "READY" } else { "FAILOVER" };
-    let (high, low) = (attempt.id >> 48, attempt.id & 0xffff_ffff_ffff);
-    format!("{job_name}@-@{item}@-@{kind}@-@{}@-@00000000-{high:04x}-8000-8000-{low:012x}", attempt.agent)
+    format!("{job_name}@-@{item}@-@{kind}@-@{}@-@{}", attempt.agent, attempt_uuid(attempt.id, 0))
+}
+
+/// These sort as their attempts' ids do, and before any random UUID. `part` tells an attempt's rows apart.
+pub fn attempt_uuid(id: u64, part: u8) -> String {
+    format!("00000000-{:04x}-8000-80{part:02x}-{:012x}", id >> 48, id & 0xffff_ffff_ffff)
 }
 
 /// The argument is passed beside the line, never inside it, so the shell cannot interpret it.

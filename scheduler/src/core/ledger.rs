@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
-use belfry_common::proto::{LogRecord, RunRecord, RunState, ShardRecord};
+use belfry_common::proto::{LogRecord, MinuteRecord, RunRecord, RunState, ShardRecord};
 use belfry_common::time::UnixMillis;
 
 use super::run_index::RunIndex;
@@ -77,6 +77,9 @@ pub struct ArchiveBatch {
     pub epoch: u64,
     pub runs: Vec<Arc<Entry>>,
     pub logs: Vec<Arc<LogRecord>>,
+    /// For the trace tables: unfinished runs, each with one shard whose attempts have changed.
+    pub unfinished: Vec<Entry>,
+    pub minutes: Vec<MinuteRecord>,
     /// The `keepRuns` of the jobs concerned. By uid, since an earlier job of the name may be another group's.
     pub keep_runs: BTreeMap<JobUid, u32>,
 }
@@ -93,7 +96,9 @@ pub(super) struct Ledger {
     archived_by_end: BTreeSet<(UnixMillis, RunId)>,
     logs: BTreeMap<AttemptId, Arc<LogRecord>>,
     log_bytes: usize,
-    in_flight: Option<(Vec<RunId>, Vec<AttemptId>)>,
+    /// Not stored: the run's end, or the shard's next change, makes up for what a crash loses.
+    shards_to_trace: BTreeSet<(RunId, u32)>,
+    in_flight: Option<(Vec<RunId>, Vec<AttemptId>, Vec<u64>)>,
 }
 
 impl Ledger {
@@ -149,7 +154,11 @@ impl Ledger {
 impl Core {
     /// The history has stored the batch that was last sent to it.
     pub fn archived(&mut self) {
-        let Some((runs, logs)) = self.ledger.in_flight.take() else { return };
+        let Some((runs, logs, minutes)) = self.ledger.in_flight.take() else { return };
+        for id in minutes {
+            self.tally.minutes.remove(&id);
+            self.changed.insert(Key::Minute(id));
+        }
         for attempt in logs {
             let log = self.ledger.logs.remove(&attempt).expect("a log stays until it is archived");
             self.ledger.log_bytes -= size_of_log(&log);
@@ -236,6 +245,13 @@ impl Core {
         self.plan_archiving();
     }
 
+    pub(super) fn trace_shard(&mut self, run: RunId, item: u32) {
+        if self.ledger.shards_to_trace.len() < MAX_BACKLOG_RUNS {
+            self.ledger.shards_to_trace.insert((run, item));
+            self.plan_archiving();
+        }
+    }
+
     pub(super) fn send_to_history(&mut self) {
         let mut batch = ArchiveBatch { epoch: self.epoch, ..Default::default() };
         batch.logs.extend(self.ledger.logs.values().take(BATCH_SIZE).cloned());
@@ -250,8 +266,20 @@ impl Core {
             }
             batch.runs.push(entry);
         }
+        while batch.unfinished.len() < BATCH_SIZE
+            && let Some((id, item)) = self.ledger.shards_to_trace.pop_first()
+        {
+            let Some(Entry { run, shards }) = self.runs.get(&id).map(|run| &run.entry) else { continue };
+            let shard =
+                ShardRecord { item, attempts: shards[item as usize].attempts.clone(), ..Default::default() };
+            let RunRecord { trigger, untraced, ref job_name, .. } = *run;
+            let run = RunRecord { trigger, untraced, job_name: job_name.clone(), ..Default::default() };
+            batch.unfinished.push(Entry { run, shards: vec![shard] });
+        }
+        batch.minutes.extend(self.tally.closed_minutes().take(BATCH_SIZE));
+        let minutes = batch.minutes.iter().map(|minute| minute.id).collect();
         let logs = batch.logs.iter().map(|log| AttemptId(log.attempt_id)).collect();
-        self.ledger.in_flight = Some((batch.runs.iter().map(|entry| entry.id()).collect(), logs));
+        self.ledger.in_flight = Some((batch.runs.iter().map(|entry| entry.id()).collect(), logs, minutes));
         self.effects.push(Effect::Archive(batch));
     }
 
@@ -295,9 +323,10 @@ impl Core {
         self.changed.extend(stored.map(|shard| Key::Shard(entry.id(), shard.item)));
     }
 
-    fn plan_archiving(&mut self) {
-        let waiting = self.ledger.unsent.len().max(self.ledger.logs.len());
-        if waiting == 0 || self.ledger.in_flight.is_some() {
+    pub(super) fn plan_archiving(&mut self) {
+        let Ledger { unsent, logs, shards_to_trace, in_flight, .. } = &self.ledger;
+        let waiting = unsent.len().max(logs.len()).max(shards_to_trace.len());
+        if in_flight.is_some() || waiting == 0 && self.tally.closed_minutes().next().is_none() {
             return;
         }
         if waiting >= BATCH_SIZE {

@@ -64,6 +64,9 @@ impl Loader {
             Kind::DeadLetter(letter) => core.restore_dead_letter(letter),
             Kind::Delivery(delivery) => core.restore_delivery(delivery),
             Kind::AlertRule(rule) => drop(core.alert_rules.insert(rule.name.clone(), rule)),
+            Kind::Secret(secret) => drop(core.secrets.insert(secret.name.clone(), secret)),
+            Kind::Audit(entry) => core.audit_trail.add(entry),
+            Kind::Minute(minute) => drop(core.tally.minutes.insert(minute.id, minute)),
         }
         Ok(())
     }
@@ -104,6 +107,7 @@ impl Core {
     /// Takes over: accounts for the times that passed without a leader, and resumes waiting work.
     pub fn lead(&mut self, epoch: u64) {
         self.epoch = epoch;
+        self.plan_archiving();
         self.note_passed_thresholds();
         self.await_known_agents();
         self.resume_lease_waits();

@@ -7,6 +7,7 @@
 mod agents;
 mod alerts;
 mod attempts;
+mod audit;
 mod broadcast;
 mod capacity;
 mod catalog;
@@ -26,7 +27,9 @@ mod launch;
 mod ledger;
 mod loading;
 mod loans;
+mod manifest;
 mod outbox;
+mod overview;
 mod placement;
 mod position;
 mod principals;
@@ -38,9 +41,11 @@ mod residents;
 mod route;
 mod run_index;
 mod runs;
+mod secrets;
 mod shortages;
 mod sources;
 mod submissions;
+mod tally;
 mod tasks;
 mod thresholds;
 mod timers;
@@ -56,8 +61,8 @@ use std::time::Duration;
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::proto::{
-    AlertRule, AppLimits, GroupSpec, LeaseWaitRecord, MemoRecord, PrincipalKind, PrincipalRecord,
-    leader_message,
+    AlertRule, AppLimits, AuditRecord, GroupSpec, LeaseWaitRecord, MemoRecord, PrincipalKind,
+    PrincipalRecord, RunState, SecretRecord, leader_message,
 };
 use belfry_common::time::UnixMillis;
 
@@ -66,19 +71,23 @@ pub use attempts::RetryWish;
 pub use capacity::Fullness;
 pub use claims::{Claim, ClaimRequest, Verdict};
 pub use groups::GroupView;
-pub use launch::task_id;
+pub use launch::{attempt_uuid, task_id};
 pub use ledger::{ArchiveBatch, Entry};
 pub use loading::Loader;
 pub use loans::LoanLoss;
+pub use manifest::Manifest;
 pub use outbox::{Delivery, Letter};
+pub use overview::{Concern, Overview};
 pub use queries::{AgentView, JobView, LogSource, TaskView};
 pub use records::{Key, Write};
 pub use repeats::{Repeat, RepeatKind};
 pub use run_index::{RunFilter, RunPosition, Tag};
 pub use sources::{Appetite, Need};
 pub use submissions::{Accepted, Due, Submission};
+pub use tally::{JobTally, LATENESS_BOUNDS_MS};
 pub use usage::Offer;
 
+use audit::AuditTrail;
 use catalog::{App, Job};
 use dead_letters::DeadLetters;
 use delayed::Delayed;
@@ -89,6 +98,7 @@ use ledger::Ledger;
 use outbox::Outbox;
 use queue::Queue;
 use runs::Run;
+use tally::Tally;
 use thresholds::Thresholds;
 use timers::Timers;
 use workflows::Workflows;
@@ -115,6 +125,11 @@ pub struct Core {
     thresholds: Thresholds,
     groups: BTreeMap<String, GroupSpec>,
     principals: BTreeMap<(PrincipalKind, String), PrincipalRecord>,
+    secrets: BTreeMap<String, SecretRecord>,
+    audit_trail: AuditTrail,
+    tally: Tally,
+    /// Rises with each step that a reader may want to know of.
+    version: u64,
     /// What the ends of runs in this step mean for other runs.
     consequences: VecDeque<Consequence>,
     /// The run and shard of each attempt that has not ended.
@@ -161,6 +176,7 @@ pub struct Config {
     /// Why the source of room cannot run broadcasts, if it cannot.
     pub no_broadcasts: Option<&'static str>,
     pub app_limits: AppLimits,
+    pub logs_each_run: bool,
 }
 
 /// Schedules follow the wall clock; deadlines follow the monotonic one.
@@ -217,7 +233,19 @@ pub enum Effect {
     Deliver(Box<Delivery>),
     /// Something that the operator should find in the log.
     Warn(String),
-    Error(String),
+    Audited(Box<AuditRecord>),
+    /// A shard has failed for good.
+    Failure {
+        job: String,
+        run: RunId,
+        cause: String,
+        is_error: bool,
+    },
+    RunEnded {
+        job: String,
+        run: RunId,
+        state: RunState,
+    },
 }
 
 /// Why a request changed nothing.
@@ -244,6 +272,11 @@ impl Core {
 
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// Differs whenever anything may look different, also under another leader.
+    pub fn version(&self) -> String {
+        format!("{:x}-{:x}", self.epoch, self.version)
     }
 
     /// Acts on due timers and on the events since the last step, and hands over the outcome.
@@ -286,6 +319,8 @@ impl Core {
         self.close_offers();
         self.check_thresholds();
         self.send_deliveries();
+        self.sample_load();
+        self.version += u64::from(!self.changed.is_empty() || self.has_news);
         Step {
             writes: self.take_writes(),
             effects: std::mem::take(&mut self.effects),
@@ -306,6 +341,7 @@ impl Core {
             self.idempotency_keys.next_expiry().map(until_wall),
             self.dead_letters.next_expiry().map(until_wall),
             self.next_expiry().map(until_wall),
+            self.tally.end_of_minute().map(until_wall),
             self.deadlines.earliest().map(until_deadline),
         ];
         waits.into_iter().flatten().min().map(Duration::from_micros)

@@ -1,12 +1,14 @@
 //! Copies of the core's state for readers. Nothing here changes it.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use belfry_common::app::artifact_digest;
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::job::Definition;
 use belfry_common::labels::Labels;
-use belfry_common::proto::{AppRecord, AttemptRecord, JobSpec, LogTail, RunRecord, RunState};
+use belfry_common::proto::{AppRecord, AttemptRecord, JobSpec, LastRun, LogTail, RunRecord, RunState};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
@@ -14,7 +16,7 @@ use super::catalog::Job;
 use super::fleet::Agent;
 use super::run_index::{Shelf, UNFINISHED};
 use super::runs::Run;
-use super::{Core, Entry, LinkId, Now, Refusal, RunFilter, position};
+use super::{Core, Entry, JobTally, LinkId, Now, Refusal, RunFilter, position};
 
 pub struct JobView {
     pub uid: JobUid,
@@ -25,6 +27,13 @@ pub struct JobView {
     pub held: bool,
     pub next_fire_at: Option<UnixMillis>,
     pub runs_waiting: usize,
+    pub runs_running: usize,
+    pub dead_letters: usize,
+    pub last_run: Option<LastRun>,
+    pub succeeded_at: Option<UnixMillis>,
+    /// When the longest waiting of its due runs was due.
+    pub waiting_since: Option<UnixMillis>,
+    pub tally: JobTally,
 }
 
 pub struct AgentView {
@@ -45,6 +54,9 @@ pub struct AgentView {
 /// An unfinished shard, as ElasticJob's task lists need it.
 pub struct TaskView {
     pub job_name: String,
+    pub group: String,
+    pub run: RunId,
+    pub retry_at: Option<UnixMillis>,
     pub item: u32,
     /// The live attempt, or the failed one that is to be repeated.
     pub attempt: AttemptRecord,
@@ -65,6 +77,11 @@ impl Core {
         self.apps.range::<str, _>(after(name)).take(limit).map(|(_, app)| app.to_record()).collect()
     }
 
+    /// The digests of the uploads that apps use.
+    pub fn artifacts_in_use(&self) -> BTreeSet<String> {
+        self.apps.values().filter_map(|app| artifact_digest(&app.spec.url)).map(str::to_owned).collect()
+    }
+
     pub fn first_job_of_app(&self, name: &str) -> Option<&str> {
         Some(&self.jobs[self.apps.get(name)?.jobs.first()?].spec().name)
     }
@@ -75,6 +92,11 @@ impl Core {
 
     pub fn jobs_after(&self, name: &str, limit: usize) -> Vec<JobView> {
         self.jobs_where(name, limit, |_| true)
+    }
+
+    /// In no order.
+    pub fn job_specs(&self) -> impl Iterator<Item = &JobSpec> {
+        self.jobs.values().map(Job::spec)
     }
 
     pub fn jobs_where(
@@ -138,7 +160,9 @@ impl Core {
             .filter(|(_, shard)| shard.state() == state)
             .filter_map(|(run, shard)| {
                 let attempt = shard.attempts.last()?.clone();
-                Some(TaskView { job_name: run.entry.run.job_name.clone(), item: shard.item, attempt })
+                let (job_name, group) = (run.entry.run.job_name.clone(), run.entry.run.group.clone());
+                let (run, retry_at, item) = (run.entry.id(), shard.retry_at, shard.item);
+                Some(TaskView { job_name, group, run, retry_at, item, attempt })
             })
             .collect();
         tasks.sort_by_key(|task| task.attempt.id);
@@ -173,6 +197,12 @@ impl Core {
                 .and_then(|schedule| position::next_time(&job.position, schedule))
                 .map(|time| time + job.definition.jitter_offset_ms()),
             runs_waiting: job.unstarted_count(),
+            runs_running: job.started.len(),
+            dead_letters: self.dead_letters.count_of(&job.spec().name),
+            last_run: job.position.last_run,
+            succeeded_at: job.position.succeeded_at,
+            waiting_since: self.longest_waiting(job).map(|(since, _)| since),
+            tally: job.tally,
         }
     }
 }

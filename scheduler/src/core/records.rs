@@ -29,6 +29,9 @@ pub enum Key {
     DeadLetter(RunId),
     Delivery(u64),
     AlertRule(String),
+    Secret(String),
+    Audit(u64),
+    Minute(u64),
 }
 
 impl Key {
@@ -55,6 +58,9 @@ impl Key {
             Kind::DeadLetter(letter) => Self::DeadLetter(RunId(letter.run_id)),
             Kind::Delivery(delivery) => Self::Delivery(delivery.id),
             Kind::AlertRule(rule) => Self::AlertRule(rule.name.clone()),
+            Kind::Secret(secret) => Self::Secret(secret.name.clone()),
+            Kind::Audit(entry) => Self::Audit(entry.id),
+            Kind::Minute(minute) => Self::Minute(minute.id),
         })
     }
 
@@ -81,6 +87,9 @@ impl Key {
             Self::DeadLetter(run) => format!("dead/{run}"),
             Self::Delivery(id) => format!("delivery/{id:014x}"),
             Self::AlertRule(name) => format!("alert/{name}"),
+            Self::Secret(name) => format!("secret/{name}"),
+            Self::Audit(id) => format!("audit/{id:014x}"),
+            Self::Minute(id) => format!("minute/{id:014x}"),
         }
     }
 }
@@ -123,6 +132,9 @@ impl Core {
             Key::DeadLetter(run) => Kind::DeadLetter(self.dead_letters.records.get(run)?.clone()),
             Key::Delivery(id) => Kind::Delivery(self.outbox.record(*id)?.clone()),
             Key::AlertRule(name) => Kind::AlertRule(self.alert_rules.get(name)?.clone()),
+            Key::Secret(name) => Kind::Secret(self.secrets.get(name)?.clone()),
+            Key::Audit(id) => Kind::Audit(self.audit_trail.entries.get(id)?.clone()),
+            Key::Minute(id) => Kind::Minute(*self.tally.minutes.get(id)?),
         })
     }
 }

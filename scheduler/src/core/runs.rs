@@ -289,6 +289,7 @@ impl Core {
     fn with_shards(&mut self, mut run: RunRecord, definition: &Definition) -> Entry {
         let spec = definition.spec();
         (run.started_at, run.group) = (Some(self.now.wall()), spec.group.clone());
+        self.count_start(&mut run, spec);
         run.shard_count = if run.recorded { 1 } else { spec.shard_count };
         if spec.broadcast && !run.recorded {
             let earlier = self.resumed_by(&run).map(|earlier| earlier.run.agents.clone());

@@ -35,6 +35,7 @@ pub struct Submission {
     pub state: Option<String>,
     /// Empty for all shards.
     pub items: BTreeSet<u32>,
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,11 +72,12 @@ impl Submission {
     }
 
     fn fill(self, run: RunRecord) -> RunRecord {
-        let Self { parameter, tags, state, items, .. } = self;
+        let Self { parameter, tags, state, items, by, .. } = self;
         RunRecord {
             parameter,
             tags: tags.stored(),
             initial_state: state,
+            submitted_by: by,
             only_items: items.into_iter().collect(),
             ..run
         }
@@ -130,6 +132,7 @@ impl Core {
             tags: old.tags().clone(),
             state: old.initial_state.clone(),
             items: old.only_items.iter().copied().collect(),
+            by: old.submitted_by.clone(),
             ..Submission::default()
         };
         edit(&mut new)?;

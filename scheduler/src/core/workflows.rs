@@ -13,7 +13,7 @@ use belfry_common::time::{UnixMillis, format_duration_ms, format_time};
 
 use super::endings::Consequence;
 use super::firing::{Skip, Times};
-use super::{Core, Deadline, Key, RunFilter};
+use super::{Core, Deadline, Key, Refusal, RunFilter};
 
 #[derive(Default)]
 pub(super) struct Workflows {
@@ -93,6 +93,22 @@ impl Core {
             return Err(Invalid::new("after", problem));
         }
         Ok(())
+    }
+
+    /// The jobs that are tied to this one through `after`, in either direction, the nearest first.
+    pub fn workflow_of(&self, name: &str, limit: usize) -> Result<Vec<Arc<Definition>>, Refusal> {
+        let (mut found, mut next) = (vec![self.find_job(name)?.uid], 0);
+        while next < found.len() && found.len() < limit {
+            let spec = self.jobs[&found[next]].spec();
+            let upstream = spec.after.iter().filter_map(|upstream| self.job_names.get(&upstream.job));
+            for job in upstream.chain(self.workflows.dependents.get(&spec.name).into_iter().flatten()) {
+                if found.len() < limit && !found.contains(job) {
+                    found.push(*job);
+                }
+            }
+            next += 1;
+        }
+        Ok(found.iter().map(|job| self.jobs[job].definition.clone()).collect())
     }
 
     /// Every job that comes after this one, each behind all its own upstream jobs among them.

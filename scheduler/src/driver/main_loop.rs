@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, ensure};
-use belfry_common::proto::IdentityRecord;
+use belfry_common::proto::{AuditRecord, IdentityRecord, Named};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
@@ -214,7 +214,17 @@ impl MainLoop {
                 Effect::Send(link, message) => self.parts.links.send(link, *message),
                 Effect::Close(link) => self.parts.links.close(link),
                 Effect::Warn(message) => tracing::warn!("{message}"),
-                Effect::Error(message) => tracing::error!("{message}"),
+                Effect::Failure { job, run, cause, is_error: true } => {
+                    tracing::error!(job, %run, "job '{job}': {cause}")
+                }
+                Effect::Failure { job, run, cause, .. } => tracing::warn!(job, %run, "job '{job}': {cause}"),
+                Effect::Audited(entry) => {
+                    let AuditRecord { actor, action, kind, name, changes, .. } = *entry;
+                    tracing::info!(actor, action, kind, name, changes = %changes, "audit");
+                }
+                Effect::RunEnded { job, run, state } => {
+                    tracing::debug!(job, %run, state = state.name(), "a run has ended")
+                }
                 Effect::Deliver(delivery) => {
                     let (inbox, epoch, id) = (self.sender.clone(), core.epoch(), delivery.id);
                     deliver(&self.runtime, *delivery, move |outcome| {

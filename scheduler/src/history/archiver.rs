@@ -45,8 +45,9 @@ fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
         if let Some((batch, done)) = pending.take() {
             outcome = history.archive(&batch);
             if outcome.is_ok() {
-                earliest_end =
-                    batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain(earliest_end).min();
+                // Also without a finished run, there are traces and minutes to prune one day.
+                let ends = batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain([now_millis()]);
+                earliest_end = ends.chain(earliest_end).min();
                 done(Ok(()));
             } else if outcome.as_ref().is_err_and(|error| error.is::<Superseded>()) {
                 done(Err(Superseded));

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{LogTail, RunRecord, RunState};
+use belfry_common::proto::{LogTail, MinuteRecord, RunRecord, RunState};
 use belfry_common::time::{UnixMillis, now_millis};
 
-use super::History;
+use super::{History, TraceSearch};
 use crate::core::{Entry, RunFilter, RunPosition};
 use crate::driver::{Driver, Unavailable};
 
@@ -102,6 +102,19 @@ impl LedgerReader {
         number: u32,
     ) -> Result<Option<LogTail>, Unavailable> {
         self.ask_history(move |history| history.log_tail(run, item, number)).await
+    }
+
+    /// In order, beginning with any before `from`.
+    pub async fn minutes(&self, from: UnixMillis) -> Result<Vec<MinuteRecord>, Unavailable> {
+        let live = self.driver.read(|core| core.unarchived_minutes()).await?;
+        let archived = self.ask_history(move |history| history.minutes(from)).await?;
+        let merged: BTreeMap<_, _> =
+            archived.into_iter().chain(live).map(|minute| ((minute.start, minute.id), minute)).collect();
+        Ok(merged.into_values().collect())
+    }
+
+    pub async fn traces(&self, search: TraceSearch) -> Result<(i64, Vec<Vec<String>>), Unavailable> {
+        self.ask_history(move |history| history.traces(&search)).await
     }
 
     async fn ask_history<T: Send + 'static>(

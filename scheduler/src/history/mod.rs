@@ -2,9 +2,11 @@
 
 mod archiver;
 mod ledger;
+mod minutes;
 mod search;
 mod sql;
 mod sqlite;
+mod traces;
 
 #[cfg(test)]
 mod suite;
@@ -13,7 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
 use belfry_common::id::RunId;
-use belfry_common::proto::{LedgerEntry, LogRecord, LogTail, RunRecord};
+use belfry_common::proto::{LedgerEntry, LogRecord, LogTail, MinuteRecord, RunRecord, ShardRecord};
 use belfry_common::time::UnixMillis;
 use prost::Message;
 
@@ -21,8 +23,10 @@ pub use archiver::Archiver;
 pub use ledger::LedgerReader;
 pub use sql::SqlHistory;
 pub use sqlite::SqliteHistory;
+pub use traces::{TraceSearch, TraceTable};
 
 use crate::core::{ArchiveBatch, Entry, RunFilter};
+use crate::sql::AnySql;
 
 /// Keeps each pruning transaction short.
 const PRUNED_AT_ONCE: i64 = 2000;
@@ -51,6 +55,28 @@ pub trait History: Send + Sync {
 
     /// The next few in the order of run, shard and attempt number.
     fn logs_after(&self, previous: &LogRecord) -> anyhow::Result<Vec<LogRecord>>;
+
+    /// In order, beginning with the last one before `from`.
+    fn minutes(&self, from: UnixMillis) -> anyhow::Result<Vec<MinuteRecord>>;
+
+    /// How many rows match, and a page of them. It may be slow, so it has a connection of its own.
+    fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)>;
+}
+
+/// The tables that are the same in every database.
+fn store_reports(sql: &mut dyn AnySql, batch: &ArchiveBatch) -> anyhow::Result<()> {
+    traces::store(sql, batch)?;
+    minutes::store(sql, &batch.minutes)
+}
+
+/// Gives `cutoff` if there is more to prune.
+fn prune_reports(sql: &mut dyn AnySql, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
+    minutes::prune(sql, cutoff)?;
+    Ok(traces::prune(sql, cutoff)?.then_some(cutoff))
+}
+
+fn decode_shards(blob: &[u8]) -> anyhow::Result<Vec<ShardRecord>> {
+    Ok(decode::<LedgerEntry>(blob)?.shards)
 }
 
 fn decode<T: Message + Default>(blob: &[u8]) -> anyhow::Result<T> {
@@ -63,7 +89,7 @@ fn encode_shards(entry: &Entry) -> Vec<u8> {
 }
 
 fn decode_entry(run: &[u8], shards: &[u8]) -> anyhow::Result<Entry> {
-    Ok(Entry { run: decode(run)?, shards: decode::<LedgerEntry>(shards)?.shards })
+    Ok(Entry { run: decode(run)?, shards: decode_shards(shards)? })
 }
 
 fn encode_tail(log: &LogRecord) -> Vec<u8> {

@@ -5,25 +5,27 @@ use std::sync::Mutex;
 
 use anyhow::ensure;
 use belfry_common::id::RunId;
-use belfry_common::proto::{LogRecord, LogTail, RunRecord};
+use belfry_common::proto::{LogRecord, LogTail, MinuteRecord, RunRecord};
 use belfry_common::time::UnixMillis;
 use prost::Message;
 use tokio::runtime::Handle;
 
 use super::search::Search;
 use super::{
-    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, decode, decode_entry, decode_log, encode_shards, encode_tail,
-    lock,
+    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_entry, decode_log, decode_shards,
+    encode_shards, encode_tail, lock, minutes, prune_reports, store_reports, traces,
 };
 use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
 use crate::sql::Value::{Bytes, Int, Text};
-use crate::sql::{Connection, Database, Part, Row, Session, Table};
+use crate::sql::{AnySql, Connection, Database, Part, Row, Session, Table};
 use crate::store::Superseded;
 
 const PART: Part = Part {
     name: "history",
     format: 1,
+    foreign_tables: traces::schema,
     tables: &[
+        Table { name: "belfry_minutes", columns: "id BIGINT PRIMARY KEY, start BIGINT NOT NULL, counts BYTES NOT NULL", indexes: &["start"] },
         Table {
             name: "belfry_runs",
             columns: "id BIGINT PRIMARY KEY, job NAME NOT NULL, state BIGINT NOT NULL, scheduled_at BIGINT NOT NULL,
@@ -53,11 +55,13 @@ const PART: Part = Part {
     ],
 };
 const PIECE_BYTES: usize = 1 << 20;
+const RUNS_DECODED_AT_ONCE: usize = 100;
 
 /// Readers have their own connection, so they never wait for a commit.
 pub struct SqlHistory {
     writer: Mutex<Session>,
     reader: Mutex<Session>,
+    trace_reader: Mutex<Session>,
 }
 
 impl SqlHistory {
@@ -65,7 +69,7 @@ impl SqlHistory {
         let session = || Session::new(database.clone(), &PART, runtime.clone());
         let mut writer = session();
         writer.check()?;
-        Ok(Self { writer: writer.into(), reader: session().into() })
+        Ok(Self { writer: writer.into(), reader: session().into(), trace_reader: session().into() })
     }
 
     fn search(&self, select: &str, filter: &RunFilter) -> anyhow::Result<Vec<Row>> {
@@ -105,6 +109,7 @@ impl History for SqlHistory {
             }
             store_logs(sql, batch)?;
             let counts = store_runs(sql, batch)?;
+            store_reports(sql, batch)?;
             for (job, keep) in &batch.keep_runs {
                 let excess = counts.get(&(job.0 as i64)).map_or(0, |count| count - i64::from(*keep));
                 if excess > 0 {
@@ -121,8 +126,16 @@ impl History for SqlHistory {
         lock(&self.writer).exclusively(|sql, _| {
             remove_runs(sql, "ended_at <= ? ORDER BY ended_at LIMIT ?", &[Int(cutoff), Int(PRUNED_AT_ONCE)])?;
             let earliest = sql.run("SELECT ended_at FROM belfry_runs ORDER BY ended_at LIMIT 1", &[])?;
-            earliest.first().map(|row| row.int(0)).transpose()
+            Ok(prune_reports(sql, cutoff)?.or(earliest.first().map(|row| row.int(0)).transpose()?))
         })
+    }
+
+    fn minutes(&self, from: UnixMillis) -> anyhow::Result<Vec<MinuteRecord>> {
+        lock(&self.reader).with(|sql| minutes::since(sql, from))
+    }
+
+    fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
+        lock(&self.trace_reader).with(|sql| search.run(sql))
     }
 
     fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
@@ -235,6 +248,12 @@ fn remove_runs(sql: &mut Connection, condition: &str, values: &[crate::sql::Valu
     for row in sql.run(&format!("SELECT id, job_uid FROM belfry_runs WHERE {condition}"), values)? {
         ids.push(Int(row.int(0)?));
         *removed.entry(row.int(1)?).or_default() -= 1;
+    }
+    // The traces of a run that is stored in pieces are left until they are old enough themselves.
+    for ids in ids.chunks(RUNS_DECODED_AT_ONCE) {
+        let rows = sql.run_for_list("SELECT shards FROM belfry_runs WHERE id IN ()", ids)?;
+        let shards = rows.iter().filter_map(|row| decode_shards(row.bytes(0).ok()?).ok()).flatten();
+        traces::remove(sql, &shards.collect::<Vec<_>>())?;
     }
     for rows in [
         "belfry_logs WHERE run_id",

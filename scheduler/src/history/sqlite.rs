@@ -1,25 +1,28 @@
 //! The history of a single machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{LogRecord, LogTail, RunRecord};
+use belfry_common::proto::{LogRecord, LogTail, MinuteRecord, RunRecord};
 use belfry_common::time::UnixMillis;
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params_from_iter};
 
 use super::search::Search;
 use super::{
-    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, decode, decode_entry, decode_log, encode_shards, encode_tail,
-    lock,
+    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_entry, decode_log, decode_shards,
+    encode_shards, encode_tail, lock, minutes, prune_reports, store_reports, traces,
 };
 use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
+use crate::sql::Dialect;
 use crate::sqlite::{self, Format};
 
-const FORMAT: Format = Format {
-    version: 1,
-    schema: "
+const FORMAT: Format =
+    Format { version: 1, schema: || format!("{TABLES}; {}", traces::schema(Dialect::Sqlite).join("; ")) };
+const TABLES: &str = "
+        CREATE TABLE belfry_minutes (id INTEGER PRIMARY KEY, start INTEGER NOT NULL, counts BLOB NOT NULL);
+        CREATE INDEX minutes_by_start ON belfry_minutes (start);
         CREATE TABLE runs (id INTEGER PRIMARY KEY, job TEXT NOT NULL, state INTEGER NOT NULL,
             scheduled_at INTEGER NOT NULL, ended_at INTEGER NOT NULL, run BLOB NOT NULL, shards BLOB NOT NULL,
             job_uid INTEGER NOT NULL);
@@ -43,13 +46,13 @@ const FORMAT: Format = Format {
             DELETE FROM run_tags WHERE run_id = old.id;
             UPDATE run_counts SET runs = runs - 1 WHERE job_uid = old.job_uid;
             DELETE FROM run_counts WHERE job_uid = old.job_uid AND runs = 0;
-        END",
-};
+        END";
 
 /// Readers have their own connection, so they never wait for a commit.
 pub struct SqliteHistory {
     writer: Mutex<Connection>,
     reader: Mutex<Connection>,
+    path: PathBuf,
 }
 
 impl SqliteHistory {
@@ -58,7 +61,9 @@ impl SqliteHistory {
     }
 
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self { writer: sqlite::open(path, &FORMAT)?.into(), reader: sqlite::open(path, &FORMAT)?.into() })
+        let (writer, reader) = (sqlite::open(path, &FORMAT)?, sqlite::open(path, &FORMAT)?);
+        writer.set_prepared_statement_cache_capacity(32);
+        Ok(Self { writer: writer.into(), reader: reader.into(), path: path.to_owned() })
     }
 }
 
@@ -78,20 +83,30 @@ impl History for SqliteHistory {
         for entry in &batch.runs {
             store_run(&transaction, entry)?;
         }
+        store_reports(&mut &*transaction, batch)?;
         for (job, keep) in &batch.keep_runs {
-            let trim =
-                "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE job_uid = ?1 ORDER BY ended_at, id
-                        LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job_uid = ?1), 0) - ?2))";
-            transaction.prepare_cached(trim)?.execute((job.0 as i64, keep))?;
+            let excess = "job_uid = ?1 ORDER BY ended_at, id
+                          LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job_uid = ?1), 0) - ?2)";
+            remove_runs(&transaction, excess, [job.0 as i64, (*keep).into()])?;
         }
         Ok(transaction.commit()?)
     }
 
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
-        let db = lock(&self.writer);
-        let delete = "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE ended_at <= ?1 LIMIT ?2)";
-        db.prepare_cached(delete)?.execute((cutoff, PRUNED_AT_ONCE))?;
-        Ok(db.prepare_cached("SELECT min(ended_at) FROM runs")?.query_row([], |row| row.get(0))?)
+        let mut db = lock(&self.writer);
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        remove_runs(&transaction, "ended_at <= ?1 LIMIT ?2", [cutoff, PRUNED_AT_ONCE])?;
+        let more = prune_reports(&mut &*transaction, cutoff)?;
+        transaction.commit()?;
+        Ok(more.or(db.prepare_cached("SELECT min(ended_at) FROM runs")?.query_row([], |row| row.get(0))?))
+    }
+
+    fn minutes(&self, from: UnixMillis) -> anyhow::Result<Vec<MinuteRecord>> {
+        minutes::since(&mut &*lock(&self.reader), from)
+    }
+
+    fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
+        search.run(&mut &sqlite::open(&self.path, &FORMAT)?)
     }
 
     fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
@@ -143,6 +158,18 @@ impl History for SqliteHistory {
             .query_and_then((previous.run_id as i64, previous.item, previous.number, EXPORTED_AT_ONCE), log)?
             .collect()
     }
+}
+
+fn remove_runs(mut db: &Connection, condition: &str, values: [i64; 2]) -> anyhow::Result<()> {
+    let delete =
+        format!("DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE {condition}) RETURNING shards");
+    // One run at a time, since each may be large.
+    let mut statement = db.prepare_cached(&delete)?;
+    let mut removed = statement.query(values)?;
+    while let Some(row) = removed.next()? {
+        traces::remove(&mut db, &decode_shards(row.get_ref(0)?.as_blob()?).unwrap_or_default())?;
+    }
+    Ok(())
 }
 
 fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {

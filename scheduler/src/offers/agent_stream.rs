@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use belfry_common::proto::leader_server::{Leader, LeaderServer};
 use belfry_common::proto::{
-    AgentMessage, Heartbeat, LeaderMessage, LocateRequest, Location, MAX_MESSAGE_BYTES, Strings,
-    agent_message::Kind, leader_message,
+    AgentMessage, Heartbeat, Host, LeaderMessage, LocateRequest, Location, MAX_MESSAGE_BYTES, Strings,
+    agent_message::Kind, leader_message, shorten,
 };
 use subtle::ConstantTimeEq;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -14,10 +14,12 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::{Links, Mesos};
+use crate::api::Peer;
 use crate::core::LinkId;
 use crate::driver::Driver;
 use crate::standing::{Board, Standing};
 
+const MAX_HOSTNAME_BYTES: usize = 250;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Less than the time that an agent gives each scheduler to answer.
 const HOLD_LOCATE: Duration = Duration::from_millis(600);
@@ -62,10 +64,11 @@ impl AgentGate {
         }
     }
 
-    async fn relay(&self, link: LinkId, mut messages: Streaming<AgentMessage>) {
+    async fn relay(&self, link: LinkId, ip: String, mut messages: Streaming<AgentMessage>) {
         let first = tokio::time::timeout(HELLO_TIMEOUT, messages.message()).await;
         let Ok(Ok(Some(AgentMessage { kind: Some(Kind::Hello(hello)) }))) = first else { return };
         let mesos = self.mesos.as_ref().filter(|_| hello.executor.is_some());
+        let host = Host { name: shorten(hello.hostname.clone(), MAX_HOSTNAME_BYTES), ip };
         // Each waits for the welcome to be sent, which must come first.
         let is_admitted = match mesos {
             Some(mesos) => mesos.admit(link, hello).await,
@@ -78,13 +81,22 @@ impl AgentGate {
         if is_admitted {
             tokio::select! {
                 () = self.announce_schedulers(link) => {}
-                () = self.pass_on(link, messages, mesos) => {}
+                () = self.pass_on(link, &host, messages, mesos) => {}
             }
         }
     }
 
-    async fn pass_on(&self, link: LinkId, mut messages: Streaming<AgentMessage>, mesos: Option<&Mesos>) {
-        while let Ok(Some(message)) = messages.message().await.inspect_err(note_unreadable) {
+    async fn pass_on(
+        &self,
+        link: LinkId,
+        host: &Host,
+        mut messages: Streaming<AgentMessage>,
+        mesos: Option<&Mesos>,
+    ) {
+        while let Ok(Some(mut message)) = messages.message().await.inspect_err(note_unreadable) {
+            if let Some(Kind::Report(report)) = &mut message.kind {
+                report.host = Some(host.clone().into());
+            }
             if let Some(Kind::Heartbeat(_)) = message.kind {
                 // Answered here, so that a slow commit does not make agents leave.
                 self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
@@ -141,9 +153,10 @@ impl Leader for AgentGate {
         self.check_token(&request)?;
         let link = self.links.open();
         let (gate, id) = (self.clone(), link.id);
+        let ip = request.extensions().get::<Peer>().map(|peer| peer.remote.ip().to_canonical().to_string());
         tokio::spawn(async move {
             tokio::select! {
-                () = gate.relay(id, request.into_inner()) => {}
+                () = gate.relay(id, ip.unwrap_or_default(), request.into_inner()) => {}
                 _ = link.closed => {}
                 // The next core knows none of these links, so their agents must join again.
                 _ = gate.board.until_changed(&epoch, |standing| standing.epoch) => {}

@@ -18,6 +18,8 @@ use prost::Message;
 use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, setrlimit};
 use tokio::sync::oneshot;
 
+use crate::Logging;
+
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct LocalAgent {
@@ -31,13 +33,15 @@ impl LocalAgent {
     pub fn start(
         folder: PathBuf,
         assignment: &LocalAssignment,
+        logging: Logging,
         secret_variables: Vec<String>,
     ) -> io::Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         write_private(&folder.join(LOCAL_ASSIGNMENT_FILE), &assignment.encode_to_vec())?;
         let mut command = Command::new(std::env::current_exe()?);
+        command.arg("agent").args(logging.as_flags());
         // Its own process group keeps a Ctrl-C in the terminal from reaching it.
-        command.args(["agent", "--local", "--data-dir"]).arg(&folder).stdin(Stdio::null()).process_group(0);
+        command.args(["--local", "--data-dir"]).arg(&folder).stdin(Stdio::null()).process_group(0);
         // Jobs inherit the agent's limit, and some programs are slow with one as high as the scheduler sets.
         let file_limit = getrlimit(Resource::Nofile);
         // SAFETY: the closure makes one system call, which is allowed between fork and exec.

@@ -3,6 +3,7 @@
 mod accounts;
 mod keys;
 mod managers;
+mod oidc;
 mod parse;
 mod sources;
 mod storage;
@@ -20,9 +21,11 @@ use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use belfry_common::secret::is_secret_name;
 
 pub(crate) use accounts::Account;
+pub(crate) use oidc::OidcSettings;
 pub use sources::SettingsSources;
 pub(crate) use storage::{namespace, servers};
 
+use crate::Logging;
 use crate::core::Config;
 use crate::offers::{MesosSettings, NomadSettings};
 use crate::storage::{StateStore, Storage};
@@ -43,6 +46,8 @@ pub struct Settings {
     pub(crate) zk_defaults: Ensemble,
     pub(crate) accounts: Vec<Account>,
     pub(crate) legacy_token: bool,
+    pub(crate) oidc: Option<OidcSettings>,
+    pub logging: Logging,
     pub(crate) agent_token: Option<String>,
     /// Without its URL and token, which are known only once the scheduler listens.
     pub(crate) local_agent: Option<LocalAssignment>,
@@ -71,7 +76,13 @@ impl Settings {
             StateStore::ZooKeeper { max_bytes } => (500_000, max_bytes / 4),
             StateStore::Sqlite | StateStore::Sql => (2_000_000, 256 << 20),
         };
+        let logging = Logging {
+            is_json: values.read("log_format", Logging::parse_format)?.unwrap_or(false),
+            level: values.read("log_level", Logging::parse_level)?.unwrap_or(Logging::default().level),
+        };
         Ok(Self {
+            logging,
+            oidc: oidc::read_oidc(&values)?,
             listen: SocketAddr::new(bind, values.read("http_port", port)?.unwrap_or(8899)),
             hostname,
             tls: read_tls(&values)?,
@@ -87,6 +98,7 @@ impl Settings {
             local_agent: read_local_agent(&values, has_local_agent)?,
             core: Config {
                 agent_timeout_ms,
+                logs_each_run: logging.level == tracing::Level::DEBUG,
                 no_broadcasts: mesos
                     .is_some()
                     .then_some("is not possible on Mesos, which does not offer every agent; leave it out"),

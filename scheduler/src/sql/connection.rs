@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use rusqlite::types::ValueRef;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Row as _};
@@ -12,7 +13,7 @@ use super::Database;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
-const ROWS_AT_ONCE: usize = 500;
+pub(super) const ROWS_AT_ONCE: usize = 500;
 /// Well within MariaDB's default `max_allowed_packet`.
 const BYTES_AT_ONCE: usize = 2 << 20;
 
@@ -45,6 +46,7 @@ enum Server {
 pub enum Row {
     Postgres(PgRow),
     MySql(MySqlRow),
+    Sqlite(Vec<rusqlite::types::Value>),
 }
 
 impl Row {
@@ -52,6 +54,7 @@ impl Row {
         Ok(match self {
             Self::Postgres(row) => row.try_get(column)?,
             Self::MySql(row) => row.try_get(column)?,
+            Self::Sqlite(row) => ValueRef::from(&row[column]).as_i64()?,
         })
     }
 
@@ -60,6 +63,7 @@ impl Row {
         Ok(match self {
             Self::Postgres(row) => row.try_get_unchecked(column)?,
             Self::MySql(row) => row.try_get_unchecked(column)?,
+            Self::Sqlite(row) => ValueRef::from(&row[column]).as_bytes()?,
         })
     }
 
@@ -122,15 +126,6 @@ impl Connection {
         }
     }
 
-    /// Runs `sql`, whose `()` stands for a list, for as many pieces of the list as it takes.
-    pub fn run_for_list(&mut self, sql: &str, list: &[Value]) -> anyhow::Result<Vec<Row>> {
-        let mut rows = Vec::new();
-        for piece in list.chunks(ROWS_AT_ONCE) {
-            rows.extend(self.run(&sql.replace("()", &marks(piece.len())), piece)?);
-        }
-        Ok(rows)
-    }
-
     /// Inserts rows of the key's columns and then the others, or replaces the others where the key is taken.
     /// No two rows may have the same key.
     pub fn upsert<const N: usize>(
@@ -191,7 +186,7 @@ fn within<T>(
 #[error("{0}")]
 pub(super) struct Failure(pub sqlx::Error);
 
-fn marks(count: usize) -> String {
+pub(super) fn marks(count: usize) -> String {
     format!("({})", vec!["?"; count].join(", "))
 }
 

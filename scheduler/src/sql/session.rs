@@ -4,7 +4,7 @@ use anyhow::Context;
 use tokio::runtime::Handle;
 
 use super::connection::Failure;
-use super::{Connection, Database, Value};
+use super::{Connection, Database, Dialect, Value};
 use crate::store::{Unusable, check_format};
 
 /// A set of tables with its own row in `belfry_parts`: a format version, and the epoch that fences it.
@@ -13,6 +13,8 @@ pub struct Part {
     pub format: i64,
     /// Columns may be of the types `NAME` (compared byte by byte) and `BYTES`.
     pub tables: &'static [Table],
+    /// Statements for tables that others may have made already.
+    pub foreign_tables: fn(Dialect) -> Vec<String>,
 }
 
 pub struct Table {
@@ -141,6 +143,7 @@ fn schema(part: &Part, is_postgres: bool) -> String {
                 .push(format!("CREATE TABLE IF NOT EXISTS {name} ({columns}{indexes}) ENGINE = InnoDB"));
         }
     }
+    statements.extend((part.foreign_tables)(if is_postgres { Dialect::Postgres } else { Dialect::MySql }));
     let conflict = if is_postgres { "ON CONFLICT DO NOTHING" } else { "ON DUPLICATE KEY UPDATE part = part" };
     statements
         .push(format!("INSERT INTO belfry_parts VALUES ('{}', {}, 0) {conflict}", part.name, part.format));

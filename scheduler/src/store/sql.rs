@@ -7,10 +7,11 @@ use tokio::runtime::Handle;
 
 use super::{Store, Superseded, as_identity, decode_record};
 use crate::core::{Key, Write};
-use crate::sql::{Database, Part, Session, Table, Value};
+use crate::sql::{AnySql, Database, Part, Session, Table, Value};
 
 const PART: Part = Part {
     name: "store",
+    foreign_tables: |_| Vec::new(),
     format: 1,
     tables: &[Table {
         name: "belfry_records",

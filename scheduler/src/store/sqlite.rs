@@ -13,9 +13,12 @@ use crate::sqlite::{self, Format};
 
 const FORMAT: Format = Format {
     version: 1,
-    schema: "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+    schema: || {
+        "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
              CREATE TABLE fence (epoch INTEGER NOT NULL);
-             INSERT INTO fence VALUES (0)",
+             INSERT INTO fence VALUES (0)"
+            .into()
+    },
 };
 
 pub struct SqliteStore(Connection);

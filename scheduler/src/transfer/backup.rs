@@ -1,17 +1,23 @@
 //! `belfry backup`: the store as it was at one moment, and the history up to that moment.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use belfry_common::app::artifact_digest;
 use belfry_common::id::RunId;
-use belfry_common::proto::{LedgerEntry, LogRecord, backup_item::Kind, record};
+use belfry_common::proto::{ArtifactPiece, LedgerEntry, LogRecord, backup_item::Kind, record};
 use tokio::runtime::Handle;
 
 use super::Contents;
 use super::file::Writer;
+use crate::artifacts::Shelf;
 use crate::settings::Settings;
 use crate::storage::StateStore;
+
+const PIECE_BYTES: u64 = 1 << 20;
 
 /// Schedulers may go on running. The store is read first, and a run leaves it only once the history has
 /// it, so none is missed.
@@ -26,8 +32,13 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
     let cannot_write = || format!("cannot write {}", path.display());
     let mut file = Writer::create(path).with_context(cannot_write)?;
     let (mut last_id, mut stored_runs) = (0, HashMap::new());
+    let (mut uploads, mut stored_minutes) = (BTreeSet::new(), BTreeSet::new());
     for record in records {
         match &record.kind {
+            Some(record::Kind::App(app)) => {
+                uploads.extend(app.spec.as_ref().and_then(|app| artifact_digest(&app.url)).map(str::to_owned))
+            }
+            Some(record::Kind::Minute(minute)) => drop(stored_minutes.insert(minute.id)),
             Some(record::Kind::Sequence(sequence)) => last_id = *sequence,
             Some(record::Kind::Run(run)) => drop(stored_runs.insert(run.id, run.archived)),
             _ => {}
@@ -54,12 +65,32 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
                 file.add(Kind::Run(entry)).with_context(cannot_write)?;
             }
         }
+        for minute in history
+            .minutes(0)?
+            .into_iter()
+            .filter(|minute| minute.id <= last_id && !stored_minutes.contains(&minute.id))
+        {
+            file.add(Kind::Minute(minute)).with_context(cannot_write)?;
+        }
         let mut after = LogRecord::default();
         while let logs @ [.., last] = &history.logs_after(&after)?[..] {
             after = last.clone();
             for log in logs.iter().filter(|log| log.run_id <= last_id) {
                 file.add(Kind::Log(log.clone())).with_context(cannot_write)?;
             }
+        }
+    }
+    for sha256 in uploads {
+        let Some(upload) = Shelf::in_data_dir(&storage.data_dir).find(&sha256) else {
+            tracing::warn!(
+                "the upload {sha256} is left out, since it is not in data_dir; back up on a scheduler's machine"
+            );
+            continue;
+        };
+        let (mut upload, mut data) = (File::open(upload)?, Vec::new());
+        while (&mut upload).take(PIECE_BYTES).read_to_end(&mut data)? > 0 {
+            let piece = ArtifactPiece { sha256: sha256.clone(), data: std::mem::take(&mut data) };
+            file.add(Kind::Artifact(piece)).with_context(cannot_write)?;
         }
     }
     file.finish(path).with_context(cannot_write)

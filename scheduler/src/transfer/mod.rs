@@ -41,7 +41,7 @@ impl Contents {
                 _ => {}
             },
             backup_item::Kind::Run(_) => self.finished_runs += 1,
-            backup_item::Kind::Header(_) | backup_item::Kind::Log(_) | backup_item::Kind::End(_) => {}
+            _ => {}
         }
     }
 }

@@ -10,6 +10,7 @@ use prost::Message;
 use tokio::runtime::Handle;
 
 use super::{Contents, file, shut_out_schedulers, wall_micros};
+use crate::artifacts::{Draft, Shelf};
 use crate::core::{ArchiveBatch, Core, Entry, Key, Now, Write};
 use crate::election::name_store;
 use crate::history::History;
@@ -54,6 +55,7 @@ pub fn restore(
     );
     let epoch = store.claim(wall_micros())?;
     restore_history(path, &*history, epoch)?;
+    restore_uploads(path, &Shelf::in_data_dir(&settings.storage.data_dir))?;
     let old = store.load()?;
     let mut changes: BTreeMap<_, _> = old.iter().filter_map(Key::of).map(|key| (key, None)).collect();
     changes.extend(records.into_iter().filter_map(|record| Some((Key::of(&record)?, Some(record)))));
@@ -100,13 +102,31 @@ fn restore_history(path: &Path, history: &dyn History, epoch: u64) -> anyhow::Re
                 bytes += log.encoded_len();
                 batch.logs.push(Arc::new(log));
             }
+            backup_item::Kind::Minute(minute) => batch.minutes.push(minute),
             _ => {}
         }
-        if batch.runs.len() + batch.logs.len() >= ARCHIVED_AT_ONCE || bytes >= ARCHIVED_BYTES_AT_ONCE {
+        if batch.runs.len() + batch.logs.len() + batch.minutes.len() >= ARCHIVED_AT_ONCE
+            || bytes >= ARCHIVED_BYTES_AT_ONCE
+        {
             bytes = 0;
             history.archive(&std::mem::replace(&mut batch, empty()))?;
         }
         Ok(())
     })?;
     history.archive(&batch)
+}
+
+/// The leader later gives them to the other schedulers.
+fn restore_uploads(path: &Path, shelf: &Shelf) -> anyhow::Result<()> {
+    let mut open: Option<(String, Draft)> = None;
+    file::read(path, |item| {
+        let backup_item::Kind::Artifact(piece) = item else { return Ok(()) };
+        open.take_if(|(digest, _)| *digest != piece.sha256).map(|(_, draft)| draft.finish()).transpose()?;
+        let (_, draft) = match &mut open {
+            Some(open) => open,
+            none => none.insert((piece.sha256, shelf.begin()?)),
+        };
+        Ok(draft.write(&piece.data)?)
+    })?;
+    Ok(open.map_or(Ok(()), |(_, draft)| draft.finish())?)
 }

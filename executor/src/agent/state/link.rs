@@ -13,6 +13,7 @@ use super::{Agent, Attempt, Event, Link};
 use crate::agent::connection::Connection;
 use crate::agent::locate::{Search, WrongToken};
 use crate::agent::{AgentOptions, Upkeep};
+use crate::apps::Depots;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const ORPHAN_LIFETIME: Duration = Duration::from_secs(60);
@@ -50,6 +51,7 @@ impl Agent {
             },
             leaving: self.exit.is_some(),
             residents: self.residences(),
+            hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             borrowed: self.options.upkeep == Upkeep::Manager(None),
         };
         let outbox = mpsc::unbounded_channel();
@@ -69,7 +71,20 @@ impl Agent {
         });
     }
 
+    /// The token goes only where the stream itself would take it.
+    pub(super) fn name_depots(&self) {
+        let AgentOptions { join, token, ca_file, .. } = &self.options;
+        let needs_tls = join.iter().all(|url| url.starts_with("https:"));
+        let others = self
+            .schedulers
+            .iter()
+            .filter(|url| !join.contains(url) && (!needs_tls || url.starts_with("https:")));
+        let urls = join.iter().chain(others).cloned().collect();
+        self.runner.apps.depots.send_replace(Depots { urls, token: token.clone(), ca_file: ca_file.clone() });
+    }
+
     pub(super) fn on_welcome(&mut self, welcome: Welcome) {
+        self.name_depots();
         let Link::Joining(outbox) = &self.link else { return };
         self.link = Link::Up(outbox.clone());
         self.last_complaint.clear();

@@ -245,7 +245,10 @@ impl Agent {
             }
             Kind::Evict(evicted) => self.evict(|home, _| home == evicted),
             Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
-            Kind::Schedulers(urls) => self.schedulers = urls.items,
+            Kind::Schedulers(urls) => {
+                self.schedulers = urls.items;
+                self.name_depots();
+            }
             Kind::NameTaken(_) => self.stop_attempts(),
             Kind::Dismiss(_) => self.stop(Ok(())),
             Kind::Refusal(_) | Kind::Heartbeat(_) | Kind::Borrow(_) | Kind::Repay(_) => {}

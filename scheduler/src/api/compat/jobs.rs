@@ -6,18 +6,20 @@ use axum::response::Response;
 use belfry_common::name::check_name;
 use serde_json::Value;
 
-use super::{found_or_empty, write};
+use super::{found_or_empty, write, written};
+use crate::api::access::Caller;
+use crate::api::audit::{PUT, Subject};
 use crate::api::extract::{Body, Name};
 use crate::api::json::job_input::read_elasticjob_job;
 use crate::api::json::job_output::elasticjob_job;
 use crate::api::json::{Dialect, Fields};
 use crate::api::{ApiError, Reply, Shared};
-use crate::core::{Refusal, Submission};
+use crate::core::{Core, Refusal, Submission};
 
-pub async fn register(State(services): Shared, body: Body) -> Reply {
+pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Reply {
     let (name, mut fields) = named_fields(&body)?;
     let job = read_elasticjob_job(&mut fields, &name, &services.time_zone, None)?;
-    write(&services, move |core| match core.job(&name) {
+    write(&services, caller, PUT, Subject::Job(name.clone()), move |core| match core.job(&name) {
         Ok(stored) if stored.disabled => Err(Refusal::Conflict(format!("Job '{name}' has been disable."))),
         Ok(_) if core.app(job.app()).is_ok() => {
             Err(Refusal::Conflict(format!("Job '{name}' already existed.")))
@@ -28,33 +30,33 @@ pub async fn register(State(services): Shared, body: Body) -> Reply {
     .await
 }
 
-pub async fn update(State(services): Shared, body: Body) -> Reply {
+pub async fn update(State(services): Shared, caller: Caller, body: Body) -> Reply {
     let (name, mut fields) = named_fields(&body)?;
     let zone = services.time_zone.clone();
-    let update = services.driver.change(move |core| -> Reply {
+    let update = services.change(caller, PUT, Subject::Job(name.clone()), move |core| -> Reply {
         let unknown = |_| ApiError::not_found(format!("Cannot found job '{name}', please register first."));
         let stored = core.job(&name).map_err(unknown)?;
         core.put_job(read_elasticjob_job(&mut fields, &name, &zone, Some(stored.definition.spec()))?, None)?;
         Ok(Json(true.into()))
     });
-    update.await?
+    update.await
 }
 
-pub async fn trigger(State(services): Shared, body: Body) -> Reply {
+pub async fn trigger(State(services): Shared, caller: Caller, body: Body) -> Reply {
     let name = job_name(&body)?;
-    write(&services, move |core| match core.job(&name)?.definition.spec().daemon {
+    let submit = move |core: &mut Core| match core.job(&name)?.definition.spec().daemon {
         true => Err(Refusal::Conflict(format!("Daemon job '{name}' cannot support trigger."))),
-        false => core.submit(&name, Submission::default()).map(drop),
-    })
-    .await
+        false => core.submit(&name, Submission { by: Some(caller.name), ..Submission::default() }).map(drop),
+    };
+    written(services.driver.change(submit).await?)
 }
 
-pub async fn deregister(State(services): Shared, Name(name): Name) -> Reply {
-    write(&services, move |core| core.delete_job(&name)).await
+pub async fn deregister(State(services): Shared, caller: Caller, Name(name): Name) -> Reply {
+    write(&services, caller, "delete", Subject::Job(name.clone()), move |core| core.delete_job(&name)).await
 }
 
-pub async fn deregister_named_in_body(services: Shared, body: Body) -> Reply {
-    deregister(services, Name(job_name(&body)?)).await
+pub async fn deregister_named_in_body(services: Shared, caller: Caller, body: Body) -> Reply {
+    deregister(services, caller, Name(job_name(&body)?)).await
 }
 
 /// True for an unknown job too.
@@ -62,12 +64,18 @@ pub async fn is_disabled(State(services): Shared, Name(name): Name) -> Reply {
     Ok(Json(services.driver.read(move |core| core.job(&name).ok().is_none_or(|job| job.held)).await?.into()))
 }
 
-pub async fn disable(State(services): Shared, Name(name): Name) -> Reply {
-    write(&services, move |core| core.set_job_disabled(&name, true)).await
+pub async fn disable(State(services): Shared, caller: Caller, Name(name): Name) -> Reply {
+    write(&services, caller, "disable", Subject::Job(name.clone()), move |core| {
+        core.set_job_disabled(&name, true)
+    })
+    .await
 }
 
-pub async fn enable(State(services): Shared, Name(name): Name) -> Reply {
-    write(&services, move |core| core.set_job_disabled(&name, false)).await
+pub async fn enable(State(services): Shared, caller: Caller, Name(name): Name) -> Reply {
+    write(&services, caller, "enable", Subject::Job(name.clone()), move |core| {
+        core.set_job_disabled(&name, false)
+    })
+    .await
 }
 
 pub async fn list(State(services): Shared) -> Reply {

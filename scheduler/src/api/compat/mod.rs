@@ -1,8 +1,11 @@
 //! ElasticJob-Cloud's routes, of 3.0.3 and 2.1.5 alike.
 
 mod apps;
+mod dates;
+mod events;
 mod jobs;
 mod operate;
+mod statistics;
 mod tasks;
 
 use std::sync::Arc;
@@ -13,6 +16,8 @@ use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use serde_json::Value;
 
+use super::access::Caller;
+use super::audit::Subject;
 use super::{Reply, Services};
 use crate::core::{Core, Refusal};
 
@@ -34,6 +39,15 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/job/tasks/ready", get(tasks::ready))
         .route("/api/job/tasks/running", get(tasks::running))
         .route("/api/job/tasks/failover", get(tasks::failover))
+        .route("/api/job/events/executions", get(events::executions))
+        .route("/api/job/events/statusTraces", get(events::status_traces))
+        .route("/api/job/statistics/tasks/results", get(statistics::results))
+        .route("/api/job/statistics/tasks/results/{period}", get(statistics::result_of_period))
+        .route("/api/job/statistics/tasks/running", get(statistics::running_tasks))
+        .route("/api/job/statistics/jobs/running", get(statistics::running_jobs))
+        .route("/api/job/statistics/jobs/register", get(statistics::registered_jobs))
+        .route("/api/job/statistics/jobs/executionType", get(statistics::execution_types))
+        .route("/api/job/statistics/jobs/type", get(statistics::job_types))
         .route("/api/operate/reconcile/explicit", post(operate::reconcile_explicitly))
         .route("/api/operate/reconcile/implicit", post(operate::reconcile_implicitly))
         .route("/api/operate/sandbox", get(operate::sandboxes))
@@ -47,12 +61,19 @@ pub fn labelled_as_json(mut response: Response) -> Response {
     response
 }
 
-/// Answers `true`. As in ElasticJob, a change to something that does not exist does nothing.
 async fn write(
     services: &Services,
+    caller: Caller,
+    action: &'static str,
+    subject: Subject,
     change: impl FnOnce(&mut Core) -> Result<(), Refusal> + Send + 'static,
 ) -> Reply {
-    match services.driver.change(change).await? {
+    written(services.driver.change(move |core| caller.does(core, action, subject, change)).await?)
+}
+
+/// Answers `true`. As in ElasticJob, a change to something that does not exist does nothing.
+fn written(outcome: Result<(), Refusal>) -> Reply {
+    match outcome {
         Ok(()) | Err(Refusal::NotFound(_)) => Ok(Json(true.into())),
         Err(refusal) => Err(refusal.into()),
     }

@@ -19,6 +19,7 @@ pub enum Dialect {
     Query,
 }
 
+#[derive(Clone)]
 pub struct Fields {
     map: Map<String, Value>,
     dialect: Dialect,
@@ -203,6 +204,11 @@ impl Fields {
             _ => "leave it out".to_owned(),
         };
         Err(self.invalid(unknown, format!("is not a known field; {hint}")))
+    }
+
+    #[cfg(test)]
+    pub fn names_asked_for(&self) -> &[&'static str] {
+        &self.asked_for
     }
 
     pub fn invalid(&self, name: &str, problem: impl Into<String>) -> Invalid {

@@ -42,6 +42,7 @@ pub fn read_v1_job(
         .transpose()?;
     job.command = fields.text_or_list("command", Command::Shell, |items| Command::Argv(Strings { items }))?;
     job.env = unmask("env", fields.text_map("env")?, stored.map(|stored| &stored.env))?;
+    job.secrets = fields.text_map("secrets")?;
     job.gang = fields.flag("gang")?.unwrap_or(false);
     job.constraints = fields.text_map("constraints")?;
     job.broadcast = fields.flag("broadcast")?.unwrap_or(false);
@@ -60,12 +61,12 @@ pub fn read_v1_job(
     job.echoed.extend(
         stored.and_then(|stored| stored.echoed.get("disabled")).map(|text| ("disabled".into(), text.clone())),
     );
-    fields.ignore(&["uid", "revision", "nextFireAt"]);
+    fields.ignore(&["uid", "revision", "nextFireAt", "status"]);
     fields.finish()?;
     Ok(job)
 }
 
-fn read_schedule(fields: &mut Fields, default_zone: &str) -> Result<ScheduleSpec, Invalid> {
+pub fn read_schedule(fields: &mut Fields, default_zone: &str) -> Result<ScheduleSpec, Invalid> {
     let time_zone = fields.word("timeZone")?.unwrap_or_else(|| default_zone.to_owned());
     Ok(ScheduleSpec {
         cron: fields.word("cron")?,

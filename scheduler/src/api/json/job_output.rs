@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use belfry_common::id::RunId;
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{JobSpec, Named};
 use belfry_common::resources::milli_to_cpu;
@@ -46,15 +47,37 @@ pub fn elasticjob_job(job: &JobSpec) -> Value {
     shown
 }
 
-/// Leaves out what is unset, so that writing it back does not fix a default in place.
 pub fn v1_job(view: &JobView) -> Value {
-    let job = view.definition.spec();
+    let mut shown = job_definition(view.definition.spec(), view.disabled);
+    (shown["uid"], shown["revision"]) = (view.uid.to_string().into(), view.revision.into());
+    shown["nextFireAt"] = view.next_fire_at.map(format_time).into();
+    shown
+}
+
+pub fn job_with_status(view: &JobView) -> Value {
+    let last_run = view.last_run.map(|run| {
+        json!({ "id": RunId(run.id).to_string(), "state": run.state().name(), "endedAt": format_time(run.ended_at) })
+    });
+    let mut shown = v1_job(view);
+    shown["status"] = json!({
+        "running": view.runs_running,
+        "waiting": view.runs_waiting,
+        "deadLetters": view.dead_letters,
+        "lastRun": last_run,
+        "lastSuccessAt": view.succeeded_at.map(format_time),
+    });
+    shown
+}
+
+/// Leaves out what is unset, so that writing it back does not fix a default in place.
+pub fn job_definition(job: &JobSpec, disabled: bool) -> Value {
     let own = json!({
         "command": job.command.as_ref().map(|command| match command {
             Command::Shell(line) => json!(line),
             Command::Argv(argv) => json!(argv.items),
         }),
         "env": masked(&job.env),
+        "secrets": Some(&job.secrets).filter(|secrets| !secrets.is_empty()),
         "timeout": job.timeout_ms.map(format_duration_ms),
         "killGrace": job.kill_grace_ms.map(format_duration_ms),
         "heartbeatTimeout": job.heartbeat_timeout_ms.map(format_duration_ms),
@@ -72,9 +95,7 @@ pub fn v1_job(view: &JobView) -> Value {
         "route": job.route.map(|_| job.route().name()),
         "maxConcurrentShards": job.max_concurrent_shards,
         "keepRuns": job.keep_runs,
-        "disabled": view.disabled,
-        "uid": view.uid.to_string(),
-        "revision": view.revision,
+        "disabled": disabled,
     });
     let idle = ["monitorExecution", "maxTimeDiffSeconds", "reconcileIntervalMinutes", "overwrite"];
     let mut shown = Map::from_iter([("jobName".to_owned(), json!(job.name))]);
@@ -83,7 +104,6 @@ pub fn v1_job(view: &JobView) -> Value {
         let is_set = |name: &String| !idle.contains(&name.as_str()) || job.echoed.contains_key(name);
         shown.extend(fields.into_iter().filter(|(name, value)| !value.is_null() && is_set(name)));
     }
-    shown.insert("nextFireAt".to_owned(), view.next_fire_at.map(format_time).into());
     shown.into()
 }
 

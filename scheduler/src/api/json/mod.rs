@@ -1,7 +1,10 @@
 //! The model as JSON, in both APIs' spellings.
 
+pub mod alert_rule;
 pub mod app;
+pub mod difference;
 mod fields;
+pub mod group;
 pub mod job_input;
 pub mod job_output;
 mod lenient;

@@ -6,34 +6,47 @@ use belfry_common::resources::{Resources, milli_to_cpu};
 use serde_json::{Value, json};
 
 use super::paging;
+use crate::api::access::Caller;
+use crate::api::audit::Subject;
 use crate::api::extract::{Name, Query};
 use crate::api::{Reply, Services, Shared};
 use crate::core::{AgentView, Core};
 
+/// List agents
+#[utoipa::path(get, path = "/api/v1/agents", responses((status = 200, body = ref("AgentList"))))]
 pub async fn list(State(services): Shared, Query(query): Query) -> Reply {
     paging::by_name(&services, query, Core::agents_after, show, "name").await
 }
 
+/// Read an agent
+#[utoipa::path(get, path = "/api/v1/agents/{name}", responses((status = 200, body = ref("Agent"))))]
 pub async fn get(State(services): Shared, Name(name): Name) -> Reply {
     Ok(Json(show(&services.driver.read(move |core| core.agent(&name)).await??)))
 }
 
-pub async fn drain(State(services): Shared, Name(name): Name) -> Reply {
-    set_drained(&services, name, true).await
+/// Give an agent no more work
+#[utoipa::path(post, path = "/api/v1/agents/{name}/drain", responses((status = 200, body = ref("Agent"))))]
+pub async fn drain(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+    set_drained(&services, caller, name, true).await
 }
 
-pub async fn undrain(State(services): Shared, Name(name): Name) -> Reply {
-    set_drained(&services, name, false).await
+/// Give an agent work again
+#[utoipa::path(delete, path = "/api/v1/agents/{name}/drain", responses((status = 200, body = ref("Agent"))))]
+pub async fn undrain(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+    set_drained(&services, caller, name, false).await
 }
 
-async fn set_drained(services: &Services, name: String, drained: bool) -> Reply {
-    let change =
-        services.driver.change(move |core| core.set_drained(&name, drained).and_then(|()| core.agent(&name)));
-    Ok(Json(show(&change.await??)))
+async fn set_drained(services: &Services, caller: Caller, name: String, drained: bool) -> Reply {
+    let (action, subject) = (if drained { "drain" } else { "undrain" }, Subject::Agent(name.clone()));
+    let change = move |core: &mut Core| core.set_drained(&name, drained).and_then(|()| core.agent(&name));
+    Ok(Json(show(&services.change(caller, action, subject, change).await?)))
+}
+
+pub fn amounts(of: Resources) -> Value {
+    json!({ "cpuCount": milli_to_cpu(of.cpu_milli), "memoryMB": of.memory_mb })
 }
 
 fn show(agent: &AgentView) -> Value {
-    let amounts = |of: Resources| json!({ "cpuCount": milli_to_cpu(of.cpu_milli), "memoryMB": of.memory_mb });
     json!({
         "name": agent.name,
         "state": agent.state,

@@ -12,6 +12,8 @@ use crate::api::extract::Query;
 use crate::api::{Reply, Shared};
 use crate::core::Core;
 
+/// List callbacks that have not been taken
+#[utoipa::path(get, path = "/api/v1/callbacks", responses((status = 200, body = ref("CallbackList"))))]
 pub async fn list(State(services): Shared, caller: Caller, Query(query): Query) -> Reply {
     let fetch = move |core: &Core, after: &str, limit| {
         let waiting = core.callbacks_after(u64::from_str_radix(after, 16).unwrap_or(0));

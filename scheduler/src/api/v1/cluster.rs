@@ -4,9 +4,15 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::json;
 
+use crate::api::access::Caller;
+use crate::api::audit::Subject;
 use crate::api::{Reply, Shared};
+use crate::core::Core;
 
+/// Who leads
+///
 /// Answered by the scheduler that is asked. It calls itself the leader only if the store agrees.
+#[utoipa::path(get, path = "/api/v1/cluster", responses((status = 200, body = ref("Cluster"))))]
 pub async fn status(State(services): Shared) -> Reply {
     let mut failure = None;
     if services.board.read(|standing| standing.term.is_some()) {
@@ -36,7 +42,13 @@ pub async fn status(State(services): Shared) -> Reply {
     })))
 }
 
-pub async fn resume(services: Shared) -> Reply {
-    services.driver.change(|core| core.resume()).await?;
+/// End the pause that follows a restore
+#[utoipa::path(post, path = "/api/v1/cluster/resume", responses((status = 200, body = ref("Cluster"))))]
+pub async fn resume(services: Shared, caller: Caller) -> Reply {
+    let resume = move |core: &mut Core| {
+        core.resume();
+        caller.record(core, "resume", Subject::Cluster, String::new(), Vec::new());
+    };
+    services.driver.change(resume).await?;
     status(services).await
 }

@@ -4,37 +4,77 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use belfry_common::proto::JobSpec;
+use belfry_common::proto::{JobSpec, Named};
 use serde_json::{Value, json};
 
 use super::{definition_fields, paging};
 use crate::api::access::Caller;
+use crate::api::audit::{PUT, Subject};
 use crate::api::extract::{Body, Name, Query};
 use crate::api::json::job_input::read_v1_job;
-use crate::api::json::job_output::v1_job;
+use crate::api::json::job_output::{job_with_status, v1_job};
 use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, JobView};
 use crate::run_json::reason;
 
+const MAX_WORKFLOW_SHOWN: usize = 100;
+
+/// List jobs
+#[utoipa::path(
+    get, path = "/api/v1/jobs",
+    params(
+        ("search" = Option<String>, Query), ("group" = Option<String>, Query),
+        ("app" = Option<String>, Query), ("status" = Option<bool>, Query),
+    ),
+    responses((status = 200, body = ref("JobList"))),
+)]
 pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
-    let group = query.text("group")?;
+    let (group, app, search) =
+        (query.text("group")?, query.text("app")?, query.text("search")?.unwrap_or_default());
+    let words: Vec<_> = search.split_whitespace().map(str::to_lowercase).collect();
     let wanted = move |job: &JobSpec| {
-        caller.sees(&job.group) && group.as_ref().is_none_or(|group| *group == job.group)
+        let holds = |word: &String| {
+            [&job.name, job.description(), &job.group, job.app()]
+                .iter()
+                .any(|text| text.to_lowercase().contains(word))
+        };
+        caller.sees(&job.group)
+            && group.as_ref().is_none_or(|group| *group == job.group)
+            && (app.is_none() || app == job.app)
+            && words.iter().all(holds)
     };
+    let show = if query.flag("status")?.unwrap_or(false) { job_with_status } else { v1_job };
     paging::by_name(
         &services,
         query,
         |core, after, limit| core.jobs_where(after, limit, wanted),
-        v1_job,
+        show,
         "jobName",
     )
     .await
 }
 
-pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Response> {
-    Ok(show(&services.driver.read(move |core| core.job(&name)).await??))
+/// Read a job
+#[utoipa::path(
+    get, path = "/api/v1/jobs/{name}",
+    params(("status" = Option<bool>, Query)),
+    responses((status = 200, body = ref("Job"))),
+)]
+pub async fn get(State(services): Shared, Name(name): Name, Query(mut query): Query) -> Reply<Response> {
+    let job = services.driver.read(move |core| core.job(&name)).await??;
+    Ok(if query.flag("status")?.unwrap_or(false) {
+        Json(job_with_status(&job)).into_response()
+    } else {
+        show(&job)
+    })
 }
 
+/// Create or replace a job
+#[utoipa::path(
+    put, path = "/api/v1/jobs/{name}",
+    request_body = ref("Job"),
+    responses((status = 200, body = ref("Job"))),
+)]
 pub async fn put(
     State(services): Shared,
     Name(name): Name,
@@ -44,9 +84,9 @@ pub async fn put(
 ) -> Reply<Response> {
     let mut fields = definition_fields(&body, "jobName", &name)?;
     let zone = services.time_zone.clone();
-    change(&services, name, move |core, name| {
+    change(&services, caller.clone(), PUT, name, move |core, name| {
         let stored = core.job(name).ok();
-        check_if_match(&headers, stored.as_ref())?;
+        check_conditions(&headers, stored.as_ref())?;
         let disabled = fields.flag("disabled")?;
         let mut job =
             read_v1_job(&mut fields, name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
@@ -56,48 +96,93 @@ pub async fn put(
     .await
 }
 
-pub async fn delete(State(services): Shared, Name(name): Name, headers: HeaderMap) -> Reply<StatusCode> {
-    let delete = services.driver.change(move |core| -> Reply<StatusCode> {
-        check_if_match(&headers, Some(&core.job(&name)?))?;
-        core.delete_job(&name)?;
-        Ok(StatusCode::NO_CONTENT)
-    });
-    delete.await?
+/// Delete a job, and cancel its unfinished runs
+#[utoipa::path(delete, path = "/api/v1/jobs/{name}", responses((status = 204)))]
+pub async fn delete(
+    State(services): Shared,
+    Name(name): Name,
+    caller: Caller,
+    headers: HeaderMap,
+) -> Reply<StatusCode> {
+    let delete =
+        services.change(caller, "delete", Subject::Job(name.clone()), move |core| -> Reply<StatusCode> {
+            check_conditions(&headers, Some(&core.job(&name)?))?;
+            core.delete_job(&name)?;
+            Ok(StatusCode::NO_CONTENT)
+        });
+    delete.await
 }
 
-pub async fn enable(State(services): Shared, Name(name): Name) -> Reply<Response> {
-    change(&services, name, |core, name| Ok(core.set_job_disabled(name, false)?)).await
+/// Enable a job
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/enable", responses((status = 200, body = ref("Job"))))]
+pub async fn enable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
+    change(&services, caller, "enable", name, |core, name| Ok(core.set_job_disabled(name, false)?)).await
 }
 
-pub async fn disable(State(services): Shared, Name(name): Name) -> Reply<Response> {
-    change(&services, name, |core, name| Ok(core.set_job_disabled(name, true)?)).await
+/// Disable a job, and let its running attempts finish
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/disable", responses((status = 200, body = ref("Job"))))]
+pub async fn disable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
+    change(&services, caller, "disable", name, |core, name| Ok(core.set_job_disabled(name, true)?)).await
 }
 
-pub async fn reset(State(services): Shared, Name(name): Name) -> Reply<Response> {
+/// Bring a schedule that is ahead of the clock back to now
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/reset", responses((status = 200, body = ref("Job"))))]
+pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
     let skipped = services.ledger.skips_reaching_the_future(&name).await?;
-    change(&services, name, |core, name| Ok(core.reset_schedule(name, skipped)?)).await
+    change(&services, caller, "reset", name, |core, name| Ok(core.reset_schedule(name, skipped)?)).await
 }
 
+/// Why a job is not running now
+#[utoipa::path(
+    get, path = "/api/v1/jobs/{name}/explain",
+    responses((status = 200, body = ref("Explanation"))),
+)]
 pub async fn explain(State(services): Shared, Name(name): Name) -> Reply {
     let reasons = services.driver.read(move |core| core.explain(&name)).await??;
     Ok(Json(json!({ "reasons": reasons.iter().map(reason).collect::<Value>() })))
 }
 
+/// The jobs that are tied to this one through `after`
+#[utoipa::path(get, path = "/api/v1/jobs/{name}/workflow", responses((status = 200, body = ref("Workflow"))))]
+pub async fn workflow(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+    let jobs = services.driver.read(move |core| core.workflow_of(&name, MAX_WORKFLOW_SHOWN + 1)).await??;
+    let show = |job: &JobSpec| {
+        let after =
+            job.after.iter().map(|upstream| json!({ "job": upstream.job, "on": upstream.on().name() }));
+        json!({ "jobName": job.name, "after": after.collect::<Value>() })
+    };
+    let visible =
+        jobs.iter().take(MAX_WORKFLOW_SHOWN).map(|job| job.spec()).filter(|job| caller.sees(&job.group));
+    Ok(Json(
+        json!({ "jobs": visible.map(show).collect::<Value>(), "partial": jobs.len() > MAX_WORKFLOW_SHOWN }),
+    ))
+}
+
 /// Answers with the job as the change left it.
 async fn change(
     services: &Services,
+    caller: Caller,
+    action: &'static str,
     name: String,
     change: impl FnOnce(&mut Core, &str) -> Reply<()> + Send + 'static,
 ) -> Reply<Response> {
-    let job = services.driver.change(move |core| change(core, &name).and_then(|()| Ok(core.job(&name)?)));
-    Ok(show(&job.await??))
+    let subject = Subject::Job(name.clone());
+    let job = services
+        .change(caller, action, subject, move |core| change(core, &name).and_then(|()| Ok(core.job(&name)?)));
+    Ok(show(&job.await?))
 }
 
 fn show(job: &JobView) -> Response {
     ([(header::ETAG, format!("\"{}\"", job.revision))], Json(v1_job(job))).into_response()
 }
 
-fn check_if_match(headers: &HeaderMap, stored: Option<&JobView>) -> Reply<()> {
+fn check_conditions(headers: &HeaderMap, stored: Option<&JobView>) -> Reply<()> {
+    if stored.is_some() && headers.get(header::IF_NONE_MATCH).is_some_and(|tag| tag == "*") {
+        return Err(ApiError::new(
+            StatusCode::PRECONDITION_FAILED,
+            "jobName: there is a job of this name already",
+        ));
+    }
     let Some(wanted) = headers.get(header::IF_MATCH) else { return Ok(()) };
     let mut tags = wanted.to_str().unwrap_or_default().split(',').map(|tag| tag.trim().trim_matches('"'));
     let detail = match stored.map(|job| job.revision.to_string()) {

@@ -30,6 +30,12 @@ const MAX_AT_ONCE: u32 = 100;
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 const LOG_BYTES: usize = 64 << 10;
 
+/// Lease shards of a `pull` job
+#[utoipa::path(
+    post, path = "/api/v1/jobs/{name}/leases",
+    request_body = ref("LeaseRequest"),
+    responses((status = 200, body = ref("LeaseList"))),
+)]
 pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
     let mut fields = body.fields()?;
     let run = fields.text("runId")?.map(|id| parse_id(&id)).transpose()?;
@@ -61,12 +67,24 @@ pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body
     }
 }
 
+/// Begin a run that takes place elsewhere
+///
 /// Makes the job if there is none, as one that runs once at a time.
+#[utoipa::path(
+    post, path = "/api/v1/jobs/{name}/records",
+    request_body = ref("RecordRequest"),
+    responses((status = 200, body = ref("Lease"))),
+)]
 pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
     let mut fields = body.fields()?;
     let request = read_request(&mut fields, &caller)?;
     let tags = RunTags { labels: fields.text_map("labels")?, ..read_tags(&mut fields)? };
-    let submission = Submission { parameter: fields.text("parameter")?, tags, ..Submission::default() };
+    let submission = Submission {
+        parameter: fields.text("parameter")?,
+        tags,
+        by: Some(caller.name.clone()),
+        ..Submission::default()
+    };
     let arguments = fit_arguments(fields.texts("arguments")?);
     fields.finish()?;
     submission.validate()?;
@@ -83,6 +101,12 @@ pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, bo
     Ok(Json(show(&record.await??)))
 }
 
+/// Extend a lease
+#[utoipa::path(
+    post, path = "/api/v1/leases/{id}/extend",
+    request_body = ref("ExtensionRequest"),
+    responses((status = 200, body = ref("Extension"))),
+)]
 pub async fn extend(State(services): Shared, Name(id): Name, body: Body) -> Reply {
     let (id, mut fields) = (parse_lease(&id)?, body.fields()?);
     let duration_ms = read_duration(&mut fields)?;
@@ -93,6 +117,12 @@ pub async fn extend(State(services): Shared, Name(id): Name, body: Body) -> Repl
     Ok(Json(json!({ "expiresAt": expires_at.map(format_time), "stop": expires_at.is_none() })))
 }
 
+/// Give a lease's result
+#[utoipa::path(
+    post, path = "/api/v1/leases/{id}/finish",
+    request_body = ref("Verdict"),
+    responses((status = 200, body = ref("Run"))),
+)]
 pub async fn finish(State(services): Shared, Name(id): Name, body: Body) -> Reply {
     let (id, verdict) = (parse_lease(&id)?, read_verdict(body.required()?)?);
     let finish = services.driver.change_and_read(

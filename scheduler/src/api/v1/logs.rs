@@ -18,6 +18,14 @@ use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Entry, LogSource};
 use crate::driver::Unavailable;
 
+/// Read or follow an attempt's output
+#[utoipa::path(
+    get, path = "/api/v1/runs/{id}/logs",
+    params(
+        ("shard" = Option<u32>, Query), ("attempt" = Option<u32>, Query), ("follow" = Option<bool>, Query),
+    ),
+    responses((status = 200, body = String, content_type = "text/plain")),
+)]
 pub async fn get(State(services): Shared, Name(id): Name, Query(mut query): Query) -> Reply<Response> {
     let (item, number) = (query.count("shard")?.unwrap_or(0), query.count("attempt")?);
     let follow = query.flag("follow")?.unwrap_or(false);

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use super::paging::{Paging, bad_cursor, page};
 use super::runs::{find, parse_id};
 use crate::api::access::Caller;
+use crate::api::audit::Subject;
 use crate::api::extract::{Body, Name, Query};
+use crate::api::json::difference::difference;
 use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, Repeat, RepeatKind};
 use crate::run_json::{run_summary, run_with_shards};
@@ -19,14 +21,24 @@ use crate::run_json::{run_summary, run_with_shards};
 const MAX_LETTERS_AT_ONCE: usize = 10_000;
 const RETRIED_IN_ONE_COMMIT: usize = 200;
 
+/// Run its failed shards again
+#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", responses((status = 200, body = ref("Run"))))]
 pub async fn retry(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
     repeat_one(&services, caller, RepeatKind::Retry, &id).await
 }
 
+/// Run all its shards again from their first state
+#[utoipa::path(post, path = "/api/v1/runs/{id}/restart", responses((status = 200, body = ref("Run"))))]
 pub async fn restart(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
     repeat_one(&services, caller, RepeatKind::Restart, &id).await
 }
 
+/// List runs that used up their retries
+#[utoipa::path(
+    get, path = "/api/v1/dead-letters",
+    params(("job" = Option<String>, Query)),
+    responses((status = 200, body = ref("RunList"))),
+)]
 pub async fn list_letters(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
     let job = query.text("job")?;
     let Paging { limit, after } = Paging::read(&mut query)?;
@@ -40,6 +52,12 @@ pub async fn list_letters(State(services): Shared, caller: Caller, Query(mut que
     Ok(page(found.iter().take(limit).map(run_summary).collect(), next.as_deref()))
 }
 
+/// Retry dead letters
+#[utoipa::path(
+    post, path = "/api/v1/dead-letters/retry",
+    request_body = ref("LetterChoice"),
+    responses((status = 200, body = ref("Retried"))),
+)]
 pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) -> Reply {
     let (ids, more) = choose_letters(&services, &caller, &body).await?;
     let (mut retried, mut refused) = (Vec::new(), Vec::new());
@@ -53,7 +71,10 @@ pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) 
                 true => (id, repeat.and_then(|repeat| apply(core, &caller, RepeatKind::Retry, repeat))),
                 false => (id, Err(ApiError::conflict("it has just been retried or dismissed"))),
             };
-            Vec::from_iter(repeats.into_iter().map(retry))
+            let outcomes = Vec::from_iter(repeats.into_iter().map(retry));
+            let retried = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).map(|(id, _)| *id);
+            record_letters(core, &caller, "retry", &retried.collect::<Vec<_>>());
+            outcomes
         };
         for (id, outcome) in services.driver.change(retry).await? {
             match outcome {
@@ -65,18 +86,37 @@ pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) 
     Ok(Json(json!({ "retried": retried, "refused": refused, "more": more })))
 }
 
+/// Dismiss dead letters
+#[utoipa::path(
+    post, path = "/api/v1/dead-letters/dismiss",
+    request_body = ref("LetterChoice"),
+    responses((status = 200, body = ref("Dismissed"))),
+)]
 pub async fn dismiss_letters(State(services): Shared, caller: Caller, body: Body) -> Reply {
     let (mut ids, more) = choose_letters(&services, &caller, &body).await?;
     let dismiss = move |core: &mut Core| {
         ids.retain(|id| core.dismiss_dead_letter(*id));
+        record_letters(core, &caller, "dismiss", &ids);
         ids.iter().map(RunId::to_string).collect::<Value>()
     };
     Ok(Json(json!({ "dismissed": services.driver.change(dismiss).await?, "more": more })))
 }
 
+fn record_letters(core: &mut Core, caller: &Caller, action: &str, ids: &[RunId]) {
+    if !ids.is_empty() {
+        let done = json!({ "count": ids.len(), "ids": ids.iter().map(RunId::to_string).collect::<Value>() });
+        let group = caller.group_or_own(String::new()).unwrap_or_default();
+        caller.record(core, action, Subject::DeadLetters, group, difference(&Value::Null, &done));
+    }
+}
+
 async fn repeat_one(services: &Services, caller: Caller, kind: RepeatKind, id: &str) -> Reply {
     let repeat = gather(services, parse_id(id)?).await?;
-    let new = services.driver.change(move |core| apply(core, &caller, kind, repeat)).await??;
+    let action = if kind == RepeatKind::Retry { "retry" } else { "restart" };
+    let subject = Subject::Run(repeat.original.id(), repeat.original.run.group.clone());
+    let new = services
+        .change(caller.clone(), action, subject, move |core| apply(core, &caller, kind, repeat))
+        .await?;
     Ok(Json(run_with_shards(&find(services, new).await?)))
 }
 

@@ -11,13 +11,26 @@ use serde_json::json;
 
 use super::paging::{Paging, bad_cursor, page};
 use crate::api::access::Caller;
+use crate::api::audit::Subject;
 use crate::api::extract::{Name, Query};
 use crate::api::json::Fields;
 use crate::api::json::submission::read_tags;
 use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::{Entry, RunFilter, RunPosition, Tag};
+use crate::core::{Core, Entry, RunFilter, RunPosition, Tag};
 use crate::run_json::{run_summary, run_with_shards};
 
+/// List runs, the latest first
+#[utoipa::path(
+    get, path = "/api/v1/runs",
+    params(
+        ("job" = Option<String>, Query), ("state" = Option<String>, Query),
+        ("group" = Option<String>, Query), ("tenant" = Option<String>, Query),
+        ("correlationId" = Option<String>, Query), ("externalId" = Option<String>, Query),
+        ("parentId" = Option<String>, Query), ("label" = Option<String>, Query),
+        ("from" = Option<String>, Query), ("to" = Option<String>, Query),
+    ),
+    responses((status = 200, body = ref("RunList"))),
+)]
 pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
     let filter = read_filter(&mut query)?;
     let Paging { limit, after } = Paging::read(&mut query)?;
@@ -31,6 +44,18 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
     Ok(shown)
 }
 
+/// Count runs
+#[utoipa::path(
+    get, path = "/api/v1/run-count",
+    params(
+        ("job" = Option<String>, Query), ("state" = Option<String>, Query),
+        ("group" = Option<String>, Query), ("tenant" = Option<String>, Query),
+        ("correlationId" = Option<String>, Query), ("externalId" = Option<String>, Query),
+        ("parentId" = Option<String>, Query), ("label" = Option<String>, Query),
+        ("from" = Option<String>, Query), ("to" = Option<String>, Query),
+    ),
+    responses((status = 200, body = ref("Count"))),
+)]
 pub async fn count(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
     let filter = read_filter(&mut query)?;
     query.finish()?;
@@ -42,13 +67,20 @@ pub async fn count(State(services): Shared, caller: Caller, Query(mut query): Qu
     Ok(Json(if is_partial { json!({ "count": count, "partial": true }) } else { json!({ "count": count }) }))
 }
 
+/// Read a run with its shards
+#[utoipa::path(get, path = "/api/v1/runs/{id}", responses((status = 200, body = ref("Run"))))]
 pub async fn get(State(services): Shared, Name(id): Name) -> Reply {
     Ok(Json(run_with_shards(&find_named(&services, &id).await?)))
 }
 
-pub async fn cancel(State(services): Shared, Name(id): Name) -> Reply {
+/// Stop a run and its descendants
+#[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", responses((status = 200, body = ref("Run"))))]
+pub async fn cancel(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
     let id = parse_id(&id)?;
-    let was_unfinished = services.driver.change(move |core| core.cancel(id)).await?;
+    let cancel = move |core: &mut Core| {
+        caller.does(core, "cancel", subject(core, id), |core| core.cancel(id).then_some(()).ok_or(()))
+    };
+    let was_unfinished = services.driver.change(cancel).await?.is_ok();
     let entry = find(&services, id).await?;
     if !was_unfinished && entry.run.state() != RunState::Cancelled {
         return Err(ApiError::conflict(format!(
@@ -59,11 +91,20 @@ pub async fn cancel(State(services): Shared, Name(id): Name) -> Reply {
     Ok(Json(run_with_shards(&entry)))
 }
 
-pub async fn wake(State(services): Shared, Name(id): Name) -> Reply {
+/// End a run's wait now
+#[utoipa::path(post, path = "/api/v1/runs/{id}/wake", responses((status = 200, body = ref("Run"))))]
+pub async fn wake(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
     let id = parse_id(&id)?;
-    let woken = services.driver.change(move |core| core.wake(id)).await?;
+    let woken = services
+        .driver
+        .change(move |core| caller.does(core, "wake", subject(core, id), |core| core.wake(id)))
+        .await?;
     let entry = find(&services, id).await?;
     Ok(woken.map(|()| Json(run_with_shards(&entry)))?)
+}
+
+pub fn subject(core: &Core, id: RunId) -> Subject {
+    Subject::Run(id, core.run_summary(id).map(|run| run.group).unwrap_or_default())
 }
 
 pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {

@@ -4,19 +4,31 @@ use axum::Json;
 use axum::extract::State;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::schedule::Edge;
+use belfry_common::time::format_time;
 use serde_json::{Value, json};
 
 use super::paging::page;
-use super::runs::{find, parse_id};
+use super::runs::{find, parse_id, subject};
+use crate::api::access::Caller;
+use crate::api::audit::Subject;
 use crate::api::extract::{Body, MAX_BODY_BYTES, Name, too_large};
+use crate::api::json::difference::difference;
 use crate::api::json::submission::{apply_changes, read_submission};
 use crate::api::{Reply, Services, Shared};
-use crate::core::{Accepted, Entry, Submission};
+use crate::core::{Accepted, Core, Entry, Submission};
 use crate::run_json::{run_summary, run_with_shards};
 
 const MAX_BATCH: usize = 10_000;
 
-pub async fn submit(State(services): Shared, Name(job): Name, body: Body) -> Reply {
+/// Ask for one run, or for many: all or none
+#[utoipa::path(
+    post, path = "/api/v1/jobs/{name}/runs",
+    request_body = ref("Submissions"),
+    responses((status = 200, body = ref("RunOrRuns"))),
+)]
+pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
+    let read_submission =
+        |item| Ok::<_, Invalid>(Submission { by: Some(caller.name.clone()), ..read_submission(item)? });
     if body.0.len() > MAX_BODY_BYTES && !body.0.starts_with('[') {
         return Err(too_large(MAX_BODY_BYTES));
     }
@@ -32,24 +44,41 @@ pub async fn submit(State(services): Shared, Name(job): Name, body: Body) -> Rep
     }
 }
 
-pub async fn edit(State(services): Shared, Name(id): Name, body: Body) -> Reply {
+/// Change a run that has not started
+#[utoipa::path(
+    patch, path = "/api/v1/runs/{id}",
+    request_body = ref("Submission"),
+    responses((status = 200, body = ref("Run"))),
+)]
+pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body: Body) -> Reply {
     let (id, mut fields) = (parse_id(&id)?, body.fields()?);
+    let edit = move |core: &mut Core| core.edit_run(id, |run| apply_changes(&mut fields, run));
     let edited =
-        services.driver.change(move |core| core.edit_run(id, |run| apply_changes(&mut fields, run))).await?;
+        services.driver.change(move |core| caller.does(core, "update", subject(core, id), edit)).await?;
     let entry = find(&services, id).await?;
     Ok(edited.map(|()| Json(run_with_shards(&entry)))?)
 }
 
-pub async fn backfill(State(services): Shared, Name(job): Name, body: Body) -> Reply {
+/// Run a schedule's past times
+#[utoipa::path(
+    post, path = "/api/v1/jobs/{name}/backfill",
+    request_body = ref("Backfill"),
+    responses((status = 200, body = ref("RunList"))),
+)]
+pub async fn backfill(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
     let mut fields = body.fields()?;
     let backfill = services.driver.change(move |core| -> Reply<Vec<_>> {
-        let zone = core.job(&job)?.definition.spec().schedule.clone().unwrap_or_default().time_zone;
+        let definition = core.job(&job)?.definition;
+        let zone = definition.spec().schedule.clone().unwrap_or_default().time_zone;
         let mut read = |name, edge| {
             fields.time_or_date(name, &zone, edge)?.ok_or_else(|| Invalid::new(name, "is required"))
         };
         let (from, to) = (read("from", Edge::Start)?, read("to", Edge::End)?);
         fields.finish()?;
-        Ok(core.backfill(&job, from, to)?.into_iter().filter_map(|id| core.run_summary(id)).collect())
+        let runs = core.backfill(&job, from, to)?;
+        let range = difference(&Value::Null, &json!({ "from": format_time(from), "to": format_time(to) }));
+        caller.record(core, "backfill", Subject::Job(job), definition.spec().group.clone(), range);
+        Ok(runs.into_iter().filter_map(|id| core.run_summary(id)).collect())
     });
     Ok(page(backfill.await??.iter().map(run_summary).collect(), None))
 }
@@ -57,7 +86,7 @@ pub async fn backfill(State(services): Shared, Name(job): Name, body: Body) -> R
 /// The runs of a large batch come without their shards.
 async fn accept(services: &Services, job: String, batch: Vec<Submission>) -> Reply<Vec<Value>> {
     let (is_single, name) = (batch.len() == 1, job.clone());
-    let look = move |core: &crate::core::Core, accepted: &[Accepted]| -> Vec<Option<Entry>> {
+    let look = move |core: &Core, accepted: &[Accepted]| -> Vec<Option<Entry>> {
         let summary = |id| Some(Entry { run: core.run_summary(id)?, shards: Vec::new() });
         accepted.iter().map(|run| if is_single { core.run(run.id) } else { summary(run.id) }).collect()
     };

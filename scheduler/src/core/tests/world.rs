@@ -79,6 +79,7 @@ fn config() -> Config {
         user: None,
         no_broadcasts: None,
         app_limits: AppLimits::default(),
+        logs_each_run: false,
     }
 }
 
@@ -413,7 +414,7 @@ impl World {
                 Effect::Close(link) => drop(on(link).map(|index| self.hang_up(index))),
                 Effect::Archive(batch) => assert!(self.archiving.replace(batch).is_none()),
                 Effect::Deliver(delivery) => self.deliveries.push(*delivery),
-                Effect::Warn(_) | Effect::Error(_) => {}
+                Effect::Warn(_) | Effect::Audited(_) | Effect::Failure { .. } | Effect::RunEnded { .. } => {}
             }
         }
     }

@@ -1,0 +1,235 @@
+//! `belfry import --crontab`: a job for each line, which behaves as cron does where a job can.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use belfry_common::hash::stable_hash;
+use belfry_common::proto::ScheduleSpec;
+use belfry_common::schedule::{Schedule, system_zone_name};
+use serde_json::{Value, json};
+
+use super::export::as_yaml;
+use super::manifest_file::read_text;
+use super::{Session, apply, output};
+use crate::client::Connection;
+use crate::failure::Usage;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "From a crontab, into a running scheduler")]
+pub struct Arguments {
+    /// The crontab, or - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["zk", "namespace", "conf", "overrides"])]
+    pub crontab: Option<PathBuf>,
+    /// Each line names a user, as in /etc/crontab and /etc/cron.d [default: told from the path]
+    #[arg(long, requires = "crontab")]
+    system: bool,
+    /// Each job's memory, which is a hard limit
+    #[arg(long, requires = "crontab", default_value_t = 256)]
+    memory_mb: u64,
+    /// Print the jobs as YAML to edit and apply, and store nothing
+    #[arg(long, requires = "crontab")]
+    print: bool,
+    /// Print JSON, for scripts
+    #[arg(long, requires = "crontab")]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// A crontab as far as it has been read.
+#[derive(Default)]
+struct Table {
+    is_system: bool,
+    memory_mb: u64,
+    zone: String,
+    variables: BTreeMap<String, String>,
+    comment: Option<String>,
+    names: BTreeSet<String>,
+    jobs: Vec<Value>,
+    warnings: Vec<String>,
+}
+
+pub async fn import(arguments: Arguments, zone: Option<String>, dry_run: bool) -> anyhow::Result<()> {
+    let Arguments { crontab, system, memory_mb, print, json, connection } = arguments;
+    let path = crontab.unwrap_or_default();
+    let absolute = std::path::absolute(&path)?;
+    let is_system = system || absolute == *"/etc/crontab" || absolute.starts_with("/etc/cron.d");
+    let mut table =
+        Table { is_system, memory_mb, zone: zone.unwrap_or_else(system_zone_name), ..Table::default() };
+    table
+        .read(&read_text(&path)?)
+        .map_err(|problem| Usage(format!("{}: {problem}; nothing was imported", path.display())))?;
+    table.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let manifest = json!({ "jobs": table.jobs });
+    if print {
+        output::write(
+            format!("{}\n", if json { format!("{manifest:#}") } else { as_yaml(&manifest)? }).as_bytes(),
+        );
+        return Ok(());
+    }
+    apply::send(&Session { client: connection.open().await?, json }, &manifest, dry_run).await
+}
+
+impl Table {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        for (number, line) in (1..).zip(text.split("\r\n").flat_map(|part| part.split(['\n', '\r']))) {
+            let (line, comment) = (line.trim(), self.comment.take());
+            if let Some(comment) = line.strip_prefix('#') {
+                self.comment = Some(comment.trim().to_owned())
+                    .filter(|comment| !comment.is_empty() && !comment.starts_with("m h "));
+            } else if let Some((name, value)) = assignment(line) {
+                self.assign(name, value, number);
+            } else if !line.is_empty() {
+                self.add_job(line, comment, number).map_err(|problem| format!("line {number}: {problem}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn assign(&mut self, name: &str, value: &str, number: usize) {
+        match name {
+            "CRON_TZ" => self.zone = value.to_owned(),
+            "MAILTO" | "MAILFROM" if value.is_empty() => {}
+            "MAILTO" | "MAILFROM" => self.warnings.push(format!("line {number}: output is kept as each run's log, and is not mailed; an alert rule can mail failures")),
+            _ => drop(self.variables.insert(name.to_owned(), value.to_owned())),
+        }
+    }
+
+    fn add_job(&mut self, line: &str, comment: Option<String>, number: usize) -> Result<(), String> {
+        let (fields, mut rest) = take_words(line, if line.starts_with('@') { 1 } else { 5 });
+        let cron = fields.join(" ");
+        if cron.eq_ignore_ascii_case("@reboot") {
+            self.warnings.push(format!(
+                "line {number} is left out: for @reboot, make a DAEMON job without a schedule"
+            ));
+            return Ok(());
+        }
+        let schedule =
+            ScheduleSpec { cron: Some(cron.clone()), time_zone: self.zone.clone(), ..Default::default() };
+        Schedule::from_spec(&schedule).map_err(|error| error.to_string())?;
+        if self.is_system {
+            let (user, command) = take_words(rest, 1);
+            self.warnings.push(format!(
+                "line {number}: it will run as the scheduler's `user`, not as {}",
+                user.concat()
+            ));
+            rest = command;
+        }
+        let (command, input) = split_input(rest);
+        if command.trim().is_empty() {
+            return Err("it has no command".to_owned());
+        }
+        if input.is_some() {
+            self.warnings
+                .push(format!("line {number}: as in cron, what follows its first bare % is standard input"));
+        }
+        let is_program = |word: &&str| !word.contains('=') && word.contains(char::is_alphabetic);
+        let last_step = command.rsplit("&&").next().unwrap_or_default();
+        let program = last_step
+            .split_whitespace()
+            .find(is_program)
+            .and_then(|word| word.rsplit('/').next())
+            .unwrap_or("job");
+        let program: String =
+            program.chars().filter(|own| own.is_alphanumeric() || "-_.".contains(*own)).take(60).collect();
+        // The same line gives the same name, so an import can be repeated.
+        let candidates = (0..)
+            .map(|repeat| format!("{program}-{:06x}", stable_hash(repeat, &format!("{cron} {rest}")) >> 40));
+        let name = candidates.into_iter().find(|name| self.names.insert(name.clone()));
+        // Cron starts a command in its user's home.
+        let script = input.map_or(format!("cd; {command}"), |input| {
+            format!("cd; printf '%s\\n' '{}' | {{ {command}\n}}", input.replace('\'', r"'\''"))
+        });
+        let mut job = json!({
+            "jobName": name,
+            "description": comment,
+            "cron": cron,
+            "timeZone": self.zone,
+            "command": match self.variables.get("SHELL").filter(|shell| *shell != "/bin/sh") {
+                Some(shell) => json!([shell, "-c", script]),
+                None => json!(script),
+            },
+            "env": Some(&self.variables).filter(|variables| !variables.is_empty()),
+            "memoryMB": self.memory_mb,
+            "overlap": "allow",
+            "catchUp": 0,
+        });
+        job.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+        self.jobs.push(job);
+        Ok(())
+    }
+}
+
+fn assignment(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.split_once('=').map(|(name, value)| (name.trim(), value.trim()))?;
+    let is_name = !name.is_empty() && name.chars().all(|own| own.is_ascii_alphanumeric() || own == '_');
+    let unquoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
+    is_name.then_some((name, unquoted.unwrap_or(value)))
+}
+
+fn take_words(mut text: &str, count: usize) -> (Vec<&str>, &str) {
+    let mut take = || {
+        let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+        text = rest.trim_start();
+        word
+    };
+    ((0..count).map(|_| take()).collect(), text)
+}
+
+/// In a crontab the first bare `%` begins standard input, and each further one is a line break.
+fn split_input(text: &str) -> (String, Option<String>) {
+    let (mut parts, mut characters) = (vec![String::new()], text.chars());
+    while let Some(character) = characters.next() {
+        let part = parts.last_mut().expect("there is one");
+        match character {
+            '%' => parts.push(String::new()),
+            '\\' => match characters.next() {
+                Some('%') => part.push('%'),
+                next => part.extend([character].into_iter().chain(next)),
+            },
+            _ => part.push(character),
+        }
+    }
+    let input = parts.split_off(1).join("\n");
+    (parts.remove(0), (!input.is_empty()).then(|| input.strip_suffix('\n').unwrap_or(&input).to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str, is_system: bool) -> Result<Table, String> {
+        let mut table = Table { is_system, zone: "UTC".into(), ..Table::default() };
+        table.read(text).map(|()| table)
+    }
+
+    #[test]
+    fn variables_zones_comments_and_percent_signs_hold_as_in_cron() {
+        let text = "A = 'b c'\r\n# Nightly\r\n 0\t3 * * MON  X=1 /bin/date +\\%F\r\nCRON_TZ=Asia/Tokyo\nSHELL=/bin/bash\n@daily cat%it's%two\n@reboot x";
+        let table = read(text, false).unwrap();
+        let [first, second] = &table.jobs[..] else { panic!("{:?}", table.jobs) };
+        assert!(first["jobName"].as_str().unwrap().starts_with("date-"));
+        assert_eq!(
+            json!([first["cron"], first["command"], first["env"], first["description"], first["timeZone"]]),
+            json!(["0 3 * * MON", "cd; X=1 /bin/date +%F", { "A": "b c" }, "Nightly", "UTC"])
+        );
+        let piped = "cd; printf '%s\\n' 'it'\\''s\ntwo' | { cat\n}";
+        assert_eq!(
+            json!([second["command"], second["timeZone"]]),
+            json!([["/bin/bash", "-c", piped], "Asia/Tokyo"])
+        );
+        assert_eq!(table.warnings.len(), 2);
+    }
+
+    #[test]
+    fn a_repeated_line_is_two_jobs_and_a_bad_one_is_named() {
+        let table = read("* * * * * root true\n* * * * * root true", true).unwrap();
+        assert!(table.jobs[0]["command"] == "cd; true" && table.names.len() == 2);
+        assert_eq!(
+            read("\n61 * * * * true", false).err().unwrap(),
+            "line 2: cron: minute must be from 0 to 59, not '61'"
+        );
+        assert_eq!(read("* * * * *", false).err().unwrap(), "line 1: it has no command");
+    }
+}

@@ -1,0 +1,141 @@
+//! `belfry deploy`.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use belfry_common::app::hexadecimal;
+use flate2::{Compression, write::GzEncoder};
+use futures_util::TryStreamExt;
+use indicatif::HumanBytes;
+use reqwest::{Body, Method, RequestBuilder, header};
+use sha2::{Digest, Sha256};
+use tokio_util::io::ReaderStream;
+
+use super::Session;
+use super::output::{progress, text};
+use crate::client::read_json;
+use crate::failure::Usage;
+
+const USUAL_SCRIPTS: [&str; 2] = ["bin/start.sh", "start.sh"];
+const ARCHIVE_ENDINGS: [&str; 8] =
+    [".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".tar", ".zip"];
+
+#[derive(clap::Args)]
+pub struct Deploy {
+    /// A folder, which is packed without its .git; or an archive or a script, which goes as it is
+    #[arg(value_name = "DIR")]
+    path: PathBuf,
+    /// The app's name [default: the folder's]
+    #[arg(long, alias = "name")]
+    app: Option<String>,
+    /// What a job without a command runs [default: as it is, or else bin/start.sh or start.sh]
+    #[arg(long, value_name = "COMMAND")]
+    bootstrap_script: Option<String>,
+    /// The app's own CPU, beside its jobs' [default: as it is, or else 0.1]
+    #[arg(long)]
+    cpu: Option<f64>,
+    /// The app's own memory [default: as it is, or else 64]
+    #[arg(long)]
+    memory_mb: Option<f64>,
+}
+
+pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
+    let path = deploy
+        .path
+        .canonicalize()
+        .with_context(|| Usage(format!("cannot read {}", deploy.path.display())))?;
+    let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let archive_name =
+        ARCHIVE_ENDINGS.iter().find_map(|ending| file_name.strip_suffix(ending)).filter(|_| path.is_file());
+    let name = deploy.app.unwrap_or_else(|| archive_name.unwrap_or(&file_name).to_owned());
+    let stored = session.client.find(&["apps", &name]).await?;
+    let found_script = match path.is_dir() {
+        true => USUAL_SCRIPTS.into_iter().find(|script| path.join(script).is_file()),
+        false => archive_name.is_none().then_some(file_name.as_str()),
+    };
+    let has_script = stored.as_ref().is_some_and(|app| app["bootstrapScript"].is_string());
+    let script = deploy.bootstrap_script.as_deref().or(found_script.filter(|_| !has_script));
+    let amount = |given: Option<f64>, usual| {
+        given.or(stored.is_none().then_some(usual)).map(|amount| amount.to_string()).unwrap_or_default()
+    };
+    let (cpu, memory) = (amount(deploy.cpu, 0.1), amount(deploy.memory_mb, 64.0));
+
+    let packed = path.is_dir().then(|| pack(&path)).transpose()?;
+    let source = packed.as_ref().map_or(path.as_path(), |packed| packed.path());
+    let (digest, length) =
+        measure(source).with_context(|| Usage(format!("cannot read {}", path.display())))?;
+    let query = [
+        ("bootstrapScript", script.unwrap_or_default()),
+        ("cpuCount", &cpu),
+        ("memoryMB", &memory),
+        ("sha256", &digest),
+        ("fileName", if packed.is_some() { "app.tar.gz" } else { &file_name }),
+    ];
+    let bar = progress("uploading [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}", length);
+    let fill = |request: RequestBuilder| {
+        let (file, bar) = (tokio::fs::File::from_std(File::open(source)?), bar.clone());
+        let chunks =
+            ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
+        Ok(request.header(header::CONTENT_LENGTH, length).body(Body::wrap_stream(chunks)))
+    };
+    // A refusal that comes in the middle of a large body would show only as a broken connection.
+    let refusal = || {
+        crate::client::Refused(
+            reqwest::StatusCode::FORBIDDEN,
+            "only an admin of all groups may deploy".into(),
+        )
+    };
+    let caller = session.client.get(&["whoami"], &[]).await?;
+    ensure!(caller["role"] == "admin" && caller["groups"] == serde_json::json!([]), refusal());
+    let sent = session.client.send(Method::PUT, &["apps", &name, "artifact"], &query, fill).await;
+    bar.finish_and_clear();
+    let app = read_json(sent?).await?;
+    session.print(&app, || {
+        format!(
+            "app/{name} deployed: {}, bootstrapScript {}",
+            HumanBytes(length),
+            text(&app["bootstrapScript"])
+        )
+    });
+    Ok(())
+}
+
+/// The same files give the same bytes.
+fn pack(folder: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
+    let mut entries = Vec::new();
+    walk(folder, &mut entries).with_context(|| Usage(format!("cannot read {}", folder.display())))?;
+    ensure!(!entries.is_empty(), Usage(format!("{} is empty", folder.display())));
+    let bar = progress("packing [{bar:30}] {pos}/{len} files", entries.len() as u64);
+    let mut archive = tar::Builder::new(GzEncoder::new(tempfile::NamedTempFile::new()?, Compression::fast()));
+    archive.follow_symlinks(false);
+    archive.mode(tar::HeaderMode::Deterministic);
+    for path in bar.wrap_iter(entries.iter()) {
+        let packed = archive.append_path_with_name(path, path.strip_prefix(folder)?);
+        packed.with_context(|| format!("cannot pack {}", path.display()))?;
+    }
+    Ok(archive.into_inner()?.finish()?)
+}
+
+fn walk(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
+    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    for entry in entries.iter().filter(|entry| entry.file_name() != ".git") {
+        let kind = entry.file_type()?;
+        found.extend((kind.is_dir() || kind.is_file() || kind.is_symlink()).then(|| entry.path()));
+        if kind.is_dir() {
+            walk(&entry.path(), found)?;
+        }
+    }
+    Ok(())
+}
+
+/// Its SHA-256 and its length.
+fn measure(path: &Path) -> io::Result<(String, u64)> {
+    let (mut file, mut digest, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 256 << 10]);
+    while let count @ 1.. = io::Read::read(&mut file, &mut buffer)? {
+        digest.update(&buffer[..count]);
+    }
+    Ok((hexadecimal(&digest.finalize()), file.stream_position()?))
+}

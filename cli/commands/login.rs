@@ -1,0 +1,46 @@
+//! `belfry login`.
+
+use std::io::{IsTerminal, Read};
+
+use anyhow::{Context, ensure};
+
+use super::Session;
+use super::output::text;
+use crate::client::Connection;
+use crate::failure::Usage;
+
+#[derive(clap::Args)]
+pub struct Login {
+    /// The password is asked for, or read from standard input. With --token, that is kept instead
+    #[arg(long, short, default_value = "root")]
+    username: String,
+}
+
+pub async fn log_in(login: Login, connection: Connection, json: bool) -> anyhow::Result<()> {
+    let mut client = connection.without_logging_in(false)?;
+    if client.login.token.is_empty() {
+        client.log_in(&login.username, &read_secret(&format!("Password of {}", login.username))?).await?;
+    }
+    let caller = client.get(&["whoami"], &[]).await?;
+    client.login.save()?;
+    let url = client.login.urls[0].clone();
+    Session { client, json }.print(&caller, || {
+        format!("Logged in to {url} as {} ({})", text(&caller["name"]), text(&caller["role"]))
+    });
+    Ok(())
+}
+
+/// Unseen from a terminal, or else all of standard input without its last line break.
+pub(super) fn read_secret(prompt: &str) -> anyhow::Result<String> {
+    let mut secret = String::new();
+    if std::io::stdin().is_terminal() {
+        secret = rpassword::prompt_password(format!("{prompt}: "))?;
+    } else {
+        std::io::stdin()
+            .read_to_string(&mut secret)
+            .context(Usage("standard input is not UTF-8 text".into()))?;
+    }
+    let secret = secret.strip_suffix("\r\n").or(secret.strip_suffix('\n')).unwrap_or(&secret);
+    ensure!(!secret.is_empty(), Usage(format!("{prompt}: none was given; type it, or pipe it in")));
+    Ok(secret.to_owned())
+}

@@ -1,0 +1,185 @@
+//! Reading the files of `belfry apply`.
+//!
+//! YAML takes `1.10`, `007` and `true` for a number or a flag. Where a field is text, it is read as
+//! it was written instead.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value, json};
+
+use crate::failure::Usage;
+
+const TEXTS: &[&str] = &[
+    "name",
+    "jobName",
+    "appName",
+    "group",
+    "job",
+    "description",
+    "jobParameter",
+    "sha256",
+    "bootstrapScript",
+    "timeZone",
+];
+const TEXT_MAPS: &[&str] = &["env", "secrets", "props", "constraints", "reservedAgents"];
+const TEXTS_OR_LISTS: &[&str] = &["command", "shardingItemParameters"];
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest {
+    groups: Option<Vec<Definition>>,
+    apps: Option<Vec<Definition>>,
+    jobs: Option<Vec<Definition>>,
+    alerts: Option<Vec<Definition>>,
+}
+
+struct Definition(Map<String, Value>);
+
+struct TextOrList(Value);
+
+/// All of them as one body for `/api/v1/apply`.
+pub(super) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Value> {
+    let mut all: [Vec<Value>; 4] = Default::default();
+    for path in paths.iter().map(|path| files_at(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
+        let manifests =
+            parse(&read_text(&path)?).map_err(|problem| Usage(format!("{}: {problem}", path.display())))?;
+        for Manifest { groups, apps, jobs, alerts } in manifests {
+            for (list, more) in all.iter_mut().zip([groups, apps, jobs, alerts]) {
+                list.extend(more.into_iter().flatten().map(|Definition(fields)| Value::from(fields)));
+            }
+        }
+    }
+    let [groups, apps, jobs, alerts] = all;
+    Ok(json!({ "groups": groups, "apps": apps, "jobs": jobs, "alerts": alerts }))
+}
+
+/// `-` is standard input. A byte-order mark is dropped, and may announce UTF-16.
+pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let read = if path == "-" {
+        std::io::stdin().read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
+    };
+    read.with_context(|| Usage(format!("cannot read {}", path.display())))?;
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!has_errors, Usage(format!("{} is not UTF-8; save it as that", path.display())));
+    Ok(text.into_owned())
+}
+
+fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let Ok(entries) = std::fs::read_dir(path) else { return Ok(vec![path.to_owned()]) };
+    let is_manifest = |path: &PathBuf| {
+        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        !is_hidden
+            && path.extension().is_some_and(|ending| {
+                ["yaml", "yml", "json"].iter().any(|own| ending.eq_ignore_ascii_case(own))
+            })
+    };
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_manifest).collect();
+    ensure!(!files.is_empty(), Usage(format!("{} holds no .yaml, .yml or .json file", path.display())));
+    files.sort();
+    Ok(files)
+}
+
+fn parse(text: &str) -> Result<Vec<Manifest>, String> {
+    // The user's own file needs no guard against its size, but a snippet could show a secret.
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: None };
+    let manifests: Vec<Manifest> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+            let hint = if text.contains("cron: *") || text.contains("cron: @") {
+                "; put a cron that begins with * or @ in quotes"
+            } else {
+                ""
+            };
+            format!("{error}{hint}")
+        })?;
+    if manifests.is_empty() {
+        Err("it is empty; begin with `jobs:`, `apps:`, `groups:` or `alerts:`".into())
+    } else {
+        Ok(manifests)
+    }
+}
+
+impl<'de> Deserialize<'de> for Definition {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_map(Self(Map::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Definition {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the fields of a definition")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some(name) = fields.next_key::<String>()? {
+            let value = match name.as_str() {
+                name if TEXTS.contains(&name) => json!(fields.next_value::<Option<String>>()?),
+                name if TEXT_MAPS.contains(&name) => {
+                    json!(fields.next_value::<Option<BTreeMap<String, Option<String>>>>()?)
+                }
+                name if TEXTS_OR_LISTS.contains(&name) => {
+                    fields.next_value::<Option<TextOrList>>()?.map_or(Value::Null, |own| own.0)
+                }
+                _ => fields.next_value()?,
+            };
+            self.0.insert(name, value);
+        }
+        Ok(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TextOrList {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_any(Self(Value::Null))
+    }
+}
+
+impl<'de> Visitor<'de> for TextOrList {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("text or a list of texts; put it in quotes")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(text.into()))
+    }
+
+    /// `true` and `false` are commands too.
+    fn visit_bool<E>(self, flag: bool) -> Result<Self, E> {
+        Ok(Self(flag.to_string().into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        std::iter::from_fn(|| items.next_element::<String>().transpose())
+            .collect::<Result<Value, _>>()
+            .map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_as_it_was_written() {
+        let file = "jobs:\n- jobName: 007\n  command: [sleep, 1.10]\n  env: {MODE: 0755, GO: no, V: 1.10}\n  gang: true\n---\njobs: [{command: true}]";
+        let jobs = parse(file)
+            .unwrap()
+            .into_iter()
+            .flat_map(|manifest| manifest.jobs.unwrap())
+            .map(|job| Value::from(job.0));
+        let first = json!({ "jobName": "007", "command": ["sleep", "1.10"], "env": { "GO": "no", "MODE": "0755", "V": "1.10" }, "gang": true });
+        assert_eq!(jobs.collect::<Value>(), json!([first, { "command": "true" }]));
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeps a job's secrets out of its log, wherever the pipe happens to cut its output.
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use belfry_common::proto::Launch;
+use belfry_common::secret::{MASK, Quotable};
+
+pub(super) struct Redactor {
+    secrets: Quotable,
+    finder: AhoCorasick,
+    /// The end of the output so far, which may be the start of a secret.
+    undecided: Vec<u8>,
+}
+
+impl Redactor {
+    /// `None` if there is nothing to hide.
+    pub fn of(launch: &Launch) -> Option<Self> {
+        let mut secrets = Quotable::default();
+        launch
+            .secret_variables
+            .iter()
+            .filter_map(|name| launch.env.get(name))
+            .for_each(|value| secrets.add(value));
+        secrets.forms().first()?;
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
+        let finder = builder.build(secrets.forms()).expect("they are far below its limits");
+        Some(Self { secrets, finder, undecided: Vec::new() })
+    }
+
+    pub fn mask_text(&self, text: &str) -> String {
+        self.secrets.mask(text)
+    }
+
+    /// Gives what can be shown now.
+    pub fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
+        self.undecided.extend(chunk);
+        let (text, forms) = (&self.undecided, self.secrets.forms());
+        let may_go_on = |start: &usize| {
+            forms
+                .iter()
+                .any(|form| form.len() > text.len() - start && form.as_bytes().starts_with(&text[*start..]))
+        };
+        let open =
+            (text.len().saturating_sub(forms[0].len())..text.len()).find(may_go_on).unwrap_or(text.len());
+        let straddling = self.finder.find_iter(text).find(|found| found.start() < open && open < found.end());
+        self.release(straddling.map_or(open, |found| found.end()))
+    }
+
+    /// Gives the rest, once no more can come.
+    pub fn flush(&mut self) -> Vec<u8> {
+        self.release(self.undecided.len())
+    }
+
+    fn release(&mut self, length: usize) -> Vec<u8> {
+        let masks = vec![MASK; self.finder.patterns_len()];
+        self.finder.replace_all_bytes(self.undecided.drain(..length).as_slice(), &masks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_wherever_the_output_is_cut() {
+        let env = [("A", "abcabd"), ("B", "line one\nline two"), ("C", "abca")]
+            .map(|(name, value)| (name.into(), value.into()));
+        let launch = Launch {
+            env: env.into(),
+            secret_variables: ["A", "B", "C"].map(String::from).into(),
+            ..Default::default()
+        };
+        let output = b"abcabd abcab, line one\nline two! line two\n\xff abc";
+        for size in 1..=output.len() {
+            let mut redactor = Redactor::of(&launch).unwrap();
+            let mut shown: Vec<_> = output.chunks(size).flat_map(|chunk| redactor.pass(chunk)).collect();
+            shown.extend(redactor.flush());
+            assert_eq!(shown, b"****** ******b, ******! ******\n\xff abc", "{size}");
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Uploaded apps between processes: agents fetch them, and the leader hands them to the other schedulers.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header, request::Parts};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use belfry_common::app::ARTIFACT_ROUTE;
+use tokio_util::io::ReaderStream;
+
+use super::auth::{same, token_of, unauthorized};
+use super::extract::Name;
+use super::stored_logins::internal;
+use super::{ApiError, Reply, Services, Shared};
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route(&format!("{ARTIFACT_ROUTE}/sweep"), post(sweep))
+        .route(&format!("{ARTIFACT_ROUTE}/{{digest}}"), get(give).put(take))
+}
+
+async fn give(State(services): Shared, Name(digest): Name, request: Parts) -> Reply<Response> {
+    let stored = || services.board.read(|standing| Some(standing.identity.as_ref()?.agent_token.clone()));
+    let given = token_of(&request)?;
+    if !services.agent_token.clone().or_else(stored).is_some_and(|token| same(&token, given)) {
+        check_peer(&services, &request)?;
+    }
+    let path = services
+        .artifacts
+        .shelf
+        .find(&digest)
+        .ok_or_else(|| ApiError::not_found("this scheduler has no such upload"))?;
+    let file = tokio::fs::File::open(path).await.map_err(internal)?;
+    let length = file.metadata().await.map_err(internal)?.len();
+    Ok(([(header::CONTENT_LENGTH, length)], Body::from_stream(ReaderStream::with_capacity(file, 256 << 10)))
+        .into_response())
+}
+
+async fn take(State(services): Shared, Name(digest): Name, request: Request) -> Reply<StatusCode> {
+    let (request, body) = request.into_parts();
+    check_peer(&services, &request)?;
+    services.artifacts.receive(body.into_data_stream(), Some(&digest)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn sweep(
+    State(services): Shared,
+    request: Parts,
+    Json(in_use): Json<BTreeSet<String>>,
+) -> Reply<StatusCode> {
+    check_peer(&services, &request)?;
+    tokio::task::block_in_place(|| services.artifacts.shelf.sweep(&in_use));
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn check_peer(services: &Services, request: &Parts) -> Reply<()> {
+    let given = token_of(request)?;
+    let is_peer = services.artifacts.peer_token().is_some_and(|token| same(&token, given));
+    is_peer
+        .then_some(())
+        .ok_or_else(|| unauthorized("this is only for the agents and schedulers of the cluster"))
+}

@@ -1,0 +1,113 @@
+//! What the console and dashboards ask: how things stand, how they went, and when to look again.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use belfry_common::invalid::require;
+use belfry_common::proto::{MinuteRecord, RunState};
+use belfry_common::resources::milli_to_cpu;
+use belfry_common::time::{format_duration_ms, format_time, now_millis};
+use serde_json::{Value, json};
+
+use super::agents::amounts;
+use super::paging::{Paging, bad_cursor, page};
+use crate::api::access::Caller;
+use crate::api::extract::Query;
+use crate::api::{Reply, Shared};
+use crate::core::{Concern, TaskView};
+use crate::run_json::reason;
+
+/// Within what a standby waits for the leader's answer.
+const HOLD_AT_MOST: Duration = Duration::from_secs(20);
+const MINUTE_MS: i64 = 60_000;
+const STEPS: i64 = 60;
+
+/// How things stand, and what needs attention
+#[utoipa::path(get, path = "/api/v1/overview", responses((status = 200, body = ref("Overview"))))]
+pub async fn get(State(services): Shared, caller: Caller) -> Reply {
+    let all = services.driver.read(move |core| core.overview(|group| caller.sees(group))).await?;
+    let concern = |Concern { kind, name, run, since, message }: &Concern| json!({ "kind": kind, "name": name, "runId": run.map(|id| id.to_string()), "since": since.map(format_time), "message": message });
+    Ok(Json(json!({
+        "jobs": { "total": all.jobs, "disabled": all.disabled_jobs },
+        "runs": { "running": all.runs_running, "waiting": all.runs_waiting, "deadLetters": all.dead_letters },
+        "agents": { "ready": all.agents_ready, "draining": all.agents_draining, "lost": all.agents_lost },
+        "total": amounts(all.capacity),
+        "used": amounts(all.used),
+        "attention": all.concerns.iter().map(concern).collect::<Value>(),
+        "attentionCount": all.concern_count,
+    })))
+}
+
+/// Results, lateness and peak use over a period, in about sixty steps
+#[utoipa::path(
+    get, path = "/api/v1/statistics",
+    params(("period" = Option<String>, Query)),
+    responses((status = 200, body = ref("Statistics"))),
+)]
+pub async fn statistics(State(services): Shared, Query(mut query): Query) -> Reply {
+    let period = query.duration_ms("period")?.unwrap_or(3_600_000) as i64;
+    require((MINUTE_MS..=31 * 86_400_000).contains(&period), "period", "must be from 1m to 31d")?;
+    query.finish()?;
+    let step = ((period + STEPS * MINUTE_MS - 1) / (STEPS * MINUTE_MS)) * MINUTE_MS;
+    let last = now_millis() / step + 1;
+    let edges: Vec<_> = (last - (period + step - 1) / step..=last).map(|index| index * step).collect();
+    let show = |minute: &MinuteRecord| {
+        let has_started = minute.lateness_count > 0;
+        json!({
+            "start": format_time(minute.start),
+            "succeeded": minute.runs_succeeded,
+            "failed": minute.runs_failed,
+            "missed": minute.times_missed,
+            "meanLatenessMs": minute.lateness_sum_ms.checked_div(minute.lateness_count),
+            "maxLatenessMs": has_started.then_some(minute.lateness_max_ms),
+            "attempts": minute.attempts_running,
+            "cpuCount": milli_to_cpu(minute.cpu_milli_used),
+            "memoryMB": minute.memory_mb_used,
+        })
+    };
+    let stretches = MinuteRecord::in_stretches(&services.ledger.minutes(edges[0]).await?, &edges);
+    let items: Value = stretches.iter().map(show).collect();
+    Ok(Json(
+        json!({ "step": format_duration_ms(step as u64), "items": items, "partial": services.ledger.is_scattered }),
+    ))
+}
+
+/// Wait up to 20 s for anything to change
+#[utoipa::path(
+    get, path = "/api/v1/changes",
+    params(("since" = Option<String>, Query)),
+    responses((status = 200, body = ref("Version"))),
+)]
+pub async fn changes(State(services): Shared, Query(mut query): Query) -> Reply {
+    let known = query.text("since")?.unwrap_or_default();
+    query.finish()?;
+    let differs = services.driver.until({
+        let known = known.clone();
+        move |core| Some(core.version()).filter(|version| *version != known)
+    });
+    Ok(Json(json!({ "version": tokio::time::timeout(HOLD_AT_MOST, differs).await.unwrap_or(Ok(known))? })))
+}
+
+/// List shards that wait to be tried again
+#[utoipa::path(get, path = "/api/v1/retries", responses((status = 200, body = ref("RetryList"))))]
+pub async fn retries(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
+    let Paging { limit, after } = Paging::read(&mut query)?;
+    let after = after.map_or(Ok(0), |id| id.parse()).map_err(|_| bad_cursor())?;
+    let mut tasks = services.driver.read(|core| core.tasks(RunState::Pending)).await?;
+    // A task that has been woken is pending too.
+    tasks.retain(|task| task.attempt.id > after && task.attempt.reason.is_some() && caller.sees(&task.group));
+    let show = |task: &TaskView| {
+        json!({
+            "runId": task.run.to_string(),
+            "jobName": task.job_name,
+            "shard": task.item,
+            "attempt": task.attempt.number,
+            "agent": task.attempt.agent,
+            "reason": task.attempt.reason.as_ref().map(reason),
+            "nextAttemptAt": task.retry_at.map(format_time),
+        })
+    };
+    let next = tasks.get(limit).map(|_| tasks[limit - 1].attempt.id.to_string());
+    Ok(page(tasks.iter().take(limit).map(show).collect(), next.as_deref()))
+}

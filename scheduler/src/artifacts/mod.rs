@@ -1,0 +1,188 @@
+//! Apps that were uploaded. They are too large for the store, so every scheduler keeps a copy, and the
+//! leader sees to it that each has them all.
+
+mod shelf;
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use axum::body::Bytes;
+use belfry_common::app::{ARTIFACT_ROUTE, artifact_digest, hexadecimal};
+use belfry_common::invalid::{Invalid, require};
+use belfry_common::proto::AppSpec;
+use futures_util::future::join_all;
+use futures_util::{Stream, StreamExt};
+use reqwest::{Client, Method, RequestBuilder};
+use sha2::{Digest, Sha256};
+use tokio::sync::Notify;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
+use tokio_util::io::ReaderStream;
+
+pub use shelf::{Draft, Shelf};
+
+use crate::driver::Driver;
+use crate::standing::Board;
+
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+pub const TRANSFER_LIMIT: Duration = Duration::from_secs(1800);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Artifacts {
+    pub shelf: Shelf,
+    pub max_bytes: u64,
+    pub own_url: String,
+    pub board: Board,
+    /// Set in a cluster.
+    pub client: Option<Client>,
+    pub news: Notify,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("the upload is over the limit of {0} MiB (app_max_fetched_mb)")]
+    TooLarge(u64),
+    #[error("the upload {0}")]
+    Broken(String),
+    #[error("data_dir: cannot store the upload: {0}")]
+    Disk(#[from] std::io::Error),
+}
+
+impl Artifacts {
+    /// Stores it durably, and gives its digest.
+    pub async fn receive<E: std::fmt::Display>(
+        &self,
+        chunks: impl Stream<Item = Result<Bytes, E>>,
+        expected: Option<&str>,
+    ) -> Result<String, Rejection> {
+        let (mut chunks, mut draft, mut length) = (pin!(chunks), block_in_place(|| self.shelf.begin())?, 0);
+        let stalled = |_| Rejection::Broken("stalled for 30 s".into());
+        while let Some(chunk) = timeout(STALL_LIMIT, chunks.next()).await.map_err(stalled)? {
+            let chunk = chunk.map_err(|error| Rejection::Broken(format!("broke off: {error}")))?;
+            length += chunk.len() as u64;
+            if length > self.max_bytes {
+                return Err(Rejection::TooLarge(self.max_bytes >> 20));
+            }
+            block_in_place(|| draft.write(&chunk))?;
+        }
+        match (draft.digest(), expected) {
+            _ if length == 0 => Err(Rejection::Broken("is empty; send the app as the body".into())),
+            (digest, Some(expected)) if digest != expected => {
+                Err(Rejection::Broken(format!("has the sha256 {digest}, not {expected}")))
+            }
+            (digest, _) => Ok(block_in_place(|| draft.finish()).map(|()| digest)?),
+        }
+    }
+
+    /// For an app that is about to be published.
+    pub fn check(&self, app: &AppSpec) -> Result<(), Invalid> {
+        let Some(digest) = artifact_digest(&app.url) else { return Ok(()) };
+        self.news.notify_one();
+        require(
+            self.shelf.find(digest).is_some(),
+            "appURL",
+            "names an upload that is not here; deploy the app again",
+        )
+    }
+
+    /// Returns once every live scheduler has it.
+    pub async fn spread(&self, digest: &str) -> anyhow::Result<()> {
+        let give = async |peer: String| {
+            let gone = self.board.until(|standing| (!standing.schedulers.contains(&peer)).then_some(()));
+            tokio::select! {
+                given = self.give(&peer, digest) => given.with_context(|| format!("the scheduler at {peer} did not take the upload")),
+                () = gone => Ok(()),
+            }
+        };
+        join_all(self.peers().into_iter().map(give)).await.into_iter().collect()
+    }
+
+    /// While this scheduler leads, brings each that joins up to date, and has all forget what is unused.
+    pub async fn keep(self: Arc<Self>, driver: Driver) {
+        let part = |standing: &crate::standing::Standing| (standing.epoch, standing.schedulers.clone());
+        let mut complaint = String::new();
+        loop {
+            let known = self.board.read(part);
+            let in_use = match known.0 {
+                Some(_) => driver.read(|core| core.artifacts_in_use()).await.ok(),
+                None => None,
+            };
+            let failure = match &in_use {
+                Some(in_use) => self.level(in_use).await.err().map(|error| format!("{error:#}")),
+                None => None,
+            };
+            if let Some(failure) = failure.as_ref().filter(|failure| **failure != complaint) {
+                tracing::warn!("not every scheduler has every uploaded app: {failure}");
+            }
+            complaint = failure.unwrap_or_default();
+            tokio::select! {
+                _ = self.board.until_changed(&known, part) => {}
+                () = self.news.notified() => {}
+                () = tokio::time::sleep(RETRY_AFTER), if !complaint.is_empty() => {}
+            }
+        }
+    }
+
+    async fn level(&self, in_use: &BTreeSet<String>) -> anyhow::Result<()> {
+        let mut outcome = Ok(());
+        for digest in in_use {
+            outcome = outcome.and(async { self.obtain(digest).await.and(self.spread(digest).await) }.await);
+        }
+        block_in_place(|| self.shelf.sweep(in_use));
+        // One that misses this is told the next time.
+        for peer in self.peers() {
+            let _ =
+                self.request(Method::POST, &peer, "sweep")?.json(in_use).timeout(STALL_LIMIT).send().await;
+        }
+        outcome
+    }
+
+    async fn obtain(&self, digest: &str) -> anyhow::Result<()> {
+        for peer in self.peers().iter().take_while(|_| self.shelf.find(digest).is_none()) {
+            let answer = timeout(STALL_LIMIT, self.request(Method::GET, peer, digest)?.send()).await;
+            if let Some(answer) = answer.ok().and_then(|answer| answer.ok()?.error_for_status().ok()) {
+                let _ = self.receive(answer.bytes_stream(), Some(digest)).await;
+            }
+        }
+        self.shelf
+            .find(digest)
+            .map(drop)
+            .with_context(|| format!("none that is live has {digest}; deploy its app again"))
+    }
+
+    async fn give(&self, peer: &str, digest: &str) -> anyhow::Result<()> {
+        let root_cause = |error: reqwest::Error| anyhow!("{}", anyhow::Error::from(error).root_cause());
+        let asked = self.request(Method::HEAD, peer, digest)?.timeout(STALL_LIMIT).send().await;
+        if asked.map_err(root_cause)?.status().is_success() {
+            return Ok(());
+        }
+        let file = tokio::fs::File::open(self.shelf.find(digest).context("it is not here")?).await?;
+        let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
+        let sent = self.request(Method::PUT, peer, digest)?.body(body).timeout(TRANSFER_LIMIT).send().await;
+        let answer = sent.map_err(root_cause)?;
+        let (status, problem) =
+            (answer.status(), answer.json::<serde_json::Value>().await.unwrap_or_default());
+        ensure!(status.is_success(), "{}", problem["detail"].as_str().unwrap_or(status.as_str()));
+        Ok(())
+    }
+
+    /// What schedulers show one another. Agents, who know only the join token, cannot store an upload.
+    pub fn peer_token(&self) -> Option<String> {
+        let key = self.board.read(|standing| Some(standing.identity.as_ref()?.signing_key.clone()))?;
+        Some(hexadecimal(&Sha256::new().chain_update(key).chain_update("artifacts").finalize()))
+    }
+
+    fn peers(&self) -> Vec<String> {
+        self.board.read(|standing| {
+            standing.schedulers.iter().filter(|url| **url != self.own_url).cloned().collect()
+        })
+    }
+
+    fn request(&self, method: Method, peer: &str, name: &str) -> anyhow::Result<RequestBuilder> {
+        let (client, token) = self.client.as_ref().zip(self.peer_token()).context("this is not a cluster")?;
+        Ok(client.request(method, format!("{peer}{ARTIFACT_ROUTE}/{name}")).bearer_auth(token))
+    }
+}

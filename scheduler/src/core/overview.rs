@@ -1,0 +1,177 @@
+//! The whole at a glance, and what most needs an operator. It reads every job, so it is not for a hot path.
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{ReasonCode, RunState};
+use belfry_common::resources::Resources;
+use belfry_common::time::UnixMillis;
+
+use super::catalog::Job;
+use super::run_index::Shelf;
+use super::{Core, RunFilter, RunPosition};
+
+/// A shorter wait is ordinary.
+const LONG_WAIT_MS: i64 = 10_000;
+const MISS_MATTERS_FOR_MS: i64 = 24 * 3_600_000;
+const CONCERNS_SHOWN: usize = 50;
+
+#[derive(Default)]
+pub struct Overview {
+    pub jobs: usize,
+    pub disabled_jobs: usize,
+    pub runs_running: usize,
+    pub runs_waiting: usize,
+    pub dead_letters: usize,
+    pub attempts: usize,
+    pub agents_ready: usize,
+    pub agents_draining: usize,
+    pub agents_lost: usize,
+    pub capacity: Resources,
+    pub used: Resources,
+    pub history_backlog: usize,
+    pub lateness: Vec<u64>,
+    pub lateness_sum_ms: u64,
+    /// The gravest first, and the newest among equals.
+    pub concerns: Vec<Concern>,
+    pub concern_count: usize,
+}
+
+pub struct Concern {
+    pub kind: &'static str,
+    /// Of the agent or the job.
+    pub name: Option<String>,
+    pub run: Option<RunId>,
+    pub since: Option<UnixMillis>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy)]
+enum Trouble {
+    Failed(RunId),
+    Waiting(RunId),
+    Missed,
+    DeadLetters,
+}
+
+impl Core {
+    /// All but the jobs.
+    pub fn overview_of_fleet(&self) -> Overview {
+        let mut all = Overview {
+            attempts: self.live_attempts.len(),
+            capacity: self.fleet.capacity(),
+            used: self.fleet.shares.total,
+            history_backlog: self.ledger.backlog(),
+            lateness: self.tally.lateness.to_vec(),
+            lateness_sum_ms: self.tally.lateness_sum_ms,
+            ..Overview::default()
+        };
+        let general = |kind, name, message| Concern { kind, name, run: None, since: None, message };
+        all.concerns.extend(self.launch_hold().map(|hold| general("held", None, hold.message)));
+        for agent in self.fleet.all().map(|id| &self.fleet[id]) {
+            if agent.is_lost() {
+                all.agents_lost += 1;
+                let concern =
+                    general("agentLost", Some(agent.name.clone()), "it has stopped answering".into());
+                all.concerns.push(Concern { since: agent.to_record().lost_at, ..concern });
+            } else if agent.is_in_service() {
+                all.agents_ready += 1;
+            } else {
+                all.agents_draining += 1;
+            }
+        }
+        all
+    }
+
+    /// Of jobs, it counts only those whose group the reader `sees`.
+    pub fn overview(&self, sees: impl Fn(&str) -> bool) -> Overview {
+        let (mut all, mut troubled) = (self.overview_of_fleet(), Vec::new());
+        for job in self.jobs.values().filter(|job| sees(&job.spec().group)) {
+            all.jobs += 1;
+            all.disabled_jobs += usize::from(job.disabled);
+            all.runs_running += job.started.len();
+            all.runs_waiting += job.unstarted_count();
+            all.dead_letters += self.dead_letters.count_of(&job.spec().name);
+            troubled.extend(self.trouble_of(job).map(|(trouble, since)| (trouble, since, job)));
+        }
+        let gravity = |trouble: Trouble| match trouble {
+            Trouble::Failed(_) => 0,
+            Trouble::Waiting(_) => 1,
+            Trouble::Missed => 2,
+            Trouble::DeadLetters => 3,
+        };
+        troubled.sort_unstable_by_key(|(trouble, since, job)| {
+            (gravity(*trouble), std::cmp::Reverse(*since), job.uid)
+        });
+        all.concern_count = all.concerns.len() + troubled.len();
+        // Old lost agents must not crowd out the jobs.
+        all.concerns.truncate(CONCERNS_SHOWN / 5);
+        let shown = troubled.into_iter().take(CONCERNS_SHOWN - all.concerns.len());
+        all.concerns.extend(shown.map(|(trouble, since, job)| self.describe_trouble(job, trouble, since)));
+        all
+    }
+
+    /// When its longest waiting run was due or asked for, whichever is later.
+    pub(super) fn longest_waiting(&self, job: &Job) -> Option<(UnixMillis, RunId)> {
+        let first = job.admitted.first().copied().into_iter().chain(job.waiting.first().map(|turn| turn.id));
+        let since = |id: RunId| {
+            let run = &self.runs[&id].entry.run;
+            run.resumed_at.unwrap_or(run.scheduled_at.max(id.0 as i64 / 1000))
+        };
+        first.map(|id| (since(id), id)).min()
+    }
+
+    /// The gravest only. A disabled job has been seen to.
+    fn trouble_of(&self, job: &Job) -> Option<(Trouble, Option<UnixMillis>)> {
+        let (now, position) = (self.now.wall(), &job.position);
+        let failed = position.last_run.filter(|last| last.state() == RunState::Failed);
+        let waiting = || self.longest_waiting(job).filter(|(since, _)| now - since >= LONG_WAIT_MS);
+        let missed = position.missed_at.filter(|time| now - time < MISS_MATTERS_FOR_MS);
+        let crashing = || {
+            let run = job.started.first().filter(|_| job.definition.is_service())?;
+            let is_down = |shard: &&_| super::alerts::is_in_crash_loop(shard);
+            let attempt = self.runs[run].entry.shards.iter().find(is_down)?.attempts.last()?;
+            Some((Trouble::Failed(*run), attempt.ended_at))
+        };
+        failed
+            .map(|last| (Trouble::Failed(RunId(last.id)), Some(last.ended_at)))
+            .or_else(crashing)
+            .or_else(|| waiting().map(|(since, run)| (Trouble::Waiting(run), Some(since))))
+            .or(missed.map(|time| (Trouble::Missed, Some(time))))
+            .or_else(|| {
+                (self.dead_letters.count_of(&job.spec().name) > 0).then_some((Trouble::DeadLetters, None))
+            })
+            .filter(|_| self.disabled_reason(job).is_none())
+    }
+
+    fn describe_trouble(&self, job: &Job, trouble: Trouble, since: Option<UnixMillis>) -> Concern {
+        let name = &job.spec().name;
+        let reason_of = |run: RunId| Some(self.run_summary(run)?.reason?.message);
+        let (kind, run, message) = match trouble {
+            Trouble::Failed(run) => {
+                ("failed", Some(run), reason_of(run).unwrap_or("its last run failed".into()))
+            }
+            Trouble::Waiting(run) => {
+                ("waiting", Some(run), reason_of(run).unwrap_or("a run is waiting".into()))
+            }
+            Trouble::Missed => {
+                let is_miss = |found: &RunPosition| {
+                    let reason = self.entry(found.id).and_then(|entry| entry.run.reason.as_ref());
+                    reason.map(|reason| reason.code()).is_some_and(ReasonCode::is_miss)
+                };
+                let filter = RunFilter::of_job(name);
+                let run = self
+                    .ledger
+                    .index
+                    .matches(RunState::Skipped as Shelf, &filter)
+                    .rfind(is_miss)
+                    .map(|found| found.id);
+                ("missed", run, run.and_then(reason_of).unwrap_or("it missed a scheduled time".into()))
+            }
+            Trouble::DeadLetters => (
+                "deadLetters",
+                None,
+                format!("runs that used up their retries: {}", self.dead_letters.count_of(name)),
+            ),
+        };
+        Concern { kind, name: Some(name.clone()), run, since, message }
+    }
+}

@@ -1,0 +1,95 @@
+//! Stored secrets, which jobs name and only their processes get.
+
+use std::ops::Bound;
+
+use belfry_common::id::RunId;
+use belfry_common::invalid::{Invalid, check_process_text, require};
+use belfry_common::name::check_name;
+use belfry_common::proto::{JobSpec, Outcome, Report, SecretRecord};
+use belfry_common::secret::Quotable;
+
+use super::{Core, Key, Refusal};
+
+const MAX_SECRETS: usize = 10_000;
+
+impl Core {
+    pub fn put_secret(&mut self, secret: SecretRecord) -> Result<(), Refusal> {
+        check_name("name", &secret.name)?;
+        check_process_text("value", &secret.value)?;
+        if !secret.group.is_empty() {
+            check_name("group", &secret.group)?;
+        }
+        if !self.secrets.contains_key(&secret.name) {
+            self.check_store_room()?;
+            require(self.secrets.len() < MAX_SECRETS, "name", "there are 10,000 secrets, the limit")?;
+        }
+        self.changed.insert(Key::Secret(secret.name.clone()));
+        self.secrets.insert(secret.name.clone(), SecretRecord { updated_at: self.now.wall(), ..secret });
+        Ok(())
+    }
+
+    pub fn delete_secret(&mut self, name: &str) -> Result<(), Refusal> {
+        self.secret(name)?;
+        let pinned = self.runs.values().filter_map(|run| run.entry.run.pinned.as_deref());
+        let specs = self.jobs.values().map(|job| job.spec()).chain(pinned);
+        if let Some(job) =
+            specs.filter(|spec| spec.secrets.values().any(|own| own == name)).map(|spec| &spec.name).min()
+        {
+            return Err(Refusal::Conflict(format!("job '{job}' or a run of it uses secret '{name}'")));
+        }
+        self.secrets.remove(name);
+        self.changed.insert(Key::Secret(name.to_owned()));
+        Ok(())
+    }
+
+    pub fn secret(&self, name: &str) -> Result<&SecretRecord, Refusal> {
+        self.secrets.get(name).ok_or_else(|| Refusal::NotFound(format!("there is no secret '{name}'")))
+    }
+
+    pub fn secrets_after(&self, name: &str) -> impl Iterator<Item = &SecretRecord> {
+        self.secrets.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(_, secret)| secret)
+    }
+
+    pub(super) fn check_secrets_of(&self, spec: &JobSpec) -> Result<(), Invalid> {
+        match spec.secrets.iter().find(|(_, name)| !self.secrets.contains_key(*name)) {
+            Some((variable, name)) => Err(Invalid::new(
+                format!("secrets.{variable}"),
+                format!("there is no secret '{name}'; store it first"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn secret_variables<'a>(
+        &'a self,
+        spec: &'a JobSpec,
+    ) -> impl Iterator<Item = (&'a String, &'a String)> {
+        spec.secrets.iter().filter_map(|(variable, name)| Some((variable, &self.secrets.get(name)?.value)))
+    }
+
+    /// The stored secrets that the job gets, and those in its own definition.
+    pub(super) fn secrets_of(&self, spec: &JobSpec) -> Quotable {
+        let mut secrets = Quotable::among(spec.env.iter().chain(&spec.props));
+        self.secret_variables(spec).for_each(|(_, value)| secrets.add(value));
+        secrets
+    }
+
+    /// An exception's text often quotes what the job was given.
+    pub(super) fn mask_secrets(&self, run: RunId, report: &mut Report, outcome: &mut Outcome) {
+        let Some(spec) = self.runs[&run].definition.as_ref().map(|definition| definition.spec()) else {
+            return;
+        };
+        let reason = report.reason.as_mut().map(|reason| &mut reason.message);
+        let texts = [reason, outcome.message.as_mut(), outcome.error.as_mut()];
+        if texts.iter().any(Option::is_some) {
+            let secrets = self.secrets_of(spec);
+            texts.into_iter().flatten().for_each(|text| *text = secrets.mask(text));
+        }
+        // Later jobs read an output, so it is not changed for a mere guess from a variable's name.
+        if let Some(output) = outcome.output.as_mut().filter(|_| !spec.secrets.is_empty()) {
+            let mut stored = Quotable::default();
+            self.secret_variables(spec).for_each(|(_, value)| stored.add(value));
+            *output = stored.mask_json(output);
+        }
+    }
+}

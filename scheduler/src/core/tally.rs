@@ -1,0 +1,169 @@
+//! Counts for monitoring. No decision reads them.
+//!
+//! Those by the minute are stored with what they count and go on to the history. The totals begin at
+//! zero with each leader, as Prometheus expects of a counter.
+
+use std::collections::{BTreeMap, HashMap};
+
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::{
+    AttemptState, JobSpec, LastRun, MinuteRecord, Reason, RunRecord, RunState, Trigger,
+};
+use belfry_common::time::UnixMillis;
+
+use super::{Core, Effect, Key};
+
+pub const LATENESS_BOUNDS_MS: [u64; 10] = [5, 25, 100, 500, 1000, 5000, 30_000, 120_000, 600_000, 3_600_000];
+const MINUTE_MS: i64 = 60_000;
+
+#[derive(Default)]
+pub(super) struct Tally {
+    /// Those that the history does not have yet.
+    pub minutes: BTreeMap<u64, MinuteRecord>,
+    open_minute: Option<u64>,
+    jobs_sampled: usize,
+    live_attempts_by_job: HashMap<JobUid, u32>,
+    /// Runs by the first bound that their lateness is within, and then those beyond all.
+    pub lateness: [u64; LATENESS_BOUNDS_MS.len() + 1],
+    pub lateness_sum_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JobTally {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    pub missed: u64,
+    pub lateness_ms: Option<u64>,
+    started: u64,
+}
+
+impl Tally {
+    pub fn attempt_began(&mut self, job: JobUid) {
+        *self.live_attempts_by_job.entry(job).or_default() += 1;
+    }
+
+    pub fn end_of_minute(&self) -> Option<UnixMillis> {
+        Some(self.minutes[&self.open_minute?].start + MINUTE_MS)
+    }
+
+    pub fn closed_minutes(&self) -> impl Iterator<Item = &MinuteRecord> {
+        self.minutes.values().filter(|minute| Some(minute.id) != self.open_minute)
+    }
+}
+
+impl Core {
+    pub fn unarchived_minutes(&self) -> Vec<MinuteRecord> {
+        self.tally.minutes.values().copied().collect()
+    }
+
+    /// Also decides whether `eventTraceSamplingCount` leaves the run out of the trace tables.
+    pub(super) fn count_start(&mut self, run: &mut RunRecord, spec: &JobSpec) {
+        let (uid, now) = (JobUid(run.job_uid), self.now.wall());
+        let sampled = self.app_of(spec).filter(|_| spec.daemon && run.trigger() != Trigger::Service);
+        let one_in = sampled.map_or(1, |app| app.spec.event_trace_sampling_count.max(1));
+        let job = self.job_mut(uid);
+        run.untraced = !job.tally.started.is_multiple_of(one_in.into());
+        job.tally.started += 1;
+        let due_at = match run.trigger() {
+            Trigger::Schedule | Trigger::CatchUp => run.scheduled_at + job.definition.jitter_offset_ms(),
+            // It cannot be late for a time that had passed when it was asked for, which its id tells.
+            Trigger::Api if !run.recorded => run.scheduled_at.max(run.id as i64 / 1000),
+            Trigger::Api | Trigger::Service | Trigger::Backfill | Trigger::Dependency | Trigger::Parent => {
+                return;
+            }
+        };
+        let late_ms = (now - due_at).max(0) as u64;
+        job.tally.lateness_ms = Some(late_ms);
+        self.tally.lateness[LATENESS_BOUNDS_MS.partition_point(|bound| *bound < late_ms)] += 1;
+        self.tally.lateness_sum_ms += late_ms;
+        let minute = self.edit_minute();
+        minute.lateness_count += 1;
+        minute.lateness_sum_ms += late_ms;
+        minute.lateness_max_ms = minute.lateness_max_ms.max(late_ms);
+    }
+
+    pub(super) fn count_attempt(&mut self, run: RunId, state: AttemptState) {
+        let (job, live) = (self.runs[&run].entry.job(), &mut self.tally.live_attempts_by_job);
+        live.entry(job).and_modify(|count| *count -= 1);
+        if live.get(&job) == Some(&0) {
+            live.remove(&job);
+        }
+        match state {
+            AttemptState::Succeeded => self.edit_minute().attempts_succeeded += 1,
+            AttemptState::Killed => {}
+            _ => self.edit_minute().attempts_failed += 1,
+        }
+    }
+
+    pub(super) fn count_end(&mut self, run: &RunRecord) {
+        let (uid, state, now) = (JobUid(run.job_uid), run.state(), self.now.wall());
+        if self.config.logs_each_run {
+            self.effects.push(Effect::RunEnded { job: run.job_name.clone(), run: RunId(run.id), state });
+        }
+        if let Some(reason) = run.reason.as_ref().filter(|_| state == RunState::Skipped) {
+            return self.count_skipped(uid, reason, 1);
+        }
+        let [succeeded, failed, cancelled] =
+            [RunState::Succeeded, RunState::Failed, RunState::Cancelled].map(|own| u64::from(own == state));
+        let minute = self.edit_minute();
+        minute.runs_succeeded += succeeded;
+        minute.runs_failed += failed;
+        let Some(job) = self.jobs.get_mut(&uid) else { return };
+        job.tally.succeeded += succeeded;
+        job.tally.failed += failed;
+        job.tally.cancelled += cancelled;
+        let position = self.edit_position(uid);
+        position.last_run = Some(LastRun { id: run.id, state: state.into(), ended_at: now });
+        position.succeeded_at = (state == RunState::Succeeded).then_some(now).or(position.succeeded_at);
+    }
+
+    pub(super) fn count_skipped(&mut self, uid: JobUid, reason: &Reason, times: u64) {
+        if reason.code().is_miss() && self.jobs.contains_key(&uid) {
+            self.edit_minute().times_missed += times;
+            self.job_mut(uid).tally.missed += times;
+            self.edit_position(uid).missed_at = Some(self.now.wall());
+        }
+    }
+
+    /// At the end of each step. It writes only for a new minute or a new peak.
+    pub(super) fn sample_load(&mut self) {
+        self.close_past_minute();
+        let (used, jobs) = (self.fleet.shares.total, self.jobs.len());
+        let before = self.tally.open_minute.map(|id| self.tally.minutes[&id]).unwrap_or_default();
+        let after = MinuteRecord {
+            attempts_running: before.attempts_running.max(self.live_attempts.len() as u64),
+            jobs_running: before.jobs_running.max(self.tally.live_attempts_by_job.len() as u64),
+            cpu_milli_used: before.cpu_milli_used.max(used.cpu_milli),
+            memory_mb_used: before.memory_mb_used.max(used.memory_mb),
+            ..before
+        };
+        if std::mem::replace(&mut self.tally.jobs_sampled, jobs) != jobs || after != before {
+            let minute = self.edit_minute();
+            *minute =
+                MinuteRecord { id: minute.id, start: minute.start, jobs_registered: jobs as u64, ..after };
+        }
+    }
+
+    fn edit_minute(&mut self) -> &mut MinuteRecord {
+        self.close_past_minute();
+        let id = self.tally.open_minute.unwrap_or_else(|| self.next_in_sequence());
+        self.tally.open_minute = Some(id);
+        self.changed.insert(Key::Minute(id));
+        let (start, jobs_registered) =
+            (self.now.wall().div_euclid(MINUTE_MS) * MINUTE_MS, self.jobs.len() as u64);
+        self.tally.minutes.entry(id).or_insert(MinuteRecord {
+            id,
+            start,
+            jobs_registered,
+            ..Default::default()
+        })
+    }
+
+    fn close_past_minute(&mut self) {
+        if self.tally.end_of_minute().is_some_and(|end| !(end - MINUTE_MS..end).contains(&self.now.wall())) {
+            self.tally.open_minute = None;
+            self.plan_archiving();
+        }
+    }
+}

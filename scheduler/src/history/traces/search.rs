@@ -1,0 +1,81 @@
+//! A page of a trace table.
+
+use belfry_common::time::UnixMillis;
+
+use super::rows::{EXECUTION_COLUMNS, TRACE_COLUMNS, sql_time};
+use super::time_mark;
+use crate::sql::Value::Text;
+use crate::sql::{AnySql, Dialect};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TraceTable {
+    Executions,
+    Statuses,
+}
+
+/// Its columns must come from [`TraceTable::columns`].
+pub struct TraceSearch {
+    pub table: TraceTable,
+    pub equal: Vec<(&'static str, String)>,
+    pub from: Option<UnixMillis>,
+    pub through: Option<UnixMillis>,
+    pub sort: Option<&'static str>,
+    pub descending: bool,
+    pub offset: u64,
+    pub limit: u64,
+}
+
+impl TraceTable {
+    pub fn columns(self) -> Vec<&'static str> {
+        match self {
+            Self::Executions => EXECUTION_COLUMNS.split(", ").chain(["is_success"]).collect(),
+            Self::Statuses => TRACE_COLUMNS.split(", ").collect(),
+        }
+    }
+}
+
+impl TraceSearch {
+    /// How many rows match, and those of the page as the text of each column. Null is empty.
+    pub fn run(&self, sql: &mut dyn AnySql) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
+        let (table, time) = match self.table {
+            TraceTable::Executions => ("JOB_EXECUTION_LOG", "start_time"),
+            TraceTable::Statuses => ("JOB_STATUS_TRACE_LOG", "creation_time"),
+        };
+        let dialect = sql.dialect();
+        let as_text = |column: &str| match (dialect, column) {
+            (Dialect::Postgres, "is_success") => "CAST(CAST(is_success AS INT) AS TEXT)".to_owned(),
+            (Dialect::MySql, _) => format!("CAST({column} AS CHAR)"),
+            (Dialect::Sqlite | Dialect::Postgres, _) => format!("CAST({column} AS TEXT)"),
+        };
+        let equal = self.equal.iter().map(|(column, value)| match *column {
+            "is_success" => (format!("is_success = '{}' AND ? <> ''", u8::from(value == "1")), value.clone()),
+            _ => (format!("{column} = ?"), value.replace('\0', "\u{fffd}")),
+        });
+        let within = [(">=", self.from), ("<=", self.through)].into_iter().filter_map(|(relation, limit)| {
+            Some((format!("{time} {relation} {}", time_mark(dialect)), sql_time(limit?)))
+        });
+        let (conditions, values): (Vec<_>, Vec<_>) = equal.chain(within).unzip();
+        let from = format!(
+            "FROM {table} t WHERE {}",
+            [&["1 = 1".to_owned()], &conditions[..]].concat().join(" AND ")
+        );
+        let values: Vec<_> = values.iter().map(|value| Text(value)).collect();
+        let total = sql.query(&format!("SELECT count(*) {from}"), &values)?[0].int(0)?;
+
+        let columns = self.table.columns();
+        let shown: Vec<_> =
+            columns.iter().map(|column| format!("COALESCE({}, '')", as_text(column))).collect();
+        let direction = if self.descending { "DESC" } else { "ASC" };
+        let order: Vec<_> =
+            self.sort.into_iter().chain(["id"]).map(|column| format!("t.{column} {direction}")).collect();
+        let Self { limit, offset, .. } = self;
+        let select = format!(
+            "SELECT {} {from} ORDER BY {} LIMIT {limit} OFFSET {offset}",
+            shown.join(", "),
+            order.join(", ")
+        );
+        let texts =
+            |row: &crate::sql::Row| (0..columns.len()).map(|index| Ok(row.text(index)?.to_owned())).collect();
+        Ok((total, sql.query(&select, &values)?.iter().map(texts).collect::<anyhow::Result<_>>()?))
+    }
+}

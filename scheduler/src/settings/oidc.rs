@@ -1,0 +1,64 @@
+//! The settings of single sign-on.
+
+use anyhow::{Context, ensure};
+use url::Url;
+
+use super::keys::KEYS;
+use super::{Values, is_local_host};
+use crate::tls::read_authorities;
+
+#[derive(Clone)]
+pub struct OidcSettings {
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<String>,
+    pub scopes: String,
+    /// Its values say who is an admin and who a guest.
+    pub claim: String,
+    pub admins: Vec<String>,
+    pub guests: Vec<String>,
+    pub authorities: Option<Vec<reqwest::Certificate>>,
+}
+
+pub(super) fn read_oidc(values: &Values) -> anyhow::Result<Option<OidcSettings>> {
+    let Some(issuer) = values.read("oidc_issuer", issuer)? else {
+        let stray = KEYS.iter().find(|key| key.name.starts_with("oidc_") && values.text(key.name).is_some());
+        return stray.map_or(Ok(None), |key| anyhow::bail!("oidc_issuer: must be set with {}", key.name));
+    };
+    let list = |key| {
+        let text = values.text(key).unwrap_or_default();
+        Vec::from_iter(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned))
+    };
+    let (admins, guests) = (list("oidc_admins"), list("oidc_guests"));
+    ensure!(
+        !admins.is_empty() || !guests.is_empty(),
+        "oidc_admins: set it or oidc_guests, or nobody could sign on"
+    );
+    let scopes = values.text("oidc_scopes").unwrap_or("profile email".into());
+    let scopes = scopes.split([' ', ',']).filter(|scope| !scope.is_empty() && *scope != "openid");
+    Ok(Some(OidcSettings {
+        issuer,
+        client_id: values.text("oidc_client_id").context("oidc_client_id: must be set with oidc_issuer")?,
+        client_secret: values.text("oidc_client_secret"),
+        scopes: ["openid"].into_iter().chain(scopes).collect::<Vec<_>>().join(" "),
+        claim: values.text("oidc_claim").unwrap_or("groups".into()),
+        admins,
+        guests,
+        authorities: values
+            .text("oidc_ca")
+            .map(|path| read_authorities("oidc_ca", path.as_ref()))
+            .transpose()?,
+    }))
+}
+
+fn issuer(text: &str) -> Result<String, &'static str> {
+    let is_safe = |url: Url| {
+        url.scheme() == "https" || url.scheme() == "http" && url.host_str().is_some_and(is_local_host)
+    };
+    let text = text.trim_end_matches("/.well-known/openid-configuration");
+    if Url::parse(text).is_ok_and(is_safe) {
+        Ok(text.to_owned())
+    } else {
+        Err("must be an https URL, or http on loopback")
+    }
+}
