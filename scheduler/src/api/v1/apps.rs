@@ -14,7 +14,7 @@ use crate::api::audit::{PUT, Subject};
 use crate::api::extract::{Body, Name, Query};
 use crate::api::json::Fields;
 use crate::api::json::app::{read_app, v1_app};
-use crate::api::{ApiError, Reply, Shared};
+use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::Core;
 
 /// List apps
@@ -108,4 +108,25 @@ pub async fn delete(State(services): Shared, Name(name): Name, caller: Caller) -
         }
     });
     delete.await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Enable an app, without publishing it again
+#[utoipa::path(post, path = "/api/v1/apps/{name}/enable", responses((status = 200, body = ref("App"))))]
+pub async fn enable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+    set_disabled(&services, caller, name, false).await
+}
+
+/// Disable an app, and so its jobs
+#[utoipa::path(post, path = "/api/v1/apps/{name}/disable", responses((status = 200, body = ref("App"))))]
+pub async fn disable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+    set_disabled(&services, caller, name, true).await
+}
+
+async fn set_disabled(services: &Services, caller: Caller, name: String, disabled: bool) -> Reply {
+    let action = if disabled { "disable" } else { "enable" };
+    let set = services.change(caller, action, Subject::App(name.clone()), move |core| -> Reply {
+        core.set_app_disabled(&name, disabled)?;
+        Ok(Json(v1_app(&core.app(&name)?)))
+    });
+    set.await
 }

@@ -46,6 +46,8 @@ pub fn routes() -> Routes {
         .routes(routes!(apps::list))
         .routes(routes!(apps::get, apps::put, apps::delete))
         .routes(routes!(apps::upload))
+        .routes(routes!(apps::enable))
+        .routes(routes!(apps::disable))
         .routes(routes!(jobs::list))
         .routes(routes!(jobs::get, jobs::put, jobs::delete))
         .routes(routes!(jobs::enable))

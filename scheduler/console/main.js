@@ -1,0 +1,108 @@
+// Shows the page that the address names, and keeps it current.
+
+import { currentRoute, href } from './lib/address.js';
+import { hasToken, messageOf, Refusal } from './lib/api.js';
+import { findAll, h, render } from './lib/dom.js';
+import { listenToKeys } from './lib/keys.js';
+import { watch } from './lib/live.js';
+import { finishSignOn, identify } from './lib/session.js';
+import { accountsPage, tokensPage } from './pages/access.js';
+import { agentsPage } from './pages/agents.js';
+import { alertsPage } from './pages/alerts.js';
+import { appsPage } from './pages/apps.js';
+import { auditPage } from './pages/audit.js';
+import { clusterPage } from './pages/cluster.js';
+import { groupsPage } from './pages/groups.js';
+import { jobEditorPage } from './pages/job-editor.js';
+import { jobPage } from './pages/job.js';
+import { jobsPage } from './pages/jobs.js';
+import { loginPage } from './pages/login.js';
+import { overviewPage } from './pages/overview.js';
+import { runPage } from './pages/run.js';
+import { runsPage } from './pages/runs.js';
+import { secretsPage } from './pages/secrets.js';
+import { frame } from './parts/frame.js';
+import { card, heading } from './parts/widgets.js';
+
+/** @type {Map<string, (route: Route) => Promise<Shown>>} */
+const PAGES = new Map([
+  ['', overviewPage],
+  ['jobs', jobsPage],
+  ['new-job', jobEditorPage],
+  ['jobs/NAME', jobPage],
+  ['jobs/NAME/edit', jobEditorPage],
+  ['runs', runsPage],
+  ['runs/NAME', runPage],
+  ['apps', appsPage],
+  ['agents', agentsPage],
+  ['cluster', clusterPage],
+  ['alerts', alertsPage],
+  ['groups', groupsPage],
+  ['secrets', secretsPage],
+  ['accounts', accountsPage],
+  ['tokens', tokensPage],
+  ['audit', auditPage],
+]);
+
+const [app] = findAll('#app');
+/** @type {Shown & {key: string, isEditor?: boolean}} */
+let shown = { key: '', title: '', view: null };
+let latestLoad = 0;
+
+/** @param {string} title @param {string} why @returns {Shown} */
+function deadEnd(title, why) {
+  return { title, view: [heading(title, null), card(null, h('p.empty', {}, why, ' ', h('a', { href: href('') }, 'Go to the overview')))] };
+}
+
+async function show(loginProblem = '') {
+  const load = ++latestLoad;
+  if (!hasToken()) {
+    if (shown.key === 'login') return;
+    const login = await loginPage(loginProblem);
+    if (load !== latestLoad) return;
+    shown = { ...login, key: 'login' };
+    return draw(login.view, true);
+  }
+  const route = currentRoute();
+  const [page, key] = [PAGES.get(route.path), `/${route.path}/${route.name}`];
+  // A form keeps the revision that it began with, so that saving it cannot undo another's change.
+  if (shown.isEditor && shown.key === key) return draw(frame(h('div.page', { key }, shown.view), ''), false);
+  let [next, problem] = [shown, ''];
+  try {
+    await identify();
+    next = { ...(page ? await page(route) : deadEnd('No such page', 'Nothing has this address.')), key, isEditor: page === jobEditorPage };
+  } catch (error) {
+    const status = error instanceof Refusal ? error.status : 400;
+    const title = { 400: 'This cannot be shown', 403: 'Not allowed', 404: 'Not found' }[status];
+    if (title) next = { ...deadEnd(title, `${messageOf(error)}.`), key };
+    else problem = `${messageOf(error)} This page may be out of date; trying again…`;
+    if (!title && shown.key !== key) next = { key, title: 'No answer', view: null };
+  }
+  if (load !== latestLoad) return;
+  const isNew = shown.key !== key;
+  shown = next;
+  draw(frame(h('div.page', { key }, shown.view), problem), isNew);
+}
+
+/** @param {View} view @param {boolean} isNew */
+function draw(view, isNew) {
+  document.title = `${shown.title} · Belfry`;
+  render(app, view);
+  if (!isNew) return;
+  findAll('main, .login input')[0]?.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+addEventListener('hashchange', async () => {
+  for (const dialog of document.querySelectorAll('dialog')) dialog.close();
+  const { query } = currentRoute();
+  for (const box of document.querySelectorAll('input')) {
+    if (box.type === 'search') box.value = query[box.name] ?? '';
+  }
+  await show();
+});
+await show(await finishSignOn().then(() => '', messageOf));
+addEventListener('refresh', () => show());
+addEventListener('tokenchange', () => show());
+listenToKeys();
+watch(show);

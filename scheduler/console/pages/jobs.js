@@ -1,0 +1,48 @@
+import { go } from '../lib/address.js';
+import { get } from '../lib/api.js';
+import { h } from '../lib/dom.js';
+import { count, plural } from '../lib/format.js';
+import { action } from '../parts/dialogs.js';
+import { ago } from '../parts/time.js';
+import { badge, card, faint, filterChips, heading, jobLink, pager, runLink, searchBox, table } from '../parts/widgets.js';
+
+/** What starts a job's runs. @param {Job} job @returns {View} */
+export function triggerOf(job) {
+  if (job.cron) return h('code', {}, job.cron);
+  if (job.every) return `every ${job.every}`;
+  if (job.after) return `after ${job.after.map((upstream) => upstream.job).join(', ')}`;
+  return job.jobExecutionType === 'DAEMON' ? 'always on' : faint('on demand');
+}
+
+/** @param {Job} job */
+export function activity({ disabled, status: { running, waiting, deadLetters } }) {
+  return h(
+    'span.badges',
+    {},
+    disabled && badge('disabled'),
+    running > 0 && badge('running', `${count(running)} running`),
+    waiting > 0 && badge('waiting', `${count(waiting)} waiting`),
+    deadLetters > 0 && badge('deadLetters', plural(deadLetters, 'dead letter')),
+  );
+}
+
+/** @type {Column<Job>[]} */
+const COLUMNS = [
+  ['Job', (job) => [jobLink(job.jobName), job.description && h('div.faint.clipped', {}, job.description)]],
+  ['Group', (job) => job.group],
+  ['Runs', triggerOf, 'prose'],
+  ['Last run', ({ status: { lastRun } }) => lastRun && [runLink(lastRun.id, badge(lastRun.state)), ' ', faint(ago(lastRun.endedAt))], 'whole'],
+  ['Now', activity],
+  ['Next', (job) => !job.disabled && ago(job.nextFireAt), 'number'],
+];
+
+/** @param {Route} route @returns {Promise<Shown>} */
+export async function jobsPage({ query: { search, app, group, cursor } }) {
+  const page = await get('jobs', { search, app, group, cursor, status: true });
+  const view = [
+    heading('Jobs', action('New job', () => go('new-job'), 'primary')),
+    h('div.toolbar', {}, searchBox('search', 'Search by name, description, group or app'), filterChips(['app', 'group'])),
+    card(null, [table(COLUMNS, page.items, search || app || group ? 'No job matches.' : 'There are no jobs yet.'), pager(page)]),
+  ];
+  return { title: 'Jobs', view };
+}

@@ -1,0 +1,62 @@
+// Dialogs, notices, and the buttons that change things.
+
+import { refresh } from '../lib/address.js';
+import { messageOf } from '../lib/api.js';
+import { findAll, h, render } from '../lib/dom.js';
+import { mayWrite } from '../lib/session.js';
+import { form } from './form.js';
+
+/** @param {string} title @param {(close: () => void) => View} content */
+export function openDialog(title, content) {
+  const dialog = document.body.appendChild(document.createElement('dialog'));
+  dialog.ariaLabel = title;
+  dialog.onclose = () => dialog.remove();
+  render(dialog, [h('h2', {}, title), content(() => dialog.close())]);
+  dialog.showModal();
+}
+
+/**
+ * Stays open, with the error beside its field, until `submit` succeeds.
+ * @param {string} title @param {Omit<import('./form.js').Form, 'cancel'>} options
+ */
+export function ask(title, options) {
+  openDialog(title, (close) => {
+    const submit = async (/** @type {Fields} */ values) => {
+      await options.submit(values);
+      close();
+      refresh();
+    };
+    return form({ ...options, submit, cancel: close });
+  });
+}
+
+/** @param {string} text @param {'good' | 'bad'} tone */
+export function notify(text, tone = 'good') {
+  const notice = findAll('#notices')[0].appendChild(document.createElement('p'));
+  Object.assign(notice, { textContent: text, className: tone, onclick: () => notice.remove() });
+  setTimeout(() => notice.remove(), tone === 'bad' ? 15_000 : 4000);
+}
+
+/**
+ * Every control that writes is made here, so a guest sees none.
+ * @param {string} label @param {() => unknown} act @param {string} [className]
+ */
+export function action(label, act, className) {
+  const onclick = async (/** @type {{currentTarget: HTMLElement}} */ { currentTarget: button }) => {
+    if (button.ariaBusy) return;
+    button.ariaBusy = 'true';
+    try {
+      await act();
+    } catch (error) {
+      notify(messageOf(error), 'bad');
+    }
+    button.ariaBusy = null;
+    refresh();
+  };
+  return mayWrite() && h('button', { type: 'button', class: className, onclick }, label);
+}
+
+/** @param {string} label @param {string} question @param {string} consequence @param {() => Promise<unknown>} act */
+export function graveAction(label, question, consequence, act) {
+  return action(label, () => ask(question, { intro: consequence, verb: label, grave: true, submit: act }), 'grave');
+}

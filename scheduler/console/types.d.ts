@@ -1,0 +1,87 @@
+// What the console reads of the API's replies. `/api/v1/openapi.json` has the whole of each.
+
+type Fields = Record<string, any>;
+type Query = Record<string, string | number | boolean | null | undefined>;
+type Page<Item> = { items: Item[]; next: string | null; partial?: boolean };
+type Reason = { code: string; message: string };
+type Amounts = { cpuCount: number; memoryMB: number };
+type Caller = { name: string; role: string; groups: string[] };
+type Upstream = { job: string; on: string };
+type Change = { field: string; from: unknown; to: unknown };
+type Concern = { kind: string; name: string; runId: string | null; since: string | null; message: string };
+
+interface Job extends Fields {
+  jobName: string;
+  disabled: boolean;
+  revision: number;
+  nextFireAt: string | null;
+  after?: Upstream[];
+  status: {
+    running: number;
+    waiting: number;
+    deadLetters: number;
+    lastRun: { id: string; state: string; endedAt: string } | null;
+    lastSuccessAt: string | null;
+  };
+}
+
+interface Run extends Fields {
+  id: string;
+  jobName: string;
+  trigger: string;
+  state: string;
+  count: number;
+  reason: Reason | null;
+  scheduledAt: string;
+  startedAt: string | null;
+  endedAt: string | null;
+  shards: Shard[];
+}
+
+interface Shard extends Fields {
+  item: number;
+  state: string;
+  reason: Reason | null;
+  attempts: Attempt[];
+}
+
+interface Attempt extends Fields {
+  number: number;
+  state: string;
+  reason: Reason | null;
+  progress: { percent: number | null; text: string | null } | null;
+  startedAt: string | null;
+  endedAt: string | null;
+}
+
+interface Step extends Amounts {
+  start: string;
+  succeeded: number;
+  failed: number;
+  missed: number;
+  meanLatenessMs: number | null;
+  maxLatenessMs: number | null;
+}
+
+// The console's own shapes.
+
+type Tag = { name: string; props: Fields; children: (Tag | string)[] };
+type View = Tag | string | number | false | null | undefined | View[];
+type Route = { path: string; name: string; query: Record<string, string> };
+type Shown = { title: string; view: View };
+type Column<Item> = [heading: string, cell: (item: Item) => View, className?: string];
+type GraphNode = { id: string; label: string; note: string; state: string; href: string; current?: boolean };
+type GraphEdge = { from: string; to: string; label?: string };
+
+interface Field {
+  name: string;
+  label: string;
+  kind?: 'text' | 'password' | 'number' | 'flag' | 'list' | 'pairs' | 'command';
+  options?: string[];
+  suggestions?: string[];
+  placeholder?: string;
+  hint?: string;
+  required?: boolean;
+  fixed?: boolean;
+  wide?: boolean;
+}
