@@ -43,6 +43,11 @@ if command -v micromamba > /dev/null && fetch_kubernetes; then
     export BELFRY_TEST_KUBERNETES="$tools/kubernetes/bin"
 fi
 
+# For the tests of the console.
+if command -v npm > /dev/null && ! npm ls > /dev/null 2>&1; then
+    npm ci --silent --ignore-scripts || true
+fi
+
 if command -v apt-get > /dev/null && install_packages; then
     if [ -f "$tools/kernel" ] || fetch_kernel || { as_root apt-get update -qq && fetch_kernel; }; then
         export BELFRY_TEST_KERNEL="$tools/kernel"

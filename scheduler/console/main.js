@@ -51,7 +51,13 @@ let latestLoad = 0;
 
 /** @param {string} title @param {string} why @returns {Shown} */
 function deadEnd(title, why) {
-  return { title, view: [heading(title, null), card(null, h('p.empty', {}, why, ' ', h('a', { href: href('') }, 'Go to the overview')))] };
+  return {
+    title,
+    view: [
+      heading(title, null),
+      card(null, h('p.empty', {}, why, ' ', h('a', { href: href('') }, 'Go to the overview'))),
+    ],
+  };
 }
 
 async function show(loginProblem = '') {
@@ -70,7 +76,11 @@ async function show(loginProblem = '') {
   let [next, problem] = [shown, ''];
   try {
     await identify();
-    next = { ...(page ? await page(route) : deadEnd('No such page', 'Nothing has this address.')), key, isEditor: page === jobEditorPage };
+    next = {
+      ...(page ? await page(route) : deadEnd('No such page', 'Nothing has this address.')),
+      key,
+      isEditor: page === jobEditorPage,
+    };
   } catch (error) {
     const status = error instanceof Refusal ? error.status : 400;
     const title = { 400: 'This cannot be shown', 403: 'Not allowed', 404: 'Not found' }[status];

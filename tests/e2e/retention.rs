@@ -27,12 +27,12 @@ fn s16_history_does_not_grow_for_ever() {
             belfry.runs("limit=1000").len() == 1 && files(&belfry) == "2\n"
         });
         assert_eq!(belfry.call("GET", &format!("/api/v1/runs/{last}"), "").0, 404);
-        assert_eq!(
-            [rows(&belfry, "data/history.db", "runs"), rows(&belfry, "data/history.db", "logs")],
-            [0, 0]
-        );
-        // The identity, the sequence, the agent, three jobs with their positions, and the unfinished run with its shard.
-        assert_eq!(rows(&belfry, "data/state.db", "records"), 11);
+        let tables = ["runs", "logs", "JOB_EXECUTION_LOG", "JOB_STATUS_TRACE_LOG"];
+        let counts = tables.map(|table| rows(&belfry, "data/history.db", table));
+        assert_eq!(counts, [0, 0, 1, 4], "only the traces of the unfinished run are left");
+        // The identity, the sequence, the agent, the open minute, three jobs with their positions and audit
+        // entries, and the unfinished run with its shard.
+        wait_until("past minutes to be archived", || rows(&belfry, "data/state.db", "records") == 15);
     }
     belfry.crash_and_restart();
     assert_eq!(

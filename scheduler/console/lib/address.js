@@ -8,7 +8,11 @@ export function currentRoute() {
   const [section, name = '', ...rest] = path.split('/');
   const query = Object.fromEntries(new URLSearchParams(search));
   try {
-    return { path: [section, name && 'NAME', ...rest].filter(Boolean).join('/'), name: decodeURIComponent(name), query };
+    return {
+      path: [section, name && 'NAME', ...rest].filter(Boolean).join('/'),
+      name: decodeURIComponent(name),
+      query,
+    };
   } catch {
     return { path: section, name: '', query };
   }
@@ -19,7 +23,11 @@ export const href = (path, query) => `#/${withQuery(path, query)}`;
 
 /** The present page with other options, from its first row unless a cursor is among them. @param {Query} changes */
 export function hrefWith(changes) {
-  return withQuery(location.hash.split('?')[0] || '#/', { ...currentRoute().query, cursor: null, ...changes });
+  return withQuery(location.hash.split('?')[0] || '#/', {
+    ...currentRoute().query,
+    cursor: null,
+    ...changes,
+  });
 }
 
 /** @param {string | string[]} path @param {Query} [query] */

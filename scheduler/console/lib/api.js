@@ -59,7 +59,9 @@ export async function get(path, query, signal) {
  * @param {string | string[]} path @param {Query} [query]
  */
 export function getIfAny(path, query) {
-  return get(path, query).catch((error) => ([403, 404].includes(error.status) ? null : Promise.reject(error)));
+  return get(path, query).catch((error) =>
+    [403, 404].includes(error.status) ? null : Promise.reject(error),
+  );
 }
 
 /** @param {string} path @returns {Promise<Fields[]>} */

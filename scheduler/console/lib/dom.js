@@ -35,7 +35,8 @@ export function render(parent, view) {
     const old = before.at(index);
     const kept = old && isSame(old.shown, shown) ? old : undefined;
     const node = kept?.node ?? create(parent, shown);
-    if (typeof shown !== 'string') update(/** @type {Element} */ (node), /** @type {Tag=} */ (kept?.shown), shown);
+    if (typeof shown !== 'string')
+      update(/** @type {Element} */ (node), /** @type {Tag=} */ (kept?.shown), shown);
     if (!old) parent.append(node);
     else if (!kept) old.node.replaceWith(node);
     return { shown, node };

@@ -16,7 +16,9 @@ export function duration(ms) {
   if (ms < 1000) return `${count(Math.max(ms, 0))} ms`;
   if (ms < 10_000) return `${count(Math.floor(ms / 100) / 10)} s`;
   const seconds = Math.floor(ms / 1000);
-  const amounts = [seconds / 86_400, (seconds / 3600) % 24, (seconds / 60) % 60, seconds % 60].map(Math.floor);
+  const amounts = [seconds / 86_400, (seconds / 3600) % 24, (seconds / 60) % 60, seconds % 60].map(
+    Math.floor,
+  );
   const first = amounts.findIndex(Boolean);
   const parts = amounts.map((amount, index) => amount && `${amount} ${['d', 'h', 'min', 's'][index]}`);
   return parts
@@ -42,7 +44,10 @@ export const localZone = LOCAL.resolvedOptions().timeZone;
 export const localTime = (time) => LOCAL.format(new Date(time));
 
 /** Turns `timedOut` into `timed out`. @param {string} name */
-export const words = (name) => name.replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
+export const words = (name) =>
+  name
+    .replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`)
+    .replace(/\b(cpu|dst|http)\b/, (word) => word.toUpperCase());
 
 /** @param {Fields | null | undefined} values @param {string} between */
 export function pairs(values, between = ', ') {

@@ -24,7 +24,12 @@ function search() {
 export function showKeys() {
   /** @type {[string, View][]} */
   const places = Object.entries(PLACES).map(([key, path]) => [`g ${key}`, `Go to ${path || 'the overview'}`]);
-  const list = facts([['/', 'Search'], ['j, k', 'Next row, previous row; Enter opens it'], ...places, ['?', 'This list']]);
+  const list = facts([
+    ['/', 'Search'],
+    ['j, k', 'Next row, previous row; Enter opens it'],
+    ...places,
+    ['?', 'This list'],
+  ]);
   openDialog('Keys', (close) => [list, h('div.actions', {}, h('button', { onclick: close }, 'Close'))]);
 }
 
@@ -33,7 +38,8 @@ export function listenToKeys() {
   const actions = { '/': search, '?': showKeys, j: () => moveThroughRows(1), k: () => moveThroughRows(-1) };
   let previous = '';
   addEventListener('keydown', (event) => {
-    const isTyping = event.target instanceof Element && event.target.closest('input, textarea, select, dialog');
+    const isTyping =
+      event.target instanceof Element && event.target.closest('input, textarea, select, dialog');
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const action = previous === 'g' && event.key in PLACES ? () => go(PLACES[event.key]) : actions[event.key];
     previous = event.key;

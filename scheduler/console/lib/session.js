@@ -37,8 +37,10 @@ export async function finishSignOn() {
   const begun = JSON.parse(sessionStorage.getItem(SIGN_ON) ?? '{}');
   sessionStorage.removeItem(SIGN_ON);
   history.replaceState(null, '', location.pathname + (begun.hash ?? ''));
-  if (begun.state !== answer.get('state')) throw new Error('This sign-on was not begun in this tab. Try again.');
-  if (answer.has('error')) throw new Error(`The provider said: ${answer.get('error_description') ?? answer.get('error')}`);
+  if (begun.state !== answer.get('state'))
+    throw new Error('This sign-on was not begun in this tab. Try again.');
+  if (answer.has('error'))
+    throw new Error(`The provider said: ${answer.get('error_description') ?? answer.get('error')}`);
   const proof = { code: answer.get('code'), verifier: begun.verifier, redirectUri: redirectUri() };
   setToken((await send('POST', 'sso/finish', proof)).accessToken);
 }

@@ -28,7 +28,10 @@ export const accountsPage = () =>
     purpose: 'Those in the settings, and those who use single sign-on, are not listed.',
     onDelete: 'It is logged out at once.',
     notEdited: ['createdAt'],
-    fields: [...FIELDS, { name: 'password', label: 'Password', kind: 'password', required: true, hint: '8 characters or more' }],
+    fields: [
+      ...FIELDS,
+      { name: 'password', label: 'Password', kind: 'password', required: true, hint: '8 characters or more' },
+    ],
     columns: COLUMNS,
   });
 
@@ -43,7 +46,8 @@ function showOnce({ name, token }) {
 }
 
 /** @param {Fields} token */
-const expiry = ({ expiresAt }) => (expiresAt ? [time(expiresAt), ' ', Date.parse(expiresAt) < now() && badge('expired')] : faint('never'));
+const expiry = ({ expiresAt }) =>
+  expiresAt ? [time(expiresAt), ' ', Date.parse(expiresAt) < now() && badge('expired')] : faint('never');
 
 export const tokensPage = () =>
   definitionsPage({
@@ -52,7 +56,10 @@ export const tokensPage = () =>
     purpose: 'A token lets a program call the API without a password.',
     onDelete: 'Programs that use it are refused at once.',
     notEdited: ['createdAt'],
-    fields: [...FIELDS, { name: 'expiresAt', label: 'Expires', placeholder: 'never', hint: 'Such as 2028-01-01T00:00:00Z' }],
+    fields: [
+      ...FIELDS,
+      { name: 'expiresAt', label: 'Expires', placeholder: 'never', hint: 'Such as 2028-01-01T00:00:00Z' },
+    ],
     columns: [...COLUMNS, ['Expires', expiry]],
     onSaved: showOnce,
   });

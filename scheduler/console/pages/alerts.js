@@ -9,8 +9,12 @@ import { badge, card, faint, heading, jobLink, runLink, table } from '../parts/w
 
 /** @param {Fields} rule */
 function conditions(rule) {
-  const limits = ['waitingFor', 'runningFor', 'backlog', 'deadLetters'].filter((name) => (rule[name] ?? null) !== null);
-  return [...(rule.on ?? []).map(words), ...limits.map((name) => `${words(name)} over ${rule[name]}`)].join(', ');
+  const limits = ['waitingFor', 'runningFor', 'backlog', 'deadLetters'].filter(
+    (name) => (rule[name] ?? null) !== null,
+  );
+  return [...(rule.on ?? []).map(words), ...limits.map((name) => `${words(name)} over ${rule[name]}`)].join(
+    ', ',
+  );
 }
 
 /** @type {import('../parts/definitions.js').Kind} */
@@ -23,7 +27,13 @@ const RULES = {
   fields: [
     { name: 'name', label: 'Name' },
     { name: 'type', label: 'Sent by', options: ['WEBHOOK', 'EMAIL', 'WECHAT', 'DINGTALK', 'LARK'] },
-    { name: 'props', label: 'Its settings', kind: 'pairs', placeholder: 'webhook.url=https://…', hint: 'name=value on each line' },
+    {
+      name: 'props',
+      label: 'Its settings',
+      kind: 'pairs',
+      placeholder: 'webhook.url=https://…',
+      hint: 'name=value on each line',
+    },
     { name: 'on', label: 'On', kind: 'list', wide: true, hint: 'Any of failed, missed, agentLost' },
     { name: 'waitingFor', label: 'A run waits for', placeholder: 'no limit' },
     { name: 'runningFor', label: 'A run lasts for', placeholder: 'no limit' },
@@ -37,7 +47,10 @@ const RULES = {
     ['When', conditions, 'prose'],
     ['For', ({ job, group }) => (job ? jobLink(job) : group ? `group ${group}` : faint('all jobs'))],
   ],
-  moreActions: ({ name }) => action('Test', () => send('POST', ['alerts', name, 'test']).then(() => notify('A test message is on its way.'))),
+  moreActions: ({ name }) =>
+    action('Test', () =>
+      send('POST', ['alerts', name, 'test']).then(() => notify('A test message is on its way.')),
+    ),
 };
 
 /** @type {Column<Fields>[]} */
@@ -50,7 +63,10 @@ const MESSAGES = [
 
 /** @returns {Promise<Shown>} */
 export async function alertsPage() {
-  const [rules, messages] = await Promise.all([seesAllGroups() && definitionsPage(RULES), get('notifications', { limit: 50 })]);
+  const [rules, messages] = await Promise.all([
+    seesAllGroups() && definitionsPage(RULES),
+    get('notifications', { limit: 50 }),
+  ]);
   const sent = card('Latest messages', table(MESSAGES, messages.items, 'Nothing has been sent.'));
   return { title: 'Alerts', view: [rules ? rules.view : heading('Alerts', null), sent] };
 }

@@ -14,7 +14,8 @@ export const appsPage = () =>
   definitionsPage({
     title: 'Apps',
     noun: 'app',
-    purpose: 'An app is an archive that agents download for its jobs; `belfry deploy DIR` makes one of a folder.',
+    purpose:
+      'An app is an archive that agents download for its jobs; "belfry deploy DIR" makes one of a folder.',
     onDelete: 'This is refused while a job uses it.',
     locked: !seesAllGroups(),
     defaults: { appCacheEnable: true },
@@ -22,11 +23,22 @@ export const appsPage = () =>
     fields: [
       { name: 'appName', label: 'Name' },
       { name: 'bootstrapScript', label: 'Script', hint: 'What a job without a command runs' },
-      { name: 'appURL', label: 'URL', required: true, wide: true, hint: 'http, https, ftp or file; saving makes agents download it anew' },
+      {
+        name: 'appURL',
+        label: 'URL',
+        required: true,
+        wide: true,
+        hint: 'http, https, ftp or file; saving makes agents download it anew',
+      },
       { name: 'sha256', label: 'SHA-256', wide: true, placeholder: 'not checked' },
       { name: 'cpuCount', label: 'CPU on each agent', kind: 'number', placeholder: '1' },
       { name: 'memoryMB', label: 'Memory for each shard, in MiB', kind: 'number', placeholder: '128' },
-      { name: 'eventTraceSamplingCount', label: 'Trace one fire in', kind: 'number', placeholder: 'every fire' },
+      {
+        name: 'eventTraceSamplingCount',
+        label: 'Trace one fire in',
+        kind: 'number',
+        placeholder: 'every fire',
+      },
       { name: 'appCacheEnable', label: 'Keep it between runs', kind: 'flag' },
     ],
     columns: [
@@ -34,7 +46,18 @@ export const appsPage = () =>
       ['Script', (app) => app.bootstrapScript && h('code', {}, app.bootstrapScript)],
       ['CPU', (app) => count(app.cpuCount), 'number'],
       ['Memory', (app) => memory(app.memoryMB), 'number'],
-      ['Used by', (app) => [h('a', { href: href('jobs', { app: app.appName }) }, 'Jobs'), ' ', app.disabled && badge('disabled')], 'whole'],
+      [
+        'Used by',
+        (app) => [
+          h('a', { href: href('jobs', { app: app.appName }) }, 'Jobs'),
+          ' ',
+          app.disabled && badge('disabled'),
+        ],
+        'whole',
+      ],
     ],
-    moreActions: (app) => action(app.disabled ? 'Enable' : 'Disable', () => send('POST', ['apps', app.appName, app.disabled ? 'enable' : 'disable'])),
+    moreActions: (app) =>
+      action(app.disabled ? 'Enable' : 'Disable', () =>
+        send('POST', ['apps', app.appName, app.disabled ? 'enable' : 'disable']),
+      ),
   });

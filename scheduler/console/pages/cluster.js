@@ -18,7 +18,14 @@ export async function clusterPage() {
     held && h('p.banner.warn', {}, held.message),
     (problem || !leader) && h('p.banner.bad', {}, problem ?? 'There is no leader now.'),
     card('Schedulers', table(columns, schedulers, 'No scheduler is known.')),
-    card(null, facts([['This console is on', `the ${role}`], ['Epoch', epoch], ['API', h('code', {}, '/api/v1/openapi.json')]])),
+    card(
+      null,
+      facts([
+        ['Answered by', `the ${role}`],
+        ['Epoch', epoch],
+        ['API', h('code', {}, '/api/v1/openapi.json')],
+      ]),
+    ),
   ];
   return { title: 'Cluster', view };
 }

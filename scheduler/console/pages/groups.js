@@ -6,7 +6,8 @@ import { definitionsPage } from '../parts/definitions.js';
 import { faint, load } from '../parts/widgets.js';
 
 /** @param {number} used @param {number | null} quota @param {(amount: number) => string} show */
-const usage = (used, quota, show) => (typeof quota === 'number' ? load(used, quota, show) : [show(used), faint(', no quota')]);
+const usage = (used, quota, show) =>
+  typeof quota === 'number' ? load(used, quota, show) : [show(used), faint(', no quota')];
 
 export const groupsPage = () =>
   definitionsPage({

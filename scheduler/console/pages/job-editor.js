@@ -14,7 +14,12 @@ const sectionsOf = (isNew, apps) => ({
     { name: 'jobName', label: 'Name', required: true, fixed: !isNew },
     { name: 'description', label: 'Description' },
     { name: 'group', label: 'Group' },
-    { name: 'command', label: 'Command', kind: 'command', hint: "A line for sh, or a JSON array. Empty for the app's script" },
+    {
+      name: 'command',
+      label: 'Command',
+      kind: 'command',
+      hint: "A line for sh, or a JSON array. Empty for the app's script",
+    },
     { name: 'appName', label: 'App', suggestions: apps, placeholder: 'none' },
     { name: 'jobParameter', label: 'Parameter' },
     { name: 'jobExecutionType', label: 'Type', options: ['TRANSIENT', 'DAEMON'] },
@@ -22,8 +27,18 @@ const sectionsOf = (isNew, apps) => ({
   When: [
     { name: 'cron', label: 'Cron', suggestions: CRON_EXAMPLES, hint: 'Unix (5 fields) or Quartz (6 or 7)' },
     { name: 'every', label: 'Or every', hint: 'Such as 90s or 15m' },
-    { name: 'timeZone', label: 'Time zone', suggestions: Intl.supportedValuesOf('timeZone'), placeholder: "the scheduler's" },
-    { name: 'overlap', label: 'If still running', options: ['', 'skip', 'queueOne', 'queueAll', 'replace', 'allow'], placeholder: 'default' },
+    {
+      name: 'timeZone',
+      label: 'Time zone',
+      suggestions: Intl.supportedValuesOf('timeZone'),
+      placeholder: "the scheduler's",
+    },
+    {
+      name: 'overlap',
+      label: 'If still running',
+      options: ['', 'skip', 'queueOne', 'queueAll', 'replace', 'allow'],
+      placeholder: 'default',
+    },
     { name: 'catchUp', label: 'Missed times to run', kind: 'number', placeholder: '1' },
     { name: 'timeout', label: 'Timeout', placeholder: 'none' },
   ],
@@ -45,7 +60,9 @@ const sectionsOf = (isNew, apps) => ({
 export function definitionOf(job) {
   const added = ['uid', 'revision', 'nextFireAt', 'status', 'disabled'];
   const says = (/** @type {unknown} */ value) => value !== false && JSON.stringify(value) !== '{}';
-  return Object.fromEntries(Object.entries(job).filter(([name, value]) => !added.includes(name) && says(value)));
+  return Object.fromEntries(
+    Object.entries(job).filter(([name, value]) => !added.includes(name) && says(value)),
+  );
 }
 
 /** @param {Route} route @returns {Promise<Shown>} */
@@ -53,17 +70,37 @@ export async function jobEditorPage({ name }) {
   if (!mayWrite()) throw new Refusal(403, 'A guest may only read');
   /** @type {[Job | null, Page<Fields>]} */
   const [job, apps] = await Promise.all([name ? get(['jobs', name]) : null, get('apps', { limit: 1000 })]);
-  const sections = sectionsOf(!job, apps.items.map((app) => app.appName));
+  const sections = sectionsOf(
+    !job,
+    apps.items.map((app) => app.appName),
+  );
   const submit = async (/** @type {Fields} */ values) => {
-    await send('PUT', ['jobs', values.jobName], values, job ? { 'If-Match': `"${job.revision}"` } : { 'If-None-Match': '*' }).catch((error) => {
+    await send(
+      'PUT',
+      ['jobs', values.jobName],
+      values,
+      job ? { 'If-Match': `"${job.revision}"` } : { 'If-None-Match': '*' },
+    ).catch((error) => {
       const isStale = job && error.status === 412;
-      throw isStale ? new Error('The job has changed since this form was opened. Reload the page to see how.') : error;
+      throw isStale
+        ? new Error('The job has changed since this form was opened. Reload the page to see how.')
+        : error;
     });
     go(['jobs', values.jobName]);
   };
   const arrange = (/** @type {(name: string) => View} */ control) =>
     Object.entries(sections).map(([title, fields]) =>
-      h('fieldset', {}, h('legend', {}, title), h('div.fields', {}, fields.map(({ name }) => control(name))), title === 'When' && h('schedule-preview')),
+      h(
+        'fieldset',
+        {},
+        h('legend', {}, title),
+        h(
+          'div.fields',
+          {},
+          fields.map(({ name }) => control(name)),
+        ),
+        title === 'When' && h('schedule-preview'),
+      ),
     );
   const editor = form({
     fields: Object.values(sections).flat(),
@@ -75,18 +112,28 @@ export async function jobEditorPage({ name }) {
     cancel: () => go(job ? ['jobs', name] : 'jobs'),
   });
   const title = job ? `Edit ${name}` : 'New job';
-  return { title, view: h('div.narrow', {}, heading(title, null, h('a', { href: href('jobs') }, 'Jobs')), card(null, editor)) };
+  return {
+    title,
+    view: h(
+      'div.narrow',
+      {},
+      heading(title, null, h('a', { href: href('jobs') }, 'Jobs')),
+      card(null, editor),
+    ),
+  };
 }
 
 /** Asks the scheduler for the next times of the schedule that its form holds. */
 class SchedulePreview extends HTMLElement {
   #asked = '';
+  #content = document.createElement('div');
 
   connectedCallback() {
     const form = this.closest('form');
     if (!form) return;
     let typing = 0;
     this.ariaLive = 'polite';
+    this.append(this.#content);
     form.addEventListener('input', () => {
       clearTimeout(typing);
       typing = setTimeout(() => this.#update(form), 200);
@@ -100,8 +147,13 @@ class SchedulePreview extends HTMLElement {
     const asked = JSON.stringify(query);
     if (asked === this.#asked) return;
     this.#asked = asked;
-    const view = query.cron || query.every ? await get('schedule-preview', query).then(nextTimes, (error) => h('p.problem', {}, messageOf(error))) : faint('Without a schedule it runs when it is triggered.');
-    if (asked === this.#asked) render(this, view);
+    const view =
+      query.cron || query.every
+        ? await get('schedule-preview', query).then(nextTimes, (error) =>
+            h('p.problem', {}, messageOf(error)),
+          )
+        : faint('Without a schedule it runs when it is triggered.');
+    if (asked === this.#asked) render(this.#content, view);
   }
 }
 
@@ -109,7 +161,9 @@ customElements.define('schedule-preview', SchedulePreview);
 
 /** @param {HTMLFormElement} form @returns {Query} */
 function scheduleIn(form) {
-  const { cron, every, timeZone, others } = /** @type {Record<string, string>} */ (Object.fromEntries(new FormData(form)));
+  const { cron, every, timeZone, others } = /** @type {Record<string, string>} */ (
+    Object.fromEntries(new FormData(form))
+  );
   try {
     const { dst, startAt, endAt, excludeDates } = readOthers(others);
     return { cron, every, timeZone, dst, startAt, endAt, excludeDates };
@@ -121,5 +175,8 @@ function scheduleIn(form) {
 /** @param {{timeZone: string, items: {at: string, local: string}[]}} preview */
 function nextTimes({ timeZone, items }) {
   const lines = items.map(({ at, local }) => h('li', {}, h('code', {}, local), ' ', faint(ago(at))));
-  return [h('p', {}, items.length > 0 ? `Next times in ${timeZone}` : 'It has no further times.'), h('ol', {}, lines)];
+  return [
+    h('p', {}, items.length > 0 ? `Next times in ${timeZone}` : 'It has no further times.'),
+    h('ol', {}, lines),
+  ];
 }

@@ -30,8 +30,17 @@ export async function jobPage({ name, query: { state, cursor } }) {
     get(['jobs', name, 'explain']),
     get('runs', { job: name, state, cursor, limit: 60 }),
   ]);
-  const states = tabs('state', [['', 'All'], ['failed', 'Failed'], ['skipped', 'Skipped'], ['pending', 'Waiting']]);
-  const timeline = [runStrip(runs.items), table(runColumns(false), runs.items, state ? 'No such runs.' : 'It has not run yet.'), pager(runs)];
+  const states = tabs('state', [
+    ['', 'All'],
+    ['failed', 'Failed'],
+    ['skipped', 'Skipped'],
+    ['pending', 'Waiting'],
+  ]);
+  const timeline = [
+    runStrip(runs.items),
+    table(runColumns(false), runs.items, state ? 'No such runs.' : 'It has not run yet.'),
+    pager(runs),
+  ];
   const view = [
     heading([name, ' ', activity(job)], actions(job), h('a', { href: href('jobs') }, 'Jobs')),
     h('div.halves', {}, explanation(job, reasons), card('Definition', summary(job))),
@@ -45,30 +54,52 @@ export async function jobPage({ name, query: { state, cursor } }) {
 function actions(job) {
   const post = (/** @type {string} */ verb, body = {}) => send('POST', ['jobs', job.jobName, verb], body);
   const trigger = async (/** @type {Fields} */ values) => go(['runs', (await post('runs', values)).id]);
-  const backfill = async (/** @type {Fields} */ range) => notify(`Made ${plural((await post('backfill', range)).items.length, 'run')}.`);
+  const backfill = async (/** @type {Fields} */ range) =>
+    notify(`Made ${plural((await post('backfill', range)).items.length, 'run')}.`);
   const intro = `Makes a run for each past time of the schedule in this range. Give dates in ${job.timeZone}, or times such as 2027-01-31T16:00:00Z.`;
   const isScheduled = job.cron || job.every;
   const isService = job.jobExecutionType === 'DAEMON' && !isScheduled;
   const remove = () => send('DELETE', ['jobs', job.jobName]).then(() => go('jobs'));
   return [
-    !isService && action('Run now', () => ask(`Run ${job.jobName}`, { fields: SUBMISSION, verb: 'Run', submit: trigger }), 'primary'),
-    isScheduled && action('Backfill', () => ask(`Backfill ${job.jobName}`, { intro, fields: RANGE, verb: 'Backfill', submit: backfill })),
+    !isService &&
+      action(
+        'Run now',
+        () => ask(`Run ${job.jobName}`, { fields: SUBMISSION, verb: 'Run', submit: trigger }),
+        'primary',
+      ),
+    isScheduled &&
+      action('Backfill', () =>
+        ask(`Backfill ${job.jobName}`, { intro, fields: RANGE, verb: 'Backfill', submit: backfill }),
+      ),
     action('Edit', () => go(['jobs', job.jobName, 'edit'])),
     action(job.disabled ? 'Enable' : 'Disable', () => post(job.disabled ? 'enable' : 'disable')),
-    graveAction('Delete', `Delete ${job.jobName}?`, 'Its unfinished runs are cancelled. Its history stays.', remove),
+    graveAction(
+      'Delete',
+      `Delete ${job.jobName}?`,
+      'Its unfinished runs are cancelled. Its history stays.',
+      remove,
+    ),
   ];
 }
 
 /** @param {Job} job @param {Reason[]} reasons */
 function explanation(job, reasons) {
-  const lines = reasons.map(({ code, message }) => h('li', {}, h('strong', {}, words(code)), h('span', {}, message)));
-  const reset = reasons.some(({ code }) => code === 'scheduleAhead') && action('Resume from now', () => send('POST', ['jobs', job.jobName, 'reset']));
+  const lines = reasons.map(({ code, message }) =>
+    h('li', {}, h('strong', {}, words(code)), h('span', {}, message)),
+  );
+  const reset =
+    reasons.some(({ code }) => code === 'scheduleAhead') &&
+    action('Resume from now', () => send('POST', ['jobs', job.jobName, 'reset']));
   const times = facts([
     ['Next time', !job.disabled && timeAndAgo(job.nextFireAt)],
     ['Last success', timeAndAgo(job.status.lastSuccessAt) || faint('none')],
   ]);
   const title = job.status.running > 0 ? 'What is waiting, and why' : 'Why it is not running now';
-  return card(title, [lines.length > 0 ? h('ul.reasons', {}, lines) : h('p.faint', {}, 'Nothing holds it back.'), times], reset);
+  return card(
+    title,
+    [lines.length > 0 ? h('ul.reasons', {}, lines) : h('p.faint', {}, 'Nothing holds it back.'), times],
+    reset,
+  );
 }
 
 /** @param {Job} job */
@@ -80,8 +111,17 @@ function summary(job) {
     ['Command', command && h('code', {}, command)],
     ['App', job.appName && h('a', { href: href('apps', { search: job.appName }) }, job.appName)],
     ['Group', job.group && h('a', { href: href('jobs', { group: job.group }) }, job.group)],
-    ['Size', `${plural(job.shardingTotalCount, 'shard')} of ${count(job.cpuCount)} CPU and ${memory(job.memoryMB)}`],
-    ['Revision', [job.revision, mayWrite() && [' · ', h('a', { href: href('audit', { kind: 'job', name: job.jobName }) }, 'Changes')]]],
+    [
+      'Size',
+      `${plural(job.shardingTotalCount, 'shard')} of ${count(job.cpuCount)} CPU and ${memory(job.memoryMB)}`,
+    ],
+    [
+      'Revision',
+      [
+        job.revision,
+        mayWrite() && [' · ', h('a', { href: href('audit', { kind: 'job', name: job.jobName }) }, 'Changes')],
+      ],
+    ],
   ]);
   return [list, h('details', {}, h('summary', {}, 'All fields'), json(definitionOf(job)))];
 }

@@ -4,7 +4,18 @@ import { h } from '../lib/dom.js';
 import { count, plural } from '../lib/format.js';
 import { action } from '../parts/dialogs.js';
 import { ago } from '../parts/time.js';
-import { badge, card, faint, filterChips, heading, jobLink, pager, runLink, searchBox, table } from '../parts/widgets.js';
+import {
+  badge,
+  card,
+  faint,
+  filterChips,
+  heading,
+  jobLink,
+  pager,
+  runLink,
+  searchBox,
+  table,
+} from '../parts/widgets.js';
 
 /** What starts a job's runs. @param {Job} job @returns {View} */
 export function triggerOf(job) {
@@ -31,7 +42,12 @@ const COLUMNS = [
   ['Job', (job) => [jobLink(job.jobName), job.description && h('div.faint.clipped', {}, job.description)]],
   ['Group', (job) => job.group],
   ['Runs', triggerOf, 'prose'],
-  ['Last run', ({ status: { lastRun } }) => lastRun && [runLink(lastRun.id, badge(lastRun.state)), ' ', faint(ago(lastRun.endedAt))], 'whole'],
+  [
+    'Last run',
+    ({ status: { lastRun } }) =>
+      lastRun && [runLink(lastRun.id, badge(lastRun.state)), ' ', faint(ago(lastRun.endedAt))],
+    'whole',
+  ],
   ['Now', activity],
   ['Next', (job) => !job.disabled && ago(job.nextFireAt), 'number'],
 ];
@@ -40,9 +56,20 @@ const COLUMNS = [
 export async function jobsPage({ query: { search, app, group, cursor } }) {
   const page = await get('jobs', { search, app, group, cursor, status: true });
   const view = [
-    heading('Jobs', action('New job', () => go('new-job'), 'primary')),
-    h('div.toolbar', {}, searchBox('search', 'Search by name, description, group or app'), filterChips(['app', 'group'])),
-    card(null, [table(COLUMNS, page.items, search || app || group ? 'No job matches.' : 'There are no jobs yet.'), pager(page)]),
+    heading(
+      'Jobs',
+      action('New job', () => go('new-job'), 'primary'),
+    ),
+    h(
+      'div.toolbar',
+      {},
+      searchBox('search', 'Search by name, description, group or app'),
+      filterChips(['app', 'group']),
+    ),
+    card(null, [
+      table(COLUMNS, page.items, search || app || group ? 'No job matches.' : 'There are no jobs yet.'),
+      pager(page),
+    ]),
   ];
   return { title: 'Jobs', view };
 }

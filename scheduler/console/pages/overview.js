@@ -36,20 +36,33 @@ export async function overviewPage({ query }) {
     tile('Dead letters', runs.deadLetters, href('runs', { list: 'dead' })),
     tile('Agents', agents.ready, href('agents'), troubled.filter(Boolean).join(', ')),
   ];
-  const periods = tabs('period', [['1h', 'Hour'], ['6h', '6 hours'], ['24h', 'Day'], ['7d', 'Week']]);
+  const periods = tabs('period', [
+    ['1h', 'Hour'],
+    ['6h', '6 hours'],
+    ['24h', 'Day'],
+    ['7d', 'Week'],
+  ]);
   const view = [
     heading('Overview', history && periods),
     h('div.tiles', {}, tiles),
     attention(overview, query.attention === 'all'),
     history && charts(history.items, overview),
-    history?.partial && faint('The charts show only what this scheduler saw while it led. Set event_trace_rdb_url for all of it.'),
+    history?.partial &&
+      faint(
+        'The charts show only what this scheduler saw while it led. Set event_trace_rdb_url for all of it.',
+      ),
   ];
   return { title: 'Overview', view };
 }
 
 /** @param {string} label @param {number} number @param {string} target @param {View} [note] */
 function tile(label, number, target, note) {
-  return h('a.card.tile', { href: target }, faint(label), h('span', {}, h('strong', {}, count(number)), ' ', faint(note)));
+  return h(
+    'a.card.tile',
+    { href: target },
+    faint(label),
+    h('span', {}, h('strong', {}, count(number)), ' ', faint(note)),
+  );
 }
 
 /** @param {Fields} overview @param {boolean} showsAll */
@@ -58,32 +71,55 @@ function attention({ attention, attentionCount, jobs }, showsAll) {
   const columns = [
     ['What', ({ kind }) => badge(kind)],
     ['Where', placeOf],
-    ['Why', ({ message, runId }) => [message, runId && [' ', runLink(runId, 'Open the run')]], 'prose'],
+    ['Why', ({ message }) => message, 'prose'],
     ['When', ({ since }) => ago(since), 'number'],
+    ['', ({ runId }) => runId && runLink(runId, 'Open the run'), 'number'],
   ];
   const listed = showsAll ? attention : attention.slice(0, CONCERNS_AT_FIRST);
-  const more = listed.length < attention.length && h('a', { href: href('', { attention: 'all' }) }, 'Show more');
-  const aside = listed.length < attentionCount && h('span', {}, faint(`${listed.length} of ${count(attentionCount)} `), more);
-  const first = ['There are no jobs yet. ', mayWrite() && h('a', { href: href('new-job') }, 'Create the first')];
-  return card('Needs attention', table(columns, listed, jobs.total ? 'Nothing: no job is failing, missing times or kept waiting.' : first), aside);
+  const more =
+    listed.length < attention.length && h('a', { href: href('', { attention: 'all' }) }, 'Show more');
+  const aside =
+    listed.length < attentionCount &&
+    h('span', {}, faint(`${listed.length} of ${count(attentionCount)} `), more);
+  const first = [
+    'There are no jobs yet. ',
+    mayWrite() && h('a', { href: href('new-job') }, 'Create the first'),
+  ];
+  return card(
+    'Needs attention',
+    table(columns, listed, jobs.total ? 'Nothing: no job is failing, missing times or kept waiting.' : first),
+    aside,
+  );
 }
 
 /** @param {Concern} concern */
 function placeOf({ kind, name }) {
   if (kind === 'held') return h('a', { href: href('cluster') }, 'Cluster');
   if (kind === 'agentLost') return h('a', { href: href('agents', { search: name }) }, name);
-  return kind === 'deadLetters' ? h('a', { href: href('runs', { list: 'dead', job: name }) }, name) : jobLink(name);
+  return kind === 'deadLetters'
+    ? h('a', { href: href('runs', { list: 'dead', job: name }) }, name)
+    : jobLink(name);
 }
 
 /** @param {Step[]} steps @param {Fields} overview */
 function charts(steps, { used, total }) {
-  const cpu = chart(steps, [['Peak', 'busy', (step) => step.cpuCount]], { show: count, scale: (highest) => Math.max(highest, total.cpuCount) || 1 });
-  const room = chart(steps, [['Peak', 'busy', (step) => step.memoryMB]], { show: memory, scale: (highest) => Math.max(highest, total.memoryMB) || 1024 });
+  const cpu = chart(steps, [['Peak', 'busy', (step) => step.cpuCount]], {
+    show: count,
+    scale: (highest) => Math.max(highest, total.cpuCount) || 1,
+  });
+  const room = chart(steps, [['Peak', 'busy', (step) => step.memoryMB]], {
+    show: memory,
+    scale: (highest) => Math.max(highest, total.memoryMB) || 1024,
+  });
   return h(
     'div.halves',
     {},
     card('Results', chart(steps, RESULTS, { show: count, stacked: true }), legend(RESULTS)),
-    card('Lateness', chart(steps, LATENESS, { show: duration, scale: (highest) => roundUp(Math.max(highest, 10)) }), legend(LATENESS)),
+    card(
+      'Lateness',
+      chart(steps, LATENESS, { show: duration, scale: (highest) => roundUp(Math.max(highest, 10)) }),
+      legend(LATENESS),
+    ),
     card('CPU reserved', cpu, faint(`${count(used.cpuCount)} of ${plural(total.cpuCount, 'core')} now`)),
     card('Memory reserved', room, faint(`${memory(used.memoryMB)} of ${memory(total.memoryMB)} now`)),
   );

@@ -7,7 +7,20 @@ import { downloadLog, logView } from '../parts/log.js';
 import { taskTreeCard, workflowCard } from '../parts/relations.js';
 import { lateness, runBadge } from '../parts/run-table.js';
 import { time, timeAndAgo, took } from '../parts/time.js';
-import { badge, card, facts, faint, heading, jobLink, json, pageOf, pager, runLink, table, toneOf } from '../parts/widgets.js';
+import {
+  badge,
+  card,
+  facts,
+  faint,
+  heading,
+  jobLink,
+  json,
+  pageOf,
+  pager,
+  runLink,
+  table,
+  toneOf,
+} from '../parts/widgets.js';
 
 const SHARDS_ON_A_PAGE = 10;
 const URGENCY = ['failed', 'running', 'pending', 'blocked', 'cancelled', 'succeeded', 'skipped'];
@@ -16,13 +29,24 @@ const URGENCY = ['failed', 'running', 'pending', 'blocked', 'cancelled', 'succee
 export async function runPage({ name: id, query }) {
   /** @type {Run} */
   const run = await get(['runs', id]);
-  const relations = await Promise.all([workflowCard(run.jobName, run.scheduledAt, 'runs'), taskTreeCard(run)]);
-  const byUrgency = run.shards.toSorted((one, other) => URGENCY.indexOf(one.state) - URGENCY.indexOf(other.state));
-  const shard = run.shards[Number(query.shard)] ?? run.shards.find(({ state }) => state === 'failed') ?? run.shards[0];
+  const relations = await Promise.all([
+    workflowCard(run.jobName, run.scheduledAt, 'runs'),
+    taskTreeCard(run),
+  ]);
+  const byUrgency = run.shards.toSorted(
+    (one, other) => URGENCY.indexOf(one.state) - URGENCY.indexOf(other.state),
+  );
+  const shard =
+    run.shards[Number(query.shard)] ?? run.shards.find(({ state }) => state === 'failed') ?? run.shards[0];
   const tone = run.state === 'skipped' ? 'warn' : toneOf(run.state);
   const view = [
-    heading([jobLink(run.jobName), ' ', runBadge(run)], actions(run), [h('a', { href: href('runs') }, 'Runs'), ' / ', h('code', {}, id)]),
-    run.reason && h('p.banner', { class: tone }, h('strong', {}, `${words(run.reason.code)}: `), run.reason.message),
+    heading([jobLink(run.jobName), ' ', runBadge(run)], actions(run), [
+      h('a', { href: href('runs') }, 'Runs'),
+      ' / ',
+      h('code', {}, id),
+    ]),
+    run.reason &&
+      h('p.banner', { class: tone }, h('strong', {}, `${words(run.reason.code)}: `), run.reason.message),
     card(null, h('div.halves', {}, timing(run), origin(run))),
     relations,
     run.shards.length > 1 && shardsCard(run.shards.length > SHARDS_ON_A_PAGE ? byUrgency : run.shards, shard),
@@ -36,10 +60,18 @@ function actions({ id, state, scheduledAt, shards }) {
   const post = (/** @type {string} */ verb) => send('POST', ['runs', id, verb]);
   const repeat = async (/** @type {string} */ verb) => go(['runs', (await post(verb)).id]);
   const isOver = !['pending', 'running', 'blocked'].includes(state);
-  const sleeps = Date.parse(scheduledAt) > now() || shards.some((shard) => shard.state === 'blocked' || shard.reason?.code === 'retryDelay');
+  const rests = (/** @type {Shard} */ { state, attempts }) =>
+    state === 'blocked' || (state === 'pending' && attempts.length > 0);
+  const sleeps = Date.parse(scheduledAt) > now() || shards.some(rests);
   return [
     !isOver && sleeps && action('Wake now', () => post('wake')),
-    !isOver && graveAction('Cancel run', 'Cancel this run?', 'Its processes are stopped, and so are its children.', () => post('cancel')),
+    !isOver &&
+      graveAction(
+        'Cancel run',
+        'Cancel this run?',
+        'Its processes are stopped, and so are its children.',
+        () => post('cancel'),
+      ),
     ['failed', 'cancelled'].includes(state) && action('Retry', () => repeat('retry'), 'primary'),
     isOver && state !== 'skipped' && action('Run again', () => repeat('restart')),
   ];
@@ -57,7 +89,8 @@ function timing(run) {
 
 /** @param {Run} run */
 function origin(run) {
-  const alike = (/** @type {string} */ field) => run[field] && h('a', { href: href('runs', { [field]: run[field] }) }, run[field]);
+  const alike = (/** @type {string} */ field) =>
+    run[field] && h('a', { href: href('runs', { [field]: run[field] }) }, run[field]);
   return facts([
     ['Trigger', [words(run.trigger), run.submittedBy && `, by ${run.submittedBy}`]],
     ['Parameter', run.parameter && h('code', {}, run.parameter)],
@@ -75,7 +108,10 @@ function origin(run) {
 /** @param {Attempt | undefined} attempt */
 function progressOf(attempt) {
   const { percent, text } = attempt?.progress ?? {};
-  const bar = typeof percent === 'number' && [h('progress', { max: 100, value: percent }), `${count(percent)}% `];
+  const bar = typeof percent === 'number' && [
+    h('progress', { max: 100, value: percent }),
+    `${count(percent)}% `,
+  ];
   return attempt?.progress && h('span.load', {}, bar, text);
 }
 
@@ -84,7 +120,14 @@ function shardsCard(shards, chosen) {
   const page = pageOf(shards, SHARDS_ON_A_PAGE);
   const cursor = shards.indexOf(page.items[0]) || null;
   const link = (/** @type {Shard} */ { item }) =>
-    h('a', { href: hrefWith({ shard: item, attempt: null, cursor }), 'aria-current': item === chosen.item && 'true' }, `Shard ${item}`);
+    h(
+      'a',
+      {
+        href: hrefWith({ shard: item, attempt: null, cursor }),
+        'aria-current': item === chosen.item && 'true',
+      },
+      `Shard ${item}`,
+    );
   /** @type {Column<Shard>[]} */
   const columns = [
     ['Shard', link, 'whole'],
@@ -99,14 +142,25 @@ function shardsCard(shards, chosen) {
     const number = shards.filter((shard) => shard.state === state).length;
     return number > 0 && badge(state, `${count(number)} ${state}`);
   });
-  return card('Shards', [table(columns, page.items, 'There are no more shards.'), pager(page)], h('span.badges', {}, totals));
+  return card(
+    'Shards',
+    [table(columns, page.items, 'There are no more shards.'), pager(page)],
+    h('span.badges', {}, totals),
+  );
 }
 
 /** @param {Run} run @param {Shard} shard @param {number} wanted */
 function shardCards(run, shard, wanted) {
   const attempt = shard.attempts.find(({ number }) => number === wanted) ?? shard.attempts.at(-1);
   const link = (/** @type {Attempt} */ { number }) =>
-    h('a', { href: hrefWith({ shard: shard.item, attempt: number }), 'aria-current': number === attempt?.number && 'true' }, `Attempt ${number}`);
+    h(
+      'a',
+      {
+        href: hrefWith({ shard: shard.item, attempt: number }),
+        'aria-current': number === attempt?.number && 'true',
+      },
+      `Attempt ${number}`,
+    );
   /** @type {Column<Attempt>[]} */
   const columns = [
     ['Attempt', link, 'whole'],
@@ -115,7 +169,12 @@ function shardCards(run, shard, wanted) {
     ['Started', ({ startedAt }) => time(startedAt)],
     ['Took', took, 'number'],
     ['Progress', progressOf],
-    ['Result', ({ reason, error, message }) => [reason?.message, error, message].map((text) => text && h('div', {}, text)), 'prose'],
+    [
+      'Result',
+      ({ reason, error, message }) =>
+        [reason?.message, error, message].map((text) => text && h('div', {}, text)),
+      'prose',
+    ],
   ];
   const saved = facts([
     ['Wakes', timeAndAgo(shard.wakeAt)],
@@ -123,12 +182,23 @@ function shardCards(run, shard, wanted) {
     ['Saved state', (shard.savedState ?? null) !== null && json(shard.savedState)],
   ]);
   const whose = run.shards.length > 1 ? ` of shard ${shard.item}` : '';
-  const attempts = table(columns, shard.attempts.toReversed(), shard.reason?.message ?? 'It has had no attempt.');
-  return [attempt && logCard(run.id, shard.item, attempt.number, whose), card(`Attempts${whose}`, [attempts, saved])];
+  const attempts = table(
+    columns,
+    shard.attempts.toReversed(),
+    shard.reason?.message ?? 'It has had no attempt.',
+  );
+  return [
+    attempt && logCard(run.id, shard.item, attempt.number, whose),
+    card(`Attempts${whose}`, [attempts, saved]),
+  ];
 }
 
 /** @param {string} id @param {number} shard @param {number} attempt @param {string} whose */
 function logCard(id, shard, attempt, whose) {
   const onclick = () => downloadLog(id, shard, attempt).catch((error) => notify(messageOf(error), 'bad'));
-  return card([`Log${whose}`, attempt > 1 && faint(`, attempt ${attempt}`)], logView(id, shard, attempt), h('button', { onclick }, 'Download'));
+  return card(
+    [`Log${whose}`, attempt > 1 && faint(`, attempt ${attempt}`)],
+    logView(id, shard, attempt),
+    h('button', { onclick }, 'Download'),
+  );
 }

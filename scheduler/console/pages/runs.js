@@ -4,7 +4,18 @@ import { plural } from '../lib/format.js';
 import { action, graveAction, notify } from '../parts/dialogs.js';
 import { runColumns } from '../parts/run-table.js';
 import { ago } from '../parts/time.js';
-import { card, faint, filterChips, heading, jobLink, pager, runLink, searchBox, table, tabs } from '../parts/widgets.js';
+import {
+  card,
+  faint,
+  filterChips,
+  heading,
+  jobLink,
+  pager,
+  runLink,
+  searchBox,
+  table,
+  tabs,
+} from '../parts/widgets.js';
 
 const FILTERS = ['parentId', 'group', 'tenant', 'correlationId', 'externalId', 'label'];
 
@@ -35,16 +46,27 @@ const RETRY_COLUMNS = [
 /** @param {Route} route @returns {Promise<Shown>} */
 export async function runsPage({ query }) {
   const list = query.list ?? 'all';
-  const content = await (list === 'failover' ? retries(query) : list === 'dead' ? deadLetters(query) : runs(list, query));
+  const content = await (list === 'failover'
+    ? retries(query)
+    : list === 'dead'
+      ? deadLetters(query)
+      : runs(list, query));
   const search = list !== 'failover' && [searchBox('job', "A job's exact name"), filterChips(FILTERS)];
-  return { title: 'Runs', view: [heading('Runs', null), h('div.toolbar', {}, tabs('list', LISTS), search), content] };
+  return {
+    title: 'Runs',
+    view: [heading('Runs', null), h('div.toolbar', {}, tabs('list', LISTS), search), content],
+  };
 }
 
 /** @param {string} list @param {Query} query */
 async function runs(list, query) {
   const present = new Date(now() + 1000).toISOString();
   // Without the bound, a million delayed runs would stand before all that has happened.
-  const chosen = { all: { to: present }, ready: { state: 'pending', to: present }, delayed: { state: 'pending', from: present } }[list];
+  const chosen = {
+    all: { to: present },
+    ready: { state: 'pending', to: present },
+    delayed: { state: 'pending', from: present },
+  }[list];
   const filters = Object.fromEntries(['job', 'cursor', ...FILTERS].map((name) => [name, query[name]]));
   const page = await get('runs', { ...filters, ...(chosen ?? { state: list }) });
   return card(null, [table(runColumns(true), page.items, 'There are no such runs.'), pager(page)]);
@@ -62,15 +84,28 @@ async function deadLetters({ job, cursor }) {
   const retry = async (/** @type {Fields} */ choice) => {
     const { retried, refused } = await send('POST', 'dead-letters/retry', choice);
     if (retried.length > 0) notify(`Retried ${plural(retried.length, 'run')}.`);
-    if (refused.length > 0) notify(`Could not retry ${plural(refused.length, 'run')}: ${refused[0].detail}`, 'bad');
+    if (refused.length > 0)
+      notify(`Could not retry ${plural(refused.length, 'run')}: ${refused[0].detail}`, 'bad');
   };
   const dismiss = (/** @type {Fields} */ choice) => send('POST', 'dead-letters/dismiss', choice);
   const buttons = (/** @type {Run} */ { id }) =>
-    h('div.actions', { key: id }, action('Retry', () => retry({ ids: [id] })), action('Dismiss', () => dismiss({ ids: [id] })));
+    h(
+      'div.actions',
+      { key: id },
+      action('Retry', () => retry({ ids: [id] })),
+      action('Dismiss', () => dismiss({ ids: [id] })),
+    );
   const [all, whose] = job ? [{ job }, `of ${job}`] : [{ all: true }, 'of every job'];
   const forAll = page.items.length > 0 && [
-    graveAction('Retry all', `Retry the dead letters ${whose}?`, 'Their failed shards run again.', () => retry(all)),
-    graveAction('Dismiss all', `Dismiss the dead letters ${whose}?`, 'They leave this list, and stay in the history.', () => dismiss(all)),
+    graveAction('Retry all', `Retry the dead letters ${whose}?`, 'Their failed shards run again.', () =>
+      retry(all),
+    ),
+    graveAction(
+      'Dismiss all',
+      `Dismiss the dead letters ${whose}?`,
+      'They leave this list, and stay in the history.',
+      () => dismiss(all),
+    ),
   ];
   const rows = table([...runColumns(true), ['', buttons]], page.items, 'There are no dead letters.');
   return card('Runs that used up their retries', [rows, pager(page)], h('div.actions', {}, forAll));

@@ -12,7 +12,14 @@ export const secretsPage = () =>
     fields: [
       { name: 'name', label: 'Name' },
       { name: 'group', label: 'Only for the group', placeholder: 'any' },
-      { name: 'value', label: 'Value', kind: 'password', required: true, wide: true, hint: 'For several lines, use `belfry secret set`' },
+      {
+        name: 'value',
+        label: 'Value',
+        kind: 'password',
+        required: true,
+        wide: true,
+        hint: 'For several lines, use "belfry secret set"',
+      },
     ],
     columns: [
       ['Group', (secret) => secret.group || faint('any')],

@@ -34,7 +34,13 @@ export function chart(steps, series, { show, stacked, scale = (highest) => round
       // One failure among thousands must still be seen.
       const height = value && Math.max(tall(value), 2);
       below = height + (stacked ? below : 0);
-      return h('rect', { class: series[which][1], x: x + 0.75, y: floor - below, width: width - 1.5, height });
+      return h('rect', {
+        class: series[which][1],
+        x: x + 0.75,
+        y: floor - below,
+        width: width - 1.5,
+        height,
+      });
     });
     const values = row.map((value, which) => `${series[which][0]}: ${show(value)}`);
     const tip = h('title', {}, [localTime(steps[index].start).slice(0, -3), ...values].join('\n'));
@@ -43,12 +49,28 @@ export function chart(steps, series, { show, stacked, scale = (highest) => round
   const spansDays = Date.parse(steps[steps.length - 1].start) - Date.parse(steps[0].start) > 86_400_000;
   const ticks = [0, 0.25, 0.5, 0.75].map((share) => {
     const index = Math.floor(share * steps.length);
-    return h('text', { x: LEFT + index * width, y: HEIGHT - 4 }, localTime(steps[index].start).slice(spansDays ? 5 : 11, 16));
+    return h(
+      'text',
+      { x: LEFT + index * width, y: HEIGHT - 4 },
+      localTime(steps[index].start).slice(spansDays ? 5 : 11, 16),
+    );
   });
   const label = `${series.map(([name]) => name).join(', ')}; at most ${show(Math.max(...heights))}`;
   const now = h('text', { x: WIDTH, y: HEIGHT - 4, 'text-anchor': 'end' }, 'now');
-  return h('svg.chart', { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: 'img', 'aria-label': label }, grid, columns, ticks, now);
+  return h(
+    'svg.chart',
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: 'img', 'aria-label': label },
+    grid,
+    columns,
+    ticks,
+    now,
+  );
 }
 
 /** @param {Series[]} series */
-export const legend = (series) => h('ul.legend', {}, series.map(([label, tone]) => h('li', { class: tone }, label)));
+export const legend = (series) =>
+  h(
+    'ul.legend',
+    {},
+    series.map(([label, tone]) => h('li', { class: tone }, label)),
+  );

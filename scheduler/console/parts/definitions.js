@@ -37,11 +37,22 @@ export async function definitionsPage(kind) {
       graveAction('Delete', `Delete ${item[key]}?`, kind.onDelete, () => send('DELETE', [path, item[key]])),
     );
   /** @type {Column<Fields>[]} */
-  const columns = [['Name', (item) => h('strong', {}, item[key])], ...kind.columns, ['', (item) => !locked && buttons(item)]];
+  const columns = [
+    ['Name', (item) => h('strong', {}, item[key])],
+    ...kind.columns,
+    ['', (item) => !locked && buttons(item)],
+  ];
   const view = [
     heading(title, !locked && action(`New ${noun}`, () => edit(kind), 'primary')),
     all.length > 0 && h('div.toolbar', {}, searchBox('search', 'Search by name')),
-    card(null, [table(columns, page.items, all.length > 0 ? `No ${noun} matches.` : `There are no ${path} yet. ${kind.purpose}`), pager(page)]),
+    card(null, [
+      table(
+        columns,
+        page.items,
+        all.length > 0 ? `No ${noun} matches.` : `There are no ${path} yet. ${kind.purpose}`,
+      ),
+      pager(page),
+    ]),
   ];
   return { title, view };
 }
@@ -56,7 +67,9 @@ function edit({ title, noun, fields: [nameField, ...others], notEdited = [], def
   };
   ask(stored ? `Edit ${stored[nameField.name]}` : `New ${noun}`, {
     fields: [{ ...nameField, required: true, fixed: Boolean(stored) }, ...others],
-    values: Object.fromEntries(Object.entries(stored ?? defaults ?? {}).filter(([name]) => !notEdited.includes(name))),
+    values: Object.fromEntries(
+      Object.entries(stored ?? defaults ?? {}).filter(([name]) => !notEdited.includes(name)),
+    ),
     verb: stored ? 'Save' : `Create ${noun}`,
     submit,
   });

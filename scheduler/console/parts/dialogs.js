@@ -58,5 +58,9 @@ export function action(label, act, className) {
 
 /** @param {string} label @param {string} question @param {string} consequence @param {() => Promise<unknown>} act */
 export function graveAction(label, question, consequence, act) {
-  return action(label, () => ask(question, { intro: consequence, verb: label, grave: true, submit: act }), 'grave');
+  return action(
+    label,
+    () => ask(question, { intro: consequence, verb: label, grave: true, submit: act }),
+    'grave',
+  );
 }

@@ -7,7 +7,9 @@ function readPairs(text) {
   const lines = text.split('\n').filter((line) => line.trim());
   const bad = lines.find((line) => !line.includes('='));
   if (bad) throw new Error(`write NAME=value on each line, not "${bad}"`);
-  return Object.fromEntries(lines.map((line) => line.split(/=(.*)/s)).map(([name, value]) => [name.trim(), value]));
+  return Object.fromEntries(
+    lines.map((line) => line.split(/=(.*)/s)).map(([name, value]) => [name.trim(), value]),
+  );
 }
 
 /** A shell line may begin with `[` too, but is then not JSON. @param {string} text */
@@ -34,13 +36,21 @@ const KINDS = {
   password: { show: oneLine, read: String },
   number: { show: String, read: readNumber },
   flag: { show: String, read: (text) => text === 'true' },
-  list: { show: (items) => items.join(', '), read: (text) => text.split(',').map((item) => item.trim()).filter(Boolean) },
+  list: {
+    show: (items) => items.join(', '),
+    read: (text) =>
+      text
+        .split(',')
+        .map((item) => item.trim())
+        .filter(Boolean),
+  },
   pairs: { show: (values) => pairs(values, '\n'), read: readPairs },
   command: { show: (value) => (Array.isArray(value) ? JSON.stringify(value) : value), read: readCommand },
 };
 
 /** @param {Field} field @param {unknown} value */
-export const textOf = ({ kind = 'text' }, value) => (value === null || value === undefined ? '' : KINDS[kind].show(value));
+export const textOf = ({ kind = 'text' }, value) =>
+  value === null || value === undefined ? '' : KINDS[kind].show(value);
 
 /** @param {Field} field @param {string} text */
 export function valueOf({ name, kind = 'text', required }, text) {

@@ -22,7 +22,9 @@ const OTHERS = 'others';
 /** @param {Form} options */
 export function form({ verb, submit, cancel, fields = [], values = {}, takesMore, arrange, intro, grave }) {
   const held = fields.filter((field) => fits(field, values[field.name]));
-  const rest = Object.entries(values).filter(([name, value]) => value !== null && !held.some((field) => field.name === name));
+  const rest = Object.entries(values).filter(
+    ([name, value]) => value !== null && !held.some((field) => field.name === name),
+  );
   const controlNamed = (/** @type {string} */ name) =>
     held.filter((field) => field.name === name).map((field) => control(field, textOf(field, values[name])));
   const onsubmit = async (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
@@ -42,7 +44,13 @@ export function form({ verb, submit, cancel, fields = [], values = {}, takesMore
     'form',
     { onsubmit, novalidate: true },
     intro && h('p', {}, intro),
-    arrange ? arrange(controlNamed) : h('div.fields', {}, held.map((field) => controlNamed(field.name))),
+    arrange
+      ? arrange(controlNamed)
+      : h(
+          'div.fields',
+          {},
+          held.map((field) => controlNamed(field.name)),
+        ),
     (takesMore || rest.length > 0) && others(Object.fromEntries(rest)),
     h('p.error', { id: 'form-error', role: 'alert' }),
     h(
@@ -58,26 +66,46 @@ export function form({ verb, submit, cancel, fields = [], values = {}, takesMore
 function control(field, text) {
   const { name, label, kind, options, suggestions, placeholder, hint } = field;
   const id = `field-${name}`;
-  const common = { id, name, placeholder, readonly: field.fixed, spellcheck: 'false', 'aria-describedby': `${id}-error` };
+  const common = {
+    id,
+    name,
+    placeholder,
+    readonly: field.fixed,
+    spellcheck: 'false',
+    'aria-describedby': `${id}-error`,
+  };
   const isLong = kind === 'pairs' || kind === 'command';
   let input;
   if (kind === 'flag') {
     input = h('input', { ...common, type: 'checkbox', value: 'true', checked: text === 'true' });
   } else if (options) {
-    const choices = options.map((option) => h('option', { value: option, selected: option === text }, option || placeholder));
+    const choices = options.map((option) =>
+      h('option', { value: option, selected: option === text }, option || placeholder),
+    );
     input = h('select', common, choices);
   } else if (isLong) {
     input = h('textarea', { ...common, rows: Math.min(text.split('\n').length + 1, 12) }, text);
   } else {
     const autocomplete = { username: 'username', password: 'current-password' }[name] ?? 'off';
-    input = h('input', { ...common, type: kind === 'password' ? kind : 'text', value: text, autocomplete, list: suggestions && `${id}-list` });
+    input = h('input', {
+      ...common,
+      type: kind === 'password' ? kind : 'text',
+      value: text,
+      autocomplete,
+      list: suggestions && `${id}-list`,
+    });
   }
   return h(
     'div.field',
     { class: kind === 'flag' ? 'flag' : (isLong || field.wide) && 'wide' },
     h('label', { for: id }, label),
     input,
-    suggestions && h('datalist', { id: `${id}-list` }, suggestions.map((value) => h('option', { value }))),
+    suggestions &&
+      h(
+        'datalist',
+        { id: `${id}-list` },
+        suggestions.map((value) => h('option', { value })),
+      ),
     hint && h('p.hint', {}, hint),
     h('p.error', { id: `${id}-error`, role: 'alert' }),
   );
@@ -98,7 +126,8 @@ function readValues(element, fields) {
   const values = readOthers(text(OTHERS));
   for (const field of fields) {
     const value = valueOf(field, text(field.name));
-    if (value !== undefined && field.name in values) throw new Error(`${field.name}: is also among the other fields`);
+    if (value !== undefined && field.name in values)
+      throw new Error(`${field.name}: is also among the other fields`);
     values[field.name] ??= field.kind === 'flag' ? (value ?? false) : value;
   }
   return values;
@@ -125,7 +154,8 @@ function clearErrors(element) {
 function showError(element, message) {
   const [, name = '', within, problem] = /^(\w+)([^\s:]*): (.*)$/s.exec(message) ?? [];
   const inputs = findAll('[name]', element);
-  const named = (/** @type {string} */ wanted) => inputs.find((input) => input.getAttribute('name') === wanted);
+  const named = (/** @type {string} */ wanted) =>
+    inputs.find((input) => input.getAttribute('name') === wanted);
   const isOther = String(new FormData(element).get(OTHERS)).includes(`"${name}"`);
   const input = named(name) ?? (isOther ? named(OTHERS) : undefined);
   const [place] = findAll(input ? `#${input.id}-error` : '#form-error', element);

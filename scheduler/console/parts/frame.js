@@ -33,7 +33,8 @@ function sectionLink(label) {
   return h('a', { href: href(path), 'aria-current': path === here && 'page' }, label);
 }
 
-export const brand = () => h('a.brand', { href: href('') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Belfry');
+export const brand = () =>
+  h('a.brand', { href: href('') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Belfry');
 
 /** @param {View} content @param {string} problem Why the content may be out of date. */
 export function frame(content, problem) {

@@ -12,7 +12,8 @@ const [WIDTH, HEIGHT, ACROSS, DOWN, LETTERS] = [184, 48, 264, 62, 22];
 function layOut(nodes, edges) {
   /** @type {Map<string, {x: number, y: number}>} */
   const places = new Map();
-  const parentsOf = (/** @type {GraphNode} */ node) => edges.filter(({ to }) => to === node.id).map(({ from }) => places.get(from));
+  const parentsOf = (/** @type {GraphNode} */ node) =>
+    edges.filter(({ to }) => to === node.id).map(({ from }) => places.get(from));
   for (let column = 0; column < nodes.length; column++) {
     const ready = nodes.filter((node) => !places.has(node.id) && parentsOf(node).every(Boolean));
     const wishes = ready.map((node) => {
@@ -44,7 +45,8 @@ export function graph(label, nodes, allEdges) {
     const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
     const bend = (ACROSS - WIDTH) / 2;
     const curve = `M${x1} ${y1}c${bend} 0 ${bend} ${y2 - y1} ${2 * bend - 8} ${y2 - y1}H${x2}m-6 -4l6 4l-6 4`;
-    const condition = edge.label && h('text.note', { x: x2 - 8, y: y2 - 7, 'text-anchor': 'end' }, edge.label);
+    const condition =
+      edge.label && h('text.note', { x: x2 - 8, y: y2 - 7, 'text-anchor': 'end' }, edge.label);
     return [h('path', { d: curve, class: edge.label && 'conditional' }), condition];
   });
   const boxes = nodes.map((node) => {
@@ -60,6 +62,11 @@ export function graph(label, nodes, allEdges) {
   });
   const width = Math.max(...[...places.values()].map(({ x }) => x)) + WIDTH + 4;
   const height = Math.max(...[...places.values()].map(({ y }) => y)) + HEIGHT + 4;
-  const drawing = h('svg.graph', { width, height, viewBox: `-2 -2 ${width} ${height}`, 'aria-label': label }, lines, boxes);
+  const drawing = h(
+    'svg.graph',
+    { width, height, viewBox: `-2 -2 ${width} ${height}`, 'aria-label': label },
+    lines,
+    boxes,
+  );
   return h('div.scroll.drawing', {}, drawing);
 }

@@ -48,7 +48,8 @@ class LogView extends HTMLElement {
     let [text, isCut, frame] = ['', false, 0];
     const draw = () => {
       const isAtEnd = this.scrollHeight - this.scrollTop - this.clientHeight < 40;
-      this.textContent = (isCut ? '[Only the end is shown. Download has the rest.]\n' : '') + text.replace(COLOURS, '');
+      this.textContent =
+        (isCut ? '[Only the end is shown. Download has the rest.]\n' : '') + text.replace(COLOURS, '');
       if (isAtEnd) this.scrollTop = this.scrollHeight;
       frame = 0;
     };

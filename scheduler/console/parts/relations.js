@@ -6,7 +6,7 @@ import { localTime, words } from '../lib/format.js';
 import { graph } from './graph.js';
 import { card, faint } from './widgets.js';
 
-const CHILDREN_SHOWN = 12;
+const [CHILDREN_READ, CHILDREN_SHOWN] = [200, 6];
 /** Each takes a call. */
 const PARENTS_SHOWN = 30;
 
@@ -28,7 +28,11 @@ export async function workflowCard(name, time, leadsTo) {
     return { id: jobName, label: jobName, note: state, state, href: href(target), current: jobName === name };
   });
   const edges = workflow.jobs.flatMap(({ jobName, after }) =>
-    after.map(({ job, on }) => ({ from: job, to: jobName, label: on === 'succeeded' ? undefined : `if ${on}` })),
+    after.map(({ job, on }) => ({
+      from: job,
+      to: jobName,
+      label: on === 'succeeded' ? undefined : `if ${on}`,
+    })),
   );
   const notes = [time && `For ${localTime(time)}`, workflow.partial && 'only the nearest jobs'];
   return card('Workflow', graph('Workflow', nodes, edges), faint(notes.filter(Boolean).join('; ')));
@@ -57,12 +61,20 @@ export async function taskTreeCard(run) {
   for (let index = 0; index < Math.min(open.length, PARENTS_SHOWN); index++) {
     const parentId = open[index].id;
     /** @type {Page<Run>} */
-    const children = await get('runs', { parentId, limit: CHILDREN_SHOWN });
-    const added = children.items.reverse().filter(add);
+    const children = await get('runs', { parentId, limit: CHILDREN_READ });
+    const isDone = (/** @type {Run} */ child) => Number(child.state === 'succeeded');
+    const gravestFirst = children.items.reverse().sort((one, other) => isDone(one) - isDone(other));
+    const added = gravestFirst.slice(0, CHILDREN_SHOWN).filter(add);
     if (index >= line.length - 1) open.push(...added);
-    if (!children.next) continue;
+    if (children.items.length <= CHILDREN_SHOWN) continue;
     const id = `more of ${parentId}`;
-    nodes.set(id, { id, label: 'More…', note: 'list all children', state: '', href: href('runs', { parentId }) });
+    nodes.set(id, {
+      id,
+      label: 'More…',
+      note: 'list all children',
+      state: '',
+      href: href('runs', { parentId }),
+    });
     edges.push({ from: parentId, to: id });
   }
   const note = open.length > PARENTS_SHOWN && faint('Open a child to see further');

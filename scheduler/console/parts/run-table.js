@@ -9,7 +9,8 @@ import { badge, faint, jobLink, runLink, toneOf } from './widgets.js';
 const MISSES = ['missed', 'overlap', 'queueFull'];
 
 /** A time that was meant to run stands out from one that was skipped on purpose. @param {Run} run */
-const gravity = (run) => (run.state === 'skipped' && MISSES.includes(run.reason?.code ?? '') ? 'missed' : run.state);
+const gravity = (run) =>
+  run.state === 'skipped' && MISSES.includes(run.reason?.code ?? '') ? 'missed' : run.state;
 
 /** @param {Run} run */
 const outcome = (run) => (run.count > 1 ? `${plural(run.count, 'time')} ${run.state}` : run.state);
@@ -19,7 +20,10 @@ export const runBadge = (run) => badge(gravity(run), outcome(run));
 
 /** @param {Run} run */
 export const lateness = ({ startedAt, scheduledAt, trigger, retryOf }) =>
-  startedAt && trigger !== 'backfill' && !retryOf && duration(Date.parse(startedAt) - Date.parse(scheduledAt));
+  startedAt &&
+  trigger !== 'backfill' &&
+  !retryOf &&
+  duration(Date.parse(startedAt) - Date.parse(scheduledAt));
 
 /** @param {boolean} withJob @returns {Column<Run>[]} */
 export function runColumns(withJob) {
@@ -43,8 +47,17 @@ export function runStrip(runs) {
   const bars = runs.toReversed().map((run, index) => {
     const height = 8 + (48 * lengthMs(run)) / longest;
     const tip = [localTime(run.scheduledAt), outcome(run), run.reason?.message].filter(Boolean).join('\n');
-    const bar = h('rect', { class: toneOf(gravity(run)), x: index * width, y: 56 - height, width: width - 2, height });
+    const bar = h('rect', {
+      class: toneOf(gravity(run)),
+      x: index * width,
+      y: 56 - height,
+      width: width - 2,
+      height,
+    });
     return h('a', { href: href(['runs', run.id]), tabindex: -1 }, h('title', {}, tip), bar);
   });
-  return runs.length > 1 && h('svg.strip', { viewBox: '0 0 1000 56', preserveAspectRatio: 'none', 'aria-hidden': 'true' }, bars);
+  return (
+    runs.length > 1 &&
+    h('svg.strip', { viewBox: '0 0 1000 56', preserveAspectRatio: 'none', 'aria-hidden': 'true' }, bars)
+  );
 }

@@ -35,4 +35,5 @@ export const lengthMs = ({ startedAt, endedAt }) =>
   startedAt ? (endedAt ? Date.parse(endedAt) : now()) - Date.parse(startedAt) : 0;
 
 /** @param {Run | Attempt} work */
-export const took = (work) => work.startedAt && (work.endedAt ? duration(lengthMs(work)) : ['began ', ago(work.startedAt)]);
+export const took = (work) =>
+  work.startedAt && (work.endedAt ? duration(lengthMs(work)) : ['began ', ago(work.startedAt)]);

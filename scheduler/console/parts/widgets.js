@@ -6,19 +6,31 @@ import { words } from '../lib/format.js';
 
 const TONES = {
   good: ['succeeded', 'ready', 'leader', 'delivered'],
-  bad: ['failed', 'timedOut', 'outOfMemory', 'lost', 'agentLost', 'abandoned', 'deadLetters', 'held', 'expired'],
+  bad: [
+    'failed',
+    'timedOut',
+    'outOfMemory',
+    'lost',
+    'agentLost',
+    'abandoned',
+    'deadLetters',
+    'held',
+    'expired',
+  ],
   busy: ['running', 'starting'],
   warn: ['pending', 'waiting', 'missed', 'draining', 'blocked', 'paused'],
 };
 
 /** The class that colours a state. @param {string} state */
-export const toneOf = (state) => Object.entries(TONES).find(([, states]) => states.includes(state))?.[0] ?? 'plain';
+export const toneOf = (state) =>
+  Object.entries(TONES).find(([, states]) => states.includes(state))?.[0] ?? 'plain';
 
 /** @param {string} state @param {View} text */
 export const badge = (state, text = words(state)) => h('span.badge', { class: toneOf(state) }, text);
 
 /** @param {string} name */
-export const jobLink = (name) => h('a', { href: href(['jobs', name]) }, name);
+export const jobLink = (name) =>
+  h('a', { href: href(['jobs', name]), class: name.length < 30 && 'whole' }, name);
 
 /** @param {string} id @param {View} text */
 export const runLink = (id, text = h('code', {}, id)) => h('a', { href: href(['runs', id]) }, text);
@@ -28,7 +40,12 @@ export const faint = (text) => h('span.faint', {}, text);
 
 /** @param {View} title @param {View} actions @param {View} [above] */
 export function heading(title, actions, above) {
-  return h('header.heading', {}, h('div', {}, above && h('p.faint', {}, above), h('h1', {}, title)), h('div.actions', {}, actions));
+  return h(
+    'header.heading',
+    {},
+    h('div', {}, above && h('p.faint', {}, above), h('h1', {}, title)),
+    h('div.actions', {}, actions),
+  );
 }
 
 /** @param {View} title @param {View} content @param {View} [aside] */
@@ -39,14 +56,24 @@ export function card(title, content, aside) {
 /** Leaves out the facts that have no value. @param {[string, View][]} all */
 export function facts(all) {
   const known = all.filter(([, value]) => value || value === 0);
-  return h('dl', {}, known.map(([name, value]) => [h('dt', {}, name), h('dd', {}, value)]));
+  return h(
+    'dl',
+    {},
+    known.map(([name, value]) => [h('dt', {}, name), h('dd', {}, value)]),
+  );
 }
 
 /** @template Item @param {Column<Item>[]} columns @param {Item[]} items @param {View} whenEmpty */
 export function table(columns, items, whenEmpty) {
   if (items.length === 0) return h('p.empty', {}, whenEmpty);
   const head = columns.map(([name, , className]) => h('th', { scope: 'col', class: className }, name));
-  const rows = items.map((item) => h('tr', {}, columns.map(([, cell, className]) => h('td', { class: className }, cell(item)))));
+  const rows = items.map((item) =>
+    h(
+      'tr',
+      {},
+      columns.map(([, cell, className]) => h('td', { class: className }, cell(item))),
+    ),
+  );
   return h('div.scroll', {}, h('table', {}, h('thead', {}, h('tr', {}, head)), h('tbody', {}, rows)));
 }
 
@@ -63,7 +90,10 @@ export function pager({ next, partial }) {
 /** Pages a list that is all here. @template Item @param {Item[]} items @returns {Page<Item>} */
 export function pageOf(items, size = 100) {
   const start = Number(currentRoute().query.cursor) || 0;
-  return { items: items.slice(start, start + size), next: start + size < items.length ? String(start + size) : null };
+  return {
+    items: items.slice(start, start + size),
+    next: start + size < items.length ? String(start + size) : null,
+  };
 }
 
 /**
@@ -87,14 +117,25 @@ export function searchBox(option, label) {
     clearTimeout(typing);
     typing = setTimeout(refresh, 150);
   };
-  return h('input', { type: 'search', name: option, placeholder: label, 'aria-label': label, value: currentRoute().query[option], oninput });
+  return h('input', {
+    type: 'search',
+    name: option,
+    placeholder: label,
+    'aria-label': label,
+    value: currentRoute().query[option],
+    oninput,
+  });
 }
 
 /** Shows the filters that came with a link, each with a way to drop it. @param {string[]} options */
 export function filterChips(options) {
   const { query } = currentRoute();
   const chip = (/** @type {string} */ option) =>
-    h('a.button', { href: hrefWith({ [option]: null }), title: 'Remove this filter' }, `${option}: ${query[option]} ×`);
+    h(
+      'a.button',
+      { href: hrefWith({ [option]: null }), title: 'Remove this filter' },
+      `${option}: ${query[option]} ×`,
+    );
   return options.filter((option) => query[option]).map(chip);
 }
 

@@ -1,7 +1,9 @@
+use std::process::Command;
+
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::wait_for;
+use super::{BINARY, wait_for};
 
 #[derive(Clone)]
 pub struct Api {
@@ -35,6 +37,17 @@ impl Api {
     pub fn call(&self, method: &str, path: &str, body: &str) -> (u16, String) {
         let response = self.request(method, path).body(body.to_owned()).send().unwrap();
         (response.status().as_u16(), response.text().unwrap())
+    }
+
+    /// A client command that calls this API.
+    pub fn cli(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command
+            .args(arguments)
+            .env("BELFRY_URL", &self.url)
+            .env("BELFRY_TOKEN", &self.token)
+            .env("no_proxy", "*");
+        command
     }
 
     #[track_caller]

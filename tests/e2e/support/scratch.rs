@@ -7,6 +7,14 @@ use super::wait_for;
 pub trait Scratch {
     fn path(&self, name: &str) -> PathBuf;
 
+    /// Writes a file, with any folders that it needs, and gives its path.
+    fn file(&self, name: &str, content: &str) -> String {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
     /// Shell that appends a line to this test's marks.
     fn mark(&self, words: &str) -> String {
         format!("echo \"{words}\" >> {}", self.path("marks").display())

@@ -37,7 +37,7 @@ fn document() -> Value {
 }
 
 fn schemas() -> Value {
-    let options = serde_saphyr::options! { strict_booleans: true };
+    let options = serde_saphyr::options! { strict_booleans: true, budget: None };
     serde_saphyr::from_str_with_options(SCHEMAS, options).expect("a test reads it")
 }
 

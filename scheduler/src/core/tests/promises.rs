@@ -87,7 +87,8 @@ impl Checker {
                 Kind::Sequence(_) | Kind::App(_) | Kind::Agent(_) | Kind::Group(_) | Kind::Idempotency(_)
             )
         };
-        assert_eq!(world.store.values().flat_map(|record| &record.kind).find(is_left_over), None);
+        let left = Vec::from_iter(world.store.values().flat_map(|record| &record.kind).filter(is_left_over));
+        assert!(matches!(left[..], [] | [Kind::Minute(_)]), "more than the open minute is left: {left:?}");
     }
 }
 

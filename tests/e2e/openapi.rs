@@ -1,0 +1,168 @@
+//! The OpenAPI document, against what the routes really answer.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Stricter than a validator: a field that the schema does not name is a fault too.
+fn faults(document: &Value, schema: &Value, value: &Value, place: &str) -> Vec<String> {
+    if let Some(reference) = schema["$ref"].as_str() {
+        return faults(document, document.pointer(&reference[1..]).unwrap(), value, place);
+    }
+    if let Some(choices) = schema["anyOf"].as_array() {
+        return choices
+            .iter()
+            .map(|choice| faults(document, choice, value, place))
+            .min_by_key(Vec::len)
+            .unwrap();
+    }
+    let kinds: &[&str] = match value {
+        Value::Null => &["null"],
+        Value::Bool(_) => &["boolean"],
+        Value::Number(number) if number.is_f64() => &["number"],
+        Value::Number(_) => &["integer", "number"],
+        Value::String(_) => &["string"],
+        Value::Array(_) => &["array"],
+        Value::Object(_) => &["object"],
+    };
+    let has_type =
+        schema["type"].is_null() || kinds.iter().any(|kind| schema["type"].to_string().contains(kind));
+    if !has_type || schema["enum"].as_array().is_some_and(|allowed| !allowed.contains(value)) {
+        return vec![format!("{place} is {value}, not {schema}")];
+    }
+    let in_items = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .flat_map(|item| faults(document, &schema["items"], item, place));
+    let fields = value.as_object().filter(|_| schema["properties"].is_object()).into_iter().flatten();
+    let in_fields = fields.flat_map(|(name, field)| match schema["properties"].get(name) {
+        Some(own) => faults(document, own, field, &format!("{place}.{name}")),
+        None => vec![format!("{place}.{name} is not described")],
+    });
+    in_items.chain(in_fields).collect()
+}
+
+struct Tour<'a> {
+    api: &'a Api,
+    document: Value,
+    unvisited: BTreeSet<String>,
+    faults: BTreeSet<String>,
+}
+
+impl Tour<'_> {
+    /// `route` is a method and a path below `/api/v1`, with the value of any variable in its braces.
+    fn call(&mut self, route: &str, body: Value) -> Value {
+        let (method, path) = route.split_once(' ').unwrap();
+        let answer = self.api.ok(method, &format!("/api/v1/{}", path.replace(['{', '}'], "")), body.clone());
+        let outline =
+            |path: &str| String::from_iter(path.split('?').next().unwrap().split(['{', '}']).step_by(2));
+        let mut paths = self.document["paths"].as_object().unwrap().iter();
+        let (template, methods) =
+            paths.find(|(own, _)| outline(own) == outline(&format!("/api/v1/{path}"))).unwrap();
+        let operation = &methods[method.to_lowercase()];
+        self.unvisited.remove(&format!("{} {template}", method.to_lowercase()));
+        for (part, value) in [(&operation["requestBody"], &body), (&operation["responses"]["200"], &answer)] {
+            let schema = &part["content"]["application/json"]["schema"];
+            self.faults.extend(faults(&self.document, schema, value, route));
+            self.faults.extend(
+                (schema.is_null() != value.is_null()).then(|| format!("{route}: {schema} for {value}")),
+            );
+        }
+        answer
+    }
+
+    fn visit(&mut self, routes: &[&str]) {
+        routes.iter().for_each(|route| drop(self.call(route, Value::Null)));
+    }
+}
+
+#[test]
+fn every_route_answers_as_it_is_described() {
+    let belfry = Belfry::start(&[]);
+    let document = belfry.get("/api/v1/openapi.json");
+    let paths = document["paths"].as_object().unwrap().iter();
+    let routes = paths.flat_map(|(path, methods)| {
+        methods.as_object().unwrap().keys().map(move |method| format!("{method} {path}"))
+    });
+    let mut tour = Tour {
+        api: &belfry,
+        unvisited: routes.collect(),
+        document: document.clone(),
+        faults: BTreeSet::new(),
+    };
+    let nowhere = "http://127.0.0.1:9/";
+    let definitions = [
+        ("apps", json!({ "appURL": nowhere })),
+        ("groups", json!({ "cpuCount": 1 })),
+        ("secrets", json!({ "value": "abcdefgh" })),
+        ("accounts", json!({ "password": "abcdefgh" })),
+        ("tokens", json!({ "role": "guest" })),
+        ("alerts", json!({ "type": "WEBHOOK", "props": { "webhook.url": nowhere }, "on": ["failed"] })),
+        ("jobs", json!({ "pull": true, "cron": "@yearly", "retry": { "delay": "1h" }, "callback": nowhere })),
+    ];
+    for (kind, definition) in &definitions {
+        tour.call(&format!("PUT {kind}/{{x}}"), definition.clone());
+        tour.visit(&[&format!("GET {kind}/{{x}}"), &format!("GET {kind}")]);
+    }
+    tour.call("POST apply", json!({ "jobs": [{ "jobName": "y", "command": "true", "after": ["x"] }] }));
+    let id =
+        id_of(&tour.call("POST jobs/{x}/runs", json!({ "delay": "1h", "labels": { "a": "b" } }))).to_owned();
+    let on_run = |method: &str, rest: &str| format!("{method} runs/{{{id}}}{rest}");
+    tour.call(&on_run("PATCH", ""), json!({ "parameter": "p" }));
+    for verdict in
+        [json!({ "status": "failed", "state": 1 }), json!({ "exitCode": 3, "retry": false, "error": "e" })]
+    {
+        tour.visit(&["GET retries", &on_run("POST", "/wake")]);
+        let lease =
+            id_of(&tour.call("POST jobs/{x}/leases", json!({ "wait": "20s" }))["items"][0]).to_owned();
+        tour.call(&format!("POST leases/{{{lease}}}/extend"), json!({ "progress": { "percent": 5 } }));
+        tour.call(&format!("POST leases/{{{lease}}}/finish"), verdict);
+    }
+    tour.visit(&[
+        &on_run("GET", ""),
+        "GET dead-letters",
+        "GET callbacks",
+        "GET overview",
+        "GET jobs?status=true",
+    ]);
+    let again = tour.call("POST dead-letters/retry", json!({ "all": true }));
+    tour.call("POST dead-letters/dismiss", json!({ "all": true }));
+    tour.visit(&[&format!("POST runs/{{{}}}/cancel", id_of(&again["retried"][0]))]);
+    for verb in ["/retry", "/restart"] {
+        let repeat = tour.call(&on_run("POST", verb), Value::Null);
+        belfry.post(&format!("/api/v1/runs/{}/cancel", id_of(&repeat)));
+    }
+    tour.call("POST jobs/{x}/records", json!({ "arguments": ["a"] }));
+    tour.call("POST jobs/{x}/backfill", json!({ "from": "2020-01-01", "to": "2020-01-02" }));
+    for path in
+        "runs run-count notifications audit statistics changes whoami sso cluster agents agents/{local} \
+                 jobs/{x}/explain jobs/{x}/workflow schedule-preview?every=1h openapi.json"
+            .split(' ')
+    {
+        tour.visit(&[&format!("GET {path}")]);
+    }
+    for path in
+        "alerts/{x}/test jobs/{x}/disable jobs/{x}/enable jobs/{x}/reset apps/{x}/disable apps/{x}/enable \
+                 cluster/resume agents/{local}/drain"
+            .split(' ')
+    {
+        tour.visit(&[&format!("POST {path}")]);
+    }
+    tour.visit(&["DELETE agents/{local}/drain", "DELETE jobs/{y}"]);
+    definitions.iter().for_each(|(kind, _)| tour.visit(&[&format!("DELETE {kind}/{{x}}")]));
+
+    assert_eq!(Vec::from_iter(tour.faults), [""; 0]);
+    let not_json_or_in_other_tests = [
+        "get /api/v1/runs/{id}/logs",
+        "get /healthz",
+        "get /metrics",
+        "post /api/login",
+        "post /api/v1/sso/finish",
+        "post /api/v1/sso/start",
+        "put /api/v1/apps/{name}/artifact",
+    ];
+    assert_eq!(Vec::from_iter(tour.unvisited), not_json_or_in_other_tests);
+}
