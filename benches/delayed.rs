@@ -5,6 +5,7 @@
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
+#[allow(dead_code)]
 mod measure;
 
 use std::process::ExitCode;

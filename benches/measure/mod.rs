@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Read;
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::SystemTime;
 
 /// Gives the script that writes the time to it.
@@ -43,4 +44,54 @@ pub fn memory_mib(pid: u32, field: &str) -> f64 {
         .parse::<f64>()
         .unwrap()
         / 1024.0
+}
+
+/// Seconds that the process has spent on a CPU.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks = stat
+        .rsplit(") ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
+}
+
+/// On a real disk, or a commit would cost nothing.
+pub fn folder_on_disk() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// Whether the command line names this part, or names none.
+pub fn wants(part: &str) -> bool {
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    named.is_empty() || named.iter().any(|word| word == part)
+}
+
+/// Prints each figure beside its target, and makes the exit code 1 if one is missed.
+#[derive(Default)]
+pub struct Targets {
+    missed: bool,
+}
+
+impl Targets {
+    pub fn at_most(&mut self, what: &str, figure: f64, target: f64) {
+        self.judge(what, figure, format!("at most {target}"), figure <= target);
+    }
+
+    pub fn at_least(&mut self, what: &str, figure: f64, target: f64) {
+        self.judge(what, figure, format!("at least {target}"), figure >= target);
+    }
+
+    pub fn exit_code(self) -> ExitCode {
+        ExitCode::from(u8::from(self.missed))
+    }
+
+    fn judge(&mut self, what: &str, figure: f64, target: String, is_met: bool) {
+        println!("{what}: {figure:.2} ({target}){}", if is_met { "" } else { " MISSED" });
+        self.missed |= !is_met;
+    }
 }

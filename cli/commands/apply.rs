@@ -51,9 +51,7 @@ fn difference(item: &Value) -> Vec<String> {
         (format!("{}/{}", text(&item["kind"]), text(&item["name"])), list(&item["changes"]));
     let heading = match item["action"].as_str() {
         Some("create") => paint('+', &name),
-        Some("update") if changes.is_empty() => {
-            paint('~', &format!("{name} (a masked value or the spelling of one)"))
-        }
+        Some("update") if changes.is_empty() => paint('~', &format!("{name} (only how a value is written)")),
         Some("update") => paint('~', &name),
         _ => return Vec::new(),
     };

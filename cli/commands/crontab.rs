@@ -76,8 +76,9 @@ impl Table {
         for (number, line) in (1..).zip(text.split("\r\n").flat_map(|part| part.split(['\n', '\r']))) {
             let (line, comment) = (line.trim(), self.comment.take());
             if let Some(comment) = line.strip_prefix('#') {
-                self.comment = Some(comment.trim().to_owned())
-                    .filter(|comment| !comment.is_empty() && !comment.starts_with("m h "));
+                self.comment = Some(comment.trim().to_owned()).filter(|comment| {
+                    !comment.is_empty() && !comment.starts_with("m h ") && !is_switched_off_line(comment)
+                });
             } else if let Some((name, value)) = assignment(line) {
                 self.assign(name, value, number);
             } else if !line.is_empty() {
@@ -107,7 +108,13 @@ impl Table {
         }
         let schedule =
             ScheduleSpec { cron: Some(cron.clone()), time_zone: self.zone.clone(), ..Default::default() };
-        Schedule::from_spec(&schedule).map_err(|error| error.to_string())?;
+        if Schedule::from_spec(&schedule)
+            .map_err(|error| error.to_string())?
+            .is_some_and(|own| own.is_impossible())
+        {
+            self.warnings.push(format!("line {number} is left out: its day never comes"));
+            return Ok(());
+        }
         if self.is_system {
             let (user, command) = take_words(rest, 1);
             self.warnings.push(format!(
@@ -133,9 +140,8 @@ impl Table {
             .unwrap_or("job");
         let program: String =
             program.chars().filter(|own| own.is_alphanumeric() || "-_.".contains(*own)).take(60).collect();
-        // The same line gives the same name, so an import can be repeated.
-        let candidates = (0..)
-            .map(|repeat| format!("{program}-{:06x}", stable_hash(repeat, &format!("{cron} {rest}")) >> 40));
+        // The same command gives the same name, so importing again, even at another time of day, adds no job.
+        let candidates = (0..).map(|repeat| format!("{program}-{:06x}", stable_hash(repeat, rest) >> 40));
         let name = candidates.into_iter().find(|name| self.names.insert(name.clone()));
         // Cron starts a command in its user's home.
         let script = input.map_or(format!("cd; {command}"), |input| {
@@ -159,6 +165,11 @@ impl Table {
         self.jobs.push(job);
         Ok(())
     }
+}
+
+fn is_switched_off_line(comment: &str) -> bool {
+    let is_field = |word: &&str| word.starts_with(|first: char| first == '*' || first.is_ascii_digit());
+    comment.starts_with('@') || take_words(comment, 3).0.iter().all(is_field)
 }
 
 fn assignment(line: &str) -> Option<(&str, &str)> {
@@ -220,6 +231,18 @@ mod tests {
             json!([["/bin/bash", "-c", piped], "Asia/Tokyo"])
         );
         assert_eq!(table.warnings.len(), 2);
+    }
+
+    #[test]
+    fn a_line_keeps_its_name_at_another_time_and_those_that_are_switched_off_leave_no_trace() {
+        let [early, late] = ["0 3", "0 4"].map(|time| {
+            read(&format!("0 0 30 2 * never\n#0 4 * * * old --password=x\n{time} * * * backup"), false)
+                .unwrap()
+        });
+        assert_eq!((early.jobs.len(), early.warnings.len()), (1, 1));
+        assert!(
+            early.jobs[0]["jobName"] == late.jobs[0]["jobName"] && early.jobs[0]["description"].is_null()
+        );
     }
 
     #[test]

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio_util::io::ReaderStream;
 
 use super::Session;
-use super::output::{progress, text};
+use super::output::{progress, spinner, text};
 use crate::client::read_json;
 use crate::failure::Usage;
 
@@ -46,7 +46,9 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
         .path
         .canonicalize()
         .with_context(|| Usage(format!("cannot read {}", deploy.path.display())))?;
-    let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    // A link such as `current` keeps its own name, and `.` has none.
+    let file_name =
+        deploy.path.file_name().or(path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
     let archive_name =
         ARCHIVE_ENDINGS.iter().find_map(|ending| file_name.strip_suffix(ending)).filter(|_| path.is_file());
     let name = deploy.app.unwrap_or_else(|| archive_name.unwrap_or(&file_name).to_owned());
@@ -66,12 +68,16 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
     let source = packed.as_ref().map_or(path.as_path(), |packed| packed.path());
     let (digest, length) =
         measure(source).with_context(|| Usage(format!("cannot read {}", path.display())))?;
+    let upload_name = if packed.is_some() { "app.tar.gz" } else { &file_name };
+    check(source, upload_name).with_context(|| {
+        Usage(format!("no agent could unpack {}, so nothing was deployed", deploy.path.display()))
+    })?;
     let query = [
         ("bootstrapScript", script.unwrap_or_default()),
         ("cpuCount", &cpu),
         ("memoryMB", &memory),
         ("sha256", &digest),
-        ("fileName", if packed.is_some() { "app.tar.gz" } else { &file_name }),
+        ("fileName", upload_name),
     ];
     let bar = progress("uploading [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}", length);
     let fill = |request: RequestBuilder| {
@@ -100,6 +106,11 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
         )
     });
     Ok(())
+}
+
+fn check(app: &Path, name: &str) -> anyhow::Result<()> {
+    let _bar = spinner("checking");
+    belfry_executor::try_unpacking(app, name, tempfile::tempdir()?.path())
 }
 
 /// The same files give the same bytes.

@@ -52,6 +52,8 @@ struct Printer<'a> {
     attempt: u64,
     marks_lines: bool,
     unfinished_line: Vec<u8>,
+    /// What it has printed does not end with a line break.
+    is_within_line: bool,
 }
 
 impl<'a> Watch<'a> {
@@ -114,6 +116,7 @@ pub(super) async fn read_logs(client: &Client, mut run: Value, reading: Reading)
                     attempt,
                     marks_lines,
                     unfinished_line: Vec::new(),
+                    is_within_line: false,
                 };
                 copies.push(copy(client, &id, printer, reading.follows));
             }
@@ -150,7 +153,8 @@ fn show_progress(bar: &ProgressBar, run: &Value, follows: bool, told: &mut Value
     bar.set_length(shards.len() as u64);
     bar.set_position((shards.len() - shards.iter().filter(is_unfinished).count()) as u64);
     bar.set_message(if reason.is_null() { text(&run["state"]) } else { text(&reason["message"]) });
-    let is_waiting = follows && run["endedAt"].is_null() && !reason.is_null();
+    let is_waiting =
+        follows && run["endedAt"].is_null() && !reason.is_null() && reason["code"] != "cancelled";
     if bar.is_hidden() && is_waiting && std::mem::replace(told, reason["code"].clone()) != reason["code"] {
         eprintln!("Waiting: {}", text(&reason["message"]));
     }
@@ -178,7 +182,8 @@ async fn copy(client: &Client, run: &str, mut printer: Printer<'_>, follows: boo
             shown = shown.max(received);
         }
     }
-    printer.print(&[], true);
+    // Another attempt may follow.
+    printer.print(if follows && printer.is_within_line { b"\n" } else { b"" }, true);
     Ok(printer.shard)
 }
 
@@ -192,6 +197,7 @@ impl Printer<'_> {
             false => self.unfinished_line.len(),
         };
         let mut ready: Vec<_> = self.unfinished_line.drain(..end).collect();
+        self.is_within_line = !is_by_line && ready.last().map_or(self.is_within_line, |last| *last != b'\n');
         if is_by_line {
             ready = ready.split_inclusive(|byte| *byte == b'\n').flat_map(|line| self.format(line)).collect();
         }

@@ -85,7 +85,12 @@ fn schedule(job: &Value) -> String {
 fn state(job: &Value) -> String {
     let counts = ["running", "waiting"].into_iter().filter(|kind| job["status"][kind] != 0);
     let counts = counts.map(|kind| format!("{} {kind}", job["status"][kind]));
-    let parts: Vec<_> =
-        (job["disabled"] == true).then(|| "disabled".to_owned()).into_iter().chain(counts).collect();
+    let flags = [
+        (&job["disabled"], "disabled"),
+        (&job["status"]["appDisabled"], "app disabled"),
+        (&job["status"]["crashing"], "crashing"),
+    ];
+    let flags = flags.into_iter().filter(|(flag, _)| **flag == true).map(|(_, words)| words.to_owned());
+    let parts: Vec<_> = flags.chain(counts).collect();
     if parts.is_empty() { "idle".to_owned() } else { parts.join(", ") }
 }

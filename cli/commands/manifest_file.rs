@@ -98,7 +98,7 @@ fn parse(text: &str) -> Result<Vec<Manifest>, String> {
             } else {
                 ""
             };
-            format!("{error}{hint}")
+            format!("{error}{hint}").replace(", set DuplicateKeyPolicy in Options if acceptable", "")
         })?;
     if manifests.is_empty() {
         Err("it is empty; begin with `jobs:`, `apps:`, `groups:` or `alerts:`".into())

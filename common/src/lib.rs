@@ -11,6 +11,7 @@ pub mod id;
 pub mod invalid;
 pub mod job;
 pub mod labels;
+pub mod launch;
 pub mod mesos;
 pub mod minutes;
 pub mod name;

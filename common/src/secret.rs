@@ -99,13 +99,20 @@ impl Quotable {
         &self.0
     }
 
-    /// Only within its strings, so that it stays JSON.
+    /// It stays JSON, so a number that is a secret becomes a string.
     pub fn mask_json(&self, text: &str) -> String {
         fn mask_strings(secrets: &Quotable, value: &mut Value) {
             match value {
                 Value::String(text) => *text = secrets.mask(text),
                 Value::Array(items) => items.iter_mut().for_each(|item| mask_strings(secrets, item)),
-                Value::Object(fields) => fields.values_mut().for_each(|field| mask_strings(secrets, field)),
+                Value::Object(fields) => {
+                    fields.values_mut().for_each(|field| mask_strings(secrets, field));
+                    *fields = std::mem::take(fields)
+                        .into_iter()
+                        .map(|(name, field)| (secrets.mask(&name), field))
+                        .collect();
+                }
+                Value::Number(number) if secrets.0.contains(&number.to_string()) => *value = MASK.into(),
                 Value::Null | Value::Bool(_) | Value::Number(_) => {}
             }
         }
@@ -128,7 +135,9 @@ fn mask_pairs(text: &str) -> String {
 
 fn secret_pair(pair: &str) -> Option<(&str, &str)> {
     let is_plain = |text: &str| !text.contains([' ', '"', '\n']);
-    pair.split_once('=').filter(|(name, _)| is_plain(pair) && is_secret_name(name))
+    // Only in a query is a bare `key` as a rule a credential.
+    pair.split_once('=')
+        .filter(|(name, _)| is_plain(pair) && (is_secret_name(name) || name.eq_ignore_ascii_case("key")))
 }
 
 /// The strings that a JSON text holds under a secret name.
@@ -159,6 +168,9 @@ mod tests {
         }
         assert_eq!(mask_value("BYPASS_CACHE", "yes: always"), "yes: always");
         assert_eq!(mask_value("DATABASE_URL", "postgres://app:hunter2@db/x"), "postgres://app:******@db/x");
+        assert_eq!(mask_url("https://maps.example/?q=a&key=hunter2"), "https://maps.example/?q=a&key=******");
+        let pin = Quotable(vec!["4815".into()]);
+        assert_eq!(pin.mask_json(r#"{"4815": [4815, 148150]}"#), r#"{"******":["******",148150]}"#);
         assert_eq!(mask_value("webhook.url", "https://hooks.example/T0"), MASK);
         assert_eq!(mask_value("webhook.readTimeoutMilliseconds", "5000"), "5000");
         assert_eq!(mask_value("http.data", "user=a&password=hunter2"), "user=a&password=******");

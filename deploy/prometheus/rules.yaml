@@ -38,6 +38,10 @@ groups:
         expr: max by (job_name, group) (belfry_job_last_run_failed * belfry_job_enabled) == 1
         labels: {severity: warning}
         annotations: {summary: "The last run of {{ $labels.job_name }} failed"}
+      - alert: BelfryAttemptsKeepFailing
+        expr: sum by (job_name, group) (increase(belfry_job_failed_attempts_total[10m])) > 5
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.job_name }} keeps failing, or is a service that keeps ending"}
       # A new leader counts the times of an outage before it is first scraped, which `increase` cannot see.
       - alert: BelfryJobMissedTimes
         expr: |

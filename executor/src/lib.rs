@@ -13,5 +13,6 @@ mod process;
 mod worker;
 
 pub use agent::{AgentOptions, Upkeep, WrongToken, run_agent};
+pub use apps::try_unpacking;
 pub use lease::run_watchdog;
 pub use mesos::run_executor;

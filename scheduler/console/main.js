@@ -100,7 +100,7 @@ function draw(view, isNew) {
   render(app, view);
   if (!isNew) return;
   findAll('main, .login input')[0]?.focus({ preventScroll: true });
-  scrollTo(0, 0);
+  scrollTo(0, history.state?.scrollY ?? 0);
 }
 
 addEventListener('hashchange', async () => {
@@ -111,6 +111,9 @@ addEventListener('hashchange', async () => {
   }
   await show();
 });
+// A page is drawn only after its data has come, which is too late for the browser to restore this.
+history.scrollRestoration = 'manual';
+addEventListener('click', () => history.replaceState({ scrollY }, ''), { capture: true });
 await show(await finishSignOn().then(() => '', messageOf));
 addEventListener('refresh', () => show());
 addEventListener('tokenchange', () => show());

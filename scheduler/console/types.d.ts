@@ -20,6 +20,8 @@ interface Job extends Fields {
     running: number;
     waiting: number;
     deadLetters: number;
+    crashing: boolean;
+    appDisabled: boolean;
     lastRun: { id: string; state: string; endedAt: string } | null;
     lastSuccessAt: string | null;
   };

@@ -28,3 +28,10 @@ pub use service::{Scheduler, start};
 pub use settings::{Settings, SettingsSources};
 pub use store::Unusable;
 pub use transfer::{Contents, ImportOptions, ImportReport, RestoreOptions, backup, import, restore};
+
+/// For the benchmarks, which drive these without the rest.
+#[doc(hidden)]
+pub mod measured {
+    pub use crate::core::{ArchiveBatch, Config, Core, Effect, Entry, LinkId, Now, Submission};
+    pub use crate::history::{History, SqliteHistory};
+}

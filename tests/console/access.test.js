@@ -108,6 +108,12 @@ test('apps, groups, secrets and alerts are edited without losing what is not sho
   await save(page, { URL: 'file:///other.tar' }, 'Save');
   await see(row(page, 'other.tar'), 'disabled');
 
+  await press(row(page, 'stock'), 'Edit');
+  await belfry.call('PUT', 'apps/stock', { appURL: 'file:///newer.tar' });
+  await save(page, { Script: 'run' }, 'Save');
+  await see(page, 'has changed since this form was opened');
+  await press(page, 'Cancel');
+
   await follow(page, 'Groups');
   await press(row(page, 'ours'), 'Edit');
   await save(page, { 'CPU quota': '1.5' }, 'Save');
@@ -117,7 +123,7 @@ test('apps, groups, secrets and alerts are edited without losing what is not sho
   await press(page, 'New secret');
   await save(page, { Name: 'key', Value: 'abcdefgh12' }, 'Create secret');
   await press(row(page, 'key'), 'Edit');
-  await save(page, { 'Only for the group': 'ours' }, 'Save');
+  await save(page, { Group: 'ours' }, 'Save');
   await see(row(page, 'key'), 'ours');
   await belfry.putJob('user', { group: 'ours', secrets: { K: 'key' }, command: '[ "$K" = abcdefgh12 ]' });
   await belfry.reaches(await belfry.submit('user'), 'succeeded');

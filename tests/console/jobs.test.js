@@ -193,6 +193,31 @@ test('the keyboard finds one of many jobs, and the theme is remembered', async (
   assert.notEqual(await background(), dark);
 });
 
+test('live updates leave the focus on its row and a selection in the log', async (t) => {
+  await belfry.putJob('talker', {
+    command: `echo first; ${belfry.gate('more')}; echo second`,
+    overlap: 'allow',
+  });
+  const id = await belfry.submit('talker');
+  const page = await belfry.open(t, 'runs?job=talker');
+  await see(page, 'running');
+  await page.keyboard.type('j');
+  await belfry.submit('talker');
+  await waitFor('another row', async () => (await page.locator('tbody tr').count()) === 2);
+  await page.keyboard.press('Enter');
+  await see(page, id);
+  await see(page.getByRole('log'), 'first');
+  await page
+    .getByRole('log')
+    .evaluate(({ firstChild }) => getSelection().setBaseAndExtent(firstChild, 0, firstChild, 5));
+  await writeFile(`${belfry.folder}/more`, '');
+  await see(page.getByRole('log'), 'second');
+  assert.equal(await page.evaluate(() => String(getSelection())), 'first');
+  await belfry.call('DELETE', 'jobs/talker');
+  await follow(page, 'talker');
+  await see(page.locator('h1'), 'deleted');
+});
+
 test('a page says when the scheduler is gone, and goes on when it is back', async (t) => {
   const page = await belfry.open(t, 'agents');
   await press(row(page, 'local'), 'Drain');

@@ -21,7 +21,7 @@ fn changes_through_either_api_are_recorded_and_refusals_are_not() {
     );
     let team = belfry.login("team", "long enough").unwrap();
     team.put_job("job", json!({ "command": "true", "cpuCount": 64, "env": { "API_KEY": "first-key" } }));
-    team.put_job("job", json!({ "command": "false", "cpuCount": 64, "env": { "API_KEY": "first-key" } }));
+    team.put_job("job", json!({ "command": "false", "cpuCount": 64, "env": { "API_KEY": "first-key2" } }));
     team.refused("PUT", "/api/v1/jobs/job", json!({ "cron": "never" }));
     let run = team.submit("job");
     belfry.post(&format!("/api/v1/runs/{run}/cancel"));
@@ -42,7 +42,7 @@ fn changes_through_either_api_are_recorded_and_refusals_are_not() {
     assert_eq!(trail(&belfry, "actor=team&kind=job&name=job"), in_group[..2]);
     assert_eq!(
         belfry.get("/api/v1/audit?actor=team")["items"][0]["changes"],
-        json!([{ "field": "command", "from": "true", "to": "false" }])
+        json!([{ "field": "command", "from": "true", "to": "false" }, { "field": "env.API_KEY", "from": "******", "to": "******" }])
     );
     assert_eq!(belfry.run(&run)["submittedBy"], "team");
     let whole = belfry.get("/api/v1/audit").to_string() + &belfry.log_text();

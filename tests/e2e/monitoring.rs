@@ -46,6 +46,9 @@ fn metrics_and_the_overview_tell_results_lateness_and_missed_times() {
     let sum =
         |field: &str| steps.as_array().unwrap().iter().map(|step| step[field].as_u64().unwrap()).sum::<u64>();
     assert!([sum("succeeded"), sum("failed")] == [1, 1] && sum("missed") >= 3, "{steps}");
+    belfry.put_job("service", json!({ "command": "true", "jobExecutionType": "DAEMON", "retry": { "delays": ["1ms", "1ms", "1h"] } }));
+    wait_until("a crash loop", || success(belfry.cli(&["jobs", "service"])).contains("crashing"));
+    assert_eq!(metric(&belfry, &of("failed_attempts_total", "service")), Some(3.0));
     assert_eq!(Api::new(&belfry.url).call("GET", "/metrics", "").0, 401);
 }
 

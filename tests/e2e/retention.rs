@@ -16,9 +16,8 @@ fn s16_history_does_not_grow_for_ever() {
     belfry.put_job("many", json!({ "command": ["echo", "output"], "overlap": "allow" }));
     belfry.put_job("wordy", json!({ "command": "seq 100000" }));
     let unfinished = belfry.submit("unfinished");
-    let files = |belfry: &Belfry| {
-        run_in(&belfry.path("data/agent"), "find logs results belfry-work/tmp -mindepth 1 | wc -l")
-    };
+    let files =
+        |belfry: &Belfry| run_in(&belfry.path("data/agent"), "find logs belfry-work/tmp -mindepth 1 | wc -l");
     for _ in 0..3 {
         (1..700).for_each(|_| drop(belfry.submit("many")));
         let last = belfry.submit("many");

@@ -50,7 +50,16 @@ fn a_bad_upload_changes_nothing() {
     }
     let absent = json!({ "appURL": format!("artifact:{zeros}/a.tar") });
     assert!(belfry.refused("PUT", "/api/v1/apps/shop", absent).1.contains("deploy the app again"));
-    assert_eq!(outcome(belfry.cli(&["deploy", "/no/such/folder"])).0, 2);
+    std::os::unix::fs::symlink("/usr/bin/python3", belfry.path("shop/python")).unwrap();
+    let cut = belfry.file("shop.tar.gz", "not an archive");
+    for (path, complaint) in [
+        ("/no/such", "cannot read"),
+        (belfry.path("shop").to_str().unwrap(), "python"),
+        (&cut, "neither a tar"),
+    ] {
+        let (code, printed) = outcome(belfry.cli(&["deploy", path]));
+        assert!(code == 2 && printed.contains(complaint), "{printed}");
+    }
     assert_eq!(belfry.get("/api/v1/apps"), before);
 }
 

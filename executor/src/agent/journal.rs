@@ -2,27 +2,27 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use belfry_common::AGENT_LOCK_FILE;
-use belfry_common::id::AttemptId;
-use belfry_common::proto::{Report, Welcome};
+use belfry_common::proto::Welcome;
 use prost::Message;
 
-use crate::files::{attempt_entries, ensure_folder, replace_file};
+use super::results::Results;
+use crate::files::replace_file;
 
 pub(super) struct Journal {
-    results: PathBuf,
+    pub results: Results,
     leader: PathBuf,
     _lock: File,
 }
 
 impl Journal {
     pub fn open(data_dir: &Path) -> anyhow::Result<Self> {
-        let results = data_dir.join("results");
         let prepare = || {
-            ensure_folder(&results, 0o700)?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
             File::options().create(true).write(true).truncate(false).open(data_dir.join(AGENT_LOCK_FILE))
         };
         let lock = prepare().with_context(|| format!("cannot use {}", data_dir.display()))?;
@@ -30,6 +30,8 @@ impl Journal {
             Ok(()) => {
                 // For a scheduler that has to stop its own agent.
                 let _ = lock.set_len(0).and_then(|()| write!(&lock, "{}", std::process::id()));
+                let results = Results::open(data_dir.join("unacknowledged"))
+                    .context("cannot open the agent's results")?;
                 Ok(Self { results, leader: data_dir.join("leader"), _lock: lock })
             }
             Err(TryLockError::WouldBlock) => {
@@ -37,36 +39,6 @@ impl Journal {
             }
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
-    }
-
-    pub fn results(&self) -> Vec<Report> {
-        let read = |(id, path): (AttemptId, PathBuf)| {
-            let report = fs::read(&path).ok().and_then(|bytes| Report::decode(&bytes[..]).ok());
-            // A power cut can leave the file empty or short.
-            report.filter(|report| report.attempt_id == id.0 && report.state().is_final()).or_else(|| {
-                self.forget(id);
-                None
-            })
-        };
-        attempt_entries(&self.results).filter_map(read).collect()
-    }
-
-    /// Survives a crash of the agent; `sync` makes it survive one of the machine.
-    pub fn keep(&self, report: &Report) {
-        if let Err(error) = replace_file(&self.path(AttemptId(report.attempt_id)), &report.encode_to_vec()) {
-            tracing::warn!("cannot keep a result on disk, so a crash would lose it: {error}");
-        }
-    }
-
-    /// For a result that no leader is there to store.
-    pub fn sync(&self, attempt: AttemptId) {
-        for path in [&self.path(attempt), &self.results] {
-            let _ = File::open(path).and_then(|file| file.sync_all());
-        }
-    }
-
-    pub fn forget(&self, attempt: AttemptId) {
-        let _ = fs::remove_file(self.path(attempt));
     }
 
     /// The folder's own id. On a disk that cannot be written, each start has another.
@@ -89,9 +61,5 @@ impl Journal {
         {
             tracing::warn!("cannot record the leader's epoch: {error}");
         }
-    }
-
-    fn path(&self, attempt: AttemptId) -> PathBuf {
-        self.results.join(attempt.to_string())
     }
 }

@@ -6,6 +6,7 @@ mod journal;
 mod loans;
 mod locate;
 mod options;
+mod results;
 mod state;
 
 use tokio::signal::unix::{SignalKind, signal};

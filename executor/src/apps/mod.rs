@@ -11,3 +11,4 @@ mod tests;
 
 pub use cache::{AppCache, CachedApp};
 pub use fetch::Depots;
+pub use unpack::try_unpacking;

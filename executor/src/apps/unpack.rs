@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
+use belfry_common::proto::AppLimits;
 use tar::EntryType;
 
 use super::confined::Confined;
@@ -17,6 +18,14 @@ const ARCHIVE_SUFFIXES: [&str; 8] =
     [".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".zip"];
 /// What may follow a tar's end: padding, and nothing of size.
 const MAX_PADDING: u64 = 64 << 20;
+
+/// Fails as an agent would, apart from the limits on size. `scratch` is an empty folder.
+pub fn try_unpacking(app: &Path, name: &str, scratch: &Path) -> anyhow::Result<()> {
+    let limits =
+        AppLimits { fetched_bytes: u64::MAX / 2, unpacked_bytes: u64::MAX / 2, entries: u64::MAX / 2 };
+    let mut target = Confined::new(scratch, limits, None)?;
+    unpack(app, name, &mut target).and_then(|_| target.finish()).map(drop)
+}
 
 /// `name` is the last part of the URL. Gives whether the app is a bare script.
 pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyhow::Result<bool> {

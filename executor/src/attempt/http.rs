@@ -22,7 +22,7 @@ pub(super) async fn send(order: &mut Order<impl Fn(Report)>) -> Report {
     let exchange = async {
         lease.granted().await;
         on_news(running_report(launch, *started_at.insert(now_millis())));
-        exchange(request, launch.argv.first().map_or("", String::as_str), log).await
+        exchange(request, &launch.sharding_context().to_string(), log).await
     };
     let id = AttemptId(launch.attempt_id);
     let failed = |code: ReasonCode, what: String| Report::ended(id, AttemptState::Failed, code.because(what));

@@ -139,7 +139,7 @@ impl Runner {
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
         make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;
-        environment.extend(launch.env.clone().into_iter().chain(door.variables()));
+        environment.extend(launch.variables().into_iter().chain(door.variables()));
         let (work_dir, search_path) = match app {
             Some(app) => app.prepare(&launch.entry_words, &environment["PATH"]),
             None => (temp_dir, environment["PATH"].clone()),
@@ -148,14 +148,14 @@ impl Runner {
             find_program(launch.argv.first().context("the command is empty")?, &search_path, &work_dir)?;
         environment.insert("PATH".into(), search_path);
         let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
-        let (mut container, cgroup) = self.isolation.contain(id, limits)?;
+        let mut container = self.isolation.contain(id, limits, launch.lease_ms.is_some())?;
         let program = Program {
             path,
-            argv: &launch.argv,
+            argv: &launch.arguments(),
             environment: &environment,
             work_dir: &work_dir,
             identity,
-            cgroup,
+            cgroup: container.entry(),
             not_after,
         };
         let started_at = now_millis();

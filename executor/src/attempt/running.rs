@@ -110,12 +110,16 @@ impl Running {
         }
         let (was_worker, ending) = (self.worker.is_some(), self.end_processes(ending).await);
         let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
+        let ended_by_itself = matches!(ending, Ending::Exited);
         ending.describe(launch, self.exit.status, was_worker, &mut report);
         let report = blocking(move || {
             if !was_worker {
                 exchange::collect(&self.temp_dir, &mut report);
             }
-            drop(self);
+            let Self { container, .. } = { self };
+            if ended_by_itself {
+                container.recycle();
+            }
             report
         });
         (report.await, None)

@@ -1,10 +1,14 @@
 //! A cgroup for each attempt, in v2 or v1, always below the agent's own.
+//!
+//! Making and removing one costs about as much as a small process does, so one that an attempt has left
+//! clean is kept for the next with the same limits.
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, ensure};
 use belfry_common::id::AttemptId;
@@ -22,13 +26,20 @@ const RECORD: &str = "cgroups";
 const PREFIX: &str = "belfry-attempts-";
 /// In v2 a cgroup cannot both hold processes and hand out controllers, so Belfry's own move here.
 const OWN_LEAF: &str = "belfry-main";
+const MAX_SPARES: usize = 32;
+/// Of the limit. What is still charged to a cgroup, such as files in memory, would count against the next attempt.
+const LEFTOVER_SHARE: u64 = 32;
 
 /// The parents of the attempts' cgroups. In v2 the two are one folder.
 pub struct Cgroups {
     v2: bool,
     memory: PathBuf,
     cpu: Option<PathBuf>,
+    spares: Spares,
 }
+
+#[derive(Clone, Default)]
+struct Spares(Arc<Mutex<Vec<Cgroup>>>);
 
 /// Removed when it is dropped.
 pub struct Cgroup {
@@ -36,6 +47,10 @@ pub struct Cgroup {
     /// The memory controller's first.
     folders: Vec<PathBuf>,
     oom_events: Option<AsyncFd<OwnedFd>>,
+    limits: Resources,
+    pub entry: CgroupEntry,
+    /// Where it may go afterwards.
+    spares: Option<Spares>,
 }
 
 impl Cgroups {
@@ -46,7 +61,7 @@ impl Cgroups {
             Some(own) => {
                 let parent = delegate_v2(&own)?;
                 let cpu = has_word(&parent.join("cgroup.subtree_control"), "cpu").then(|| parent.join(&name));
-                Self { v2: true, memory: parent.join(&name), cpu }
+                Self { v2: true, memory: parent.join(&name), cpu, spares: Spares::default() }
             }
             None => {
                 let memory = own_cgroup(Some("memory")).context("no memory controller is available")?;
@@ -54,6 +69,7 @@ impl Cgroups {
                     v2: false,
                     memory: memory.join(&name),
                     cpu: own_cgroup(Some("cpu")).map(|own| own.join(&name)),
+                    spares: Spares::default(),
                 }
             }
         };
@@ -77,9 +93,26 @@ impl Cgroups {
         self.cpu.is_none().then(|| "CPU is not weighted: the cpu controller is not available".to_owned())
     }
 
-    pub fn create(&self, attempt: AttemptId, limits: Resources) -> anyhow::Result<(Cgroup, CgroupEntry)> {
+    /// It may be named after an earlier attempt.
+    pub fn reuse_or_create(&self, attempt: AttemptId, limits: Resources) -> anyhow::Result<Cgroup> {
+        let mut spares = self.spares.lock();
+        let spare = spares.iter().rposition(|spare| spare.limits == limits).map(|index| spares.remove(index));
+        drop(spares);
+        let mut cgroup = spare.map_or_else(|| self.create(attempt, limits), Ok)?;
+        cgroup.spares = Some(self.spares.clone());
+        Ok(cgroup)
+    }
+
+    pub fn create(&self, attempt: AttemptId, limits: Resources) -> anyhow::Result<Cgroup> {
         let folders: Vec<_> = self.folders().map(|parent| parent.join(attempt.to_string())).collect();
-        let mut cgroup = Cgroup { v2: self.v2, folders, oom_events: None };
+        let mut cgroup = Cgroup {
+            v2: self.v2,
+            folders,
+            oom_events: None,
+            limits,
+            entry: CgroupEntry::default(),
+            spares: None,
+        };
         let mut entry = CgroupEntry::default();
         for folder in &cgroup.folders {
             fs::create_dir(folder).with_context(|| format!("cannot create {}", folder.display()))?;
@@ -103,10 +136,12 @@ impl Cgroups {
                 .transpose()?;
             cgroup.oom_events = subscribe_to_oom(memory).ok();
         }
-        Ok((cgroup, entry))
+        cgroup.entry = entry;
+        Ok(cgroup)
     }
 
     pub fn remove(&self) {
+        self.spares.lock().clear();
         self.folders().for_each(remove_with_children);
     }
 
@@ -115,7 +150,29 @@ impl Cgroups {
     }
 }
 
+impl Spares {
+    fn lock(&self) -> MutexGuard<'_, Vec<Cgroup>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 impl Cgroup {
+    /// For one that is empty, and in which the kernel has killed nothing.
+    pub fn recycle(mut self) {
+        let number = |file: &str| read_small(&self.folders[0].join(file)).trim().parse().unwrap_or(u64::MAX);
+        let limit = self.limits.memory_mb << 20;
+        let is_clean = number(if self.v2 { "memory.current" } else { "memory.usage_in_bytes" }) <= limit / LEFTOVER_SHARE
+            // In v1, having once been at its limit is how an attempt that runs out is known.
+            && (self.v2 || number("memory.max_usage_in_bytes") <= limit / 2)
+            && child_cgroups(&self.folders[0]).next().is_none();
+        if let Some(spares) = self.spares.take().filter(|_| is_clean) {
+            let mut spares = spares.lock();
+            spares.push(self);
+            let oldest = (spares.len() > MAX_SPARES).then(|| spares.remove(0));
+            drop((spares, oldest));
+        }
+    }
+
     pub fn members(&self) -> Vec<i32> {
         members_of(&self.folders[0])
     }
@@ -136,14 +193,9 @@ impl Cgroup {
     }
 
     pub fn had_oom_kill(&self) -> bool {
-        let counters = fs::read_to_string(self.folders[0].join(if self.v2 {
-            "memory.events"
-        } else {
-            "memory.oom_control"
-        }));
-        counters.is_ok_and(|text| {
-            text.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
-        })
+        let counters =
+            read_small(&self.folders[0].join(if self.v2 { "memory.events" } else { "memory.oom_control" }));
+        counters.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
     }
 }
 
@@ -241,6 +293,13 @@ fn child_cgroups(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     // A folder without subfolders has two links, which saves reading its many files.
     let has_children = folder.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::nlink(&found) > 2);
     has_children.then(|| entries(folder)).into_iter().flatten().filter(|entry| entry.is_dir())
+}
+
+/// In one read. Empty if that fails.
+fn read_small(file: &Path) -> String {
+    let mut bytes = [0; 512];
+    let length = File::open(file).and_then(|mut file| file.read(&mut bytes)).unwrap_or(0);
+    String::from_utf8_lossy(&bytes[..length]).into_owned()
 }
 
 fn has_word(file: &Path, word: &str) -> bool {

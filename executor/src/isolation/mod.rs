@@ -67,14 +67,17 @@ impl Isolation {
         }
     }
 
-    pub fn contain(&self, attempt: AttemptId, limits: Resources) -> anyhow::Result<(Container, CgroupEntry)> {
+    /// The watchdog finds an attempt that `is_watched` by its id.
+    pub fn contain(
+        &self,
+        attempt: AttemptId,
+        limits: Resources,
+        is_watched: bool,
+    ) -> anyhow::Result<Container> {
         match self {
-            Self::Cgroups(cgroups) => {
-                cgroups.create(attempt, limits).map(|(cgroup, entry)| (Container::Cgroup(cgroup), entry))
-            }
-            Self::Trees(trees, _) => {
-                Ok((Container::Tree(trees.create(attempt, limits)), CgroupEntry::default()))
-            }
+            Self::Cgroups(cgroups) if is_watched => cgroups.create(attempt, limits).map(Container::Cgroup),
+            Self::Cgroups(cgroups) => cgroups.reuse_or_create(attempt, limits).map(Container::Cgroup),
+            Self::Trees(trees, _) => Ok(Container::Tree(trees.create(attempt, limits))),
         }
     }
 
@@ -94,6 +97,17 @@ impl Isolation {
 }
 
 impl Container {
+    pub fn entry(&self) -> Option<&CgroupEntry> {
+        if let Self::Cgroup(cgroup) = self { Some(&cgroup.entry) } else { None }
+    }
+
+    /// For one whose processes have all ended by themselves.
+    pub fn recycle(self) {
+        if let Self::Cgroup(cgroup) = self {
+            cgroup.recycle();
+        }
+    }
+
     pub fn started(&mut self, pid: i32) {
         if let Self::Tree(tree) = self {
             tree.started(pid);

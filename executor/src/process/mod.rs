@@ -1,5 +1,6 @@
 //! Starting a job's first process, and learning how it ended.
 
+mod clone;
 mod environment;
 mod reaper;
 mod spawn;

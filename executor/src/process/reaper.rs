@@ -5,16 +5,22 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::ThreadId;
 
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-type Waiting = HashMap<i32, oneshot::Sender<ExitStatus>>;
+#[derive(Default)]
+struct Children {
+    waiting: HashMap<i32, oneshot::Sender<ExitStatus>>,
+    /// For each thread that is starting a child, the unknown ones that have ended meanwhile.
+    starting: HashMap<ThreadId, Vec<(i32, ExitStatus)>>,
+}
 
 /// There must be only one, and nothing else in the process may wait for children.
 #[derive(Clone)]
-pub struct Reaper(Arc<Mutex<Waiting>>);
+pub struct Reaper(Arc<Mutex<Children>>);
 
 impl Reaper {
     pub fn start() -> io::Result<Self> {
@@ -25,33 +31,46 @@ impl Reaper {
         tokio::spawn(async move {
             while endings.recv().await.is_some() {
                 while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-                    if let Some(waiter) = collector.waiting().remove(&pid.as_raw_pid()) {
-                        let _ = waiter.send(ExitStatus::from_raw(status.as_raw()));
-                    }
+                    collector.children().ended(pid.as_raw_pid(), ExitStatus::from_raw(status.as_raw()));
                 }
             }
         });
         Ok(reaper)
     }
 
-    /// Holds the table during `fork`, so that a child that ends at once is not taken for an orphan.
+    /// The child may end before `start` returns.
     pub(super) fn watch(
         &self,
-        fork: impl FnOnce() -> io::Result<i32>,
+        start: impl FnOnce() -> io::Result<i32>,
     ) -> io::Result<(i32, oneshot::Receiver<ExitStatus>)> {
-        let mut waiting = self.waiting();
-        let pid = fork()?;
-        let (sender, exit) = oneshot::channel();
-        waiting.insert(pid, sender);
+        let thread = std::thread::current().id();
+        self.children().starting.insert(thread, Vec::new());
+        let started = start();
+        let mut children = self.children();
+        let ended = children.starting.remove(&thread).unwrap_or_default();
+        let (pid, (sender, exit)) = (started?, oneshot::channel());
+        match ended.into_iter().find(|(own, _)| *own == pid) {
+            Some((_, status)) => drop(sender.send(status)),
+            None => drop(children.waiting.insert(pid, sender)),
+        }
         Ok((pid, exit))
     }
 
     /// Whether this is the first process of some attempt.
     pub fn watches(&self, pid: i32) -> bool {
-        self.waiting().contains_key(&pid)
+        self.children().waiting.contains_key(&pid)
     }
 
-    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+    fn children(&self) -> MutexGuard<'_, Children> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Children {
+    fn ended(&mut self, pid: i32, status: ExitStatus) {
+        match self.waiting.remove(&pid) {
+            Some(waiter) => drop(waiter.send(status)),
+            None => self.starting.values_mut().for_each(|ended| ended.push((pid, status))),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Fork and exec by hand, because `std::process` cannot start a process inside a cgroup.
+//! Starting a process by hand, because `std::process` cannot start a process inside a cgroup.
 //!
 //! Moving a running process into a cgroup waits for an RCU grace period, often over 10 ms. Being born
 //! there (v2), or a thread moving itself (v1), does not.
@@ -16,12 +16,12 @@ use std::sync::OnceLock;
 use anyhow::Context;
 use tokio::sync::oneshot;
 
+use super::clone::start_child;
 use super::{Identity, Reaper};
 use crate::files::entries;
 use crate::lease::boot_ms;
 
 const SHELL: &CStr = c"/bin/sh";
-const CLONE_INTO_CGROUP: u64 = 0x2_0000_0000;
 
 /// The limit on open files that the agent was started with, which jobs get back.
 static ORIGINAL_FILE_LIMIT: OnceLock<libc::rlimit> = OnceLock::new();
@@ -32,7 +32,7 @@ pub struct Program<'a> {
     pub environment: &'a BTreeMap<String, String>,
     pub work_dir: &'a Path,
     pub identity: Option<&'a Identity>,
-    pub cgroup: CgroupEntry,
+    pub cgroup: Option<&'a CgroupEntry>,
     /// The end of its lease. The child checks it, as the agent could freeze between a check and the fork.
     pub not_after: Option<u64>,
 }
@@ -110,7 +110,7 @@ impl Program<'_> {
             standard_fds: [input.as_raw_fd(), output_writer.as_raw_fd(), output_writer.as_raw_fd()],
             failure_fd: failure_writer.as_raw_fd(),
         };
-        let (pid, exit) = reaper.watch(|| plan.fork()).context("cannot fork")?;
+        let (pid, exit) = reaper.watch(|| plan.start()).context("cannot fork")?;
         drop((output_writer, failure_writer));
         let mut failure = [0; 2];
         if failures.read_exact(&mut failure).is_err() {
@@ -144,41 +144,26 @@ struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    fn fork(&self) -> io::Result<i32> {
-        let mut pid = -1;
-        if let Some(folder) = &self.program.cgroup.folder {
-            // The kernel's `struct clone_args`: flags first, the exit signal fifth, the cgroup last.
-            let arguments =
-                [CLONE_INTO_CGROUP, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, folder.as_raw_fd() as u64];
-            // SAFETY: without CLONE_VM this is a fork, and the child goes straight to `become_job`.
-            pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) } as i32;
-        }
-        let born_in_cgroup = pid >= 0;
-        if !born_in_cgroup {
-            // SAFETY: the child goes straight to `become_job`.
-            pid = unsafe { libc::fork() };
-        }
-        match pid {
-            ..0 => Err(io::Error::last_os_error()),
-            // SAFETY: this is the child of a fork, and `_exit` keeps it from returning into the agent.
-            0 => unsafe {
+    fn start(&self) -> io::Result<i32> {
+        // SAFETY: `become_job` and the report of its failure are only system calls.
+        unsafe {
+            start_child(self.program.cgroup.and_then(|entry| entry.folder.as_ref()), &|born_in_cgroup| {
                 let failure = [self.become_job(born_in_cgroup) as u8, *libc::__errno_location() as u8];
                 libc::write(self.failure_fd, failure.as_ptr().cast(), failure.len());
-                libc::_exit(127)
-            },
-            pid => Ok(pid),
+            })
         }
     }
 
     /// Returns only on failure.
     ///
     /// # Safety
-    /// Only for the child of a fork. Other threads may have held any lock, so it makes only system calls.
+    /// Only for a new child. Other threads may have held any lock, so it makes only system calls.
     unsafe fn become_job(&self, born_in_cgroup: bool) -> Stage {
         // SAFETY: every pointer is into `self`, and the arrays end with a null pointer.
         unsafe {
-            let member_files = if born_in_cgroup { &[] } else { &self.program.cgroup.member_files[..] };
-            if member_files.iter().any(|file| libc::write(file.as_raw_fd(), c"0".as_ptr().cast(), 1) < 0) {
+            let mut member_files =
+                self.program.cgroup.iter().filter(|_| !born_in_cgroup).flat_map(|entry| &entry.member_files);
+            if member_files.any(|file| libc::write(file.as_raw_fd(), c"0".as_ptr().cast(), 1) < 0) {
                 return Stage::Cgroup;
             }
             if libc::setsid() < 0

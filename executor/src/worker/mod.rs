@@ -72,7 +72,7 @@ impl Worker {
         // Spliced as text, so that a state arrives digit for digit. A line break in JSON is never inside a string.
         let state = launch.state.as_ref().map_or(String::new(), |state| format!(r#""state":{state},"#));
         let (id, inputs) = (AttemptId(launch.attempt_id), launch.inputs.as_deref().unwrap_or("[]"));
-        let brief = launch.brief.strip_prefix('{').unwrap_or("}");
+        let brief = &launch.brief().to_string()[1..];
         self.send(
             format!(r#"{{"type":"attempt","id":"{id}",{state}"inputs":{inputs},{brief}"#)
                 .replace(['\n', '\r'], " "),

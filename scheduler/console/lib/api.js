@@ -28,6 +28,9 @@ export const now = () => Date.now() + clockOffsetMs;
 
 /** @param {string | string[]} path An array's parts are escaped. @param {Query} query */
 export function withQuery(path, query = {}) {
+  // A browser would take such a name for a step in the path.
+  if (Array.isArray(path) && path.some((part) => /^\.\.?$/.test(part)))
+    throw new Error('A name cannot be . or ..');
   const given = Object.entries(query).filter(([, value]) => (value ?? '') !== '');
   const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
   return (Array.isArray(path) ? path.map(encodeURIComponent).join('/') : path) + (search && `?${search}`);

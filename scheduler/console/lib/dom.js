@@ -7,7 +7,7 @@ const rendered = new WeakMap();
 
 /**
  * @param {string} selector A tag's name and any classes, as in `td.number`.
- * @param {Fields} props Attributes and `on...` handlers. A new `key` makes a new element.
+ * @param {Fields} props Attributes and `on...` handlers. An element follows its `key` among its siblings.
  * @param {View[]} children
  * @returns {Tag}
  */
@@ -31,17 +31,25 @@ function flatten(view) {
 /** @param {Element} parent @param {View} view */
 export function render(parent, view) {
   const before = rendered.get(parent) ?? [];
+  const keyOf = (/** @type {Tag | string} */ shown) =>
+    typeof shown === 'string' ? undefined : shown.props.key;
+  const byKey = new Map(before.map((old) => [keyOf(old.shown), old]));
+  const unused = new Set(before);
   const after = flatten(view).map((shown, index) => {
-    const old = before.at(index);
-    const kept = old && isSame(old.shown, shown) ? old : undefined;
+    const old = keyOf(shown) === undefined ? before.at(index) : byKey.get(keyOf(shown));
+    const kept = old && isSame(old.shown, shown) && unused.delete(old) ? old : undefined;
     const node = kept?.node ?? create(parent, shown);
     if (typeof shown !== 'string')
       update(/** @type {Element} */ (node), /** @type {Tag=} */ (kept?.shown), shown);
-    if (!old) parent.append(node);
-    else if (!kept) old.node.replaceWith(node);
     return { shown, node };
   });
-  for (const { node } of before.slice(after.length)) node.remove();
+  for (const { node } of unused) node.remove();
+  // Only what is out of place is moved, since moving takes away the focus.
+  let next = parent.firstChild;
+  for (const { node } of after) {
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
   rendered.set(parent, after);
 }
 

@@ -25,7 +25,7 @@ export function showKeys() {
   /** @type {[string, View][]} */
   const places = Object.entries(PLACES).map(([key, path]) => [`g ${key}`, `Go to ${path || 'the overview'}`]);
   const list = facts([
-    ['/', 'Search'],
+    ['/', 'Search; Enter goes to the first row'],
     ['j, k', 'Next row, previous row; Enter opens it'],
     ...places,
     ['?', 'This list'],
@@ -38,6 +38,11 @@ export function listenToKeys() {
   const actions = { '/': search, '?': showKeys, j: () => moveThroughRows(1), k: () => moveThroughRows(-1) };
   let previous = '';
   addEventListener('keydown', (event) => {
+    const isSearching = event.target instanceof HTMLInputElement && event.target.type === 'search';
+    if (isSearching && ['Enter', 'ArrowDown'].includes(event.key)) {
+      event.preventDefault();
+      return moveThroughRows(1);
+    }
     const isTyping =
       event.target instanceof Element && event.target.closest('input, textarea, select, dialog');
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;

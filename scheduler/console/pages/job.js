@@ -1,5 +1,5 @@
 import { go, href } from '../lib/address.js';
-import { get, send } from '../lib/api.js';
+import { get, getIfAny, Refusal, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, memory, plural, words } from '../lib/format.js';
 import { mayWrite } from '../lib/session.js';
@@ -7,7 +7,7 @@ import { action, ask, graveAction, notify } from '../parts/dialogs.js';
 import { workflowCard } from '../parts/relations.js';
 import { runColumns, runStrip } from '../parts/run-table.js';
 import { timeAndAgo } from '../parts/time.js';
-import { card, facts, faint, heading, json, pager, table, tabs } from '../parts/widgets.js';
+import { badge, card, facts, faint, heading, json, pager, table, tabs } from '../parts/widgets.js';
 import { definitionOf } from './job-editor.js';
 import { activity, triggerOf } from './jobs.js';
 
@@ -24,10 +24,10 @@ const RANGE = [
 
 /** @param {Route} route @returns {Promise<Shown>} */
 export async function jobPage({ name, query: { state, cursor } }) {
-  /** @type {[Job, {reasons: Reason[]}, Page<Run>]} */
-  const [job, { reasons }, runs] = await Promise.all([
-    get(['jobs', name], { status: true }),
-    get(['jobs', name, 'explain']),
+  /** @type {[Job | null, {reasons: Reason[]}, Page<Run>]} */
+  const [job, explained, runs] = await Promise.all([
+    getIfAny(['jobs', name], { status: true }),
+    getIfAny(['jobs', name, 'explain']),
     get('runs', { job: name, state, cursor, limit: 60 }),
   ]);
   const states = tabs('state', [
@@ -41,9 +41,16 @@ export async function jobPage({ name, query: { state, cursor } }) {
     table(runColumns(false), runs.items, state ? 'No such runs.' : 'It has not run yet.'),
     pager(runs),
   ];
+  if (!job || !explained) {
+    if (runs.items.length === 0 && !state) throw new Refusal(404, `There is no job '${name}'`);
+    return {
+      title: name,
+      view: [heading([name, ' ', badge('deleted')], null), card('Timeline', timeline, states)],
+    };
+  }
   const view = [
     heading([name, ' ', activity(job)], actions(job), h('a', { href: href('jobs') }, 'Jobs')),
-    h('div.halves', {}, explanation(job, reasons), card('Definition', summary(job))),
+    h('div.halves', {}, explanation(job, explained.reasons), card('Definition', summary(job))),
     await workflowCard(name, runs.items[0]?.scheduledAt, 'jobs'),
     card('Timeline', timeline, states),
   ];

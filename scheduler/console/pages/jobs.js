@@ -26,12 +26,14 @@ export function triggerOf(job) {
 }
 
 /** @param {Job} job */
-export function activity({ disabled, status: { running, waiting, deadLetters } }) {
+export function activity({ disabled, status: { running, waiting, deadLetters, crashing, appDisabled } }) {
   return h(
     'span.badges',
     {},
     disabled && badge('disabled'),
-    running > 0 && badge('running', `${count(running)} running`),
+    appDisabled && badge('appDisabled'),
+    crashing && badge('failed', 'crashing'),
+    running > 0 && !crashing && badge('running', `${count(running)} running`),
     waiting > 0 && badge('waiting', `${count(waiting)} waiting`),
     deadLetters > 0 && badge('deadLetters', plural(deadLetters, 'dead letter')),
   );

@@ -11,7 +11,12 @@ export const secretsPage = () =>
     notEdited: ['updatedAt'],
     fields: [
       { name: 'name', label: 'Name' },
-      { name: 'group', label: 'Only for the group', placeholder: 'any' },
+      {
+        name: 'group',
+        label: 'Group',
+        placeholder: 'none',
+        hint: 'Lets admins who are limited to it use the secret',
+      },
       {
         name: 'value',
         label: 'Value',
@@ -22,7 +27,7 @@ export const secretsPage = () =>
       },
     ],
     columns: [
-      ['Group', (secret) => secret.group || faint('any')],
+      ['Group', (secret) => secret.group || faint('none')],
       ['Changed', (secret) => timeAndAgo(secret.updatedAt)],
     ],
   });

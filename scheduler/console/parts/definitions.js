@@ -59,17 +59,21 @@ export async function definitionsPage(kind) {
 
 /** @param {Kind} kind @param {Fields} [stored] */
 function edit({ title, noun, fields: [nameField, ...others], notEdited = [], defaults, onSaved }, stored) {
+  const edited = (/** @type {Fields | undefined} */ all) =>
+    Object.fromEntries(Object.entries(all ?? {}).filter(([name]) => !notEdited.includes(name)));
   const submit = async (/** @type {Fields} */ values) => {
     const path = [title.toLowerCase(), values[nameField.name]];
-    if (!stored && (await getIfAny(path))) throw new Error(`${nameField.name}: is taken by another ${noun}`);
+    const current = await getIfAny(path);
+    if (current && !stored) throw new Error(`${nameField.name}: is taken by another ${noun}`);
+    if (stored && JSON.stringify(edited(current)) !== JSON.stringify(edited(stored))) {
+      throw new Error(`The ${noun} has changed since this form was opened. Close it, and open it again.`);
+    }
     const saved = await send('PUT', path, values);
     onSaved?.(saved);
   };
   ask(stored ? `Edit ${stored[nameField.name]}` : `New ${noun}`, {
     fields: [{ ...nameField, required: true, fixed: Boolean(stored) }, ...others],
-    values: Object.fromEntries(
-      Object.entries(stored ?? defaults ?? {}).filter(([name]) => !notEdited.includes(name)),
-    ),
+    values: edited(stored ?? defaults),
     verb: stored ? 'Save' : `Create ${noun}`,
     submit,
   });

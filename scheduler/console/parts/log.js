@@ -6,6 +6,7 @@ import { pause } from '../lib/live.js';
 
 /** A browser is slow to lay out more. */
 const KEPT_CHARACTERS = 300_000;
+const CUT = '[Only the end is shown. Download has the rest.]\n';
 // eslint-disable-next-line no-control-regex -- these are a terminal's colour codes
 const COLOURS = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
@@ -45,22 +46,23 @@ class LogView extends HTMLElement {
   async #read(signal) {
     const { body } = await request(this.dataset.url ?? '', { signal });
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-    let [text, isCut, frame] = ['', false, 0];
+    const shown = new Text();
+    let [fresh, timer] = ['', 0];
+    // Appending leaves a selection as it is.
     const draw = () => {
       const isAtEnd = this.scrollHeight - this.scrollTop - this.clientHeight < 40;
-      this.textContent =
-        (isCut ? '[Only the end is shown. Download has the rest.]\n' : '') + text.replace(COLOURS, '');
-      if (isAtEnd) this.scrollTop = this.scrollHeight;
-      frame = 0;
+      shown.appendData(fresh.replace(COLOURS, ''));
+      if (shown.length > KEPT_CHARACTERS) shown.replaceData(0, shown.length - KEPT_CHARACTERS, CUT);
+      if (isAtEnd && getSelection()?.isCollapsed) this.scrollTop = this.scrollHeight;
+      [fresh, timer] = ['', 0];
     };
+    this.replaceChildren(shown);
     this.dataset.note = 'Following…';
     for (let chunk = await reader?.read(); chunk && !chunk.done; chunk = await reader?.read()) {
-      text += chunk.value;
-      isCut ||= text.length > KEPT_CHARACTERS;
-      text = text.slice(-KEPT_CHARACTERS);
-      frame ||= setTimeout(draw, 100);
+      fresh = (fresh + chunk.value).slice(-2 * KEPT_CHARACTERS);
+      timer ||= setTimeout(draw, 100);
     }
-    clearTimeout(frame);
+    clearTimeout(timer);
     draw();
   }
 }

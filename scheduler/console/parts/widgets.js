@@ -63,6 +63,10 @@ export function facts(all) {
   );
 }
 
+/** So that a row keeps the focus when others come before it. @param {any} item */
+const identityOf = (item) =>
+  item.id ?? item.name ?? item.runId ?? item.jobName ?? item.appName ?? item.item ?? item.number;
+
 /** @template Item @param {Column<Item>[]} columns @param {Item[]} items @param {View} whenEmpty */
 export function table(columns, items, whenEmpty) {
   if (items.length === 0) return h('p.empty', {}, whenEmpty);
@@ -70,7 +74,7 @@ export function table(columns, items, whenEmpty) {
   const rows = items.map((item) =>
     h(
       'tr',
-      {},
+      { key: identityOf(item) },
       columns.map(([, cell, className]) => h('td', { class: className }, cell(item))),
     ),
   );

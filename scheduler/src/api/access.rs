@@ -44,7 +44,14 @@ impl Caller {
 
     /// Passes if there is no such secret.
     pub fn check_secret(&self, core: &Core, name: &str) -> Reply<()> {
-        core.secret(name).map_or(Ok(()), |secret| self.check(&secret.group))
+        match core.secret(name) {
+            Ok(secret) if !self.sees(&secret.group) => Err(forbidden(format!(
+                "the secret '{name}' is not in a group of '{}': {}",
+                self.name,
+                self.groups.join(", ")
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// A caller with one group need not name it.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::access::Caller;
 use super::json::alert_rule::show_rule;
 use super::json::app::v1_app;
-use super::json::difference::difference;
+use super::json::difference::{Unmasked, difference};
 use super::json::group::group_definition;
 use super::json::job_output::job_definition;
 use super::v1::{show_principal, show_secret};
@@ -40,7 +40,8 @@ pub const PUT: &str = "put";
 struct Look {
     shown: Value,
     group: String,
-    /// Of a job. It also tells of a change to a secret, which is not shown.
+    unmasked: Unmasked,
+    /// Of a job.
     revision: Option<u64>,
 }
 
@@ -75,7 +76,7 @@ impl Caller {
             PUT => "update",
             other => other,
         };
-        let changes = difference(&before.shown, &after.shown);
+        let changes = before.unmasked.complete(&after.unmasked, difference(&before.shown, &after.shown));
         self.record(
             core,
             action,
@@ -141,6 +142,7 @@ impl Subject {
                 |job| Look {
                     shown: job_definition(job.definition.spec(), job.disabled),
                     group: job.definition.spec().group.clone(),
+                    unmasked: Unmasked::of_job(job.definition.spec()),
                     revision: Some(job.revision),
                 },
             ),
@@ -151,9 +153,15 @@ impl Subject {
                     ..plain(secret.map(show_secret))
                 }
             }
-            Self::App(name) => plain(core.app(name).ok().as_ref().map(v1_app)),
+            Self::App(name) => core.app(name).map_or_else(
+                |_| Look::default(),
+                |app| Look { unmasked: Unmasked::of_app(&app), ..plain(Some(v1_app(&app))) },
+            ),
             Self::Group(name) => plain(core.group(name).ok().map(|group| group_definition(&group.spec))),
-            Self::Alert(name) => plain(core.alert_rule(name).ok().map(show_rule)),
+            Self::Alert(name) => core.alert_rule(name).map_or_else(
+                |_| Look::default(),
+                |rule| Look { unmasked: Unmasked::of_rule(rule), ..plain(Some(show_rule(rule))) },
+            ),
             Self::Principal(kind, name) => plain(core.principal(*kind, name).ok().map(show_principal)),
             Self::Run(id, group) => {
                 let editable = core.run_summary(*id).map(|run| {

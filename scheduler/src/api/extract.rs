@@ -5,28 +5,36 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::{StatusCode, request::Parts};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use serde_json::{Map, Value};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::json::{Dialect, Fields, parse_lenient};
 use super::{ApiError, Reply};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_BATCH_BYTES: usize = 16 << 20;
+/// The limit on connections bounds these.
+const SMALL_BODY_BYTES: usize = 8 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The body as text, whatever its declared type: `curl -d` calls everything a form.
-pub struct Body(pub String);
+pub struct Body(pub String, #[expect(dead_code, reason = "it is only held")] Share);
+
+/// A large body's part of the memory that all of them may take.
+pub type Share = Option<SemaphorePermit<'static>>;
+
+static BODY_BYTES: Semaphore = Semaphore::const_new(4 * MAX_BATCH_BYTES);
 
 impl<S: Sync> FromRequest<S> for Body {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Reply<Self> {
         let (parts, body) = request.into_parts();
-        let bytes = read_body(&parts, body).await?;
+        let (bytes, share) = read_body(&parts, body).await?;
         // A byte-order mark, which Windows tools add, is dropped and may announce UTF-16.
         match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => Ok(Self(text.trim().to_owned())),
+            (text, _, false) => Ok(Self(text.trim().to_owned(), share)),
             _ => Err(ApiError::bad_request("the request body is not UTF-8")),
         }
     }
@@ -39,17 +47,45 @@ pub fn too_large(limit: usize) -> ApiError {
     )
 }
 
-pub async fn read_body(request: &Parts, body: axum::body::Body) -> Reply<Bytes> {
+pub async fn read_body(request: &Parts, mut body: axum::body::Body) -> Reply<(Bytes, Share)> {
     let job_route = request.uri.path().strip_prefix("/api/v1/jobs/").and_then(|rest| rest.split_once('/'));
     let is_batch =
         job_route.is_some_and(|(_, action)| action == "runs") || request.uri.path() == "/api/v1/apply";
     let limit = if is_batch { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(limit)),
-        Ok(Err(error)) => Err(ApiError::bad_request(format!("the request body broke off: {error}"))),
-        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request body took over 30 s")),
-    }
+    let read = async {
+        let (mut bytes, mut share, mut length) = (Some(Vec::new()), Share::None, 0);
+        while let Some(frame) = body.frame().await {
+            let frame = frame
+                .map_err(|error| ApiError::bad_request(format!("the request body broke off: {error}")))?;
+            let Ok(data) = frame.into_data() else { continue };
+            length += data.len();
+            if length > limit {
+                return Err(too_large(limit));
+            }
+            let cost = if length > SMALL_BODY_BYTES { data.len() as u32 } else { 0 };
+            match (BODY_BYTES.try_acquire_many(cost), &mut bytes) {
+                (Ok(more), Some(bytes)) => {
+                    bytes.extend_from_slice(&data);
+                    share = Some(share.into_iter().fold(more, |mut all, held| {
+                        all.merge(held);
+                        all
+                    }));
+                }
+                // The rest is read and dropped, or the caller would see only a broken connection.
+                _ => (bytes, share) = (None, None),
+            }
+        }
+        Ok((bytes.ok_or_else(|| overloaded("too many large requests are under way"))?.into(), share))
+    };
+    let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request body took over 30 s");
+    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(late)?
+}
+
+pub fn overloaded(why: &str) -> ApiError {
+    ApiError::new(
+        StatusCode::TOO_MANY_REQUESTS,
+        format!("the scheduler is overloaded: {why}; try again shortly"),
+    )
 }
 
 impl Body {

@@ -119,7 +119,7 @@ pub async fn to_leader(State(services): Shared, request: Request, next: Next) ->
     if let Some(forwarder) = services.forwarder.as_ref().filter(|_| is_upload(&parts)) {
         return pass_on_upload(forwarder, &services.board, &parts, body).await;
     }
-    let body = read_body(&parts, body).await?;
+    let (body, _share) = read_body(&parts, body).await?;
     match pass_on(&services, &parts, &body).await? {
         Some(response) => Ok(response),
         None => Ok(next.run(Request::from_parts(parts, body.into())).await),

@@ -128,6 +128,12 @@ impl Page {
             "Times skipped as missed, overlap or queueFull under this leader.",
             &|job| Some(job.tally.missed as f64),
         );
+        each(
+            "job_failed_attempts_total",
+            "counter",
+            "Under this leader, with each time that a service ended.",
+            &|job| Some(job.tally.failed_attempts as f64),
+        );
         each("job_lateness_seconds", gauge, "Of the run that started last.", &|job| {
             Some(seconds(job.tally.lateness_ms? as i64))
         });

@@ -40,10 +40,9 @@ impl Core {
         self.effects.extend(self.fleet[id].link().map(Effect::Close));
         self.fleet
             .set_presence(id, if hello.leaving { Presence::Leaving(link) } else { Presence::Ready(link) });
-        self.fleet[id].reserved_for = self.groups_reserving(&hello.labels);
+        self.fleet.set_labels(id, &hello.labels, self.groups_reserving(&hello.labels));
         let agent = &mut self.fleet[id];
         (agent.home, agent.incarnation, agent.local) = (hello.home, hello.incarnation, hello.local);
-        agent.labels.clone_from(&hello.labels);
         agent.borrowed = hello.borrowed;
         agent.busy_at_ms = self.now.monotonic_ms;
         (agent.isolation, agent.isolation_note) = (hello.isolation.clone(), hello.isolation_note.clone());
@@ -77,13 +76,13 @@ impl Core {
 
     pub fn agent_heard(&mut self, link: LinkId) {
         if let Some(id) = self.fleet.on_link(link) {
-            self.expect_word_from(id);
+            self.fleet[id].heard_at_ms = self.now.monotonic_ms;
         }
     }
 
     pub fn agent_reported(&mut self, link: LinkId, report: Report) {
         let Some(id) = self.fleet.on_link(link) else { return };
-        self.expect_word_from(id);
+        self.fleet[id].heard_at_ms = self.now.monotonic_ms;
         let (attempt, ended) = (AttemptId(report.attempt_id), report.state().is_final());
         if self.fleet[id].attempts.contains(&attempt) {
             self.update_attempt(id, report);
@@ -167,6 +166,11 @@ impl Core {
         }
         if now - due > STALL_MS {
             return self.expect_word_from(id);
+        }
+        // Moving the deadline at each message would cost more than the message.
+        let silent_at = self.fleet[id].heard_at_ms + self.config.agent_timeout_ms;
+        if silent_at > now {
+            return self.deadlines.set(Deadline::AgentSilence(id), silent_at);
         }
         self.effects.extend(self.fleet[id].link().map(Effect::Close));
         self.mark_lost(id);

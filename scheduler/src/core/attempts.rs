@@ -104,8 +104,11 @@ impl Core {
         if report.state().is_final() {
             return self.end_attempt(agent, report);
         }
+        // It is stored a moment later, if it has not ended by then. Until that, its agent would tell the next leader.
         if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
-            let attempt = self.edit_shard(run, item).attempts.last_mut().expect("it is live");
+            self.has_news = true;
+            let attempt =
+                self.run_mut(run).entry.shards[item as usize].attempts.last_mut().expect("it is live");
             attempt.set_state(AttemptState::Running);
             (attempt.started_at, attempt.host) = (report.started_at, report.host);
             self.trace_shard(run, item);

@@ -209,7 +209,10 @@ impl Core {
                 Overlap::QueueOne | Overlap::QueueAll | Overlap::Allow => {}
             }
         }
-        if let Err(full) = self.check_room_for_runs(1) {
+        // A flood of submissions must not stop a job that has few runs of its own.
+        let job = &self.jobs[&uid];
+        let has_few = job.started.len() + job.blocked.len() + job.unstarted_count() < 2;
+        if !has_few && let Err(full) = self.check_room_for_runs(1) {
             return Some(ReasonCode::QueueFull.because(full.to_string()));
         }
         let size = self.config.queue_size;

@@ -1,6 +1,6 @@
 //! Groups: their quotas, their fair shares and the agents that are reserved for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use belfry_common::invalid::require;
@@ -22,11 +22,13 @@ pub struct GroupUsage {
     pub shards: u64,
     /// Rises each time that any group takes room.
     last_served: u64,
+    /// The same for giving room back.
+    pub(super) last_returned: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Shares {
-    by_group: BTreeMap<String, GroupUsage>,
+    by_group: foldhash::HashMap<String, GroupUsage>,
     served: u64,
     pub total: Resources,
 }
@@ -47,7 +49,10 @@ impl Shares {
         }
         self.served += 1;
         self.total += demand.size();
-        let usage = self.by_group.entry(demand.group.clone()).or_default();
+        let usage = match self.by_group.get_mut(&demand.group) {
+            Some(usage) => usage,
+            None => self.by_group.entry(demand.group.clone()).or_default(),
+        };
         usage.resources += demand.size();
         (usage.shards, usage.last_served) = (usage.shards + 1, self.served);
     }
@@ -55,7 +60,8 @@ impl Shares {
     pub fn remove(&mut self, demand: &Demand) {
         let usage = self.by_group.get_mut(&demand.group).expect("it was added");
         usage.resources -= demand.size();
-        usage.shards -= 1;
+        self.served += 1;
+        (usage.shards, usage.last_returned) = (usage.shards - 1, self.served);
         self.total -= demand.size();
     }
 }
@@ -128,7 +134,7 @@ impl Core {
         for agent in self.fleet.all().collect::<Vec<_>>() {
             let groups = self.groups_reserving(&self.fleet[agent].labels);
             if self.fleet[agent].reserved_for != groups {
-                self.fleet[agent].reserved_for = groups;
+                self.fleet.set_labels(agent, &self.fleet[agent].labels.clone(), groups);
                 self.review_work_on(agent);
             }
         }

@@ -2,12 +2,13 @@
 //! has it. Each job's newest runs stay, and so do those that are pinned by something that reads them.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::proto::{LogRecord, MinuteRecord, RunRecord, RunState, ShardRecord};
 use belfry_common::time::UnixMillis;
+use foldhash::HashMap;
 
 use super::run_index::RunIndex;
 use super::{Core, Deadline, Effect, Key, RunFilter};
@@ -270,6 +271,9 @@ impl Core {
             && let Some((id, item)) = self.ledger.shards_to_trace.pop_first()
         {
             let Some(Entry { run, shards }) = self.runs.get(&id).map(|run| &run.entry) else { continue };
+            if shards[item as usize].state() == RunState::Running {
+                self.changed.insert(Key::Shard(id, item));
+            }
             let shard =
                 ShardRecord { item, attempts: shards[item as usize].attempts.clone(), ..Default::default() };
             let RunRecord { trigger, untraced, ref job_name, .. } = *run;

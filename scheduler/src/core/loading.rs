@@ -1,6 +1,5 @@
 //! How a leader reads the stored records back, and takes over.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,6 +8,7 @@ use belfry_common::job::Definition;
 use belfry_common::proto::{
     JobRecord, JoinRecord, PositionRecord, Record, RunRecord, RunState, ShardRecord, SlotRecord, record::Kind,
 };
+use foldhash::HashMap;
 
 use super::catalog::{App, Job};
 use super::runs::Run;

@@ -37,7 +37,9 @@ mod queries;
 mod queue;
 mod records;
 mod repeats;
+mod reservations;
 mod residents;
+mod roster;
 mod route;
 mod run_index;
 mod runs;
@@ -55,7 +57,7 @@ mod workflows;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
@@ -65,13 +67,13 @@ use belfry_common::proto::{
     PrincipalRecord, RunState, SecretRecord, leader_message,
 };
 use belfry_common::time::UnixMillis;
+use foldhash::HashMap;
 
 pub use agents::LinkId;
 pub use attempts::RetryWish;
 pub use capacity::Fullness;
 pub use claims::{Claim, ClaimRequest, Verdict};
 pub use groups::GroupView;
-pub use launch::{attempt_uuid, task_id};
 pub use ledger::{ArchiveBatch, Entry};
 pub use loading::Loader;
 pub use loans::LoanLoss;

@@ -119,18 +119,21 @@ impl Core {
         first.map(|id| (since(id), id)).min()
     }
 
+    /// Of a service that is in a crash loop.
+    pub(super) fn last_crash_of(&self, job: &Job) -> Option<(RunId, Option<UnixMillis>)> {
+        let run = job.started.first().filter(|_| job.definition.is_service())?;
+        let shard =
+            self.runs[run].entry.shards.iter().find(|shard| super::alerts::is_in_crash_loop(shard))?;
+        Some((*run, shard.attempts.last()?.ended_at))
+    }
+
     /// The gravest only. A disabled job has been seen to.
     fn trouble_of(&self, job: &Job) -> Option<(Trouble, Option<UnixMillis>)> {
         let (now, position) = (self.now.wall(), &job.position);
         let failed = position.last_run.filter(|last| last.state() == RunState::Failed);
         let waiting = || self.longest_waiting(job).filter(|(since, _)| now - since >= LONG_WAIT_MS);
         let missed = position.missed_at.filter(|time| now - time < MISS_MATTERS_FOR_MS);
-        let crashing = || {
-            let run = job.started.first().filter(|_| job.definition.is_service())?;
-            let is_down = |shard: &&_| super::alerts::is_in_crash_loop(shard);
-            let attempt = self.runs[run].entry.shards.iter().find(is_down)?.attempts.last()?;
-            Some((Trouble::Failed(*run), attempt.ended_at))
-        };
+        let crashing = || self.last_crash_of(job).map(|(run, time)| (Trouble::Failed(run), time));
         failed
             .map(|last| (Trouble::Failed(RunId(last.id)), Some(last.ended_at)))
             .or_else(crashing)

@@ -29,6 +29,8 @@ pub struct JobView {
     pub runs_waiting: usize,
     pub runs_running: usize,
     pub dead_letters: usize,
+    /// It is a service, and a shard of it keeps ending.
+    pub is_crashing: bool,
     pub last_run: Option<LastRun>,
     pub succeeded_at: Option<UnixMillis>,
     /// When the longest waiting of its due runs was due.
@@ -199,6 +201,7 @@ impl Core {
             runs_waiting: job.unstarted_count(),
             runs_running: job.started.len(),
             dead_letters: self.dead_letters.count_of(&job.spec().name),
+            is_crashing: self.last_crash_of(job).is_some(),
             last_run: job.position.last_run,
             succeeded_at: job.position.succeeded_at,
             waiting_since: self.longest_waiting(job).map(|(since, _)| since),

@@ -1,13 +1,12 @@
 //! Which of the agents with room a shard goes to. A route is a preference: work never waits for it.
 
-use std::collections::HashMap;
-
 use belfry_common::hash::stable_hash as hash;
 use belfry_common::id::JobUid;
 use belfry_common::proto::{JobSpec, Route};
+use foldhash::HashMap;
 
 use super::Core;
-use super::fleet::{AgentId, Fleet};
+use super::fleet::{AgentId, Fleet, PoolId};
 use super::queue::{Size, Waiter};
 
 /// Where a job's shards last went. A new leader starts afresh.
@@ -19,16 +18,27 @@ pub(super) struct RouteMemory {
     uses: u64,
 }
 
+/// What placement has found for a shard.
+pub(super) struct Choice<'a> {
+    pub waiter: Waiter,
+    pub size: &'a Size,
+    pub pool: PoolId,
+    pub emptiest: AgentId,
+}
+
 impl Core {
-    /// `None` leaves it to the default, the emptiest agent.
-    pub(super) fn route(
+    pub(super) fn route(&mut self, job: JobUid, spec: &JobSpec, item: u32, choice: Choice) -> AgentId {
+        self.preferred_agent(job, spec, item, &choice).unwrap_or(choice.emptiest)
+    }
+
+    fn preferred_agent(
         &mut self,
         job: JobUid,
         spec: &JobSpec,
         item: u32,
-        waiter: Waiter,
-        size: &Size,
+        choice: &Choice,
     ) -> Option<AgentId> {
+        let &Choice { waiter, size, pool, emptiest } = choice;
         let (fleet, memory) = (&self.fleet, &self.jobs[&job].route_memory);
         let has_room = |id: &AgentId| {
             fleet.is_eligible(*id, size)
@@ -40,17 +50,19 @@ impl Core {
         if spec.sharding_strategy.is_some() {
             return by_strategy(fleet, spec, item, size).into_iter().find(has_room);
         }
-        let highest_score =
-            |seed: u64| fleet.all().filter(has_room).max_by_key(|id| hash(seed, &fleet[*id].name));
+        let highest_score = |seed: u64| {
+            fleet.emptiest_first(pool, size).filter(has_room).max_by_key(|id| hash(seed, &fleet[*id].name))
+        };
         let agent = match spec.route() {
             // Spreading over borrowed agents would keep them all from ever being idle for long.
-            Route::Spread
-                if spec.route.is_none() && fleet[fleet.eligible(size).next()?].could_be_returned() =>
-            {
-                return fleet.eligible(size).filter(|id| !fleet[*id].could_be_returned()).find(has_room);
+            Route::Spread if spec.route.is_none() && fleet[emptiest].could_be_returned() => {
+                return fleet
+                    .emptiest_first(pool, size)
+                    .filter(|id| !fleet[*id].could_be_returned())
+                    .find(has_room);
             }
             Route::Spread => return None,
-            Route::Pack => return fleet.fullest_with(size.demand.cpu_milli).find(has_room),
+            Route::Pack => return fleet.emptiest_first(pool, size).rev().find(has_room),
             Route::Random => return highest_score(hash(self.sequence, "") ^ u64::from(item)),
             // Rendezvous hashing: an agent that comes or goes moves only its own shards.
             Route::ConsistentHash => return highest_score(hash(item.into(), &spec.name)),

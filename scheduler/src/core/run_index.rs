@@ -1,10 +1,11 @@
 //! The runs in memory by job, state, tag and time, so that a page costs the same however many there are.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{RunRecord, RunState, RunTags};
 use belfry_common::time::UnixMillis;
+use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
 /// A run's place in lists, which go from the latest to the earliest.

@@ -6,15 +6,19 @@ use belfry_common::resources::milli_to_cpu;
 
 use super::Core;
 use super::fleet::{Agent, Shortage};
-use super::queue::{Size, Waiter, Wants};
+use super::queue::{Line, Size, Waiter, Wants};
 use super::usage::Room;
 
 impl Core {
     pub(super) fn shortage_reason(&self, waiter: Waiter) -> Option<Reason> {
-        let size = self.queue.size_of(waiter)?;
-        Some(self.with_source_problems(match self.fit(waiter, size).err()? {
+        let Line { size, pool, .. } = self.queue.line_of(waiter)?;
+        let fit = match pool {
+            Some(pool) => self.fit(waiter, size, self.fleet.emptiest_first(*pool, size)),
+            None => self.fit(waiter, size, self.fleet.eligible(size)),
+        };
+        Some(self.with_source_problems(match fit.err()? {
             Shortage::NoOffer => ReasonCode::NoAgent.because("it waits for an offer"),
-            Shortage::NoAgent | Shortage::NoMatch => self.no_agent_reason(size),
+            Shortage::NoRoom if self.fleet.eligible(size).next().is_none() => self.no_agent_reason(size),
             Shortage::Quota => return self.quota_reason(size),
             Shortage::Crowded => ReasonCode::ShardLimit.because(format!(
                 "too few agents have room, since each may take only {} of its shards (maxShardsPerAgent)",
@@ -72,7 +76,7 @@ impl Core {
 
     /// Names what is lacking, and by how much on the agent that comes closest.
     fn lack_reason(&self, size: &Size) -> Option<Reason> {
-        let temporary = self.fleet.could_ever_fit(size);
+        let temporary = self.fleet.could_ever_fit(size, self.fleet.eligible(size));
         let room_on = if temporary { Agent::room_now } else { Agent::room_when_empty };
         let rooms: Vec<_> = self
             .fleet

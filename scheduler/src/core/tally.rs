@@ -3,13 +3,14 @@
 //! Those by the minute are stored with what they count and go on to the history. The totals begin at
 //! zero with each leader, as Prometheus expects of a counter.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{
     AttemptState, JobSpec, LastRun, MinuteRecord, Reason, RunRecord, RunState, Trigger,
 };
 use belfry_common::time::UnixMillis;
+use foldhash::HashMap;
 
 use super::{Core, Effect, Key};
 
@@ -34,6 +35,7 @@ pub struct JobTally {
     pub failed: u64,
     pub cancelled: u64,
     pub missed: u64,
+    pub failed_attempts: u64,
     pub lateness_ms: Option<u64>,
     started: u64,
 }
@@ -89,6 +91,10 @@ impl Core {
         if live.get(&job) == Some(&0) {
             live.remove(&job);
         }
+        // For a service, any end that was not asked for is a failure.
+        let has_failed = state != AttemptState::Killed
+            && (state != AttemptState::Succeeded || self.runs[&run].is_service());
+        self.jobs.entry(job).and_modify(|job| job.tally.failed_attempts += u64::from(has_failed));
         match state {
             AttemptState::Succeeded => self.edit_minute().attempts_succeeded += 1,
             AttemptState::Killed => {}

@@ -1,6 +1,6 @@
 //! What the shards on one agent add up to, with each app's CPU charged once, and the room that leaves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use belfry_common::proto::Demand;
 use belfry_common::resources::Resources;
@@ -8,8 +8,8 @@ use belfry_common::resources::Resources;
 #[derive(Default)]
 pub(super) struct Usage {
     pub resources: Resources,
-    /// Shards by app and by the CPU that the app was charged.
-    apps: BTreeMap<String, BTreeMap<u64, u32>>,
+    /// Each app with the CPU that it was charged, and its shards. Apps that cost nothing are here too, for lenders.
+    apps: Vec<(String, u64, u32)>,
 }
 
 /// Room on one agent, as a given demand finds it.
@@ -36,27 +36,31 @@ impl Room {
 }
 
 impl Usage {
+    fn find(&self, demand: &Demand) -> Option<usize> {
+        self.apps
+            .iter()
+            .position(|(app, cpu_milli, _)| *cpu_milli == demand.app_cpu_milli && *app == demand.app)
+    }
+
     fn cost(&self, demand: &Demand) -> Resources {
-        let charged =
-            self.apps.get(&demand.app).is_some_and(|sizes| sizes.contains_key(&demand.app_cpu_milli));
-        let app_cpu = if charged { 0 } else { demand.app_cpu_milli };
+        let app_cpu =
+            if demand.app_cpu_milli == 0 || self.find(demand).is_some() { 0 } else { demand.app_cpu_milli };
         Resources { cpu_milli: demand.cpu_milli + app_cpu, memory_mb: demand.memory_mb }
     }
 
     pub fn add(&mut self, demand: &Demand) {
         self.resources += self.cost(demand);
-        *self.apps.entry(demand.app.clone()).or_default().entry(demand.app_cpu_milli).or_default() += 1;
+        match self.find(demand) {
+            Some(index) => self.apps[index].2 += 1,
+            None => self.apps.push((demand.app.clone(), demand.app_cpu_milli, 1)),
+        }
     }
 
     pub fn remove(&mut self, demand: &Demand) {
-        let sizes = self.apps.get_mut(&demand.app).expect("it was added");
-        let shards = sizes.get_mut(&demand.app_cpu_milli).expect("it was added");
-        *shards -= 1;
-        if *shards == 0 {
-            sizes.remove(&demand.app_cpu_milli);
-        }
-        if sizes.is_empty() {
-            self.apps.remove(&demand.app);
+        let index = self.find(demand).expect("it was added");
+        self.apps[index].2 -= 1;
+        if self.apps[index].2 == 0 {
+            self.apps.swap_remove(index);
         }
         self.resources -= self.cost(demand);
     }
@@ -67,11 +71,8 @@ impl Usage {
 
     /// The same on a lender, where each app takes at least `least_per_app`.
     pub fn as_offer(&self, total: Resources, least_per_app: Resources) -> Offer {
-        let apps = self
-            .apps
-            .iter()
-            .flat_map(|(name, sizes)| sizes.keys().map(|cpu_milli| (name.clone(), *cpu_milli)));
-        let running_apps: BTreeSet<_> = apps.collect();
+        let running_apps: BTreeSet<_> =
+            self.apps.iter().map(|(name, cpu_milli, _)| (name.clone(), *cpu_milli)).collect();
         let beyond_charge = |(_, cpu_milli): &(String, u64)| {
             least_per_app.saturating_sub(Resources { cpu_milli: *cpu_milli, memory_mb: 0 })
         };

@@ -1,6 +1,6 @@
 //! Jobs with `after`: each gets one run for a time, or one skipped count, from what its upstream jobs did.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
@@ -10,6 +10,7 @@ use belfry_common::proto::{
     JobSpec, JoinRecord, Lineage, Named, Reason, ReasonCode, RunRecord, RunState, Trigger, Upstream,
 };
 use belfry_common::time::{UnixMillis, format_duration_ms, format_time};
+use foldhash::HashMap;
 
 use super::endings::Consequence;
 use super::firing::{Skip, Times};

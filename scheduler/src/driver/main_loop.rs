@@ -1,5 +1,6 @@
 //! The core's thread: it stands by, takes over, leads, and waits out a store that fails.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,13 +12,15 @@ use belfry_common::proto::{AuditRecord, IdentityRecord, Named};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use super::{Input, Parts, Unavailable, event_input};
+use super::{Input, Parts, Read, Unavailable, event_input};
 use crate::core::{Core, Effect, Loader, Now};
 use crate::courier::deliver;
 use crate::standing::Standing;
 use crate::store::{Superseded, Unusable, as_identity, ensure_identity};
 
-const MAX_BATCH: usize = 512;
+const MAX_BATCH: usize = 4096;
+/// For the changes before a step, and again for the reads after it, so that no flood makes a timer later.
+const TIME_SLICE: Duration = Duration::from_millis(20);
 const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
 /// A leader that cannot write the store for this long lets another try.
 const ASK_FOR_RELIEF_AFTER: Duration = Duration::from_secs(2);
@@ -84,7 +87,11 @@ impl MainLoop {
                 if outage.take().is_some() {
                     tracing::info!("the store can be written again");
                 }
-                self.lead(core, term)
+                let mut reads = VecDeque::new();
+                let led = self.lead(core, term, &mut reads);
+                // Whatever comes next answers them.
+                reads.into_iter().for_each(|read| drop(self.sender.send(Input::Read(read))));
+                led
             });
             self.parts.board.update(|standing| standing.epoch = None);
             let Err(error) = led else { break };
@@ -161,23 +168,27 @@ impl MainLoop {
     }
 
     /// Returns when a commit fails or the term is over.
-    fn lead(&mut self, mut core: Core, term: u64) -> anyhow::Result<()> {
+    fn lead(&mut self, mut core: Core, term: u64, reads: &mut VecDeque<Read>) -> anyhow::Result<()> {
         loop {
             core.set_time(self.now());
-            let first = self.inbox.recv_timeout(core.idle_time().unwrap_or(Duration::MAX)).ok();
+            let idle_time = if reads.is_empty() { core.idle_time() } else { Some(Duration::ZERO) };
+            let first = self.inbox.recv_timeout(idle_time.unwrap_or(Duration::MAX)).ok();
             if self.term() != Some(term) {
                 // Whatever comes next answers it.
                 first.into_iter().for_each(|input| drop(self.sender.send(input)));
                 return Ok(());
             }
-            let (mut answers, mut reads) = (Vec::new(), Vec::new());
+            let (mut answers, began) = (Vec::new(), Instant::now());
             for input in first.into_iter().chain(self.inbox.try_iter()).take(MAX_BATCH) {
                 match input {
                     Input::Change(change) => {
                         core.set_time(self.now());
                         answers.extend(change(Ok(&mut core)));
                     }
-                    Input::Read(read) => reads.push(read),
+                    Input::Read(read) => reads.push_back(read),
+                }
+                if began.elapsed() > TIME_SLICE {
+                    break;
                 }
             }
             core.set_time(self.now());
@@ -185,7 +196,12 @@ impl MainLoop {
             let committed = self.step(&mut core, !answers.is_empty());
             let outcome = committed.as_ref().map(|()| &core).map_err(store_down);
             answers.into_iter().for_each(|answer| answer(outcome.clone()));
-            reads.into_iter().for_each(|read| read(outcome.clone()));
+            let began = Instant::now();
+            while began.elapsed() <= TIME_SLICE
+                && let Some(read) = reads.pop_front()
+            {
+                read(outcome.clone());
+            }
             committed?;
             // Taking the lead again gives an epoch that the history accepts.
             ensure!(

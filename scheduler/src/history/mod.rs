@@ -26,7 +26,6 @@ pub use sqlite::SqliteHistory;
 pub use traces::{TraceSearch, TraceTable};
 
 use crate::core::{ArchiveBatch, Entry, RunFilter};
-use crate::sql::AnySql;
 
 /// Keeps each pruning transaction short.
 const PRUNED_AT_ONCE: i64 = 2000;
@@ -61,18 +60,6 @@ pub trait History: Send + Sync {
 
     /// How many rows match, and a page of them. It may be slow, so it has a connection of its own.
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)>;
-}
-
-/// The tables that are the same in every database.
-fn store_reports(sql: &mut dyn AnySql, batch: &ArchiveBatch) -> anyhow::Result<()> {
-    traces::store(sql, batch)?;
-    minutes::store(sql, &batch.minutes)
-}
-
-/// Gives `cutoff` if there is more to prune.
-fn prune_reports(sql: &mut dyn AnySql, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
-    minutes::prune(sql, cutoff)?;
-    Ok(traces::prune(sql, cutoff)?.then_some(cutoff))
 }
 
 fn decode_shards(blob: &[u8]) -> anyhow::Result<Vec<ShardRecord>> {

@@ -1,5 +1,6 @@
 //! A filter of runs as SQL that every database takes.
 
+use belfry_common::proto::{RunRecord, RunState};
 use belfry_common::time::UnixMillis;
 
 use crate::core::{RunFilter, Tag};
@@ -15,6 +16,7 @@ impl Search {
         let mut tags = filter.tags.iter().chain(&filter.group);
         let has_lead = !filter.tags.is_empty() || filter.job.is_none();
         let lead = has_lead.then(|| tags.next()).flatten();
+        let lead = lead.map(|tag| filter.state.map_or(*tag, |state| in_state(*tag, state)));
         let (mut sql, [time, id], order) = match lead {
             Some(Tag(tag)) => (
                 format!(
@@ -52,4 +54,14 @@ impl Search {
     pub fn count(&self) -> String {
         format!("SELECT count(*) {}", self.sql)
     }
+}
+
+/// A run that did not succeed has each tag twice, so that a few failures are found among many successes.
+pub(super) fn stored_tags(run: &RunRecord) -> impl Iterator<Item = Tag> {
+    Tag::all_of(run)
+        .flat_map(|tag| [tag].into_iter().chain(Some(in_state(tag, run.state())).filter(|own| *own != tag)))
+}
+
+fn in_state(tag: Tag, state: RunState) -> Tag {
+    if state == RunState::Succeeded { tag } else { Tag(tag.0 ^ ((i64::from(i32::from(state)) + 1) << 8)) }
 }

@@ -10,12 +10,13 @@ use belfry_common::time::UnixMillis;
 use prost::Message;
 use tokio::runtime::Handle;
 
-use super::search::Search;
+use super::search::{Search, stored_tags};
+use super::traces::tables;
 use super::{
     EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_entry, decode_log, decode_shards,
-    encode_shards, encode_tail, lock, minutes, prune_reports, store_reports, traces,
+    encode_shards, encode_tail, lock, minutes,
 };
-use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
+use crate::core::{ArchiveBatch, Entry, RunFilter};
 use crate::sql::Value::{Bytes, Int, Text};
 use crate::sql::{AnySql, Connection, Database, Part, Row, Session, Table};
 use crate::store::Superseded;
@@ -23,7 +24,7 @@ use crate::store::Superseded;
 const PART: Part = Part {
     name: "history",
     format: 1,
-    foreign_tables: traces::schema,
+    foreign_tables: tables::schema,
     tables: &[
         Table { name: "belfry_minutes", columns: "id BIGINT PRIMARY KEY, start BIGINT NOT NULL, counts BYTES NOT NULL", indexes: &["start"] },
         Table {
@@ -109,7 +110,8 @@ impl History for SqlHistory {
             }
             store_logs(sql, batch)?;
             let counts = store_runs(sql, batch)?;
-            store_reports(sql, batch)?;
+            tables::store(sql, batch)?;
+            minutes::store(sql, &batch.minutes)?;
             for (job, keep) in &batch.keep_runs {
                 let excess = counts.get(&(job.0 as i64)).map_or(0, |count| count - i64::from(*keep));
                 if excess > 0 {
@@ -126,7 +128,10 @@ impl History for SqlHistory {
         lock(&self.writer).exclusively(|sql, _| {
             remove_runs(sql, "ended_at <= ? ORDER BY ended_at LIMIT ?", &[Int(cutoff), Int(PRUNED_AT_ONCE)])?;
             let earliest = sql.run("SELECT ended_at FROM belfry_runs ORDER BY ended_at LIMIT 1", &[])?;
-            Ok(prune_reports(sql, cutoff)?.or(earliest.first().map(|row| row.int(0)).transpose()?))
+            minutes::prune(sql, cutoff)?;
+            Ok(tables::prune(sql, cutoff)?
+                .then_some(cutoff)
+                .or(earliest.first().map(|row| row.int(0)).transpose()?))
         })
     }
 
@@ -236,7 +241,7 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
     )?;
     sql.upsert("belfry_run_pieces", &["run_id", "piece"], &["shards"], &pieces)?;
     let tags_of = |run: &RunRecord| {
-        Vec::from_iter(Tag::all_of(run).map(|tag| [Int(run.id as i64), Int(tag.0), Int(run.scheduled_at)]))
+        Vec::from_iter(stored_tags(run).map(|tag| [Int(run.id as i64), Int(tag.0), Int(run.scheduled_at)]))
     };
     let tags: Vec<_> = entries.iter().flat_map(|entry| tags_of(&entry.run)).collect();
     sql.upsert("belfry_run_tags", &["run_id", "tag"], &["scheduled_at"], &tags)?;
@@ -253,7 +258,7 @@ fn remove_runs(sql: &mut Connection, condition: &str, values: &[crate::sql::Valu
     for ids in ids.chunks(RUNS_DECODED_AT_ONCE) {
         let rows = sql.run_for_list("SELECT shards FROM belfry_runs WHERE id IN ()", ids)?;
         let shards = rows.iter().filter_map(|row| decode_shards(row.bytes(0).ok()?).ok()).flatten();
-        traces::remove(sql, &shards.collect::<Vec<_>>())?;
+        tables::remove(sql, &shards.collect::<Vec<_>>())?;
     }
     for rows in [
         "belfry_logs WHERE run_id",

@@ -9,17 +9,16 @@ use belfry_common::time::UnixMillis;
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params_from_iter};
 
-use super::search::Search;
+use super::search::{Search, stored_tags};
+use super::traces::views;
 use super::{
     EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_entry, decode_log, decode_shards,
-    encode_shards, encode_tail, lock, minutes, prune_reports, store_reports, traces,
+    encode_shards, encode_tail, lock, minutes,
 };
 use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
-use crate::sql::Dialect;
 use crate::sqlite::{self, Format};
 
-const FORMAT: Format =
-    Format { version: 1, schema: || format!("{TABLES}; {}", traces::schema(Dialect::Sqlite).join("; ")) };
+const FORMAT: Format = Format { version: 1, schema: || format!("{TABLES}; {}", views::SCHEMA) };
 const TABLES: &str = "
         CREATE TABLE belfry_minutes (id INTEGER PRIMARY KEY, start INTEGER NOT NULL, counts BLOB NOT NULL);
         CREATE INDEX minutes_by_start ON belfry_minutes (start);
@@ -83,7 +82,8 @@ impl History for SqliteHistory {
         for entry in &batch.runs {
             store_run(&transaction, entry)?;
         }
-        store_reports(&mut &*transaction, batch)?;
+        views::store(&transaction, batch)?;
+        minutes::store(&mut &*transaction, &batch.minutes)?;
         for (job, keep) in &batch.keep_runs {
             let excess = "job_uid = ?1 ORDER BY ended_at, id
                           LIMIT max(0, coalesce((SELECT runs FROM run_counts WHERE job_uid = ?1), 0) - ?2)";
@@ -96,7 +96,8 @@ impl History for SqliteHistory {
         let mut db = lock(&self.writer);
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         remove_runs(&transaction, "ended_at <= ?1 LIMIT ?2", [cutoff, PRUNED_AT_ONCE])?;
-        let more = prune_reports(&mut &*transaction, cutoff)?;
+        minutes::prune(&mut &*transaction, cutoff)?;
+        let more = views::prune(&transaction, cutoff)?.then_some(cutoff);
         transaction.commit()?;
         Ok(more.or(db.prepare_cached("SELECT min(ended_at) FROM runs")?.query_row([], |row| row.get(0))?))
     }
@@ -126,9 +127,9 @@ impl History for SqliteHistory {
     }
 
     fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
-        let select = Search::of(filter, "").count();
-        Ok(lock(&self.reader).query_row(&select, params_from_iter(&filter.job), |row| row.get::<_, i64>(0))?
-            as u64)
+        // It may be slow, and must not hold up the lists.
+        let (select, db) = (Search::of(filter, "").count(), sqlite::open(&self.path, &FORMAT)?);
+        Ok(db.query_row(&select, params_from_iter(&filter.job), |row| row.get::<_, i64>(0))? as u64)
     }
 
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
@@ -160,14 +161,14 @@ impl History for SqliteHistory {
     }
 }
 
-fn remove_runs(mut db: &Connection, condition: &str, values: [i64; 2]) -> anyhow::Result<()> {
+fn remove_runs(db: &Connection, condition: &str, values: [i64; 2]) -> anyhow::Result<()> {
     let delete =
         format!("DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE {condition}) RETURNING shards");
     // One run at a time, since each may be large.
     let mut statement = db.prepare_cached(&delete)?;
     let mut removed = statement.query(values)?;
     while let Some(row) = removed.next()? {
-        traces::remove(&mut db, &decode_shards(row.get_ref(0)?.as_blob()?).unwrap_or_default())?;
+        views::remove(db, &decode_shards(row.get_ref(0)?.as_blob()?).unwrap_or_default())?;
     }
     Ok(())
 }
@@ -177,7 +178,7 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
     if entry.is_withdrawn() {
         return db.prepare_cached("DELETE FROM runs WHERE id = ?1")?.execute([run.id as i64]);
     }
-    for Tag(tag) in Tag::all_of(run) {
+    for Tag(tag) in stored_tags(run) {
         db.prepare_cached("INSERT OR IGNORE INTO run_tags VALUES (?1, ?2, ?3)")?.execute((
             tag,
             run.scheduled_at,

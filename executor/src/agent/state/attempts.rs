@@ -52,14 +52,11 @@ impl Agent {
             };
             let (report, worker) = runner.clone().run(order, resident.await).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.
-            blocking(move || {
-                journal.keep(&report);
-                if worker.is_none() {
-                    runner.remove_temp_dir(id);
-                }
-                let _ = events.send(Event::Ended(report, worker.map(Box::new)));
-            })
-            .await;
+            journal.results.keep(&report);
+            if worker.is_none() {
+                blocking(move || runner.remove_temp_dir(id)).await;
+            }
+            let _ = events.send(Event::Ended(report, worker.map(Box::new)));
         });
     }
 
@@ -80,7 +77,7 @@ impl Agent {
         self.loans.vacate(id, report.state());
         self.busy_at = Instant::now();
         if !matches!(self.link, Link::Up(_)) {
-            self.sync_results(vec![id]);
+            self.sync_results();
         }
         self.note_report(report);
     }
@@ -93,7 +90,7 @@ impl Agent {
 
     /// Takes up the results of the agent before, and reports what it was still running as lost.
     pub(super) fn recover(&mut self) {
-        self.journal.results().into_iter().for_each(|report| self.track_ended(report));
+        self.journal.results.all().into_iter().for_each(|report| self.track_ended(report));
         for (id, _) in attempt_entries(&self.runner.temp_root) {
             if !self.attempts.contains_key(&id) {
                 let reason = ReasonCode::AgentLost
@@ -102,7 +99,7 @@ impl Agent {
                     tail: self.logs.get(id).finish(),
                     ..Report::ended(id, AttemptState::Lost, reason)
                 };
-                self.journal.keep(&report);
+                self.journal.results.keep(&report);
                 self.track_ended(report);
             }
             self.runner.remove_temp_dir(id);
@@ -134,8 +131,8 @@ impl Agent {
         );
     }
 
-    pub(super) fn sync_results(&self, attempts: Vec<AttemptId>) {
+    pub(super) fn sync_results(&self) {
         let journal = self.journal.clone();
-        tokio::task::spawn_blocking(move || attempts.into_iter().for_each(|attempt| journal.sync(attempt)));
+        tokio::task::spawn_blocking(move || journal.results.sync());
     }
 }

@@ -106,8 +106,7 @@ impl Agent {
     pub(super) fn on_disconnected(&mut self, error: anyhow::Error) {
         if matches!(self.link, Link::Up(_)) {
             self.busy_at = Instant::now();
-            let ended = self.attempts.iter().filter(|(_, attempt)| attempt.report.state().is_final());
-            self.sync_results(ended.map(|(id, _)| *id).collect());
+            self.sync_results();
         }
         self.link = Link::Down { retry_at: Instant::now() + RECONNECT_PAUSE };
         // An agent that has joined before keeps its attempts while an operator mends the token.

@@ -214,7 +214,7 @@ impl Agent {
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
-        self.attempts.keys().for_each(|attempt| self.journal.sync(*attempt));
+        self.journal.results.sync();
         self.runner.isolation.shut_down();
         self.exit.unwrap_or(Ok(()))
     }
@@ -231,7 +231,7 @@ impl Agent {
                 let id = AttemptId(id);
                 if self.attempts.get(&id).is_some_and(|attempt| attempt.report.state().is_final()) {
                     self.attempts.remove(&id);
-                    self.journal.forget(id);
+                    self.journal.results.forget(id);
                     self.logs.release(id, self.newest_leader.keep_short_logs);
                 }
             }

@@ -2,11 +2,12 @@
 
 use axum::Json;
 use axum::extract::State;
+use belfry_common::launch::task_id;
 use belfry_common::proto::RunState;
 use serde_json::{Value, json};
 
 use crate::api::{Reply, Shared};
-use crate::core::{JobView, TaskView, task_id};
+use crate::core::{JobView, TaskView};
 
 pub async fn ready(State(services): Shared) -> Reply {
     let jobs = services.driver.read(|core| core.jobs_after("", usize::MAX)).await?;

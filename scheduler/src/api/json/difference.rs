@@ -1,7 +1,9 @@
 //! What differs between two definitions as they are shown, and so without their secrets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use belfry_common::proto::{AlertRule, AppRecord, JobSpec};
+use belfry_common::secret::MASK;
 use serde_json::{Value, json};
 
 /// `{"field", "from", "to"}` for each value, with dots in the names of nested ones. Null is for a
@@ -10,6 +12,41 @@ pub fn difference(before: &Value, after: &Value) -> Vec<Value> {
     let mut found = Vec::new();
     compare("", before, after, &mut found);
     found
+}
+
+/// The values, by field, of which a reply may mask a part.
+#[derive(Default, PartialEq)]
+pub struct Unmasked(BTreeMap<String, String>);
+
+impl Unmasked {
+    pub fn of_job(job: &JobSpec) -> Self {
+        let callback = job.callback.clone().map(|url| ("callback".to_owned(), url));
+        Self(nested("env", &job.env).chain(nested("props", &job.props)).chain(callback).collect())
+    }
+
+    pub fn of_app(app: &AppRecord) -> Self {
+        Self(app.spec.iter().map(|spec| ("appURL".to_owned(), spec.url.clone())).collect())
+    }
+
+    pub fn of_rule(rule: &AlertRule) -> Self {
+        Self(nested("props", &rule.props).collect())
+    }
+
+    /// Adds the changes that masking has hidden.
+    pub fn complete(&self, after: &Self, mut changes: Vec<Value>) -> Vec<Value> {
+        for (field, value) in &self.0 {
+            if after.0.get(field).is_some_and(|new| new != value)
+                && changes.iter().all(|change| change["field"] != *field)
+            {
+                changes.push(json!({ "field": field, "from": MASK, "to": MASK }));
+            }
+        }
+        changes
+    }
+}
+
+fn nested<'a>(map: &'a str, values: &'a BTreeMap<String, String>) -> impl Iterator<Item = (String, String)> {
+    values.iter().map(move |(name, value)| (format!("{map}.{name}"), value.clone()))
 }
 
 fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Value>) {

@@ -63,6 +63,8 @@ pub fn job_with_status(view: &JobView) -> Value {
         "running": view.runs_running,
         "waiting": view.runs_waiting,
         "deadLetters": view.dead_letters,
+        "crashing": view.is_crashing,
+        "appDisabled": view.held && !view.disabled,
         "lastRun": last_run,
         "lastSuccessAt": view.succeeded_at.map(format_time),
     });

@@ -187,6 +187,8 @@ Job:
         running: *whole
         waiting: *whole
         deadLetters: *whole
+        crashing: {type: boolean, description: A shard of this service keeps ending}
+        appDisabled: {type: boolean, description: Only its app holds it back}
         lastRun: {type: [object, "null"], properties: {id: *text, state: *text, endedAt: *time}}
         lastSuccessAt: *time
 Explanation: {type: object, properties: {reasons: {type: array, items: {$ref: Reason}}}}

@@ -14,7 +14,7 @@ use crate::api::audit::Subject;
 use crate::api::extract::{Body, Query};
 use crate::api::json::alert_rule::{read_rule, show_rule};
 use crate::api::json::app::{read_app, v1_app};
-use crate::api::json::difference::difference;
+use crate::api::json::difference::{Unmasked, difference};
 use crate::api::json::group::{group_definition, read_group};
 use crate::api::json::job_input::read_v1_job;
 use crate::api::json::job_output::job_definition;
@@ -151,34 +151,44 @@ fn changes_of(core: &Core, manifest: &Manifest) -> Vec<Change> {
             core.group(name).ok().map(|old| old.spec).as_ref(),
             group,
             group_definition,
+            |_| Unmasked::default(),
         )
     });
     let apps = manifest.apps.iter().map(|(name, (app, disabled))| {
         let old = core.app(name).ok();
         let mut new = AppRecord { spec: Some(app.clone()), ..old.clone().unwrap_or_default() };
         new.disabled = disabled.unwrap_or(new.disabled);
-        compare(Subject::App(name.clone()), old.as_ref(), &new, v1_app)
+        compare(Subject::App(name.clone()), old.as_ref(), &new, v1_app, Unmasked::of_app)
     });
     let jobs = manifest.jobs.iter().map(|(name, (job, disabled))| {
         let stored = core.job(name).ok();
         let old = stored.as_ref().map(|old| (old.definition.spec(), old.disabled));
         let new = (job.spec(), disabled.or(old.map(|(_, disabled)| disabled)).unwrap_or(false));
-        let change = compare(Subject::Job(name.clone()), old.as_ref(), &new, |(job, disabled)| {
-            job_definition(job, *disabled)
-        });
+        let change = compare(
+            Subject::Job(name.clone()),
+            old.as_ref(),
+            &new,
+            |(job, disabled)| job_definition(job, *disabled),
+            |(job, _)| Unmasked::of_job(job),
+        );
         Change { group: job.spec().group.clone(), ..change }
     });
     let alerts = manifest.alerts.iter().map(|(name, rule)| {
-        compare(Subject::Alert(name.clone()), core.alert_rule(name).ok(), rule, show_rule)
+        compare(Subject::Alert(name.clone()), core.alert_rule(name).ok(), rule, show_rule, Unmasked::of_rule)
     });
     groups.chain(apps).chain(jobs).chain(alerts).collect()
 }
 
-/// An update without fields is one of a secret.
-fn compare<T: PartialEq>(subject: Subject, old: Option<&T>, new: &T, show: impl Fn(&T) -> Value) -> Change {
+fn compare<T: PartialEq>(
+    subject: Subject,
+    old: Option<&T>,
+    new: &T,
+    show: impl Fn(&T) -> Value,
+    unmasked: impl Fn(&T) -> Unmasked,
+) -> Change {
     let (action, fields) = match old {
         Some(old) if old == new => ("none", Vec::new()),
-        Some(old) => ("update", difference(&show(old), &show(new))),
+        Some(old) => ("update", unmasked(old).complete(&unmasked(new), difference(&show(old), &show(new)))),
         None => ("create", difference(&Value::Null, &show(new))),
     };
     Change { subject, group: String::new(), action, fields }

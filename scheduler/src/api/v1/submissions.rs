@@ -6,12 +6,13 @@ use belfry_common::invalid::{Invalid, require};
 use belfry_common::schedule::Edge;
 use belfry_common::time::format_time;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::paging::page;
 use super::runs::{find, parse_id, subject};
 use crate::api::access::Caller;
 use crate::api::audit::Subject;
-use crate::api::extract::{Body, MAX_BODY_BYTES, Name, too_large};
+use crate::api::extract::{Body, MAX_BODY_BYTES, Name, overloaded, too_large};
 use crate::api::json::difference::difference;
 use crate::api::json::submission::{apply_changes, read_submission};
 use crate::api::{Reply, Services, Shared};
@@ -19,6 +20,9 @@ use crate::core::{Accepted, Core, Entry, Submission};
 use crate::run_json::{run_summary, run_with_shards};
 
 const MAX_BATCH: usize = 10_000;
+
+/// An item takes far more memory than its few bytes in the body.
+static ITEMS_UNDER_WAY: Semaphore = Semaphore::const_new(3 * MAX_BATCH);
 
 /// Ask for one run, or for many: all or none
 #[utoipa::path(
@@ -35,6 +39,9 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
     match if body.0.is_empty() { json!({}) } else { body.json()? } {
         Value::Array(items) => {
             require(items.len() <= MAX_BATCH, "the batch", "is over the limit of 10,000 items")?;
+            let _held = ITEMS_UNDER_WAY
+                .try_acquire_many(items.len() as u32)
+                .map_err(|_| overloaded("too many batches are under way"))?;
             let read =
                 |(index, item)| read_submission(item).map_err(|error| error.within(&format!("[{index}]")));
             let batch = items.into_iter().enumerate().map(read).collect::<Result<_, _>>()?;

@@ -8,6 +8,7 @@ use belfry_common::proto::{AgentRecord, Demand};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
+use super::pools::{PoolId, Rank};
 use crate::core::LinkId;
 use crate::core::usage::{Offer, Room, Usage};
 
@@ -41,7 +42,10 @@ pub(in crate::core) struct Agent {
     pub moving: BTreeSet<AttemptId>,
     /// When it last joined or had room given back, on the monotonic clock.
     pub busy_at_ms: u64,
+    pub heard_at_ms: u64,
     pub lender: Option<Lender>,
+    pub(super) pools: Vec<PoolId>,
+    pub(super) has_gained: bool,
     pub(super) presence: Presence,
     /// An operator has said that it must take no more work.
     pub(super) drained: bool,
@@ -132,6 +136,15 @@ impl Agent {
         self.lender
             .as_ref()
             .map_or(self.total.saturating_sub(self.used.resources), |lender| lender.offer.resources)
+    }
+
+    pub fn pools(&self) -> &[PoolId] {
+        &self.pools
+    }
+
+    pub(super) fn rank(&self) -> Option<Rank> {
+        self.is_ready()
+            .then(|| Rank { free: self.free(), size: self.total.saturating_sub(self.held.resources) })
     }
 
     pub fn is_overbooked(&self) -> bool {

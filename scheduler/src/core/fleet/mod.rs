@@ -1,21 +1,25 @@
 //! The agents and their room: the one place where resources are taken and given back.
 
 mod agent;
+mod pools;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Index, IndexMut};
 
 use belfry_common::id::{AttemptId, JobUid};
+use belfry_common::labels::Labels;
 use belfry_common::proto::{AgentRecord, Demand};
 use belfry_common::resources::Resources;
+use foldhash::HashMap;
 
 pub(super) use agent::{Agent, Lender, Presence};
+pub(super) use pools::{PoolId, PoolKey};
 
 use super::LinkId;
 use super::groups::Shares;
 use super::queue::Size;
 use super::usage::Offer;
+use pools::Pools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct AgentId(u64);
@@ -23,9 +27,6 @@ pub(super) struct AgentId(u64);
 /// Why work cannot start now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shortage {
-    NoAgent,
-    /// Agents are ready, but none that it may use.
-    NoMatch,
     /// It would fit, but for this agent being kept for older work.
     Reserved(AgentId),
     /// It fits what was last offered, and waits for that to be offered again.
@@ -41,15 +42,17 @@ pub(super) struct Fleet {
     agents: HashMap<AgentId, Agent>,
     names: BTreeMap<String, AgentId>,
     links: HashMap<LinkId, AgentId>,
-    ready_by_free: BTreeSet<(Resources, Reverse<AgentId>)>,
+    pools: Pools,
     /// Of the ready agents together.
     capacity: Resources,
     pub shares: Shares,
     next_id: u64,
-    /// Room has come free since placement last looked.
+    /// Since placement last looked, room has come free other than by an offer.
     pub gained_room: bool,
-    /// Rises when the room of an otherwise empty agent may have changed.
-    pub shape_version: u64,
+    /// The agents that have gained room or made an offer since then.
+    gainers: Vec<AgentId>,
+    /// Since then, the room of an otherwise empty agent may have changed.
+    is_reshaped: bool,
 }
 
 impl Fleet {
@@ -95,10 +98,28 @@ impl Fleet {
         self.names.values().copied()
     }
 
-    /// The ready agents that the work may use, those with the most free CPU first.
+    /// The ready agents that the work may use. It reads them all, so placement asks a pool instead.
     pub fn eligible<'a>(&'a self, size: &'a Size) -> impl Iterator<Item = AgentId> + 'a {
-        let any = size.only_on.is_none().then(|| self.ready_by_free.iter().rev().map(|(_, Reverse(id))| *id));
+        let any = size.only_on.is_none().then(|| self.all());
         any.into_iter().flatten().chain(size.only_on).filter(|id| self.is_eligible(*id, size))
+    }
+
+    pub fn pool(&mut self, key: PoolKey) -> PoolId {
+        self.pools.find_or_add(key, &mut self.agents)
+    }
+
+    pub fn sweep_pools(&mut self, in_use: impl FnOnce() -> foldhash::HashSet<PoolId>) {
+        self.pools.sweep(&mut self.agents, in_use);
+    }
+
+    /// Those with a shard's CPU and memory free, by their free CPU.
+    pub fn emptiest_first(&self, pool: PoolId, size: &Size) -> impl DoubleEndedIterator<Item = AgentId> {
+        self.pools[pool].by_free.covering(size.demand.size()).rev()
+    }
+
+    /// Those that would have that much free without their transient attempts.
+    pub fn largest_first(&self, pool: PoolId, size: &Size) -> impl Iterator<Item = AgentId> {
+        self.pools[pool].by_size.covering(size.demand.size()).rev()
     }
 
     pub fn is_eligible(&self, id: AgentId, size: &Size) -> bool {
@@ -107,29 +128,24 @@ impl Fleet {
             && self[id].suits(&size.constraints, &size.demand.group)
     }
 
-    /// The ready agents with at least this much free CPU, the fullest first.
-    pub fn fullest_with(&self, cpu_milli: u64) -> impl Iterator<Item = AgentId> {
-        let least = (Resources { cpu_milli, memory_mb: 0 }, Reverse(AgentId(u64::MAX)));
-        self.ready_by_free.range(least..).map(|(_, Reverse(id))| *id)
-    }
-
     /// In the order of their names, beginning after this one and going round.
     pub fn round_from<'a>(&'a self, name: &'a str) -> impl Iterator<Item = AgentId> + 'a {
         let later = self.names.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
         later.chain(self.names.range::<str, _>((Bound::Unbounded, Bound::Included(name)))).map(|(_, id)| *id)
     }
 
-    /// The emptiest agent for the next shard, if all the shards that must start together have room.
+    /// The first of these agents that takes the next shard, if all the shards that must start together have room.
     pub fn fit(
         &self,
         size: &Size,
+        agents: impl Iterator<Item = AgentId>,
         is_reserved: impl Fn(AgentId) -> bool,
         allowance: impl Fn(AgentId) -> u64,
     ) -> Result<AgentId, Shortage> {
         let wanted = u64::from(size.together);
         let (mut open, mut kept, mut unoffered, mut in_all) = (0, 0, 0, 0);
         let (mut first_open, mut first_kept) = (None, None);
-        for id in self.eligible(size).take_while(|id| self[*id].free().cpu_milli >= size.demand.cpu_milli) {
+        for id in agents {
             let room = self[id].room_now(&size.demand).shards();
             in_all += room;
             match room.min(allowance(id)) {
@@ -144,17 +160,30 @@ impl Fleet {
             Some(id) if open + kept >= wanted => Shortage::Reserved(id),
             _ if open + kept + unoffered >= wanted => Shortage::NoOffer,
             _ if in_all >= wanted => Shortage::Crowded,
-            _ if self.ready_by_free.is_empty() => Shortage::NoAgent,
-            _ if self.eligible(size).next().is_none() => Shortage::NoMatch,
             _ => Shortage::NoRoom,
         })
     }
 
     /// Whether waiting for transient attempts to end could make room.
-    pub fn could_ever_fit(&self, size: &Size) -> bool {
-        let rooms = self.eligible(size).map(|id| self[id].room_when_empty(&size.demand).shards());
-        let per_agent = size.per_agent.map_or(u64::MAX, u64::from);
-        rooms.map(|room| room.min(per_agent)).sum::<u64>() >= u64::from(size.together)
+    pub fn could_ever_fit(&self, size: &Size, mut agents: impl Iterator<Item = AgentId>) -> bool {
+        let (per_agent, mut shards) = (size.per_agent.map_or(u64::MAX, u64::from), 0);
+        agents.any(|id| {
+            shards += self[id].room_when_empty(&size.demand).shards().min(per_agent);
+            shards >= u64::from(size.together)
+        })
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.is_reshaped || !self.gainers.is_empty()
+    }
+
+    /// Whether the fleet was reshaped, and who has gained room.
+    pub fn take_news(&mut self) -> (bool, Vec<AgentId>) {
+        self.gained_room = false;
+        for id in &self.gainers {
+            self.agents.entry(*id).and_modify(|agent| agent.has_gained = false);
+        }
+        (std::mem::take(&mut self.is_reshaped), std::mem::take(&mut self.gainers))
     }
 
     pub fn capacity(&self) -> Resources {
@@ -173,17 +202,18 @@ impl Fleet {
         self.shares.remove(demand);
         self.change(id, |agent| agent.used.remove(demand));
         self.gained_room = true;
+        self.note_gain(id);
     }
 
     /// Marks room that is already taken as a daemon's.
     pub fn hold(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
-        self[id].held.add(demand);
+        self.change(id, |agent| agent.held.add(demand));
         self[id].slots.insert(slot);
         self.reshaped();
     }
 
     pub fn stop_holding(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
-        self[id].held.remove(demand);
+        self.change(id, |agent| agent.held.remove(demand));
         self[id].slots.remove(&slot);
         self.reshaped();
     }
@@ -213,7 +243,8 @@ impl Fleet {
     }
 
     pub fn open_offer(&mut self, id: AgentId, offer: Offer) {
-        self.shape_version += u64::from(self[id].total != offer.total);
+        self.is_reshaped |= self[id].total != offer.total;
+        self.note_gain(id);
         self.change(id, |agent| {
             agent.total = offer.total;
             if let Some(lender) = &mut agent.lender {
@@ -226,25 +257,36 @@ impl Fleet {
         if let Some(size) = self[id].strays.remove(&attempt) {
             self.change(id, |agent| agent.used.resources -= size);
             self.gained_room = true;
+            self.note_gain(id);
         }
     }
 
     pub fn reshaped(&mut self) {
-        self.shape_version += 1;
-        self.gained_room = true;
+        (self.is_reshaped, self.gained_room) = (true, true);
     }
 
-    /// Keeps the index in step with the agent.
+    pub fn set_labels(&mut self, id: AgentId, labels: &Labels, reserved_for: BTreeSet<String>) {
+        let agent = self.agents.get_mut(&id).expect("the agent is known");
+        self.pools.rerank(&agent.pools, id, agent.rank(), None);
+        (agent.labels, agent.reserved_for) = (labels.clone(), reserved_for);
+        agent.pools = self.pools.admitting(id, agent);
+        self.pools.rerank(&agent.pools, id, None, agent.rank());
+        self.reshaped();
+    }
+
+    fn note_gain(&mut self, id: AgentId) {
+        if !std::mem::replace(&mut self[id].has_gained, true) {
+            self.gainers.push(id);
+        }
+    }
+
+    /// Keeps the pools in step with the agent.
     fn change(&mut self, id: AgentId, edit: impl FnOnce(&mut Agent)) {
         let agent = self.agents.get_mut(&id).expect("the agent is known");
-        if self.ready_by_free.remove(&(agent.free(), Reverse(id))) {
-            self.capacity -= agent.total;
-        }
+        let before = agent.rank().inspect(|_| self.capacity -= agent.total);
         edit(agent);
-        if agent.is_ready() {
-            self.ready_by_free.insert((agent.free(), Reverse(id)));
-            self.capacity += agent.total;
-        }
+        let after = agent.rank().inspect(|_| self.capacity += agent.total);
+        self.pools.rerank(&agent.pools, id, before, after);
     }
 
     pub fn knows(&self, id: AgentId) -> bool {

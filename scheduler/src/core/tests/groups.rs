@@ -20,7 +20,7 @@ fn running_of(world: &World, name: &str) -> usize {
         .agents
         .iter()
         .flat_map(|agent| agent.processes.values())
-        .filter(|launch| launch.env["BELFRY_JOB"] == name)
+        .filter(|launch| launch.assignment().job_name == name)
         .count()
 }
 

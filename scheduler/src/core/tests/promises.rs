@@ -117,7 +117,7 @@ fn no_exclusive_shard_has_two_copies(world: &World) {
         .filter(|launch| launch.lease_ms.is_some())
     {
         assert!(
-            shards.insert((&launch.env["BELFRY_JOB"], &launch.env["BELFRY_SHARD"])),
+            shards.insert((&launch.assignment().job_name, launch.assignment().item)),
             "an exclusive shard has two live copies"
         );
     }
@@ -128,7 +128,7 @@ fn runs_keep_to_their_shard_limit(world: &World) {
     let mut running = BTreeMap::<_, usize>::new();
     let launches = world.agents.iter().flat_map(|agent| agent.processes.values());
     for launch in launches.filter(|launch| world.core.is_live(AttemptId(launch.attempt_id))) {
-        let count = running.entry(&launch.env["BELFRY_RUN_ID"]).or_default();
+        let count = running.entry(launch.assignment().run_id).or_default();
         *count += 1;
         assert!(
             launch.env.get("LIMIT").is_none_or(|limit| *count <= limit.parse().unwrap()),

@@ -42,7 +42,7 @@ impl World {
         self.agents[0]
             .processes
             .values()
-            .find(|launch| launch.env["BELFRY_JOB"] == job)
+            .find(|launch| launch.assignment().job_name == job)
             .expect("it is not running")
             .clone()
     }

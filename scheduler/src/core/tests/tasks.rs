@@ -36,9 +36,12 @@ fn a_sleeping_run_holds_no_room_and_no_turn_and_then_waits_for_one() {
     assert_eq!((world.state(id), world.running()), (RunState::Pending, vec![1]));
     world.finish_all(0);
     let launch = world.process_of("parent");
-    let told =
-        ["BELFRY_ATTEMPT", "BELFRY_REVISION", "BELFRY_STATE_VERSION"].map(|name| launch.env[name].as_str());
-    assert_eq!((launch.state(), told, world.entry(id).shards[0].waiting_ms), ("1", ["2", "1", "7"], 5100));
+    let told = ["BELFRY_ATTEMPT", "BELFRY_REVISION", "BELFRY_STATE_VERSION"]
+        .map(|name| launch.variables()[name].clone());
+    assert_eq!(
+        (launch.state(), told.join(" ").as_str(), world.entry(id).shards[0].waiting_ms),
+        ("1", "2 1 7", 5100)
+    );
 }
 
 #[test]

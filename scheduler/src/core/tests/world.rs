@@ -373,9 +373,9 @@ impl World {
         let id = launch.attempt_id;
         assert!(self.executed.insert(id, None).is_none(), "an attempt was started twice");
         let saved = launch.state.as_deref().unwrap_or("0");
-        let is_counting = launch.env["BELFRY_JOB"] == "task";
+        let is_counting = launch.assignment().job_name == "task";
         assert!(
-            !is_counting || saved == launch.env["BELFRY_REVISION"],
+            !is_counting || saved == launch.variables()["BELFRY_REVISION"],
             "a state is not that of its revision"
         );
         self.agents[index].processes.insert(id, launch);

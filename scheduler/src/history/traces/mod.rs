@@ -1,136 +1,90 @@
 //! ElasticJob's two trace tables, written from attempts.
-//!
-//! The database may have them already, with ElasticJob's own rows and on PostgreSQL a boolean
-//! `is_success`. So they have none of our columns, and our rows are known by their ids alone.
 
 mod rows;
 mod search;
+pub(super) mod tables;
+pub(super) mod views;
 
-use std::collections::BTreeMap;
-
-use belfry_common::proto::{AttemptState, ShardRecord};
-use belfry_common::time::UnixMillis;
+use belfry_common::launch::task_id;
+use belfry_common::proto::{AttemptRecord, AttemptState, RunRecord, ShardRecord, Trigger, shorten};
 
 pub use search::{TraceSearch, TraceTable};
 
-use super::PRUNED_AT_ONCE;
-use crate::core::{ArchiveBatch, attempt_uuid};
-use crate::sql::Value::{self, Int, Text};
-use crate::sql::{AnySql, Dialect};
-use rows::Execution;
+use crate::core::ArchiveBatch;
+use crate::sql::Dialect;
 
-pub(super) fn schema(dialect: Dialect) -> Vec<String> {
-    let (key, time, index, options) = match dialect {
-        Dialect::Sqlite => ("INTEGER", "TEXT", "", ""),
-        Dialect::Postgres => ("BIGSERIAL", "TIMESTAMP", "", ""),
-        Dialect::MySql => (
-            "BIGINT AUTO_INCREMENT",
-            "TIMESTAMP NULL",
-            ", INDEX TASK_ID_STATE_INDEX (task_id, state)",
-            " ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
-        ),
-    };
-    let mut statements = vec![
-        format!(
-            "CREATE TABLE IF NOT EXISTS JOB_EXECUTION_LOG (auto_id {key} PRIMARY KEY, id VARCHAR(40) NOT NULL UNIQUE,
-             job_name VARCHAR(100) NOT NULL, task_id VARCHAR(255) NOT NULL, hostname VARCHAR(255) NOT NULL,
-             ip VARCHAR(50) NOT NULL, sharding_item INT NOT NULL, execution_source VARCHAR(20) NOT NULL,
-             failure_cause VARCHAR(4000), is_success INT NOT NULL, start_time {time}, complete_time {time}){options}"
-        ),
-        format!(
-            "CREATE TABLE IF NOT EXISTS JOB_STATUS_TRACE_LOG (auto_id {key} PRIMARY KEY, id VARCHAR(40) NOT NULL,
-             job_name VARCHAR(100) NOT NULL, original_task_id VARCHAR(255) NOT NULL, task_id VARCHAR(255) NOT NULL,
-             slave_id VARCHAR(50) NOT NULL, source VARCHAR(50) NOT NULL, execution_type VARCHAR(20) NOT NULL,
-             sharding_item VARCHAR(100) NOT NULL, state VARCHAR(20) NOT NULL, message VARCHAR(4000),
-             creation_time {time}{index}){options}"
-        ),
-    ];
-    let own_index = "CREATE INDEX IF NOT EXISTS TASK_ID_STATE_INDEX ON JOB_STATUS_TRACE_LOG (task_id, state)";
-    statements.extend(index.is_empty().then(|| own_index.to_owned()));
-    statements
+/// An attempt in ElasticJob's terms.
+struct Traced<'a> {
+    attempt: &'a AttemptRecord,
+    job: &'a str,
+    item: u32,
+    /// Empty for none, as are the next two.
+    original_task: String,
+    failure: String,
+    reason: String,
+    hostname: &'a str,
+    ip: &'a str,
+    source: &'static str,
+    last_state: &'static str,
 }
 
-/// Adds what the tables lack of the batch's attempts, so it is harmless to repeat.
-pub(super) fn store(sql: &mut dyn AnySql, batch: &ArchiveBatch) -> anyhow::Result<()> {
-    let mut executions = BTreeMap::new();
-    for entry in batch.unfinished.iter().chain(batch.runs.iter().map(AsRef::as_ref)) {
-        for shard in &entry.shards {
+impl<'a> Traced<'a> {
+    fn of(run: &'a RunRecord, shard: &'a ShardRecord, index: usize) -> Self {
+        let (attempt, job, item) = (&shard.attempts[index], &run.job_name, shard.item);
+        let (reason, host) =
+            (attempt.reason.as_ref().map(|reason| reason.message.as_str()), attempt.host.as_deref());
+        Self {
+            attempt,
+            job,
+            item,
+            original_task: shard.attempts[..index]
+                .last()
+                .map(|earlier| short_task_id(job, item, earlier))
+                .unwrap_or_default(),
+            failure: fit(
+                &reason.into_iter().chain(attempt.error.as_deref()).collect::<Vec<_>>().join("\n"),
+                3900,
+            ),
+            reason: fit(reason.unwrap_or_default(), 4000),
+            hostname: host.map_or(&attempt.agent, |host| &host.name),
+            ip: host.map_or("", |host| &host.ip),
+            source: match run.trigger() {
+                _ if attempt.number > 1 => "FAILOVER",
+                Trigger::CatchUp => "MISFIRE",
+                _ => "NORMAL_TRIGGER",
+            },
+            last_state: match attempt.state() {
+                AttemptState::Succeeded => "TASK_FINISHED",
+                AttemptState::Killed => "TASK_KILLED",
+                AttemptState::Lost => "TASK_LOST",
+                _ => "TASK_FAILED",
+            },
+        }
+    }
+}
+
+/// Of a run that sampling leaves out, only the failures.
+fn traced_in(batch: &ArchiveBatch) -> impl Iterator<Item = Traced<'_>> {
+    let entries = batch.unfinished.iter().chain(batch.runs.iter().map(AsRef::as_ref));
+    entries.flat_map(|entry| entry.shards.iter().map(move |shard| (&entry.run, shard))).flat_map(
+        |(run, shard)| {
             let wanted = shard.attempts.iter().enumerate().filter(|(_, attempt)| match attempt.state() {
                 AttemptState::Starting => false,
-                AttemptState::Running | AttemptState::Succeeded | AttemptState::Killed => !entry.run.untraced,
+                AttemptState::Running | AttemptState::Succeeded | AttemptState::Killed => !run.untraced,
                 _ => true,
             });
-            let made = wanted.map(|(index, _)| Execution::of(&entry.run, shard, index));
-            executions.extend(made.map(|execution| (execution.id.clone(), execution)));
-        }
-    }
-    let select = "SELECT id, CASE WHEN complete_time IS NULL THEN 'open' ELSE '' END FROM JOB_EXECUTION_LOG WHERE id IN ()";
-    let known = sql.run_for_list(select, &Vec::from_iter(executions.keys().map(|id| Text(id))))?;
-    let mut ended = Vec::new();
-    for row in known {
-        let execution = executions.remove(row.text(0)?);
-        ended.extend(
-            execution.filter(|execution| {
-                execution.end.is_some() && row.bytes(1).is_ok_and(|open| !open.is_empty())
-            }),
-        );
-    }
-    // A table that ElasticJob made may not take every character, which must not stop the history.
-    let (insert, update) = match sql.dialect() {
-        Dialect::MySql => ("INSERT IGNORE INTO", "UPDATE IGNORE"),
-        Dialect::Sqlite | Dialect::Postgres => ("INSERT INTO", "UPDATE"),
-    };
-    let time = time_mark(sql.dialect());
-    // The flag is written in quotes, which an integer and a boolean column both take.
-    for success in [false, true] {
-        let (flag, has_it) = (u8::from(success), |execution: &&Execution| execution.success == success);
-        let rows: Vec<_> = executions.values().filter(has_it).map(Execution::values).collect();
-        sql.insert(
-            &format!("{insert} JOB_EXECUTION_LOG ({}, is_success)", rows::EXECUTION_COLUMNS),
-            &format!("(?, ?, ?, ?, ?, ?, ?, NULLIF(?, ''), {time}, {time}, '{flag}')"),
-            &rows,
-        )?;
-        for execution in ended.iter().filter(has_it) {
-            let set = format!("is_success = '{flag}', failure_cause = NULLIF(?, ''), complete_time = {time}");
-            let values =
-                [&execution.failure, execution.end.as_deref().unwrap_or_default(), &execution.id].map(Text);
-            sql.query(&format!("{update} JOB_EXECUTION_LOG SET {set} WHERE id = ?"), &values)?;
-        }
-    }
-    let whole = executions.values().flat_map(|execution| execution.traces(false));
-    let traces: Vec<_> = whole.chain(ended.iter().flat_map(|execution| execution.traces(true))).collect();
-    let start = format!("{insert} JOB_STATUS_TRACE_LOG ({})", rows::TRACE_COLUMNS);
-    sql.insert(&start, &format!("(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {time})"), &traces)
+            wanted.map(move |(index, _)| Traced::of(run, shard, index))
+        },
+    )
 }
 
-/// For the shards of a run that leaves the history.
-pub(super) fn remove(sql: &mut dyn AnySql, shards: &[ShardRecord]) -> anyhow::Result<()> {
-    let ids: Vec<_> =
-        shards.iter().flat_map(|shard| &shard.attempts).map(|attempt| attempt_uuid(attempt.id, 0)).collect();
-    let select = "SELECT id, task_id FROM JOB_EXECUTION_LOG WHERE id IN ()";
-    let found = sql.run_for_list(select, &Vec::from_iter(ids.iter().map(|id| Text(id))))?;
-    delete(sql, &found)
+fn short_task_id(job: &str, item: u32, attempt: &AttemptRecord) -> String {
+    shorten(task_id(job, item, attempt), 250)
 }
 
-/// Deletes some of the ended attempts that began before `cutoff`, such as those that a service has
-/// forgotten. Returns whether there may be more.
-pub(super) fn prune(sql: &mut dyn AnySql, cutoff: UnixMillis) -> anyhow::Result<bool> {
-    let (first, last) = (attempt_uuid(0, 0), attempt_uuid(cutoff.max(0) as u64 * 1000, 0));
-    let select = format!(
-        "SELECT id, task_id FROM JOB_EXECUTION_LOG WHERE id > ? AND id < ? AND complete_time <= {} LIMIT ?",
-        time_mark(sql.dialect())
-    );
-    let found =
-        sql.query(&select, &[Text(&first), Text(&last), Text(&rows::sql_time(cutoff)), Int(PRUNED_AT_ONCE)])?;
-    delete(sql, &found).map(|()| found.len() as i64 == PRUNED_AT_ONCE)
-}
-
-fn delete(sql: &mut dyn AnySql, executions: &[crate::sql::Row]) -> anyhow::Result<()> {
-    let column = |index| {
-        executions.iter().map(|row| row.text(index).map(Text)).collect::<anyhow::Result<Vec<Value>>>()
-    };
-    sql.run_for_list("DELETE FROM JOB_STATUS_TRACE_LOG WHERE task_id IN ()", &column(1)?)?;
-    sql.run_for_list("DELETE FROM JOB_EXECUTION_LOG WHERE id IN ()", &column(0)?).map(drop)
+/// PostgreSQL takes no NUL in a text.
+fn fit(text: &str, characters: usize) -> String {
+    text.chars().filter(|character| *character != '\0').take(characters).collect()
 }
 
 /// Takes a time in UTC as text, which is empty for none.

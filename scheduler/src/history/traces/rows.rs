@@ -1,9 +1,10 @@
-//! An attempt in ElasticJob's terms: one execution, and a trace for each state that it passed.
+//! An attempt as rows: one execution, and a trace for each state that it passed.
 
-use belfry_common::proto::{AttemptState, RunRecord, ShardRecord, Trigger, shorten};
+use belfry_common::launch::attempt_uuid;
+use belfry_common::proto::AttemptState;
 use belfry_common::time::{UnixMillis, format_time};
 
-use crate::core::{attempt_uuid, task_id};
+use super::{Traced, fit, short_task_id};
 use crate::sql::Value::{self, Int, Text};
 
 pub(super) const EXECUTION_COLUMNS: &str = "id, job_name, task_id, hostname, ip, sharding_item, execution_source, failure_cause, start_time, complete_time";
@@ -41,21 +42,12 @@ struct Trace {
 }
 
 impl Execution {
-    pub fn of(run: &RunRecord, shard: &ShardRecord, index: usize) -> Self {
-        let (attempt, job, item) = (&shard.attempts[index], &run.job_name, shard.item);
-        let task = |attempt| shorten(task_id(job, item, attempt), 250);
-        let reason = attempt.reason.as_ref().map(|reason| reason.message.as_str());
-        let failure =
-            fit(&reason.into_iter().chain(attempt.error.as_deref()).collect::<Vec<_>>().join("\n"), 3900);
+    pub fn of(traced: Traced) -> Self {
+        let Traced { attempt, job, item, original_task, failure, reason, hostname, ip, source, last_state } =
+            traced;
         let launch = sql_time(attempt.id as i64 / 1000);
         let (start, end) = (attempt.started_at.map(sql_time), attempt.ended_at.map(sql_time));
         let success = attempt.state() == AttemptState::Succeeded;
-        let last_state = match attempt.state() {
-            AttemptState::Succeeded => "TASK_FINISHED",
-            AttemptState::Killed => "TASK_KILLED",
-            AttemptState::Lost => "TASK_LOST",
-            _ => "TASK_FAILED",
-        };
         let (own_state, own_message) = if success {
             ("TASK_FINISHED", String::new())
         } else {
@@ -67,7 +59,7 @@ impl Execution {
             (EXECUTOR, "TASK_STAGING", format!("Job '{job}' execute begin."), start.clone()),
             (EXECUTOR, "TASK_RUNNING", String::new(), start.clone()),
             (EXECUTOR, own_state, own_message, start.as_ref().and(end.clone())),
-            (SCHEDULER, last_state, fit(reason.unwrap_or_default(), 4000), end.clone()),
+            (SCHEDULER, last_state, reason, end.clone()),
         ];
         let traces = (1..).zip(steps).filter_map(|(part, (source, state, message, time))| {
             Some(Trace {
@@ -79,23 +71,18 @@ impl Execution {
                 is_last: part > 4,
             })
         });
-        let host = attempt.host.as_deref();
         Self {
             id: attempt_uuid(attempt.id, 0),
             success,
-            job: job.clone(),
-            task: task(attempt),
-            original_task: shard.attempts[..index].last().map(task).unwrap_or_default(),
+            job: job.to_owned(),
+            task: short_task_id(job, item, attempt),
+            original_task,
             agent: fit(&attempt.agent, 50),
-            hostname: fit(host.map_or(&attempt.agent, |host| &host.name), 255),
-            ip: fit(host.map_or("", |host| &host.ip), 50),
+            hostname: fit(hostname, 255),
+            ip: fit(ip, 50),
             item,
             items: format!("[{item}]"),
-            source: match run.trigger() {
-                _ if attempt.number > 1 => "FAILOVER",
-                Trigger::CatchUp => "MISFIRE",
-                _ => "NORMAL_TRIGGER",
-            },
+            source,
             traces: traces.collect(),
             start: start.unwrap_or(launch),
             failure,
@@ -125,9 +112,4 @@ impl Execution {
 /// In UTC, to the second.
 pub(super) fn sql_time(time: UnixMillis) -> String {
     format_time(time.div_euclid(1000) * 1000).replace('T', " ").replace('Z', "")
-}
-
-/// PostgreSQL takes no NUL in a text.
-fn fit(text: &str, characters: usize) -> String {
-    text.chars().filter(|character| *character != '\0').take(characters).collect()
 }

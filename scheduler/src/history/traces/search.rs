@@ -54,7 +54,15 @@ impl TraceSearch {
         let within = [(">=", self.from), ("<=", self.through)].into_iter().filter_map(|(relation, limit)| {
             Some((format!("{time} {relation} {}", time_mark(dialect)), sql_time(limit?)))
         });
-        let (conditions, values): (Vec<_>, Vec<_>) = equal.chain(within).unzip();
+        let (mut conditions, values): (Vec<_>, Vec<_>) = equal.chain(within).unzip();
+        // The views compute their ids, so they are searched and sorted by what those are made from.
+        let keys: &[_] = match (dialect, self.table) {
+            (Dialect::Sqlite, TraceTable::Executions) => &["auto_id"],
+            (Dialect::Sqlite, TraceTable::Statuses) => &["attempt", "step"],
+            _ => &["id"],
+        };
+        let task = self.equal.iter().find(|(column, _)| *column == "task_id" && dialect == Dialect::Sqlite);
+        conditions.extend(task.map(|(_, task)| format!("{} = {}", keys[0], attempt_in(task).unwrap_or(0))));
         let from = format!(
             "FROM {table} t WHERE {}",
             [&["1 = 1".to_owned()], &conditions[..]].concat().join(" AND ")
@@ -66,8 +74,12 @@ impl TraceSearch {
         let shown: Vec<_> =
             columns.iter().map(|column| format!("COALESCE({}, '')", as_text(column))).collect();
         let direction = if self.descending { "DESC" } else { "ASC" };
-        let order: Vec<_> =
-            self.sort.into_iter().chain(["id"]).map(|column| format!("t.{column} {direction}")).collect();
+        let order: Vec<_> = self
+            .sort
+            .into_iter()
+            .chain(keys.iter().copied())
+            .map(|column| format!("t.{column} {direction}"))
+            .collect();
         let Self { limit, offset, .. } = self;
         let select = format!(
             "SELECT {} {from} ORDER BY {} LIMIT {limit} OFFSET {offset}",
@@ -78,4 +90,10 @@ impl TraceSearch {
             |row: &crate::sql::Row| (0..columns.len()).map(|index| Ok(row.text(index)?.to_owned())).collect();
         Ok((total, sql.query(&select, &values)?.iter().map(texts).collect::<anyhow::Result<_>>()?))
     }
+}
+
+/// The id that ends a task's id, as `attempt_uuid` wrote it.
+fn attempt_in(task: &str) -> Option<i64> {
+    let parts: Vec<_> = task.rsplit('-').take(4).collect();
+    i64::from_str_radix(&format!("{}{}", parts.get(3)?, parts[0]), 16).ok()
 }
