@@ -94,11 +94,9 @@ fn memory(belfry: &Belfry, processes: [u32; 2], targets: &mut Targets) {
     std::thread::sleep(IDLE_TIME);
     println!("idle CPU: {:.3}% of a core", (on_cpu() - before) / 1e7 / IDLE_TIME.as_secs_f64());
     let both = |field| processes.map(|pid| memory_mib(pid, field));
-    let (idle, own) = (both("VmRSS"), both("RssAnon"));
-    println!(
-        "idle, scheduler and agent: {idle:.1?} MiB resident, of which {own:.1?} is not the program's file"
-    );
-    targets.at_most("idle memory, MiB", idle.iter().sum(), 30.0);
+    let idle = both("VmRSS");
+    println!("idle RSS of scheduler and agent, each with the program's file: {idle:.1?} MiB");
+    targets.at_most("idle memory of both (PSS), MiB", processes.map(proportional_mib).iter().sum(), 30.0);
 
     let sleepers = json!({ "command": ["sleep", "1d"], "shardingTotalCount": SLEEPERS, "cpuCount": 0.001, "memoryMB": 8 });
     belfry.put_job("sleepers", sleepers);
@@ -126,7 +124,8 @@ fn throughput(belfry: &Belfry, processes: [u32; 2], cores: usize, targets: &mut 
             fs::read_to_string(file.unwrap().path()).unwrap().trim().parse::<u128>().unwrap()
         };
         let last = fs::read_dir(&out).unwrap().map(stamp).max().unwrap();
-        fs::remove_dir_all(&out).unwrap();
+        // Deleting files would make the next ones slower to create on ext4.
+        fs::rename(&out, belfry.path(&began.to_string())).unwrap();
         BURST as f64 * 1e9 / (last - began) as f64
     };
     belfry.put_job("burst", stamp_job(&script));
@@ -189,4 +188,10 @@ fn child_of(pid: u32) -> u32 {
 
 fn nanoseconds_on_cpu(pid: u32) -> f64 {
     thread_files(pid, "schedstat").map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+/// What processes share is divided among them.
+fn proportional_mib(pid: u32) -> f64 {
+    let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    totals.split_once("\nPss:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -18,6 +18,10 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const ENDS_IN_A_STEP: usize = 500;
 /// Long enough for waiting work to reserve agents during the measurement.
 const STEP_MS: u64 = 100;

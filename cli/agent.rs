@@ -11,7 +11,7 @@ use belfry_common::time::parse_duration;
 use belfry_executor::{AgentOptions, Upkeep, run_agent};
 use url::Url;
 
-use crate::{Failure, serve};
+use crate::{Failure, serve_as_agent};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -65,7 +65,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         Some(data_dir) if arguments.local => AgentOptions::local(data_dir)?,
         _ => options(arguments).map_err(Failure::Usage)?,
     };
-    Ok(serve(run_agent(options))?)
+    Ok(serve_as_agent(run_agent(options))?)
 }
 
 fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {

@@ -16,7 +16,13 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use tokio::runtime::Runtime;
+
 use failure::Failure;
+
+/// With the C library's, half of a busy scheduler's core went to allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A resource-aware job scheduler.
 #[derive(Parser)]
@@ -72,7 +78,7 @@ fn main() -> ExitCode {
             Ok(())
         }
         Command::Agent(arguments) => agent::run(arguments),
-        Command::Executor => serve(belfry_executor::run_executor()).map_err(Failure::Other),
+        Command::Executor => serve_as_agent(belfry_executor::run_executor()).map_err(Failure::Other),
         Command::Cron(arguments) => cron::run(&arguments),
         Command::Record(arguments) => match record::run(arguments) {
             Ok(code) => return code,
@@ -88,9 +94,20 @@ fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
-/// Runs a server to its end, without then waiting for downloads or other work that it left.
 fn serve(server: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
-    let runtime = runtime()?;
+    serve_on(runtime()?, server)
+}
+
+/// An agent's cores are its jobs', and handing each small step to another thread would cost more than the step.
+fn serve_as_agent(server: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
+    serve_on(runtime_of(cores() / 4)?, server)
+}
+
+/// Runs a server to its end, without then waiting for downloads or other work that it left.
+fn serve_on(
+    runtime: Runtime,
+    server: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+) -> anyhow::Result<()> {
     let outcome = runtime.block_on(runtime.spawn(server));
     runtime.shutdown_background();
     outcome?
@@ -104,8 +121,18 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     outcome
 }
 
-fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
+fn runtime() -> anyhow::Result<Runtime> {
+    runtime_of(cores())
+}
+
+fn runtime_of(threads: usize) -> anyhow::Result<Runtime> {
     // More threads would only cost memory: the work is in the core's thread and in the jobs.
-    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(8));
-    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
+    Ok(tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads.clamp(1, 8))
+        .enable_all()
+        .build()?)
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -127,12 +127,11 @@ impl Agent {
                         started_at: now,
                         ..Report::default()
                     };
-                    send(agent_message::Kind::Report(report.clone()));
                     if launch.assignment().job_name != LASTING_JOB {
                         (report.state, report.exit_code, report.ended_at) =
                             (AttemptState::Succeeded.into(), Some(0), now);
-                        send(agent_message::Kind::Report(report.clone()));
                     }
+                    send(agent_message::Kind::Report(report.clone()));
                     self.attempts.insert(attempt_id, report);
                     self.counts.last_launch_at.store(now?, Relaxed);
                     self.counts.launched.fetch_add(1, Relaxed);

@@ -23,6 +23,9 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use support::{Api, Belfry, Cluster, wait_until};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const AGENTS: u64 = 5000;
 const ATTEMPTS: u64 = 1_000_000;
 const JOBS: u64 = 100;

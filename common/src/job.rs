@@ -18,6 +18,7 @@ pub const DEFAULT_KEEP_RUNS: u32 = 100_000;
 
 const MAX_SHARDS: u32 = 10_000;
 const MAX_CATCH_UP: u32 = 10_000;
+const MAX_RUNS_AT_A_DAEMON: u32 = 1000;
 const MAX_UPSTREAM_JOBS: usize = 100;
 
 /// A `JobSpec` that passed every check that needs no other record.
@@ -204,7 +205,15 @@ impl Definition {
             split_command_line(line)
                 .map_err(|problem| Invalid::new(format!("props.{SCRIPT_PROP}"), problem))?;
         }
-        self.require_one_run("a DAEMON holds room for one run at a time; use TRANSIENT for runs side by side")
+        match self.spec.max_concurrent_runs {
+            Some(limit) if self.spec.shard_count == 1 && !self.is_service() => {
+                require(limit <= MAX_RUNS_AT_A_DAEMON, "maxConcurrentRuns", "is over a DAEMON's limit of 1,000")
+            }
+            _ => self.require_one_run(
+                "a DAEMON holds room for one run at a time; use TRANSIENT for runs side by side. Only one with a \
+                 schedule and one shard takes maxConcurrentRuns, to have its next runs wait on its agent",
+            ),
+        }
     }
 
     fn check_placement(&self) -> Result<(), Invalid> {

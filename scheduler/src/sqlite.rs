@@ -46,7 +46,7 @@ pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {
         db.busy_timeout(Duration::from_secs(2))?;
         // With NORMAL, a power cut could lose commits that were acknowledged.
         db.execute_batch(
-            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608",
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608; PRAGMA cache_size=-16384",
         )?;
         if pragma(&db, "user_version")? == 0 {
             let (version, schema) = (format.version, (format.schema)());

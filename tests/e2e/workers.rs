@@ -140,3 +140,39 @@ fn an_attempt_says_what_the_docs_say_and_a_stranger_is_refused() {
         assert!(answers.len() == 1 && answers[0].starts_with(r#"{"type":"refused""#), "{answers:?}");
     }
 }
+
+#[test]
+fn runs_that_wait_on_the_agent_are_served_in_order_by_one_worker() {
+    let mut belfry = Belfry::start(&[]);
+    let mut job = daemon();
+    (job["maxConcurrentRuns"], job["timeout"]) = (5.into(), "1h".into());
+    belfry.put_job("job", job.clone());
+    let submit = |api: &Api, parameters: &[&str]| {
+        let runs = api.submit_with("job", parameters.iter().map(|own| json!({ "parameter": own })).collect());
+        Vec::from_iter(runs.as_array().unwrap().iter().map(|run| id_of(run).to_owned()))
+    };
+    let ids = submit(&belfry, &["deaf", "", "", "", "", "", "", ""]);
+    wait_until("the first to run", || attempt_states(&belfry.run(&ids[0]), 0) == ["running"]);
+    belfry.crash_and_restart();
+    assert_eq!(attempt_states(&belfry.run(&ids[4]), 0), ["starting"]);
+    assert_eq!(belfry.run(&ids[5])["reason"]["code"], "overlap");
+    belfry.post(&format!("/api/v1/runs/{}/cancel", ids[2]));
+    assert!(belfry.wait_for_state(&ids[2], "cancelled")["shards"][0]["attempts"][0]["startedAt"].is_null());
+    belfry.post(&format!("/api/v1/runs/{}/cancel", ids[0]));
+    let served =
+        [1, 3, 4, 5, 6, 7].map(|index| belfry.wait_for_state(&ids[index], "succeeded")["shards"][0].take());
+    for pair in served.windows(2) {
+        assert_eq!(pair[0]["output"], pair[1]["output"]);
+        assert!(millis(&pair[0]["attempts"][0]["endedAt"]) <= millis(&pair[1]["attempts"][0]["startedAt"]));
+    }
+
+    // Its room is given up and taken anew while runs wait in it.
+    let ids = submit(&belfry, &["deaf", "", "", "", "", "", ""]);
+    job["memoryMB"] = 128.into();
+    belfry.put_job("job", job);
+    belfry.post(&format!("/api/v1/runs/{}/cancel", ids[0]));
+    ids[1..].iter().for_each(|id| drop(belfry.wait_for_state(id, "succeeded")));
+    assert_eq!(belfry.agent()["free"]["memoryMB"].as_f64(), Some(4096.0 - 128.0));
+    belfry.post("/api/v1/jobs/job/disable");
+    assert_eq!(belfry.agent()["free"], belfry.agent()["total"]);
+}

@@ -39,6 +39,10 @@ pub fn hand_in(launch: &Launch, folder: &Path, environment: &mut BTreeMap<String
     Ok(())
 }
 
+pub fn has_result(folder: &Path) -> bool {
+    !folder.join(RESULT).symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
 /// Adds the result file to the report. One that cannot be read fails an attempt that had succeeded.
 pub fn collect(folder: &Path, report: &mut Report) {
     match read_result(folder) {

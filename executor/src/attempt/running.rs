@@ -25,6 +25,8 @@ use crate::isolation::Container;
 use crate::process::Child;
 use crate::worker::{Answer, Door, Heard, Worker};
 
+/// An attempt that ends sooner is reported only once.
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(25);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// A dying worker's exit and the end of its socket come in either order.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -94,7 +96,6 @@ impl Running {
         let mut progress = self.output.begin(log.clone());
         self.worker.iter().for_each(|worker| worker.assign(launch));
         let running = |progress| Report { progress, ..running_report(launch, started_at) };
-        on_news(running(None));
         let ending = tokio::select! {
             biased;
             ending = self.follow(launch, interruption(launch, leash)) => ending,
@@ -112,14 +113,17 @@ impl Running {
         let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
         let ended_by_itself = matches!(ending, Ending::Exited);
         ending.describe(launch, self.exit.status, was_worker, &mut report);
+        let Self { container, temp_dir, on_gone, .. } = { self };
+        let container = if ended_by_itself { container.recycle() } else { Some(container) };
+        let has_result = !was_worker && exchange::has_result(&temp_dir);
+        if container.is_none() && !has_result {
+            return (report, None);
+        }
         let report = blocking(move || {
-            if !was_worker {
-                exchange::collect(&self.temp_dir, &mut report);
+            if has_result {
+                exchange::collect(&temp_dir, &mut report);
             }
-            let Self { container, .. } = { self };
-            if ended_by_itself {
-                container.recycle();
-            }
+            drop((container, on_gone));
             report
         });
         (report.await, None)
@@ -276,6 +280,8 @@ async fn relay(
     progress: &mut watch::Receiver<Option<Progress>>,
     tell: impl Fn(Option<Progress>),
 ) -> Infallible {
+    tokio::time::sleep(ANNOUNCE_AFTER).await;
+    tell(None);
     while progress.changed().await.is_ok() {
         tell(progress.borrow_and_update().clone());
         tokio::time::sleep(PROGRESS_INTERVAL).await;

@@ -157,20 +157,18 @@ impl Spares {
 }
 
 impl Cgroup {
-    /// For one that is empty, and in which the kernel has killed nothing.
-    pub fn recycle(mut self) {
+    /// For one that is empty, and in which the kernel has killed nothing. Gives one that is not kept.
+    pub fn recycle(mut self) -> Option<Self> {
         let number = |file: &str| read_small(&self.folders[0].join(file)).trim().parse().unwrap_or(u64::MAX);
         let limit = self.limits.memory_mb << 20;
         let is_clean = number(if self.v2 { "memory.current" } else { "memory.usage_in_bytes" }) <= limit / LEFTOVER_SHARE
             // In v1, having once been at its limit is how an attempt that runs out is known.
             && (self.v2 || number("memory.max_usage_in_bytes") <= limit / 2)
             && child_cgroups(&self.folders[0]).next().is_none();
-        if let Some(spares) = self.spares.take().filter(|_| is_clean) {
-            let mut spares = spares.lock();
-            spares.push(self);
-            let oldest = (spares.len() > MAX_SPARES).then(|| spares.remove(0));
-            drop((spares, oldest));
-        }
+        let Some(spares) = self.spares.take().filter(|_| is_clean) else { return Some(self) };
+        let mut spares = spares.lock();
+        spares.push(self);
+        (spares.len() > MAX_SPARES).then(|| spares.remove(0))
     }
 
     pub fn members(&self) -> Vec<i32> {

@@ -101,10 +101,11 @@ impl Container {
         if let Self::Cgroup(cgroup) = self { Some(&cgroup.entry) } else { None }
     }
 
-    /// For one whose processes have all ended by themselves.
-    pub fn recycle(self) {
-        if let Self::Cgroup(cgroup) = self {
-            cgroup.recycle();
+    /// For one whose processes have all ended by themselves. Gives what is to be dropped, which may block.
+    pub fn recycle(self) -> Option<Self> {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.recycle().map(Self::Cgroup),
+            tree => Some(tree),
         }
     }
 

@@ -63,6 +63,8 @@ impl Core {
         let is_service = run.is_service();
         let shard = self.edit_shard(run_id, item);
         shard.set_state(RunState::Running);
+        // Most shards have one, and a vector would make room for four.
+        shard.attempts.reserve_exact(1);
         let last = shard.attempts.last();
         shard.waiting_ms += last.map_or(0, |last| (now - last.ended_at()).max(0) as u64);
         shard.attempts.push(AttemptRecord {
@@ -191,7 +193,7 @@ impl Core {
         let (demand, loan) = (attempt.demand.take().unwrap_or_default(), attempt.loan.take());
         self.conclude_attempt(report, if blameless { RetryWish::AtNoCost } else { RetryWish::ByPolicy });
         if self.holds_slots(job) {
-            self.vacate_if_misplaced(job, item);
+            self.reuse_slot(job, item);
         } else {
             self.give_room_back(Place { agent, loan }, &demand);
         }
@@ -290,6 +292,7 @@ fn lifetime(attempt: &AttemptRecord) -> i64 {
 fn forget_old_attempts(shard: &mut ShardRecord, is_service: bool) {
     let kept = match shard.revision {
         _ if is_service => SERVICE_ATTEMPTS_KEPT,
+        0 if shard.attempts.len() == 1 => return,
         0 => usize::MAX,
         _ => TASK_ATTEMPTS_KEPT,
     };

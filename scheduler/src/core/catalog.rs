@@ -115,7 +115,13 @@ impl Job {
     }
 
     pub fn has_free_turn(&self) -> bool {
-        self.started.len() + self.admitted.len() < self.definition.max_concurrent_runs()
+        // A daemon gets its slot back only once its runs have ended.
+        let limit = if self.spec().daemon && self.slots.is_none() {
+            1
+        } else {
+            self.definition.max_concurrent_runs()
+        };
+        self.started.len() + self.admitted.len() < limit
     }
 
     pub fn is_at_limit(&self) -> bool {

@@ -13,6 +13,7 @@ use super::catalog::Job;
 use super::fleet::AgentId;
 use super::loans::Place;
 use super::queue::{Size, Waiter, Wants};
+use super::runs::Run;
 use super::{Core, Entry, Key};
 
 pub(super) struct Slots {
@@ -162,7 +163,8 @@ impl Core {
         let job = &self.jobs[&run.entry.job()];
         let Some(slots) = &job.slots else { return };
         let reachable = |item: u32| {
-            Some((item, slots.places[item as usize].filter(|place| self.fleet.is_ready(place.agent))?))
+            let place = slots.places[item as usize].filter(|place| self.fleet.is_ready(place.agent))?;
+            Some((item, place)).filter(|_| self.may_join_slot(run, item))
         };
         let wanted: Vec<_> = match run.definition {
             Some(_) => run.ready.iter().copied().collect(),
@@ -182,6 +184,28 @@ impl Core {
                 return;
             }
             self.launch_attempt(id, item, place, demand.clone());
+        }
+    }
+
+    /// Whether the slot is idle, or its agent can keep the attempt until those before it have ended.
+    pub(super) fn may_join_slot(&self, run: &Run, item: u32) -> bool {
+        let job = &self.jobs[&run.entry.job()];
+        let place = job.slots.as_ref().and_then(|slots| *slots.places.get(item as usize)?);
+        let can_queue = |place: Place| {
+            job.definition.max_concurrent_runs() > 1
+                && run.entry.run.pinned.is_none()
+                && place.loan.is_none()
+                && self.fleet[place.agent].serves(&job.spec().constraints, &job.spec().group)
+        };
+        place.is_some_and(can_queue) || self.attempt_in_slot(job, item).is_none()
+    }
+
+    /// After an attempt in it has ended.
+    pub(super) fn reuse_slot(&mut self, uid: JobUid, item: u32) {
+        self.vacate_if_misplaced(uid, item);
+        let job = &self.jobs[&uid];
+        if job.started.len() + job.admitted.len() > 1 && self.attempt_in_slot(job, item).is_none() {
+            self.retry_runs_of(uid);
         }
     }
 
@@ -242,15 +266,21 @@ impl Core {
         let demand = slots.demand.clone();
         self.fleet.stop_holding(place.agent, (uid, item), &demand);
         self.evict_worker(place.agent, uid, item);
-        if self.attempt_in_slot(&self.jobs[&uid], item).is_none() {
-            self.give_room_back(place, &demand);
+        // From here on each live attempt has room of its own, and the first gets the slot's.
+        match self.attempts_in_slot(&self.jobs[&uid], item).count() {
+            0 => self.give_room_back(place, &demand),
+            live => (1..live).for_each(|_| self.fleet.take(place.agent, &demand)),
         }
         self.changed.insert(Key::Slot(uid, item));
     }
 
-    fn attempt_in_slot(&self, job: &Job, item: u32) -> Option<&AttemptRecord> {
-        let shard = self.runs[job.started.first()?].entry.shards.get(item as usize)?;
-        shard.attempts.last().filter(|_| shard.state() == RunState::Running)
+    fn attempt_in_slot<'a>(&'a self, job: &'a Job, item: u32) -> Option<&'a AttemptRecord> {
+        self.attempts_in_slot(job, item).next()
+    }
+
+    fn attempts_in_slot<'a>(&'a self, job: &'a Job, item: u32) -> impl Iterator<Item = &'a AttemptRecord> {
+        let shards = job.started.iter().filter_map(move |id| self.runs[id].entry.shards.get(item as usize));
+        shards.filter(|shard| shard.state() == RunState::Running).filter_map(|shard| shard.attempts.last())
     }
 
     fn slot_count(&self, uid: JobUid) -> u32 {

@@ -84,6 +84,12 @@ impl Core {
             .or_else(|| self.shortage_reason(Waiter::shard(id, *run.queued_shards.first()?)))
             .or_else(|| self.shortage_reason(Waiter::daemon(job.uid)))
             .or_else(|| self.absent_agent_reason(job))
+            .or_else(|| {
+                let is_busy = job.slots.is_some() && !self.may_join_slot(run, 0);
+                is_busy.then(|| {
+                    ReasonCode::Overlap.because("it waits for an earlier run to leave the daemon's room")
+                })
+            })
     }
 
     fn blocked_reason(&self, run: &Run) -> Option<Reason> {

@@ -112,7 +112,7 @@ impl Ledger {
     }
 
     pub fn backlog(&self) -> usize {
-        self.unsent.len()
+        self.unsent.len() + self.in_flight.as_ref().map_or(0, |(runs, ..)| runs.len())
     }
 
     /// Keeps the run in the store, also if it has not ended or been loaded yet.

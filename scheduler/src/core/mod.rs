@@ -157,7 +157,7 @@ pub struct Core {
     fullness: Fullness,
     needs_fence: bool,
     has_news: bool,
-    changed: BTreeSet<Key>,
+    changed: foldhash::HashSet<Key>,
     effects: Vec<Effect>,
 }
 

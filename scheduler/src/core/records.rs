@@ -3,11 +3,17 @@
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::proto::{Named, PrincipalKind, Record, record::Kind};
 use belfry_common::time::UnixMillis;
+use prost::Message;
 
 use super::Core;
 use super::idempotency::KeyDigest;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Of `Record` in `store.proto`.
+const RUN_FIELD: u8 = 6;
+const SHARD_FIELD: u8 = 7;
+const LENGTH_DELIMITED: u8 = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     Identity,
     Sequence,
@@ -94,20 +100,47 @@ impl Key {
     }
 }
 
-/// Stores the record under the key, or deletes the key if there is none.
+/// Stores the encoded record under the key, or deletes the key if there is none.
 #[derive(Debug)]
 pub struct Write {
     pub key: Key,
-    pub record: Option<Record>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Write {
+    pub fn of(key: Key, record: Option<&Record>) -> Self {
+        Self { key, value: record.map(Message::encode_to_vec) }
+    }
+
+    pub fn record(&self) -> Option<Record> {
+        self.value.as_deref().map(|value| Record::decode(value).expect("it was encoded here"))
+    }
+}
+
+/// Encodes a `Record` with this as its field, without the copy that making one would take.
+fn encode_as(field: u8, kind: &impl Message) -> Vec<u8> {
+    let length = kind.encoded_len();
+    let mut bytes = Vec::with_capacity(length + 6);
+    bytes.push(field << 3 | LENGTH_DELIMITED);
+    prost::encode_length_delimiter(length, &mut bytes).expect("a vector grows");
+    kind.encode_raw(&mut bytes);
+    bytes
 }
 
 impl Core {
     /// What has changed since the last step.
     pub fn take_writes(&mut self) -> Vec<Write> {
-        let changed = std::mem::take(&mut self.changed);
-        let write =
-            |key| Write { record: self.stored_form(&key).map(|kind| Record { kind: Some(kind) }), key };
-        changed.into_iter().map(write).collect()
+        let mut changed = Vec::from_iter(std::mem::take(&mut self.changed));
+        changed.sort_unstable();
+        changed.into_iter().map(|key| Write { value: self.encoded(&key), key }).collect()
+    }
+
+    fn encoded(&self, key: &Key) -> Option<Vec<u8>> {
+        Some(match key {
+            Key::Run(run) => encode_as(RUN_FIELD, &*self.record_of(*run)?),
+            Key::Shard(run, item) => encode_as(SHARD_FIELD, &self.entry(*run)?.shards[*item as usize]),
+            _ => Record { kind: Some(self.stored_form(key)?) }.encode_to_vec(),
+        })
     }
 
     fn stored_form(&self, key: &Key) -> Option<Kind> {
@@ -121,8 +154,7 @@ impl Core {
             Key::Job(job) => Kind::Job(self.jobs.get(job)?.to_record()),
             Key::Position(job) => Kind::Position(self.jobs.get(job)?.position.clone()),
             Key::LeaseWait(job) => Kind::LeaseWait(self.lease_waits.get(job)?.clone()),
-            Key::Run(run) => Kind::Run(self.record_of(*run)?.into_owned()),
-            Key::Shard(run, item) => Kind::Shard(self.entry(*run)?.shards[*item as usize].clone()),
+            Key::Run(_) | Key::Shard(..) => unreachable!("these are encoded where they lie"),
             Key::Slot(job, item) => Kind::Slot(self.slot_record(*job, *item)?),
             Key::Log(attempt) => Kind::Log(self.ledger.log(*attempt)?.clone()),
             Key::Group(name) => Kind::Group(self.groups.get(name)?.clone()),

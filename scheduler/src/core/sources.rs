@@ -34,6 +34,10 @@ impl Core {
         Appetite { version: self.appetite_version, is_waiting }
     }
 
+    pub fn live_attempt_count(&self) -> usize {
+        self.live_attempts.len()
+    }
+
     /// Leaves out what quotas hold back, and what agents with these labels would be reserved against.
     pub fn needs(&self, labels: &Labels) -> Vec<Need> {
         let shards_of = |wants: Wants| match wants {

@@ -21,6 +21,10 @@ use crate::store::{Superseded, Unusable, as_identity, ensure_identity};
 const MAX_BATCH: usize = 4096;
 /// For the changes before a step, and again for the reads after it, so that no flood makes a timer later.
 const TIME_SLICE: Duration = Duration::from_millis(20);
+/// While work waits for room, a commit this soon after the last one waits for more events to share it.
+const GATHER_FOR: Duration = Duration::from_millis(4);
+/// Gathering ends once one in this many live attempts may have ended, so it leaves little room idle.
+const GATHER_SHARE: usize = 4;
 const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
 /// A leader that cannot write the store for this long lets another try.
 const ASK_FOR_RELIEF_AFTER: Duration = Duration::from_secs(2);
@@ -169,9 +173,11 @@ impl MainLoop {
 
     /// Returns when a commit fails or the term is over.
     fn lead(&mut self, mut core: Core, term: u64, reads: &mut VecDeque<Read>) -> anyhow::Result<()> {
+        let mut stepped_at = Instant::now();
         loop {
             core.set_time(self.now());
             let idle_time = if reads.is_empty() { core.idle_time() } else { Some(Duration::ZERO) };
+            let idle_from = Instant::now();
             let first = self.inbox.recv_timeout(idle_time.unwrap_or(Duration::MAX)).ok();
             if self.term() != Some(term) {
                 // Whatever comes next answers it.
@@ -179,7 +185,15 @@ impl MainLoop {
                 return Ok(());
             }
             let (mut answers, began) = (Vec::new(), Instant::now());
-            for input in first.into_iter().chain(self.inbox.try_iter()).take(MAX_BATCH) {
+            let wanted =
+                if core.appetite().is_waiting { core.live_attempt_count() / GATHER_SHARE } else { 0 };
+            let gather_until =
+                (stepped_at + GATHER_FOR).min(idle_from + idle_time.unwrap_or(GATHER_FOR).min(GATHER_FOR));
+            let later = (1..MAX_BATCH).map_while(|count| match count < wanted {
+                true => self.inbox.recv_timeout(gather_until.saturating_duration_since(Instant::now())).ok(),
+                false => self.inbox.try_recv().ok(),
+            });
+            for input in first.into_iter().chain(later) {
                 match input {
                     Input::Change(change) => {
                         core.set_time(self.now());
@@ -196,8 +210,8 @@ impl MainLoop {
             let committed = self.step(&mut core, !answers.is_empty());
             let outcome = committed.as_ref().map(|()| &core).map_err(store_down);
             answers.into_iter().for_each(|answer| answer(outcome.clone()));
-            let began = Instant::now();
-            while began.elapsed() <= TIME_SLICE
+            stepped_at = Instant::now();
+            while stepped_at.elapsed() <= TIME_SLICE
                 && let Some(read) = reads.pop_front()
             {
                 read(outcome.clone());

@@ -69,6 +69,7 @@ impl AgentGate {
         let Ok(Ok(Some(AgentMessage { kind: Some(Kind::Hello(hello)) }))) = first else { return };
         let mesos = self.mesos.as_ref().filter(|_| hello.executor.is_some());
         let host = Host { name: shorten(hello.hostname.clone(), MAX_HOSTNAME_BYTES), ip };
+        self.links.hold_acknowledgements(link, mesos.is_none() && !hello.leaving);
         // Each waits for the welcome to be sent, which must come first.
         let is_admitted = match mesos {
             Some(mesos) => mesos.admit(link, hello).await,
@@ -111,6 +112,7 @@ impl AgentGate {
                     self.driver.tell(move |core| core.agent_reported(link, report)).await
                 }
                 (Some(Kind::Leaving(_)), None) => {
+                    self.links.hold_acknowledgements(link, false);
                     self.driver.tell(move |core| core.agent_leaving(link)).await
                 }
                 (Some(Kind::Lease(lease)), None) => {

@@ -25,6 +25,8 @@ struct Link {
     /// Bounded by the agent's attempts, and closed when the agent has been silent too long.
     deliver: Box<dyn Fn(LinkId, Kind) + Send>,
     log_requests: HashMap<u64, oneshot::Sender<LogChunk>>,
+    /// If set, acknowledgements wait here for the next other order, at the latest the answer to a heartbeat.
+    held: Option<Vec<u64>>,
     _open: oneshot::Sender<()>,
 }
 
@@ -52,16 +54,31 @@ impl Links {
         let mut table = self.table();
         table.last_number += 1;
         let id = LinkId(table.last_number);
-        table
-            .links
-            .insert(id, Link { deliver: Box::new(deliver), log_requests: HashMap::new(), _open: open });
+        table.links.insert(
+            id,
+            Link { deliver: Box::new(deliver), log_requests: HashMap::new(), held: None, _open: open },
+        );
         (id, closed)
     }
 
     /// An order for a closed link is dropped; reconciliation repeats it.
     pub fn send(&self, link: LinkId, order: Kind) {
-        if let Some(open) = self.table().links.get(&link) {
-            (open.deliver)(link, order);
+        let mut table = self.table();
+        let Some(open) = table.links.get_mut(&link) else { return };
+        match (&mut open.held, order) {
+            (Some(held), Kind::Acknowledge(attempt)) => held.push(attempt),
+            (held, order) => {
+                let held = held.iter_mut().flat_map(|held| held.drain(..)).map(Kind::Acknowledge);
+                held.chain([order]).for_each(|order| (open.deliver)(link, order));
+            }
+        }
+    }
+
+    /// Sending each alone would cost as much as sending a launch. Only an agent that is leaving waits for them.
+    pub fn hold_acknowledgements(&self, link: LinkId, holds: bool) {
+        if let Some(open) = self.table().links.get_mut(&link) {
+            let held = std::mem::replace(&mut open.held, holds.then(Vec::new));
+            held.into_iter().flatten().for_each(|attempt| (open.deliver)(link, Kind::Acknowledge(attempt)));
         }
     }
 

@@ -93,6 +93,6 @@ pub fn ensure_identity(
     let signing_key = rand::random::<[u8; 32]>().to_vec();
     let identity = IdentityRecord { cluster_id: random_id(), signing_key, agent_token: random_id() };
     let record = Record { kind: Some(Kind::Identity(identity.clone())) };
-    store.commit(epoch, &[Write { key: Key::Identity, record: Some(record) }])?;
+    store.commit(epoch, &[Write::of(Key::Identity, Some(&record))])?;
     Ok(identity)
 }

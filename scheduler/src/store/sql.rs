@@ -2,7 +2,6 @@
 
 use anyhow::ensure;
 use belfry_common::proto::{IdentityRecord, Record};
-use prost::Message;
 use tokio::runtime::Handle;
 
 use super::{Store, Superseded, as_identity, decode_record};
@@ -60,10 +59,7 @@ impl Store for SqlStore {
 
     /// An unclear commit is settled by making it again: under one epoch that changes nothing.
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
-        let encoded: Vec<_> = writes
-            .iter()
-            .map(|write| (write.key.path(), write.record.as_ref().map(Message::encode_to_vec)))
-            .collect();
+        let encoded: Vec<_> = writes.iter().map(|write| (write.key.path(), write.value.as_deref())).collect();
         let (mut stored, mut deleted) = (Vec::new(), Vec::new());
         for (path, record) in &encoded {
             match record {

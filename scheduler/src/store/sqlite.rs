@@ -4,7 +4,6 @@ use std::path::Path;
 
 use anyhow::ensure;
 use belfry_common::proto::{IdentityRecord, Record};
-use prost::Message;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
 use super::{Store, Superseded, as_identity, decode_record};
@@ -59,18 +58,16 @@ impl Store for SqliteStore {
         let current: i64 =
             transaction.prepare_cached("SELECT epoch FROM fence")?.query_row([], |row| row.get(0))?;
         ensure!(current as u64 == epoch, Superseded);
-        for Write { key, record } in writes {
-            match record {
-                Some(record) => transaction
-                    .prepare_cached(
-                        "INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2",
-                    )?
-                    .execute((key.path(), record.encode_to_vec()))?,
-                None => {
-                    transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key.path()])?
-                }
+        let mut store = transaction
+            .prepare_cached("INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2")?;
+        let mut delete = transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?;
+        for Write { key, value } in writes {
+            match value {
+                Some(value) => store.execute((key.path(), value))?,
+                None => delete.execute([key.path()])?,
             };
         }
+        drop((store, delete));
         Ok(transaction.commit()?)
     }
 }

@@ -20,11 +20,11 @@ type Open<'a> = &'a (dyn Fn() -> Box<dyn Store> + Sync);
 fn put(name: &str, text: &str) -> Write {
     let app =
         AppRecord { spec: Some(AppSpec { url: text.into(), ..AppSpec::named(name) }), ..Default::default() };
-    Write { key: Key::App(name.into()), record: Some(Record { kind: Some(Kind::App(app)) }) }
+    Write::of(Key::App(name.into()), Some(&Record { kind: Some(Kind::App(app)) }))
 }
 
 fn delete(name: &str) -> Write {
-    Write { key: Key::App(name.into()), record: None }
+    Write::of(Key::App(name.into()), None)
 }
 
 fn texts(store: &mut dyn Store) -> BTreeMap<String, String> {

@@ -17,7 +17,7 @@ use zookeeper_client::{Client, CreateMode, Error, MultiWriteError, MultiWriteRes
 
 use super::segments::SegmentLog;
 use super::{Store, Superseded, Unusable, as_identity, check_format, decode_record};
-use crate::core::{Fullness, Write};
+use crate::core::{Fullness, Key, Write};
 use crate::zookeeper::{Ensemble, failure, if_present};
 
 const FORMAT: u32 = 1;
@@ -116,8 +116,7 @@ impl Store for ZkStore {
 
 impl Log {
     fn plan(&mut self, writes: &[Write], head: &mut ZkHead, version: i32) -> Vec<Request> {
-        let changes =
-            writes.iter().map(|write| (write.key.path(), write.record.as_ref().map(Message::encode_to_vec)));
+        let changes = writes.iter().map(|write| (write.key.path(), write.value.clone()));
         let append = self.segments.append(head.next_segment, changes.collect());
         let (mut requests, mut last, mut filled) = (Vec::new(), Request { version, ..Request::default() }, 0);
         for segment in append.added {
@@ -135,7 +134,11 @@ impl Log {
         }
         last.deleted =
             append.removed.iter().filter_map(|number| self.node_names.remove(number)).flatten().collect();
-        if let Some(identity) = writes.iter().find_map(|write| as_identity(write.record.as_ref()?)) {
+        if let Some(identity) = writes
+            .iter()
+            .filter(|write| write.key == Key::Identity)
+            .find_map(|write| as_identity(&write.record()?))
+        {
             head.identity = Some(identity);
         }
         last.head = Some(head.encode_to_vec());

@@ -59,8 +59,10 @@ pub fn restore(
     let old = store.load()?;
     let mut changes: BTreeMap<_, _> = old.iter().filter_map(Key::of).map(|key| (key, None)).collect();
     changes.extend(records.into_iter().filter_map(|record| Some((Key::of(&record)?, Some(record)))));
-    store
-        .commit(epoch, &changes.into_iter().map(|(key, record)| Write { key, record }).collect::<Vec<_>>())?;
+    store.commit(
+        epoch,
+        &changes.into_iter().map(|(key, record)| Write::of(key, record.as_ref())).collect::<Vec<_>>(),
+    )?;
     if let Some(ensemble) = &settings.storage.ensemble {
         runtime.block_on(name_store(ensemble, settings.storage.state.name()))?;
     }

@@ -1,5 +1,7 @@
 //! Starting attempts, and keeping track of them until their results are acknowledged.
 
+use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -37,8 +39,20 @@ impl Agent {
         let size = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
         let starting = Report { attempt_id: id.0, ..Default::default() };
         let home = launch.residence.map(|residence| (residence, launch.loan));
-        self.attempts.insert(id, Attempt { size, report: starting, keep_running: Some(keep_running), home });
+        let slot = launch.residence.map(|residence| (residence.job_uid, residence.item));
+        self.attempts
+            .insert(id, Attempt { size, report: starting, keep_running: Some(keep_running), home, slot });
         self.alive += 1;
+        match slot.map(|slot| self.busy_slots.entry(slot)) {
+            Some(Entry::Occupied(mut waiting)) => return waiting.get_mut().push_back((launch, stop)),
+            Some(Entry::Vacant(idle)) => drop(idle.insert(VecDeque::new())),
+            None => {}
+        }
+        self.begin(launch, stop);
+    }
+
+    fn begin(&mut self, launch: Launch, stop: oneshot::Receiver<()>) {
+        let id = AttemptId(launch.attempt_id);
         let leash = Leash { stop, lease: self.leases.begin(id, launch.lease_ms, &self.runner.isolation) };
         let (runner, journal, events, log) =
             (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
@@ -53,7 +67,7 @@ impl Agent {
             let (report, worker) = runner.clone().run(order, resident.await).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.
             journal.results.keep(&report);
-            if worker.is_none() {
+            if worker.is_none() && std::fs::remove_dir(runner.temp_dir(id)).is_err() {
                 blocking(move || runner.remove_temp_dir(id)).await;
             }
             let _ = events.send(Event::Ended(report, worker.map(Box::new)));
@@ -63,6 +77,20 @@ impl Agent {
     pub(super) fn stop_attempts(&mut self) {
         self.attempts.values_mut().for_each(|attempt| attempt.keep_running = None);
         self.evict(|_, _| true);
+        self.decline_waiting(|_| true);
+    }
+
+    /// Those that wait behind another in a daemon's slot.
+    pub(super) fn decline_waiting(&mut self, is_meant: impl Fn(AttemptId) -> bool) {
+        let mut declined = Vec::new();
+        for waiting in self.busy_slots.values_mut() {
+            declined.extend(
+                waiting.iter().map(|(launch, _)| AttemptId(launch.attempt_id)).filter(|id| is_meant(*id)),
+            );
+            waiting.retain(|(launch, _)| !is_meant(AttemptId(launch.attempt_id)));
+        }
+        self.alive -= declined.len();
+        declined.into_iter().for_each(|id| self.decline(id));
     }
 
     pub(super) fn on_ended(&mut self, report: Report, worker: Option<Running>) {
@@ -80,6 +108,11 @@ impl Agent {
             self.sync_results();
         }
         self.note_report(report);
+        let Some(slot) = self.attempts[&id].slot else { return };
+        match self.busy_slots.get_mut(&slot).and_then(VecDeque::pop_front) {
+            Some((launch, stop)) => self.begin(launch, stop),
+            None => drop(self.busy_slots.remove(&slot)),
+        }
     }
 
     pub(super) fn note_report(&mut self, report: Report) {
@@ -127,7 +160,7 @@ impl Agent {
         self.send(agent_message::Kind::Report(report.clone()));
         self.attempts.insert(
             AttemptId(report.attempt_id),
-            Attempt { size: Resources::default(), report, keep_running: None, home: None },
+            Attempt { size: Resources::default(), report, keep_running: None, home: None, slot: None },
         );
     }
 

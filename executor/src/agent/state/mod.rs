@@ -4,13 +4,13 @@ mod attempts;
 mod link;
 mod residents;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
-    AgentMessage, Leaving, Report, Residence, Welcome, agent_message, leader_message::Kind,
+    AgentMessage, Launch, Leaving, Report, Residence, Welcome, agent_message, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -56,6 +56,7 @@ struct Attempt {
     keep_running: Option<oneshot::Sender<()>>,
     /// Where its worker may stay afterwards, and in which loan.
     home: Option<(Residence, Option<u64>)>,
+    slot: Option<Slot>,
 }
 
 pub struct Agent {
@@ -81,6 +82,8 @@ pub struct Agent {
     alive: usize,
     /// Workers between attempts.
     residents: BTreeMap<Slot, Resident>,
+    /// For each daemon's slot that has an attempt, those that wait behind it.
+    busy_slots: BTreeMap<Slot, VecDeque<(Launch, oneshot::Receiver<()>)>>,
     /// Every worker that has stayed and is not yet gone, busy or not.
     stayed: BTreeSet<AttemptId>,
     /// When an attempt last ended or a leader was last there.
@@ -130,6 +133,7 @@ impl Agent {
             attempts: BTreeMap::new(),
             alive: 0,
             residents: BTreeMap::new(),
+            busy_slots: BTreeMap::new(),
             stayed: BTreeSet::new(),
             busy_at: Instant::now(),
             exit: None,
@@ -204,6 +208,7 @@ impl Agent {
         (self.exit, self.drain_until) = (Some(Ok(())), Some(Instant::now() + self.options.drain_timeout));
         self.evict(|_, _| true);
         self.send_even_if_joining(agent_message::Kind::Leaving(Leaving {}));
+        self.decline_waiting(|_| true);
     }
 
     pub fn is_done(&self) -> bool {
@@ -224,7 +229,10 @@ impl Agent {
             Kind::Welcome(welcome) => self.on_welcome(welcome),
             Kind::Launch(launch) => self.launch(launch),
             Kind::Kill(id) => match self.attempts.get_mut(&AttemptId(id)) {
-                Some(attempt) => attempt.keep_running = None,
+                Some(attempt) => {
+                    attempt.keep_running = None;
+                    self.decline_waiting(|waiting| waiting.0 == id);
+                }
                 None => self.decline(AttemptId(id)),
             },
             Kind::Acknowledge(id) => {

@@ -397,7 +397,7 @@ impl World {
 
     fn commit(&mut self, writes: Vec<crate::core::Write>) {
         for write in writes {
-            match write.record {
+            match write.record() {
                 Some(record) => self.store.insert(write.key, record),
                 None => self.store.remove(&write.key),
             };
