@@ -16,11 +16,14 @@ use support::{Cluster, Nodes, Scratch, is_alive, wait_for};
 
 const SAMPLES: u64 = 10;
 const SESSION_TIMEOUT_MS: i64 = 4000;
+/// From a kill of the leader of three Nomad servers to the next write, on the same kind of machine.
+const NOMAD_MS: u128 = 2800;
 const MANY_JOBS: usize = 100_000;
 const CLIENTS: usize = 32;
 
 fn main() -> ExitCode {
     let zookeeper = ZooKeeper::start();
+    let mut is_met = time_to_next_write(&zookeeper) < NOMAD_MS;
     let mut cluster = Cluster::start(&zookeeper, 2, 1, &[]);
     let api = cluster.api();
     let service = format!("echo $$ > {}; exec sleep 1d", cluster.path("pid").display());
@@ -32,7 +35,6 @@ fn main() -> ExitCode {
     cluster.wait_for_marks(2);
     let pid = std::fs::read_to_string(cluster.path("pid")).unwrap();
 
-    let mut is_met = true;
     for (name, signal, target_ms) in [
         ("kill -9", Signal::KILL, SESSION_TIMEOUT_MS + 2000),
         ("SIGSTOP", Signal::STOP, SESSION_TIMEOUT_MS + 2000),
@@ -58,6 +60,32 @@ fn main() -> ExitCode {
     assert_eq!(cluster.api().get(&format!("/api/v1/jobs/job{}", MANY_JOBS - 1))["revision"], 1);
     assert!(is_alive(pid.trim()), "the service has lost its process");
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// With the session timeout that `docs/cluster.md` recommends for a quick change. Gives the longest.
+fn time_to_next_write(zookeeper: &ZooKeeper) -> u128 {
+    let mut cluster = Cluster::start(zookeeper, 3, 0, &["zk_session_timeout=2s", "zk_namespace=quick"]);
+    let sample = |number: u64| {
+        std::thread::sleep(Duration::from_millis(1000 + number * 500 / SAMPLES));
+        let (old, began) = (cluster.leader(), Instant::now());
+        cluster.schedulers[old].server.end(Signal::KILL);
+        let api = &cluster.schedulers[(old + 1) % 3].api;
+        wait_for("a write", || {
+            (api.call("PUT", "/api/v1/groups/g", &json!({ "weight": number + 1 }).to_string()).0 == 200)
+                .then_some(())
+        });
+        let took = began.elapsed().as_millis();
+        cluster.restart_scheduler(old);
+        took
+    };
+    let mut gaps: Vec<_> = (0..SAMPLES).map(sample).collect();
+    gaps.sort_unstable();
+    println!(
+        "kill -9 to the next write, with 2 s: median {} ms, longest {} ms",
+        gaps[gaps.len() / 2],
+        gaps[gaps.len() - 1]
+    );
+    gaps[gaps.len() - 1]
 }
 
 /// Gives the longest.

@@ -9,7 +9,8 @@ mod support;
 mod measure;
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant, SystemTime};
@@ -61,6 +62,13 @@ fn latency(belfry: &Belfry, targets: &mut Targets) {
     let pipe = belfry.path("stamps");
     let script = make_pipe(&pipe);
     belfry.put_job("stamp", stamp_job(&script));
+    // A client library's own threads would be a tenth of what is measured.
+    let address = belfry.url.trim_start_matches("http://");
+    let request = format!(
+        "POST /api/v1/jobs/stamp/runs HTTP/1.1\r\nhost: {address}\r\naccessToken: {}\r\n\r\n",
+        belfry.token
+    );
+    let mut connection = TcpStream::connect(address).unwrap();
     let (mut bare, mut submitted) = (Vec::new(), Vec::new());
     for _ in 0..WARM_UP + SAMPLES {
         std::thread::sleep(PAUSE);
@@ -68,7 +76,9 @@ fn latency(belfry: &Belfry, targets: &mut Targets) {
         child.wait().unwrap();
         bare.push(took);
         std::thread::sleep(PAUSE);
-        submitted.push(time_to_stamp(&pipe, || belfry.submit("stamp")).0);
+        submitted.push(time_to_stamp(&pipe, || connection.write_all(request.as_bytes()).unwrap()).0);
+        let mut answer = [0; 4096];
+        assert!(connection.read(&mut answer).unwrap() > 0 && answer.starts_with(b"HTTP/1.1 200"));
     }
     let (bare, submitted) = (&mut bare[WARM_UP..], &mut submitted[WARM_UP..]);
     let median = report("bare start", bare);

@@ -50,9 +50,8 @@ fn main() -> ExitCode {
         belfry.log(id_of(run), "").trim().parse::<f64>().unwrap() / 1e6 - millis(&run["scheduledAt"]) as f64
     };
     let mut lateness = Vec::from_iter(runs.iter().map(late));
-    report("lateness of the schedule", &mut lateness);
-
     let mut targets = Targets::default();
+    targets.at_most("at the median, ms", report("lateness of the schedule", &mut lateness), 500.0);
     targets.at_least("calls refused with 429", answers.remove(&429).unwrap_or(0).into(), 1.0);
     targets.at_most(
         "other failures",

@@ -13,6 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".belfry.Report.outcome")
         .boxed(".belfry.Report.host")
         .boxed(".belfry.AttemptRecord.host")
+        // Each link keeps room for many messages, and most are small.
+        .boxed(".belfry.LeaderMessage.kind.launch")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(descriptors)?;
     Ok(())

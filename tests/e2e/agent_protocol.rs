@@ -61,7 +61,7 @@ impl ScriptedAgent {
 
     fn next_launch(&mut self) -> Launch {
         match self.next() {
-            Kind::Launch(launch) => launch,
+            Kind::Launch(launch) => *launch,
             other => panic!("{other:?}"),
         }
     }

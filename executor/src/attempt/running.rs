@@ -26,7 +26,7 @@ use crate::process::Child;
 use crate::worker::{Answer, Door, Heard, Worker};
 
 /// An attempt that ends sooner is reported only once.
-const ANNOUNCE_AFTER: Duration = Duration::from_millis(25);
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// A dying worker's exit and the end of its socket come in either order.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -281,7 +281,7 @@ async fn relay(
     tell: impl Fn(Option<Progress>),
 ) -> Infallible {
     tokio::time::sleep(ANNOUNCE_AFTER).await;
-    tell(None);
+    tell(progress.borrow_and_update().clone());
     while progress.changed().await.is_ok() {
         tell(progress.borrow_and_update().clone());
         tokio::time::sleep(PROGRESS_INTERVAL).await;

@@ -5,8 +5,9 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -47,6 +48,8 @@ pub struct Cgroup {
     /// The memory controller's first.
     folders: Vec<PathBuf>,
     oom_events: Option<AsyncFd<OwnedFd>>,
+    /// Kept open, since opening one costs more than reading it.
+    gauges: [Option<File>; 3],
     limits: Resources,
     pub entry: CgroupEntry,
     /// Where it may go afterwards.
@@ -109,6 +112,7 @@ impl Cgroups {
             v2: self.v2,
             folders,
             oom_events: None,
+            gauges: Default::default(),
             limits,
             entry: CgroupEntry::default(),
             spares: None,
@@ -136,6 +140,11 @@ impl Cgroups {
                 .transpose()?;
             cgroup.oom_events = subscribe_to_oom(memory).ok();
         }
+        let gauges = match self.v2 {
+            true => ["memory.events", "memory.current", "memory.peak"],
+            false => ["memory.oom_control", "memory.usage_in_bytes", "memory.max_usage_in_bytes"],
+        };
+        cgroup.gauges = gauges.map(|name| File::open(cgroup.folders[0].join(name)).ok());
         cgroup.entry = entry;
         Ok(cgroup)
     }
@@ -159,11 +168,12 @@ impl Spares {
 impl Cgroup {
     /// For one that is empty, and in which the kernel has killed nothing. Gives one that is not kept.
     pub fn recycle(mut self) -> Option<Self> {
-        let number = |file: &str| read_small(&self.folders[0].join(file)).trim().parse().unwrap_or(u64::MAX);
-        let limit = self.limits.memory_mb << 20;
-        let is_clean = number(if self.v2 { "memory.current" } else { "memory.usage_in_bytes" }) <= limit / LEFTOVER_SHARE
+        let [_, used, peak] = &self.gauges;
+        let (number, limit) =
+            (|gauge| read_gauge(gauge).trim().parse().unwrap_or(u64::MAX), self.limits.memory_mb << 20);
+        let is_clean = number(used) <= limit / LEFTOVER_SHARE
             // In v1, having once been at its limit is how an attempt that runs out is known.
-            && (self.v2 || number("memory.max_usage_in_bytes") <= limit / 2)
+            && (self.v2 || number(peak) <= limit / 2)
             && child_cgroups(&self.folders[0]).next().is_none();
         let Some(spares) = self.spares.take().filter(|_| is_clean) else { return Some(self) };
         let mut spares = spares.lock();
@@ -191,8 +201,7 @@ impl Cgroup {
     }
 
     pub fn had_oom_kill(&self) -> bool {
-        let counters =
-            read_small(&self.folders[0].join(if self.v2 { "memory.events" } else { "memory.oom_control" }));
+        let counters = read_gauge(&self.gauges[0]);
         counters.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
     }
 }
@@ -293,10 +302,10 @@ fn child_cgroups(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     has_children.then(|| entries(folder)).into_iter().flatten().filter(|entry| entry.is_dir())
 }
 
-/// In one read. Empty if that fails.
-fn read_small(file: &Path) -> String {
+/// Empty if it cannot be read.
+fn read_gauge(file: &Option<File>) -> String {
     let mut bytes = [0; 512];
-    let length = File::open(file).and_then(|mut file| file.read(&mut bytes)).unwrap_or(0);
+    let length = file.as_ref().and_then(|file| file.read_at(&mut bytes, 0).ok()).unwrap_or(0);
     String::from_utf8_lossy(&bytes[..length]).into_owned()
 }
 

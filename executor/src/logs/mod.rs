@@ -4,6 +4,7 @@ mod file;
 
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -36,6 +37,8 @@ pub struct Log {
     path: PathBuf,
     /// Made at the first output, and closed when the attempt ends.
     file: Mutex<Option<LogFile>>,
+    /// It is known to have no file, which saves looking for one.
+    is_blank: AtomicBool,
     /// Whether more may come. Also wakes followers at each write.
     live: watch::Sender<bool>,
 }
@@ -66,6 +69,9 @@ impl Logs {
     /// The leader has stored the result. A log that fits in its tail is kept only on request.
     pub fn release(&mut self, attempt: AttemptId, keep_short: bool) {
         let Some(log) = self.open.remove(&attempt) else { return };
+        if log.is_blank.load(Ordering::Relaxed) {
+            return;
+        }
         match LogFile::open(&log.path) {
             Ok(file) if keep_short || file.length() > TAIL_BYTES => {
                 let size = file.size_on_disk().max(BLOCK_BYTES);
@@ -97,11 +103,17 @@ impl Logs {
 
 impl Log {
     fn at(path: &Path, live: bool) -> Self {
-        Self { path: path.to_owned(), file: Mutex::new(None), live: watch::Sender::new(live) }
+        Self {
+            path: path.to_owned(),
+            file: Mutex::new(None),
+            is_blank: live.into(),
+            live: watch::Sender::new(live),
+        }
     }
 
     pub fn append(&self, data: &[u8]) -> io::Result<()> {
         let mut file = self.file();
+        self.is_blank.store(false, Ordering::Relaxed);
         match &mut *file {
             Some(file) => file.append(data)?,
             None => file.insert(LogFile::create(&self.path)?).append(data)?,
@@ -145,6 +157,7 @@ impl Log {
     fn with_file<T>(&self, read: impl FnOnce(&LogFile) -> io::Result<T>) -> io::Result<T> {
         match &*self.file() {
             Some(file) => read(file),
+            None if self.is_blank.load(Ordering::Relaxed) => Err(io::ErrorKind::NotFound.into()),
             None => read(&LogFile::open(&self.path)?),
         }
     }

@@ -15,6 +15,7 @@ mod local_peer;
 mod metrics;
 mod oidc;
 mod openapi;
+mod overflow;
 mod server;
 mod stored_logins;
 mod v1;
@@ -104,6 +105,7 @@ pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
         .merge(artifacts::routes())
         .method_not_allowed_fallback(no_method)
         .merge(guarded)
+        .layer(middleware::from_fn(overflow::divert))
         .layer(middleware::from_fn(render_errors))
         .route_service("/belfry.Leader/Locate", agents.clone())
         .route_service("/belfry.Leader/Join", agents)

@@ -80,7 +80,7 @@ impl Core {
 
     pub(super) fn send_launch(&mut self, agent: AgentId, run: RunId, item: u32) {
         if let Some(link) = self.fleet[agent].link() {
-            self.send(link, Kind::Launch(self.describe_launch(run, item)));
+            self.send(link, Kind::Launch(self.describe_launch(run, item).into()));
         }
     }
 

@@ -69,7 +69,7 @@ impl Links {
             (Some(held), Kind::Acknowledge(attempt)) => held.push(attempt),
             (held, order) => {
                 let held = held.iter_mut().flat_map(|held| held.drain(..)).map(Kind::Acknowledge);
-                held.chain([order]).for_each(|order| (open.deliver)(link, order));
+                [order].into_iter().chain(held).for_each(|order| (open.deliver)(link, order));
             }
         }
     }

@@ -227,7 +227,7 @@ impl Agent {
     fn obey(&mut self, order: Kind) {
         match order {
             Kind::Welcome(welcome) => self.on_welcome(welcome),
-            Kind::Launch(launch) => self.launch(launch),
+            Kind::Launch(launch) => self.launch(*launch),
             Kind::Kill(id) => match self.attempts.get_mut(&AttemptId(id)) {
                 Some(attempt) => {
                     attempt.keep_running = None;

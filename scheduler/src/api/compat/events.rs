@@ -13,6 +13,9 @@ use crate::history::{TraceSearch, TraceTable};
 
 const MAX_PAGE_SIZE: i64 = 1000;
 
+/// Gives a row's text in the named column.
+type Cells<'a> = &'a dyn Fn(&str) -> String;
+
 pub async fn executions(State(services): Shared, Query(mut query): Query) -> Reply {
     let filters = [("jobName", "job_name"), ("taskId", "task_id"), ("ip", "ip")];
     let mut search = read_search(&mut query, TraceTable::Executions, &filters)?;
@@ -67,7 +70,7 @@ pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> 
     .await
 }
 
-async fn page(services: &Services, search: TraceSearch, show: fn(&dyn Fn(&str) -> String) -> Value) -> Reply {
+async fn page(services: &Services, search: TraceSearch, show: fn(Cells) -> Value) -> Reply {
     let columns = search.table.columns();
     let (total, rows) = services.ledger.traces(search).await?;
     let position = |name: &str| columns.iter().position(|column| *column == name).expect("it is a column");

@@ -285,9 +285,9 @@ impl World {
                 agent.outbox.extend(agent.results.values().cloned().map(ToLeader::Report));
             }
             Kind::Launch(launch) if knows(agent, launch.attempt_id) => {}
-            Kind::Launch(launch) if launch.lease_ms.is_none() => self.start_process(index, launch),
+            Kind::Launch(launch) if launch.lease_ms.is_none() => self.start_process(index, *launch),
             Kind::Launch(launch) => {
-                agent.unleased.insert(launch.attempt_id, launch);
+                agent.unleased.insert(launch.attempt_id, *launch);
                 self.ask_for_leases(index);
             }
             Kind::Lease(Lease { asked_at, attempts }) if asked_at + LEASE_MS > self.now.monotonic_ms => {

@@ -21,7 +21,7 @@ impl Framework {
             // Outside an offer it is an earlier leader's, whose executor gets as long to connect as an agent.
             Kind::Borrow(loan) => drop(self.track(link, loan, self.settings.agent_timeout)),
             Kind::Repay(loan) => self.repay(loan),
-            Kind::Launch(launch) => self.launch(launch),
+            Kind::Launch(launch) => self.launch(*launch),
             Kind::Kill(attempt) => self.kill_attempt(link, attempt).await,
             Kind::Acknowledge(attempt) => {
                 if let Some(task) =
@@ -104,7 +104,10 @@ impl Framework {
         let Some(link) = self.link_of_task(loan) else { return };
         if let Some(attempt) = self.tasks.get_mut(&loan).and_then(|task| task.attempt.as_mut()) {
             attempt.may_have_been_sent = true;
-            self.around.links.send(link, attempt.launch.clone().map_or(Kind::Kill(attempt.id), Kind::Launch));
+            self.around.links.send(
+                link,
+                attempt.launch.clone().map_or(Kind::Kill(attempt.id), |launch| Kind::Launch(launch.into())),
+            );
         }
     }
 
