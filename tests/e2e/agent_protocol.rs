@@ -59,6 +59,16 @@ impl ScriptedAgent {
         self.runtime.block_on(self.orders.message()).unwrap().unwrap().kind.unwrap()
     }
 
+    /// An acknowledgement waits for another order, such as the answer to a heartbeat.
+    fn next_after_beats(&mut self) -> Kind {
+        let order = wait_for("an order", || {
+            self.outbox.send(agent_message::Kind::Heartbeat(Default::default()).into()).unwrap();
+            Some(self.next()).filter(|order| !matches!(order, Kind::Heartbeat(_)))
+        });
+        assert!(matches!(self.next(), Kind::Heartbeat(_)));
+        order
+    }
+
     fn next_launch(&mut self) -> Launch {
         match self.next() {
             Kind::Launch(launch) => *launch,
@@ -86,11 +96,11 @@ fn s20_late_reports_do_not_revive_a_stopped_run() {
     belfry.post(&format!("/api/v1/runs/{id}/cancel"));
     assert_eq!(agent.next(), Kind::Kill(attempt));
     agent.report(attempt, AttemptState::Killed);
-    assert_eq!(agent.next(), Kind::Acknowledge(attempt));
+    assert_eq!(agent.next_after_beats(), Kind::Acknowledge(attempt));
     let stopped = belfry.run(&id);
     agent.report(attempt, AttemptState::Running);
     agent.report(attempt, AttemptState::Failed);
-    assert_eq!(agent.next(), Kind::Acknowledge(attempt));
+    assert_eq!(agent.next_after_beats(), Kind::Acknowledge(attempt));
     assert_eq!((&stopped["state"], belfry.run(&id)), (&json!("cancelled"), stopped.clone()));
 }
 

@@ -104,7 +104,7 @@ fn the_fallback_says_so() {
 }
 
 #[test]
-fn cgroup_v1_gets_the_limits_of_job_and_app_and_is_removed() {
+fn cgroup_v1_gets_the_limits_of_job_and_app_and_is_used_again_only_if_clean() {
     let belfry = Belfry::start(&[]);
     needs!(belfry.agent()["isolation"] == "cgroupV1", "the right to make v1 cgroups");
     let script = r#"own() { echo /sys/fs/cgroup/$1$(grep -E "[:,]$1[:,]" /proc/self/cgroup | cut -d: -f3); }
@@ -116,7 +116,13 @@ fn cgroup_v1_gets_the_limits_of_job_and_app_and_is_removed() {
     let lines: Vec<_> = output.lines().collect();
     assert_eq!(lines[..2], [(96 << 20).to_string(), "512".to_owned()]);
     let cgroup = std::path::Path::new(lines[2]);
-    assert!(!cgroup.exists() && cgroup.parent().unwrap().exists());
+    assert_eq!(belfry.output_of("app"), output);
+
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let litter = format!("head -c 20M /dev/zero > {}; grep memory /proc/self/cgroup", file.path().display());
+    belfry.put_job("litter", json!({ "command": litter, "cpuCount": 0.5, "memoryMB": 96 }));
+    assert!(belfry.output_of("litter").trim().ends_with(cgroup.file_name().unwrap().to_str().unwrap()));
+    assert!(!cgroup.exists() && belfry.output_of("app") != output);
     drop(belfry);
     assert!(!cgroup.parent().unwrap().exists());
 }

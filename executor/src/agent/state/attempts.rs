@@ -95,7 +95,10 @@ impl Agent {
 
     pub(super) fn on_ended(&mut self, report: Report, worker: Option<Running>) {
         let id = AttemptId(report.attempt_id);
-        let home = self.attempts.get_mut(&id).and_then(|attempt| attempt.home.take());
+        let attempt = self.attempts.get_mut(&id).expect("an attempt is tracked until it is acknowledged");
+        // The next leader must not charge room for a result that only awaits its acknowledgement.
+        attempt.size = Resources::default();
+        let home = attempt.home.take();
         worker.into_iter().for_each(|worker| self.keep_resident(worker, home));
         // The watchdog knows a worker by the attempt that started it.
         if !self.stayed.contains(&id) {

@@ -222,8 +222,9 @@ fn a_store_that_fills_sheds_archived_runs_and_then_refuses_new_work() {
         world.core.submit("job", Default::default()).is_err()
             && world.core.put_job(job("new", 100, |_| {}), None).is_err()
     );
-    world.wait(500);
-    assert_eq!(world.timeline(), ["1 succeeded", "2 skipped"]);
+    // A schedule goes on, as long as its own runs do not pile up.
+    world.wait(2500);
+    assert_eq!(world.timeline(), ["1 succeeded", "2 running", "3 pending", "4 skipped"]);
 }
 
 #[test]

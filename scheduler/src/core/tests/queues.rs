@@ -44,7 +44,7 @@ fn delayed_runs_start_on_their_millisecond_and_in_order_of_time() {
     world.quiesce();
     world.wait(100);
     for index in [1, 2, 0] {
-        assert_eq!(world.process_of("job").env["BELFRY_RUN_ID"], ids[index].to_string());
+        assert_eq!(world.process_of("job").variables()["BELFRY_RUN_ID"], ids[index].to_string());
         world.finish_all(0);
     }
 }
@@ -236,7 +236,7 @@ fn jitter_delays_the_start_but_not_the_time_and_an_edit_loses_none() {
     world.quiesce();
     assert_eq!(world.timeline(), [""; 0]);
     world.wait(100);
-    assert_eq!(world.process_of("job").env["BELFRY_SCHEDULED_AT"], "2027-01-01T00:00:20Z");
+    assert_eq!(world.process_of("job").variables()["BELFRY_SCHEDULED_AT"], "2027-01-01T00:00:20Z");
     world.finish_all(0);
     world.wait(20_000 - offset);
     world.put(JobSpec { schedule: None, jitter_ms: None, ..spec });

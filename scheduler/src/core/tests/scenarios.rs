@@ -101,7 +101,7 @@ fn an_app_costs_its_cpu_once_per_agent_and_its_memory_once_per_shard() {
     assert_eq!((world.running(), free), (vec![2, 1], vec![(0, 616), (0, 808)]));
     assert_eq!(
         world.why("sync"),
-        "insufficientCpu: a shard with app 'shop' needs 0.5 CPU, and agent 'agent1' has 0 CPU free: 0.5 CPU short"
+        "insufficientCpu: a shard with app 'shop' needs 0.5 CPU, and agent 'agent0' has 0 CPU free: 0.5 CPU short"
     );
     world.finish_all(0);
     assert_eq!(world.running().iter().sum::<usize>(), 1, "the fourth shard is a second wave");

@@ -134,7 +134,7 @@ impl Simulation {
             return;
         }
         if let Some(attempt) = self.world.agents[index].processes.keys().copied().choose(&mut self.rng) {
-            let env = &self.world.agents[index].processes[&attempt].env;
+            let env = self.world.agents[index].processes[&attempt].variables();
             let revision = (env["BELFRY_JOB"] == "task").then(|| env["BELFRY_REVISION"].parse().unwrap());
             let result = revision.map_or(String::new(), |revision| step_result(revision, &mut self.rng));
             self.world.exit_with(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap(), &result);

@@ -105,7 +105,7 @@ fn a_wake_is_not_lost_on_a_step_that_is_still_running() {
     assert_eq!(world.state(id), RunState::Blocked);
     world.core.wake(id).unwrap();
     world.quiesce();
-    assert_eq!(world.process_of("parent").env["BELFRY_ATTEMPT"], "3");
+    assert_eq!(world.process_of("parent").variables()["BELFRY_ATTEMPT"], "3");
 }
 
 #[test]
