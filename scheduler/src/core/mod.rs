@@ -57,14 +57,16 @@ mod workflows;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::proto::{
     AlertRule, AppLimits, AuditRecord, GroupSpec, LeaseWaitRecord, MemoRecord, PrincipalKind,
-    PrincipalRecord, RunState, SecretRecord, leader_message,
+    PrincipalRecord, Reason, RunState, SecretRecord, leader_message,
 };
 use belfry_common::time::UnixMillis;
 use foldhash::HashMap;
@@ -98,7 +100,7 @@ use fleet::{AgentId, Fleet};
 use idempotency::IdempotencyKeys;
 use ledger::Ledger;
 use outbox::Outbox;
-use queue::Queue;
+use queue::{Queue, Size};
 use runs::Run;
 use tally::Tally;
 use thresholds::Thresholds;
@@ -145,6 +147,8 @@ pub struct Core {
     memos: BTreeMap<String, MemoRecord>,
     source_problems: BTreeMap<&'static str, String>,
     queue: Queue,
+    /// Those that have been asked for since the last step.
+    no_room_reasons: RefCell<HashMap<Arc<Size>, Option<Reason>>>,
     appetite_version: u64,
     /// Daemon runs that may have a shard to start in room that they already hold.
     daemon_runs_to_try: BTreeSet<RunId>,
@@ -319,6 +323,7 @@ impl Core {
             }
         }
         self.close_offers();
+        self.no_room_reasons.take();
         self.check_thresholds();
         self.send_deliveries();
         self.sample_load();

@@ -1,5 +1,7 @@
 //! Why work that may start finds no room, in words.
 
+use std::sync::Arc;
+
 use belfry_common::labels::{format_labels, satisfies};
 use belfry_common::proto::{Reason, ReasonCode};
 use belfry_common::resources::milli_to_cpu;
@@ -18,13 +20,12 @@ impl Core {
         };
         Some(self.with_source_problems(match fit.err()? {
             Shortage::NoOffer => ReasonCode::NoAgent.because("it waits for an offer"),
-            Shortage::NoRoom if self.fleet.eligible(size).next().is_none() => self.no_agent_reason(size),
             Shortage::Quota => return self.quota_reason(size),
             Shortage::Crowded => ReasonCode::ShardLimit.because(format!(
                 "too few agents have room, since each may take only {} of its shards (maxShardsPerAgent)",
                 size.per_agent?
             )),
-            Shortage::NoRoom => self.lack_reason(size)?,
+            Shortage::NoRoom => self.no_room_reason(size)?,
             Shortage::Reserved(agent) => {
                 let holder = match self.queue.reservations[&agent].wants {
                     Wants::Attempts(run) | Wants::Shard(run, _) => {
@@ -38,6 +39,15 @@ impl Core {
                 ))
             }
         }))
+    }
+
+    /// Finding it reads every agent, and a list or a batch asks for it once for each run.
+    fn no_room_reason(&self, size: &Arc<Size>) -> Option<Reason> {
+        let find = || match self.fleet.eligible(size).next() {
+            Some(_) => self.lack_reason(size),
+            None => Some(self.no_agent_reason(size)),
+        };
+        self.no_room_reasons.borrow_mut().entry(size.clone()).or_insert_with(find).clone()
     }
 
     fn no_agent_reason(&self, size: &Size) -> Reason {
