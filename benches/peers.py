@@ -52,7 +52,9 @@ def nomad(address: str) -> None:
     name = f"belfry-peer-{os.getpid()}"
 
     def call(path: str, body: object, method: str = "POST") -> None:
-        opener.open(urllib.request.Request(f"{address}/v1/{path}", json.dumps(body).encode(), method=method)).read()
+        opener.open(
+            urllib.request.Request(f"{address}/v1/{path}", json.dumps(body).encode(), method=method)
+        ).read()
 
     task = {
         "Name": "stamp",

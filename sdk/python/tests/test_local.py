@@ -25,7 +25,9 @@ class LocalTest(unittest.TestCase):
         jobs.simple("exit")(lambda context: sys.exit("x" * 5_000_000))
         jobs.simple("huge")(lambda context: "x" * 5_000_000)
         self.assertEqual(jobs.run_locally("exit")[0].message, "SystemExit: " + "x" * 4084)
-        self.assertEqual(jobs.run_locally("huge")[0].message, "ValueError: the result is over the limit of 4 MB")
+        self.assertEqual(
+            jobs.run_locally("huge")[0].message, "ValueError: the result is over the limit of 4 MB"
+        )
 
     def test_a_dataflow_takes_one_batch_unless_it_streams(self):
         jobs, batches, seen = Jobs(), [None, [3], [2], [1]], []

@@ -285,25 +285,20 @@ fn light_work_leaves_borrowed_agents_idle() {
 fn only_the_oldest_few_sizes_reserve_agents_and_the_next_moves_up() {
     let mut world =
         World::with_job(&[(1000, 4096); 8], job("small", 500, |spec| spec.set_overlap(Overlap::Allow)));
-    let submit = |world: &mut World, name: &str| {
-        let id = world.core.submit(name, Default::default()).unwrap();
-        world.wait(1);
-        id
-    };
-    (0..8).for_each(|_| _ = submit(&mut world, "small"));
+    (0..8).for_each(|_| _ = world.submit("small"));
     let large = [900, 901, 902, 903, 904, 905].map(|cpu_milli| {
         let name = format!("large{cpu_milli}");
         world.core.put_job(job(&name, cpu_milli, |_| {}), None).unwrap();
-        submit(&mut world, &name)
+        world.submit(&name)
     });
     world.wait(10_000);
-    let later = [(); 6].map(|()| submit(&mut world, "small"));
+    let later = [(); 6].map(|()| world.submit("small"));
     let waiting =
         |world: &World| later.iter().filter(|id| world.entry(**id).run.started_at.is_none()).count();
     assert_eq!(waiting(&world), 2, "four agents are reserved, and four take one more");
     for (cancelled, still_waiting) in large.into_iter().zip([2, 2, 1, 0]) {
         world.core.cancel(cancelled);
-        world.wait(1);
+        world.quiesce();
         assert_eq!(waiting(&world), still_waiting);
     }
 }
