@@ -50,12 +50,15 @@ fn main() -> ExitCode {
     targets.exit_code()
 }
 
+/// Both it and the job get these, whatever the benchmark was started with.
+const ENVIRONMENT: [(&str, &str); 2] = [("PATH", "/usr/bin:/bin"), ("LC_ALL", "C")];
+
 fn shell(script: &str) -> std::process::Child {
-    Command::new("/bin/sh").args(["-c", script]).env_clear().env("PATH", "/usr/bin:/bin").spawn().unwrap()
+    Command::new("/bin/sh").args(["-c", script]).env_clear().envs(ENVIRONMENT).spawn().unwrap()
 }
 
 fn stamp_job(script: &str) -> Value {
-    json!({ "command": script, "overlap": "allow", "env": { "PATH": "/usr/bin:/bin" } })
+    json!({ "command": script, "overlap": "allow", "env": Value::from_iter(ENVIRONMENT) })
 }
 
 fn latency(belfry: &Belfry, targets: &mut Targets) {
@@ -169,7 +172,9 @@ fn peers(own_rate: f64, targets: &mut Targets) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers.py");
     let output = Command::new("python3").arg(script).stderr(std::process::Stdio::inherit()).output().unwrap();
     assert!(output.status.success());
-    for line in String::from_utf8(output.stdout).unwrap().lines() {
+    for line in
+        String::from_utf8(output.stdout).unwrap().lines().filter(|line| line.starts_with(char::is_alphabetic))
+    {
         println!("{line}");
         if let Some(rate) = line.strip_prefix("HyperQueue, runs a second: ") {
             targets.at_least("times HyperQueue's rate", own_rate / rate.parse::<f64>().unwrap(), 2.0);

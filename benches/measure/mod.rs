@@ -91,7 +91,7 @@ impl Targets {
     }
 
     fn judge(&mut self, what: &str, figure: f64, target: String, is_met: bool) {
-        println!("{what}: {figure:.2} ({target}){}", if is_met { "" } else { " MISSED" });
+        println!("{what}: {:.2} ({target}){}", figure + 0.0, if is_met { "" } else { " MISSED" });
         self.missed |= !is_met;
     }
 }

@@ -11,12 +11,15 @@ mod running;
 use std::os::unix::fs::{DirBuilderExt, chown};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report};
 use belfry_common::resources::Resources;
 use belfry_common::time::{UnixMillis, now_millis};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 pub use exchange::prepare_agent;
 pub use leash::Leash;
@@ -38,7 +41,12 @@ pub struct Runner {
     pub switchboard: Arc<Switchboard>,
     /// Holds each process's `TMPDIR`.
     pub temp_root: PathBuf,
+    /// Each start takes a thread, and a burst must not make one for every attempt.
+    pub starts: Arc<Semaphore>,
 }
+
+/// After this the starts under way may be hanging on a file system, and must not hold up the others.
+const WAIT_FOR_A_THREAD: Duration = Duration::from_secs(2);
 
 /// What an attempt is to do, and how it stays in touch.
 pub struct Order<F> {
@@ -91,13 +99,16 @@ impl Runner {
     ) -> Result<(Running, UnixMillis), Report> {
         let (id, lease) = (AttemptId(launch.attempt_id), leash.lease.clone());
         let failed = |reason| Report::ended(id, AttemptState::Failed, reason);
-        let (identity, app) = tokio::select! {
+        let ((identity, app), turn) = tokio::select! {
             biased;
             why = interruption(launch, leash) => {
                 let (state, reason) = why.outcome(launch);
                 return Err(Report::ended(id, state, reason));
             }
-            (prepared, ()) = async { (self.prepare(launch).await, lease.granted().await) } => prepared.map_err(failed)?,
+            (prepared, (), turn) = async {
+                let turn = async { timeout(WAIT_FOR_A_THREAD, self.starts.clone().acquire_owned()).await };
+                (self.prepare(launch).await, lease.granted().await, turn.await)
+            } => (prepared.map_err(failed)?, turn),
         };
         let launch = launch.clone();
         let started = blocking(move || {
@@ -106,7 +117,9 @@ impl Runner {
                 self.spawn(&launch, identity.as_ref(), app.as_deref(), &door, lease.deadline())?;
             Ok((Running::new(&launch, self.temp_dir(id), container, child, door, app)?, started_at))
         });
-        started.await.map_err(launch_failure).map_err(failed)
+        let started = started.await;
+        drop(turn);
+        started.map_err(launch_failure).map_err(failed)
     }
 
     async fn prepare(&self, launch: &Launch) -> Result<(Option<Identity>, Option<Arc<CachedApp>>), Reason> {

@@ -17,6 +17,8 @@ const RECENT_RUNS: u32 = 20;
 /// Lets runs gather, so that the history's commits do not compete with each launch for the disk.
 const ARCHIVE_DELAY_MS: u64 = 200;
 const BATCH_SIZE: usize = 1000;
+/// A larger batch writes each page of the history's indexes less often.
+const SHARDS_IN_A_BATCH: usize = 8000;
 const MAX_BACKLOG_RUNS: usize = 100_000;
 
 /// A run with its shards.
@@ -256,15 +258,17 @@ impl Core {
     pub(super) fn send_to_history(&mut self) {
         let mut batch = ArchiveBatch { epoch: self.epoch, ..Default::default() };
         batch.logs.extend(self.ledger.logs.values().take(BATCH_SIZE).cloned());
+        let mut shards = 0;
         // Logs go no later than their run, or pruning the run could leave them behind for ever.
         while self.ledger.logs.len() <= BATCH_SIZE
-            && batch.runs.len() < BATCH_SIZE
+            && shards < SHARDS_IN_A_BATCH
             && let Some(id) = self.ledger.unsent.pop_first()
         {
             let entry = self.ledger.finished[&id].clone();
             if let Some(job) = self.jobs.get(&entry.job()) {
                 batch.keep_runs.insert(job.uid, job.definition.keep_runs());
             }
+            shards += entry.shards.len().max(1);
             batch.runs.push(entry);
         }
         while batch.unfinished.len() < BATCH_SIZE

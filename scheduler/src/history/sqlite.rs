@@ -61,6 +61,9 @@ impl SqliteHistory {
 
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let (writer, reader) = (sqlite::open(path, &FORMAT)?, sqlite::open(path, &FORMAT)?);
+        // Each batch touches many pages, which a checkpoint after every one would all write twice.
+        writer.pragma_update(None, "wal_autocheckpoint", 8000)?;
+        writer.pragma_update(None, "journal_size_limit", 64 << 20)?;
         writer.set_prepared_statement_cache_capacity(32);
         Ok(Self { writer: writer.into(), reader: reader.into(), path: path.to_owned() })
     }

@@ -96,7 +96,7 @@ class Jobs:
             if output is not None:
                 result["output"] = output
             return _as_json(result)
-        except BaseException as error:  # noqa: BLE001 - whatever a job raises is its result
+        except BaseException as error:  # Whatever a job raises is its result.
             if isinstance(error, KeyboardInterrupt):
                 raise
             traceback.print_exc()

@@ -14,7 +14,7 @@ use belfry_common::proto::{
 };
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tonic::transport::ClientTlsConfig;
 
 use super::journal::Journal;
@@ -116,6 +116,7 @@ impl Agent {
                 reaper,
                 switchboard: Switchboard::start(),
                 temp_root,
+                starts: Semaphore::new((machine.cpu_milli.div_ceil(500) as usize).clamp(2, 64)).into(),
             }),
             newest_leader: journal.newest_leader(),
             journal: Arc::new(journal),
