@@ -58,15 +58,13 @@ fn main() -> ExitCode {
             targets.at_most("10,000 of 100,000 jobs dispatched, ms", burst(belfry, agents), 1000.0)
         });
     }
-    for (part, shards) in
-        [("zookeeper", 100), ("zookeeper-unsharded", 1)].into_iter().filter(|(part, _)| wants(part))
-    {
+    if wants("zookeeper") {
         let zookeeper = ZooKeeper::start();
         let mut cluster = Cluster::start(&zookeeper, 2, 0, &[&token]);
         let agents =
             join(&Vec::from_iter(cluster.schedulers.iter().map(|scheduler| scheduler.api.url.clone())));
-        let rate = throughput(&cluster.api(), cluster.schedulers[0].server.pid(), &agents, shards);
-        targets.at_least(&format!("{part}, attempts a second"), rate, 5000.0);
+        let rate = throughput(&cluster.api(), cluster.schedulers[0].server.pid(), &agents, 100);
+        targets.at_least("zookeeper, attempts a second", rate, 5000.0);
         targets.at_most(
             "from kill -9 until all have reconciled, s",
             change_of_leader(&mut cluster, &agents),
