@@ -11,7 +11,7 @@ mod measure;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use measure::{make_pipe, memory_mib, report, time_to_stamp};
+use measure::{folder_on_disk, make_pipe, memory_mib, report, time_to_stamp};
 use serde_json::json;
 use support::{Belfry, Scratch};
 
@@ -24,8 +24,7 @@ const MAX_RESTART_S: f64 = 10.0;
 const MAX_SLOWDOWN: f64 = 1.1;
 
 fn main() -> ExitCode {
-    // The data must be on a real disk, or a commit would cost nothing.
-    let folders = [(); 2].map(|()| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let folders = [(); 2].map(|()| folder_on_disk());
     let [empty, mut full] =
         folders.each_ref().map(|folder| Belfry::start(&[&format!("data_dir={}", folder.path().display())]));
     let pipe = full.path("stamps");

@@ -18,7 +18,7 @@ use belfry_common::proto::{
 };
 use belfry_common::time::{format_time, now_millis};
 use belfry_scheduler::measured::{ArchiveBatch, Entry, History, SqliteHistory};
-use measure::{Targets, folder_on_disk, report};
+use measure::{Targets, folder_on_disk, lateness_in, report};
 use serde_json::{Value, json};
 use support::{Belfry, id_of, millis};
 
@@ -134,9 +134,7 @@ fn lateness(belfry: &Belfry, job: &str) -> f64 {
     belfry.put_job(job, json!({ "command": "date +%s%N", "every": "100ms" }));
     std::thread::sleep(FIRES * Duration::from_millis(100));
     belfry.post(&format!("/api/v1/jobs/{job}/disable"));
-    let late = |run: &Value| {
-        belfry.log(id_of(run), "").trim().parse::<f64>().unwrap() / 1e6 - millis(&run["scheduledAt"]) as f64
-    };
+    let late = |run: &Value| lateness_in(&belfry.log(id_of(run), ""), millis(&run["scheduledAt"]));
     let runs = belfry.runs(&format!("job={job}&state=succeeded"));
     report(&format!("lateness, {job}"), &mut Vec::from_iter(runs.iter().map(late)))
 }

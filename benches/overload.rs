@@ -12,8 +12,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use measure::{Targets, folder_on_disk, memory_mib, report};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use measure::{Targets, allow_many_connections, folder_on_disk, lateness_in, memory_mib, report};
 use serde_json::{Value, json};
 use support::{Belfry, id_of, millis};
 
@@ -22,8 +21,7 @@ const HALF_TIME: Duration = Duration::from_secs(15);
 const FLOODED_JOBS: usize = 10;
 
 fn main() -> ExitCode {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    allow_many_connections();
     let folder = folder_on_disk();
     let belfry = Belfry::start(&[&format!("data_dir={}", folder.path().display())]);
     let jobs =
@@ -47,7 +45,7 @@ fn main() -> ExitCode {
     runs.retain(|run| run["reason"]["code"] != "disabled");
     let late = |run: &Value| {
         assert_eq!(belfry.finished(id_of(run))["state"], "succeeded");
-        belfry.log(id_of(run), "").trim().parse::<f64>().unwrap() / 1e6 - millis(&run["scheduledAt"]) as f64
+        lateness_in(&belfry.log(id_of(run), ""), millis(&run["scheduledAt"]))
     };
     let mut lateness = Vec::from_iter(runs.iter().map(late));
     let mut targets = Targets::default();

@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use agents::{Agents, LASTING_JOB, TOKEN};
 use belfry_common::time::now_millis;
 use belfry_test_servers::ZooKeeper;
-use measure::{Targets, cpu_seconds, folder_on_disk, memory_mib, wants};
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use measure::{Targets, allow_many_connections, cpu_seconds, folder_on_disk, memory_mib, wants};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use support::{Api, Belfry, Cluster, wait_until};
 
@@ -33,8 +33,7 @@ const SUBMITTED_AT_ONCE: u64 = 1000;
 const OUTSTANDING: u64 = 40_000;
 
 fn main() -> ExitCode {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    allow_many_connections();
     let (mut targets, token) = (Targets::default(), format!("agent_token={TOKEN}"));
     let alone = |measure: &mut dyn FnMut(&Belfry, &Agents)| {
         let folder = folder_on_disk();

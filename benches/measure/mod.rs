@@ -6,6 +6,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 /// Gives the script that writes the time to it.
 pub fn make_pipe(pipe: &Path) -> String {
     rustix::fs::mkfifoat(rustix::fs::CWD, pipe, rustix::fs::Mode::RWXU).unwrap();
@@ -63,6 +65,16 @@ pub fn cpu_seconds(pid: u32) -> f64 {
 /// On a real disk, or a commit would cost nothing.
 pub fn folder_on_disk() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+pub fn allow_many_connections() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+}
+
+/// Milliseconds from the due time to the one that `date +%s%N` wrote to this log.
+pub fn lateness_in(log: &str, due_ms: i64) -> f64 {
+    log.trim().parse::<f64>().unwrap() / 1e6 - due_ms as f64
 }
 
 /// Whether the command line names this part, or names none.

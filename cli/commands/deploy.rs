@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use belfry_common::app::hexadecimal;
+use belfry_common::app::{ARCHIVE_SUFFIXES, hexadecimal};
 use flate2::{Compression, write::GzEncoder};
 use futures_util::TryStreamExt;
 use indicatif::HumanBytes;
@@ -19,8 +19,6 @@ use crate::client::read_json;
 use crate::failure::Usage;
 
 const USUAL_SCRIPTS: [&str; 2] = ["bin/start.sh", "start.sh"];
-const ARCHIVE_ENDINGS: [&str; 8] =
-    [".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".tar", ".zip"];
 
 #[derive(clap::Args)]
 pub struct Deploy {
@@ -50,7 +48,7 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
     let file_name =
         deploy.path.file_name().or(path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
     let archive_name =
-        ARCHIVE_ENDINGS.iter().find_map(|ending| file_name.strip_suffix(ending)).filter(|_| path.is_file());
+        ARCHIVE_SUFFIXES.iter().find_map(|ending| file_name.strip_suffix(ending)).filter(|_| path.is_file());
     let name = deploy.app.unwrap_or_else(|| archive_name.unwrap_or(&file_name).to_owned());
     let stored = session.client.find(&["apps", &name]).await?;
     let found_script = match path.is_dir() {

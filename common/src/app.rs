@@ -22,6 +22,8 @@ impl AppSpec {
 
 /// Where a scheduler serves an upload to agents and to other schedulers. Its digest follows.
 pub const ARTIFACT_ROUTE: &str = "/belfry.Artifacts";
+pub const ARCHIVE_SUFFIXES: [&str; 8] =
+    [".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".zip"];
 
 /// The `appURL` of an upload. The name matters only for a bare script.
 pub fn artifact_url(digest: &str, file_name: &str) -> String {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
+use belfry_common::app::ARCHIVE_SUFFIXES;
 use belfry_common::proto::AppLimits;
 use tar::EntryType;
 
@@ -14,8 +15,6 @@ use super::confined::Confined;
 
 const BLOCK: usize = 512;
 const MAX_HEADER_BYTES: usize = 1 << 20;
-const ARCHIVE_SUFFIXES: [&str; 8] =
-    [".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".zip"];
 /// What may follow a tar's end: padding, and nothing of size.
 const MAX_PADDING: u64 = 64 << 20;
 

@@ -117,11 +117,10 @@ impl Cgroups {
             entry: CgroupEntry::default(),
             spares: None,
         };
-        let mut entry = CgroupEntry::default();
         for folder in &cgroup.folders {
             fs::create_dir(folder).with_context(|| format!("cannot create {}", folder.display()))?;
             let members = folder.join(if self.v2 { "cgroup.procs" } else { "tasks" });
-            entry.member_files.push(File::options().write(true).open(members)?);
+            cgroup.entry.member_files.push(File::options().write(true).open(members)?);
         }
         let (memory, bytes) = (&cgroup.folders[0], limits.memory_mb << 20);
         let cpu = cgroup.folders.last().filter(|_| self.cpu.is_some());
@@ -131,7 +130,7 @@ impl Cgroups {
             let _ = set(memory, "memory.swap.max", 0);
             set(memory, "memory.oom.group", 1)?;
             cpu.map(|cpu| set(cpu, "cpu.weight", (limits.cpu_milli / 10).clamp(1, 10_000))).transpose()?;
-            entry.folder = Some(File::open(memory)?);
+            cgroup.entry.folder = Some(File::open(memory)?);
         } else {
             set(memory, "memory.limit_in_bytes", bytes)?;
             set(memory, "memory.memsw.limit_in_bytes", bytes)
@@ -145,7 +144,6 @@ impl Cgroups {
             false => ["memory.oom_control", "memory.usage_in_bytes", "memory.max_usage_in_bytes"],
         };
         cgroup.gauges = gauges.map(|name| File::open(cgroup.folders[0].join(name)).ok());
-        cgroup.entry = entry;
         Ok(cgroup)
     }
 

@@ -290,9 +290,12 @@ fn lifetime(attempt: &AttemptRecord) -> i64 {
 }
 
 fn forget_old_attempts(shard: &mut ShardRecord, is_service: bool) {
+    // The newest is always kept, so one alone need not be measured.
+    if shard.attempts.len() == 1 {
+        return;
+    }
     let kept = match shard.revision {
         _ if is_service => SERVICE_ATTEMPTS_KEPT,
-        0 if shard.attempts.len() == 1 => return,
         0 => usize::MAX,
         _ => TASK_ATTEMPTS_KEPT,
     };

@@ -61,7 +61,7 @@ impl Agent {
             urls: self.options.join.iter().chain(&self.schedulers).cloned().collect(),
             token: self.options.token.clone(),
             tls: self.tls.clone(),
-            needs_tls: self.options.join.iter().all(|url| url.starts_with("https:")),
+            needs_tls: self.needs_tls(),
             newest_leader: self.newest_leader.clone(),
         };
         let (connection, events) = (Connection { search, outbox }, self.events.clone());
@@ -71,10 +71,14 @@ impl Agent {
         });
     }
 
+    fn needs_tls(&self) -> bool {
+        self.options.join.iter().all(|url| url.starts_with("https:"))
+    }
+
     /// The token goes only where the stream itself would take it.
     pub(super) fn name_depots(&self) {
         let AgentOptions { join, token, ca_file, .. } = &self.options;
-        let needs_tls = join.iter().all(|url| url.starts_with("https:"));
+        let needs_tls = self.needs_tls();
         let others = self
             .schedulers
             .iter()

@@ -19,16 +19,27 @@ use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, Entry, RunFilter, RunPosition, Tag};
 use crate::run_json::{run_summary, run_with_shards};
 
+/// Describes what [`read_filter`] reads.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "camelCase")]
+#[expect(dead_code, reason = "only the OpenAPI document uses it")]
+struct FilterParameters {
+    job: Option<String>,
+    state: Option<String>,
+    group: Option<String>,
+    tenant: Option<String>,
+    correlation_id: Option<String>,
+    external_id: Option<String>,
+    parent_id: Option<String>,
+    label: Option<String>,
+    from: Option<String>,
+    to: Option<String>,
+}
+
 /// List runs, the latest first
 #[utoipa::path(
     get, path = "/api/v1/runs",
-    params(
-        ("job" = Option<String>, Query), ("state" = Option<String>, Query),
-        ("group" = Option<String>, Query), ("tenant" = Option<String>, Query),
-        ("correlationId" = Option<String>, Query), ("externalId" = Option<String>, Query),
-        ("parentId" = Option<String>, Query), ("label" = Option<String>, Query),
-        ("from" = Option<String>, Query), ("to" = Option<String>, Query),
-    ),
+    params(FilterParameters),
     responses((status = 200, body = ref("RunList"))),
 )]
 pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
@@ -47,13 +58,7 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
 /// Count runs
 #[utoipa::path(
     get, path = "/api/v1/run-count",
-    params(
-        ("job" = Option<String>, Query), ("state" = Option<String>, Query),
-        ("group" = Option<String>, Query), ("tenant" = Option<String>, Query),
-        ("correlationId" = Option<String>, Query), ("externalId" = Option<String>, Query),
-        ("parentId" = Option<String>, Query), ("label" = Option<String>, Query),
-        ("from" = Option<String>, Query), ("to" = Option<String>, Query),
-    ),
+    params(FilterParameters),
     responses((status = 200, body = ref("Count"))),
 )]
 pub async fn count(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
