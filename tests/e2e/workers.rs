@@ -176,3 +176,32 @@ fn runs_that_wait_on_the_agent_are_served_in_order_by_one_worker() {
     belfry.post("/api/v1/jobs/job/disable");
     assert_eq!(belfry.agent()["free"], belfry.agent()["total"]);
 }
+
+#[test]
+fn runs_that_wait_on_the_agent_are_taken_back_by_a_disable_and_by_a_shutdown() {
+    let mut belfry = Belfry::start(&[]);
+    let command = format!("{}; {}", belfry.mark("$BELFRY_JOB_PARAMETER"), belfry.gate());
+    let job = json!({ "command": command, "jobExecutionType": "DAEMON", "cron": "@yearly", "maxConcurrentRuns": 9, "cpuCount": 0.5 });
+    belfry.put_job("job", job);
+    let runs =
+        belfry.submit_with("job", (0..5).map(|number| json!({ "parameter": number.to_string() })).collect());
+    let ids = Vec::from_iter(runs.as_array().unwrap().iter().map(id_of));
+    belfry.wait_for_marks(1);
+    let free = belfry.agent()["free"].clone();
+    belfry.post("/api/v1/jobs/job/disable");
+    for id in &ids[1..] {
+        assert_eq!(belfry.wait_for_state(id, "pending")["reason"]["code"], "disabled");
+    }
+    assert_eq!(belfry.agent()["free"], free);
+
+    belfry.post("/api/v1/jobs/job/enable");
+    belfry.wait_for_state(ids[4], "running");
+    signal(belfry.pid(), Signal::TERM);
+    belfry.wait_for_state(ids[4], "pending");
+    belfry.end(Signal::TERM);
+    assert_eq!(belfry.marks(), ["0"]);
+    belfry.open_gate();
+    belfry.restart();
+    ids[1..].iter().for_each(|id| assert_eq!(attempt_states(&belfry.finished(id), 0), ["succeeded"]));
+    assert_eq!(belfry.marks(), ["0", "1", "2", "3", "4"]);
+}

@@ -29,7 +29,7 @@ const PREFIX: &str = "belfry-attempts-";
 const OWN_LEAF: &str = "belfry-main";
 const MAX_SPARES: usize = 32;
 /// Of the limit. What is still charged to a cgroup, such as files in memory, would count against the next attempt.
-const LEFTOVER_SHARE: u64 = 32;
+const LEFTOVER_SHARE: u64 = 128;
 
 /// The parents of the attempts' cgroups. In v2 the two are one folder.
 pub struct Cgroups {

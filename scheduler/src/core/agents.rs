@@ -120,6 +120,7 @@ impl Core {
     pub fn begin_shutdown(&mut self) {
         self.shutting_down = true;
         self.next_fires = Timers::default();
+        self.recall_local_queues();
         self.local_agents().collect::<Vec<_>>().into_iter().for_each(|id| self.stop_services_on(id));
     }
 
@@ -232,6 +233,9 @@ impl Core {
                 self.lose_attempt(id, attempt, &format!("agent '{}' restarted", hello.name));
             } else if self.runs[&run].is_stopping() {
                 self.send(link, Kind::Kill(attempt.0));
+            } else if !is_known && self.has_lost_its_queue(run, item) {
+                let reason = ReasonCode::AgentLost.because("was taken back before it began");
+                self.update_attempt(id, Report::ended(attempt, AttemptState::Killed, reason));
             } else if !is_known {
                 self.send_launch(id, run, item);
             }
@@ -258,7 +262,7 @@ impl Core {
         self.deadlines.set(Deadline::AgentSilence(id), self.now.monotonic_ms + self.config.agent_timeout_ms);
     }
 
-    fn local_agents(&self) -> impl Iterator<Item = AgentId> {
+    pub(super) fn local_agents(&self) -> impl Iterator<Item = AgentId> {
         self.fleet.all().filter(|id| self.fleet[*id].local)
     }
 

@@ -191,13 +191,26 @@ impl Core {
         }
         let attempt = self.edit_shard(run_id, item).attempts.last_mut().expect("it is live");
         let (demand, loan) = (attempt.demand.take().unwrap_or_default(), attempt.loan.take());
-        self.conclude_attempt(report, if blameless { RetryWish::AtNoCost } else { RetryWish::ByPolicy });
+        let is_handed_back = blameless && report.started_at.is_none() && self.was_only_queued(run_id);
+        if is_handed_back {
+            self.live_attempts.remove(&id);
+            self.count_attempt(run_id, AttemptState::Killed);
+            self.unstart_run(run_id);
+        } else {
+            self.conclude_attempt(report, if blameless { RetryWish::AtNoCost } else { RetryWish::ByPolicy });
+        }
         if self.holds_slots(job) {
             self.reuse_slot(job, item);
         } else {
             self.give_room_back(Place { agent, loan }, &demand);
         }
+        if is_handed_back {
+            return self.await_turn_again(run_id);
+        }
         self.after_attempt(run_id);
+        if self.jobs.get(&job).is_some_and(|job| job.serves_in_turn() && job.slots.is_none()) {
+            self.retry_runs_of(job);
+        }
     }
 
     /// Records the result, and finishes the shard, blocks it or sets the time of its next attempt.

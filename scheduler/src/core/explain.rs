@@ -85,7 +85,8 @@ impl Core {
             .or_else(|| self.shortage_reason(Waiter::daemon(job.uid)))
             .or_else(|| self.absent_agent_reason(job))
             .or_else(|| {
-                let is_busy = job.slots.is_some() && !self.may_join_slot(run, 0);
+                let is_busy =
+                    job.slots.is_some() && !self.may_join_slot(run, 0) || self.waits_behind_another(job, id);
                 is_busy.then(|| {
                     ReasonCode::Overlap.because("it waits for an earlier run to leave the daemon's room")
                 })

@@ -12,6 +12,7 @@ mod broadcast;
 mod capacity;
 mod catalog;
 mod claims;
+mod daemon_queue;
 mod daemons;
 mod dead_letters;
 mod delayed;

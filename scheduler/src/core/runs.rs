@@ -192,7 +192,9 @@ impl Core {
         let job = self.jobs.get(&run.entry.job()).filter(|job| {
             run.wants_room() && !job.waiting.contains(&run.turn) && self.hold_on(job).is_none()
         });
-        let Some(job) = job else { return self.stop_seeking_room(id) };
+        let Some(job) = job.filter(|job| !self.waits_behind_another(job, id)) else {
+            return self.stop_seeking_room(id);
+        };
         let spec = run.definition.as_ref().unwrap_or(&job.definition).spec();
         if spec.pull {
             self.stop_seeking_room(id);

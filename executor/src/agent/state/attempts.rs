@@ -81,13 +81,12 @@ impl Agent {
     }
 
     /// Those that wait behind another in a daemon's slot.
-    pub(super) fn decline_waiting(&mut self, is_meant: impl Fn(AttemptId) -> bool) {
+    pub(super) fn decline_waiting(&mut self, is_meant: impl Fn(&Launch) -> bool) {
         let mut declined = Vec::new();
         for waiting in self.busy_slots.values_mut() {
-            declined.extend(
-                waiting.iter().map(|(launch, _)| AttemptId(launch.attempt_id)).filter(|id| is_meant(*id)),
-            );
-            waiting.retain(|(launch, _)| !is_meant(AttemptId(launch.attempt_id)));
+            let meant = waiting.iter().filter(|(launch, _)| is_meant(launch));
+            declined.extend(meant.map(|(launch, _)| AttemptId(launch.attempt_id)));
+            waiting.retain(|(launch, _)| !is_meant(launch));
         }
         self.alive -= declined.len();
         declined.into_iter().for_each(|id| self.decline(id));

@@ -232,7 +232,7 @@ impl Agent {
             Kind::Kill(id) => match self.attempts.get_mut(&AttemptId(id)) {
                 Some(attempt) => {
                     attempt.keep_running = None;
-                    self.decline_waiting(|waiting| waiting.0 == id);
+                    self.decline_waiting(|waiting| waiting.attempt_id == id);
                 }
                 None => self.decline(AttemptId(id)),
             },
@@ -252,7 +252,10 @@ impl Agent {
                     });
                 }
             }
-            Kind::Evict(evicted) => self.evict(|home, _| home == evicted),
+            Kind::Evict(evicted) => {
+                self.evict(|home, _| home == evicted);
+                self.decline_waiting(|waiting| waiting.residence == Some(evicted));
+            }
             Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
             Kind::Schedulers(urls) => {
                 self.schedulers = urls.items;

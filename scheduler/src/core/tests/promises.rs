@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belfry_common::id::{AttemptId, RunId};
+use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::proto::{AttemptState, Demand, RunRecord, RunState, record::Kind};
 use belfry_common::resources::Resources;
 
@@ -152,7 +152,7 @@ fn the_group_keeps_to_its_quota(world: &World) {
 fn no_agent_is_overbooked(world: &World) {
     let size = |cpu_milli, memory_mb| Resources { cpu_milli, memory_mb };
     let mut promised: BTreeMap<&str, Vec<&Demand>> = BTreeMap::new();
-    let mut slots = BTreeSet::new();
+    let (mut slots, mut busy) = (BTreeSet::new(), BTreeSet::new());
     let records = || world.store.values().flat_map(|record| &record.kind);
     for slot in records().filter_map(|kind| if let Kind::Slot(slot) = kind { Some(slot) } else { None }) {
         promised.entry(&slot.agent).or_default().extend(&slot.demand);
@@ -161,8 +161,11 @@ fn no_agent_is_overbooked(world: &World) {
     for shard in records().filter_map(|kind| if let Kind::Shard(shard) = kind { Some(shard) } else { None }) {
         for attempt in shard.attempts.iter().filter(|attempt| !attempt.state().is_final()) {
             let job = world.core.run(RunId(shard.run_id)).unwrap().run.job_uid;
-            // A slot covers one attempt, no more.
-            if !slots.remove(&(job, shard.item, attempt.agent.as_str())) {
+            // A slot covers one attempt, and those that are queued behind it on the agent.
+            let (slot, run) =
+                ((job, shard.item, attempt.agent.as_str()), &world.core.runs[&RunId(shard.run_id)]);
+            let is_behind = !busy.insert(slot) && run.is_served_in_turn();
+            if !slots.remove(&slot) && !is_behind {
                 promised.entry(&attempt.agent).or_default().extend(&attempt.demand);
             }
         }

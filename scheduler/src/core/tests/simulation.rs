@@ -221,6 +221,9 @@ impl Simulation {
                     (rng.random_bool(0.3), rng.random_bool(0.3), rng.random());
                 spec.catch_up = Some(rng.random_range(0..4));
                 spec.max_concurrent_runs = Some(if spec.daemon { 1 } else { rng.random_range(1..3) });
+                if spec.daemon && spec.schedule.is_some() && spec.shard_count == 1 {
+                    spec.max_concurrent_runs = Some(3);
+                }
                 spec.set_overlap(*Overlap::ALL.choose(rng).unwrap());
                 if name == STEADY[1].0 || name == CHANGING[0] {
                     (spec.exclusive, spec.max_concurrent_runs, spec.cpu_milli) = (true, Some(1), 100);

@@ -47,6 +47,8 @@ pub struct Agent {
     pub processes: BTreeMap<u64, Launch>,
     /// Exclusive attempts that wait for their first lease, and when each lease ends.
     pub unleased: BTreeMap<u64, Launch>,
+    /// Behind another attempt in a daemon's slot.
+    queued: BTreeMap<u64, Launch>,
     pub leases: BTreeMap<u64, u64>,
     pub dying: BTreeSet<u64>,
     pub results: BTreeMap<u64, Report>,
@@ -215,7 +217,11 @@ impl World {
                     memory_mb: launch.memory_mb,
                 },
             });
-        let ended = agent.results.keys().map(|id| KnownAttempt { id: *id, ..Default::default() });
+        let ended = agent
+            .results
+            .keys()
+            .chain(agent.queued.keys())
+            .map(|id| KnownAttempt { id: *id, ..Default::default() });
         agent.outbox.push_back(ToLeader::Hello(Hello {
             protocol: PROTOCOL_VERSION,
             name: agent.name.clone(),
@@ -225,6 +231,7 @@ impl World {
             labels: agent.labels.clone(),
             borrowed: agent.borrowed,
             attempts: running.chain(ended).collect(),
+            residents: agent.queued.values().filter_map(|launch| launch.residence).collect(),
             ..Default::default()
         }));
     }
@@ -243,6 +250,7 @@ impl World {
         agent.incarnation += 1;
         agent.processes.clear();
         agent.unleased.clear();
+        agent.queued.clear();
         agent.leases.clear();
         agent.dying.clear();
         self.hang_up(index)
@@ -277,6 +285,7 @@ impl World {
         let knows = |agent: &Agent, id: u64| {
             agent.processes.contains_key(&id)
                 || agent.unleased.contains_key(&id)
+                || agent.queued.contains_key(&id)
                 || agent.results.contains_key(&id)
         };
         match order {
@@ -285,6 +294,15 @@ impl World {
                 agent.outbox.extend(agent.results.values().cloned().map(ToLeader::Report));
             }
             Kind::Launch(launch) if knows(agent, launch.attempt_id) => {}
+            Kind::Launch(launch) if agent.processes.values().any(|own| share_a_slot(own, &launch)) => {
+                agent.queued.insert(launch.attempt_id, *launch);
+            }
+            Kind::Evict(evicted) => {
+                let handed_back = agent.queued.extract_if(.., |_, launch| launch.residence == Some(evicted));
+                for (id, _) in Vec::from_iter(handed_back) {
+                    self.report(index, id, AttemptState::Killed, None);
+                }
+            }
             Kind::Launch(launch) if launch.lease_ms.is_none() => self.start_process(index, *launch),
             Kind::Launch(launch) => {
                 agent.unleased.insert(launch.attempt_id, *launch);
@@ -302,7 +320,7 @@ impl World {
                     }
                 }
             }
-            Kind::Kill(id) if agent.unleased.remove(&id).is_some() => {
+            Kind::Kill(id) if agent.unleased.remove(&id).or_else(|| agent.queued.remove(&id)).is_some() => {
                 self.report(index, id, AttemptState::Killed, None)
             }
             Kind::Kill(id) if agent.processes.contains_key(&id) => drop(agent.dying.insert(id)),
@@ -315,7 +333,8 @@ impl World {
 
     pub fn exit(&mut self, index: usize, attempt: u64, code: i32) {
         let agent = &mut self.agents[index];
-        agent.processes.remove(&attempt).expect("it is running");
+        let ended = agent.processes.remove(&attempt).expect("it is running");
+        let next = agent.queued.extract_if(.., |_, launch| share_a_slot(launch, &ended)).next();
         agent.leases.remove(&attempt);
         let state = match code {
             _ if agent.dying.remove(&attempt) => AttemptState::Killed,
@@ -323,6 +342,7 @@ impl World {
             _ => AttemptState::Failed,
         };
         self.executed.insert(attempt, Some(code));
+        next.into_iter().for_each(|(_, launch)| self.start_process(index, launch));
         self.report(index, attempt, state, Some(code));
     }
 
@@ -418,4 +438,10 @@ impl World {
             }
         }
     }
+}
+
+fn share_a_slot(one: &Launch, other: &Launch) -> bool {
+    one.residence
+        .zip(other.residence)
+        .is_some_and(|(one, other)| (one.job_uid, one.item) == (other.job_uid, other.item))
 }
