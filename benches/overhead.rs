@@ -89,13 +89,17 @@ fn latency(belfry: &Belfry, targets: &mut Targets) {
     targets.at_most("its p99, times the bare median", submitted[SAMPLES * 99 / 100] / median, 5.0);
 
     let (period_ms, stamps) = (2 * PAUSE.as_millis(), belfry.path("fires"));
-    let mut job = stamp_job(&format!("date +%s%N >> {}", stamps.display()));
+    let mut job = stamp_job(&format!("date \"+%s%N $BELFRY_SCHEDULED_AT\" >> {}", stamps.display()));
     job["every"] = format!("{period_ms}ms").into();
     belfry.put_job("tick", job);
     std::thread::sleep(2 * PAUSE * SAMPLES as u32);
     belfry.put_job("tick", json!({ "command": "true", "cron": "0 0 0 29 2 ?" }));
-    let late = |stamp: &str| (stamp.parse::<u128>().unwrap() % (period_ms * 1_000_000)) as f64 / 1e6;
+    let late = |line: &str| {
+        let (stamp, due) = line.split_once(' ').unwrap();
+        (stamp.parse::<i64>().unwrap() - support::millis(&due.into()) * 1_000_000) as f64 / 1e6
+    };
     let mut lateness = Vec::from_iter(fs::read_to_string(stamps).unwrap().lines().map(late));
+    targets.at_most("times that were skipped", belfry.runs("job=tick&state=skipped").len() as f64, 0.0);
     targets.at_most("times the bare median", report("cron lateness", &mut lateness) / median, 2.0);
 }
 
