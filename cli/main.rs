@@ -6,6 +6,7 @@ mod commands;
 mod cron;
 mod demo;
 mod failure;
+mod lite;
 mod logging;
 mod record;
 mod scheduler;
@@ -45,6 +46,8 @@ enum Command {
     Executor,
     #[command(flatten)]
     Client(commands::Command),
+    /// Run and manage jobs that need only ZooKeeper, as ElasticJob-Lite's do
+    Lite(lite::Arguments),
     /// Print the next times of a cron expression
     Cron(cron::Arguments),
     /// Run a command here, and record it as a run of a job
@@ -79,6 +82,7 @@ fn main() -> ExitCode {
         }
         Command::Agent(arguments) => agent::run(arguments),
         Command::Executor => serve_as_agent(belfry_executor::run_executor()).map_err(Failure::Other),
+        Command::Lite(arguments) => lite::run(arguments),
         Command::Cron(arguments) => cron::run(&arguments),
         Command::Record(arguments) => match record::run(arguments) {
             Ok(code) => return code,

@@ -60,7 +60,7 @@ pub(super) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Value> {
 }
 
 /// `-` is standard input. A byte-order mark is dropped, and may announce UTF-16.
-pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     let read = if path == "-" {
         std::io::stdin().read_to_end(&mut bytes)
@@ -89,17 +89,7 @@ fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 fn parse(text: &str) -> Result<Vec<Manifest>, String> {
-    // The user's own file needs no guard against its size, but a snippet could show a secret.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: None };
-    let manifests: Vec<Manifest> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-            let hint = if text.contains("cron: *") || text.contains("cron: @") {
-                "; put a cron that begins with * or @ in quotes"
-            } else {
-                ""
-            };
-            format!("{error}{hint}").replace(", set DuplicateKeyPolicy in Options if acceptable", "")
-        })?;
+    let manifests: Vec<Manifest> = belfry_common::yaml::documents(text)?;
     if manifests.is_empty() {
         Err("it is empty; begin with `jobs:`, `apps:`, `groups:` or `alerts:`".into())
     } else {

@@ -13,6 +13,8 @@ pub mod output;
 mod runs;
 mod secrets;
 
+pub use manifest_file::read_text;
+
 use crate::client::{Client, Connection};
 use crate::{Failure, block_on};
 

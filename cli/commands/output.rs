@@ -15,13 +15,9 @@ const READER_GONE: i32 = 141;
 
 impl Session {
     pub(super) fn print(&self, answer: &Value, for_people: impl FnOnce() -> String) {
-        match if self.json { format!("{answer:#}") } else { for_people() } {
-            text if text.is_empty() => {}
-            text => write(format!("{text}\n").as_bytes()),
-        }
+        print(self.json, answer, for_people);
     }
 
-    /// For a list from the API. `headings` has spaces between them.
     pub(super) fn print_table(
         &self,
         page: &Value,
@@ -29,22 +25,40 @@ impl Session {
         headings: &str,
         row: impl Fn(&Value) -> Vec<String>,
     ) {
-        self.print(page, || {
-            let mut table = Table::new();
-            table
-                .load_style(presets::NOTHING)
-                .set_header(headings.split(' '))
-                .add_rows(items(page).iter().map(row));
-            for column in table.column_iter_mut() {
-                column.set_padding((0, 3));
-            }
-            if table.is_empty() {
-                eprintln!("There are no {what}.");
-                return String::new();
-            }
-            table.trim_fmt()
-        });
+        print_table(self.json, page, what, headings, row);
     }
+}
+
+pub fn print(json: bool, answer: &Value, for_people: impl FnOnce() -> String) {
+    match if json { format!("{answer:#}") } else { for_people() } {
+        text if text.is_empty() => {}
+        text => write(format!("{text}\n").as_bytes()),
+    }
+}
+
+/// For a list from the API. `headings` has spaces between them.
+pub fn print_table(
+    json: bool,
+    page: &Value,
+    what: &str,
+    headings: &str,
+    row: impl Fn(&Value) -> Vec<String>,
+) {
+    print(json, page, || {
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .set_header(headings.split(' '))
+            .add_rows(items(page).iter().map(row));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 3));
+        }
+        if table.is_empty() {
+            eprintln!("There are no {what}.");
+            return String::new();
+        }
+        table.trim_fmt()
+    });
 }
 
 pub fn write(bytes: &[u8]) {
@@ -62,12 +76,12 @@ pub(super) fn items(page: &Value) -> &[Value] {
     list(&page["items"])
 }
 
-pub(super) fn list(array: &Value) -> &[Value] {
+pub fn list(array: &Value) -> &[Value] {
     array.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// On one line, and with nothing that a terminal would obey. Null is a dash.
-pub(super) fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),
         Value::String(text) => text.replace(char::is_control, " "),

@@ -15,6 +15,7 @@ pub mod launch;
 pub mod mesos;
 pub mod minutes;
 pub mod name;
+pub mod net;
 pub mod outcome;
 pub mod props;
 pub mod proto;
@@ -26,6 +27,7 @@ pub mod secret;
 pub mod shard_parameters;
 pub mod sharding;
 pub mod time;
+pub mod yaml;
 
 /// In an agent's folder: locked for as long as the agent lives.
 pub const AGENT_LOCK_FILE: &str = "agent.lock";

@@ -16,6 +16,8 @@ import { groupsPage } from './pages/groups.js';
 import { jobEditorPage } from './pages/job-editor.js';
 import { jobPage } from './pages/job.js';
 import { jobsPage } from './pages/jobs.js';
+import { liteJobPage } from './pages/lite-job.js';
+import { litePage } from './pages/lite.js';
 import { loginPage } from './pages/login.js';
 import { overviewPage } from './pages/overview.js';
 import { runPage } from './pages/run.js';
@@ -36,6 +38,8 @@ const PAGES = new Map([
   ['apps', appsPage],
   ['agents', agentsPage],
   ['cluster', clusterPage],
+  ['lite', litePage],
+  ['lite/NAME', liteJobPage],
   ['alerts', alertsPage],
   ['groups', groupsPage],
   ['secrets', secretsPage],

@@ -14,7 +14,6 @@ mod run_json;
 mod service;
 mod settings;
 mod signals;
-mod sql;
 mod sqlite;
 mod standing;
 mod storage;
@@ -26,6 +25,7 @@ mod zookeeper;
 pub use logging::Logging;
 pub use service::{Scheduler, start};
 pub use settings::{Settings, SettingsSources};
+pub use signals::StopSignals;
 pub use store::Unusable;
 pub use transfer::{Contents, ImportOptions, ImportReport, RestoreOptions, backup, import, restore};
 

@@ -136,6 +136,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         forwarder,
         calls: Default::default(),
         mesos,
+        lite: settings.lite.clone().map(api::LiteRegistry::new),
         reconciled_at: Default::default(),
         url: url.clone(),
         time_zone: belfry_common::schedule::system_zone_name(),

@@ -7,9 +7,9 @@ use anyhow::Context;
 use tokio::runtime::Handle;
 
 use crate::history::{History, SqlHistory, SqliteHistory};
-use crate::sql::Database;
 use crate::store::{SqlStore, SqliteStore, Store, ZkStore};
 use crate::zookeeper::Ensemble;
+use belfry_connect::sql::Database;
 
 #[derive(Clone)]
 pub struct Storage {

@@ -8,7 +8,7 @@ use crate::support::*;
 
 const DAY_S: i64 = 86_400;
 
-fn library() -> Option<String> {
+pub fn library() -> Option<String> {
     let folders = [
         format!("/usr/lib/{}-linux-gnu/faketime", std::env::consts::ARCH),
         "/usr/lib64/faketime".into(),

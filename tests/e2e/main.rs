@@ -28,6 +28,7 @@ mod import;
 mod kubernetes;
 mod leadership;
 mod limits;
+mod lite;
 mod mesos;
 mod monitoring;
 mod nomad;

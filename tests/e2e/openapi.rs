@@ -81,7 +81,10 @@ impl Tour<'_> {
 
 #[test]
 fn every_route_answers_as_it_is_described() {
-    let belfry = Belfry::start(&[]);
+    let site = crate::lite::site!();
+    site.describe_job("");
+    let _instance = site.instance(1, &[]);
+    let belfry = Belfry::start(&[&format!("lite_zk_servers={}", site.zookeeper.address)]);
     let document = belfry.get("/api/v1/openapi.json");
     let paths = document["paths"].as_object().unwrap().iter();
     let routes = paths.flat_map(|(path, methods)| {
@@ -151,6 +154,15 @@ fn every_route_answers_as_it_is_described() {
     {
         tour.visit(&[&format!("POST {path}")]);
     }
+    tour.call("POST lite/{shop}/actions", json!({ "action": "disable", "job": "sync", "item": 0 }));
+    tour.call("PUT lite/{shop}/jobs/{sync}/config", json!({ "shardingTotalCount": 2, "cron": "@yearly" }));
+    tour.visit(&[
+        "GET lite",
+        "GET lite/{shop}",
+        "GET lite/{shop}/jobs/{sync}",
+        "GET lite/{shop}/jobs/{sync}/dump",
+    ]);
+    tour.visit(&["DELETE lite/{shop}/jobs/{sync}"]);
     tour.visit(&["DELETE agents/{local}/drain", "DELETE jobs/{y}"]);
     definitions.iter().for_each(|(kind, _)| tour.visit(&[&format!("DELETE {kind}/{{x}}")]));
 

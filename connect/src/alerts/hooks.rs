@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sha2::Sha256;
 use url::Url;
 
-use super::post;
+use crate::web::post;
 
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+#[cfg(feature = "sqlite")]
 use rusqlite::types::ValueRef;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
@@ -46,6 +47,7 @@ enum Server {
 pub enum Row {
     Postgres(PgRow),
     MySql(MySqlRow),
+    #[cfg(feature = "sqlite")]
     Sqlite(Vec<rusqlite::types::Value>),
 }
 
@@ -54,6 +56,7 @@ impl Row {
         Ok(match self {
             Self::Postgres(row) => row.try_get(column)?,
             Self::MySql(row) => row.try_get(column)?,
+            #[cfg(feature = "sqlite")]
             Self::Sqlite(row) => ValueRef::from(&row[column]).as_i64()?,
         })
     }
@@ -63,6 +66,7 @@ impl Row {
         Ok(match self {
             Self::Postgres(row) => row.try_get_unchecked(column)?,
             Self::MySql(row) => row.try_get_unchecked(column)?,
+            #[cfg(feature = "sqlite")]
             Self::Sqlite(row) => ValueRef::from(&row[column]).as_bytes()?,
         })
     }

@@ -1,9 +1,11 @@
-//! PostgreSQL and MySQL or MariaDB behind one small blocking interface, for the store and the history.
+//! PostgreSQL and MySQL or MariaDB behind one small blocking interface, for the store, the history and the traces.
 
 mod address;
 mod any;
 mod connection;
 mod session;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 
 pub use address::Database;
 pub use any::{AnySql, Dialect};

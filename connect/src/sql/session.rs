@@ -5,7 +5,7 @@ use tokio::runtime::Handle;
 
 use super::connection::Failure;
 use super::{Connection, Database, Dialect, Value};
-use crate::store::{Unusable, check_format};
+use crate::{Unusable, check_format};
 
 /// A set of tables with its own row in `belfry_parts`: a format version, and the epoch that fences it.
 pub struct Part {
@@ -87,10 +87,10 @@ impl Session {
     }
 
     /// Fails only if the server answers and cannot be used. One that is down may come back.
-    pub fn check(&mut self) -> anyhow::Result<()> {
+    pub fn check(&mut self, setting: &str) -> anyhow::Result<()> {
         match self.with(|_| Ok(())) {
             Err(error) if error.is::<Unusable>() || is_refusal(&error) => {
-                Err(Unusable(format!("event_trace_rdb_url: {error:#}")).into())
+                Err(Unusable(format!("{setting}: {error:#}")).into())
             }
             Err(error) => {
                 tracing::warn!("cannot reach the {error:#}");

@@ -121,7 +121,7 @@ fn request(url: &Url, depots: Option<&Depots>) -> anyhow::Result<reqwest::Reques
             builder().tls_certs_only(reqwest::Certificate::from_pem_bundle(&std::fs::read(path)?)?).build()?
         }
         // Loading the system's certificates fails on a machine that has none, which plain HTTP can live with.
-        None => builder().build().or_else(|_| builder().tls_certs_only([]).build())?,
+        None => belfry_connect::web::build_client(builder)?,
     };
     Ok(depots.into_iter().fold(client.get(url.clone()), |request, depots| request.bearer_auth(&depots.token)))
 }

@@ -21,7 +21,7 @@ function nextTheme() {
 function sections() {
   const [all, admin] = [seesAllGroups(), mayWrite()];
   return [
-    ['Overview', 'Jobs', 'Runs', 'Apps', 'Agents', all && 'Cluster'],
+    ['Overview', 'Jobs', 'Runs', 'Apps', 'Agents', all && 'Cluster', all && 'Lite'],
     ['Alerts', 'Groups', 'Secrets', all && admin && 'Accounts', all && admin && 'Tokens', admin && 'Audit'],
   ].map((labels) => labels.filter((label) => label !== false));
 }

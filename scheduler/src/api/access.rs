@@ -114,7 +114,7 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
 }
 
 async fn check_groups(services: &Services, caller: Caller, route: &[&str], parts: &mut Parts) -> Reply<()> {
-    let name = Name::from_request_parts(parts, &()).await.map(|Name(name)| name).unwrap_or_default();
+    let name = <Name>::from_request_parts(parts, &()).await.map(|Name(name)| name).unwrap_or_default();
     match route {
         // Their handlers leave out what the caller may not see.
         ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "notifications" | "whoami"]

@@ -29,6 +29,8 @@ pub enum Subject {
     Agent(String),
     /// With its group, since only the history may have it.
     Run(RunId, String),
+    /// `NAMESPACE/JOB`.
+    Lite(String),
     DeadLetters,
     Cluster,
 }
@@ -129,6 +131,7 @@ impl Subject {
             Self::Principal(kind, name) => (kind.name(), name),
             Self::Agent(name) => ("agent", name),
             Self::Run(id, _) => ("run", id.to_string()),
+            Self::Lite(name) => ("lite", name),
             Self::DeadLetters => ("deadLetters", String::new()),
             Self::Cluster => ("cluster", String::new()),
         }
@@ -172,7 +175,7 @@ impl Subject {
                 });
                 Look { group: group.clone(), ..plain(editable) }
             }
-            Self::Agent(_) | Self::DeadLetters | Self::Cluster => Look::default(),
+            Self::Agent(_) | Self::Lite(_) | Self::DeadLetters | Self::Cluster => Look::default(),
         }
     }
 }

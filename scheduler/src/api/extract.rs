@@ -115,10 +115,10 @@ fn not_json(problem: impl std::fmt::Display) -> ApiError {
     ApiError::bad_request(format!("the request body is not JSON: {problem}"))
 }
 
-/// The one variable of the path, percent-decoded.
-pub struct Name(pub String);
+/// The variable of the path, or a tuple of them, percent-decoded.
+pub struct Name<T = String>(pub T);
 
-impl<S: Send + Sync> FromRequestParts<S> for Name {
+impl<S: Send + Sync, T: serde::de::DeserializeOwned + Send> FromRequestParts<S> for Name<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {

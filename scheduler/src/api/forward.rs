@@ -84,7 +84,7 @@ impl Forwarder {
             answer = sent => match answer {
                 Ok(Ok(response)) => response,
                 Ok(Err(error)) if error.is_connect() => {
-                    return Err(failure(true, format!("cannot be reached: {}", anyhow::Error::from(error).root_cause())));
+                    return Err(failure(true, format!("cannot be reached: {}", belfry_connect::web::cause_of(error))));
                 }
                 Ok(Err(_)) | Err(_) => return Err(failure(false, "did not answer".into())),
             },

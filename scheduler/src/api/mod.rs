@@ -38,6 +38,7 @@ pub use forward::Forwarder;
 pub use local_peer::Peer;
 pub use oidc::SingleSignOn;
 pub use server::serve;
+pub use v1::LiteRegistry;
 
 use crate::artifacts::Artifacts;
 use crate::driver::{Driver, Unavailable};
@@ -61,6 +62,7 @@ pub struct Services {
     /// Each call holds it for reading, so that a scheduler that is stopping can wait for them.
     pub calls: RwLock<()>,
     pub mesos: Option<Mesos>,
+    pub lite: Option<Arc<LiteRegistry>>,
     /// When an operator last asked for a reconciliation.
     pub reconciled_at: Mutex<Option<Instant>>,
     pub url: String,

@@ -250,7 +250,7 @@ fn take_turn(services: &Services) -> Reply<(&SingleSignOn, tokio::sync::Semaphor
 
 async fn answer(request: RequestBuilder) -> anyhow::Result<Value> {
     let response =
-        request.send().await.map_err(|error| anyhow!("{}", anyhow::Error::from(error).root_cause()))?;
+        request.send().await.map_err(|error| anyhow!("{}", belfry_connect::web::cause_of(error)))?;
     let (status, body) = (response.status(), response.json::<Value>().await.unwrap_or_default());
     let said = body["error_description"].as_str().or(body["error"].as_str());
     ensure!(

@@ -154,7 +154,7 @@ impl Artifacts {
     }
 
     async fn give(&self, peer: &str, digest: &str) -> anyhow::Result<()> {
-        let root_cause = |error: reqwest::Error| anyhow!("{}", anyhow::Error::from(error).root_cause());
+        let root_cause = |error: reqwest::Error| anyhow!("{}", belfry_connect::web::cause_of(error));
         let asked = self.request(Method::HEAD, peer, digest)?.timeout(STALL_LIMIT).send().await;
         if asked.map_err(root_cause)?.status().is_success() {
             return Ok(());

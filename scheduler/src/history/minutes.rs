@@ -5,8 +5,8 @@ use belfry_common::time::{UnixMillis, now_millis};
 use prost::Message;
 
 use super::{PRUNED_AT_ONCE, decode};
-use crate::sql::AnySql;
-use crate::sql::Value::{Bytes, Int};
+use belfry_connect::sql::AnySql;
+use belfry_connect::sql::Value::{Bytes, Int};
 
 /// ElasticJob's statistics look back a week.
 const KEPT_AT_LEAST_MS: i64 = 8 * 86_400_000;

@@ -17,14 +17,14 @@ use super::{
     encode_shards, encode_tail, lock, minutes,
 };
 use crate::core::{ArchiveBatch, Entry, RunFilter};
-use crate::sql::Value::{Bytes, Int, Text};
-use crate::sql::{AnySql, Connection, Database, Part, Row, Session, Table};
 use crate::store::Superseded;
+use belfry_connect::sql::Value::{Bytes, Int, Text};
+use belfry_connect::sql::{AnySql, Connection, Database, Part, Row, Session, Table};
 
 const PART: Part = Part {
     name: "history",
     format: 1,
-    foreign_tables: tables::schema,
+    foreign_tables: belfry_connect::traces::schema,
     tables: &[
         Table { name: "belfry_minutes", columns: "id BIGINT PRIMARY KEY, start BIGINT NOT NULL, counts BYTES NOT NULL", indexes: &["start"] },
         Table {
@@ -69,7 +69,7 @@ impl SqlHistory {
     pub fn open(database: &Database, runtime: &Handle) -> anyhow::Result<Self> {
         let session = || Session::new(database.clone(), &PART, runtime.clone());
         let mut writer = session();
-        writer.check()?;
+        writer.check("event_trace_rdb_url")?;
         Ok(Self { writer: writer.into(), reader: session().into(), trace_reader: session().into() })
     }
 
@@ -248,7 +248,11 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
     adjust_counts(sql, added)
 }
 
-fn remove_runs(sql: &mut Connection, condition: &str, values: &[crate::sql::Value]) -> anyhow::Result<()> {
+fn remove_runs(
+    sql: &mut Connection,
+    condition: &str,
+    values: &[belfry_connect::sql::Value],
+) -> anyhow::Result<()> {
     let (mut ids, mut removed) = (Vec::new(), BTreeMap::new());
     for row in sql.run(&format!("SELECT id, job_uid FROM belfry_runs WHERE {condition}"), values)? {
         ids.push(Int(row.int(0)?));

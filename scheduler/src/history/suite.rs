@@ -9,8 +9,8 @@ use belfry_test_servers::{Kind, database};
 
 use super::{History, SqlHistory, SqliteHistory};
 use crate::core::{ArchiveBatch, Entry, RunFilter, RunPosition, Tag};
-use crate::sql::Database;
 use crate::store::Superseded;
+use belfry_connect::sql::Database;
 
 fn uid_of(job: &str) -> JobUid {
     JobUid(stable_hash(0, job) >> 1)

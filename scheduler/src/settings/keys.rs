@@ -60,6 +60,8 @@ pub(super) const KEYS: &[Key] = &[
     theirs("zk_digest"),
     ours("zk_session_timeout"),
     ours("zk_max_mb"),
+    ours("lite_zk_servers"),
+    ours("lite_zk_digest"),
     theirs("event_trace_rdb_url"),
     theirs("event_trace_rdb_username"),
     theirs("event_trace_rdb_password"),

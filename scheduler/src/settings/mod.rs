@@ -16,6 +16,7 @@ use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{anyhow, bail};
+use belfry_common::net::{address, host, port};
 use belfry_common::proto::{AppLimits, LocalAssignment};
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use belfry_common::secret::is_secret_name;
@@ -23,7 +24,6 @@ use belfry_common::secret::is_secret_name;
 pub(crate) use accounts::Account;
 pub(crate) use oidc::OidcSettings;
 pub use sources::SettingsSources;
-pub(crate) use storage::{namespace, servers};
 
 use crate::Logging;
 use crate::core::Config;
@@ -32,9 +32,7 @@ use crate::storage::{StateStore, Storage};
 use crate::tls::TlsFiles;
 use crate::zookeeper::Ensemble;
 use keys::KEYS;
-use parse::{
-    address, amount, header_text, host, is_other_user, labels, port, positive, second_or_more, switch,
-};
+use parse::{amount, header_text, is_other_user, labels, positive, second_or_more, switch};
 use sources::Value;
 
 pub struct Settings {
@@ -44,6 +42,7 @@ pub struct Settings {
     pub(crate) storage: Storage,
     /// The `zk_` settings but for the servers, which an import may name itself.
     pub(crate) zk_defaults: Ensemble,
+    pub(crate) lite: Option<belfry_sdk::lite::RegistryConfig>,
     pub(crate) accounts: Vec<Account>,
     pub(crate) legacy_token: bool,
     pub(crate) oidc: Option<OidcSettings>,
@@ -87,6 +86,7 @@ impl Settings {
             hostname,
             tls: read_tls(&values)?,
             zk_defaults: storage::read_ensemble(&values)?,
+            lite: storage::read_lite_registry(&values)?,
             storage,
             accounts: accounts::resolve(
                 |key| values.text(key),
@@ -143,7 +143,7 @@ impl Settings {
     /// The variables in which a secret setting may have been given.
     pub(crate) fn secret_variables() -> Vec<String> {
         let secrets = KEYS.iter().map(|key| key.name).filter(|name| is_secret_name(name));
-        let secrets = secrets.chain(["zk_digest", "event_trace_rdb_url", "mesos_url"]);
+        let secrets = secrets.chain(["zk_digest", "lite_zk_digest", "event_trace_rdb_url", "mesos_url"]);
         secrets.flat_map(|name| [name.to_owned(), keys::variable(name)]).collect()
     }
 }

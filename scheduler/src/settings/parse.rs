@@ -1,6 +1,5 @@
 //! Reading one setting's text. The caller adds the key to an error.
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
 use belfry_common::labels::{Labels, parse_labels};
@@ -16,10 +15,6 @@ pub(super) fn positive(text: &str) -> Result<u32, String> {
         .ok()
         .filter(|value| *value > 0)
         .ok_or_else(|| format!("'{text}' is not a whole number above 0"))
-}
-
-pub(super) fn port(text: &str) -> Result<u16, String> {
-    text.parse().map_err(|_| format!("'{text}' is not a port from 0 to 65535"))
 }
 
 pub(super) fn amount<E>(text: &str, convert: fn(&str, f64) -> Result<u64, E>) -> Result<u64, String> {
@@ -38,20 +33,6 @@ pub(super) fn switch(text: &str) -> Result<bool, String> {
         "true" | "on" | "yes" | "1" => Ok(true),
         "false" | "off" | "no" | "0" => Ok(false),
         _ => Err(format!("'{text}' is neither true nor false")),
-    }
-}
-
-pub(super) fn address(text: &str) -> Result<IpAddr, String> {
-    if text.eq_ignore_ascii_case("localhost") {
-        return Ok(Ipv4Addr::LOCALHOST.into());
-    }
-    text.trim_matches(['[', ']']).parse().map_err(|_| format!("'{text}' is not an IP address"))
-}
-
-pub(super) fn host(text: &str) -> Result<String, String> {
-    match address(text).is_ok() || url::Host::parse(text).is_ok() {
-        true => Ok(text.trim_matches(['[', ']']).to_owned()),
-        false => Err(format!("'{text}' is not a host name or an address; leave out any scheme and port")),
     }
 }
 

@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
+use belfry_common::net::{zookeeper_namespace, zookeeper_servers};
+use belfry_sdk::lite::RegistryConfig;
 
 use super::Values;
-use super::parse::{host, port, positive, second_or_more};
-use crate::sql::Database;
+use super::parse::{positive, second_or_more};
 use crate::storage::{StateStore, Storage};
 use crate::zookeeper::Ensemble;
+use belfry_connect::sql::Database;
 
 pub(super) fn read_storage(
     values: &Values,
     environment: &BTreeMap<String, String>,
 ) -> anyhow::Result<Storage> {
-    let ensemble = values.read("zk_servers", servers)?;
+    let ensemble = values.read("zk_servers", zookeeper_servers)?;
     let defaults = read_ensemble(values)?;
     let (username, password) =
         (values.text("event_trace_rdb_username"), values.text("event_trace_rdb_password"));
@@ -51,11 +53,11 @@ pub(super) fn read_storage(
 
 /// Without its servers.
 pub(super) fn read_ensemble(values: &Values) -> anyhow::Result<Ensemble> {
-    let digest =
-        |text: &str| if text.contains(':') { Ok(text.to_owned()) } else { Err("must be USER:PASSWORD") };
     Ok(Ensemble {
         servers: String::new(),
-        namespace: values.read("zk_namespace", namespace)?.unwrap_or_else(|| "elasticjob-cloud".to_owned()),
+        namespace: values
+            .read("zk_namespace", zookeeper_namespace)?
+            .unwrap_or_else(|| "elasticjob-cloud".to_owned()),
         digest: values.read("zk_digest", digest)?,
         session_timeout: Duration::from_millis(
             values.read("zk_session_timeout", second_or_more)?.unwrap_or(4000),
@@ -63,24 +65,21 @@ pub(super) fn read_ensemble(values: &Values) -> anyhow::Result<Ensemble> {
     })
 }
 
-/// `HOST[:PORT],...[/CHROOT]`, without the spaces that people put after commas.
-pub(crate) fn servers(text: &str) -> Result<String, String> {
-    let (list, root) = text.split_once('/').unwrap_or((text, ""));
-    let server = |written: &str| {
-        let (name, number) =
-            written.rsplit_once(':').filter(|_| !written.ends_with(']')).unwrap_or((written, "2181"));
-        host(name).and(port(number)).map(|number| format!("{name}:{number}"))
+/// The cluster's digest goes only to the cluster's own ZooKeeper.
+pub(super) fn read_lite_registry(values: &Values) -> anyhow::Result<Option<RegistryConfig>> {
+    let (servers, mut login) = match values.read("lite_zk_servers", zookeeper_servers)? {
+        Some(servers) => (Some(servers), None),
+        None => (values.read("zk_servers", zookeeper_servers)?, values.read("zk_digest", digest)?),
     };
-    let written = list.split(',').map(str::trim).filter(|written| !written.is_empty());
-    let list = written.map(server).collect::<Result<Vec<_>, _>>().ok().filter(|list| !list.is_empty());
-    let list = list.ok_or_else(|| format!("'{text}' is not a list such as zk1:2181,zk2:2181"))?.join(",");
-    Ok(if root.is_empty() { list } else { format!("{list}/{}", namespace(root)?) })
+    login = values.read("lite_zk_digest", digest)?.or(login);
+    Ok(servers.map(|servers| {
+        // Each call names its own namespace.
+        let mut config = RegistryConfig::new(servers, "any");
+        (config.digest, config.connection_timeout, config.max_retries) = (login, Duration::from_secs(3), 1);
+        config
+    }))
 }
 
-pub(crate) fn namespace(text: &str) -> Result<String, String> {
-    let path = text.trim_matches('/');
-    match path.split('/').any(|part| matches!(part, "" | "." | "..")) || path.contains(char::is_control) {
-        true => Err(format!("'{text}' is not a name for a ZooKeeper node")),
-        false => Ok(path.to_owned()),
-    }
+fn digest(text: &str) -> Result<String, &'static str> {
+    if text.contains(':') { Ok(text.to_owned()) } else { Err("must be USER:PASSWORD") }
 }

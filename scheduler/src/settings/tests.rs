@@ -117,7 +117,10 @@ fn a_bad_setting_names_its_key() {
 
 #[test]
 fn a_list_of_zookeepers_is_read_as_people_write_it() {
-    assert_eq!(servers("a:1, b ,[::1],[::1]:2,/apps/").as_deref(), Ok("a:1,b:2181,[::1]:2181,[::1]:2/apps"));
+    assert_eq!(
+        belfry_common::net::zookeeper_servers("a:1, b ,[::1],[::1]:2,/apps/").as_deref(),
+        Ok("a:1,b:2181,[::1]:2181,[::1]:2/apps")
+    );
 }
 
 #[test]

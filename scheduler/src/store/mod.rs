@@ -12,6 +12,7 @@ use anyhow::Context;
 use belfry_common::proto::{IdentityRecord, Record, record::Kind};
 use prost::Message;
 
+pub use belfry_connect::{Unusable, check_format};
 pub use sql::SqlStore;
 pub use sqlite::SqliteStore;
 pub use zookeeper::ZkStore;
@@ -52,22 +53,6 @@ pub trait Store: Send {
 #[derive(Debug, thiserror::Error)]
 #[error("another scheduler has taken over")]
 pub struct Superseded;
-
-/// A fault that waiting cannot mend, so the scheduler ends.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unusable(pub String);
-
-/// Refuses a format that a later release wrote.
-pub fn check_format(what: impl std::fmt::Display, found: i64, readable: i64) -> Result<(), Unusable> {
-    if found > readable {
-        return Err(Unusable(format!(
-            "{what} has format version {found}, and this Belfry reads up to {readable}; it was left untouched, so \
-             use a newer release"
-        )));
-    }
-    Ok(())
-}
 
 pub fn random_id() -> String {
     format!("{:032x}", rand::random::<u128>())

@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 
 use super::{Store, Superseded, as_identity, decode_record};
 use crate::core::{Key, Write};
-use crate::sql::{AnySql, Database, Part, Session, Table, Value};
+use belfry_connect::sql::{AnySql, Database, Part, Session, Table, Value};
 
 const PART: Part = Part {
     name: "store",
@@ -24,7 +24,7 @@ pub struct SqlStore(Session);
 impl SqlStore {
     pub fn open(database: Database, runtime: Handle) -> anyhow::Result<Self> {
         let mut session = Session::new(database, &PART, runtime);
-        session.check()?;
+        session.check("event_trace_rdb_url")?;
         Ok(Self(session))
     }
 }

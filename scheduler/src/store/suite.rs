@@ -11,8 +11,8 @@ use tokio::runtime::Runtime;
 
 use super::{SqlStore, SqliteStore, Store, Superseded, Unusable, ZkStore, ensure_identity};
 use crate::core::{Fullness, Key, Write};
-use crate::sql::Database;
 use crate::zookeeper::Ensemble;
+use belfry_connect::sql::Database;
 
 /// Gives a new connection to the same store.
 type Open<'a> = &'a (dyn Fn() -> Box<dyn Store> + Sync);

@@ -14,10 +14,11 @@ use crate::api::json::app::read_app;
 use crate::api::json::job_input::read_elasticjob_job;
 use crate::api::json::{Dialect, Fields, parse_lenient};
 use crate::core::{Core, Now, Submission};
-use crate::settings::{Settings, namespace, servers};
+use crate::settings::Settings;
 use crate::storage::StateStore;
 use crate::store::{Unusable, as_identity, ensure_identity};
 use crate::zookeeper::Ensemble;
+use belfry_common::net::{zookeeper_namespace as namespace, zookeeper_servers as servers};
 
 pub struct ImportOptions {
     /// These two default to the settings.

@@ -1,6 +1,7 @@
 //! What a job knows of its attempt, and what it can say back.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ type OnProgress = dyn Fn(u8, &str) + Send + Sync;
 /// One attempt of one shard. It can be shared between threads.
 pub struct Context {
     pub(crate) attempt: Attempt,
+    /// Set while a streaming job should end after its batch.
+    pub(crate) yields: Arc<AtomicBool>,
     canceller: Canceller,
     on_progress: Box<OnProgress>,
     result: Mutex<Map<String, Value>>,
@@ -85,6 +88,10 @@ impl Canceller {
         *lock(&self.0.0) = true;
         self.0.1.notify_all();
     }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        *lock(&self.0.0)
+    }
 }
 
 impl Context {
@@ -93,7 +100,13 @@ impl Context {
         canceller: Canceller,
         on_progress: impl Fn(u8, &str) + Send + Sync + 'static,
     ) -> Self {
-        Self { attempt, canceller, on_progress: Box::new(on_progress), result: Mutex::default() }
+        Self {
+            attempt,
+            yields: Arc::default(),
+            canceller,
+            on_progress: Box::new(on_progress),
+            result: Mutex::default(),
+        }
     }
 
     /// The job's name in the scheduler.
@@ -174,7 +187,7 @@ impl Context {
 
     /// Whether the attempt has been cancelled or has timed out. It then has the job's `killGrace` to return.
     pub fn is_cancelled(&self) -> bool {
-        *lock(&self.canceller.0.0)
+        self.canceller.is_cancelled()
     }
 
     /// Sleeps, and fails as soon as the attempt is cancelled.

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 
 use serde_json::{Map, Value};
 
@@ -89,16 +90,23 @@ impl Jobs {
 
     /// Gives the fields of the protocol's `result`.
     pub(crate) fn run(&self, context: Context) -> Map<String, Value> {
-        let outcome = self.run_within(&self.listeners, &context);
+        let outcome = self.execute(&context);
         let mut result = context.into_result();
         result.insert("status".into(), if outcome.is_ok() { "succeeded" } else { "failed" }.into());
         if let Err(error) = outcome {
-            let first: &dyn std::error::Error = &*error;
-            let causes = std::iter::successors(Some(first), |error| error.source()).map(ToString::to_string);
-            result.insert("error".into(), causes.collect::<Vec<_>>().join("\ncaused by: ").into());
+            result.insert("error".into(), describe(&error).into());
             result.insert("message".into(), error.to_string().into());
         }
         result
+    }
+
+    pub(crate) fn execute(&self, context: &Context) -> Result {
+        self.run_within(&self.listeners, context)
+    }
+
+    #[cfg(feature = "lite")]
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.jobs.keys().map(String::as_str)
     }
 
     fn run_within(&self, listeners: &[Box<dyn Listener>], context: &Context) -> Result {
@@ -132,13 +140,20 @@ fn flow(job: &impl DataflowJob, context: &Context) -> Result {
             return Ok(());
         }
         job.process(context, items)?;
-        if !is_streaming || context.is_cancelled() {
+        if !is_streaming || context.is_cancelled() || context.yields.load(Ordering::Relaxed) {
             return Ok(());
         }
     }
 }
 
-fn guarded(work: impl FnOnce() -> Result) -> Result {
+/// With its causes, a line each.
+pub(crate) fn describe(error: &Error) -> String {
+    let first: &dyn std::error::Error = &**error;
+    let causes = std::iter::successors(Some(first), |error| error.source()).map(ToString::to_string);
+    causes.collect::<Vec<_>>().join("\ncaused by: ")
+}
+
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(panic_error)?
 }
 

@@ -14,6 +14,8 @@
 mod context;
 mod durable;
 mod jobs;
+#[cfg(feature = "lite")]
+pub mod lite;
 mod local;
 mod worker;
 

@@ -22,6 +22,10 @@ impl Nodes {
         });
     }
 
+    pub fn text(&self, path: &str) -> String {
+        String::from_utf8(self.runtime.block_on(self.client.get_data(path)).unwrap().0).unwrap()
+    }
+
     pub fn delete(&self, path: &str) {
         self.runtime.block_on(self.client.delete(path, None)).unwrap();
     }

@@ -432,3 +432,68 @@ Statistics:
           attempts: *whole
           cpuCount: *number
           memoryMB: *number
+
+LiteNamespaces: {type: object, properties: {enabled: *flag, namespaces: *texts}}
+LiteNamespace:
+  type: object
+  properties:
+    jobs: {type: array, items: {$ref: LiteJob}}
+    servers: &liteServers {type: array, items: {$ref: LiteServer}}
+LiteServer:
+  type: object
+  properties: {serverIp: *text, instances: *texts, jobNames: *texts, disabledJobNames: *texts}
+LiteJob:
+  type: object
+  properties:
+    jobName: *text
+    status: {type: string, examples: [OK, CRASHED, DISABLED, SHARDING_FLAG]}
+    description: *text
+    cron: *text
+    instanceCount: *whole
+    shardingTotalCount: *whole
+    config: {anyOf: [{$ref: LiteConfig}, {type: "null"}]}
+    servers: *liteServers
+    items:
+      type: array
+      items:
+        type: object
+        properties:
+          item: *whole
+          serverIp: *text
+          instanceId: *text
+          status: {type: string, examples: [PENDING, RUNNING, DISABLED, SHARDING_FLAG]}
+          failover: *flag
+LiteConfig:
+  type: object
+  required: [shardingTotalCount]
+  properties:
+    jobName: {type: string}
+    cron: *text
+    timeZone: *text
+    shardingTotalCount: {type: integer, minimum: 1, maximum: 5000}
+    shardingItemParameters: *text
+    jobParameter: *text
+    monitorExecution: {type: boolean}
+    failover: {type: boolean}
+    misfire: {type: boolean}
+    maxTimeDiffSeconds: {type: integer}
+    reconcileIntervalMinutes: {type: integer}
+    jobShardingStrategyType: *text
+    jobExecutorServiceHandlerType: *text
+    jobErrorHandlerType: *text
+    jobListenerTypes: *texts
+    description: *text
+    props: {type: [object, "null"], additionalProperties: {type: string}}
+    disabled: {type: boolean}
+    overwrite: {type: boolean}
+    label: *text
+    staticSharding: {type: boolean}
+LiteAction:
+  type: object
+  required: [action]
+  properties:
+    action: {type: string, enum: [trigger, disable, enable, shutdown, remove]}
+    job: *text
+    server: *text
+    item: *whole
+LiteDump: {type: object, properties: {dump: *text}}

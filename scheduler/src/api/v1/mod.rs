@@ -10,6 +10,7 @@ mod cluster;
 mod groups;
 mod jobs;
 mod leases;
+mod lite;
 mod logs;
 mod overview;
 mod paging;
@@ -24,6 +25,7 @@ use belfry_common::invalid::require;
 use belfry_common::proto::PrincipalKind;
 use utoipa_axum::routes;
 
+pub use lite::LiteRegistry;
 pub use principals::show as show_principal;
 pub use runs::find_named as find_run;
 pub use secrets::show as show_secret;
@@ -88,6 +90,12 @@ pub fn routes() -> Routes {
         .routes(routes!(overview::statistics))
         .routes(routes!(overview::changes))
         .routes(routes!(overview::retries))
+        .routes(routes!(lite::namespaces))
+        .routes(routes!(lite::namespace))
+        .routes(routes!(lite::act))
+        .routes(routes!(lite::job, lite::delete))
+        .routes(routes!(lite::put_config))
+        .routes(routes!(lite::dump))
         .routes(routes!(principals::whoami))
         .nest("/api/v1/accounts", principals::routes(PrincipalKind::Account))
         .nest("/api/v1/tokens", principals::routes(PrincipalKind::Token))

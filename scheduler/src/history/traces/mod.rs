@@ -11,7 +11,7 @@ use belfry_common::proto::{AttemptRecord, AttemptState, RunRecord, ShardRecord, 
 pub use search::{TraceSearch, TraceTable};
 
 use crate::core::ArchiveBatch;
-use crate::sql::Dialect;
+use belfry_connect::traces::fit;
 
 /// An attempt in ElasticJob's terms.
 struct Traced<'a> {
@@ -80,14 +80,4 @@ fn traced_in(batch: &ArchiveBatch) -> impl Iterator<Item = Traced<'_>> {
 
 fn short_task_id(job: &str, item: u32, attempt: &AttemptRecord) -> String {
     shorten(task_id(job, item, attempt), 250)
-}
-
-/// PostgreSQL takes no NUL in a text.
-fn fit(text: &str, characters: usize) -> String {
-    text.chars().filter(|character| *character != '\0').take(characters).collect()
-}
-
-/// Takes a time in UTC as text, which is empty for none.
-fn time_mark(dialect: Dialect) -> &'static str {
-    if dialect == Dialect::Postgres { "CAST(NULLIF(?, '') AS TIMESTAMP)" } else { "NULLIF(?, '')" }
 }

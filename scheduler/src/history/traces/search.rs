@@ -2,10 +2,9 @@
 
 use belfry_common::time::UnixMillis;
 
-use super::rows::{EXECUTION_COLUMNS, TRACE_COLUMNS, sql_time};
-use super::time_mark;
-use crate::sql::Value::Text;
-use crate::sql::{AnySql, Dialect};
+use belfry_connect::sql::Value::Text;
+use belfry_connect::sql::{AnySql, Dialect};
+use belfry_connect::traces::{EXECUTION_COLUMNS, TRACE_COLUMNS, sql_time, time_mark};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TraceTable {
@@ -86,8 +85,9 @@ impl TraceSearch {
             shown.join(", "),
             order.join(", ")
         );
-        let texts =
-            |row: &crate::sql::Row| (0..columns.len()).map(|index| Ok(row.text(index)?.to_owned())).collect();
+        let texts = |row: &belfry_connect::sql::Row| {
+            (0..columns.len()).map(|index| Ok(row.text(index)?.to_owned())).collect()
+        };
         Ok((total, sql.query(&select, &values)?.iter().map(texts).collect::<anyhow::Result<_>>()?))
     }
 }

@@ -7,8 +7,8 @@ use serde_json::Value;
 use url::Url;
 use zookeeper_client::{Client, OneshotWatcher};
 
-use crate::settings::servers;
 use crate::zookeeper::{Ensemble, if_present};
+use belfry_common::net::zookeeper_servers as servers;
 
 const NODE_PREFIX: &str = "json.info_";
 const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -72,12 +72,17 @@ impl Found {
     /// Completes when another master is elected. Trouble with ZooKeeper is no reason to leave this one.
     pub async fn replaced(&self) {
         while let Some((client, path)) = &self.election
+            && let mut states = client.state_watcher()
             && let Ok(Some((url, changes))) = elected(client, path).await
         {
             if url != self.url {
                 return;
             }
-            changes.changed().await;
+            // zookeeper-client 0.11 does not restore a watch on children when it reconnects.
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = states.changed() => {}
+            }
         }
         std::future::pending().await
     }

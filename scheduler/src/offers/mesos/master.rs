@@ -215,7 +215,7 @@ async fn send(request: RequestBuilder, url: &Url) -> anyhow::Result<Response> {
         |why: String| anyhow!("cannot reach the master at {}: {why}", url.origin().ascii_serialization());
     let answer =
         timeout(ANSWER_LIMIT, request.send()).await.map_err(|_| cannot_reach("it does not answer".into()))?;
-    answer.map_err(|error| cannot_reach(anyhow::Error::from(error).root_cause().to_string()))
+    answer.map_err(|error| cannot_reach(belfry_connect::web::cause_of(error)))
 }
 
 async fn refusal(mut response: Response) -> anyhow::Error {

@@ -154,7 +154,7 @@ impl Api {
             request.header("x-nomad-token", token)
         });
         let unreachable = |error: reqwest::Error| {
-            anyhow!("Nomad cannot be reached at {base}: {}", anyhow::Error::from(error).root_cause())
+            anyhow!("Nomad cannot be reached at {base}: {}", belfry_connect::web::cause_of(error))
         };
         let response = body
             .iter()
