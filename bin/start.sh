@@ -1,8 +1,9 @@
 #!/bin/sh
-# Builds Belfry if needed, and runs a scheduler in the foreground. Arguments go to `belfry scheduler`.
+# Runs a scheduler in the foreground, and in a checkout builds it first. Arguments go to `belfry scheduler`.
 set -eu
-BELFRY_HOME=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
+BELFRY_HOME=$(CDPATH='' cd -- "$(dirname -- "$(readlink -f -- "$0")")/.." && pwd)
 export BELFRY_HOME
+[ ! -x "$BELFRY_HOME/bin/belfry" ] || exec "$BELFRY_HOME/bin/belfry" scheduler "$@"
 target=${CARGO_TARGET_DIR:-$BELFRY_HOME/target}
 
 if command -v cargo >/dev/null; then

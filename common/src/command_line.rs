@@ -23,9 +23,25 @@ pub fn split_command_line(line: &str) -> Result<Vec<String>, String> {
     Ok(words)
 }
 
+/// Reads a first word such as `bin\start.sh` as the path that it means. A backslash that escapes stays.
+pub fn with_unix_path(line: &str) -> String {
+    let (word, rest) = line.split_at(line.find(char::is_whitespace).unwrap_or(line.len()));
+    let is_name =
+        |part: &str| !part.is_empty() && part.chars().all(|own| own.is_alphanumeric() || "._-".contains(own));
+    if word.split('\\').all(is_name) { word.replace('\\', "/") + rest } else { line.to_owned() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_windows_path_has_its_backslashes_turned() {
+        assert_eq!(with_unix_path(r".\bin\start.sh a\b"), r"./bin/start.sh a\b");
+        for line in [r"\ls", r"my\ job.sh", r"A=b\c run", r"a\;b"] {
+            assert_eq!(with_unix_path(line), line);
+        }
+    }
 
     #[test]
     fn quotes_group_and_are_dropped() {

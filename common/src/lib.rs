@@ -12,6 +12,7 @@ pub mod invalid;
 pub mod job;
 pub mod labels;
 pub mod launch;
+pub mod lenient;
 pub mod mesos;
 pub mod minutes;
 pub mod name;
@@ -27,6 +28,7 @@ pub mod secret;
 pub mod shard_parameters;
 pub mod sharding;
 pub mod time;
+pub mod worker_message;
 pub mod yaml;
 
 /// In an agent's folder: locked for as long as the agent lives.

@@ -1,6 +1,7 @@
 //! The calls to other systems that more than one of the scheduler, the agent and Lite make.
 
 pub mod alerts;
+pub mod disk;
 pub mod http_job;
 pub mod sql;
 pub mod traces;

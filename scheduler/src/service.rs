@@ -23,7 +23,7 @@ use crate::offers::{AgentGate, Links, LocalAgent, Mesos, Surroundings, start_nom
 use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::standing::{Board, Standing};
-use crate::storage::StateStore;
+use crate::storage::{StateStore, Storage};
 use crate::store::Unusable;
 use crate::tls::{Acceptors, TlsFiles};
 
@@ -43,6 +43,7 @@ pub struct Scheduler {
     election: Option<Election>,
     agents: AgentSetup,
     signals: StopSignals,
+    storage: Storage,
     _lock: DataDirLock,
 }
 
@@ -177,7 +178,16 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         .clone()
         .map(|ensemble| Election::enter(ensemble, url, &storage, board))
         .transpose()?;
-    Ok(Scheduler { local_url, services, driver_ended, election, agents, signals, _lock: lock })
+    Ok(Scheduler {
+        local_url,
+        services,
+        driver_ended,
+        election,
+        agents,
+        signals,
+        storage: storage.clone(),
+        _lock: lock,
+    })
 }
 
 impl Scheduler {
@@ -199,7 +209,10 @@ impl Scheduler {
             None if outcome.is_ok() => self.wind_down().await,
             None => {}
         }
-        outcome.inspect(|()| tracing::info!("stopped"))
+        outcome.inspect(|()| {
+            self.storage.checkpoint();
+            tracing::info!("stopped");
+        })
     }
 
     async fn serve(&mut self) -> anyhow::Result<()> {

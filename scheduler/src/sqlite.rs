@@ -1,14 +1,13 @@
-//! Opening a SQLite file of ours: durable, and with a format version.
+//! Opening a SQLite file of ours: durable, with a format version, and never taken for new when it is damaged.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use crate::store::check_format;
+use crate::store::{Unusable, check_format};
 
 /// "Bfry", in the file's header.
 const APPLICATION_ID: i32 = 0x4266_7279;
@@ -16,20 +15,47 @@ const APPLICATION_ID: i32 = 0x4266_7279;
 pub struct Format {
     pub version: i32,
     pub schema: fn() -> String,
+    /// What to do once a damaged one has been moved away.
+    pub remedy: &'static str,
+}
+
+impl Format {
+    /// Makes an error that means damage say so, and what to do.
+    pub fn explain<T>(&self, path: &Path, outcome: anyhow::Result<T>) -> anyhow::Result<T> {
+        outcome.map_err(|error| match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                self.damage(path, "SQLite cannot read it")
+            }
+            _ => error,
+        })
+    }
+
+    fn damage(&self, path: &Path, sign: &str) -> anyhow::Error {
+        let (path, remedy) = (path.display(), self.remedy);
+        Unusable(format!(
+            "{path} is damaged: {sign}. With the scheduler stopped, move it away with its -wal and -shm files, and {remedy}"
+        ))
+        .into()
+    }
 }
 
 /// Refuses, without writing to it, a file that this version must not use.
 pub fn check(path: &Path, format: &Format) -> anyhow::Result<()> {
-    if !path.exists() {
-        return Ok(());
+    let length = |path: &Path| path.metadata().ok().map(|found| found.len());
+    match (length(path), length(&path.with_extension("db-wal"))) {
+        (None, None | Some(0)) => return Ok(()),
+        (None, Some(_)) => return Err(format.damage(path, "only its -wal file is left")),
+        (Some(0), _) => return Err(format.damage(path, "it is empty")),
+        (Some(_), _) => {}
     }
     let read = || {
         let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        let tables = db.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get::<_, i32>(0))?;
-        anyhow::Ok((tables, pragma(&db, "application_id")?, pragma(&db, "user_version")?))
+        db.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
+        anyhow::Ok((pragma(&db, "application_id")?, pragma(&db, "user_version")?))
     };
-    let (tables, application, version) = read().with_context(|| format!("cannot read {}", path.display()))?;
-    if tables > 0 && application != APPLICATION_ID {
+    let (application, version) =
+        format.explain(path, read().with_context(|| format!("cannot read {}", path.display())))?;
+    if application != APPLICATION_ID {
         bail!("{} is not a Belfry database", path.display());
     }
     Ok(check_format(path.display(), version.into(), format.version.into())?)
@@ -38,9 +64,8 @@ pub fn check(path: &Path, format: &Format) -> anyhow::Result<()> {
 pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {
     check(path, format)?;
     let prepare = || {
-        // SQLite gives its journal the mode of this file. Never opened twice here, as closing would drop its locks.
         if !path.exists() {
-            File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            create(path, format)?;
         }
         let db = Connection::open(path)?;
         db.busy_timeout(Duration::from_secs(2))?;
@@ -48,15 +73,29 @@ pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {
         db.execute_batch(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608; PRAGMA cache_size=-16384",
         )?;
-        if pragma(&db, "user_version")? == 0 {
-            let (version, schema) = (format.version, (format.schema)());
-            db.execute_batch(&format!(
-                "BEGIN; {schema}; PRAGMA application_id={APPLICATION_ID}; PRAGMA user_version={version}; COMMIT"
-            ))?;
-        }
         anyhow::Ok(db)
     };
-    prepare().with_context(|| format!("cannot open {}", path.display()))
+    format.explain(path, prepare().with_context(|| format!("cannot open {}", path.display())))
+}
+
+/// Moves the commits out of the log, so that a copy of the one file is whole.
+pub fn checkpoint(path: &Path) {
+    let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+    let _ = db.and_then(|db| db.execute_batch("PRAGMA busy_timeout=1000; PRAGMA wal_checkpoint(TRUNCATE)"));
+}
+
+/// It gets its name only once it is whole. SQLite gives its journal the file's mode, which is 0600.
+fn create(path: &Path, Format { version, schema, .. }: &Format) -> anyhow::Result<()> {
+    let folder = path.parent().context("it has no folder")?;
+    let draft = tempfile::Builder::new().prefix(".new-").tempfile_in(folder)?.into_temp_path();
+    let db = Connection::open(&draft)?;
+    db.execute_batch(&format!(
+        "BEGIN; {}; PRAGMA application_id={APPLICATION_ID}; PRAGMA user_version={version}; COMMIT",
+        schema()
+    ))?;
+    drop(db);
+    draft.persist_noclobber(path)?;
+    Ok(File::open(folder)?.sync_all()?)
 }
 
 fn pragma(db: &Connection, name: &str) -> rusqlite::Result<i32> {

@@ -78,6 +78,13 @@ impl Storage {
         })
     }
 
+    /// At a clean stop.
+    pub fn checkpoint(&self) {
+        let state = (self.state == StateStore::Sqlite).then(|| self.state_file());
+        let history = self.database.is_none().then(|| self.history_file());
+        state.iter().chain(&history).for_each(|file| crate::sqlite::checkpoint(file));
+    }
+
     pub fn describe_store(&self) -> String {
         match (self.state, &self.ensemble, &self.database) {
             (StateStore::ZooKeeper { .. }, Some(ensemble), _) => {

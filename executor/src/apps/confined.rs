@@ -7,8 +7,10 @@ use std::time::SystemTime;
 
 use anyhow::{bail, ensure};
 use belfry_common::proto::AppLimits;
+use belfry_connect::disk::{Reserve, Sparing};
 use cap_std::fs::Dir;
 
+use super::portable::{Mended, mend};
 use crate::files::entries;
 
 pub(super) struct Confined {
@@ -20,12 +22,22 @@ pub(super) struct Confined {
     entries: u64,
     bytes: u64,
     links: Vec<PathBuf>,
+    reserve: Reserve,
 }
 
 impl Confined {
     pub fn new(root: &Path, limits: AppLimits, owner: Option<(u32, u32)>) -> io::Result<Self> {
         let folder = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
-        Ok(Self { root: root.to_owned(), folder, limits, owner, entries: 0, bytes: 0, links: Vec::new() })
+        Ok(Self {
+            root: root.to_owned(),
+            folder,
+            limits,
+            owner,
+            entries: 0,
+            bytes: 0,
+            links: Vec::new(),
+            reserve: Reserve::default(),
+        })
     }
 
     pub fn add_folder(&mut self, name: &Path) -> anyhow::Result<()> {
@@ -34,17 +46,21 @@ impl Confined {
         self.make_folders(&path)
     }
 
-    /// Gives the number of bytes written.
+    /// Gives the number of bytes that it had, or `None` if it is left out.
     pub fn add_file(
         &mut self,
         name: &Path,
         mode: u32,
         modified: Option<SystemTime>,
         content: impl Read,
-    ) -> anyhow::Result<u64> {
-        let path = self.make_way(name)?;
+    ) -> anyhow::Result<Option<u64>> {
+        let Some(Mended { content, is_program, bytes_dropped }) = mend(name, content)? else {
+            return self.count_entry().map(|()| None);
+        };
+        let (path, mode) = (self.make_way(name)?, if is_program { mode | 0o555 } else { mode });
         let mut file = self.folder.create(&path)?.into_std();
-        let written = io::copy(&mut content.take(self.limits.unpacked_bytes - self.bytes + 1), &mut file)?;
+        let mut content = content.take(self.limits.unpacked_bytes - self.bytes + 1);
+        let written = io::copy(&mut content, &mut Sparing(&mut file, &mut self.reserve))?;
         self.bytes += written;
         let limit_mb = self.limits.unpacked_bytes >> 20;
         ensure!(
@@ -55,7 +71,7 @@ impl Confined {
         // Never set-user-id, and never writable by others.
         file.set_permissions(std::fs::Permissions::from_mode(mode & 0o755 | 0o400))?;
         modified.map(|time| file.set_modified(time)).transpose()?;
-        Ok(written)
+        Ok(Some(written + bytes_dropped))
     }
 
     pub fn add_symlink(&mut self, name: &Path, target: &Path) -> anyhow::Result<()> {
@@ -79,6 +95,10 @@ impl Confined {
         self.folder.hard_link(inside(target)?, &self.folder, &path)?;
         self.links.push(path);
         Ok(())
+    }
+
+    pub fn max_entries(&self) -> u64 {
+        self.limits.entries
     }
 
     /// Gives the number of bytes unpacked.
@@ -120,6 +140,7 @@ impl Confined {
 
     fn count_entry(&mut self) -> anyhow::Result<()> {
         self.entries += 1;
+        self.reserve.keep(&self.folder, 0)?;
         ensure!(
             self.entries <= self.limits.entries,
             "it is over the limit of {} entries (app_max_entries)",

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use belfry_common::app::{ARTIFACT_ROUTE, artifact_digest, hexadecimal};
 use belfry_common::proto::AppSource;
+use belfry_connect::disk::Reserve;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use suppaftp::{Mode, tokio::AsyncFtpStream, types::FileType};
@@ -54,7 +55,8 @@ async fn download_from(
     destination: &Path,
 ) -> anyhow::Result<()> {
     let limit = source.limits.unwrap_or_default().fetched_bytes;
-    let mut sink = Sink { file: File::create(destination).await?, digest: Sha256::new(), length: 0, limit };
+    let (file, reserve) = (File::create(destination).await?, Reserve::default());
+    let mut sink = Sink { file, digest: Sha256::new(), length: 0, limit, reserve };
     let transfer = async {
         match url.scheme() {
             "file" => from_file(url, &mut sink).await,
@@ -77,6 +79,7 @@ struct Sink {
     digest: Sha256,
     length: u64,
     limit: u64,
+    reserve: Reserve,
 }
 
 impl Sink {
@@ -92,6 +95,7 @@ impl Sink {
     async fn write(&mut self, data: &[u8]) -> anyhow::Result<()> {
         self.length += data.len() as u64;
         self.check_size(self.length)?;
+        self.reserve.keep(&self.file, data.len())?;
         self.digest.update(data);
         Ok(self.file.write_all(data).await?)
     }

@@ -4,6 +4,7 @@ mod cache;
 mod confined;
 mod fetch;
 mod layout;
+mod portable;
 mod unpack;
 
 #[cfg(test)]

@@ -6,15 +6,20 @@ use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use belfry_common::app::ARCHIVE_SUFFIXES;
 use belfry_common::proto::AppLimits;
 use tar::EntryType;
 
 use super::confined::Confined;
+use super::portable::with_slashes;
 
 const BLOCK: usize = 512;
 const MAX_HEADER_BYTES: usize = 1 << 20;
+/// Twice what `xz -9` needs.
+const MAX_XZ_MEMORY_KIB: u32 = 130 << 10;
+/// What a zip's directory may hold for each entry, on average.
+const DIRECTORY_BYTES_PER_ENTRY: u64 = 512;
 /// What may follow a tar's end: padding, and nothing of size.
 const MAX_PADDING: u64 = 64 << 20;
 
@@ -37,7 +42,9 @@ pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyh
         [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => {
             (Box::new(bzip2::bufread::MultiBzDecoder::new(file)), ".bz2")
         }
-        [0xfd, b'7', b'z', b'X', b'Z', 0] => (Box::new(lzma_rust2::XzReader::new(file, true)), ".xz"),
+        [0xfd, b'7', b'z', b'X', b'Z', 0] => {
+            (Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, MAX_XZ_MEMORY_KIB)), ".xz")
+        }
         _ => (Box::new(file), ""),
     };
     let start = first_bytes(&mut content, BLOCK)?;
@@ -73,11 +80,15 @@ fn is_tar_header(block: &[u8]) -> bool {
 
 fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<()> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed { content, allowance: &allowance });
+    let mut archive = tar::Archive::new(Rationed {
+        content,
+        allowance: &allowance,
+        excess: "an entry's header is over the limit of 1 MiB",
+    });
     for entry in archive.entries()? {
         let mut entry = entry?;
         allowance.set(usize::MAX);
-        let name = entry.path()?.into_owned();
+        let name = with_slashes(&entry.path_bytes());
         add_tar_entry(&mut entry, &name, target).with_context(|| format!("at {}", name.display()))?;
         allowance.set(MAX_HEADER_BYTES);
     }
@@ -88,19 +99,26 @@ fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Bounds what the library reads between entries, since it holds long names and attributes in memory.
+/// Bounds what the library reads between entries, since it holds that in memory.
 struct Rationed<'a, R> {
     content: R,
     allowance: &'a Cell<usize>,
+    excess: &'static str,
 }
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.content.read(buffer)?;
         let left = self.allowance.get().checked_sub(count);
-        self.allowance
-            .set(left.ok_or_else(|| io::Error::other("an entry's header is over the limit of 1 MiB"))?);
+        self.allowance.set(left.unwrap_or(0));
+        left.ok_or_else(|| io::Error::other(self.excess))?;
         Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.content.seek(to)
     }
 }
 
@@ -112,12 +130,15 @@ fn add_tar_entry(
     let link = entry.link_name()?.unwrap_or_default().into_owned();
     match entry.header().entry_type() {
         EntryType::Directory => target.add_folder(name),
-        EntryType::Regular if entry.path_bytes().ends_with(b"/") => target.add_folder(name),
+        EntryType::Regular if name.as_os_str().as_encoded_bytes().ends_with(b"/") => target.add_folder(name),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             let (size, mode) = (entry.size(), entry.header().mode()?);
             let seconds = entry.header().mtime().ok().map(Duration::from_secs);
             let modified = seconds.and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(seconds));
-            ensure!(target.add_file(name, mode, modified, entry)? == size, "it is cut short");
+            ensure!(
+                target.add_file(name, mode, modified, entry)?.is_none_or(|length| length == size),
+                "it is cut short"
+            );
             Ok(())
         }
         EntryType::Symlink => target.add_symlink(name, &link),
@@ -128,7 +149,14 @@ fn add_tar_entry(
 }
 
 fn unpack_zip(file: BufReader<File>, target: &mut Confined) -> anyhow::Result<()> {
-    let mut archive = zip::ZipArchive::new(file)?;
+    let excess = "its directory is too long for the limit on entries (app_max_entries)";
+    let directory = target.max_entries().saturating_mul(DIRECTORY_BYTES_PER_ENTRY) as usize;
+    let allowance = Cell::new(directory.saturating_add(MAX_HEADER_BYTES));
+    let opened = zip::ZipArchive::new(Rationed { content: file, allowance: &allowance, excess });
+    // After an error the library looks for another directory, and reports only that there is none.
+    let mut archive =
+        opened.map_err(|error| if allowance.get() == 0 { anyhow!(excess) } else { error.into() })?;
+    allowance.set(usize::MAX);
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index)?;
         // Windows tools write backslashes.

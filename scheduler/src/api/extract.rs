@@ -5,11 +5,12 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::{StatusCode, request::Parts};
+use belfry_common::lenient::parse_lenient;
 use http_body_util::BodyExt;
 use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::json::{Dialect, Fields, parse_lenient};
+use super::json::{Dialect, Fields};
 use super::{ApiError, Reply};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
@@ -41,17 +42,20 @@ impl<S: Sync> FromRequest<S> for Body {
 }
 
 pub fn too_large(limit: usize) -> ApiError {
-    ApiError::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        format!("the request body is over the limit of {} MiB", limit >> 20),
-    )
+    let limit = if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request body is over the limit of {limit}"))
 }
 
 pub async fn read_body(request: &Parts, mut body: axum::body::Body) -> Reply<(Bytes, Share)> {
     let job_route = request.uri.path().strip_prefix("/api/v1/jobs/").and_then(|rest| rest.split_once('/'));
     let is_batch =
         job_route.is_some_and(|(_, action)| action == "runs") || request.uri.path() == "/api/v1/apply";
-    let limit = if is_batch { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
+    let limit = match request.uri.path() {
+        _ if is_batch => MAX_BATCH_BYTES,
+        // These need no token, so they may take nothing of the memory that large bodies share.
+        "/api/login" | "/api/v1/sso/start" | "/api/v1/sso/finish" => SMALL_BODY_BYTES,
+        _ => MAX_BODY_BYTES,
+    };
     let read = async {
         let (mut bytes, mut share, mut length) = (Some(Vec::new()), Share::None, 0);
         while let Some(frame) = body.frame().await {

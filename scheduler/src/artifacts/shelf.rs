@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use belfry_common::app::{hexadecimal, is_digest};
+use belfry_connect::disk::{Reserve, Sparing};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
@@ -24,6 +25,7 @@ pub struct Draft {
     shelf: Shelf,
     file: NamedTempFile,
     digest: Sha256,
+    reserve: Reserve,
 }
 
 impl Shelf {
@@ -38,7 +40,12 @@ impl Shelf {
 
     pub fn begin(&self) -> io::Result<Draft> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-        Ok(Draft { shelf: self.clone(), file: NamedTempFile::new_in(&self.0)?, digest: Sha256::new() })
+        Ok(Draft {
+            shelf: self.clone(),
+            file: NamedTempFile::new_in(&self.0)?,
+            digest: Sha256::new(),
+            reserve: Reserve::default(),
+        })
     }
 
     /// Removes the older of the uploads that no app uses, and drafts that a crash left.
@@ -63,7 +70,7 @@ impl Shelf {
 impl Draft {
     pub fn write(&mut self, data: &[u8]) -> io::Result<()> {
         self.digest.update(data);
-        self.file.write_all(data)
+        Sparing(&mut self.file, &mut self.reserve).write_all(data)
     }
 
     pub fn digest(&self) -> String {

@@ -1,6 +1,6 @@
 //! The order to start an attempt. Its agent works out the variables and the sharding context from it.
 
-use belfry_common::command_line::split_command_line;
+use belfry_common::command_line::{split_command_line, with_unix_path};
 use belfry_common::id::RunId;
 use belfry_common::proto::{AppSource, Assignment, ContextArgument, Launch, job_spec::Command};
 
@@ -20,20 +20,24 @@ impl Core {
         env.extend(self.secret_variables(spec).map(|(name, value)| (name.clone(), value.clone())));
         let http = spec.http_request().ok().flatten();
         let app = self.app_of(spec).filter(|_| http.is_none());
-        let entry_in = |line: &str| if app.is_some() { words_of(line) } else { Vec::new() };
+        let in_app = |line: &str| if app.is_some() { with_unix_path(line) } else { line.to_owned() };
+        let entry_in = |line: &str| app.map_or(Vec::new(), |_| words_of(&in_app(line)));
         let (argv, entry_words) = match (&spec.command, spec.script_line()) {
             _ if http.is_some() => (Vec::new(), Vec::new()),
             (Some(Command::Argv(argv)), _) => {
-                (argv.items.clone(), app.map_or(Vec::new(), |_| argv.items.clone()))
+                let mut argv = argv.items.clone();
+                argv.iter_mut().take(1).for_each(|program| *program = in_app(program));
+                let words = app.map_or(Vec::new(), |_| argv.clone());
+                (argv, words)
             }
             (Some(Command::Shell(line)), _) => {
-                (vec![SHELL.into(), "-c".into(), line.clone()], entry_in(line))
+                (vec![SHELL.into(), "-c".into(), in_app(line)], entry_in(line))
             }
-            (None, Some(line)) if spec.daemon => (words_of(line), entry_in(line)),
+            (None, Some(line)) if spec.daemon => (words_of(&in_app(line)), entry_in(line)),
             (None, line) => {
                 let line = line.or_else(|| app?.spec.bootstrap_script.as_deref());
                 let line = line.unwrap_or("echo 'the app has no bootstrapScript any more' >&2; false");
-                (shell_taking_an_argument(line), entry_in(line))
+                (shell_taking_an_argument(&in_app(line)), entry_in(line))
             }
         };
         let context_argument = match (&spec.command, spec.script_line()) {

@@ -18,7 +18,11 @@ use super::{
 use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
 use crate::sqlite::{self, Format};
 
-const FORMAT: Format = Format { version: 1, schema: || format!("{TABLES}; {}", views::SCHEMA) };
+const FORMAT: Format = Format {
+    version: 1,
+    schema: || format!("{TABLES}; {}", views::SCHEMA),
+    remedy: "start again: only finished runs are in it",
+};
 const TABLES: &str = "
         CREATE TABLE belfry_minutes (id INTEGER PRIMARY KEY, start INTEGER NOT NULL, counts BLOB NOT NULL);
         CREATE INDEX minutes_by_start ON belfry_minutes (start);
@@ -67,10 +71,8 @@ impl SqliteHistory {
         writer.set_prepared_statement_cache_capacity(32);
         Ok(Self { writer: writer.into(), reader: reader.into(), path: path.to_owned() })
     }
-}
 
-impl History for SqliteHistory {
-    fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
+    fn store(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
         let mut db = lock(&self.writer);
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for log in &batch.logs {
@@ -93,6 +95,12 @@ impl History for SqliteHistory {
             remove_runs(&transaction, excess, [job.0 as i64, (*keep).into()])?;
         }
         Ok(transaction.commit()?)
+    }
+}
+
+impl History for SqliteHistory {
+    fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
+        FORMAT.explain(&self.path, self.store(batch))
     }
 
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {

@@ -1,6 +1,6 @@
 //! The store of a single machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use belfry_common::proto::{IdentityRecord, Record};
@@ -18,17 +18,41 @@ const FORMAT: Format = Format {
              INSERT INTO fence VALUES (0)"
             .into()
     },
+    remedy: "run `belfry restore` on a backup, or start with no jobs",
 };
 
-pub struct SqliteStore(Connection);
+pub struct SqliteStore {
+    file: Records,
+    path: PathBuf,
+}
+
+struct Records(Connection);
 
 impl SqliteStore {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        sqlite::open(path, &FORMAT).map(Self)
+        Ok(Self { file: Records(sqlite::open(path, &FORMAT)?), path: path.to_owned() })
     }
 }
 
 impl Store for SqliteStore {
+    fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
+        FORMAT.explain(&self.path, self.file.claim(wall_micros))
+    }
+
+    fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        FORMAT.explain(&self.path, self.file.load_each(take))
+    }
+
+    fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>> {
+        FORMAT.explain(&self.path, self.file.identity())
+    }
+
+    fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
+        FORMAT.explain(&self.path, self.file.commit(epoch, writes))
+    }
+}
+
+impl Records {
     fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let raise = "UPDATE fence SET epoch = max(epoch + 1, ?1) RETURNING epoch";

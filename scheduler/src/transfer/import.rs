@@ -12,12 +12,13 @@ use super::elasticjob::{Namespace, read_namespace};
 use super::{shut_out_schedulers, wall_micros};
 use crate::api::json::app::read_app;
 use crate::api::json::job_input::read_elasticjob_job;
-use crate::api::json::{Dialect, Fields, parse_lenient};
+use crate::api::json::{Dialect, Fields};
 use crate::core::{Core, Now, Submission};
 use crate::settings::Settings;
 use crate::storage::StateStore;
 use crate::store::{Unusable, as_identity, ensure_identity};
 use crate::zookeeper::Ensemble;
+use belfry_common::lenient::parse_lenient;
 use belfry_common::net::{zookeeper_namespace as namespace, zookeeper_servers as servers};
 
 pub struct ImportOptions {

@@ -7,9 +7,7 @@ mod fields;
 pub mod group;
 pub mod job_input;
 pub mod job_output;
-mod lenient;
 mod retry;
 pub mod submission;
 
 pub use fields::{Dialect, Fields};
-pub use lenient::parse_lenient;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::id::{AttemptId, RunId};
 use belfry_common::proto::{AttemptState, Demand, RunRecord, RunState, record::Kind};
 use belfry_common::resources::Resources;
 
