@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
 packages='binutils busybox-static bzip2 chromium curl default-jdk-headless iproute2 jq libfaketime mariadb-client-core
-    mariadb-server-core nftables openssl postgresql prometheus python3-aiosmtpd python3-pyftpdlib python3-venv
+    mariadb-server-core nftables openssl postgresql procps prometheus python3-aiosmtpd python3-pyftpdlib python3-venv
     qemu-system-x86 shellcheck strace xz-utils zip zookeeper'
 
 as_root() {

@@ -178,3 +178,28 @@ fn s13_truncated_download() {
     belfry.output_of("app");
     assert_eq!(belfry.marks(), ["whole"]);
 }
+
+#[test]
+fn an_app_from_windows_or_macos_runs() {
+    let belfry = Belfry::start(&[]);
+    let files = r#"{
+        'my-job\\bin\\start.sh': b'\xef\xbb\xbf#!/bin/sh\r\nif true; then\r\n  bin/helper\r\nfi\r\nls -A lib\r\ncat lib/data\r\n',
+        'my-job\\bin\\helper': b'#!/bin/sh\r\necho helped\r\n',
+        'my-job\\lib\\data': b'kept\r\n',
+        'my-job/lib/._data': b'\x00\x05\x16\x07 attributes',
+        '__MACOSX/my-job/._bin': b'\x00\x05\x16\x07',
+        '.DS_Store': b'',
+    }"#;
+    let packers = [
+        "z = zipfile.ZipFile('out', 'w')\nfor name, data in files.items(): z.writestr(name, data)",
+        "z = tarfile.open('out', 'w:gz')\nfor name, data in files.items():\n  i = tarfile.TarInfo(name); i.size = len(data); z.addfile(i, io.BytesIO(data))",
+    ];
+    for packer in packers {
+        belfry
+            .file("pack.py", &format!("import io, tarfile, zipfile\nfiles = {files}\n{packer}\nz.close()\n"));
+        run_in(&belfry.path(""), "python3 pack.py");
+        let url = format!("file://{}", belfry.path("out").display());
+        belfry.put_app_and_job("app", &url, json!({ "bootstrapScript": "bin\\start.sh" }));
+        assert_eq!(belfry.output_of("app"), "helped\ndata\nkept\r\n");
+    }
+}

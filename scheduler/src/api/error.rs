@@ -9,6 +9,8 @@ use crate::artifacts::Rejection;
 use crate::core::Refusal;
 use crate::driver::Unavailable;
 
+const KEPT_BYTES: usize = 1000;
+
 #[derive(Clone, Debug)]
 pub struct ApiError {
     pub status: StatusCode,
@@ -44,19 +46,31 @@ impl ApiError {
 
     /// The bare message, though labelled as JSON.
     pub fn into_elasticjob_response(self) -> Response {
-        super::compat::labelled_as_json(respond(self.status, self.elasticjob.unwrap_or(self.detail)))
+        super::compat::labelled_as_json(respond(
+            self.status,
+            shortened(self.elasticjob.unwrap_or(self.detail)),
+        ))
     }
 
     pub fn into_problem_response(self) -> Response {
         let Self { status, detail, .. } = self;
-        let problem =
-            json!({ "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
+        let problem = json!({ "title": status.canonical_reason(), "status": status.as_u16(), "detail": shortened(detail) });
         let mut response = respond(status, problem.to_string());
         response
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         response
     }
+}
+
+/// A message may quote a value of any length. Its start names the field, and its end the fix.
+fn shortened(mut message: String) -> String {
+    if message.len() > 2 * KEPT_BYTES {
+        let middle =
+            message.floor_char_boundary(KEPT_BYTES)..message.ceil_char_boundary(message.len() - KEPT_BYTES);
+        message.replace_range(middle, " ... ");
+    }
+    message
 }
 
 fn respond(status: StatusCode, body: String) -> Response {

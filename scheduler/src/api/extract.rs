@@ -17,6 +17,8 @@ pub const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_BATCH_BYTES: usize = 16 << 20;
 /// The limit on connections bounds these.
 const SMALL_BODY_BYTES: usize = 8 << 10;
+/// Once parsed, a value takes some thirty times the bytes of `{},`.
+const MAX_VALUES: usize = 1_000_000;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The body as text, whatever its declared type: `curl -d` calls everything a form.
@@ -102,6 +104,10 @@ impl Body {
     }
 
     pub fn json(&self) -> Reply<Value> {
+        if self.0.len() > MAX_VALUES && count_values(&self.0) > MAX_VALUES {
+            let problem = "the request body is over the limit of 1,000,000 values; send it in parts";
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, problem));
+        }
         serde_json::from_str(self.required()?).map_err(not_json)
     }
 
@@ -113,6 +119,17 @@ impl Body {
     pub fn lenient_json(&self) -> Reply<Value> {
         parse_lenient(self.required()?).map_err(not_json)
     }
+}
+
+/// Without building them. An empty array or object counts twice.
+fn count_values(json: &str) -> usize {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let begins_value = |byte: &u8| {
+        in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        !in_string && b",[{".contains(byte)
+    };
+    json.bytes().filter(begins_value).count()
 }
 
 fn not_json(problem: impl std::fmt::Display) -> ApiError {
@@ -150,5 +167,13 @@ impl<S: Sync> FromRequestParts<S> for Query {
             }
         }
         Ok(Self(Fields::of(map.into(), Dialect::Query)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn commas_and_brackets_in_strings_are_not_values() {
+        assert_eq!(super::count_values(r#"{"a": ["x,\",[", "\\", 3], "b,": 1}"#), 5);
     }
 }

@@ -205,7 +205,7 @@ impl Core {
         // One that is only away keeps its name too, or two of one name would swap at each change of leader.
         let is_another = |other: &&Agent| {
             other.link().is_some() && other.incarnation != hello.incarnation
-                || !other.is_lost() && other.home != hello.home
+                || !other.is_lost() && ![0, hello.home].contains(&other.home)
         };
         match self.fleet.find(&hello.name).map(|id| &self.fleet[id]).filter(is_another) {
             Some(other) => Err(Kind::NameTaken(format!(

@@ -74,6 +74,8 @@ fn for_new_cluster(mut record: Record) -> Option<Record> {
     match &mut record.kind {
         Some(Kind::Paused(_)) => return None,
         Some(Kind::Identity(identity)) => identity.cluster_id = random_id(),
+        // The backup may be moving to a new machine, whose local agent has the old one's name.
+        Some(Kind::Agent(agent)) => agent.home = 0,
         // An agent may since have finished and forgotten a live attempt, which must then count as lost
         // rather than be sent to it again.
         Some(Kind::Shard(shard)) => {

@@ -62,7 +62,11 @@ impl Belfry {
             Some(self.log_text()[earlier..].split_once("listening on ")?.1.split_once(',')?.0.to_owned())
         });
         let anonymous = Api::new(&url);
-        assert_eq!(anonymous.call("GET", "/healthz", "").0, 200);
+        let serves = || anonymous.call("GET", "/healthz", "").0 == 200;
+        match self.settings.iter().any(|pair| pair.starts_with("zk_servers=")) {
+            true => wait_until("it to be elected", serves),
+            false => assert!(serves()),
+        }
         let password = self.settings.iter().rev().find_map(|pair| pair.strip_prefix("auth_password="));
         self.api = anonymous.login("root", password.unwrap_or("pwd")).unwrap();
     }

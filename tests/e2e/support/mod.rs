@@ -7,6 +7,7 @@ mod files;
 mod managers;
 mod processes;
 mod receiver;
+mod routes;
 mod scratch;
 mod zookeeper_nodes;
 
@@ -18,6 +19,7 @@ pub use files::{FileServer, Serve, pack, run_in};
 pub use managers::{Mesos, Nomad, OnPlatform, Platform, for_remote_agents};
 pub use processes::{Helper, is_alive, is_root, outcome, refusal, success};
 pub use receiver::Receiver;
+pub use routes::every_route;
 pub use scratch::Scratch;
 pub use zookeeper_nodes::Nodes;
 

@@ -26,6 +26,34 @@ impl Nodes {
         String::from_utf8(self.runtime.block_on(self.client.get_data(path)).unwrap().0).unwrap()
     }
 
+    /// A line for each node from here down: its path, its version and its bytes in hexadecimal.
+    pub fn export(&self, path: &str) -> String {
+        let (data, stat) = self.runtime.block_on(self.client.get_data(path)).unwrap();
+        let below =
+            self.children(path).unwrap().into_iter().map(|name| self.export(&format!("{path}/{name}")));
+        format!("{path}\t{}\t{}\n", stat.version, belfry_common::app::hexadecimal(&data))
+            + &String::from_iter(below)
+    }
+
+    pub fn import(&self, lines: &str) {
+        for line in lines.lines() {
+            let [path, version, digits] = Vec::from_iter(line.split('\t'))[..] else { panic!("{line}") };
+            let data = Vec::from_iter(
+                (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()),
+            );
+            self.runtime
+                .block_on(self.client.create(
+                    path,
+                    &data,
+                    &CreateMode::Persistent.with_acls(Acls::anyone_all()),
+                ))
+                .unwrap();
+            (0..version.parse().unwrap()).for_each(|_: u32| {
+                _ = self.runtime.block_on(self.client.set_data(path, &data, None)).unwrap()
+            });
+        }
+    }
+
     pub fn delete(&self, path: &str) {
         self.runtime.block_on(self.client.delete(path, None)).unwrap();
     }

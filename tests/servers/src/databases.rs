@@ -147,6 +147,37 @@ impl Database {
         succeed(&mut self.client(Some("belfry"), statement))
     }
 
+    /// As SQL. For MariaDB it needs Debian's mariadb-client.
+    pub fn dump(&self) -> String {
+        let home = self.folder.path().display().to_string();
+        match self.kind {
+            Kind::PostgreSql => succeed(Command::new(postgres_program("pg_dump")).args([
+                "-Uadmin",
+                "-h",
+                &home,
+                "-p",
+                &self.port.to_string(),
+                "belfry",
+            ])),
+            Kind::MariaDb => succeed(Command::new("mariadb-dump").args([
+                "--no-defaults",
+                "-uroot",
+                "--hex-blob",
+                "--skip-comments",
+                &format!("--socket={home}/socket"),
+                "belfry",
+            ])),
+        }
+    }
+
+    pub fn load(&self, dump: &Path) {
+        self.sql(&format!(
+            "{} {}",
+            if self.kind == Kind::PostgreSql { "\\i" } else { "source" },
+            dump.display()
+        ));
+    }
+
     fn client(&self, database: Option<&str>, statement: &str) -> Command {
         let home = self.folder.path().display().to_string();
         let mut client = Command::new(if self.kind == Kind::PostgreSql {

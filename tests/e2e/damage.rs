@@ -1,0 +1,91 @@
+//! A full disk, and damaged files.
+
+use std::fs;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn a_full_disk_gets_503_loses_nothing_and_mends_when_there_is_room() {
+    needs!(is_root() && succeeds("unshare --mount true"), "root, for a mount namespace");
+    let mut belfry = Belfry::stopped(&[]);
+    let mut command = Command::new("unshare");
+    command.args([
+        "--mount",
+        "sh",
+        "-c",
+        r#"mkdir data && mount -t tmpfs -o size=40m none data && exec "$@""#,
+        "sh",
+        BINARY,
+    ]);
+    command.args(belfry.command().get_args()).current_dir(belfry.path(""));
+    belfry.spawn(command);
+    let filler = format!("/proc/{}/root{}", belfry.pid(), belfry.path("data/filler").display());
+
+    run_in(&belfry.path(""), "(echo '#!/bin/sh'; head -c 99M /dev/zero) | gzip -1 > huge");
+    belfry.put_app_and_job("huge", &format!("file://{}", belfry.path("huge").display()), Value::Null);
+    assert!(
+        belfry.run_to_end("huge")["reason"]["message"].as_str().unwrap().contains("the disk is nearly full")
+    );
+
+    belfry.put_job("tick", json!({ "command": "echo tick", "every": "100ms" }));
+    belfry.put_job("outlasts", json!({ "command": format!("{}; {}; echo last words; exit 7", belfry.mark("started"), belfry.gate()) }));
+    let id = belfry.submit("outlasts");
+    belfry.wait_for_marks(1);
+    run_in(&belfry.path(""), &format!("! cat /dev/zero > {filler}"));
+    let (mut stored, job) = (0, json!({ "pull": true, "description": "x".repeat(9000) }).to_string());
+    let refusal = wait_for("a refusal", || {
+        let answer = belfry.call("PUT", &format!("/api/v1/jobs/job{stored}"), &job);
+        stored += usize::from(answer.0 == 200);
+        Some(answer).filter(|(status, _)| *status != 200)
+    });
+    assert!(refusal.0 == 503 && refusal.1.contains("disk is full"), "{refusal:?}");
+    belfry.open_gate();
+    wait_until("the job to end", || !succeeds(&format!("pgrep -f '{}[ ]'", belfry.path("gate").display())));
+
+    fs::remove_file(filler).unwrap();
+    wait_until("service to resume", || belfry.call("GET", "/healthz", "").0 == 200);
+    assert_eq!(belfry.finished(&id)["shards"][0]["attempts"][0]["exitCode"], 7);
+    assert_eq!(belfry.get("/api/v1/jobs?search=job&limit=1000")["items"].as_array().unwrap().len(), stored);
+    assert_eq!(belfry.output_of("tick"), "tick\n");
+    belfry.post("/api/v1/jobs/tick/disable");
+    let ticks = belfry.runs("job=tick").into_iter().filter(|run| run["trigger"] != "api");
+    let times =
+        Vec::from_iter(ticks.map(|run| (millis(&run["scheduledAt"]), run["count"].as_i64().unwrap())));
+    assert!(times.windows(2).all(|pair| pair[0].0 + 100 * pair[0].1 == pair[1].0), "{times:?}");
+}
+
+#[test]
+fn a_damaged_database_is_named_with_the_way_out_and_left_as_it_is() {
+    let mut belfry = Belfry::start(&[]);
+    belfry.put_job("job", json!({ "command": "echo kept" }));
+    belfry.output_of("job");
+    assert!(belfry.end(Signal::TERM).success());
+    success(belfry.subcommand(&["backup", "backup.gz"]));
+    type Damage = fn(&[u8]) -> Vec<u8>;
+    let damages: [Damage; 4] = [
+        |_| Vec::new(),
+        |_| b"not a database".repeat(999),
+        |whole| whole[..whole.len() / 2].to_vec(),
+        |whole| [&whole[..4096], &vec![0xab; whole.len() - 4096]].concat(),
+    ];
+    for (name, remedy, kinds) in
+        [("data/state.db", "belfry restore", 4), ("data/history.db", "only finished runs", 3)]
+    {
+        let (path, whole) = (belfry.path(name), fs::read(belfry.path(name)).unwrap());
+        for damaged in damages[..kinds].iter().map(|damage| damage(&whole)) {
+            fs::write(&path, &damaged).unwrap();
+            let said = refusal(belfry.command());
+            assert!(said.contains(&format!("{name} is damaged")) && said.contains(remedy), "{said}");
+            assert!(fs::read(&path).unwrap() == damaged);
+        }
+        fs::write(&path, whole).unwrap();
+    }
+    run_in(&belfry.path("data"), "rm state.db*");
+    success(belfry.subcommand(&["restore", "backup.gz", "--resume"]));
+    belfry.restart();
+    assert_eq!((belfry.output_of("job").as_str(), belfry.runs("").len()), ("kept\n", 2));
+}

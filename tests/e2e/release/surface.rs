@@ -1,0 +1,199 @@
+//! Every public name, one a line. A release's list must hold for ever, and the newest must be complete, so
+//! that nothing becomes public by accident.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use quote::ToTokens;
+use serde_json::Value;
+use syn::{ImplItem, Item, TraitItem, Visibility};
+
+use super::{ROOT, recording, releases, sources};
+use crate::support::*;
+
+const FILE: &str = "surface.txt";
+const PYTHON_NAMES: &str = "
+import belfry_sdk, inspect, re
+for name in belfry_sdk.__all__:
+    kind = getattr(belfry_sdk, name)
+    assigned = re.findall(r'self[.]([a-z_]+)(?::.*)? = ', inspect.getsource(kind))
+    for member in {*vars(kind), *vars(kind).get('__annotations__', ()), *assigned}:
+        found = getattr(kind, member, None)
+        if not member.startswith('_'):
+            print(f'{name}.{member}', *(inspect.signature(found).parameters if inspect.isfunction(found) else ()))
+    print(name)
+";
+
+fn source(path: &str) -> String {
+    std::fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
+}
+
+fn between<'a>(text: &'a str, start: &'a str, end: char) -> impl Iterator<Item = &'a str> {
+    text.split(start).skip(1).filter_map(move |rest| rest.split(end).next())
+}
+
+fn fields(place: &str, schema: &Value, lines: &mut Vec<String>) {
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let is_required =
+            schema["required"].as_array().is_some_and(|all| all.contains(&name.as_str().into()));
+        let kind =
+            [&field["type"], &field["$ref"]].into_iter().find(|kind| !kind.is_null()).unwrap_or(&Value::Null);
+        let kind = kind.to_string().replace(['"', '[', ']'], "").replace("#/components/schemas/", "");
+        lines.push(format!("{place}.{name}: {kind}{}", if is_required { " required" } else { "" }));
+        fields(&format!("{place}.{name}"), field, lines);
+    }
+    lines.extend(schema["enum"].as_array().into_iter().flatten().map(|value| format!("{place} = {value}")));
+    let inner = schema.get("items").into_iter().chain(schema["anyOf"].as_array().into_iter().flatten());
+    inner.for_each(|inner| fields(place, inner, lines));
+}
+
+fn http(belfry: &Belfry) -> Vec<String> {
+    let (document, mut lines) = (belfry.get("/api/v1/openapi.json"), Vec::new());
+    for (method, path) in every_route(belfry) {
+        let parameters =
+            document["paths"][&path][method.to_lowercase()]["parameters"].as_array().into_iter().flatten();
+        let queries = parameters
+            .filter(|own| own["in"] != "path")
+            .map(|own| format!(" {}", own["name"].as_str().unwrap()));
+        lines.extend(queries.chain([String::new()]).map(|query| format!("{method} {path}{query}")));
+    }
+    for (name, schema) in document["components"]["schemas"].as_object().unwrap() {
+        fields(name, schema, &mut lines);
+    }
+    let metrics = belfry.call("GET", "/metrics", "").1;
+    lines.into_iter().chain(between(&metrics, "# TYPE ", '\n').map(str::to_owned)).collect()
+}
+
+fn commands(words: &[&str]) -> Vec<String> {
+    let mut help = Command::new(BINARY);
+    help.args(words).arg("--help");
+    let (help, own) = (success(help), format!("belfry {}", words.join(" ")));
+    let below =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let below = below.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let flags =
+        help.lines().map(str::trim_start).filter(|line| line.starts_with('-') && !line.starts_with("-h"));
+    let flags = flags.flat_map(|line| line.split([' ', ',']).take(3).filter(|word| word.starts_with('-')));
+    let names =
+        flags.chain(between(&help, "[env: ", '=').map(|name| name.split(']').next().unwrap())).chain([""]);
+    let lines = names.map(|name| format!("{} {name}", own.trim()).trim().to_owned());
+    lines.chain(below.flat_map(|name| commands(&[words, &[name]].concat()))).collect()
+}
+
+/// The numbers that stores and agents rely on.
+fn protobuf() -> Vec<String> {
+    let (mut lines, mut parent) = (Vec::new(), "");
+    let text = ["agent", "model", "store"].map(|name| source(&format!("common/proto/{name}.proto"))).concat();
+    for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
+        if let Some(name) = line.strip_prefix("message ").or(line.strip_prefix("enum ")) {
+            parent = name.trim_end_matches([' ', '{', '}']);
+        }
+        lines.extend(
+            (line.starts_with(' ') && line.contains(" = ")).then(|| format!("{parent}: {}", line.trim())),
+        );
+    }
+    lines
+}
+
+fn rust_sdk() -> Vec<String> {
+    let exports = [source("sdk/rust/src/lib.rs"), source("sdk/rust/src/lite/mod.rs")].concat();
+    let names =
+        between(&exports, "\npub use ", ';').flat_map(|path| path.split([':', '{', '}', ',', ' ', '\n']));
+    let names = BTreeSet::from_iter(names.filter(|name| name.starts_with(char::is_uppercase)));
+    let text =
+        |tokens: &dyn ToTokens| tokens.to_token_stream().to_string().replace(", )", ")").replace(",)", ")");
+    let is_public = |visibility: &Visibility| matches!(visibility, Visibility::Public(_));
+    let members = |item: Item| -> Option<(String, Vec<String>)> {
+        Some(match item {
+            Item::Struct(own) if is_public(&own.vis) => {
+                let open = own.fields.iter().filter(|field| is_public(&field.vis));
+                (
+                    text(&own.ident),
+                    open.map(|field| format!("{}: {}", text(&field.ident), text(&field.ty))).collect(),
+                )
+            }
+            Item::Enum(own) if is_public(&own.vis) => {
+                (text(&own.ident), own.variants.iter().map(|variant| text(&variant.ident)).collect())
+            }
+            Item::Trait(own) if is_public(&own.vis) => {
+                let method = |item: &TraitItem| match item {
+                    TraitItem::Fn(own) => {
+                        Some(text(&own.sig) + if own.default.is_some() { "" } else { " required" })
+                    }
+                    _ => None,
+                };
+                (text(&own.ident), own.items.iter().filter_map(method).collect())
+            }
+            Item::Impl(own) => {
+                let method = |item: &ImplItem| match item {
+                    ImplItem::Fn(own) if is_public(&own.vis) => Some(text(&own.sig)),
+                    _ => None,
+                };
+                (
+                    text(&own.self_ty).split(' ').next()?.to_owned(),
+                    own.items.iter().filter_map(method).collect(),
+                )
+            }
+            _ => return None,
+        })
+    };
+    let files = sources(&Path::new(ROOT).join("sdk/rust/src"), ".rs");
+    let items = files.iter().flat_map(|file| syn::parse_file(file).unwrap().items).filter_map(members);
+    let open = items.filter(|(name, _)| names.contains(name.as_str()));
+    let lines =
+        open.flat_map(|(name, members)| members.into_iter().map(move |member| format!("{name}: {member}")));
+    lines.chain(names.iter().map(ToString::to_string)).collect()
+}
+
+fn java_sdk(scratch: &Belfry) -> Vec<String> {
+    let jar = scratch.path("sdk.jar").display().to_string();
+    let script =
+        format!("sdk/java/build.sh {jar} && javap -public -cp {jar} $(jar tf {jar} | sed -n 's/.class$//p')");
+    let (printed, mut class) = (run_in(Path::new(ROOT), &script), None);
+    let name = |line: &str| {
+        if line.ends_with('{') {
+            class = line
+                .starts_with("public")
+                .then(|| line.split(' ').find(|word| word.starts_with("belfry")).unwrap().to_owned());
+        }
+        Some(format!("{}:{}", class.as_ref()?, line.strip_prefix(" ")?))
+    };
+    printed.lines().filter_map(name).collect()
+}
+
+#[test]
+fn every_public_name_of_a_release_is_still_there_and_every_new_one_is_recorded() {
+    needs!(succeeds("command -v javap && command -v python3"), "a JDK and Python");
+    let (belfry, keys) = (Belfry::start(&[]), source("scheduler/src/settings/keys.rs"));
+    let mut python = Command::new("python3");
+    python.args(["-Bc", PYTHON_NAMES]).current_dir(Path::new(ROOT).join("sdk/python"));
+    let parts = [
+        ("http", http(&belfry)),
+        ("command", commands(&[])),
+        (
+            "setting",
+            between(&keys, "ours(\"", '"')
+                .chain(between(&keys, "theirs(\"", '"'))
+                .map(str::to_owned)
+                .collect(),
+        ),
+        ("protobuf", protobuf()),
+        ("rust", rust_sdk()),
+        ("java", java_sdk(&belfry)),
+        ("python", success(python).lines().map(str::to_owned).collect()),
+    ];
+    let now = BTreeSet::from_iter(
+        parts.iter().flat_map(|(kind, lines)| lines.iter().map(move |line| format!("{kind} {line}\n"))),
+    );
+    recording()
+        .into_iter()
+        .for_each(|folder| std::fs::write(folder.join(FILE), String::from_iter(now.clone())).unwrap());
+    let recorded = String::from_iter(
+        releases().iter().map(|folder| std::fs::read_to_string(folder.join(FILE)).unwrap()),
+    );
+    let recorded = BTreeSet::from_iter(recorded.split_inclusive('\n').map(str::to_owned));
+    assert_eq!(String::from_iter(recorded.difference(&now).cloned()), "", "these were promised");
+    let advice = "raise the version in Cargo.toml, and run this with BELFRY_RECORD_RELEASE=1";
+    assert_eq!(String::from_iter(now.difference(&recorded).cloned()), "", "these are new: {advice}");
+}
