@@ -3,6 +3,7 @@
 mod agents;
 mod apply;
 pub mod crontab;
+mod delete;
 mod deploy;
 mod export;
 mod follow;
@@ -28,6 +29,8 @@ pub enum Command {
     Apply(With<apply::Apply>),
     /// Print them as YAML that `apply` takes
     Export(With<export::Export>),
+    /// Delete some of them. A job's unfinished runs are cancelled, and its history stays
+    Delete(With<delete::Delete>),
     /// Pack a folder, upload it and publish it as an app
     Deploy(With<deploy::Deploy>),
     /// List jobs, with how each last ended
@@ -85,6 +88,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
             Command::Logout => crate::client::SavedLogin::forget(),
             Command::Apply(with) => with.run(apply::apply).await,
             Command::Export(with) => with.run(export::export).await,
+            Command::Delete(with) => with.run(delete::delete).await,
             Command::Deploy(with) => with.run(deploy::deploy).await,
             Command::Jobs(with) => with.run(jobs::list).await,
             Command::Explain(with) => with.run(jobs::explain).await,

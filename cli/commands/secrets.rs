@@ -62,7 +62,5 @@ async fn list(_: List, session: &Session) -> anyhow::Result<()> {
 }
 
 async fn delete(Delete { name }: Delete, session: &Session) -> anyhow::Result<()> {
-    session.client.call(Method::DELETE, &["secrets", &name], &[], None).await?;
-    session.print(&json!({ "name": name }), || format!("secret/{name} deleted"));
-    Ok(())
+    super::delete::delete_one("secret", &name, session).await
 }

@@ -193,3 +193,17 @@ fn a_crontab_becomes_jobs_that_behave_as_in_cron() {
     assert!(code == 2 && printed.contains("line 2"), "{printed}");
     assert_eq!(belfry.get("/api/v1/jobs")["items"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn delete_removes_what_apply_stored() {
+    let belfry = Belfry::start(&[]);
+    let empty = exported(&belfry);
+    success(belfry.cli(&["apply", "-f", &belfry.file("all.yaml", MANIFEST)]));
+    let printed = success(belfry.cli(&["delete", "job", "007", "report"]));
+    assert_eq!(printed, "job/007 deleted\njob/report deleted\n");
+    for [kind, name] in [["App", "shop"], ["group", "billing"], ["alert", "pager"]] {
+        success(belfry.cli(&["delete", kind, name]));
+    }
+    assert_eq!(exported(&belfry), empty);
+    assert!(refusal(belfry.cli(&["delete", "job", "report"])).contains("there is no job 'report'"));
+}

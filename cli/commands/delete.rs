@@ -1,0 +1,27 @@
+//! `belfry delete`, for what `apply` stores.
+
+use reqwest::Method;
+use serde_json::json;
+
+use super::Session;
+
+#[derive(clap::Args)]
+pub struct Delete {
+    #[arg(value_parser = ["job", "app", "group", "alert"], ignore_case = true)]
+    kind: String,
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+}
+
+pub async fn delete(Delete { kind, names }: Delete, session: &Session) -> anyhow::Result<()> {
+    for name in &names {
+        delete_one(&kind.to_lowercase(), name, session).await?;
+    }
+    Ok(())
+}
+
+pub async fn delete_one(kind: &str, name: &str, session: &Session) -> anyhow::Result<()> {
+    session.client.call(Method::DELETE, &[&format!("{kind}s"), name], &[], None).await?;
+    session.print(&json!({ "name": name }), || format!("{kind}/{name} deleted"));
+    Ok(())
+}
