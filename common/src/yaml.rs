@@ -2,6 +2,13 @@
 
 use serde::de::DeserializeOwned;
 
+/// The parser's words for programmers, and ours.
+const PLAINER: [(&str, &str); 3] = [
+    (", set DuplicateKeyPolicy in Options if acceptable", ""),
+    ("invalid u32", "expected a whole number from 0 up, without quotes,"),
+    ("invalid i32", "expected a whole number, without quotes,"),
+];
+
 /// Each document of the text. No error quotes it, since it may hold a secret.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     let is_disguised = |line: &str| {
@@ -20,6 +27,16 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
             }
             None => String::new(),
         };
-        format!("{error}{hint}").replace(", set DuplicateKeyPolicy in Options if acceptable", "")
+        let plainer = |text: String, (theirs, ours)| text.replace(theirs, ours);
+        PLAINER.into_iter().fold(format!("{error}{hint}"), plainer)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_quoted_number_is_named_in_plain_words() {
+        let problem = super::documents::<Vec<u32>>("- '10'").unwrap_err();
+        assert_eq!(problem, "expected a whole number from 0 up, without quotes, at line 1, column 3");
+    }
 }

@@ -132,3 +132,14 @@ fn a_job_that_changes_hands_gives_its_old_group_nothing() {
     );
     assert!(own.explain("down")["message"].as_str().unwrap().ends_with("has left its groups"));
 }
+
+#[test]
+fn an_accent_in_a_password_may_be_composed_or_not() {
+    let (composed, apart) = ("caf\u{e9} au lait", "cafe\u{301} au lait");
+    let belfry = Belfry::start(&[&format!("auth_password={apart}")]);
+    belfry.ok("PUT", "/api/v1/accounts/ops", json!({ "password": apart }));
+    for (name, password) in [("root", composed), ("ops", composed), ("ops", apart)] {
+        assert!(belfry.login(name, password).is_some(), "{name}");
+    }
+    assert!(belfry.login("ops", "cafe au lait").is_none());
+}

@@ -23,7 +23,7 @@ use super::extract::Body;
 use super::forward::{FORWARDED, pass_on};
 use super::json::{Dialect, Fields};
 use super::local_peer::{Peer, is_own_user};
-use super::stored_logins::{Credential, find_account, internal, issue_token};
+use super::stored_logins::{Credential, composed, find_account, internal, issue_token};
 use super::{ApiError, Reply, Services, Shared};
 use crate::settings::Account;
 
@@ -171,7 +171,8 @@ pub async fn login(State(services): Shared, request: Parts, body: Body) -> Reply
         (fields.text("username")?.unwrap_or_default(), fields.text("password")?.unwrap_or_default());
     let (token, admin) = if services.auth.has_account(&username) && !request.headers.contains_key(FORWARDED) {
         let matches = |login: &&Login| {
-            same(&login.account.username, &username) & same(&login.account.password, &password)
+            same(&login.account.username, &username)
+                & same(&composed(&login.account.password), &composed(&password))
         };
         let login = services.auth.admit(services.auth.logins.iter().find(matches), &request).await?;
         (login.token(&services.signing_key().await?).map_err(internal)?, login.account.admin)

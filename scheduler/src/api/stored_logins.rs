@@ -10,6 +10,7 @@ use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
+use unicode_normalization::UnicodeNormalization;
 
 use super::access::Caller;
 use super::auth::{TOKEN_LIFETIME_S, unauthorized};
@@ -65,9 +66,11 @@ pub async fn issue_token(services: &Services, holder: &PrincipalRecord) -> Reply
 }
 
 pub async fn hash_password(password: String) -> Reply<String> {
-    one_at_a_time(move || Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string()))
-        .await?
-        .map_err(internal)
+    one_at_a_time(move || {
+        Argon2::default().hash_password(composed(&password).as_bytes()).map(|hash| hash.to_string())
+    })
+    .await?
+    .map_err(internal)
 }
 
 pub async fn find_account(
@@ -80,7 +83,7 @@ pub async fn find_account(
     let Some(account) = found else { return Ok(None) };
     one_at_a_time(move || {
         let hash = PasswordHash::new(&account.password_hash).ok()?;
-        Argon2::default().verify_password(password.as_bytes(), &hash).ok().map(|()| account)
+        Argon2::default().verify_password(composed(&password).as_bytes(), &hash).ok().map(|()| account)
     })
     .await
 }
@@ -96,4 +99,9 @@ fn key(signing_key: &[u8]) -> Vec<u8> {
 
 pub fn internal(error: impl std::fmt::Display) -> ApiError {
     ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+}
+
+/// An accent is one character on one system, and a letter with a mark on another.
+pub fn composed(password: &str) -> String {
+    password.nfc().collect()
 }

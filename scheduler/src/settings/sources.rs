@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use belfry_common::secret::is_secret_name;
 use java_properties::PropertiesIter;
 
 use super::keys::{self, KEYS};
@@ -100,7 +101,19 @@ fn read_properties(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
         let mut pairs = Vec::new();
         PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
             .read_into(|key, value| pairs.push((key, value)))?;
+        pairs.iter().try_for_each(|(key, value)| check_bare(key, value.trim()))?;
         anyhow::Ok(pairs)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Quotes and a comment would be part of the value, as in Java, and so name the wrong folder or host.
+fn check_bare(key: &str, value: &str) -> anyhow::Result<()> {
+    let is_quoted = ['"', '\''].into_iter().any(|quote| value.starts_with(quote) && value.ends_with(quote));
+    if is_secret_name(key) || key.to_lowercase().ends_with("digest") {
+        return Ok(());
+    }
+    ensure!(!is_quoted, "{key}: write the value without quotes");
+    ensure!(!value.contains(" #") && !value.contains("\t#"), "{key}: a comment needs a line of its own");
+    Ok(())
 }

@@ -128,3 +128,11 @@ fn without_a_local_agent_the_user_is_left_to_the_agents() {
     let settings = load(&[], &[], &["zk_servers=zk", "user=only-on-the-agents"]).unwrap();
     assert_eq!(settings.core.user.as_deref(), Some("only-on-the-agents"));
 }
+
+#[test]
+fn quotes_and_comments_are_refused_in_a_value_unless_it_is_a_secret() {
+    let read = |line: &str| load(&[("belfry.properties", line.as_bytes())], &[], &[]);
+    assert!(read("data_dir=\"/data\"").err().unwrap().ends_with("data_dir: write the value without quotes"));
+    assert!(read("data_dir=/data # big disk").err().unwrap().ends_with("a comment needs a line of its own"));
+    assert_eq!(logins(&read("auth_password='a #b'").unwrap())[0], "root/'a #b'");
+}
