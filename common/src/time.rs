@@ -7,6 +7,8 @@ use jiff::Timestamp;
 /// Wall-clock milliseconds since the Unix epoch.
 pub type UnixMillis = i64;
 
+pub const MINUTE_MS: i64 = 60_000;
+
 const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
 /// A hundred years, which keeps every deadline within the range of the clocks.

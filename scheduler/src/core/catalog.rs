@@ -1,199 +1,19 @@
-//! Apps and jobs: registering, changing, disabling and deleting them.
+//! Registering, changing, disabling and deleting jobs.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Context;
-use belfry_common::id::{JobUid, RunId};
+use belfry_common::id::JobUid;
 use belfry_common::invalid::Invalid;
 use belfry_common::job::Definition;
-use belfry_common::proto::{
-    AppRecord, AppSpec, Demand, JobRecord, JobSpec, PositionRecord, Reason, ReasonCode, RunState,
-};
-use belfry_common::time::UnixMillis;
+use belfry_common::proto::{AppSpec, JobSpec, PositionRecord, Reason, ReasonCode, RunState};
 use prost::Message;
 
-use super::claims::Claimable;
-use super::daemons::Slots;
-use super::queue::{Size, Wants};
-use super::route::RouteMemory;
-use super::runs::{Run, Turn};
-use super::{Core, JobTally, Key, Refusal};
-
-pub(super) struct App {
-    pub spec: AppSpec,
-    pub generation: u64,
-    pub disabled: bool,
-    pub jobs: BTreeSet<JobUid>,
-}
-
-pub(super) struct Job {
-    pub uid: JobUid,
-    pub revision: u64,
-    pub definition: Arc<Definition>,
-    pub disabled: bool,
-    pub service_stopped: bool,
-    pub position: PositionRecord,
-    /// Unfinished runs that are due are in exactly one of these four sets. First: behind `maxConcurrentRuns`.
-    pub waiting: BTreeSet<Turn>,
-    /// Their turn has come, and they look for room.
-    pub admitted: BTreeSet<RunId>,
-    pub started: BTreeSet<RunId>,
-    pub blocked: BTreeSet<RunId>,
-    pub claimable: Claimable,
-    /// Stretches, by first and last time, in which each millisecond has a run. Only a shortcut.
-    pub taken_times: BTreeMap<UnixMillis, UnixMillis>,
-    /// The runs in `waiting` and `admitted` that stand for a scheduled time.
-    pub scheduled_unstarted: BTreeSet<RunId>,
-    pub slots: Option<Slots>,
-    pub route_memory: RouteMemory,
-    pub tally: JobTally,
-}
-
-impl App {
-    pub fn from_record(record: AppRecord) -> Option<Self> {
-        let AppRecord { spec, generation, disabled } = record;
-        Some(Self { spec: spec?, generation, disabled, jobs: BTreeSet::new() })
-    }
-
-    pub fn to_record(&self) -> AppRecord {
-        AppRecord { spec: Some(self.spec.clone()), generation: self.generation, disabled: self.disabled }
-    }
-}
-
-impl Job {
-    fn new(uid: JobUid, definition: Definition, position: PositionRecord) -> Self {
-        Self {
-            uid,
-            revision: 1,
-            definition: Arc::new(definition),
-            disabled: false,
-            service_stopped: false,
-            position,
-            waiting: BTreeSet::new(),
-            admitted: BTreeSet::new(),
-            started: BTreeSet::new(),
-            blocked: BTreeSet::new(),
-            claimable: Claimable::default(),
-            taken_times: BTreeMap::new(),
-            scheduled_unstarted: BTreeSet::new(),
-            slots: None,
-            route_memory: RouteMemory::default(),
-            tally: JobTally::default(),
-        }
-    }
-
-    pub fn from_record(record: JobRecord, position: PositionRecord) -> anyhow::Result<Self> {
-        let JobRecord { uid, revision, spec, disabled, service_stopped } = record;
-        let spec = spec.context("a job record has no definition")?;
-        let name = spec.name.clone();
-        let definition = Definition::restore(spec).with_context(|| format!("job '{name}' cannot be read"))?;
-        Ok(Self { revision, disabled, service_stopped, ..Self::new(JobUid(uid), definition, position) })
-    }
-
-    pub fn to_record(&self) -> JobRecord {
-        JobRecord {
-            uid: self.uid.0,
-            revision: self.revision,
-            spec: Some(self.spec().clone()),
-            disabled: self.disabled,
-            service_stopped: self.service_stopped,
-        }
-    }
-
-    pub fn spec(&self) -> &JobSpec {
-        self.definition.spec()
-    }
-
-    pub fn unstarted_count(&self) -> usize {
-        self.waiting.len() + self.admitted.len()
-    }
-
-    pub fn unfinished_runs(&self) -> Vec<RunId> {
-        let waiting = self.waiting.iter().map(|turn| &turn.id);
-        waiting.chain(&self.admitted).chain(&self.started).chain(&self.blocked).copied().collect()
-    }
-
-    pub fn has_free_turn(&self) -> bool {
-        // A daemon gets its slot back only once its runs have ended.
-        let limit = if self.spec().daemon && self.slots.is_none() {
-            1
-        } else {
-            self.definition.max_concurrent_runs()
-        };
-        self.started.len() + self.admitted.len() < limit
-    }
-
-    pub fn is_at_limit(&self) -> bool {
-        self.started.len() >= self.definition.max_concurrent_runs()
-    }
-}
+use super::apps::check_app_of;
+use super::job::Job;
+use super::runs::Run;
+use super::{Core, Key, Refusal};
 
 impl Core {
-    /// Creates or replaces an app. Even an unchanged one gets a new generation, as its URL may now
-    /// serve other bytes.
-    pub fn publish_app(&mut self, spec: AppSpec) -> Result<(), Refusal> {
-        spec.validate()?;
-        if !self.apps.contains_key(&spec.name) {
-            self.check_store_room()?;
-        }
-        self.check_jobs_of(&spec, |_| true)?;
-        self.store_app(spec);
-        Ok(())
-    }
-
-    /// Whether those of its present jobs that `stay` as they are can still run.
-    pub(super) fn check_jobs_of(&self, app: &AppSpec, stay: impl Fn(&str) -> bool) -> Result<(), Invalid> {
-        let jobs = self.apps.get(&app.name).filter(|_| app.bootstrap_script.is_none()).into_iter();
-        let mut jobs = jobs.flat_map(|app| &app.jobs).map(|job| self.jobs[job].spec());
-        jobs.find(|job| job.needs_bootstrap_script() && stay(&job.name)).map_or(Ok(()), |job| {
-            let problem = format!("is required, because job '{}' has no command of its own", job.name);
-            Err(Invalid::new("bootstrapScript", problem))
-        })
-    }
-
-    pub(super) fn store_app(&mut self, spec: AppSpec) {
-        let name = spec.name.clone();
-        let (disabled, jobs) =
-            self.apps.get(&name).map(|app| (app.disabled, app.jobs.clone())).unwrap_or_default();
-        let generation = self.next_in_sequence();
-        jobs.iter().for_each(|job| self.evict_workers(*job));
-        self.apps.insert(name.clone(), App { spec, generation, disabled, jobs: jobs.clone() });
-        self.changed.insert(Key::App(name));
-        for job in jobs {
-            self.stop_service(job, &ReasonCode::Cancelled.because("its app was published again"));
-            self.replan(job);
-        }
-    }
-
-    pub fn set_app_disabled(&mut self, name: &str, disabled: bool) -> Result<(), Refusal> {
-        if self.find_app(name)?.disabled != disabled {
-            let jobs = self.apps[name].jobs.clone();
-            jobs.iter().for_each(|job| self.fire(*job, false));
-            self.apps.get_mut(name).expect("found above").disabled = disabled;
-            self.changed.insert(Key::App(name.to_owned()));
-            jobs.into_iter().for_each(|job| self.apply_disabled_flags(job));
-        }
-        Ok(())
-    }
-
-    /// Deletes the app and its jobs.
-    pub fn delete_app(&mut self, name: &str) -> Result<(), Refusal> {
-        for job in self.find_app(name)?.jobs.clone() {
-            self.remove_job(job);
-        }
-        // A run may still use the app although its job has since moved to another.
-        let uses_app = |spec: &JobSpec| spec.app.as_deref() == Some(name);
-        let pinned =
-            self.runs.iter().filter(|(_, run)| run.entry.run.pinned.as_deref().is_some_and(uses_app));
-        for run in pinned.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
-            self.stop_run(run, ReasonCode::Cancelled.because("its app was deleted"));
-        }
-        self.apps.remove(name);
-        self.changed.insert(Key::App(name.to_owned()));
-        Ok(())
-    }
-
     /// Creates or replaces a job, and sets its disable flag if one is given. Storing what is already
     /// there changes nothing.
     pub fn put_job(&mut self, spec: JobSpec, disabled: Option<bool>) -> Result<(), Refusal> {
@@ -253,10 +73,6 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn find_app(&self, name: &str) -> Result<&App, Refusal> {
-        self.apps.get(name).ok_or_else(|| Refusal::NotFound(format!("there is no app '{name}'")))
-    }
-
     pub(super) fn find_job(&self, name: &str) -> Result<&Job, Refusal> {
         let job = self.job_names.get(name).map(|uid| &self.jobs[uid]);
         job.ok_or_else(|| Refusal::NotFound(format!("there is no job '{name}'")))
@@ -272,10 +88,6 @@ impl Core {
         self.job_mut(uid)
     }
 
-    pub(super) fn app_of(&self, spec: &JobSpec) -> Option<&App> {
-        self.apps.get(spec.app.as_ref()?)
-    }
-
     /// Why the job may start nothing, if it or its app is disabled.
     pub(super) fn disabled_reason(&self, job: &Job) -> Option<Reason> {
         if job.disabled {
@@ -283,30 +95,6 @@ impl Core {
         }
         let app = self.app_of(job.spec()).filter(|app| app.disabled)?;
         Some(ReasonCode::Disabled.because(format!("its app '{}' is disabled", app.spec.name)))
-    }
-
-    pub(super) fn demand_of(&self, spec: &JobSpec) -> Demand {
-        let app = self.app_of(spec).map(|app| &app.spec);
-        Demand {
-            cpu_milli: spec.cpu_milli,
-            memory_mb: spec.memory_mb + app.map_or(0, |app| app.memory_mb),
-            app: spec.app().to_owned(),
-            app_cpu_milli: app.map_or(0, |app| app.cpu_milli),
-            group: spec.group.clone(),
-        }
-    }
-
-    /// `owner` is the waiter, once it may have shards on agents.
-    pub(super) fn size_for(&self, spec: &JobSpec, together: u32, owner: Option<Wants>) -> Size {
-        Size {
-            demand: self.demand_of(spec),
-            together,
-            priority: spec.priority,
-            constraints: spec.constraints.clone(),
-            only_on: None,
-            per_agent: spec.max_shards_per_agent,
-            owner: spec.max_shards_per_agent.and(owner),
-        }
     }
 
     pub(super) fn insert_job(&mut self, job: Job) {
@@ -385,7 +173,7 @@ impl Core {
         self.replan(uid);
     }
 
-    fn remove_job(&mut self, uid: JobUid) {
+    pub(super) fn remove_job(&mut self, uid: JobUid) {
         self.close_schedule(uid, 0);
         self.pin_started_runs(uid);
         self.release_slots(uid);
@@ -421,7 +209,7 @@ impl Core {
         }
     }
 
-    fn apply_disabled_flags(&mut self, uid: JobUid) {
+    pub(super) fn apply_disabled_flags(&mut self, uid: JobUid) {
         if let Some(reason) = self.disabled_reason(&self.jobs[&uid]) {
             for run in self.jobs[&uid].scheduled_unstarted.clone() {
                 self.skip_queued_run(run, reason.clone());
@@ -430,17 +218,4 @@ impl Core {
         }
         self.replan(uid);
     }
-}
-
-fn check_app_of(spec: &JobSpec, app: Option<&AppSpec>) -> Result<(), Invalid> {
-    let Some(name) = &spec.app else { return Ok(()) };
-    let app = app.ok_or_else(|| {
-        Invalid::new("appName", format!("there is no app '{name}'; publish it first"))
-            .in_elasticjob(format!("Register app '{name}' firstly."))
-    })?;
-    if spec.needs_bootstrap_script() && app.bootstrap_script.is_none() {
-        let problem = format!("app '{name}' has none, so the job needs a command or a script.command.line");
-        return Err(Invalid::new("bootstrapScript", problem));
-    }
-    Ok(())
 }

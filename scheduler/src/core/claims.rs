@@ -9,7 +9,7 @@ use belfry_common::proto::{
 };
 use belfry_common::time::{UnixMillis, format_duration_ms};
 
-use super::catalog::Job;
+use super::job::Job;
 use super::run_index::DELAYED;
 use super::runs::Turn;
 use super::{Core, Deadline, Refusal, RetryWish, RunFilter, RunPosition, Submission, Tag};

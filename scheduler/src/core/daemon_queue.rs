@@ -4,7 +4,7 @@
 use belfry_common::id::RunId;
 use belfry_common::proto::RunState;
 
-use super::catalog::Job;
+use super::job::Job;
 use super::runs::Run;
 use super::{Core, Deadline, Entry, Key};
 

@@ -9,8 +9,8 @@ use anyhow::Context;
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{AttemptRecord, Demand, Reason, RunState, SlotRecord, Trigger};
 
-use super::catalog::Job;
 use super::fleet::AgentId;
+use super::job::Job;
 use super::loans::Place;
 use super::queue::{Size, Waiter, Wants};
 use super::runs::Run;

@@ -5,7 +5,7 @@ use belfry_common::id::AttemptId;
 use belfry_common::proto::{Lease, LeaseWaitRecord, Reason, ReasonCode, RunState, leader_message::Kind};
 use belfry_common::time::format_duration_ms;
 
-use super::catalog::Job;
+use super::job::Job;
 use super::{Core, Deadline, Key, LinkId, RunFilter};
 
 /// For the watchdog to act, beside a hundredth of the lease for clocks that run at different speeds.

@@ -4,7 +4,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{Named, Reason, ReasonCode, RunState};
 use belfry_common::time::{UnixMillis, format_time};
 
-use super::catalog::Job;
+use super::job::Job;
 use super::queue::Waiter;
 use super::runs::Run;
 use super::{Core, Refusal, position};

@@ -10,7 +10,8 @@ use belfry_common::proto::{
 };
 use foldhash::HashMap;
 
-use super::catalog::{App, Job};
+use super::apps::App;
+use super::job::Job;
 use super::runs::Run;
 use super::{Config, Core, Entry, Key, Now};
 

@@ -4,56 +4,71 @@
 //! event, and then calls [`Core::settle`]. The writes of that step must be committed before any of its
 //! effects is performed or any answer is given. No decision may depend on `HashMap` order.
 
-mod agents;
-mod alerts;
-mod attempts;
-mod audit;
-mod broadcast;
-mod capacity;
+// What users define.
+mod apps;
 mod catalog;
+mod groups;
+mod job;
+mod manifest;
+mod principals;
+mod secrets;
+
+// Where runs come from.
+mod delayed;
+mod firing;
+mod idempotency;
+mod position;
+mod repeats;
+mod submissions;
+mod workflows;
+
+// Finding room.
+mod broadcast;
+mod fleet;
+mod placement;
+mod queue;
+mod reservations;
+mod roster;
+mod route;
+mod usage;
+
+// The life of a run and its attempts.
+mod attempts;
 mod claims;
 mod daemon_queue;
 mod daemons;
-mod dead_letters;
-mod delayed;
-mod drain;
 mod endings;
 mod exclusive;
-mod explain;
-mod firing;
-mod fleet;
-mod groups;
-mod idempotency;
 mod launch;
+mod residents;
+mod runs;
+mod tasks;
+mod timers;
+
+// Agents, and the sources behind them.
+mod agents;
+mod drain;
+mod loans;
+mod sources;
+
+// What is stored, and for how long.
+mod audit;
+mod capacity;
+mod dead_letters;
 mod ledger;
 mod loading;
-mod loans;
-mod manifest;
+mod records;
+
+// What readers and receivers are told.
+mod alerts;
+mod explain;
 mod outbox;
 mod overview;
-mod placement;
-mod position;
-mod principals;
 mod queries;
-mod queue;
-mod records;
-mod repeats;
-mod reservations;
-mod residents;
-mod roster;
-mod route;
 mod run_index;
-mod runs;
-mod secrets;
 mod shortages;
-mod sources;
-mod submissions;
 mod tally;
-mod tasks;
 mod thresholds;
-mod timers;
-mod usage;
-mod workflows;
 
 #[cfg(test)]
 mod tests;
@@ -92,13 +107,14 @@ pub use submissions::{Accepted, Due, Submission};
 pub use tally::{JobTally, LATENESS_BOUNDS_MS};
 pub use usage::Offer;
 
+use apps::App;
 use audit::AuditTrail;
-use catalog::{App, Job};
 use dead_letters::DeadLetters;
 use delayed::Delayed;
 use endings::Consequence;
 use fleet::{AgentId, Fleet};
 use idempotency::IdempotencyKeys;
+use job::Job;
 use ledger::Ledger;
 use outbox::Outbox;
 use queue::{Queue, Size};

@@ -5,7 +5,7 @@ use belfry_common::proto::{ReasonCode, RunState};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
-use super::catalog::Job;
+use super::job::Job;
 use super::run_index::Shelf;
 use super::{Core, RunFilter, RunPosition};
 

@@ -12,8 +12,8 @@ use belfry_common::proto::{AppRecord, AttemptRecord, JobSpec, LastRun, LogTail, 
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
-use super::catalog::Job;
 use super::fleet::Agent;
+use super::job::Job;
 use super::run_index::{Shelf, UNFINISHED};
 use super::runs::Run;
 use super::{Core, Entry, JobTally, LinkId, Now, Refusal, RunFilter, position};

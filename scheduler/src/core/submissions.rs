@@ -10,8 +10,8 @@ use belfry_common::proto::{RunRecord, RunTags, Trigger};
 use belfry_common::run::check_tag;
 use belfry_common::time::UnixMillis;
 
-use super::catalog::Job;
 use super::idempotency::{self, FirstUse};
+use super::job::Job;
 use super::{Core, Key, Refusal, RunFilter};
 
 const MAX_BACKFILL: u64 = 10_000;

@@ -9,13 +9,12 @@ use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{
     AttemptState, JobSpec, LastRun, MinuteRecord, Reason, RunRecord, RunState, Trigger,
 };
-use belfry_common::time::UnixMillis;
+use belfry_common::time::{MINUTE_MS, UnixMillis};
 use foldhash::HashMap;
 
 use super::{Core, Effect, Key};
 
 pub const LATENESS_BOUNDS_MS: [u64; 10] = [5, 25, 100, 500, 1000, 5000, 30_000, 120_000, 600_000, 3_600_000];
-const MINUTE_MS: i64 = 60_000;
 
 #[derive(Default)]
 pub(super) struct Tally {

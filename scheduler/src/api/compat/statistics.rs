@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use belfry_common::proto::{JobSpec, MinuteRecord};
-use belfry_common::time::{UnixMillis, now_millis};
+use belfry_common::time::{MINUTE_MS, UnixMillis, now_millis};
 use serde_json::{Value, json};
 
 use super::dates;
@@ -11,8 +11,7 @@ use crate::api::extract::{Name, Query};
 use crate::api::json::Fields;
 use crate::api::{Reply, Services, Shared};
 
-const MINUTE: i64 = 60_000;
-const HOUR: i64 = 60 * MINUTE;
+const HOUR: i64 = 60 * MINUTE_MS;
 const DAY: i64 = 24 * HOUR;
 
 pub async fn results(State(services): Shared, Query(query): Query) -> Reply {
@@ -27,14 +26,14 @@ pub async fn result_of_period(State(services): Shared, Name(period): Name) -> Re
         "online" => ([0, UnixMillis::MAX], "DAY"),
         "lastWeek" => ([now - 7 * DAY, UnixMillis::MAX], "DAY"),
         "lastHour" => (last_whole(HOUR), "HOUR"),
-        "lastMinute" => (last_whole(MINUTE), "MINUTE"),
+        "lastMinute" => (last_whole(MINUTE_MS), "MINUTE"),
         _ => ([now, now], "DAY"),
     };
     let mut sum = MinuteRecord::in_stretches(&services.ledger.minutes(edges[0]).await?, &edges)[0];
     if interval == "DAY" {
         sum.start = now;
     }
-    let id = if interval == "DAY" { 0 } else { sum.start / MINUTE };
+    let id = if interval == "DAY" { 0 } else { sum.start / MINUTE_MS };
     Ok(Json(dated(id, result(&sum, interval), sum.start)))
 }
 
@@ -103,12 +102,12 @@ async fn series(
     if query.text("since")?.is_none_or(|asked| asked != since) {
         return Ok(Json(json!([])));
     }
-    let end = now_millis() / MINUTE + 1;
-    let minutes = services.ledger.minutes(end * MINUTE - length).await?;
-    let first = minutes.first().map_or(end, |minute| minute.start / MINUTE).max(end - length / MINUTE);
-    let edges: Vec<_> = (first..=end).map(|minute| minute * MINUTE).collect();
+    let end = now_millis() / MINUTE_MS + 1;
+    let minutes = services.ledger.minutes(end * MINUTE_MS - length).await?;
+    let first = minutes.first().map_or(end, |minute| minute.start / MINUTE_MS).max(end - length / MINUTE_MS);
+    let edges: Vec<_> = (first..=end).map(|minute| minute * MINUTE_MS).collect();
     let rows = MinuteRecord::in_stretches(&minutes, &edges);
-    Ok(Json(rows.iter().map(|minute| dated(minute.start / MINUTE, show(minute), minute.start)).collect()))
+    Ok(Json(rows.iter().map(|minute| dated(minute.start / MINUTE_MS, show(minute), minute.start)).collect()))
 }
 
 fn result(counts: &MinuteRecord, interval: &str) -> Value {

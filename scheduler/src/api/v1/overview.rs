@@ -7,7 +7,7 @@ use axum::extract::State;
 use belfry_common::invalid::require;
 use belfry_common::proto::{MinuteRecord, RunState};
 use belfry_common::resources::milli_to_cpu;
-use belfry_common::time::{format_duration_ms, format_time, now_millis};
+use belfry_common::time::{MINUTE_MS, format_duration_ms, format_time, now_millis};
 use serde_json::{Value, json};
 
 use super::agents::amounts;
@@ -20,7 +20,6 @@ use crate::run_json::reason;
 
 /// Within what a standby waits for the leader's answer.
 const HOLD_AT_MOST: Duration = Duration::from_secs(20);
-const MINUTE_MS: i64 = 60_000;
 const STEPS: i64 = 60;
 
 /// How things stand, and what needs attention

@@ -1,7 +1,9 @@
-//! Putting a scheduler together, and taking it down in order.
+//! Putting a scheduler together.
+
+mod agent_setup;
+mod stopping;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,29 +13,22 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
 
-use crate::Logging;
 use crate::api::{self, Auth, Forwarder, Services, SingleSignOn};
 use crate::artifacts::{Artifacts, Shelf};
 use crate::driver::{Driver, Parts};
 use crate::election::{DataDirLock, Election, lock_data_dir};
 use crate::history::{Archiver, LedgerReader};
-use crate::offers::{AgentGate, Links, LocalAgent, Mesos, Surroundings, start_nomad, write_private};
+use crate::offers::{AgentGate, Links, Mesos, Surroundings, start_nomad};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
-use crate::standing::{Board, Standing};
+use crate::standing::Board;
 use crate::storage::{StateStore, Storage};
 use crate::store::Unusable;
 use crate::tls::{Acceptors, TlsFiles};
+use agent_setup::AgentSetup;
 
 const WAIT_FOR_LOCAL_AGENT: Duration = Duration::from_secs(3);
-const WAIT_FOR_ATTEMPTS: Duration = Duration::from_secs(30);
-/// Attempts that are being killed get their `killGrace`, up to this.
-const WAIT_FOR_KILLS: Duration = Duration::from_secs(15);
-const WAIT_FOR_CALLS: Duration = Duration::from_secs(2);
-/// For the answers to those calls to be written.
-const LAST_WORDS: Duration = Duration::from_millis(50);
 
 /// A scheduler that is serving.
 pub struct Scheduler {
@@ -45,16 +40,6 @@ pub struct Scheduler {
     signals: StopSignals,
     storage: Storage,
     _lock: DataDirLock,
-}
-
-/// What must wait for the join token, which a standby learns from the store.
-struct AgentSetup {
-    data_dir: PathBuf,
-    logging: Logging,
-    token_setting: Option<String>,
-    token: Option<String>,
-    assignment: Option<LocalAssignment>,
-    local_agent: Option<LocalAgent>,
 }
 
 pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
@@ -233,73 +218,6 @@ impl Scheduler {
                 token = self.services.board.until(|standing| self.agents.new_token(standing)) => self.agents.use_token(token)?,
             }
         }
-    }
-
-    async fn hand_over(&mut self, election: Election) {
-        election.withdraw().await;
-        if let Some(agent_gone) = self.agents.local_agent.take().map(LocalAgent::terminate) {
-            tokio::select! {
-                _ = timeout(WAIT_FOR_KILLS, agent_gone) => {}
-                () = self.signals.next() => {}
-            }
-        }
-        let _no_more_calls = timeout(WAIT_FOR_CALLS, self.services.calls.write()).await;
-        tokio::time::sleep(LAST_WORDS).await;
-    }
-
-    async fn wind_down(&mut self) {
-        let driver = self.services.driver.clone();
-        if self.agents.local_agent.is_some() {
-            // An agent that is only now connecting may have attempts, and must be dismissed.
-            let _ = timeout(WAIT_FOR_LOCAL_AGENT, driver.until(|core| core.has_local_agent().then_some(())))
-                .await;
-        }
-        let agent_gone = self.agents.local_agent.take().map(LocalAgent::retire);
-        driver.tell(|core| core.begin_shutdown()).await;
-        if let Ok(running @ 1..) = driver.read(|core| core.local_attempt_count()).await {
-            tracing::info!(
-                "stopping: waiting up to 30 s for {running} attempts; signal again to stop them now"
-            );
-            self.wait_for_attempts(WAIT_FOR_ATTEMPTS).await;
-            driver.tell(|core| core.kill_local_attempts()).await;
-            self.wait_for_attempts(WAIT_FOR_KILLS).await;
-        }
-        if let Some(agent_gone) = agent_gone {
-            driver.tell(|core| core.dismiss_local_agent()).await;
-            let _ = timeout(WAIT_FOR_LOCAL_AGENT, agent_gone).await;
-        }
-    }
-
-    async fn wait_for_attempts(&mut self, patience: Duration) {
-        tokio::select! {
-            _ = timeout(patience, self.services.driver.until(|core| (core.local_attempt_count() == 0).then_some(()))) => {}
-            () = self.signals.next() => {}
-        }
-    }
-}
-
-impl AgentSetup {
-    fn new_token(&self, standing: &Standing) -> Option<String> {
-        let token =
-            self.token_setting.as_ref().or(standing.identity.as_ref().map(|identity| &identity.agent_token));
-        token.filter(|token| self.token.as_ref() != Some(token)).cloned()
-    }
-
-    fn use_token(&mut self, token: String) -> anyhow::Result<()> {
-        write_private(&self.data_dir.join("agent-token"), token.as_bytes())
-            .context("data_dir: cannot write")?;
-        if let Some(assignment) = self.assignment.take() {
-            let assignment = LocalAssignment { token: token.clone(), ..assignment };
-            let started = LocalAgent::start(
-                self.data_dir.join("agent"),
-                &assignment,
-                self.logging,
-                Settings::secret_variables(),
-            );
-            self.local_agent = Some(started.context("cannot start the local agent")?);
-        }
-        self.token = Some(token);
-        Ok(())
     }
 }
 
