@@ -78,7 +78,11 @@ fn complete(path: &str, method: &str, operation: &mut Value, schemas: &mut Value
         .into_iter()
         .flatten()
         .for_each(|(_, reply)| reply["description"] = "Done".into());
-    operation["responses"]["default"] = json!({ "description": "Refused", "content": { "application/problem+json": { "schema": { "$ref": "Problem" } } } });
+    let problem = json!({ "application/problem+json": { "schema": { "$ref": "Problem" } } });
+    operation["responses"]["default"] = match path {
+        "/api/login" => json!({ "description": "Refused, with the bare message of ElasticJob's routes" }),
+        _ => json!({ "description": "Refused", "content": problem }),
+    };
 }
 
 /// Handlers and `schemas.yaml` refer to a schema by its bare name.
