@@ -3,7 +3,7 @@
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 
-use belfry_sdk::lite::{Action, Firing, JobConfig, JobListener, OnceListener, Target, Work};
+use belfry_sdk::lite::{Action, Firing, ItemFailed, JobConfig, JobListener, OnceListener, Target, Work};
 use belfry_sdk::{Context, Error, Result};
 
 use super::*;
@@ -26,7 +26,10 @@ impl Diary {
 
     fn as_handler(&self) -> impl Fn(&JobConfig, Error) -> Result + use<> {
         let diary = self.clone();
-        move |_, error| diary.note(format!("{error}: {:?}", error.source().map(ToString::to_string)))
+        move |_, error| {
+            let cause = error.downcast_ref::<ItemFailed>().map(|failed| failed.cause.to_string());
+            diary.note(format!("{error}: {cause:?}"))
+        }
     }
 }
 
@@ -167,4 +170,12 @@ fn an_instance_can_be_started_and_dropped_inside_an_async_runtime() {
         drop(job);
         assert_eq!(site.admin().job("sync").unwrap().instance_count, 0);
     });
+}
+
+#[test]
+fn a_listener_can_be_tested_without_zookeeper() {
+    let (diary, mut config) = (Diary::default(), JobConfig::new("sync", 2));
+    config.sharding_item_parameters = "1=west".into();
+    Each(diary.clone(), 1).before(&Firing::new(config)).unwrap();
+    assert_eq!(diary.wait_for(1), [r#"before 1 {0: None, 1: Some("west")}"#]);
 }

@@ -186,3 +186,74 @@ fn a_clock_that_is_off_goes_to_the_error_handler() {
         assert_eq!(site.marked("start").len(), ends);
     }
 }
+
+#[test]
+fn an_instance_that_is_several_firings_behind_doubles_nothing() {
+    let site = site!();
+    site.describe_job("");
+    let mut all = site.three_instances();
+    site.hold(&[3]);
+    site.fire(9);
+    // B is held, and the others run two more firings.
+    site.fire(7);
+    site.fire(7);
+    all[0].end(Signal::TERM);
+    site.let_go(&[3]);
+    assert_eq!(owners(&site.wait_for_marked("end", 30)[24..], &all[1..]), "AAAAAA");
+    assert_eq!(owners(&site.fire(10), &all[1..]), "AAAAABBBBB");
+    site.assert_no_item_began_twice();
+}
+
+#[test]
+fn an_instance_that_joins_while_a_firing_waits_runs_its_share_of_it() {
+    for is_scheduled in [false, true] {
+        let site = site!();
+        site.describe_job("");
+        let first = site.instance(3, &[]);
+        site.hold(&[0]);
+        site.fire(9);
+        let second = site.instance(2, &[]);
+        if is_scheduled {
+            let soon = jiff::Timestamp::from_millisecond(now_millis() + 3000).unwrap();
+            site.describe_job(&format!("cron: {} ?\ntimeZone: UTC", soon.strftime("%S %M %H %d %m")));
+            site.lite("update job.yaml");
+        } else {
+            site.lite("trigger sync");
+        }
+        wait_until("the firing to wait", || site.lite("dump sync").contains("necessary | {"));
+        let all = [first, second, site.instance(1, &[])];
+        site.let_go(&[0]);
+        assert_eq!(owners(&site.wait_for_marked("end", 20)[10..], &all), "AAABBBCCCA");
+    }
+}
+
+#[test]
+fn the_items_of_an_instance_that_is_stopping_go_to_the_others() {
+    let site = site!();
+    site.describe_job("");
+    let all = site.three_instances();
+    site.hold(&[0]);
+    site.fire(9);
+    all[0].signal(Signal::TERM);
+    wait_until("its notice", || site.lite("dump sync").contains("necessary"));
+    site.lite("trigger sync");
+    site.let_go(&[0]);
+    assert_eq!(owners(&site.wait_for_marked("end", 20)[10..], &all[1..]), "AAAAABBBBB");
+}
+
+#[test]
+fn shutting_a_whole_job_down_lets_its_items_end() {
+    let site = site!();
+    site.describe_job("failover: true");
+    let mut all = site.three_instances();
+    site.hold(&[0]);
+    site.fire(9);
+    site.wait_for_marked("start", 10);
+    site.lite("shutdown sync");
+    wait_until("it to take notice", || all[0].log().contains("shut down through the registry"));
+    site.let_go(&[0]);
+    wait_until("all to exit", || all.iter_mut().all(Server::has_exited));
+    assert_eq!(site.marked("end").len(), 10);
+    let _next = site.instance(1, &[]);
+    assert_eq!((site.fire(10).len(), taken_over(&site)), (10, vec![]));
+}

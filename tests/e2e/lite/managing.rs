@@ -124,3 +124,26 @@ fn a_digest_keeps_others_out() {
     site.lite("trigger sync --digest shop:hunter2");
     site.wait_for_marked("end", 10);
 }
+
+#[test]
+fn what_no_instance_could_run_is_refused() {
+    let site = site!();
+    site.describe_job("jobErrorHandlerType: ignore");
+    let _only = site.instance(1, &[]);
+    let refused = |words: &[&str], text: &str| {
+        site.file("edit.yaml", text);
+        refusal(site.command(&[words, &["edit.yaml"]].concat()))
+    };
+    let (start, script) =
+        ("jobName: sync\nshardingTotalCount: 2\n", "props: {script.command.line: 'true', empty: }\n");
+    assert!(refused(&["update"], start).contains("script.command.line"));
+    assert!(
+        refused(&["update"], &format!("{start}{script}jobErrorHandlerType: EMAIL")).contains("email.host")
+    );
+    let wide = format!("jobName: {}\nshardingTotalCount: 5000\n{script}", "n".repeat(100));
+    assert!(refused(&["run"], &wide).contains("ZooKeeper's limit of 1 MB allows 4"));
+    assert!(
+        refused(&["run", "--interface", "lo", "--address", "127.0.0.1"], &wide).contains("give one of them")
+    );
+    assert_eq!(site.fire(10).len(), 10);
+}

@@ -10,7 +10,8 @@ use super::{Error, Result};
 /// `address` is a whole address, which is taken as it is, or the start of one of this machine's.
 pub(super) fn choose(interface: Option<&str>, address: Option<&str>) -> Result<IpAddr> {
     if let Some(whole) = address.and_then(|address| address.parse().ok()) {
-        return Ok(whole);
+        let both = || Error::invalid("interface", "has no use beside a whole address; give one of them");
+        return interface.map_or(Ok(whole), |_| Err(both()));
     }
     let listed = getifaddrs()
         .map_err(|error| Error::invalid("address", format!("cannot list this machine's: {error}")));

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use belfry_common::time::{format_time, now_millis};
+
 use super::JobConfig;
 use crate::{Error, Result};
 
@@ -14,7 +16,7 @@ pub trait ShardingStrategy: Send + Sync + 'static {
 
 /// Hears of each item, listener and clock check that fails.
 pub trait ErrorHandler: Send + Sync + 'static {
-    /// Giving an error back stops a firing whose items have not begun.
+    /// The error of an item is an [`ItemFailed`]. Giving one back stops a firing whose items have not begun.
     fn handle(&self, config: &JobConfig, error: Error) -> Result;
 }
 
@@ -82,6 +84,37 @@ pub struct Firing {
     pub scheduled_at: String,
     /// With their parameters.
     pub items: BTreeMap<u32, Option<String>>,
+}
+
+impl Firing {
+    /// With all the job's items, for a test of a listener.
+    pub fn new(config: JobConfig) -> Self {
+        let mut parameters = config.item_parameters().unwrap_or_default();
+        let items =
+            (0..config.sharding_total_count).map(|item| (item, parameters.remove(&item.into()))).collect();
+        Self { task_id: config.job_name.clone(), scheduled_at: format_time(now_millis()), items, config }
+    }
+}
+
+/// What an [`ErrorHandler`] finds with `downcast_ref` when an item has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("item {item} failed")]
+#[non_exhaustive]
+pub struct ItemFailed {
+    /// Its number.
+    pub item: u32,
+    /// Of its [`Firing`].
+    pub task_id: String,
+    /// What the job gave.
+    #[source]
+    pub cause: Error,
+}
+
+impl ItemFailed {
+    /// For a test of a handler.
+    pub fn new(item: u32, task_id: impl Into<String>, cause: Error) -> Self {
+        Self { item, task_id: task_id.into(), cause }
+    }
 }
 
 impl<F: Fn(&str, u32, &[String]) -> Vec<usize> + Send + Sync + 'static> ShardingStrategy for F {

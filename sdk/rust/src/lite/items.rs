@@ -1,6 +1,6 @@
 //! What the registry holds about an item.
 
-use belfry_common::time::UnixMillis;
+use belfry_common::time::{MINUTE_MS, UnixMillis, now_millis};
 use serde::{Deserialize, Serialize};
 
 use super::Result;
@@ -34,6 +34,16 @@ pub(super) struct Mark {
     pub attempt: u32,
     /// The one that began the first attempt.
     pub instance: String,
+    #[serde(default)]
+    pub latest: Latest,
+}
+
+/// The latest scheduled time and trigger for which an item has been claimed. Instances may be several
+/// firings apart, and one that is behind must not take the item back in time.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Latest {
+    time: Option<UnixMillis>,
+    trigger: Option<i64>,
 }
 
 #[derive(Default)]
@@ -70,8 +80,28 @@ impl Item {
         format!("{}/{child}", item_path(self.number))
     }
 
-    pub fn is_claimed_for(&self, occasion: Occasion) -> bool {
-        self.mark.as_ref().is_some_and(|mark| mark.occasion == occasion)
+    /// Whether it has been claimed for this occasion, or for a later one of its kind.
+    pub fn has_had(&self, occasion: Occasion) -> bool {
+        let Some(Mark { occasion: last, latest, .. }) = &self.mark else { return false };
+        // What a wrong clock or another ensemble wrote must not silence the job.
+        let is_passed = match occasion.trigger {
+            None => latest
+                .time
+                .is_some_and(|time| (occasion.scheduled_at..now_millis() + MINUTE_MS).contains(&time)),
+            Some(own) => latest.trigger.is_some_and(|trigger| (own..self.marked_in).contains(&trigger)),
+        };
+        is_passed || *last == occasion
+    }
+
+    /// Writes a claim's mark, unless the item has changed since it was read.
+    pub fn marking(&self, mark: &Mark) -> Change {
+        let mut latest = self.mark.as_ref().map(|earlier| earlier.latest).unwrap_or_default();
+        match mark.occasion.trigger {
+            _ if mark.attempt > 1 => {}
+            None => latest.time = Some(mark.occasion.scheduled_at),
+            trigger => latest.trigger = trigger,
+        }
+        Change::Set(item_path(self.number), as_json(&Mark { latest, ..mark.clone() }), Some(self.version))
     }
 
     pub fn is_claimed_by(&self, run: u64) -> bool {
@@ -132,5 +162,30 @@ impl Nodes {
     pub(super) fn unqueueing(&self, item: u32, run: u64) -> Result<Option<Change>> {
         let queued = self.text(&orphan_path(item))?.and_then(|text| Mark::read(&text));
         Ok(queued.filter(|mark| mark.run == run).map(|_| Change::Delete(orphan_path(item), None)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claimed_for(occasions: &[(Occasion, u32)]) -> Item {
+        occasions.iter().fold(Item::default(), |item, &(occasion, attempt)| {
+            let Change::Set(_, text, _) = item.marking(&Mark { occasion, attempt, ..Mark::default() }) else {
+                panic!()
+            };
+            Item { mark: Mark::read(&text), marked_in: 100, ..item }
+        })
+    }
+
+    #[test]
+    fn an_item_never_goes_back_in_time_unless_its_mark_cannot_be_true() {
+        let time = |scheduled_at| Occasion { scheduled_at, trigger: None };
+        let trigger = |id| Occasion { scheduled_at: 0, trigger: Some(id) };
+        let item = claimed_for(&[(time(25), 1), (trigger(7), 1), (time(15), 2)]);
+        assert_eq!([20, 25, 30].map(|at| item.has_had(time(at))), [true, true, false]);
+        assert_eq!([6, 7, 8].map(|id| item.has_had(trigger(id))), [true, true, false]);
+        let odd = claimed_for(&[(time(now_millis() + 2 * MINUTE_MS), 1), (trigger(999), 1)]);
+        assert_eq!([time(now_millis()), trigger(8)].map(|occasion| odd.has_had(occasion)), [false, false]);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Result;
 use super::nodes::{Change, Nodes};
+use super::{Error, Result};
 
 pub const CONFIG: &str = "config";
 pub const INSTANCES: &str = "instances";
@@ -13,7 +13,7 @@ pub const TRIGGERS: &str = "trigger";
 pub const ITEMS: &str = "sharding";
 pub const LEADER: &str = "leader/election/instance";
 pub const ELECTION_LATCH: &str = "leader/election/latch";
-/// Every resharding raises its version, which stops a claim that has not seen the resharding.
+/// The occasion of the last resharding. Its new version stops a claim that has not seen that.
 pub const SHARDING: &str = "leader/sharding";
 /// Empty, or the occasion that waits for it.
 pub const SHARDING_DUE: &str = "leader/sharding/necessary";
@@ -24,8 +24,12 @@ pub const CLOCK: &str = "systemTime/current";
 
 pub const ENABLED: &str = "ENABLED";
 pub const DISABLED: &str = "DISABLED";
+/// Ends the node of an instance that begins no more firings. To ElasticJob it is a YAML comment.
+pub const LEAVING: &str = "# leaving\n";
 /// Between the parts of an id.
 pub const SEPARATOR: &str = "@-@";
+/// An IPv6 address, the separator and a pid.
+const LONGEST_ID: usize = 39 + 3 + 7;
 
 pub fn instance_path(id: &str) -> String {
     format!("{INSTANCES}/{id}")
@@ -64,6 +68,28 @@ impl Nodes {
     pub(super) fn available_instances(&self) -> Result<Vec<String>> {
         let (servers, instances) = (self.servers()?, self.children(INSTANCES)?);
         Ok(instances.into_iter().rev().filter(|id| servers.get(ip_of(id)) == Some(&true)).collect())
+    }
+
+    /// Those of them that may be given items.
+    pub(super) fn staying_instances(&self) -> Result<Vec<String>> {
+        let read = async |id: &String| {
+            Ok(self
+                .fetch(&instance_path(id))
+                .await?
+                .filter(|node| !node.text.ends_with(LEAVING))
+                .map(|_| id.clone()))
+        };
+        Ok(self.read_each(&self.available_instances()?, read)?.into_iter().flatten().collect())
+    }
+
+    /// Refuses more items than one transaction can give owners to.
+    pub(super) fn check_room_for(&self, items: u32) -> Result {
+        let most = self
+            .most_at_once(&Change::Create(format!("{ITEMS}/9999/instance"), " ".repeat(LONGEST_ID)))
+            .saturating_sub(10);
+        let problem =
+            format!("with a namespace and a job name this long, ZooKeeper's limit of 1 MB allows {most}");
+        if items as usize > most { Err(Error::invalid("shardingTotalCount", problem)) } else { Ok(()) }
     }
 
     /// The children that are numbers, in their order.

@@ -35,7 +35,9 @@ mod work;
 pub use admin::{Action, Admin, DumpServer, ItemInfo, ItemStatus, JobInfo, JobStatus, ServerInfo, Target};
 pub use config::JobConfig;
 pub use error::Error;
-pub use extensions::{ErrorHandler, Firing, JobListener, OnceListener, ShardingStrategy, ThreadPool};
+pub use extensions::{
+    ErrorHandler, Firing, ItemFailed, JobListener, OnceListener, ShardingStrategy, ThreadPool,
+};
 pub use host::Lite;
 pub use instance::RunningJob;
 pub use registry::{Registry, RegistryConfig};

@@ -110,6 +110,11 @@ impl Nodes {
         })
     }
 
+    /// How many changes of this size fit in a commit.
+    pub fn most_at_once(&self, change: &Change) -> usize {
+        MAX_REQUEST_BYTES / (self.root.len() + change.size())
+    }
+
     /// Makes an empty node and its parents, unless they are there.
     pub fn ensure(&self, path: &str) -> Result {
         self.call(async || self.client.mkdir(&self.whole(path), &self.options(CreateMode::Persistent)).await)

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use belfry_common::alert::Channel;
 use belfry_common::proto::{self, Handler, Named};
 use belfry_common::schedule::Schedule;
+use belfry_common::secret::Quotable;
 
 use super::alerts::{BuiltIn, Outbox};
 use super::config::given;
@@ -47,8 +48,8 @@ impl Setup {
         let strategy = given(&config.job_sharding_strategy_type).unwrap_or("AVG_ALLOCATION");
         let pool = given(&config.job_executor_service_handler_type).unwrap_or("CPU");
         let handler = given(&config.job_error_handler_type).unwrap_or("LOG");
-        if let Some(kind) = Handler::from_name(handler).filter(|_| !own.handlers.contains_key(handler)) {
-            Channel::of(kind, &config.props).map_err(Error::of_invalid)?;
+        if !own.handlers.contains_key(handler) {
+            check_built_in_handler(&config)?;
         }
         let listener = |name: &String| find("jobListenerTypes", name, [], &own.listeners);
         let mut listeners = config.job_listener_types.iter().map(listener).collect::<Result<Vec<_>>>()?;
@@ -70,8 +71,15 @@ impl Setup {
     /// Gives an error to the handler. False if that raises it again.
     pub fn tolerates(&self, outcome: crate::Result) -> bool {
         let handled = outcome.or_else(|error| guarded(|| self.handler.handle(&self.config, error)));
-        handled.inspect_err(|error| warn(&self.config.job_name, describe(error))).is_ok()
+        let masked = |error: &_| Quotable::among(&self.config.props).mask(&describe(error));
+        handled.inspect_err(|error| warn(&self.config.job_name, masked(error))).is_ok()
     }
+}
+
+pub(super) fn check_built_in_handler(config: &JobConfig) -> Result {
+    let kind =
+        given(&config.job_error_handler_type).and_then(|name| Handler::from_name(&name.to_uppercase()));
+    kind.map_or(Ok(()), |kind| Channel::of(kind, &config.props).map(drop).map_err(Error::of_invalid))
 }
 
 fn find<T: Clone>(
@@ -82,7 +90,7 @@ fn find<T: Clone>(
 ) -> Result<T> {
     let mut all: BTreeMap<&str, T> = built_in.into_iter().collect();
     all.extend(own.iter().map(|(name, value)| (name.as_str(), value.clone())));
-    all.remove(name).ok_or_else(|| {
+    all.remove(name).or_else(|| all.remove(&*name.to_uppercase())).ok_or_else(|| {
         let known =
             if all.is_empty() { "none".to_owned() } else { Vec::from_iter(all.into_keys()).join(", ") };
         Error::invalid(key, format!("this program has no '{name}'; it has {known}"))

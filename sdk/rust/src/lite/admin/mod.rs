@@ -12,7 +12,8 @@ pub use statistics::{ItemInfo, ItemStatus, JobInfo, JobStatus, ServerInfo};
 
 use super::config::Stored;
 use super::nodes::Nodes;
-use super::{Error, JobConfig, Registry, Result};
+use super::setup::check_built_in_handler;
+use super::{Error, JobConfig, Registry, Result, Work};
 
 /// ElasticJob's configuration, operate and statistics APIs. It need not run in an instance.
 #[derive(Clone)]
@@ -49,8 +50,14 @@ impl Admin {
         config.check().map_err(Error::of_invalid)?;
         loop {
             let (nodes, stored) = self.find(&config.job_name)?;
-            let is_java = stored.is_legacy() || nodes.text("")?.is_some_and(|class| class.contains('.'));
-            if stored.replace(&nodes, &stored.complete(config.clone(), is_java)?)? {
+            nodes.check_room_for(config.sharding_total_count)?;
+            let class = nodes.text("")?.unwrap_or_default();
+            let whole = stored.complete(config.clone(), stored.is_legacy() || class.contains('.'))?;
+            // Props that these rules already refuse are read by other code than ours.
+            if stored.config().is_ok_and(|old| check_props(&old, &class).is_ok()) {
+                check_props(&whole, &class)?;
+            }
+            if stored.replace(&nodes, &whole)? {
                 return Ok(());
             }
         }
@@ -80,6 +87,13 @@ impl Admin {
         }
         Ok(all)
     }
+}
+
+/// What can be checked without the instances' program.
+fn check_props(config: &JobConfig, class: &str) -> Result {
+    let mut built_in = [Work::script(), Work::http()].into_iter();
+    built_in.find(|work| work.class() == class).map_or(Ok(()), |work| work.check(config))?;
+    check_built_in_handler(config)
 }
 
 fn job_names(namespace: &Nodes) -> Result<Vec<String>> {

@@ -35,7 +35,12 @@ pub enum Target<'a> {
     /// A server, for all its jobs.
     Server(&'a str),
     /// A job, on this server alone.
-    JobOnServer(&'a str, &'a str),
+    JobOnServer {
+        /// Its name.
+        job: &'a str,
+        /// The server's.
+        ip: &'a str,
+    },
     /// An item of a job.
     Item(&'a str, u32),
 }
@@ -46,7 +51,7 @@ impl<'a> Target<'a> {
         match (job, server, item) {
             (Some(job), None, None) => Ok(Self::Job(job)),
             (None, Some(ip), None) => Ok(Self::Server(ip)),
-            (Some(job), Some(ip), None) => Ok(Self::JobOnServer(job, ip)),
+            (Some(job), Some(ip), None) => Ok(Self::JobOnServer { job, ip }),
             (Some(job), None, Some(item)) => Ok(Self::Item(job, item)),
             _ => Err(Error::Invalid("give a job, a server, both, or a job and an item".into())),
         }
@@ -58,7 +63,7 @@ impl fmt::Display for Target<'_> {
         match self {
             Self::Job(job) => write!(f, "job '{job}'"),
             Self::Server(ip) => write!(f, "server {ip}"),
-            Self::JobOnServer(job, ip) => write!(f, "job '{job}' on server {ip}"),
+            Self::JobOnServer { job, ip } => write!(f, "job '{job}' on server {ip}"),
             Self::Item(job, item) => write!(f, "item {item} of job '{job}'"),
         }
     }
@@ -89,7 +94,7 @@ impl Admin {
             (_, Target::Server(ip)) => {
                 self.for_each_job(|_, nodes, stored| act_if_there(nodes, stored, ip))?.contains(&true)
             }
-            (_, Target::JobOnServer(job, ip)) => {
+            (_, Target::JobOnServer { job, ip }) => {
                 self.find(job).and_then(|(nodes, stored)| act_if_there(&nodes, &stored, ip))?
             }
         };

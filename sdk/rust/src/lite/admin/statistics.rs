@@ -132,7 +132,8 @@ impl Admin {
             item: item.number,
             status: match &item {
                 Item { is_disabled: true, .. } => ItemStatus::Disabled,
-                Item { runner: Some(_), .. } => ItemStatus::Running,
+                // ElasticJob leaves an ephemeral node empty.
+                Item { runner: Some(id), .. } if id.is_empty() || live.contains(id) => ItemStatus::Running,
                 _ if !has_owner_among(&item, &live) => ItemStatus::ShardingFlag,
                 _ => ItemStatus::Pending,
             },

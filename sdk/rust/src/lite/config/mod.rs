@@ -68,7 +68,7 @@ pub struct JobConfig {
     #[serde(deserialize_with = "or_empty")]
     pub description: String,
     /// For the job itself and for its error handler.
-    #[serde(deserialize_with = "or_empty", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "each_or_empty", skip_serializing_if = "BTreeMap::is_empty")]
     pub props: BTreeMap<String, String>,
     /// Whether a new server begins disabled. Changing it switches all the servers.
     pub disabled: bool,
@@ -174,4 +174,9 @@ pub(super) fn given(value: &Option<String>) -> Option<&str> {
 
 fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(reader: D) -> Result<T, D::Error> {
     Option::deserialize(reader).map(Option::unwrap_or_default)
+}
+
+fn each_or_empty<'de, D: Deserializer<'de>>(reader: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let given: BTreeMap<String, Option<String>> = or_empty(reader)?;
+    Ok(given.into_iter().map(|(name, value)| (name, value.unwrap_or_default())).collect())
 }

@@ -105,10 +105,8 @@ impl Instance {
             .iter()
             .filter(|item| item.is_claimed_by(claim.mark.run))
             .for_each(|item| claim.add(item.number));
-        let free: Vec<_> = items
-            .iter()
-            .filter(|item| !item.is_busy() && !item.is_claimed_for(claim.mark.occasion))
-            .collect();
+        let free: Vec<_> =
+            items.iter().filter(|item| !item.is_busy() && !item.has_had(claim.mark.occasion)).collect();
         for piece in free.chunks(CLAIMS_AT_ONCE) {
             let mut changes = vec![Change::Check(SHARDING.into(), Some(version))];
             changes.extend(self.claiming(claim, piece));
@@ -134,7 +132,7 @@ impl Instance {
             Change::Set(ITEMS.into(), String::new(), None),
         ];
         for item in items {
-            changes.push(Change::Set(item_path(item.number), as_json(&claim.mark), Some(item.version)));
+            changes.push(item.marking(&claim.mark));
             match (config.monitor_execution, config.failover) {
                 (true, true) => changes.push(Change::Create(item.path(RUNNER), id())),
                 (true, false) => changes.push(Change::CreateEphemeral(item.path(RUNNER), id())),
@@ -210,7 +208,7 @@ impl Instance {
                 let mut changes = item.clearing();
                 changes.extend(nodes.unqueueing(number, claim.mark.run)?);
                 // A new version, so that a renewal or a sweep that read it before this fails.
-                changes.push(Change::Set(item_path(number), as_json(&claim.mark), None));
+                changes.push(item.marking(&claim.mark));
                 if nodes.commit(&changes)? {
                     break;
                 }

@@ -22,6 +22,7 @@ impl RunningJob {
         // Nothing is stored of settings that this program cannot run.
         Setup::of(config.clone(), &work, &host.extensions, &outbox)?;
         let nodes = host.registry.namespace()?.below(&job);
+        nodes.check_room_for(config.sharding_total_count)?;
         let stored = agree_on_config(&nodes, config, work.class())?;
         let setup = Setup::of(stored, &work, &host.extensions, &outbox).map_err(|error| {
             Error::Conflict(format!("the stored config wins unless overwrite is true, and it has {error}"))
@@ -50,7 +51,7 @@ impl RunningJob {
         instance.join_first(&nodes)?;
         let (watcher, clock, runner) = (instance.clone(), instance.clone(), instance.clone());
         let started_at = belfry_common::time::now_millis();
-        std::thread::spawn(move || watcher.keep_watch(nodes));
+        std::thread::spawn(move || watcher.keep_watch(nodes, started_at));
         std::thread::spawn(move || clock.keep_time(started_at));
         std::thread::spawn(move || runner.keep_running());
         Ok(Self(instance))

@@ -146,6 +146,19 @@ impl Instance {
         }
     }
 
+    /// Keeps the next resharding from giving it items, and by the change makes one due.
+    pub(super) fn give_notice(&self, nodes: &Nodes) -> Result {
+        let path = instance_path(&self.id);
+        let is_due =
+            |node: &Node| node.stat.ephemeral_owner == nodes.session() && !node.text.ends_with(LEAVING);
+        match nodes.get(&path)?.filter(is_due) {
+            Some(node) => {
+                nodes.commit(&[Change::Set(path, node.text + LEAVING, Some(node.stat.version))]).map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The session may serve other jobs, so its end cannot be relied on to take the nodes away.
     pub(super) fn leave(&self, nodes: &Nodes) -> Result {
         for path in [instance_path(&self.id), LEADER.to_owned()] {

@@ -19,7 +19,7 @@ use crate::lite::nodes::Nodes;
 use crate::lite::runtime::warn;
 use crate::lite::setup::Listener;
 use crate::lite::traces::Tracer;
-use crate::lite::{Firing, Result};
+use crate::lite::{Firing, ItemFailed, Result};
 use crate::{Canceller, Context};
 
 impl Instance {
@@ -182,7 +182,9 @@ impl Instance {
         let is_handed_over = failure.is_some() && is_cancelled() && firing.config.fails_over();
         let released = if is_handed_over { Ok(()) } else { self.release(claim, number) };
         if !is_cancelled() {
-            claim.setup.tolerates(outcome.map_err(|cause| ItemFailed { number, cause }.into()));
+            claim
+                .setup
+                .tolerates(outcome.map_err(|cause| ItemFailed::new(number, &firing.task_id, cause).into()));
         }
         released.map(|()| failure)
     }
@@ -214,14 +216,6 @@ impl Instance {
         context.yields = self.yields.clone();
         context
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("item {number} failed")]
-struct ItemFailed {
-    number: u32,
-    #[source]
-    cause: crate::Error,
 }
 
 /// Beyond what the round trip can explain.

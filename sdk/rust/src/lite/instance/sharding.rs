@@ -27,7 +27,7 @@ pub(super) fn awaiting(flag: &Node, items: &[Item]) -> Option<Occasion> {
 }
 
 fn has_begun(occasion: Occasion, items: &[Item]) -> bool {
-    items.iter().any(|item| item.is_claimed_for(occasion))
+    items.iter().any(|item| item.has_had(occasion))
 }
 
 impl Instance {
@@ -67,16 +67,16 @@ impl Instance {
                 return Ok(());
             }
             let (claims, items) = (nodes.get(ITEMS)?.map(|node| node.stat.version), nodes.items()?);
-            let instances = nodes.available_instances()?;
+            let instances = nodes.staying_instances()?;
             let is_idle = items.iter().all(|item| item.runner.is_none());
-            if !is_idle || instances.is_empty() || awaiting(&flag, &items).is_none() {
+            let Some(occasion) = awaiting(&flag, &items).filter(|_| is_idle && !instances.is_empty()) else {
                 return Ok(());
-            }
+            };
             nodes.commit(&[Change::CreateEphemeral(SHARDING_UNDER_WAY.into(), String::new())])?;
             let mut changes = self.deal(nodes, &items, &instances)?;
             changes.extend([
                 Change::Check(ITEMS.into(), claims),
-                Change::Set(SHARDING.into(), String::new(), None),
+                Change::Set(SHARDING.into(), as_json(&occasion), None),
                 Change::Delete(SHARDING_DUE.into(), Some(flag.stat.version)),
                 Change::Delete(SHARDING_UNDER_WAY.into(), None),
             ]);
@@ -85,6 +85,13 @@ impl Instance {
                 false => nodes.delete(SHARDING_UNDER_WAY)?,
             }
         }
+    }
+
+    /// The firing for which the items were last dealt out, if this instance was there to get some.
+    pub(super) fn dealt_in_for(&self, nodes: &Nodes) -> Result<Option<Occasion>> {
+        let (dealing, own) = (nodes.get(SHARDING)?, nodes.get(&instance_path(&self.id))?);
+        let since_joining = dealing.zip(own).filter(|(dealing, own)| dealing.stat.mzxid > own.stat.czxid);
+        Ok(since_joining.and_then(|(dealing, _)| serde_json::from_str(&dealing.text).ok()))
     }
 
     /// Makes and deletes items to match their count, and gives the changes of owner.

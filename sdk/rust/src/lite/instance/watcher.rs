@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use belfry_common::time::UnixMillis;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 use zookeeper_client::{EventType, PersistentWatcher, SessionState, WatchedEvent};
@@ -32,6 +33,7 @@ struct Chores {
     trigger: bool,
     orphans: bool,
     sharding: bool,
+    dealing: bool,
 }
 
 struct Watcher<'a> {
@@ -41,18 +43,28 @@ struct Watcher<'a> {
     is_dismissed: bool,
     /// The available instances, as last seen.
     members: Option<Vec<String>>,
+    /// The clock thread announces the scheduled times after this.
+    unseen_through: UnixMillis,
+    /// The scheduled time of that stretch, and the trigger, that it queued last.
+    last_time: Option<UnixMillis>,
+    last_trigger: Option<i64>,
+    has_given_notice: bool,
     reconciled_at: Instant,
     complaint: Option<String>,
 }
 
 impl Instance {
-    pub(super) fn keep_watch(&self, first: Nodes) {
+    pub(super) fn keep_watch(&self, first: Nodes, started_at: UnixMillis) {
         let (joined_in, reconciled_at) = (first.session(), Instant::now());
         let mut watcher = Watcher {
             instance: self,
             joined_in,
             is_dismissed: false,
             members: None,
+            unseen_through: started_at,
+            last_time: None,
+            last_trigger: None,
+            has_given_notice: false,
             reconciled_at,
             complaint: None,
         };
@@ -128,6 +140,7 @@ impl Watcher<'_> {
             [TRIGGERS, id] => chores.trigger |= id == self.instance.id,
             ["leader", "election", "instance"] => chores.election = true,
             ["leader", "failover", "items", _] => chores.orphans = true,
+            ["leader", "sharding"] => chores.dealing = true,
             ["leader", "sharding", "necessary"] => chores.sharding = true,
             // Only a resharding that is due waits for an item to end.
             [ITEMS, _, RUNNER] => chores.sharding |= self.instance.yields.load(Ordering::Relaxed),
@@ -142,6 +155,10 @@ impl Watcher<'_> {
             self.keep_place(nodes)?;
         }
         if !self.is_dismissed {
+            if instance.has_reached(Phase::Finishing) && (all || !self.has_given_notice) {
+                instance.give_notice(nodes)?;
+                self.has_given_notice = true;
+            }
             if all || chores.config {
                 self.adopt_config(nodes)?;
             }
@@ -162,8 +179,11 @@ impl Watcher<'_> {
             if all || chores.sharding || chores.members || chores.election {
                 instance.reshard_if_awaited(nodes)?;
             }
-            if all || chores.trigger {
+            if all || chores.trigger || chores.dealing {
                 self.take_trigger(nodes)?;
+            }
+            if all || chores.dealing {
+                self.join_awaited_firing(nodes)?;
             }
         }
         if all {
@@ -177,7 +197,7 @@ impl Watcher<'_> {
     fn keep_place(&mut self, nodes: &Nodes) -> Result {
         let instance = self.instance;
         let place = match self.is_dismissed {
-            true => return Ok(()),
+            true => return self.make_way(nodes),
             false if self.joined_in == nodes.session() => instance.place(nodes)?,
             false => instance.join(nodes, Some(self.joined_in))?,
         };
@@ -188,13 +208,17 @@ impl Watcher<'_> {
             Place::Usurped => instance.update(|state| state.failure = Some(instance.usurped())),
         }
         self.is_dismissed = true;
-        // The others are taking its items over.
-        instance.advance_to(if instance.setup().config.fails_over() {
-            Phase::Cancelling
-        } else {
-            Phase::Finishing
-        });
-        instance.leave(nodes)
+        instance.advance_to(Phase::Finishing);
+        instance.leave(nodes)?;
+        self.make_way(nodes)
+    }
+
+    /// With failover, any other instance takes over the items of one that has been dismissed.
+    fn make_way(&self, nodes: &Nodes) -> Result {
+        if self.instance.setup().config.fails_over() && !nodes.children(INSTANCES)?.is_empty() {
+            self.instance.advance_to(Phase::Cancelling);
+        }
+        Ok(())
     }
 
     fn adopt_config(&self, nodes: &Nodes) -> Result {
@@ -226,16 +250,35 @@ impl Watcher<'_> {
         self.instance.sweep(nodes)
     }
 
-    fn take_trigger(&self, nodes: &Nodes) -> Result {
-        let (instance, path) = (self.instance, trigger_path(&self.instance.id));
+    fn take_trigger(&mut self, nodes: &Nodes) -> Result {
+        let path = trigger_path(&self.instance.id);
         if let Some(node) = nodes.get(&path)? {
-            // Queued first: if the deletion fails it is queued twice, and the marks let it run only once.
-            let occasion = Occasion { scheduled_at: node.stat.ctime, trigger: Some(node.stat.czxid) };
-            instance.update(|state| {
+            // Queued first, as the deletion may fail.
+            self.queue_trigger(Occasion { scheduled_at: node.stat.ctime, trigger: Some(node.stat.czxid) });
+            nodes.commit(&[Change::Delete(path, None)])?;
+        }
+        Ok(())
+    }
+
+    fn queue_trigger(&mut self, occasion: Occasion) {
+        if std::mem::replace(&mut self.last_trigger, occasion.trigger) != occasion.trigger {
+            self.instance.update(|state| {
                 state.triggers.truncate(MAX_QUEUED_TRIGGERS - 1);
                 state.triggers.push_back(occasion);
             });
-            nodes.commit(&[Change::Delete(path, None)])?;
+        }
+    }
+
+    /// An instance that joins while a firing waits for resharding gets items of a firing that it never heard of.
+    fn join_awaited_firing(&mut self, nodes: &Nodes) -> Result {
+        match self.instance.dealt_in_for(nodes)? {
+            Some(occasion) if occasion.trigger > self.last_trigger => self.queue_trigger(occasion),
+            Some(occasion @ Occasion { trigger: None, scheduled_at: time })
+                if time <= self.unseen_through && self.last_time.replace(time) != Some(time) =>
+            {
+                self.instance.update(|state| _ = state.due.get_or_insert((occasion, "NORMAL_TRIGGER")));
+            }
+            Some(_) | None => {}
         }
         Ok(())
     }
