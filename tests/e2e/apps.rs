@@ -203,3 +203,25 @@ fn an_app_from_windows_or_macos_runs() {
         assert_eq!(belfry.output_of("app"), "helped\ndata\nkept\r\n");
     }
 }
+
+#[test]
+fn an_app_whose_script_cannot_be_found_says_why() {
+    let belfry = Belfry::start(&[]);
+    for (maker, said) in [
+        (
+            "mkdir -p app/Bin; touch app/Bin/Start.sh Desktop.ini; tar -cf out app Desktop.ini",
+            "no bin/start.sh; in . it has [Bin]",
+        ),
+        (
+            "mkdir -p app/bin; echo '#!/opt/none/bash' > app/bin/start.sh; tar -cf out app",
+            "#!/opt/none/bash, which this agent",
+        ),
+        ("echo '<!DOCTYPE html>' > out", "it is a web page"),
+    ] {
+        run_in(&belfry.path(""), &format!("rm -rf app out; {maker}"));
+        let url = format!("file://{}", belfry.path("out").display());
+        belfry.put_app_and_job("app", &url, json!({ "bootstrapScript": "bin/start.sh" }));
+        let reason = belfry.run_to_end("app")["reason"]["message"].to_string();
+        assert!(reason.contains(said), "{reason}");
+    }
+}

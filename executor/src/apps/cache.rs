@@ -165,12 +165,10 @@ impl AppCache {
 impl CachedApp {
     /// Gives the working directory for a command, and the `PATH` on which it finds the app's own scripts.
     pub fn prepare(&self, words: &[String], search_path: &str) -> (PathBuf, String) {
-        let root = self.root();
-        let top_folder = self.manifest.top_folder.as_ref().map(|name| root.join(name));
-        let work_dir = layout::work_dir(&root, top_folder.as_deref(), words);
+        let work_dir = self.work_dir(words);
         if let Some(program) = words.first() {
             // If this fails, starting the program says why.
-            let _ = layout::make_executable(work_dir, program);
+            let _ = layout::make_executable(&work_dir, program);
         }
         let own = work_dir.display();
         // A bare script is meant even if the system has a program of its name.
@@ -179,7 +177,18 @@ impl CachedApp {
         } else {
             format!("{search_path}:{own}")
         };
-        (work_dir.to_owned(), search_path)
+        (work_dir, search_path)
+    }
+
+    /// What in the app explains that a command was not found.
+    pub fn why_not_found(&self, words: &[String]) -> Option<String> {
+        layout::why_not_found(&self.work_dir(words), words.first()?)
+    }
+
+    fn work_dir(&self, words: &[String]) -> PathBuf {
+        let root = self.root();
+        let top_folder = self.manifest.top_folder.as_ref().map(|name| root.join(name));
+        layout::work_dir(&root, top_folder.as_deref(), words).to_owned()
     }
 
     fn root(&self) -> PathBuf {

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, fchown, lchown};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use belfry_common::proto::AppLimits;
 use belfry_connect::disk::{Reserve, Sparing};
 use cap_std::fs::Dir;
@@ -133,7 +133,13 @@ impl Confined {
             .count();
         if missing > 0 {
             (1..missing).try_for_each(|_| self.count_entry())?;
-            self.folder.create_dir_all(path)?;
+            let in_the_way = |error: io::Error| match error.kind() {
+                io::ErrorKind::AlreadyExists | io::ErrorKind::NotADirectory => {
+                    anyhow!("its folder is a file, or a link that leads nowhere or outside the app's folder")
+                }
+                _ => error.into(),
+            };
+            self.folder.create_dir_all(path).map_err(in_the_way)?;
         }
         Ok(())
     }

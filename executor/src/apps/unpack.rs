@@ -38,6 +38,7 @@ pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyh
     file.rewind()?;
     let (mut content, suffix): (Box<dyn Read>, _) = match magic[..] {
         [b'P', b'K', 3, 4, ..] => return unpack_zip(file, target).map(|()| false),
+        [b'P', b'K', 5, 6, ..] => bail!("it is an empty zip archive"),
         [0x1f, 0x8b, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(file)), ".gz"),
         [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => {
             (Box::new(bzip2::bufread::MultiBzDecoder::new(file)), ".bz2")
@@ -50,11 +51,15 @@ pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyh
     let start = first_bytes(&mut content, BLOCK)?;
     let is_tar = is_tar_header(&start);
     let is_script = start.starts_with(b"#!") || start.starts_with(b"\x7fELF");
+    let opening =
+        String::from_utf8_lossy(&start).trim_start_matches(['\u{feff}', ' ', '\r', '\n']).to_lowercase();
+    let is_page = ["<!doctype html", "<html"].iter().any(|tag| opening.starts_with(tag));
     let content = Cursor::new(start).chain(content);
     if is_tar {
         return unpack_tar(content, target).map(|()| false);
     }
     // An error page, or the first few bytes of an archive, must not be run as a script.
+    ensure!(!is_page, "it is a web page, perhaps one that asks for a login");
     let named_as_archive = ARCHIVE_SUFFIXES.iter().any(|suffix| name.to_ascii_lowercase().ends_with(suffix));
     ensure!(is_script || !named_as_archive, "it is neither a tar nor a zip archive");
     target.add_file(Path::new(name.strip_suffix(suffix).unwrap_or(name)), 0o755, None, content)?;

@@ -30,6 +30,8 @@ const ANNOUNCE_AFTER: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// A dying worker's exit and the end of its socket come in either order.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// A shell's exit code for a command that it cannot find.
+const NOT_FOUND: i32 = 127;
 
 pub struct Running {
     /// The attempt that started it, which names its container and its folder.
@@ -109,10 +111,16 @@ impl Running {
             ending.describe(launch, None, true, &mut report);
             return (report, Some(self));
         }
+        let is_not_found = self.exit.status.and_then(|status| status.code()) == Some(NOT_FOUND);
+        let cause =
+            self.app.as_ref().filter(|_| is_not_found).and_then(|app| app.why_not_found(&launch.entry_words));
         let (was_worker, ending) = (self.worker.is_some(), self.end_processes(ending).await);
         let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
         let ended_by_itself = matches!(ending, Ending::Exited);
         ending.describe(launch, self.exit.status, was_worker, &mut report);
+        if let (Some(reason), Some(cause)) = (&mut report.reason, cause) {
+            reason.message += &format!(": {cause}");
+        }
         let Self { container, temp_dir, on_gone, .. } = { self };
         let container = if ended_by_itself { container.recycle() } else { Some(container) };
         let has_result = !was_worker && exchange::has_result(&temp_dir);

@@ -39,6 +39,7 @@ pub struct Log {
     file: Mutex<Option<LogFile>>,
     /// It is known to have no file, which saves looking for one.
     is_blank: AtomicBool,
+    has_gaps: AtomicBool,
     /// Whether more may come. Also wakes followers at each write.
     live: watch::Sender<bool>,
 }
@@ -107,6 +108,7 @@ impl Log {
             path: path.to_owned(),
             file: Mutex::new(None),
             is_blank: live.into(),
+            has_gaps: false.into(),
             live: watch::Sender::new(live),
         }
     }
@@ -114,10 +116,11 @@ impl Log {
     pub fn append(&self, data: &[u8]) -> io::Result<()> {
         let mut file = self.file();
         self.is_blank.store(false, Ordering::Relaxed);
-        match &mut *file {
-            Some(file) => file.append(data)?,
-            None => file.insert(LogFile::create(&self.path)?).append(data)?,
-        }
+        let written = match &mut *file {
+            Some(file) => file.append(data),
+            None => LogFile::create(&self.path).and_then(|new| file.insert(new).append(data)),
+        };
+        written.inspect_err(|_| self.has_gaps.store(true, Ordering::Relaxed))?;
         self.live.send_modify(|_| ());
         Ok(())
     }
@@ -127,7 +130,13 @@ impl Log {
         let tail = self.with_file(|file| file.read(file.length().saturating_sub(TAIL_BYTES), TAIL_BYTES));
         *self.file() = None;
         self.live.send_replace(false);
-        tail.ok().map(|(offset, data)| LogTail { data, offset })
+        let mut tail = tail.ok().map(|(offset, data)| LogTail { data, offset });
+        if self.has_gaps.load(Ordering::Relaxed) {
+            tail.get_or_insert_default()
+                .data
+                .extend(b"\n[belfry: output was dropped, as the agent could not write it to its disk]\n");
+        }
+        tail
     }
 
     pub async fn read(self: Arc<Self>, request: ReadLog) -> LogChunk {
