@@ -115,6 +115,20 @@ impl Table {
             self.warnings.push(format!("line {number} is left out: its day never comes"));
             return Ok(());
         }
+        match take_words(rest, 1).0[0] {
+            word if !word.is_empty()
+                && (word.starts_with(['?', '*'])
+                    || word.chars().all(|own| "0123456789,-/".contains(own))) =>
+            {
+                return Err(format!(
+                    "'{word}' is a sixth time field, which cron does not take; put a Quartz expression in a job's cron"
+                ));
+            }
+            user @ ("root" | "nobody" | "www-data") if !self.is_system => {
+                return Err(format!("'{user}' is a user, as in /etc/crontab; add --system"));
+            }
+            _ => {}
+        }
         if self.is_system {
             let (user, command) = take_words(rest, 1);
             self.warnings.push(format!(
@@ -254,5 +268,12 @@ mod tests {
             "line 2: cron: minute must be from 0 to 59, not '61'"
         );
         assert_eq!(read("* * * * *", false).err().unwrap(), "line 1: it has no command");
+        for (line, said) in [
+            ("0 0 5 * * ? job", "sixth"),
+            ("0 0 5 * * 1-5 job", "sixth"),
+            ("17 * * * * root job", "--system"),
+        ] {
+            assert!(read(line, false).err().unwrap().contains(said), "{line}");
+        }
     }
 }

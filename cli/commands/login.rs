@@ -41,6 +41,7 @@ pub(super) fn read_secret(prompt: &str) -> anyhow::Result<String> {
             .context(Usage("standard input is not UTF-8 text".into()))?;
     }
     let secret = secret.strip_suffix("\r\n").or(secret.strip_suffix('\n')).unwrap_or(&secret);
+    let secret = secret.strip_prefix('\u{feff}').unwrap_or(secret);
     ensure!(!secret.is_empty(), Usage(format!("{prompt}: none was given; type it, or pipe it in")));
     Ok(secret.to_owned())
 }

@@ -69,7 +69,11 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
     };
     read.with_context(|| Usage(format!("cannot read {}", path.display())))?;
     let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!has_errors, Usage(format!("{} is not UTF-8; save it as that", path.display())));
+    let line = || 1 + text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
+    ensure!(
+        !has_errors,
+        Usage(format!("{} is not UTF-8, at line {}; save it as that", path.display(), line()))
+    );
     Ok(text.into_owned())
 }
 

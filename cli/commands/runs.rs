@@ -118,7 +118,7 @@ pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {
         vec![id, job, local_time(&run["scheduledAt"]), trigger, state + &times, took(run), reason]
     });
     if runs["partial"] == true && !session.json {
-        eprintln!("Older runs may be missing: the history is down, or each scheduler has its own.");
+        eprintln!("Older runs may be missing: the history cannot be read, or each scheduler has its own.");
     }
     Ok(())
 }

@@ -25,10 +25,14 @@ pub fn format_time(time: UnixMillis) -> String {
 }
 
 pub fn parse_time(text: &str) -> Result<UnixMillis, String> {
-    text.trim()
-        .parse::<Timestamp>()
-        .map(Timestamp::as_millisecond)
-        .map_err(|_| format!("'{text}' is not an RFC 3339 time with an offset, such as 2027-01-31T16:00:00Z"))
+    text.trim().parse::<Timestamp>().map(Timestamp::as_millisecond).map_err(|_| match text.rsplit_once(' ') {
+        Some((time, offset))
+            if format!("{time}+{offset}").parse::<Timestamp>().is_ok() && time.contains('T') =>
+        {
+            format!("'{text}' has a space before its offset, as a + in a URL becomes; write that as %2B")
+        }
+        _ => format!("'{text}' is not an RFC 3339 time with an offset, such as 2027-01-31T16:00:00Z"),
+    })
 }
 
 /// Reads `500ms`, `30s`, `1.5h` or `1h30m`, giving milliseconds.

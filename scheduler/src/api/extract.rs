@@ -133,6 +133,8 @@ fn count_values(json: &str) -> usize {
 }
 
 fn not_json(problem: impl std::fmt::Display) -> ApiError {
+    let problem =
+        problem.to_string().replace("recursion limit exceeded", "it is nested over the limit of 128");
     ApiError::bad_request(format!("the request body is not JSON: {problem}"))
 }
 

@@ -147,7 +147,7 @@ impl Core {
         {
             trigger = Trigger::CatchUp;
             if let Some(last) = schedule.nth_last(after, through, catch_up.into()) {
-                let why = "no scheduler was running at the time, or its clock jumped, and catchUp does not reach it";
+                let why = "no scheduler was running and able to write its store, or its clock jumped, and catchUp does not reach it";
                 let missed = Times { first, last, count: schedule.count(after, last) };
                 self.skip_times(uid, missed, ReasonCode::Missed.because(why));
             }

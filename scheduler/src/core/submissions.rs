@@ -217,9 +217,10 @@ impl Core {
             return Err(Refusal::Conflict(why));
         }
         if count > 0 && waiting + count > size {
+            let advice = if count > size { "ask for fewer at once" } else { "try again later" };
             return Err(Refusal::QueueFull(format!(
                 "job '{name}' has {waiting} runs waiting, and {count} more would pass job_state_queue_size ({size}); \
-                 try again later"
+                 {advice}"
             )));
         }
         Ok(())
