@@ -26,6 +26,9 @@ pub struct RestoreArguments {
     /// Do not start paused; for a backup that was taken with every scheduler stopped
     #[arg(long)]
     resume: bool,
+    /// Add its finished runs to the history, and leave the store as it is
+    #[arg(long, conflicts_with_all = ["replace", "resume"])]
+    history_only: bool,
     #[command(flatten)]
     settings: SettingsArguments,
 }
@@ -51,21 +54,22 @@ pub struct ImportArguments {
 }
 
 pub fn backup(arguments: BackupArguments) -> Result<(), Failure> {
-    let contents =
-        belfry_scheduler::backup(&arguments.settings.load()?, &arguments.file, runtime()?.handle())?;
-    println!("Wrote {} ({contents})", arguments.file.display());
+    let settings = arguments.settings.load()?;
+    let contents = belfry_scheduler::backup(&settings, &arguments.file, runtime()?.handle())?;
+    println!("Wrote {} from {} ({contents})", arguments.file.display(), settings.describe_store());
     Ok(())
 }
 
 pub fn restore(arguments: RestoreArguments) -> Result<(), Failure> {
+    let (settings, runtime, file) = (arguments.settings.load()?, runtime()?, &arguments.file);
+    if arguments.history_only {
+        belfry_scheduler::restore_history_only(&settings, file, runtime.handle())?;
+        println!("Added the finished runs of {} to the history", file.display());
+        return Ok(());
+    }
     let options = RestoreOptions { replace: arguments.replace, resume: arguments.resume };
-    let contents = belfry_scheduler::restore(
-        &arguments.settings.load()?,
-        &arguments.file,
-        options,
-        runtime()?.handle(),
-    )?;
-    println!("Restored {} ({contents})", arguments.file.display());
+    let contents = belfry_scheduler::restore(&settings, file, options, runtime.handle())?;
+    println!("Restored {} into {} ({contents})", file.display(), settings.describe_store());
     if !options.resume {
         println!(
             "Belfry will start paused, since work done after the backup may repeat. To go on: POST /api/v1/cluster/resume"

@@ -27,7 +27,9 @@ pub use service::{Scheduler, start};
 pub use settings::{Settings, SettingsSources};
 pub use signals::StopSignals;
 pub use store::Unusable;
-pub use transfer::{Contents, ImportOptions, ImportReport, RestoreOptions, backup, import, restore};
+pub use transfer::{
+    Contents, ImportOptions, ImportReport, RestoreOptions, backup, import, restore, restore_history_only,
+};
 
 /// For the benchmarks, which drive these without the rest.
 #[doc(hidden)]

@@ -1,16 +1,24 @@
 //! Opening a SQLite file of ours: durable, with a format version, and never taken for new when it is damaged.
 
+use std::error::Error;
 use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use anyhow::{Context, bail, ensure};
+use rusqlite::Error::{InvalidColumnType, SqliteFailure, Utf8Error};
+use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+use rusqlite::types::FromSqlError;
+use rusqlite::{Connection, OpenFlags};
 
 use crate::store::{Unusable, check_format};
 
 /// "Bfry", in the file's header.
 const APPLICATION_ID: i32 = 0x4266_7279;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is damaged")]
+pub struct Damaged;
 
 pub struct Format {
     pub version: i32,
@@ -22,11 +30,14 @@ pub struct Format {
 impl Format {
     /// Makes an error that means damage say so, and what to do.
     pub fn explain<T>(&self, path: &Path, outcome: anyhow::Result<T>) -> anyhow::Result<T> {
-        outcome.map_err(|error| match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                self.damage(path, "SQLite cannot read it")
-            }
-            _ => error,
+        let is_damage = |cause: &(dyn Error + 'static)| match cause.downcast_ref() {
+            Some(SqliteFailure(failure, _)) => matches!(failure.code, DatabaseCorrupt | NotADatabase),
+            Some(other) => matches!(other, InvalidColumnType(..) | Utf8Error(..)),
+            None => cause.is::<Damaged>() || cause.is::<FromSqlError>() || cause.is::<prost::DecodeError>(),
+        };
+        outcome.map_err(|error| match error.chain().any(is_damage) {
+            true => self.damage(path, "it does not hold what was written"),
+            false => error,
         })
     }
 
@@ -59,6 +70,17 @@ pub fn check(path: &Path, format: &Format) -> anyhow::Result<()> {
         bail!("{} is not a Belfry database", path.display());
     }
     Ok(check_format(path.display(), version.into(), format.version.into())?)
+}
+
+/// The same, and reads all of it.
+pub fn check_pages(path: &Path, format: &Format) -> anyhow::Result<()> {
+    check(path, format)?;
+    let read = || {
+        let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        ensure!(db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? == "ok", Damaged);
+        Ok(())
+    };
+    if path.exists() { format.explain(path, read()) } else { Ok(()) }
 }
 
 pub fn open(path: &Path, format: &Format) -> anyhow::Result<Connection> {

@@ -49,6 +49,7 @@ fn a_full_disk_gets_503_loses_nothing_and_mends_when_there_is_room() {
     fs::remove_file(filler).unwrap();
     wait_until("service to resume", || belfry.call("GET", "/healthz", "").0 == 200);
     assert_eq!(belfry.finished(&id)["shards"][0]["attempts"][0]["exitCode"], 7);
+    assert!(belfry.log(&id, "").contains("output was dropped"));
     assert_eq!(belfry.get("/api/v1/jobs?search=job&limit=1000")["items"].as_array().unwrap().len(), stored);
     assert_eq!(belfry.output_of("tick"), "tick\n");
     belfry.post("/api/v1/jobs/tick/disable");
@@ -84,8 +85,50 @@ fn a_damaged_database_is_named_with_the_way_out_and_left_as_it_is() {
         }
         fs::write(&path, whole).unwrap();
     }
+    let (path, whole) = (belfry.path("data/state.db"), fs::read(belfry.path("data/state.db")).unwrap());
+    let places = Vec::from_iter((0..whole.len()).filter(|at| whole[*at..].starts_with(b"echo kept")));
+    for width in [1, 512] {
+        let mut damaged = whole.clone();
+        places.iter().for_each(|at| damaged[at / width * width..][..width].fill(0));
+        fs::write(&path, damaged).unwrap();
+        let (code, said) = outcome(belfry.command());
+        assert!(code == 2 && said.contains("state.db is damaged"), "{said}");
+    }
     run_in(&belfry.path("data"), "rm state.db*");
     success(belfry.subcommand(&["restore", "backup.gz", "--resume"]));
     belfry.restart();
     assert_eq!((belfry.output_of("job").as_str(), belfry.runs("").len()), ("kept\n", 2));
+}
+
+#[test]
+fn a_damaged_history_is_named_and_restored_without_touching_the_store() {
+    let mut belfry = Belfry::start(&[]);
+    belfry.put_job("job", json!({ "command": "true" }));
+    (0..30).for_each(|_| drop(belfry.run_to_end("job")));
+    wait_until("the history to have them", || belfry.get("/api/job/events/executions")["total"] == 30);
+    success(belfry.subcommand(&["backup", "backup.gz"]));
+    belfry.put_job("newer", json!({ "command": "true" }));
+    assert!(belfry.end(Signal::TERM).success());
+    assert!(refusal(belfry.subcommand(&["backup", "data/state.db"])).contains("is not an earlier backup"));
+
+    let path = belfry.path("data/history.db");
+    let find = "SELECT rootpage FROM sqlite_schema WHERE name = 'runs'";
+    let page: u32 = rusqlite::Connection::open(&path).unwrap().query_row(find, [], |row| row.get(0)).unwrap();
+    run_in(
+        &belfry.path("data"),
+        &format!("dd if=/dev/zero of=history.db bs=4096 seek={} count=1 conv=notrunc", page - 1),
+    );
+    belfry.restart();
+    belfry.run_to_end("newer");
+    let concern = wait_for("attention", || {
+        belfry.get("/api/v1/overview")["attention"][0]["message"].as_str().map(str::to_owned)
+    });
+    for said in [concern, refusal(belfry.subcommand(&["backup", "next.gz"]))] {
+        assert!(said.contains("history.db is damaged") && said.contains("--history-only"), "{said}");
+    }
+    assert!(belfry.end(Signal::TERM).success());
+    run_in(&belfry.path("data"), "rm history.db*");
+    success(belfry.subcommand(&["restore", "backup.gz", "--history-only"]));
+    belfry.restart();
+    assert_eq!((belfry.runs("job=job").len(), belfry.runs("job=newer").len()), (30, 1));
 }

@@ -155,7 +155,10 @@ fn every_route_answers_as_it_is_described() {
         tour.visit(&[&format!("POST {path}")]);
     }
     tour.call("POST lite/{shop}/actions", json!({ "action": "disable", "job": "sync", "item": 0 }));
-    tour.call("PUT lite/{shop}/jobs/{sync}/config", json!({ "shardingTotalCount": 2, "cron": "@yearly", "props": { "script.command.line": "true" } }));
+    tour.call(
+        "PUT lite/{shop}/jobs/{sync}/config",
+        json!({ "shardingTotalCount": 2, "cron": "@yearly", "props": { "script.command.line": "true" } }),
+    );
     tour.visit(&[
         "GET lite",
         "GET lite/{shop}",

@@ -15,6 +15,7 @@ const TONES = {
     'abandoned',
     'deadLetters',
     'held',
+    'history',
     'expired',
   ],
   busy: ['running', 'starting'],
@@ -84,7 +85,7 @@ export function table(columns, items, whenEmpty) {
 /** @param {Page<unknown>} page */
 export function pager({ next, partial }) {
   const links = [
-    partial && faint('Earlier leaders keep more of the history.'),
+    partial && faint('Older runs may be missing: the history cannot be read, or earlier leaders keep it.'),
     currentRoute().query.cursor && h('a.button', { href: hrefWith({}) }, 'First page'),
     next && h('a.button', { href: hrefWith({ cursor: next }) }, 'Next page'),
   ];

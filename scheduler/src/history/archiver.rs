@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use belfry_common::time::{UnixMillis, now_millis};
+use tokio::sync::watch;
 
 use super::History;
 use crate::core::ArchiveBatch;
@@ -17,15 +18,23 @@ const PRUNE_SLACK_MS: i64 = 1000;
 type Task = (ArchiveBatch, Box<dyn FnOnce(Result<(), Superseded>) + Send>);
 
 /// The thread ends when this is dropped.
-pub struct Archiver(Sender<Task>);
+pub struct Archiver(Sender<Task>, Trouble);
+
+/// Since when the history cannot be written, and why.
+pub type Trouble = watch::Receiver<Option<(UnixMillis, String)>>;
 
 impl Archiver {
     pub fn start(history: Arc<dyn History>, retention_ms: u64) -> std::io::Result<Self> {
         let (sender, tasks) = mpsc::channel();
+        let (report, trouble) = watch::channel(None);
         std::thread::Builder::new()
             .name("history".into())
-            .spawn(move || run(&*history, &tasks, retention_ms as i64))?;
-        Ok(Self(sender))
+            .spawn(move || run(&*history, &tasks, retention_ms as i64, &report))?;
+        Ok(Self(sender, trouble))
+    }
+
+    pub fn trouble(&self) -> Trouble {
+        self.1.clone()
     }
 
     /// Calls `done` once the batch is stored, however long the history is down, or is refused for its epoch.
@@ -34,7 +43,12 @@ impl Archiver {
     }
 }
 
-fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
+fn run(
+    history: &dyn History,
+    tasks: &Receiver<Task>,
+    retention_ms: i64,
+    report: &watch::Sender<Option<(UnixMillis, String)>>,
+) {
     let mut pending: Option<Task> = None;
     let mut earliest_end: Option<UnixMillis> = Some(0);
     let mut failing = false;
@@ -62,9 +76,14 @@ fn run(history: &dyn History, tasks: &Receiver<Task>, retention_ms: i64) {
         }
         match (&outcome, failing) {
             (Err(error), false) => {
-                tracing::error!("cannot write the history; runs wait in the store: {error:#}")
+                let message = format!("cannot write the history; runs wait in the store: {error:#}");
+                tracing::error!("{message}");
+                report.send_replace(Some((now_millis(), message)));
             }
-            (Ok(()), true) => tracing::info!("the history can be written again"),
+            (Ok(()), true) => {
+                tracing::info!("the history can be written again");
+                report.send_replace(None);
+            }
             _ => {}
         }
         failing = outcome.is_err();

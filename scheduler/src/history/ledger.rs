@@ -9,6 +9,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{LogTail, MinuteRecord, RunRecord, RunState};
 use belfry_common::time::{UnixMillis, now_millis};
 
+use super::archiver::Trouble;
 use super::{History, TraceSearch};
 use crate::core::{Entry, RunFilter, RunPosition};
 use crate::driver::{Driver, Unavailable};
@@ -19,6 +20,7 @@ pub struct LedgerReader {
     pub history: Arc<dyn History>,
     /// Each scheduler of the cluster has a history of its own.
     pub is_scattered: bool,
+    pub trouble: Trouble,
 }
 
 pub struct Page {

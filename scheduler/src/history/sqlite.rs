@@ -21,7 +21,7 @@ use crate::sqlite::{self, Format};
 const FORMAT: Format = Format {
     version: 1,
     schema: || format!("{TABLES}; {}", views::SCHEMA),
-    remedy: "start again: only finished runs are in it",
+    remedy: "start again: only finished runs are in it, and `belfry restore --history-only` brings back a backup's",
 };
 const TABLES: &str = "
         CREATE TABLE belfry_minutes (id INTEGER PRIMARY KEY, start INTEGER NOT NULL, counts BLOB NOT NULL);
@@ -72,6 +72,10 @@ impl SqliteHistory {
         Ok(Self { writer: writer.into(), reader: reader.into(), path: path.to_owned() })
     }
 
+    fn explained<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        FORMAT.explain(&self.path, work())
+    }
+
     fn store(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
         let mut db = lock(&self.writer);
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -100,75 +104,94 @@ impl SqliteHistory {
 
 impl History for SqliteHistory {
     fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
-        FORMAT.explain(&self.path, self.store(batch))
+        self.explained(|| self.store(batch))
     }
 
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
-        let mut db = lock(&self.writer);
-        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        remove_runs(&transaction, "ended_at <= ?1 LIMIT ?2", [cutoff, PRUNED_AT_ONCE])?;
-        minutes::prune(&mut &*transaction, cutoff)?;
-        let more = views::prune(&transaction, cutoff)?.then_some(cutoff);
-        transaction.commit()?;
-        Ok(more.or(db.prepare_cached("SELECT min(ended_at) FROM runs")?.query_row([], |row| row.get(0))?))
+        self.explained(|| {
+            let mut db = lock(&self.writer);
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            remove_runs(&transaction, "ended_at <= ?1 LIMIT ?2", [cutoff, PRUNED_AT_ONCE])?;
+            minutes::prune(&mut &*transaction, cutoff)?;
+            let more = views::prune(&transaction, cutoff)?.then_some(cutoff);
+            transaction.commit()?;
+            Ok(more
+                .or(db.prepare_cached("SELECT min(ended_at) FROM runs")?.query_row([], |row| row.get(0))?))
+        })
     }
 
     fn minutes(&self, from: UnixMillis) -> anyhow::Result<Vec<MinuteRecord>> {
-        minutes::since(&mut &*lock(&self.reader), from)
+        self.explained(|| minutes::since(&mut &*lock(&self.reader), from))
     }
 
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
-        search.run(&mut &sqlite::open(&self.path, &FORMAT)?)
+        self.explained(|| search.run(&mut &sqlite::open(&self.path, &FORMAT)?))
     }
 
     fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
-        let blobs: Option<(Vec<u8>, Vec<u8>)> = lock(&self.reader)
-            .prepare_cached("SELECT run, shards FROM runs WHERE id = ?1")?
-            .query_row([id.0 as i64], |row| row.try_into())
-            .optional()?;
-        blobs.map(|(run, shards)| decode_entry(&run, &shards)).transpose()
+        self.explained(|| {
+            let blobs: Option<(Vec<u8>, Vec<u8>)> = lock(&self.reader)
+                .prepare_cached("SELECT run, shards FROM runs WHERE id = ?1")?
+                .query_row([id.0 as i64], |row| row.try_into())
+                .optional()?;
+            blobs.map(|(run, shards)| decode_entry(&run, &shards)).transpose()
+        })
     }
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
-        let db = lock(&self.reader);
-        let mut select = db.prepare(&Search::of(filter, "").page(filter.limit))?;
-        select
-            .query_and_then(params_from_iter(&filter.job), |row| decode(row.get_ref(0)?.as_blob()?))?
-            .collect()
+        self.explained(|| {
+            let db = lock(&self.reader);
+            let mut select = db.prepare(&Search::of(filter, "").page(filter.limit))?;
+            select
+                .query_and_then(params_from_iter(&filter.job), |row| decode(row.get_ref(0)?.as_blob()?))?
+                .collect()
+        })
     }
 
     fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
-        // It may be slow, and must not hold up the lists.
-        let (select, db) = (Search::of(filter, "").count(), sqlite::open(&self.path, &FORMAT)?);
-        Ok(db.query_row(&select, params_from_iter(&filter.job), |row| row.get::<_, i64>(0))? as u64)
+        self.explained(|| {
+            // It may be slow, and must not hold up the lists.
+            let (select, db) = (Search::of(filter, "").count(), sqlite::open(&self.path, &FORMAT)?);
+            Ok(db.query_row(&select, params_from_iter(&filter.job), |row| row.get::<_, i64>(0))? as u64)
+        })
     }
 
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
-        let blob: Option<Vec<u8>> = lock(&self.reader)
-            .prepare_cached("SELECT tail FROM logs WHERE run_id = ?1 AND item = ?2 AND number = ?3")?
-            .query_row((run.0 as i64, item, attempt_number), |row| row.get(0))
-            .optional()?;
-        blob.map(|blob| decode(&blob)).transpose()
+        self.explained(|| {
+            let blob: Option<Vec<u8>> = lock(&self.reader)
+                .prepare_cached("SELECT tail FROM logs WHERE run_id = ?1 AND item = ?2 AND number = ?3")?
+                .query_row((run.0 as i64, item, attempt_number), |row| row.get(0))
+                .optional()?;
+            blob.map(|blob| decode(&blob)).transpose()
+        })
     }
 
     fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>> {
-        let db = lock(&self.reader);
-        let mut select =
-            db.prepare_cached("SELECT run, shards FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2")?;
-        let entry = |row: &Row| decode_entry(row.get_ref(0)?.as_blob()?, row.get_ref(1)?.as_blob()?);
-        select.query_and_then((id.0 as i64, EXPORTED_AT_ONCE), entry)?.collect()
+        self.explained(|| {
+            let db = lock(&self.reader);
+            let mut select =
+                db.prepare_cached("SELECT run, shards FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2")?;
+            let entry = |row: &Row| decode_entry(row.get_ref(0)?.as_blob()?, row.get_ref(1)?.as_blob()?);
+            select.query_and_then((id.0 as i64, EXPORTED_AT_ONCE), entry)?.collect()
+        })
     }
 
     fn logs_after(&self, previous: &LogRecord) -> anyhow::Result<Vec<LogRecord>> {
-        let db = lock(&self.reader);
-        let mut select = db.prepare_cached(
-            "SELECT run_id, item, number, tail FROM logs WHERE (run_id, item, number) > (?1, ?2, ?3)
+        self.explained(|| {
+            let db = lock(&self.reader);
+            let mut select = db.prepare_cached(
+                "SELECT run_id, item, number, tail FROM logs WHERE (run_id, item, number) > (?1, ?2, ?3)
              ORDER BY run_id, item, number LIMIT ?4",
-        )?;
-        let log = |row: &Row| decode_log([row.get(0)?, row.get(1)?, row.get(2)?], row.get_ref(3)?.as_blob()?);
-        select
-            .query_and_then((previous.run_id as i64, previous.item, previous.number, EXPORTED_AT_ONCE), log)?
-            .collect()
+            )?;
+            let log =
+                |row: &Row| decode_log([row.get(0)?, row.get(1)?, row.get(2)?], row.get_ref(3)?.as_blob()?);
+            select
+                .query_and_then(
+                    (previous.run_id as i64, previous.item, previous.number, EXPORTED_AT_ONCE),
+                    log,
+                )?
+                .collect()
+        })
     }
 }
 

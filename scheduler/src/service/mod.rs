@@ -64,6 +64,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let (links, board) = (Links::default(), Board::default());
     board.update(|standing| standing.term = alone.then_some(0));
     let archiver = Archiver::start(history.clone(), settings.core.history_retention_ms)?;
+    let trouble = archiver.trouble();
     let parts = Parts {
         config: settings.core.clone(),
         store,
@@ -113,6 +114,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         ledger: LedgerReader {
             driver: driver.clone(),
             history,
+            trouble,
             is_scattered: settings.core.history_is_scattered,
         },
         driver,

@@ -39,7 +39,7 @@ pub(super) fn read_nomad(values: &Values) -> anyhow::Result<Option<NomadSettings
         url: String::new(),
         token: values.read("nomad_token", header_text)?,
         namespace: values.text("nomad_namespace").unwrap_or_else(|| "default".to_owned()),
-        ca_file: values.read("nomad_ca", std::path::absolute)?,
+        ca_file: values.read("nomad_ca", super::parse::path)?,
         agent_size: Resources {
             cpu_milli: values.read("nomad_agent_cpu", |text| amount(text, cpu_to_milli))?.unwrap_or(2000),
             memory_mb: values

@@ -123,6 +123,11 @@ impl Settings {
         })
     }
 
+    /// Where the live state is, in words.
+    pub fn describe_store(&self) -> String {
+        self.storage.describe_store()
+    }
+
     /// How others reach a scheduler that listens on this address.
     pub(crate) fn advertised_host(&self, listening: SocketAddr) -> String {
         let name = match &self.hostname {
@@ -173,8 +178,7 @@ impl Values {
 }
 
 fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<LocalAssignment>> {
-    let path =
-        |key| anyhow::Ok(values.read(key, std::path::absolute)?.map(|path| path.display().to_string()));
+    let path = |key| anyhow::Ok(values.read(key, parse::path)?.map(|path| path.display().to_string()));
     let assignment = LocalAssignment {
         cpu_milli: values.read("agent_cpu", |text| amount(text, cpu_to_milli))?,
         memory_mb: values.read("agent_memory_mb", |text| amount(text, memory_to_mb))?,
@@ -190,7 +194,7 @@ fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<Loca
 }
 
 fn read_tls(values: &Values) -> anyhow::Result<Option<TlsFiles>> {
-    let path = |key| values.read(key, std::path::absolute);
+    let path = |key| values.read(key, parse::path);
     match (path("tls_cert")?, path("tls_key")?, path("tls_ca")?) {
         (Some(certificate), Some(key), authority) => Ok(Some(TlsFiles { certificate, key, authority })),
         (None, None, None) => Ok(None),

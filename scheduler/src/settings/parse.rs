@@ -1,5 +1,6 @@
 //! Reading one setting's text. The caller adds the key to an error.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use belfry_common::labels::{Labels, parse_labels};
@@ -53,4 +54,15 @@ pub(super) fn is_other_user(name: &str) -> Result<bool, String> {
 
 pub(super) fn labels(text: &str) -> Result<Labels, String> {
     parse_labels("", text.split(',')).map_err(|invalid| invalid.problem)
+}
+
+/// No shell has seen a file's values.
+pub(super) fn path(text: &str) -> Result<PathBuf, String> {
+    match text.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => Ok(home.join(rest)),
+        None if text.starts_with(['~', '$']) => {
+            Err(format!("'{text}' is not expanded; write the whole path"))
+        }
+        None => std::path::absolute(text).map_err(|error| error.to_string()),
+    }
 }

@@ -73,9 +73,15 @@ impl SettingsSources {
     }
 
     fn conf_dir(&self) -> PathBuf {
-        match &self.conf_file {
-            Some(file) => file.parent().unwrap_or(file).to_owned(),
-            None => Path::new(self.environment.get("BELFRY_HOME").map_or("", String::as_str)).join("conf"),
+        match (&self.conf_file, self.environment.get("BELFRY_HOME")) {
+            (Some(file), _) => file.parent().unwrap_or(file).to_owned(),
+            (None, Some(home)) => Path::new(home).join("conf"),
+            (None, None) => {
+                let has_settings =
+                    |folder: &PathBuf| DEFAULT_FILES.iter().any(|name| folder.join(name).exists());
+                let mut folders = [Some("conf".into()), installed_conf_dir()].into_iter().flatten();
+                folders.find(has_settings).unwrap_or("conf".into())
+            }
         }
     }
 
@@ -89,6 +95,15 @@ impl SettingsSources {
                 .collect(),
         }
     }
+}
+
+/// The one that `bin/start.sh` gives this binary, so that a backup from cron finds the same store.
+fn installed_conf_dir() -> Option<PathBuf> {
+    let program = std::env::current_exe().ok()?;
+    let depth = ["bin", "target/release"]
+        .iter()
+        .position(|place| program.parent().is_some_and(|own| own.ends_with(place)))?;
+    Some(program.ancestors().nth(2 + depth)?.join("conf"))
 }
 
 fn read_properties(path: &Path) -> anyhow::Result<Vec<(String, String)>> {

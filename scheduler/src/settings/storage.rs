@@ -36,7 +36,7 @@ pub(super) fn read_storage(
         "sql" => Ok(StateStore::Sql),
         _ => Err(format!("'{text}' is not one of sqlite, zookeeper, sql")),
     })?;
-    let data_dir = match values.read("data_dir", std::path::absolute)? {
+    let data_dir = match values.read("data_dir", super::parse::path)? {
         Some(path) => path,
         None => {
             let base = belfry_common::user_data_folder(|name| environment.get(name).cloned());

@@ -136,3 +136,10 @@ fn quotes_and_comments_are_refused_in_a_value_unless_it_is_a_secret() {
     assert!(read("data_dir=/data # big disk").err().unwrap().ends_with("a comment needs a line of its own"));
     assert_eq!(logins(&read("auth_password='a #b'").unwrap())[0], "root/'a #b'");
 }
+
+#[test]
+fn a_path_may_begin_at_home_but_holds_no_variable() {
+    let folder = |text: &str| load(&[], &[], &[&format!("data_dir={text}")]).map(|own| own.storage.data_dir);
+    assert_eq!(folder("~/data"), Ok(std::env::home_dir().unwrap().join("data")));
+    assert!(folder("$HOME/data").unwrap_err().contains("write the whole path"));
+}

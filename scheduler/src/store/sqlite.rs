@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use belfry_common::proto::{IdentityRecord, Record};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, Row, TransactionBehavior};
 
 use super::{Store, Superseded, as_identity, decode_record};
 use crate::core::{Key, Write};
-use crate::sqlite::{self, Format};
+use crate::sqlite::{self, Damaged, Format};
 
 const FORMAT: Format = Format {
     version: 1,
     schema: || {
-        "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+        "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, sum INTEGER NOT NULL) WITHOUT ROWID;
              CREATE TABLE fence (epoch INTEGER NOT NULL);
              INSERT INTO fence VALUES (0)"
             .into()
@@ -30,6 +30,7 @@ struct Records(Connection);
 
 impl SqliteStore {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
+        sqlite::check_pages(path, &FORMAT)?;
         Ok(Self { file: Records(sqlite::open(path, &FORMAT)?), path: path.to_owned() })
     }
 }
@@ -62,19 +63,14 @@ impl Records {
     }
 
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let mut select = self.0.prepare("SELECT key, value FROM records")?;
-        select
-            .query_and_then([], |row| decode_record(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_blob()?))?
-            .try_for_each(|record| take(record?))
+        let mut select = self.0.prepare("SELECT key, value, sum FROM records")?;
+        select.query_and_then([], record_in)?.try_for_each(|record| take(record?))
     }
 
     fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>> {
-        let key = Key::Identity.path();
-        let value: Option<Vec<u8>> = self
-            .0
-            .query_row("SELECT value FROM records WHERE key = ?1", [&key], |row| row.get(0))
-            .optional()?;
-        Ok(value.map(|value| decode_record(&key, &value)).transpose()?.as_ref().and_then(as_identity))
+        let mut select = self.0.prepare("SELECT key, value, sum FROM records WHERE key = ?1")?;
+        let record = select.query_and_then([Key::Identity.path()], record_in)?.next().transpose()?;
+        Ok(record.as_ref().and_then(as_identity))
     }
 
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
@@ -82,16 +78,32 @@ impl Records {
         let current: i64 =
             transaction.prepare_cached("SELECT epoch FROM fence")?.query_row([], |row| row.get(0))?;
         ensure!(current as u64 == epoch, Superseded);
-        let mut store = transaction
-            .prepare_cached("INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2")?;
+        let mut store = transaction.prepare_cached(
+            "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?2, sum = ?3",
+        )?;
         let mut delete = transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?;
         for Write { key, value } in writes {
+            let key = key.path();
             match value {
-                Some(value) => store.execute((key.path(), value))?,
-                None => delete.execute([key.path()])?,
+                Some(value) => store.execute((&key, value, checksum(&key, value)))?,
+                None => delete.execute([key])?,
             };
         }
         drop((store, delete));
         Ok(transaction.commit()?)
     }
+}
+
+fn record_in(row: &Row) -> anyhow::Result<Record> {
+    let (key, value) = (row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_blob()?);
+    ensure!(row.get_ref(2)?.as_i64()? == i64::from(checksum(key, value)), Damaged);
+    decode_record(key, value)
+}
+
+/// SQLite does not notice a changed byte, which here could be in a job's command.
+fn checksum(key: &str, value: &[u8]) -> u32 {
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(key.as_bytes());
+    sum.update(value);
+    sum.finalize()
 }

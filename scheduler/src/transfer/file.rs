@@ -1,6 +1,6 @@
 //! The backup file. Its checksum and its last item show that it is whole.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
@@ -26,6 +26,8 @@ pub(super) struct Writer {
 impl Writer {
     /// Readable by its owner alone, since it holds keys. It takes the name only once it is whole.
     pub fn create(path: &Path) -> anyhow::Result<Self> {
+        let is_replaceable = |found: Metadata| found.is_file() && (found.len() == 0 || open(path).is_ok());
+        ensure!(path.metadata().ok().is_none_or(is_replaceable), "it exists, and is not an earlier backup");
         let draft = NamedTempFile::new_in(folder_of(path))?;
         let mut writer = Self {
             output: GzEncoder::new(draft, Compression::fast()),
@@ -61,14 +63,7 @@ pub(super) fn read(
     path: &Path,
     mut take: impl FnMut(Kind) -> anyhow::Result<()>,
 ) -> anyhow::Result<Contents> {
-    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut input = BufReader::new(GzDecoder::new(file));
-    match next_item(&mut input) {
-        Ok(Kind::Header(header)) if header.magic == MAGIC => {
-            check_format(path.display(), header.format.into(), FORMAT.into())?
-        }
-        _ => bail!("{} is not a backup of Belfry", path.display()),
-    }
+    let mut input = open(path)?;
     let damaged = || format!("{} is damaged or cut short", path.display());
     let mut contents = Contents::default();
     for items in 1.. {
@@ -85,6 +80,19 @@ pub(super) fn read(
         }
     }
     Ok(contents)
+}
+
+/// Reads past the header.
+fn open(path: &Path) -> anyhow::Result<impl BufRead + use<>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut input = BufReader::new(GzDecoder::new(file));
+    match next_item(&mut input) {
+        Ok(Kind::Header(header)) if header.magic == MAGIC => {
+            check_format(path.display(), header.format.into(), FORMAT.into())?
+        }
+        _ => bail!("{} is not a backup of Belfry", path.display()),
+    }
+    Ok(input)
 }
 
 fn next_item(input: &mut impl Read) -> anyhow::Result<Kind> {

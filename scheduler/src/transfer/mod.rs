@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 
 pub use backup::backup;
 pub use import::{ImportOptions, ImportReport, import};
-pub use restore::{RestoreOptions, restore};
+pub use restore::{RestoreOptions, restore, restore_history_only};
 
 use crate::election::{DataDirLock, has_candidates, lock_data_dir};
 use crate::storage::Storage;

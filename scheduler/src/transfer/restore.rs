@@ -69,6 +69,14 @@ pub fn restore(
     Ok(contents)
 }
 
+/// Adds the backup's finished runs to the history, and leaves the store's records as they are.
+pub fn restore_history_only(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Result<()> {
+    file::read(path, |_| Ok(()))?;
+    let _lock = shut_out_schedulers(&settings.storage, runtime)?;
+    let (mut store, history) = settings.storage.open(runtime)?;
+    restore_history(path, &*history, store.claim(wall_micros())?)
+}
+
 /// The keys stay, so that logins and agents go on working.
 fn for_new_cluster(mut record: Record) -> Option<Record> {
     match &mut record.kind {

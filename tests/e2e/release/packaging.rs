@@ -29,15 +29,16 @@ fn the_tarball_runs_the_quick_start_outside_the_checkout() {
         let mut command = Command::new("setpriv");
         command.args(["--reuid=65534", "--regid=65534", "--clear-groups"].into_iter().filter(|_| is_root()));
         command.args(["sh", "-ec", script]).current_dir(folder.path().join("belfry")).env_clear();
-        command.env("PATH", format!("{home}/belfry/bin:/usr/bin:/bin")).env("HOME", folder.path());
+        command.env("PATH", "/usr/bin:/bin").env("HOME", folder.path());
         command
             .env("BELFRY_HTTP_PORT", port.to_string())
             .env("BELFRY_URL", format!("http://127.0.0.1:{port}"));
         command
     };
+    run_in(folder.path(), "echo 'data_dir=~/own' >> belfry/conf/belfry.properties");
     let mut scheduler = Server::new(as_user("exec bin/start.sh"), &folder.path().join("log"), Signal::TERM);
     scheduler.start();
-    scheduler.wait_until_ready(|| outcome(as_user("belfry agents")).1.contains("ready"));
+    scheduler.wait_until_ready(|| outcome(as_user("bin/belfry agents")).1.contains("ready"));
     let readme = include_str!("../../../README.md");
     let steps = readme
         .split("```")
@@ -47,4 +48,6 @@ fn the_tarball_runs_the_quick_start_outside_the_checkout() {
         .unwrap();
     let printed = success(as_user(steps));
     assert!(printed.contains("shard 2 of 3") && printed.contains("Succeeded"), "{printed}");
+    let backup = success(as_user("cd .. && belfry/bin/belfry backup backup.gz"));
+    assert!(backup.contains(&format!("from {home}/own/state.db")), "{backup}");
 }

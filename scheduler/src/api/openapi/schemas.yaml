@@ -407,7 +407,7 @@ Overview:
       items:
         type: object
         properties:
-          kind: {type: string, examples: [held, agentLost, failed, waiting, missed, deadLetters]}
+          kind: {type: string, examples: [history, held, agentLost, failed, waiting, missed, deadLetters]}
           name: *text
           runId: *text
           since: *time

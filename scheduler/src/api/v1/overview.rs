@@ -25,7 +25,12 @@ const STEPS: i64 = 60;
 /// How things stand, and what needs attention
 #[utoipa::path(get, path = "/api/v1/overview", responses((status = 200, body = ref("Overview"))))]
 pub async fn get(State(services): Shared, caller: Caller) -> Reply {
-    let all = services.driver.read(move |core| core.overview(|group| caller.sees(group))).await?;
+    let mut all = services.driver.read(move |core| core.overview(|group| caller.sees(group))).await?;
+    if let Some((since, message)) = services.ledger.trouble.borrow().clone() {
+        all.concerns
+            .insert(0, Concern { kind: "history", name: None, run: None, since: Some(since), message });
+        all.concern_count += 1;
+    }
     let concern = |Concern { kind, name, run, since, message }: &Concern| json!({ "kind": kind, "name": name, "runId": run.map(|id| id.to_string()), "since": since.map(format_time), "message": message });
     Ok(Json(json!({
         "jobs": { "total": all.jobs, "disabled": all.disabled_jobs },
