@@ -111,16 +111,17 @@ fn cgroup_v1_gets_the_limits_of_job_and_app_and_is_used_again_only_if_clean() {
         cat $(own memory)/memory.limit_in_bytes $(own cpu)/cpu.shares; own memory"#;
     let files = FileServer::start(Serve::Whole(pack(script, "tar -cf out my-job")));
     belfry.put_app_and_job("app", &files.url("a.tar"), json!({ "memoryMB": 32 }));
-    belfry.put_job("app", json!({ "appName": "app", "cpuCount": 0.5, "memoryMB": 64 }));
+    // Large enough that what the kernel charges ahead on each core does not count as litter.
+    belfry.put_job("app", json!({ "appName": "app", "cpuCount": 0.5, "memoryMB": 736 }));
     let output = belfry.output_of("app");
     let lines: Vec<_> = output.lines().collect();
-    assert_eq!(lines[..2], [(96 << 20).to_string(), "512".to_owned()]);
+    assert_eq!(lines[..2], [(768 << 20).to_string(), "512".to_owned()]);
     let cgroup = std::path::Path::new(lines[2]);
     assert_eq!(belfry.output_of("app"), output);
 
     let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
     let litter = format!("head -c 20M /dev/zero > {}; grep memory /proc/self/cgroup", file.path().display());
-    belfry.put_job("litter", json!({ "command": litter, "cpuCount": 0.5, "memoryMB": 96 }));
+    belfry.put_job("litter", json!({ "command": litter, "cpuCount": 0.5, "memoryMB": 768 }));
     assert!(belfry.output_of("litter").trim().ends_with(cgroup.file_name().unwrap().to_str().unwrap()));
     assert!(!cgroup.exists() && belfry.output_of("app") != output);
     drop(belfry);
