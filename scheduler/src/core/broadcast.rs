@@ -22,7 +22,7 @@ impl Core {
     /// Queues each shard that may start for its own agent, and fails those whose agent cannot take them.
     pub(super) fn seek_room_on_each_agent(&mut self, id: RunId) {
         let run = &self.runs[&id];
-        let definition = run.definition.clone().expect("the run has started");
+        let (definition, turn) = (run.definition.clone().expect("the run has started"), run.turn);
         let size = self.size_for(definition.spec(), 1, None);
         let free_places = definition.max_concurrent_shards().saturating_sub(run.running_shards);
         let (mut wanted, mut hopeless) = (Vec::new(), Vec::new());
@@ -36,11 +36,11 @@ impl Core {
         let queued: BTreeSet<_> = wanted.iter().map(|(item, _)| *item).collect();
         for item in std::mem::replace(&mut self.run_mut(id).queued_shards, queued.clone()).difference(&queued)
         {
-            self.queue.remove(Waiter::shard(id, *item));
+            self.queue.remove(Waiter::shard(turn, *item));
         }
         for (item, agent) in wanted {
             self.queue.insert(
-                Waiter::shard(id, item),
+                Waiter::shard(turn, item),
                 Size { only_on: Some(agent), ..size.clone() },
                 self.now.monotonic_ms,
             );

@@ -169,7 +169,7 @@ impl Core {
         };
         let runs =
             self.jobs[&uid].unfinished_runs().into_iter().filter(|id| outdated(&self.runs[id])).collect();
-        self.stop_runs(runs, &ReasonCode::Cancelled.because("the job was updated"));
+        self.stop_runs(runs, &job_was_updated());
         self.replan(uid);
     }
 
@@ -218,4 +218,8 @@ impl Core {
         }
         self.replan(uid);
     }
+}
+
+pub(super) fn job_was_updated() -> Reason {
+    ReasonCode::Cancelled.because("the job was updated")
 }

@@ -4,6 +4,7 @@
 use belfry_common::id::RunId;
 use belfry_common::proto::RunState;
 
+use super::catalog::job_was_updated;
 use super::job::Job;
 use super::runs::Run;
 use super::{Core, Deadline, Entry, Key};
@@ -41,14 +42,21 @@ impl Core {
         self.changed.insert(Key::Shard(id, 0));
         let mut run = self.take_run(id).entry.run;
         run.set_state(RunState::Pending);
-        (run.started_at, run.shard_count, run.pinned) = (None, 0, None);
+        // It was to run all of its one shard, and the job may have more by now.
+        if run.pinned.take().is_some() {
+            run.only_items.clear();
+        }
+        (run.started_at, run.shard_count) = (None, 0);
         self.insert_run(Run::new(Entry { run, shards: Vec::new() }, None));
     }
 
     pub(super) fn await_turn_again(&mut self, id: RunId) {
         let entry = &self.runs[&id].entry;
-        match self.disabled_reason(&self.jobs[&entry.job()]).filter(|_| entry.run.trigger().is_scheduled()) {
+        let job = &self.jobs[&entry.job()];
+        match self.disabled_reason(job).filter(|_| entry.run.trigger().is_scheduled()) {
             Some(reason) => self.skip_queued_run(id, reason),
+            // Under a service's definition it would never end.
+            None if job.definition.is_service() => self.stop_run(id, job_was_updated()),
             None => self.tend_job(entry.job()),
         }
     }

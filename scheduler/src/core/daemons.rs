@@ -191,13 +191,15 @@ impl Core {
     pub(super) fn may_join_slot(&self, run: &Run, item: u32) -> bool {
         let job = &self.jobs[&run.entry.job()];
         let place = job.slots.as_ref().and_then(|slots| *slots.places.get(item as usize)?);
+        let Some((occupant, _)) = self.runs_in_slot(job, item).next() else { return true };
+        // A run from before an update is not in the agent's queue, or is about to be handed back.
         let can_queue = |place: Place| {
             job.definition.max_concurrent_runs() > 1
-                && run.entry.run.pinned.is_none()
+                && [run, occupant].iter().all(|run| run.entry.run.pinned.is_none())
                 && place.loan.is_none()
                 && self.fleet[place.agent].serves(&job.spec().constraints, &job.spec().group)
         };
-        place.is_some_and(can_queue) || self.attempt_in_slot(job, item).is_none()
+        place.is_some_and(can_queue)
     }
 
     /// After an attempt in it has ended.
@@ -267,7 +269,7 @@ impl Core {
         self.fleet.stop_holding(place.agent, (uid, item), &demand);
         self.evict_worker(place.agent, uid, item);
         // From here on each live attempt has room of its own, and the first gets the slot's.
-        match self.attempts_in_slot(&self.jobs[&uid], item).count() {
+        match self.runs_in_slot(&self.jobs[&uid], item).count() {
             0 => self.give_room_back(place, &demand),
             live => (1..live).for_each(|_| self.fleet.take(place.agent, &demand)),
         }
@@ -275,12 +277,20 @@ impl Core {
     }
 
     fn attempt_in_slot<'a>(&'a self, job: &'a Job, item: u32) -> Option<&'a AttemptRecord> {
-        self.attempts_in_slot(job, item).next()
+        self.runs_in_slot(job, item).next().map(|(_, attempt)| attempt)
     }
 
-    fn attempts_in_slot<'a>(&'a self, job: &'a Job, item: u32) -> impl Iterator<Item = &'a AttemptRecord> {
-        let shards = job.started.iter().filter_map(move |id| self.runs[id].entry.shards.get(item as usize));
-        shards.filter(|shard| shard.state() == RunState::Running).filter_map(|shard| shard.attempts.last())
+    /// Each with its live attempt.
+    fn runs_in_slot<'a>(
+        &'a self,
+        job: &'a Job,
+        item: u32,
+    ) -> impl Iterator<Item = (&'a Run, &'a AttemptRecord)> {
+        job.started.iter().map(|id| &self.runs[id]).filter_map(move |run| {
+            let shard =
+                run.entry.shards.get(item as usize).filter(|shard| shard.state() == RunState::Running)?;
+            Some((run, shard.attempts.last()?))
+        })
     }
 
     fn slot_count(&self, uid: JobUid) -> u32 {

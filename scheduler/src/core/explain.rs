@@ -81,7 +81,7 @@ impl Core {
                 is_pulled.then(|| ReasonCode::NoConsumer.because("it waits for a consumer to lease it"))
             })
             .or_else(|| self.shortage_reason(run.waiter))
-            .or_else(|| self.shortage_reason(Waiter::shard(id, *run.queued_shards.first()?)))
+            .or_else(|| self.shortage_reason(Waiter::shard(run.turn, *run.queued_shards.first()?)))
             .or_else(|| self.shortage_reason(Waiter::daemon(job.uid)))
             .or_else(|| self.absent_agent_reason(job))
             .or_else(|| {

@@ -39,7 +39,8 @@ impl Core {
                 level = Some(priority);
                 self.serve_level(priority, groups, &mut reserving);
             }
-            self.queue.stirred = false;
+            // Serving one waiter can queue another at a place that the pass has left behind.
+            self.queue.stirred = self.queue.has_unseen_head();
             self.fleet.sweep_pools(|| self.queue.pools_in_use());
         }
     }

@@ -16,10 +16,12 @@ impl Core {
             .get(&uid)
             .filter(|job| job.slots.is_some() && !job.definition.is_service() && !job.spec().exclusive)?;
         let generation = self.app_of(job.spec()).map_or(0, |app| app.generation);
-        Some(Residence { job_uid: uid.0, item, version: stable_hash(generation, "") ^ job.revision })
+        let secrets = self.secret_variables(job.spec());
+        let given = secrets.fold(stable_hash(generation, ""), |hash, (_, value)| stable_hash(hash, value));
+        Some(Residence { job_uid: uid.0, item, version: given ^ job.revision })
     }
 
-    /// Before the job or its app changes.
+    /// Before the job, its app or one of its secrets changes.
     pub(super) fn evict_workers(&mut self, uid: JobUid) {
         let places = self.jobs[&uid].slots.iter().flat_map(|slots| (0..).zip(&slots.places));
         for (item, agent) in

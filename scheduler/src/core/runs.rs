@@ -234,7 +234,7 @@ impl Core {
         self.daemon_runs_to_try.remove(&id);
         self.withdraw_from_consumers(id);
         for item in std::mem::take(&mut self.run_mut(id).queued_shards) {
-            self.queue.remove(Waiter::shard(id, item));
+            self.queue.remove(Waiter::shard(self.runs[&id].turn, item));
         }
     }
 

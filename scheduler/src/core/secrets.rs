@@ -23,6 +23,10 @@ impl Core {
             self.check_store_room()?;
             require(self.secrets.len() < MAX_SECRETS, "name", "there are 10,000 secrets, the limit")?;
         }
+        if self.secrets.get(&secret.name).is_some_and(|stored| stored.value != secret.value) {
+            let users = self.jobs.values().filter(|job| uses(job.spec(), &secret.name));
+            Vec::from_iter(users.map(|job| job.uid)).into_iter().for_each(|job| self.evict_workers(job));
+        }
         self.changed.insert(Key::Secret(secret.name.clone()));
         self.secrets.insert(secret.name.clone(), SecretRecord { updated_at: self.now.wall(), ..secret });
         Ok(())
@@ -32,9 +36,7 @@ impl Core {
         self.secret(name)?;
         let pinned = self.runs.values().filter_map(|run| run.entry.run.pinned.as_deref());
         let specs = self.jobs.values().map(|job| job.spec()).chain(pinned);
-        if let Some(job) =
-            specs.filter(|spec| spec.secrets.values().any(|own| own == name)).map(|spec| &spec.name).min()
-        {
+        if let Some(job) = specs.filter(|spec| uses(spec, name)).map(|spec| &spec.name).min() {
             return Err(Refusal::Conflict(format!("job '{job}' or a run of it uses secret '{name}'")));
         }
         self.secrets.remove(name);
@@ -92,4 +94,8 @@ impl Core {
             *output = stored.mask_json(output);
         }
     }
+}
+
+fn uses(spec: &JobSpec, secret: &str) -> bool {
+    spec.secrets.values().any(|own| own == secret)
 }

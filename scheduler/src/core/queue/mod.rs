@@ -46,8 +46,9 @@ impl Waiter {
         Self { age: replaced.age, ..self }
     }
 
-    pub fn shard(run: RunId, item: u32) -> Self {
-        Self { age: run.0, wants: Wants::Shard(run, item) }
+    /// One shard of a broadcast, as old as its run.
+    pub fn shard(run: Turn, item: u32) -> Self {
+        Self { age: run.since, wants: Wants::Shard(run.id, item) }
     }
 
     pub fn daemon(job: JobUid) -> Self {
@@ -163,6 +164,15 @@ impl Queue {
     pub fn head_after(&self, priority: i32, group: &str, previous: Option<Head>) -> Option<Head> {
         let heads = self.awake.get(&Reverse(priority))?.get(group)?;
         heads.range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
+    }
+
+    /// Whether a head has come up that placement has not looked at.
+    pub fn has_unseen_head(&self) -> bool {
+        self.awake
+            .values()
+            .flat_map(BTreeMap::values)
+            .flatten()
+            .any(|(_, id)| self.lines[*id].stall.is_none())
     }
 
     /// By priority, group and age.

@@ -8,7 +8,7 @@ use belfry_common::proto::{
 };
 
 use super::world::{LEASE_MS, World, every, job};
-use crate::core::{Fullness, Key};
+use crate::core::{Due, Fullness, Key, Submission};
 
 const THREE: &[(u64, u64)] = &[(1000, 4096); 3];
 
@@ -301,4 +301,17 @@ fn only_the_oldest_few_sizes_reserve_agents_and_the_next_moves_up() {
         world.quiesce();
         assert_eq!(waiting(&world), still_waiting);
     }
+}
+
+#[test]
+fn a_delayed_broadcast_starts_behind_work_that_does_not_fit() {
+    let mut world = World::with_job(THREE, job("hog", 900, |spec| spec.shard_count = 4));
+    world.put(job("each", 100, |spec| spec.broadcast = true));
+    world.core.submit("each", Submission { due: Due::After(12_000), ..Submission::default() }).unwrap();
+    world.submit("hog");
+    world.wait(11_900);
+    world.pass(100);
+    world.step();
+    let launches = world.agents.iter().filter(|agent| !agent.inbox.is_empty());
+    assert_eq!(launches.count(), 2, "one agent is reserved, and the others start at once");
 }

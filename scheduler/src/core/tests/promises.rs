@@ -22,6 +22,15 @@ impl Checker {
         no_exclusive_shard_has_two_copies(world);
         runs_keep_to_their_shard_limit(world);
         the_group_keeps_to_its_quota(world);
+        a_daemon_serves_one_run_at_a_time(world);
+        for run in world.core.runs.values().filter(|run| run.definition.is_some()) {
+            let is_service = run.definition.as_ref().unwrap().is_service();
+            assert_eq!(run.is_service(), is_service, "a run began under a definition of another kind");
+            assert!(
+                !run.wants_room() || world.core.waiting_reason(run.entry.id()).is_some(),
+                "a waiting shard has no reason"
+            );
+        }
         for record in world.store.values() {
             let Some(Kind::Run(run)) = &record.kind else { continue };
             if run.state().is_final() || self.finished.contains_key(&run.id) {
@@ -134,6 +143,17 @@ fn runs_keep_to_their_shard_limit(world: &World) {
             launch.env.get("LIMIT").is_none_or(|limit| *count <= limit.parse().unwrap()),
             "a run is over maxConcurrentShards"
         );
+    }
+}
+
+fn a_daemon_serves_one_run_at_a_time(world: &World) {
+    let launches = world.agents.iter().flat_map(|agent| agent.processes.values());
+    let live = launches.filter(|launch| world.core.is_live(AttemptId(launch.attempt_id)));
+    let runs = live.map(|launch| &world.core.runs[&RunId(launch.assignment().run_id)]);
+    let mut jobs = BTreeSet::new();
+    for run in runs.filter(|run| run.is_served_in_turn()) {
+        let is_still_so = world.core.jobs.get(&run.entry.job()).is_some_and(|job| job.serves_in_turn());
+        assert!(jobs.insert(run.entry.job()) || !is_still_so, "a daemon runs two processes in room for one");
     }
 }
 

@@ -15,7 +15,7 @@ use rand::{RngExt, SeedableRng};
 use super::promises::{Checker, every_time_is_accounted_once};
 use super::traffic::{Traffic, step_result};
 use super::world::{Defect, START, ToLeader, World, every, job};
-use crate::core::Key;
+use crate::core::{Due, Key, Submission};
 
 const TICKS: usize = 700;
 /// These keep their schedules, so that the times which they owe are known.
@@ -167,7 +167,8 @@ impl Simulation {
 
     fn submit(&mut self) -> Option<RunId> {
         let name = self.any_job();
-        self.world.core.submit(name, Default::default()).ok()
+        let due = *[Due::Now, Due::Now, Due::After(12_000)].choose(&mut self.rng).unwrap();
+        self.world.core.submit(name, Submission { due, ..Submission::default() }).ok()
     }
 
     fn operate(&mut self) {
