@@ -122,3 +122,14 @@ fn s8_flood_of_output() {
         "the end outlives the agent"
     );
 }
+
+#[test]
+fn what_a_job_does_to_its_inputs_reaches_no_other() {
+    let belfry = Belfry::start(&[]);
+    belfry.put_job("reader", json!({ "command": "cat $BELFRY_INPUTS" }));
+    for command in ["echo private > $BELFRY_INPUTS", "mv $BELFRY_INPUTS mine.json"] {
+        belfry.put_job("writer", json!({ "command": command }));
+        assert_eq!(belfry.run_to_end("writer")["state"], "succeeded");
+        assert_eq!(belfry.log(id_of(&belfry.run_to_end("reader")), ""), "[]");
+    }
+}

@@ -62,3 +62,19 @@ fn a_caller_that_is_limited_to_a_group_uses_only_its_secrets() {
     }
     assert_eq!(team.get("/api/v1/secrets")["items"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_secret_that_is_replaced_during_an_attempt_is_still_masked_in_its_result() {
+    let belfry = Belfry::start(&[]);
+    belfry.ok("PUT", "/api/v1/secrets/db", json!({ "value": VALUE }));
+    let result = r#"{\"message\": \"$DB\", \"error\": \"$DB\", \"output\": [\"$DB\"]}"#;
+    let command = format!(r#"{}; {}; echo "{result}" > $BELFRY_RESULT"#, belfry.mark("up"), belfry.gate());
+    belfry.put_job("job", json!({ "command": command, "secrets": { "DB": "db" } }));
+    let id = belfry.submit("job");
+    belfry.wait_for_marks(1);
+    belfry.ok("PUT", "/api/v1/secrets/db", json!({ "value": "another-one" }));
+    belfry.open_gate();
+    let run = belfry.finished(&id);
+    assert_eq!(run["shards"][0]["output"], json!(["******"]));
+    assert!(!run.to_string().contains(VALUE), "{run}");
+}

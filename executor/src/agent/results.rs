@@ -85,6 +85,8 @@ impl Results {
         let bytes: Vec<_> = reports.iter().flat_map(Message::encode_length_delimited_to_vec).collect();
         let mut file = open_file(&draft)?;
         file.set_len(0).and_then(|()| file.write_all(&bytes))?;
+        // It takes the place of results that may have been synced.
+        file.sync_data()?;
         fs::rename(draft, &self.path)?;
         Ok(State::of(file, bytes.len() as u64, &reports))
     }

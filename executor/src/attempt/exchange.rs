@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
@@ -14,22 +14,12 @@ use belfry_common::proto::{AttemptState, Launch, Outcome, ReasonCode, Report};
 const RESULT: &str = ".belfry-result";
 const STATE: &str = ".belfry-state";
 const INPUTS: &str = ".belfry-inputs";
-/// Beside the root of the attempts' folders. Most have no inputs, and share it.
-const NO_INPUTS: &str = "no-inputs.json";
-
-pub fn prepare_agent(temp_root: &Path) -> io::Result<()> {
-    write_readable(&temp_root.with_file_name(NO_INPUTS), "[]")
-}
 
 /// Fills the attempt's new folder, and names the files in its environment.
 pub fn hand_in(launch: &Launch, folder: &Path, environment: &mut BTreeMap<String, String>) -> io::Result<()> {
-    let inputs = match &launch.inputs {
-        Some(_) => folder.join(INPUTS),
-        None => folder.parent().unwrap_or(folder).with_file_name(NO_INPUTS),
-    };
     let files = [
         ("BELFRY_STATE", folder.join(STATE), launch.state.as_deref()),
-        ("BELFRY_INPUTS", inputs, launch.inputs.as_deref()),
+        ("BELFRY_INPUTS", folder.join(INPUTS), launch.inputs.as_deref().or(Some("[]"))),
         ("BELFRY_RESULT", folder.join(RESULT), None),
     ];
     for (variable, path, content) in files {
@@ -37,6 +27,10 @@ pub fn hand_in(launch: &Launch, folder: &Path, environment: &mut BTreeMap<String
         environment.insert(variable.to_owned(), path.display().to_string());
     }
     Ok(())
+}
+
+pub fn remove_if_unused(folder: &Path) -> io::Result<()> {
+    fs::remove_file(folder.join(INPUTS)).and_then(|()| fs::remove_dir(folder))
 }
 
 pub fn has_result(folder: &Path) -> bool {
@@ -77,6 +71,7 @@ fn read_result(folder: &Path) -> anyhow::Result<Option<Outcome>> {
 }
 
 fn write_readable(path: &Path, content: &str) -> io::Result<()> {
-    fs::write(path, content)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o644))
+    let mut file = File::create(path)?;
+    file.write_all(content.as_bytes())?;
+    file.set_permissions(fs::Permissions::from_mode(0o644))
 }

@@ -21,7 +21,6 @@ use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-pub use exchange::prepare_agent;
 pub use leash::Leash;
 pub use running::Running;
 
@@ -79,13 +78,19 @@ impl Runner {
             let (state, reason) = Interruption::LeaseOver.outcome(&launch);
             (report.state, report.reason) = (state.into(), Some(reason));
         }
+        redaction::mask_report(&launch, &mut report);
         report.ended_at = report.ended_at.or_else(|| Some(now_millis()));
         report.tail = order.log.finish();
         (report, resident)
     }
 
-    pub fn temp_dir(&self, attempt: AttemptId) -> PathBuf {
+    fn temp_dir(&self, attempt: AttemptId) -> PathBuf {
         self.temp_root.join(attempt.to_string())
+    }
+
+    /// Is quick, and fails if the job has left anything there.
+    pub fn remove_unused_temp_dir(&self, attempt: AttemptId) -> std::io::Result<()> {
+        exchange::remove_if_unused(&self.temp_dir(attempt))
     }
 
     pub fn remove_temp_dir(&self, attempt: AttemptId) {

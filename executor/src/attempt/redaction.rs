@@ -1,7 +1,7 @@
-//! Keeps a job's secrets out of its log, wherever the pipe happens to cut its output.
+//! Keeps a job's secrets out of its result, and out of its log wherever the pipe happens to cut its output.
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use belfry_common::proto::Launch;
+use belfry_common::proto::{Launch, Report};
 use belfry_common::secret::{MASK, Quotable};
 
 pub(super) struct Redactor {
@@ -14,13 +14,7 @@ pub(super) struct Redactor {
 impl Redactor {
     /// `None` if there is nothing to hide.
     pub fn of(launch: &Launch) -> Option<Self> {
-        let mut secrets = Quotable::default();
-        launch
-            .secret_variables
-            .iter()
-            .filter_map(|name| launch.env.get(name))
-            .for_each(|value| secrets.add(value));
-        secrets.forms().first()?;
+        let secrets = secrets_of(launch)?;
         let mut builder = AhoCorasick::builder();
         builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
         let finder = builder.build(secrets.forms()).expect("they are far below its limits");
@@ -55,6 +49,27 @@ impl Redactor {
         let masks = vec![MASK; self.finder.patterns_len()];
         self.finder.replace_all_bytes(self.undecided.drain(..length).as_slice(), &masks)
     }
+}
+
+/// The scheduler knows only the values that the secrets have when the report arrives.
+pub(super) fn mask_report(launch: &Launch, report: &mut Report) {
+    let Some(secrets) = secrets_of(launch) else { return };
+    if let Some(reason) = &mut report.reason {
+        reason.message = secrets.mask(&reason.message);
+    }
+    let Some(outcome) = &mut report.outcome else { return };
+    outcome.message.iter_mut().chain(&mut outcome.error).for_each(|text| *text = secrets.mask(text));
+    outcome.output.iter_mut().for_each(|output| *output = secrets.mask_json(output));
+}
+
+fn secrets_of(launch: &Launch) -> Option<Quotable> {
+    let mut secrets = Quotable::default();
+    launch
+        .secret_variables
+        .iter()
+        .filter_map(|name| launch.env.get(name))
+        .for_each(|value| secrets.add(value));
+    (!secrets.forms().is_empty()).then_some(secrets)
 }
 
 #[cfg(test)]

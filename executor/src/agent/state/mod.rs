@@ -22,7 +22,7 @@ use super::loans::Loans;
 use super::locate::tls_config;
 use super::{AgentOptions, Upkeep};
 use crate::apps::AppCache;
-use crate::attempt::{Runner, Running, prepare_agent};
+use crate::attempt::{Runner, Running};
 use crate::files::ensure_folder;
 use crate::isolation::{Isolation, machine_size};
 use crate::lease::Leases;
@@ -103,7 +103,6 @@ impl Agent {
         let work_dir = options.make_work_dir()?;
         let (machine, reaper, temp_root) = (machine_size(), Reaper::start()?, work_dir.join("tmp"));
         ensure_folder(&temp_root, 0o711)?;
-        prepare_agent(&temp_root)?;
         let isolation = Isolation::start(&options.data_dir, options.cgroups, reaper.clone())?;
         isolation.note().inspect(|note| tracing::warn!("{note}"));
         let mut agent = Self {
