@@ -19,6 +19,8 @@ use support::{Belfry, id_of, millis};
 const CLIENTS: usize = 6000;
 const HALF_TIME: Duration = Duration::from_secs(15);
 const FLOODED_JOBS: usize = 10;
+/// Stands for the 429 of a job's full queue, which says nothing about overload.
+const QUEUE_FULL: u16 = 1;
 
 fn main() -> ExitCode {
     allow_many_connections();
@@ -39,7 +41,9 @@ fn main() -> ExitCode {
             .for_each(|status| *answers.entry(status).or_insert(0) += 1);
         peaks.push(memory_mib(belfry.pid(), "VmHWM"));
     }
-    println!("answers by status, with 0 for none: {answers:?}; peak memory by half: {peaks:.0?} MiB");
+    println!(
+        "answers by status, with 0 for none and 1 for a full queue: {answers:?}; peak memory by half: {peaks:.0?} MiB"
+    );
     belfry.post("/api/v1/jobs/tick/disable");
     let mut runs = belfry.assert_each_time_once("tick", 500);
     runs.retain(|run| run["reason"]["code"] != "disabled");
@@ -49,8 +53,10 @@ fn main() -> ExitCode {
     };
     let mut lateness = Vec::from_iter(runs.iter().map(late));
     let mut targets = Targets::default();
-    targets.at_most("at the median, ms", report("lateness of the schedule", &mut lateness), 500.0);
-    targets.at_least("calls refused with 429", answers.remove(&429).unwrap_or(0).into(), 1.0);
+    report("lateness of the schedule", &mut lateness);
+    targets.at_most("at p99, ms", lateness[lateness.len() * 99 / 100], 500.0);
+    answers.remove(&QUEUE_FULL);
+    targets.at_least("calls refused as overload", answers.remove(&429).unwrap_or(0).into(), 1.0);
     targets.at_most(
         "other failures",
         answers.range(201..).chain(answers.range(..200)).map(|(_, count)| f64::from(*count)).sum(),
@@ -84,8 +90,12 @@ async fn flood(belfry: &Belfry) -> Vec<Vec<u16>> {
                     statuses.push(0);
                     continue;
                 };
-                statuses.push(answer.status().as_u16());
-                let _ = answer.bytes().await;
+                let (status, body) = (answer.status().as_u16(), answer.text().await.unwrap_or_default());
+                statuses.push(if status == 429 && !body.contains("overloaded") {
+                    QUEUE_FULL
+                } else {
+                    status
+                });
             }
             statuses
         })
