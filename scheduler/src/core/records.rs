@@ -138,7 +138,10 @@ impl Core {
     fn encoded(&self, key: &Key) -> Option<Vec<u8>> {
         Some(match key {
             Key::Run(run) => encode_as(RUN_FIELD, &*self.record_of(*run)?),
-            Key::Shard(run, item) => encode_as(SHARD_FIELD, self.entry(*run)?.shards.get(*item as usize)?),
+            Key::Shard(run, item) => {
+                let shard = self.entry(*run)?.shards.get(*item as usize);
+                encode_as(SHARD_FIELD, shard.filter(|shard| shard.is_stored())?)
+            }
             _ => Record { kind: Some(self.stored_form(key)?) }.encode_to_vec(),
         })
     }

@@ -32,6 +32,9 @@ impl Checker {
             );
         }
         for record in world.store.values() {
+            if let Some(Kind::Shard(shard)) = &record.kind {
+                assert!(shard.is_stored(), "a shard is stored that nothing would delete");
+            }
             let Some(Kind::Run(run)) = &record.kind else { continue };
             if run.state().is_final() || self.finished.contains_key(&run.id) {
                 let fixed = RunRecord { archived: false, count: 1, skipped: None, ..run.clone() };
