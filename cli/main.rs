@@ -13,6 +13,7 @@ mod scheduler;
 mod settings;
 mod transfer;
 
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -99,20 +100,16 @@ fn main() -> ExitCode {
 }
 
 fn serve(server: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
-    serve_on(runtime()?, server)
+    // It lasts until the process ends: the core's and the history's threads may be using it, and would panic.
+    let runtime = ManuallyDrop::new(runtime()?);
+    runtime.block_on(runtime.spawn(server))?
 }
 
 /// An agent's cores are its jobs', and handing each small step to another thread would cost more than the step.
 fn serve_as_agent(server: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
-    serve_on(runtime_of(cores() / 4)?, server)
-}
-
-/// Runs a server to its end, without then waiting for downloads or other work that it left.
-fn serve_on(
-    runtime: Runtime,
-    server: impl Future<Output = anyhow::Result<()>> + Send + 'static,
-) -> anyhow::Result<()> {
+    let runtime = runtime_of(cores() / 4)?;
     let outcome = runtime.block_on(runtime.spawn(server));
+    // Without waiting for downloads or other work that it left.
     runtime.shutdown_background();
     outcome?
 }

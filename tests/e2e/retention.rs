@@ -22,8 +22,9 @@ fn s16_history_does_not_grow_for_ever() {
         (1..700).for_each(|_| drop(belfry.submit("many")));
         let last = belfry.submit("many");
         belfry.submit("wordy");
+        // The unfinished run has its log, its folder and its inputs.
         wait_until("the runs to be pruned", || {
-            belfry.runs("limit=1000").len() == 1 && files(&belfry) == "2\n"
+            belfry.runs("limit=1000").len() == 1 && files(&belfry) == "3\n"
         });
         assert_eq!(belfry.call("GET", &format!("/api/v1/runs/{last}"), "").0, 404);
         let tables = ["runs", "logs", "JOB_EXECUTION_LOG", "JOB_STATUS_TRACE_LOG"];
