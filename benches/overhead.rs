@@ -15,7 +15,9 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant, SystemTime};
 
-use measure::{Targets, cpu_seconds, folder_on_disk, make_pipe, memory_mib, report, time_to_stamp, wants};
+use measure::{
+    Targets, cpu_seconds, folder_on_disk, make_pipe, memory_mib, percentile, report, time_to_stamp, wants,
+};
 use serde_json::{Value, json};
 use support::{Belfry, Scratch, wait_until};
 
@@ -86,7 +88,7 @@ fn latency(belfry: &Belfry, targets: &mut Targets) {
     let (bare, submitted) = (&mut bare[WARM_UP..], &mut submitted[WARM_UP..]);
     let median = report("bare start", bare);
     targets.at_most("times the bare median", report("submit to start", submitted) / median, 2.0);
-    targets.at_most("its p99, times the bare median", submitted[SAMPLES * 99 / 100] / median, 5.0);
+    targets.at_most("its p99, times the bare median", percentile(submitted, 99) / median, 5.0);
 
     let (period_ms, stamps) = (2 * PAUSE.as_millis(), belfry.path("fires"));
     let mut job = stamp_job(&format!("date \"+%s%N $BELFRY_SCHEDULED_AT\" >> {}", stamps.display()));

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use measure::{Targets, allow_many_connections, folder_on_disk, lateness_in, memory_mib, report};
+use measure::{Targets, allow_many_connections, folder_on_disk, lateness_in, memory_mib, percentile, report};
 use serde_json::{Value, json};
 use support::{Belfry, id_of, millis};
 
@@ -54,7 +54,7 @@ fn main() -> ExitCode {
     let mut lateness = Vec::from_iter(runs.iter().map(late));
     let mut targets = Targets::default();
     report("lateness of the schedule", &mut lateness);
-    targets.at_most("at p99, ms", lateness[lateness.len() * 99 / 100], 500.0);
+    targets.at_most("at p99, ms", percentile(&lateness, 99), 500.0);
     answers.remove(&QUEUE_FULL);
     targets.at_least("calls refused as overload", answers.remove(&429).unwrap_or(0).into(), 1.0);
     targets.at_most(

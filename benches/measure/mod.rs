@@ -29,9 +29,13 @@ pub fn time_to_stamp<T>(pipe: &Path, start: impl FnOnce() -> T) -> (f64, T) {
 /// Gives the median.
 pub fn report(what: &str, samples: &mut [f64]) -> f64 {
     samples.sort_by(f64::total_cmp);
-    let [median, p99] = [50, 99].map(|percent| samples[samples.len() * percent / 100]);
+    let [median, p99] = [50, 99].map(|percent| percentile(samples, percent));
     println!("{what}: median {median:.2} ms, p99 {p99:.2} ms");
     median
+}
+
+pub fn percentile(sorted: &[f64], percent: usize) -> f64 {
+    sorted[sorted.len() * percent / 100]
 }
 
 pub fn memory_mib(pid: u32, field: &str) -> f64 {

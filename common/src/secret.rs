@@ -3,6 +3,8 @@
 use serde_json::Value;
 use url::Url;
 
+use crate::proto::{Outcome, Reason};
+
 /// Stands for a secret in a reply. Sent back, it keeps the stored value.
 pub const MASK: &str = "******";
 
@@ -58,6 +60,15 @@ pub fn mask_url(text: &str) -> String {
     }
     url.set_query(original.query().map(mask_pairs).as_deref());
     if url == original { text.to_owned() } else { url.into() }
+}
+
+/// The texts of an attempt's result that may quote a secret. Its output is JSON, and is masked as that.
+pub fn result_texts<'a>(
+    reason: Option<&'a mut Reason>,
+    outcome: Option<&'a mut Outcome>,
+) -> impl Iterator<Item = &'a mut String> {
+    let given = outcome.into_iter().flat_map(|outcome| outcome.message.iter_mut().chain(&mut outcome.error));
+    reason.map(|reason| &mut reason.message).into_iter().chain(given)
 }
 
 /// Secrets, in each form in which a text may quote them. The longest comes first.

@@ -2,7 +2,7 @@
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use belfry_common::proto::{Launch, Report};
-use belfry_common::secret::{MASK, Quotable};
+use belfry_common::secret::{MASK, Quotable, result_texts};
 
 pub(super) struct Redactor {
     secrets: Quotable,
@@ -54,12 +54,11 @@ impl Redactor {
 /// The scheduler knows only the values that the secrets have when the report arrives.
 pub(super) fn mask_report(launch: &Launch, report: &mut Report) {
     let Some(secrets) = secrets_of(launch) else { return };
-    if let Some(reason) = &mut report.reason {
-        reason.message = secrets.mask(&reason.message);
+    result_texts(report.reason.as_mut(), report.outcome.as_deref_mut())
+        .for_each(|text| *text = secrets.mask(text));
+    if let Some(output) = report.outcome.as_mut().and_then(|outcome| outcome.output.as_mut()) {
+        *output = secrets.mask_json(output);
     }
-    let Some(outcome) = &mut report.outcome else { return };
-    outcome.message.iter_mut().chain(&mut outcome.error).for_each(|text| *text = secrets.mask(text));
-    outcome.output.iter_mut().for_each(|output| *output = secrets.mask_json(output));
 }
 
 fn secrets_of(launch: &Launch) -> Option<Quotable> {

@@ -1,12 +1,13 @@
 //! Stored secrets, which jobs name and only their processes get.
 
+use std::cell::LazyCell;
 use std::ops::Bound;
 
 use belfry_common::id::RunId;
 use belfry_common::invalid::{Invalid, check_process_text, require};
 use belfry_common::name::check_name;
 use belfry_common::proto::{JobSpec, Outcome, Report, SecretRecord};
-use belfry_common::secret::Quotable;
+use belfry_common::secret::{Quotable, result_texts};
 
 use super::{Core, Key, Refusal};
 
@@ -81,12 +82,8 @@ impl Core {
         let Some(spec) = self.runs[&run].definition.as_ref().map(|definition| definition.spec()) else {
             return;
         };
-        let reason = report.reason.as_mut().map(|reason| &mut reason.message);
-        let texts = [reason, outcome.message.as_mut(), outcome.error.as_mut()];
-        if texts.iter().any(Option::is_some) {
-            let secrets = self.secrets_of(spec);
-            texts.into_iter().flatten().for_each(|text| *text = secrets.mask(text));
-        }
+        let secrets = LazyCell::new(|| self.secrets_of(spec));
+        result_texts(report.reason.as_mut(), Some(outcome)).for_each(|text| *text = secrets.mask(text));
         // Later jobs read an output, so it is not changed for a mere guess from a variable's name.
         if let Some(output) = outcome.output.as_mut().filter(|_| !spec.secrets.is_empty()) {
             let mut stored = Quotable::default();
