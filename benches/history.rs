@@ -125,7 +125,7 @@ fn run(number: i64, first_at: i64) -> Entry {
     };
     Entry {
         run,
-        shards: vec![ShardRecord { run_id: id, state, attempts: vec![attempt], ..Default::default() }],
+        shards: vec![ShardRecord { run_id: id, state, attempts: vec![attempt], ..Default::default() }.into()],
     }
 }
 

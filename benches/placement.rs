@@ -220,7 +220,7 @@ impl Cluster {
                     self.live.push_back((link, launch.attempt_id));
                     self.started += usize::from(launch.assignment().item == 0);
                 }
-                Effect::Archive(_) => self.core.archived(),
+                Effect::Archive(_) => self.core.archived(Default::default()),
                 _ => {}
             }
         }

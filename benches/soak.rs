@@ -101,7 +101,7 @@ fn call_everything(belfry: &Belfry, round: u32, app: &str) {
     let leases = belfry.ok("POST", "/api/v1/jobs/pulled/leases", json!({ "wait": "5s" }));
     belfry.ok(
         "POST",
-        &format!("/api/v1/leases/{}/finish", id_of(&leases["items"][0])),
+        &format!("/api/v1/leases/{}/finish?brief=true", id_of(&leases["items"][0])),
         json!({ "status": "succeeded" }),
     );
     for path in [

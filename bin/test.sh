@@ -43,6 +43,16 @@ if command -v micromamba > /dev/null && fetch_kubernetes; then
     export BELFRY_TEST_KUBERNETES="$tools/kubernetes/bin"
 fi
 
+# Debian has only MariaDB.
+fetch_mysql() {
+    [ -x "$tools/mysql/bin/mysqld" ] ||
+        micromamba create -q -y -p "$tools/mysql" -c conda-forge mysql-server=8.4 mysql-client=8.4
+}
+
+if command -v micromamba > /dev/null && fetch_mysql; then
+    export BELFRY_TEST_MYSQL="$tools/mysql/bin"
+fi
+
 # For the tests of the console.
 if command -v npm > /dev/null && ! npm ls > /dev/null 2>&1; then
     npm ci --silent --ignore-scripts || true

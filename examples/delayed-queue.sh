@@ -14,7 +14,7 @@ api POST jobs/reminders/runs "$(jq -n --arg order "$order" '
 for report in '{"retryDelay": "200ms", "message": "the mail server is busy"}' '{"status": "succeeded"}'; do
     lease=$(api POST jobs/reminders/leases '{"tenant": "shop", "wait": "20s", "duration": "30s"}' | jq '.items[0]')
     echo "$lease" | jq -r '"leased \(.parameter), attempt \(.attempt)"'
-    api POST "leases/$(echo "$lease" | jq -r .id)/finish" "$report" > /dev/null
+    api POST "leases/$(echo "$lease" | jq -r .id)/finish?brief=true" "$report" > /dev/null
 done
 
 api GET "runs?correlationId=$order" | jq -r '.items | reverse[] | "\(.parameter): \(.state)"'

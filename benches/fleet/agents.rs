@@ -1,14 +1,16 @@
 //! Agents that speak the real protocol, each on its own connection, and start no process.
+//!
+//! An attempt ends at once. If it has a parameter, that is its result, with each `*` made 1,000 bytes long.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use belfry_common::proto::leader_client::LeaderClient;
 use belfry_common::proto::{
-    AgentMessage, AttemptState, Heartbeat, Hello, KnownAttempt, LocateRequest, PROTOCOL_VERSION, Report,
-    agent_message, leader_message::Kind,
+    AgentMessage, AttemptState, FetchRequest, Heartbeat, Hello, KnownAttempt, LocateRequest, Outcome,
+    PROTOCOL_VERSION, Payload, Report, agent_message, leader_message::Kind,
 };
 use belfry_common::time::now_millis;
 use tokio::runtime::Runtime;
@@ -19,6 +21,7 @@ use tonic::transport::{Channel, Endpoint};
 pub const TOKEN: &str = "a-token-for-the-benchmark";
 /// Its attempts go on for ever. Any other ends at once.
 pub const LASTING_JOB: &str = "lasting";
+pub const LABEL: &str = "simulated";
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -39,6 +42,7 @@ pub struct Agents {
 struct Agent {
     number: u64,
     attempts: BTreeMap<u64, Report>,
+    fetched: HashSet<Payload>,
     counts: Arc<Counts>,
 }
 
@@ -48,8 +52,10 @@ impl Agents {
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let counts = Arc::<Counts>::default();
         for number in 0..count {
-            let (mut agent, urls) =
-                (Agent { number, attempts: BTreeMap::new(), counts: counts.clone() }, urls.to_vec());
+            let (mut agent, urls) = (
+                Agent { number, attempts: BTreeMap::new(), fetched: HashSet::new(), counts: counts.clone() },
+                urls.to_vec(),
+            );
             runtime.spawn(async move {
                 // Real agents do not all beat at the same moment.
                 tokio::time::sleep(Duration::from_millis(number % 900)).await;
@@ -101,6 +107,8 @@ impl Agent {
                 .keys()
                 .map(|id| KnownAttempt { id: *id, cpu_milli: 1000, memory_mb: 256 })
                 .collect(),
+            labels: [(LABEL.to_owned(), "yes".to_owned())].into(),
+            fetches_payloads: true,
             ..Hello::default()
         }));
         let mut orders =
@@ -130,6 +138,20 @@ impl Agent {
                     if launch.assignment().job_name != LASTING_JOB {
                         (report.state, report.exit_code, report.ended_at) =
                             (AttemptState::Succeeded.into(), Some(0), now);
+                        let result = Some(&launch.assignment().parameter).filter(|result| !result.is_empty());
+                        report.outcome = result.map(|result| {
+                            Outcome::parse(&result.replace('*', &"x".repeat(1000))).unwrap().into()
+                        });
+                    }
+                    for payload in
+                        launch.payloads.iter().filter(|payload| self.fetched.insert(Payload::clone(payload)))
+                    {
+                        let mut pieces = client
+                            .fetch(request(FetchRequest { attempt_id, kind: payload.kind }))
+                            .await
+                            .ok()?
+                            .into_inner();
+                        while pieces.message().await.ok()?.is_some() {}
                     }
                     send(agent_message::Kind::Report(report.clone()));
                     self.attempts.insert(attempt_id, report);

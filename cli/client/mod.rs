@@ -89,6 +89,13 @@ impl Connection {
             token: token.or(uses_saved_token.then_some(saved.token)).unwrap_or_default(),
             ca_file: self.ca_file.map(std::path::absolute).transpose()?.or(saved.ca_file),
         };
+        Client::new(login)
+    }
+}
+
+/// Paths are below `/api/v1`.
+impl Client {
+    pub fn new(login: SavedLogin) -> anyhow::Result<Self> {
         let mut builder = reqwest::Client::builder()
             .connect_timeout(CONNECT_LIMIT)
             .redirect(reqwest::redirect::Policy::none());
@@ -102,12 +109,8 @@ impl Connection {
         } else if login.urls.iter().all(|url| url.scheme() == "http") {
             builder = builder.tls_certs_only([]);
         }
-        Ok(Client { http: builder.build()?, login })
+        Ok(Self { http: builder.build()?, login })
     }
-}
-
-/// Paths are below `/api/v1`.
-impl Client {
     pub async fn log_in(&mut self, username: &str, password: &str) -> anyhow::Result<()> {
         let body = json!({ "username": username, "password": password });
         let sent = self

@@ -1,4 +1,4 @@
-//! `belfry login`.
+//! `belfry login` and `belfry logout`.
 
 use std::io::{IsTerminal, Read};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 
 use super::Session;
 use super::output::text;
-use crate::client::Connection;
+use crate::client::{Client, Connection, Refused, SavedLogin};
 use crate::failure::Usage;
 
 #[derive(clap::Args)]
@@ -28,6 +28,18 @@ pub async fn log_in(login: Login, connection: Connection, json: bool) -> anyhow:
         format!("Logged in to {url} as {} ({})", text(&caller["name"]), text(&caller["role"]))
     });
     Ok(())
+}
+
+/// An API token is only forgotten, since others may use it too.
+pub async fn log_out() -> anyhow::Result<()> {
+    let Some(saved) = SavedLogin::load()? else { return Ok(()) };
+    let ended = async { Client::new(saved)?.call(reqwest::Method::POST, &["logout"], &[], None).await };
+    if let Err(error) = ended.await
+        && !error.is::<Refused>()
+    {
+        eprintln!("The token is forgotten here, but stays valid until it expires: {error:#}");
+    }
+    SavedLogin::forget()
 }
 
 /// Unseen from a terminal, or else all of standard input without its last line break.

@@ -23,7 +23,7 @@ use crate::{Failure, block_on};
 pub enum Command {
     /// Log in, and keep the token for later commands
     Login(With<login::Login>),
-    /// Forget that token
+    /// End that login, and forget its token
     Logout,
     /// Store the groups, apps, jobs and alert rules of YAML or JSON files, all or none
     Apply(With<apply::Apply>),
@@ -85,7 +85,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
     Ok(block_on(async {
         match command {
             Command::Login(with) => login::log_in(with.own, with.connection, with.json).await,
-            Command::Logout => crate::client::SavedLogin::forget(),
+            Command::Logout => login::log_out().await,
             Command::Apply(with) => with.run(apply::apply).await,
             Command::Export(with) => with.run(export::export).await,
             Command::Delete(with) => with.run(delete::delete).await,

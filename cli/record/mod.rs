@@ -127,7 +127,10 @@ fn verdict(ending: &Ending, result: &str) -> Value {
 async fn report(client: &Client, id: &str, verdict: &Value) -> anyhow::Result<()> {
     let began = Instant::now();
     loop {
-        match client.post(&["leases", id, "finish"], verdict).await {
+        match client
+            .call(reqwest::Method::POST, &["leases", id, "finish"], &[("brief", "true")], Some(verdict))
+            .await
+        {
             Err(error) if !error.is::<Refused>() && began.elapsed() < REPORT_PATIENCE => {
                 tokio::time::sleep(RETRY_PAUSE).await
             }

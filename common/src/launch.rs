@@ -5,16 +5,29 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use prost::Message;
 use serde_json::{Value, json};
 
 use crate::id::RunId;
-use crate::proto::{Assignment, AttemptRecord, ContextArgument, Launch};
+use crate::proto::{Assignment, AttemptRecord, ContextArgument, Launch, PayloadKind};
 use crate::time::format_time;
 
 impl Launch {
     pub fn assignment(&self) -> &Assignment {
         static NONE: LazyLock<Assignment> = LazyLock::new(Assignment::default);
         self.assignment.as_ref().unwrap_or_else(|| &NONE)
+    }
+
+    /// Puts in a part that was left out.
+    pub fn add_payload(&mut self, kind: PayloadKind, bytes: &[u8]) -> Result<(), prost::DecodeError> {
+        let text = || String::from_utf8_lossy(bytes).into_owned();
+        match kind {
+            PayloadKind::Command => self.merge(bytes)?,
+            PayloadKind::Parameter => self.assignment.get_or_insert_default().parameter = text(),
+            PayloadKind::State => self.state = Some(text()),
+            PayloadKind::Inputs => self.inputs = Some(text()),
+        }
+        Ok(())
     }
 
     pub fn arguments(&self) -> Vec<String> {

@@ -65,6 +65,8 @@ names!(AlertEvent {
     Failed => "failed", Missed => "missed", AgentLost => "agentLost", Waiting => "waitingFor", Running => "runningFor",
     Backlog => "backlog", DeadLetters => "deadLetters", Test => "test",
 });
+names!(PayloadKind { Command => "command", Parameter => "parameter", State => "state", Inputs => "inputs" });
+
 names!(PrincipalKind { Account => "account", Token => "token" });
 names!(RunState {
     Pending => "pending", Running => "running", Blocked => "blocked", Succeeded => "succeeded", Failed => "failed",

@@ -1,5 +1,8 @@
 //! Hiding secrets in replies and logs.
 
+use std::collections::BTreeSet;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 use url::Url;
 
@@ -71,43 +74,38 @@ pub fn result_texts<'a>(
     reason.map(|reason| &mut reason.message).into_iter().chain(given)
 }
 
-/// Secrets, in each form in which a text may quote them. The longest comes first.
+/// Secrets, in each form in which a text may quote them.
 #[derive(Debug, Default)]
-pub struct Quotable(Vec<String>);
+pub struct Quotable {
+    /// In alphabetical order.
+    forms: Vec<String>,
+    /// `None` without forms.
+    finder: Option<AhoCorasick>,
+}
 
 impl Quotable {
-    /// The secrets among named values.
-    pub fn among<'a>(values: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
-        let mut found = Self::default();
-        for (name, value) in values {
-            if is_secret_name(name) {
-                found.add(value);
-            }
-            let url = Url::parse(value).ok();
-            let pairs = url.as_ref().map_or(Some(value.as_str()), Url::query).unwrap_or_default();
-            pairs.split('&').filter_map(secret_pair).for_each(|(_, secret)| found.add(secret));
-            url.iter().filter_map(Url::password).for_each(|password| found.add(password));
-            json_secrets(value).iter().for_each(|secret| found.add(secret));
-        }
-        found
+    pub fn of(secrets: impl IntoIterator<Item = impl AsRef<str> + Ord>) -> Self {
+        let distinct = BTreeSet::from_iter(secrets);
+        let forms: BTreeSet<_> = distinct.iter().flat_map(|secret| forms_of(secret.as_ref())).collect();
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
+        let finder =
+            (!forms.is_empty()).then(|| builder.build(&forms).expect("they are far below its limits"));
+        Self { forms: forms.into_iter().collect(), finder }
     }
 
-    /// A text may be cut, or quote one line of a key, or only the path of a URL.
-    pub fn add(&mut self, secret: &str) {
-        let mut parts: Vec<_> = secret.lines().chain([secret]).map(str::trim).collect();
-        let url = Url::parse(secret).ok();
-        if let Some(url) = &url {
-            parts.push(url.path());
-            let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
-            parts.extend(pairs.map(|(_, value)| value));
-        }
-        self.0.extend(parts.into_iter().filter(|part| part.len() >= LEAST_QUOTED_BYTES).map(str::to_owned));
-        self.0.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
-        self.0.dedup();
+    /// The secrets among named values.
+    pub fn among<'a>(values: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        Self::of(secrets_among(values))
     }
 
     pub fn forms(&self) -> &[String] {
-        &self.0
+        &self.forms
+    }
+
+    /// Finds the longest form at each place.
+    pub fn finder(&self) -> Option<&AhoCorasick> {
+        self.finder.as_ref()
     }
 
     /// It stays JSON, so a number that is a secret becomes a string.
@@ -123,7 +121,9 @@ impl Quotable {
                         .map(|(name, field)| (secrets.mask(&name), field))
                         .collect();
                 }
-                Value::Number(number) if secrets.0.contains(&number.to_string()) => *value = MASK.into(),
+                Value::Number(number) if secrets.forms.binary_search(&number.to_string()).is_ok() => {
+                    *value = MASK.into()
+                }
                 Value::Null | Value::Bool(_) | Value::Number(_) => {}
             }
         }
@@ -134,8 +134,42 @@ impl Quotable {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+        let Some(finder) = &self.finder else { return text.to_owned() };
+        let mut masked = String::with_capacity(text.len());
+        finder.replace_all_with(text, &mut masked, |_, _, masked| {
+            masked.push_str(MASK);
+            true
+        });
+        masked
     }
+}
+
+/// The values that have a secret's name, and the secrets inside the URLs, forms and JSON among them.
+pub fn secrets_among<'a>(values: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<String> {
+    let mut found = Vec::new();
+    for (name, value) in values {
+        if is_secret_name(name) {
+            found.push(value.clone());
+        }
+        let url = Url::parse(value).ok();
+        let pairs = url.as_ref().map_or(Some(value.as_str()), Url::query).unwrap_or_default();
+        found.extend(pairs.split('&').filter_map(secret_pair).map(|(_, secret)| secret.to_owned()));
+        found.extend(url.iter().filter_map(Url::password).map(str::to_owned));
+        found.extend(json_secrets(value));
+    }
+    found
+}
+
+/// A text may be cut, or quote one line of a key, or only the path of a URL.
+fn forms_of(secret: &str) -> Vec<String> {
+    let mut parts: Vec<_> = secret.lines().chain([secret]).map(str::trim).collect();
+    let url = Url::parse(secret).ok();
+    if let Some(url) = &url {
+        parts.push(url.path());
+        let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        parts.extend(pairs.map(|(_, value)| value));
+    }
+    parts.into_iter().filter(|part| part.len() >= LEAST_QUOTED_BYTES).map(str::to_owned).collect()
 }
 
 /// For a query or a form.
@@ -180,7 +214,7 @@ mod tests {
         assert_eq!(mask_value("BYPASS_CACHE", "yes: always"), "yes: always");
         assert_eq!(mask_value("DATABASE_URL", "postgres://app:hunter2@db/x"), "postgres://app:******@db/x");
         assert_eq!(mask_url("https://maps.example/?q=a&key=hunter2"), "https://maps.example/?q=a&key=******");
-        let pin = Quotable(vec!["4815".into()]);
+        let pin = Quotable::of(["4815"]);
         assert_eq!(pin.mask_json(r#"{"4815": [4815, 148150]}"#), r#"{"******":["******",148150]}"#);
         assert_eq!(mask_value("webhook.url", "https://hooks.example/T0"), MASK);
         assert_eq!(mask_value("webhook.readTimeoutMilliseconds", "5000"), "5000");

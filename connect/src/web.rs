@@ -4,14 +4,19 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, ClientBuilder, Response};
-use serde_json::Value;
 
 /// Delivers a callback or an alert.
-pub async fn post(id: u64, url: &str, body: &Value, patience: Duration) -> anyhow::Result<Response> {
+pub async fn post(id: u64, url: &str, json: String, patience: Duration) -> anyhow::Result<Response> {
     let request = client()?.post(url).header("Belfry-Delivery", format!("{id:014x}")).timeout(patience);
     // The URL may hold a secret.
-    let response = request.json(body).send().await.map_err(reqwest::Error::without_url)?;
+    let response = request
+        .header(CONTENT_TYPE, "application/json")
+        .body(json)
+        .send()
+        .await
+        .map_err(reqwest::Error::without_url)?;
     ensure!(response.status().is_success(), "it answered {}", response.status());
     Ok(response)
 }

@@ -1,13 +1,14 @@
 //! Takes the outbox's messages to their receivers. Whether to try again is the core's to decide.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_common::proto::shorten;
 use belfry_connect::{alerts, web};
 use tokio::runtime::Handle;
 
-use crate::core::{Delivery, Letter};
-use crate::run_json::run_with_shards;
+use crate::core::{Delivery, Entry, Letter};
+use crate::run_json::run_in_pieces;
 
 const CALLBACK_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 500;
@@ -16,11 +17,15 @@ pub fn deliver(runtime: &Handle, delivery: Delivery, done: impl FnOnce(Result<()
     runtime.spawn(async move {
         let outcome = match &delivery.letter {
             Letter::Callback(url, run) => {
-                let answer = web::post(delivery.id, url, &run_with_shards(run), CALLBACK_PATIENCE).await;
+                let answer = web::post(delivery.id, url, json_of(run.clone()).await, CALLBACK_PATIENCE).await;
                 answer.map(drop).map_err(|error| error.root_cause().to_string())
             }
             Letter::Alert(alert) => alerts::send(delivery.id, alert).await,
         };
         done(outcome.map_err(|error| shorten(error, MAX_ERROR_BYTES)));
     });
+}
+
+async fn json_of(run: Arc<Entry>) -> String {
+    tokio::task::spawn_blocking(|| run_in_pieces(run).collect()).await.expect("writing JSON does not panic")
 }

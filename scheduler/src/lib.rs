@@ -10,6 +10,7 @@ mod election;
 mod history;
 mod logging;
 mod offers;
+mod payloads;
 mod run_json;
 mod service;
 mod settings;

@@ -1,5 +1,7 @@
 //! A run as JSON, for the API, for callbacks and for `$BELFRY_INPUTS`.
 
+use std::borrow::Borrow;
+
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{
     AttemptRecord, MAX_MESSAGE_BYTES, Named, Reason, RunRecord, RunState, ShardRecord,
@@ -16,13 +18,9 @@ const MAX_INPUT_BYTES: usize = MAX_MESSAGE_BYTES / 2;
 pub fn runs_as_inputs<'a>(runs: impl Iterator<Item = &'a Entry>) -> String {
     let mut room = MAX_INPUT_BYTES;
     let text = |entry: &Entry| {
-        let whole = run_with_shards(entry).to_string();
-        match room.checked_sub(whole.len()) {
-            Some(left) => {
-                room = left;
-                whole
-            }
-            None => json!({ "id": entry.id().to_string(), "jobName": entry.run.job_name, "state": entry.run.state().name(), "truncated": true }).to_string(),
+        match run_within(entry, room) {
+Some(whole) => { room -= whole.len(); whole }
+None => json!({ "id": entry.id().to_string(), "jobName": entry.run.job_name, "state": entry.run.state().name(), "truncated": true }).to_string(),
         }
     };
     format!("[{}]", runs.map(text).collect::<Vec<_>>().join(","))
@@ -33,10 +31,31 @@ pub fn stored_json(text: Option<&str>) -> Value {
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-pub fn run_with_shards(entry: &Entry) -> Value {
-    let mut shown = run_summary(&entry.run);
-    shown["shards"] = entry.shards.iter().map(shard).collect();
-    shown
+/// The run with its shards, as the pieces of one text. A whole run as a `Value` takes thirty times its size.
+pub fn run_in_pieces(entry: impl Borrow<Entry>) -> impl Iterator<Item = String> {
+    let mut opening = run_summary(&entry.borrow().run).to_string();
+    opening.pop();
+    opening.push_str(r#","shards":["#);
+    let shards = (0..entry.borrow().shards.len()).map(move |index| {
+        let mut piece = serde_json::to_string(&shard(&entry.borrow().shards[index])).expect("it is JSON");
+        if index > 0 {
+            piece.insert(0, ',');
+        }
+        piece
+    });
+    [opening].into_iter().chain(shards).chain(["]}".to_owned()])
+}
+
+/// Gives up as soon as the text passes the limit.
+fn run_within(entry: &Entry, limit: usize) -> Option<String> {
+    let mut whole = String::new();
+    for piece in run_in_pieces(entry) {
+        whole.push_str(&piece);
+        if whole.len() > limit {
+            return None;
+        }
+    }
+    Some(whole)
 }
 
 pub fn run_summary(run: &RunRecord) -> Value {

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rusqlite::Error::{InvalidColumnType, SqliteFailure, Utf8Error};
-use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+use rusqlite::ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, TooBig, TypeMismatch};
 use rusqlite::types::FromSqlError;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::store::{Unusable, check_format};
+use crate::store::check_format;
 
 /// "Bfry", in the file's header.
 const APPLICATION_ID: i32 = 0x4266_7279;
@@ -23,8 +23,8 @@ pub struct Damaged;
 pub struct Format {
     pub version: i32,
     pub schema: fn() -> String,
-    /// What to do once a damaged one has been moved away.
-    pub remedy: &'static str,
+    /// Makes the error for a damaged file from the sentence that says so.
+    pub damage_error: fn(String) -> anyhow::Error,
 }
 
 impl Format {
@@ -42,12 +42,14 @@ impl Format {
     }
 
     fn damage(&self, path: &Path, sign: &str) -> anyhow::Error {
-        let (path, remedy) = (path.display(), self.remedy);
-        Unusable(format!(
-            "{path} is damaged: {sign}. With the scheduler stopped, move it away with its -wal and -shm files, and {remedy}"
-        ))
-        .into()
+        (self.damage_error)(format!("{} is damaged: {sign}", path.display()))
     }
+}
+
+/// Whether the error is about the file or its disk, and so not about what was to be written.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    code.is_some_and(|code| !matches!(code, TooBig | ConstraintViolation | TypeMismatch))
 }
 
 /// Refuses, without writing to it, a file that this version must not use.

@@ -24,7 +24,7 @@ pub struct Storage {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StateStore {
     Sqlite,
-    ZooKeeper { max_bytes: usize },
+    ZooKeeper,
     Sql,
 }
 
@@ -32,7 +32,7 @@ impl StateStore {
     pub fn name(self) -> &'static str {
         match self {
             Self::Sqlite => "sqlite",
-            Self::ZooKeeper { .. } => "zookeeper",
+            Self::ZooKeeper => "zookeeper",
             Self::Sql => "sql",
         }
     }
@@ -47,21 +47,23 @@ impl Storage {
         self.data_dir.join("history.db")
     }
 
-    /// Blocks. Both files are checked before either is written.
+    /// Blocks. Both files are checked before either is written. A damaged `history.db` is set aside.
     pub fn open(&self, runtime: &Handle) -> anyhow::Result<(Box<dyn Store>, Arc<dyn History>)> {
         if self.database.is_none() {
             SqliteHistory::check(&self.history_file())?;
         }
         let store = self.open_store(runtime)?;
-        Ok((store, self.open_history(runtime)?))
+        match self.database {
+            Some(_) => Ok((store, self.open_history(runtime)?)),
+            None => Ok((store, Arc::new(SqliteHistory::open_or_replace(&self.history_file())?))),
+        }
     }
 
     pub fn open_store(&self, runtime: &Handle) -> anyhow::Result<Box<dyn Store>> {
         Ok(match self.state {
             StateStore::Sqlite => Box::new(SqliteStore::open(&self.state_file())?),
-            StateStore::ZooKeeper { max_bytes } => Box::new(ZkStore::new(
+            StateStore::ZooKeeper => Box::new(ZkStore::new(
                 self.ensemble.clone().context("zk_servers is not set")?,
-                max_bytes,
                 runtime.clone(),
             )),
             StateStore::Sql => Box::new(SqlStore::open(
@@ -87,7 +89,7 @@ impl Storage {
 
     pub fn describe_store(&self) -> String {
         match (self.state, &self.ensemble, &self.database) {
-            (StateStore::ZooKeeper { .. }, Some(ensemble), _) => {
+            (StateStore::ZooKeeper, Some(ensemble), _) => {
                 format!("ZooKeeper's /{}/belfry", ensemble.namespace)
             }
             (StateStore::Sql, _, Some(database)) => format!("the {}", database.describe()),

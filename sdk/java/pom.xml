@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>belfry</groupId>
   <artifactId>belfry-sdk</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Write jobs for the Belfry scheduler</description>
   <licenses>
     <license>

@@ -57,8 +57,10 @@ test('a guest sees no control that writes, and is refused', async (t) => {
     return (await fetch('api/v1/jobs/our-job/runs', { method: 'POST', headers })).status;
   });
   assert.equal(status, 403);
-  await press(page, 'Log out');
+  const headers = { accessToken: await page.evaluate(() => localStorage.getItem('belfry.token')) };
+  await Promise.all([page.waitForResponse('**/v1/logout'), press(page, 'Log out')]);
   await see(page, 'User name');
+  assert.equal((await fetch(`${belfry.url}/api/v1/whoami`, { headers })).status, 401);
 });
 
 test('an account sees only its groups, and is logged out when it is deleted', async (t) => {

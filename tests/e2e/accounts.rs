@@ -4,18 +4,13 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn token(admin: &Api, name: &str, body: Value) -> Api {
-    let made = admin.ok("PUT", &format!("/api/v1/tokens/{name}"), body);
-    Api { token: made["token"].as_str().unwrap().to_owned(), ..admin.clone() }
-}
-
 #[test]
 fn a_token_ends_when_it_is_revoked_and_an_accounts_when_its_password_changes() {
     let mut belfry = Belfry::start(&[]);
     let put_account = |api: &Api, body| api.ok("PUT", "/api/v1/accounts/ops", body);
     let account = put_account(&belfry, json!({ "password": "first password", "role": "admin" }));
     let (session, api_token) =
-        (belfry.login("ops", "first password").unwrap().token, token(&belfry, "ci", json!({})).token);
+        (belfry.login("ops", "first password").unwrap().token, belfry.with_token("ci", json!({})).token);
     belfry.crash_and_restart();
     let [session, api_token] = [session, api_token].map(|token| Api { token, ..Api::clone(&belfry) });
     assert_eq!(
@@ -30,9 +25,11 @@ fn a_token_ends_when_it_is_revoked_and_an_accounts_when_its_password_changes() {
     }
     assert!(belfry.ok("PUT", "/api/v1/tokens/ci", json!({}))["token"].is_null(), "it is shown only once");
     belfry.ok("DELETE", "/api/v1/tokens/ci", Value::Null);
-    token(&belfry, "ci", json!({}));
+    belfry.with_token("ci", json!({}));
     put_account(&belfry, json!({ "password": "second password" }));
-    for ended in [session, api_token, token(&belfry, "old", json!({ "expiresAt": "2020-01-01T00:00:00Z" }))] {
+    for ended in
+        [session, api_token, belfry.with_token("old", json!({ "expiresAt": "2020-01-01T00:00:00Z" }))]
+    {
         assert_eq!(ended.refused("GET", "/api/v1/cluster", Value::Null).0, 401);
     }
     assert!(
@@ -44,7 +41,7 @@ fn a_token_ends_when_it_is_revoked_and_an_accounts_when_its_password_changes() {
 #[test]
 fn a_caller_that_is_limited_to_a_group_cannot_reach_another() {
     let belfry = Belfry::start(&[]);
-    let own = token(&belfry, "a", json!({ "role": "admin", "groups": ["a"] }));
+    let own = belfry.with_token("a", json!({ "role": "admin", "groups": ["a"] }));
     for group in ["a", "b"] {
         belfry.ok("PUT", &format!("/api/v1/groups/{group}"), json!({}));
         belfry.put_job(group, json!({ "pull": true, "group": group, "callback": "http://127.0.0.1:1/" }));
@@ -119,7 +116,7 @@ fn a_flood_leaves_another_group_its_fair_share() {
 #[test]
 fn a_job_that_changes_hands_gives_its_old_group_nothing() {
     let belfry = Belfry::start(&[]);
-    let own = token(&belfry, "a", json!({ "role": "admin", "groups": ["a"] }));
+    let own = belfry.with_token("a", json!({ "role": "admin", "groups": ["a"] }));
     own.put_job("up", json!({ "command": "true" }));
     own.put_job("down", json!({ "command": "true", "after": ["up"] }));
     let waiting = format!("/api/v1/runs/{}", id_of(&own.submit_with("up", json!({ "delay": "1h" }))));

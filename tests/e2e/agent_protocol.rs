@@ -4,8 +4,8 @@ use std::process::Command;
 
 use belfry_common::proto::leader_client::LeaderClient;
 use belfry_common::proto::{
-    AgentMessage, AttemptState, Hello, Launch, LeaderMessage, PROTOCOL_VERSION, Report, agent_message,
-    leader_message::Kind,
+    AgentMessage, AttemptState, Hello, Launch, LeaderMessage, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, Report,
+    agent_message, leader_message::Kind,
 };
 use serde_json::json;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -42,7 +42,12 @@ impl ScriptedAgent {
         let orders = runtime.block_on(async {
             let channel =
                 tonic::transport::Endpoint::from_shared(belfry.url.clone()).unwrap().connect().await.unwrap();
-            LeaderClient::new(channel).join(request).await.unwrap().into_inner()
+            LeaderClient::new(channel)
+                .max_decoding_message_size(MAX_MESSAGE_BYTES)
+                .join(request)
+                .await
+                .unwrap()
+                .into_inner()
         });
         Self { outbox, orders, runtime }
     }
@@ -55,18 +60,14 @@ impl ScriptedAgent {
         agent
     }
 
-    fn next(&mut self) -> Kind {
+    fn next_message(&mut self) -> Kind {
         self.runtime.block_on(self.orders.message()).unwrap().unwrap().kind.unwrap()
     }
 
-    /// An acknowledgement waits for another order, such as the answer to a heartbeat.
-    fn next_after_beats(&mut self) -> Kind {
-        let order = wait_for("an order", || {
-            self.outbox.send(agent_message::Kind::Heartbeat(Default::default()).into()).unwrap();
-            Some(self.next()).filter(|order| !matches!(order, Kind::Heartbeat(_)))
-        });
-        assert!(matches!(self.next(), Kind::Heartbeat(_)));
-        order
+    fn next(&mut self) -> Kind {
+        wait_for("an order", || {
+            Some(self.next_message()).filter(|order| !matches!(order, Kind::Heartbeat(_)))
+        })
     }
 
     fn next_launch(&mut self) -> Launch {
@@ -96,11 +97,11 @@ fn s20_late_reports_do_not_revive_a_stopped_run() {
     belfry.post(&format!("/api/v1/runs/{id}/cancel"));
     assert_eq!(agent.next(), Kind::Kill(attempt));
     agent.report(attempt, AttemptState::Killed);
-    assert_eq!(agent.next_after_beats(), Kind::Acknowledge(attempt));
+    assert_eq!(agent.next(), Kind::Acknowledge(attempt));
     let stopped = belfry.run(&id);
     agent.report(attempt, AttemptState::Running);
     agent.report(attempt, AttemptState::Failed);
-    assert_eq!(agent.next_after_beats(), Kind::Acknowledge(attempt));
+    assert_eq!(agent.next(), Kind::Acknowledge(attempt));
     assert_eq!((&stopped["state"], belfry.run(&id)), (&json!("cancelled"), stopped.clone()));
 }
 
@@ -125,6 +126,42 @@ fn an_unknown_attempt_is_sent_again_to_the_same_incarnation_and_lost_to_a_later_
     wait_until("the disconnect", || belfry.agent()["connected"] == false);
     let _later = ScriptedAgent::welcomed(&belfry, 2);
     assert_eq!(attempt_states(&belfry.run(&id), 0), ["lost"]);
+}
+
+/// The scripted agent does not say that it fetches payloads, as one of release 0.1.0 does not.
+#[test]
+fn an_agent_that_fetches_no_payloads_gets_whole_launches_and_one_that_never_arrives_fails_alone() {
+    let belfry = Belfry::start(SETTINGS);
+    let text = "x".repeat(20_000);
+    belfry.put_job("large", json!({ "command": "true", "env": { "TEXT": text } }));
+    belfry.put_job("small", json!({ "command": "true" }));
+    let large = belfry.submit_with("large", json!({ "parameter": text, "state": text }));
+    let small = belfry.submit("small");
+    for _ in 0..4 {
+        let mut agent = ScriptedAgent::welcomed(&belfry, 1);
+        let launch = agent.next_launch();
+        assert!(launch.payloads.is_empty() && launch.env["TEXT"] == text && launch.argv[2] == "true");
+        assert!(launch.assignment().parameter == text && launch.state() == format!("\"{text}\""));
+        drop(agent);
+        wait_until("the disconnect", || belfry.agent()["connected"] == false);
+    }
+    let mut agent = ScriptedAgent::welcomed(&belfry, 1);
+    assert_eq!(agent.next_launch().assignment().job_name, "small");
+    let reason = belfry.finished(id_of(&large))["reason"].take();
+    assert!(
+        reason["code"] == "launchFailed"
+            && reason["message"].to_string().contains("each time that the launch was sent"),
+        "{reason}"
+    );
+    assert_eq!(belfry.run(&small)["state"], "running");
+
+    belfry.ok("PUT", "/api/v1/secrets/key", json!({ "value": "k".repeat(32_000) }));
+    let secrets: serde_json::Map<_, _> =
+        (0..600).map(|number| (format!("KEY{number}"), "key".into())).collect();
+    belfry.put_job("huge", json!({ "command": "true", "secrets": secrets }));
+    let reason = belfry.run_to_end("huge")["reason"].take();
+    assert!(reason["message"].to_string().contains("over the limit of 7 MiB"), "{reason}");
+    assert_eq!(belfry.agent()["connected"], true);
 }
 
 #[test]

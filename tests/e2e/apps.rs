@@ -76,6 +76,20 @@ fn https_works_only_with_a_trusted_certificate() {
 }
 
 #[test]
+fn a_redirect_is_not_told_the_apps_url() {
+    let (belfry, first, second) =
+        (Belfry::start(&[]), Receiver::start(200, ""), Receiver::start(200, "#!/bin/sh\necho here\n"));
+    first.redirect_to(&format!("{}/run.sh", second.url));
+    belfry.put_app_and_job(
+        "app",
+        &format!("{}/run.sh?private_token=hunter22", first.url),
+        json!({ "bootstrapScript": "run.sh" }),
+    );
+    assert_eq!(belfry.output_of("app"), "here\n");
+    assert!(!second.requests()[0].head.contains("hunter22"), "{:?}", second.requests());
+}
+
+#[test]
 fn ftp_works_with_a_login() {
     needs!(succeeds("/usr/bin/python3 -c 'import pyftpdlib'"), "Debian's python3-pyftpdlib");
     let belfry = Belfry::start(&[]);

@@ -163,7 +163,10 @@ fn a_login_is_kept_and_exit_codes_tell_what_went_wrong() {
     {
         assert_eq!(outcome(as_user(arguments)).0, code, "{arguments:?}");
     }
+    let saved: Value = fs::read_to_string(home.join(".config/belfry/login.json")).unwrap().parse().unwrap();
     success(as_user(&["logout"]));
+    let ended = Api { token: saved["token"].as_str().unwrap().to_owned(), ..Api::clone(&belfry) };
+    assert_eq!(ended.call("GET", "/api/v1/whoami", "").0, 401);
     assert_eq!(outcome(as_user(&["jobs", "--url", &url])).0, 4);
     belfry.crash_if_running();
     assert_eq!(outcome(belfry.cli(&["jobs"])).0, 5);

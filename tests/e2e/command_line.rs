@@ -38,12 +38,12 @@ fn a_newer_format_is_refused_untouched() {
         assert_eq!(belfry.agent_pid(), None, "the local agent stops with its scheduler");
         rusqlite::Connection::open(belfry.path(newer))
             .unwrap()
-            .pragma_update(None, "user_version", 2)
+            .pragma_update(None, "user_version", 3)
             .unwrap();
         let contents =
             || ["data/state.db", "data/history.db"].map(|name| std::fs::read(belfry.path(name)).unwrap());
         let before = contents();
-        assert!(refusal(belfry.command()).contains("format version 2"));
+        assert!(refusal(belfry.command()).contains("format version 3"));
         assert!(contents() == before);
     }
 }

@@ -33,6 +33,11 @@ fn single_sign_on() {
 }
 
 #[test]
+fn id_tokens() {
+    in_a_browser("id-tokens", &[]);
+}
+
+#[test]
 fn lite() {
     let site = crate::lite::site!();
     site.describe_job("misfire: false");

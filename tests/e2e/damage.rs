@@ -8,6 +8,15 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+type Damage = fn(&[u8]) -> Vec<u8>;
+
+const DAMAGES: [Damage; 4] = [
+    |_| Vec::new(),
+    |_| b"not a database".repeat(999),
+    |whole| whole[..whole.len() / 2].to_vec(),
+    |whole| [&whole[..4096], &vec![0xab; whole.len() - 4096]].concat(),
+];
+
 #[test]
 fn a_full_disk_gets_503_loses_nothing_and_mends_when_there_is_room() {
     needs!(is_root() && succeeds("unshare --mount true"), "root, for a mount namespace");
@@ -60,32 +69,19 @@ fn a_full_disk_gets_503_loses_nothing_and_mends_when_there_is_room() {
 }
 
 #[test]
-fn a_damaged_database_is_named_with_the_way_out_and_left_as_it_is() {
+fn a_damaged_store_is_named_with_the_way_out_and_left_as_it_is() {
     let mut belfry = Belfry::start(&[]);
     belfry.put_job("job", json!({ "command": "echo kept" }));
     belfry.output_of("job");
     assert!(belfry.end(Signal::TERM).success());
     success(belfry.subcommand(&["backup", "backup.gz"]));
-    type Damage = fn(&[u8]) -> Vec<u8>;
-    let damages: [Damage; 4] = [
-        |_| Vec::new(),
-        |_| b"not a database".repeat(999),
-        |whole| whole[..whole.len() / 2].to_vec(),
-        |whole| [&whole[..4096], &vec![0xab; whole.len() - 4096]].concat(),
-    ];
-    for (name, remedy, kinds) in
-        [("data/state.db", "belfry restore", 4), ("data/history.db", "only finished runs", 3)]
-    {
-        let (path, whole) = (belfry.path(name), fs::read(belfry.path(name)).unwrap());
-        for damaged in damages[..kinds].iter().map(|damage| damage(&whole)) {
-            fs::write(&path, &damaged).unwrap();
-            let said = refusal(belfry.command());
-            assert!(said.contains(&format!("{name} is damaged")) && said.contains(remedy), "{said}");
-            assert!(fs::read(&path).unwrap() == damaged);
-        }
-        fs::write(&path, whole).unwrap();
-    }
     let (path, whole) = (belfry.path("data/state.db"), fs::read(belfry.path("data/state.db")).unwrap());
+    for damaged in DAMAGES.map(|damage| damage(&whole)) {
+        fs::write(&path, &damaged).unwrap();
+        let said = refusal(belfry.command());
+        assert!(said.contains("data/state.db is damaged") && said.contains("belfry restore"), "{said}");
+        assert!(fs::read(&path).unwrap() == damaged);
+    }
     let places = Vec::from_iter((0..whole.len()).filter(|at| whole[*at..].starts_with(b"echo kept")));
     for width in [1, 512] {
         let mut damaged = whole.clone();
@@ -101,7 +97,28 @@ fn a_damaged_database_is_named_with_the_way_out_and_left_as_it_is() {
 }
 
 #[test]
-fn a_damaged_history_is_named_and_restored_without_touching_the_store() {
+fn a_history_that_cannot_be_opened_is_kept_and_stops_neither_a_backup_nor_the_scheduler() {
+    let mut belfry = Belfry::start(&[]);
+    belfry.put_job("job", json!({ "command": "true" }));
+    assert!(belfry.end(Signal::TERM).success());
+    let (path, whole) = (belfry.path("data/history.db"), fs::read(belfry.path("data/history.db")).unwrap());
+    for damaged in DAMAGES.map(|damage| damage(&whole)) {
+        fs::write(&path, &damaged).unwrap();
+        assert!(success(belfry.subcommand(&["backup", "backup.gz"])).contains("history.db is damaged"));
+        belfry.restart();
+        belfry.run_to_end("job");
+        wait_until("the new history to have it", || belfry.get("/api/job/events/executions")["total"] == 1);
+        assert_eq!(belfry.get("/api/v1/overview")["attention"][0]["kind"], "history");
+        assert!(belfry.end(Signal::TERM).success());
+        run_in(&belfry.path("data"), "mv history.damaged-*.db ../kept && rm -f history.damaged-*");
+        assert!(fs::read(belfry.path("kept")).unwrap() == damaged);
+    }
+    belfry.restart();
+    assert_eq!(belfry.get("/api/v1/overview")["attentionCount"], 0);
+}
+
+#[test]
+fn a_history_with_a_damaged_page_is_replaced_and_restored_without_touching_the_store() {
     let mut belfry = Belfry::start(&[]);
     belfry.put_job("job", json!({ "command": "true" }));
     (0..30).for_each(|_| drop(belfry.run_to_end("job")));
@@ -118,16 +135,16 @@ fn a_damaged_history_is_named_and_restored_without_touching_the_store() {
         &belfry.path("data"),
         &format!("dd if=/dev/zero of=history.db bs=4096 seek={} count=1 conv=notrunc", page - 1),
     );
+    assert!(success(belfry.subcommand(&["backup", "next.gz"])).contains("history.db is damaged"));
     belfry.restart();
     belfry.run_to_end("newer");
     let concern = wait_for("attention", || {
         belfry.get("/api/v1/overview")["attention"][0]["message"].as_str().map(str::to_owned)
     });
-    for said in [concern, refusal(belfry.subcommand(&["backup", "next.gz"]))] {
-        assert!(said.contains("history.db is damaged") && said.contains("--history-only"), "{said}");
-    }
+    assert!(concern.contains("history.damaged-") && concern.contains("--history-only"), "{concern}");
+    wait_until("the new history to have it", || belfry.get("/api/job/events/executions")["total"] == 1);
     assert!(belfry.end(Signal::TERM).success());
-    run_in(&belfry.path("data"), "rm history.db*");
+
     success(belfry.subcommand(&["restore", "backup.gz", "--history-only"]));
     belfry.restart();
     assert_eq!((belfry.runs("job=job").len(), belfry.runs("job=newer").len()), (30, 1));

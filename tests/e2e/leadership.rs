@@ -243,11 +243,19 @@ fn a_full_store_answers_429_until_there_is_room() {
     let cluster = Cluster::start(&zookeeper, 1, 0, &["zk_max_mb=1"]);
     let api = cluster.api();
     let large = json!({ "command": "true", "description": "x".repeat(600_000) });
-    ["a", "b"].into_iter().for_each(|name| drop(api.put_job(name, large.clone())));
-    for (method, path, body) in
-        [("PUT", "/api/v1/jobs/c", r#"{"command":"true"}"#), ("POST", "/api/v1/jobs/a/runs", "")]
-    {
-        let (status, said) = api.call(method, path, body);
+    api.put_job("a", json!({ "command": "true" }));
+    api.put_job("b", large.clone());
+    assert_eq!(api.refused("PUT", "/api/v1/jobs/c", large).0, 429);
+    let small = json!({ "command": "true", "description": "x".repeat(3000) }).to_string();
+    let stored = (0..)
+        .take_while(|number| api.call("PUT", &format!("/api/v1/jobs/small{number}"), &small).0 == 200)
+        .count();
+    assert!((100..130).contains(&stored), "small things go on until the store is full: {stored}");
+    for (method, path, body) in [
+        ("PUT", "/api/v1/jobs/c", small.clone()),
+        ("POST", "/api/v1/jobs/a/runs", json!({ "parameter": small }).to_string()),
+    ] {
+        let (status, said) = api.call(method, path, &body);
         assert!(status == 429 && said.contains("zk_max_mb"), "{said}");
     }
     api.ok("DELETE", "/api/v1/jobs/b", Value::Null);

@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod access_in_time;
 mod accounts;
 mod agent_protocol;
 mod alerts;
@@ -15,6 +16,7 @@ mod clock;
 mod command_line;
 mod compatible_api;
 mod compatible_shapes;
+mod connections;
 mod console;
 mod daemons;
 mod damage;
@@ -27,6 +29,8 @@ mod fleet;
 mod http_jobs;
 mod import;
 mod kubernetes;
+mod large_launches;
+mod large_runs;
 mod leadership;
 mod limits;
 mod lite;

@@ -175,6 +175,7 @@ fn every_route_answers_as_it_is_described() {
         "get /healthz",
         "get /metrics",
         "post /api/login",
+        "post /api/v1/logout",
         "post /api/v1/sso/finish",
         "post /api/v1/sso/start",
         "put /api/v1/apps/{name}/artifact",

@@ -7,6 +7,8 @@ use crate::support::*;
 /// The name of everything in the other group, so any answer that holds it has shown too much.
 const THEIRS: &str = "theirs";
 const OPEN: [&str; 5] = ["/healthz", "/api/login", "/api/v1/sso", "/api/v1/sso/start", "/api/v1/sso/finish"];
+/// It comes last, since it ends the caller's login.
+const LOGOUT: &str = "/api/v1/logout";
 const FOR_ADMINS: [&str; 3] = ["/api/v1/accounts", "/api/v1/tokens", "/api/v1/audit"];
 /// These answer with the caller's own part.
 const NARROWED: &str = "jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets \
@@ -54,7 +56,9 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     let routes = every_route(&belfry);
     assert!(routes.len() > 110, "{}", routes.len());
     let mut faults = Vec::new();
-    for (method, route) in routes.iter().filter(|(_, route)| !OPEN.contains(&route.as_str())) {
+    for (method, route) in
+        routes.iter().filter(|(_, route)| !OPEN.contains(&route.as_str()) && route != LOGOUT)
+    {
         let short = route.trim_start_matches("/api/v1/");
         let (name, id) = match short.split('/').next().unwrap() {
             "apps" => ("shared", ""),
@@ -104,5 +108,6 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
         );
     }
     assert_eq!(faults, [""; 0]);
+    assert_eq!(callers.each_ref().map(|caller| caller.call("POST", LOGOUT, "").0), [401, 204, 204]);
     assert_eq!(state(), before);
 }

@@ -115,6 +115,35 @@ fn on_mariadb() {
 }
 
 #[test]
+fn on_mysql() {
+    let database = database!(Kind::MySql);
+    attempts_are_traced(start(Some(&database)));
+}
+
+#[test]
+fn mysql_tables_in_an_older_character_set_get_what_they_can_hold() {
+    let database = database!(Kind::MySql);
+    let belfry = start(Some(&database));
+    belfry.put_job(
+        "报表",
+        json!({ "command": r#"sleep 0.5; echo '{"error": "é 🙂"}' > $BELFRY_RESULT; exit 1"# }),
+    );
+    for (character_set, name) in [("utf8mb3", "报表"), ("latin1", "??")] {
+        for table in ["JOB_EXECUTION_LOG", "JOB_STATUS_TRACE_LOG"] {
+            database.sql(&format!(
+                "TRUNCATE {table}; ALTER TABLE {table} CONVERT TO CHARACTER SET {character_set}"
+            ));
+        }
+        let run = belfry.run_to_end("报表");
+        wait_until("the row", || column(&belfry, "executions", "failureCause") == ["exited with 1\né ?"]);
+        assert_eq!(column(&belfry, "statusTraces", "jobName"), [name; 6]);
+        assert_eq!(total(&belfry, "executions?jobName=报表"), u64::from(name == "报表"));
+        assert_eq!(run["shards"][0]["attempts"][0]["error"], "é 🙂");
+    }
+    assert!(!belfry.log_text().contains("history"), "{}", belfry.log_text());
+}
+
+#[test]
 fn a_table_that_elasticjob_made_is_used_and_keeps_its_rows() {
     let database = database!(Kind::PostgreSql);
     database.sql(

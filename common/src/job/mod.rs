@@ -21,6 +21,7 @@ pub struct Definition {
     schedule: Option<Schedule>,
     retry: RetryPolicy,
     shard_parameters: BTreeMap<i64, String>,
+    size_bytes: usize,
 }
 
 impl JobSpec {
@@ -45,7 +46,12 @@ impl Definition {
         let schedule = spec.schedule.as_ref().map(Schedule::from_spec).transpose()?.flatten();
         let shard_parameters = parse_shard_parameters(spec.shard_parameters.as_ref())?;
         let retry = RetryPolicy::of(&spec, spec.daemon && schedule.is_none())?;
-        Ok(Self { spec, schedule, retry, shard_parameters })
+        Ok(Self { size_bytes: prost::Message::encoded_len(&spec), spec, schedule, retry, shard_parameters })
+    }
+
+    /// As it is stored.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
     }
 
     pub fn spec(&self) -> &JobSpec {

@@ -17,7 +17,7 @@ const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 pub(super) async fn send(id: u64, alert: &Alert, hook: &Hook, text: &str) -> anyhow::Result<()> {
     let (url, body) = compose(alert, hook, &format!("{}{text}", hook.keyword), now_millis())?;
-    let mut response = post(id, url.as_str(), &body, hook.patience).await?;
+    let mut response = post(id, url.as_str(), body.to_string(), hook.patience).await?;
     let (code, message) = match alert.handler() {
         Handler::Wechat | Handler::Dingtalk => ("errcode", "errmsg"),
         Handler::Lark => ("code", "msg"),

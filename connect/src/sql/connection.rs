@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 #[cfg(feature = "sqlite")]
 use rusqlite::types::ValueRef;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
@@ -182,8 +181,12 @@ fn within<T>(
     work: impl Future<Output = sqlx::Result<T>>,
 ) -> anyhow::Result<T> {
     let answer = runtime.block_on(async { tokio::time::timeout(limit, work).await }).ok();
-    Ok(answer.with_context(|| format!("no answer within {} s", limit.as_secs()))?.map_err(Failure)?)
+    Ok(answer.ok_or(NoAnswer(limit))?.map_err(Failure)?)
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("no answer within {} s", .0.as_secs())]
+pub(super) struct NoAnswer(Duration);
 
 /// The driver's error, which repeats its cause in its own message, without that cause.
 #[derive(Debug, thiserror::Error)]

@@ -10,4 +10,4 @@ mod sqlite;
 pub use address::Database;
 pub use any::{AnySql, Dialect};
 pub use connection::{Connection, Row, Value};
-pub use session::{Part, Session, Table};
+pub use session::{Part, Session, Table, is_outage};

@@ -1,9 +1,10 @@
 //! A connection that is made when it is needed, to tables that are made if they are missing.
 
 use anyhow::Context;
+use sqlx::mysql::MySqlDatabaseError;
 use tokio::runtime::Handle;
 
-use super::connection::Failure;
+use super::connection::{Failure, NoAnswer};
 use super::{Connection, Database, Dialect, Value};
 use crate::{Unusable, check_format};
 
@@ -102,6 +103,11 @@ impl Session {
 }
 
 impl Part {
+    /// From then on an older release refuses the tables.
+    pub fn raise_format(&self, sql: &mut Connection) -> anyhow::Result<()> {
+        let values = [Value::Int(self.format), Value::Text(self.name)];
+        sql.run("UPDATE belfry_parts SET format = ? WHERE part = ?", &values).map(drop)
+    }
     pub fn set_epoch(&self, sql: &mut Connection, epoch: u64) -> anyhow::Result<()> {
         sql.run(
             "UPDATE belfry_parts SET epoch = ? WHERE part = ?",
@@ -152,6 +158,21 @@ fn schema(part: &Part, is_postgres: bool) -> String {
 
 fn sql_state(error: &anyhow::Error) -> Option<String> {
     Some(error.downcast_ref::<Failure>()?.0.as_database_error()?.code()?.into_owned())
+}
+
+/// Whether the error is about the server's state, and so not about what it was given.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    // MySQL gives these the catch-all state: a full disk or table, a lock that timed out, and read-only mode.
+    const MYSQL_NUMBERS: [u16; 5] = [1021, 1114, 1205, 1290, 1836];
+    let mysql_number = || {
+        let from_server = error.downcast_ref::<Failure>()?.0.as_database_error()?;
+        Some(from_server.try_downcast_ref::<MySqlDatabaseError>()?.number())
+    };
+    // Read-only, rolled back, a table or a right that is missing, out of resources, locked, shut down, I/O.
+    let classes = ["25", "40", "42", "53", "55", "57", "58"];
+    error.is::<NoAnswer>()
+        || mysql_number().is_some_and(|number| MYSQL_NUMBERS.contains(&number))
+        || sql_state(error).is_some_and(|state| classes.iter().any(|class| state.starts_with(class)))
 }
 
 /// A wrong password, an unknown database or schema, a missing right, or TLS that cannot be agreed.

@@ -59,7 +59,7 @@ pub fn store_executions<'a>(
         let is_open = !row.bytes(1)?.is_empty();
         ended.extend(new.remove(row.text(0)?).filter(|execution| is_open && execution.end.is_some()));
     }
-    let (time, ignore) = (time_mark(sql.dialect()), ignore(sql.dialect()));
+    let (time, text, ignore) = (time_mark(sql.dialect()), text_mark(sql.dialect()), ignore(sql.dialect()));
     // The flag is written in quotes, which an integer and a boolean column both take.
     for success in [false, true] {
         let (flag, has_it) = (u8::from(success), |execution: &&&Execution| execution.success == success);
@@ -72,11 +72,12 @@ pub fn store_executions<'a>(
         });
         sql.insert(
             &format!("INSERT {ignore} INTO JOB_EXECUTION_LOG ({EXECUTION_COLUMNS}, is_success)"),
-            &format!("(?, ?, ?, ?, ?, ?, ?, NULLIF(?, ''), {time}, {time}, '{flag}')"),
+            &format!("(?, {text}, {text}, {text}, ?, ?, ?, NULLIF({text}, ''), {time}, {time}, '{flag}')"),
             &Vec::from_iter(rows),
         )?;
         for execution in ended.iter().filter(has_it) {
-            let set = format!("is_success = '{flag}', failure_cause = NULLIF(?, ''), complete_time = {time}");
+            let set =
+                format!("is_success = '{flag}', failure_cause = NULLIF({text}, ''), complete_time = {time}");
             let [id, .., failure, _, end] = execution.cells();
             let update = format!("UPDATE {ignore} JOB_EXECUTION_LOG SET {set} WHERE id = ?");
             sql.query(&update, &[Text(&failure), Text(&end), Text(&id)])?;
@@ -91,7 +92,8 @@ pub fn store_traces<'a>(sql: &mut dyn AnySql, all: impl Iterator<Item = &'a Trac
     let cells: Vec<_> = all.map(Trace::cells).collect();
     let rows: Vec<Vec<Value>> = cells.iter().map(|row| row.iter().map(|cell| Text(cell)).collect()).collect();
     let start = format!("INSERT {} INTO JOB_STATUS_TRACE_LOG ({TRACE_COLUMNS})", ignore(sql.dialect()));
-    sql.insert(&start, &format!("(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {})", time_mark(sql.dialect())), &rows)
+    let (text, time) = (text_mark(sql.dialect()), time_mark(sql.dialect()));
+    sql.insert(&start, &format!("(?, {text}, {text}, {text}, {text}, ?, ?, ?, ?, {text}, {time})"), &rows)
 }
 
 impl Execution {
@@ -132,6 +134,12 @@ impl Trace {
 /// A table that ElasticJob made may not take every character, which must not stop the rest.
 fn ignore(dialect: Dialect) -> &'static str {
     if dialect == Dialect::MySql { "IGNORE" } else { "" }
+}
+
+/// Takes any text. MySQL refuses a bare parameter that its column cannot hold, even with `IGNORE`; from an
+/// expression it stores a `?` for each such character.
+fn text_mark(dialect: Dialect) -> &'static str {
+    if dialect == Dialect::MySql { "CONVERT(? USING utf8mb4)" } else { "?" }
 }
 
 /// PostgreSQL takes no NUL in a text.

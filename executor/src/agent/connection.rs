@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use belfry_common::proto::leader_client::LeaderClient;
-use belfry_common::proto::{AgentMessage, Heartbeat, agent_message, leader_message::Kind};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use belfry_common::proto::{AgentMessage, Heartbeat, Hello, agent_message, leader_message::Kind};
+use futures_util::stream::{PollNext, select_with_strategy};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{MissedTickBehavior, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
@@ -16,13 +17,37 @@ use super::locate::{Search, refusal};
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(2);
 
+const SMALL_MESSAGE_BYTES: usize = 16 << 10;
+
 pub(super) struct Connection {
-    pub search: Search,
-    /// The `Hello` is already in it.
-    pub outbox: (UnboundedSender<AgentMessage>, UnboundedReceiver<AgentMessage>),
+    search: Search,
+    pub outbox: Outbox,
+    small: UnboundedReceiver<AgentMessage>,
+    large: UnboundedReceiver<AgentMessage>,
+}
+
+/// Small messages pass large ones, so that one job's results delay no heartbeat, lease or other job.
+#[derive(Clone)]
+pub(super) struct Outbox {
+    small: UnboundedSender<AgentMessage>,
+    large: UnboundedSender<AgentMessage>,
+}
+
+impl Outbox {
+    /// Returns whether the stream is still open.
+    pub fn send(&self, message: agent_message::Kind) -> bool {
+        let lane = if message.encoded_len() > SMALL_MESSAGE_BYTES { &self.large } else { &self.small };
+        lane.send(message.into()).is_ok()
+    }
 }
 
 impl Connection {
+    pub fn new(search: Search, hello: Hello) -> Self {
+        let ((to_small, small), (to_large, large)) = (unbounded_channel(), unbounded_channel());
+        // It must come first, whatever its size.
+        let _ = to_small.send(agent_message::Kind::Hello(hello).into());
+        Self { search, outbox: Outbox { small: to_small, large: to_large }, small, large }
+    }
     /// Passes on the `Welcome` and every later order.
     pub async fn run(self, deliver: impl Fn(Kind)) -> anyhow::Result<Infallible> {
         let (url, client) = self.search.clone().run().await?;
@@ -34,10 +59,10 @@ impl Connection {
         mut client: LeaderClient<Channel>,
         deliver: impl Fn(Kind),
     ) -> anyhow::Result<Infallible> {
-        let (outbox, outgoing) = self.outbox;
-        let joined =
-            timeout(SILENCE_LIMIT, client.join(self.search.request(UnboundedReceiverStream::new(outgoing))?))
-                .await;
+        let (small, large) =
+            (UnboundedReceiverStream::new(self.small), UnboundedReceiverStream::new(self.large));
+        let outgoing = select_with_strategy(small, large, |(): &mut ()| PollNext::Left);
+        let joined = timeout(SILENCE_LIMIT, client.join(self.search.request(outgoing)?)).await;
         let mut orders = joined.ok().context("it does not answer")?.map_err(refusal)?.into_inner();
         let welcome = match next_order(&mut orders).await? {
             Some(Kind::Welcome(welcome)) => welcome,
@@ -55,9 +80,10 @@ impl Connection {
         let beat = async {
             loop {
                 beats.tick().await;
-                outbox
-                    .send(agent_message::Kind::Heartbeat(Heartbeat {}).into())
-                    .context("the stream has closed")?;
+                ensure!(
+                    self.outbox.send(agent_message::Kind::Heartbeat(Heartbeat {})),
+                    "the stream has closed"
+                );
             }
         };
         let listen = async {

@@ -2,6 +2,7 @@
 //! leader has stored it. One task owns its state, and everything reaches that task as an event.
 
 mod connection;
+mod fetch;
 mod journal;
 mod loans;
 mod locate;
@@ -11,6 +12,7 @@ mod state;
 
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(crate) use fetch::Fetcher;
 pub use locate::WrongToken;
 pub use options::{AgentOptions, Upkeep};
 pub(crate) use state::Agent;

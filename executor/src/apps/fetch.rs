@@ -117,7 +117,8 @@ async fn from_file(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
 
 fn request(url: &Url, depots: Option<&Depots>) -> anyhow::Result<reqwest::RequestBuilder> {
     let builder = || {
-        let builder = reqwest::Client::builder().no_gzip().user_agent("belfry");
+        // A referer would hand the URL, which may hold a secret, to wherever a redirect leads.
+        let builder = reqwest::Client::builder().no_gzip().referer(false).user_agent("belfry");
         if depots.is_some() { builder.no_proxy().connect_timeout(DEPOT_CONNECT_LIMIT) } else { builder }
     };
     let client = match depots.and_then(|depots| depots.ca_file.as_ref()) {

@@ -10,21 +10,29 @@ use anyhow::ensure;
 use belfry_common::outcome::MAX_OUTCOME_BYTES;
 use belfry_common::proto::{AttemptState, Launch, Outcome, ReasonCode, Report};
 
+use super::InputsFile;
+
 /// Hidden, since the folder is the job's to fill and to empty.
 const RESULT: &str = ".belfry-result";
 const STATE: &str = ".belfry-state";
 const INPUTS: &str = ".belfry-inputs";
 
 /// Fills the attempt's new folder, and names the files in its environment.
-pub fn hand_in(launch: &Launch, folder: &Path, environment: &mut BTreeMap<String, String>) -> io::Result<()> {
-    let files = [
-        ("BELFRY_STATE", folder.join(STATE), launch.state.as_deref()),
-        ("BELFRY_INPUTS", folder.join(INPUTS), launch.inputs.as_deref().or(Some("[]"))),
-        ("BELFRY_RESULT", folder.join(RESULT), None),
-    ];
-    for (variable, path, content) in files {
-        content.map_or(Ok(()), |content| write_readable(&path, content))?;
-        environment.insert(variable.to_owned(), path.display().to_string());
+pub fn hand_in(
+    launch: &Launch,
+    inputs: Option<&InputsFile>,
+    folder: &Path,
+    environment: &mut BTreeMap<String, String>,
+) -> io::Result<()> {
+    if let Some(state) = &launch.state {
+        write_readable(&folder.join(STATE), state)?;
+    }
+    match inputs {
+        Some(shared) => fs::hard_link(shared.path(), folder.join(INPUTS))?,
+        None => write_readable(&folder.join(INPUTS), launch.inputs.as_deref().unwrap_or("[]"))?,
+    }
+    for (variable, name) in [("BELFRY_STATE", STATE), ("BELFRY_INPUTS", INPUTS), ("BELFRY_RESULT", RESULT)] {
+        environment.insert(variable.to_owned(), folder.join(name).display().to_string());
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::leash::interruption;
 use super::{Order, running_report};
 
 pub(super) async fn send(order: &mut Order<impl Fn(Report)>) -> Report {
-    let Order { launch, log, leash, on_news } = order;
+    let Order { launch, log, leash, on_news, .. } = order;
     let (request, lease, mut started_at) =
         (launch.http.clone().unwrap_or_default(), leash.lease.clone(), None);
     let exchange = async {

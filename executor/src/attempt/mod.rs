@@ -4,6 +4,7 @@ mod exchange;
 mod http;
 mod leash;
 mod output;
+mod payloads;
 mod progress;
 mod redaction;
 mod running;
@@ -22,6 +23,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use leash::Leash;
+pub use payloads::{InputsFile, Payloads};
 pub use running::Running;
 
 use crate::apps::{AppCache, CachedApp};
@@ -35,6 +37,7 @@ use leash::{Interruption, interruption};
 /// What all attempts on a machine share.
 pub struct Runner {
     pub apps: Arc<AppCache>,
+    pub payloads: Payloads,
     pub isolation: Isolation,
     pub reaper: Reaper,
     pub switchboard: Arc<Switchboard>,
@@ -50,6 +53,8 @@ const WAIT_FOR_A_THREAD: Duration = Duration::from_secs(2);
 /// What an attempt is to do, and how it stays in touch.
 pub struct Order<F> {
     pub launch: Arc<Launch>,
+    /// Set if its inputs were fetched, and so are not in the launch.
+    pub inputs: Option<Arc<InputsFile>>,
     pub log: Arc<Log>,
     pub leash: Leash,
     /// Is told of its start and its progress.
@@ -63,11 +68,16 @@ impl Runner {
         mut order: Order<impl Fn(Report)>,
         resident: Option<Running>,
     ) -> (Report, Option<Running>) {
+        if let Err(mut report) = self.fetch_payloads(&mut order).await {
+            report.ended_at = Some(now_millis());
+            report.tail = order.log.finish();
+            return (report, resident);
+        }
         let (launch, lease) = (order.launch.clone(), order.leash.lease.clone());
         let started = match resident {
             _ if launch.http.is_some() => Err(http::send(&mut order).await),
             Some(resident) => Ok((resident, now_millis())),
-            None => self.start(&launch, &mut order.leash).await,
+            None => self.start(&launch, order.inputs.clone(), &mut order.leash).await,
         };
         let (mut report, resident) = match started {
             Ok((running, started_at)) => running.serve(&mut order, started_at).await,
@@ -82,6 +92,24 @@ impl Runner {
         report.ended_at = report.ended_at.or_else(|| Some(now_millis()));
         report.tail = order.log.finish();
         (report, resident)
+    }
+
+    async fn fetch_payloads(&self, order: &mut Order<impl Fn(Report)>) -> Result<(), Report> {
+        if order.launch.payloads.is_empty() {
+            return Ok(());
+        }
+        let id = AttemptId(order.launch.attempt_id);
+        let fetched = tokio::select! {
+            biased;
+            why = interruption(&order.launch, &mut order.leash) => Err(why.outcome(&order.launch)),
+            fetched = self.payloads.complete(&order.launch) => {
+                fetched.map_err(|error| (AttemptState::Failed, launch_failure(error)))
+            }
+        };
+        let (launch, inputs) = fetched.map_err(|(state, reason)| Report::ended(id, state, reason))?;
+        order.launch = Arc::new(launch);
+        order.inputs = inputs;
+        Ok(())
     }
 
     fn temp_dir(&self, attempt: AttemptId) -> PathBuf {
@@ -100,6 +128,7 @@ impl Runner {
     async fn start(
         self: Arc<Self>,
         launch: &Arc<Launch>,
+        inputs: Option<Arc<InputsFile>>,
         leash: &mut Leash,
     ) -> Result<(Running, UnixMillis), Report> {
         let (id, lease) = (AttemptId(launch.attempt_id), leash.lease.clone());
@@ -118,8 +147,14 @@ impl Runner {
         let launch = launch.clone();
         let started = blocking(move || {
             let door = self.switchboard.open_door();
-            let (container, child, started_at) =
-                self.spawn(&launch, identity.as_ref(), app.as_deref(), &door, lease.deadline())?;
+            let (container, child, started_at) = self.spawn(
+                &launch,
+                inputs.as_deref(),
+                identity.as_ref(),
+                app.as_deref(),
+                &door,
+                lease.deadline(),
+            )?;
             Ok((Running::new(&launch, self.temp_dir(id), container, child, door, app)?, started_at))
         });
         let started = started.await;
@@ -142,6 +177,7 @@ impl Runner {
     fn spawn(
         &self,
         launch: &Launch,
+        inputs: Option<&InputsFile>,
         identity: Option<&Identity>,
         app: Option<&CachedApp>,
         door: &Door,
@@ -153,7 +189,7 @@ impl Runner {
         // Filled before it is handed over, so that its user cannot put links in the way.
         let mut make_folder = || {
             std::fs::DirBuilder::new().mode(0o700).create(&temp_dir)?;
-            exchange::hand_in(launch, &temp_dir, &mut environment)?;
+            exchange::hand_in(launch, inputs, &temp_dir, &mut environment)?;
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
         make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;

@@ -1,12 +1,11 @@
 //! Keeps a job's secrets out of its result, and out of its log wherever the pipe happens to cut its output.
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use belfry_common::proto::{Launch, Report};
 use belfry_common::secret::{MASK, Quotable, result_texts};
 
 pub(super) struct Redactor {
     secrets: Quotable,
-    finder: AhoCorasick,
+    longest_form: usize,
     /// The end of the output so far, which may be the start of a secret.
     undecided: Vec<u8>,
 }
@@ -15,10 +14,8 @@ impl Redactor {
     /// `None` if there is nothing to hide.
     pub fn of(launch: &Launch) -> Option<Self> {
         let secrets = secrets_of(launch)?;
-        let mut builder = AhoCorasick::builder();
-        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
-        let finder = builder.build(secrets.forms()).expect("they are far below its limits");
-        Some(Self { secrets, finder, undecided: Vec::new() })
+        let longest_form = secrets.forms().iter().map(String::len).max()?;
+        Some(Self { secrets, longest_form, undecided: Vec::new() })
     }
 
     pub fn mask_text(&self, text: &str) -> String {
@@ -30,13 +27,18 @@ impl Redactor {
         self.undecided.extend(chunk);
         let (text, forms) = (&self.undecided, self.secrets.forms());
         let may_go_on = |start: &usize| {
-            forms
-                .iter()
-                .any(|form| form.len() > text.len() - start && form.as_bytes().starts_with(&text[*start..]))
+            // The forms that go on from there come right after it in their order.
+            let next = forms.get(forms.partition_point(|form| form.as_bytes() <= &text[*start..]));
+            next.is_some_and(|form| form.as_bytes().starts_with(&text[*start..]))
         };
         let open =
-            (text.len().saturating_sub(forms[0].len())..text.len()).find(may_go_on).unwrap_or(text.len());
-        let straddling = self.finder.find_iter(text).find(|found| found.start() < open && open < found.end());
+            (text.len().saturating_sub(self.longest_form)..text.len()).find(may_go_on).unwrap_or(text.len());
+        let straddling = self
+            .secrets
+            .finder()
+            .into_iter()
+            .flat_map(|finder| finder.find_iter(text))
+            .find(|found| found.start() < open && open < found.end());
         self.release(straddling.map_or(open, |found| found.end()))
     }
 
@@ -46,8 +48,9 @@ impl Redactor {
     }
 
     fn release(&mut self, length: usize) -> Vec<u8> {
-        let masks = vec![MASK; self.finder.patterns_len()];
-        self.finder.replace_all_bytes(self.undecided.drain(..length).as_slice(), &masks)
+        let finder = self.secrets.finder().expect("there are secrets");
+        finder
+            .replace_all_bytes(self.undecided.drain(..length).as_slice(), &vec![MASK; finder.patterns_len()])
     }
 }
 
@@ -62,12 +65,7 @@ pub(super) fn mask_report(launch: &Launch, report: &mut Report) {
 }
 
 fn secrets_of(launch: &Launch) -> Option<Quotable> {
-    let mut secrets = Quotable::default();
-    launch
-        .secret_variables
-        .iter()
-        .filter_map(|name| launch.env.get(name))
-        .for_each(|value| secrets.add(value));
+    let secrets = Quotable::of(launch.secret_variables.iter().filter_map(|name| launch.env.get(name)));
     (!secrets.forms().is_empty()).then_some(secrets)
 }
 

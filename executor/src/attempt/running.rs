@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::leash::{Interruption, interruption};
 use super::output::Output;
 use super::redaction::Redactor;
-use super::{Order, exchange, running_report};
+use super::{InputsFile, Order, exchange, running_report};
 use crate::apps::CachedApp;
 use crate::files::blocking;
 use crate::isolation::Container;
@@ -93,14 +93,14 @@ impl Running {
         order: &mut Order<impl Fn(Report)>,
         started_at: UnixMillis,
     ) -> (Report, Option<Self>) {
-        let Order { launch, log, leash, on_news } = order;
+        let Order { launch, inputs, log, leash, on_news } = order;
         self.grace = Duration::from_millis(launch.kill_grace_ms);
         let mut progress = self.output.begin(log.clone());
-        self.worker.iter().for_each(|worker| worker.assign(launch));
+        self.worker.iter().for_each(|worker| worker.assign(launch, inputs.as_ref()));
         let running = |progress| Report { progress, ..running_report(launch, started_at) };
         let ending = tokio::select! {
             biased;
-            ending = self.follow(launch, interruption(launch, leash)) => ending,
+            ending = self.follow(launch, inputs.as_ref(), interruption(launch, leash)) => ending,
             never = relay(&mut progress, |progress| on_news(running(progress))) => match never {},
         };
         let is_sound =
@@ -154,13 +154,18 @@ impl Running {
         blocking(move || drop(self)).await;
     }
 
-    async fn follow(&mut self, launch: &Launch, interrupted: impl Future<Output = Interruption>) -> Ending {
+    async fn follow(
+        &mut self,
+        launch: &Launch,
+        inputs: Option<&Arc<InputsFile>>,
+        interrupted: impl Future<Output = Interruption>,
+    ) -> Ending {
         let mut interrupted = pin!(interrupted);
         let why = loop {
             tokio::select! {
                 biased;
                 worker = self.door.visitor(), if self.worker.is_none() => {
-                    self.worker.insert(worker).welcome(launch);
+                    self.worker.insert(worker).welcome(launch, inputs);
                 }
                 () = self.exit.wait() => return timeout(LAST_WORDS, self.answer(launch)).await.unwrap_or(Ending::Exited),
                 why = &mut interrupted => break why,

@@ -2,6 +2,7 @@
 
 mod switchboard;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_common::id::AttemptId;
@@ -14,11 +15,13 @@ pub use belfry_common::worker_message::{Answer, Heard};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedReadHalf;
-use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout_at};
 
 pub use switchboard::{Door, Switchboard};
+
+use crate::attempt::InputsFile;
 
 const VERSION: u64 = 1;
 
@@ -28,43 +31,48 @@ pub struct Worker {
     /// The part of a line that has arrived.
     line: Vec<u8>,
     /// A queue, so that a worker that does not read cannot hold up its own supervision.
-    outbox: UnboundedSender<String>,
+    outbox: UnboundedSender<Output>,
     heard_at: Instant,
     patience: Duration,
+}
+
+enum Output {
+    Text(String),
+    Inputs(Arc<InputsFile>),
 }
 
 impl Worker {
     fn new(stream: TcpStream, patience: Duration) -> Self {
         let _ = stream.set_nodelay(true);
-        let ((reader, mut writer), (outbox, mut lines)) =
-            (stream.into_split(), mpsc::unbounded_channel::<String>());
-        tokio::spawn(async move {
-            while let Some(line) = lines.recv().await
-                && writer.write_all((line + "\n").as_bytes()).await.is_ok()
-            {}
-        });
+        let ((reader, writer), (outbox, outputs)) = (stream.into_split(), mpsc::unbounded_channel());
+        tokio::spawn(write_outputs(outputs, writer));
         Self { reader: BufReader::new(reader), line: Vec::new(), outbox, heard_at: Instant::now(), patience }
     }
 
     /// Answers its hello, and gives it the attempt that started it.
-    pub fn welcome(&mut self, launch: &Launch) {
+    pub fn welcome(&mut self, launch: &Launch, inputs: Option<&Arc<InputsFile>>) {
         self.patience = Duration::from_millis(launch.heartbeat_timeout_ms);
         self.send(
             json!({ "type": "hello", "version": VERSION, "heartbeatMs": launch.heartbeat_timeout_ms / 5 })
                 .to_string(),
         );
-        self.assign(launch);
+        self.assign(launch, inputs);
     }
 
-    pub fn assign(&self, launch: &Launch) {
+    pub fn assign(&self, launch: &Launch, inputs: Option<&Arc<InputsFile>>) {
         // Spliced as text, so that a state arrives digit for digit. A line break in JSON is never inside a string.
         let state = launch.state.as_ref().map_or(String::new(), |state| format!(r#""state":{state},"#));
-        let (id, inputs) = (AttemptId(launch.attempt_id), launch.inputs.as_deref().unwrap_or("[]"));
-        let brief = &launch.brief().to_string()[1..];
-        self.send(
-            format!(r#"{{"type":"attempt","id":"{id}",{state}"inputs":{inputs},{brief}"#)
-                .replace(['\n', '\r'], " "),
-        );
+        let (id, brief) = (AttemptId(launch.attempt_id), &launch.brief().to_string()[1..]);
+        let opening =
+            format!(r#"{{"type":"attempt","id":"{id}",{state}"inputs":"#).replace(['\n', '\r'], " ");
+        match inputs {
+            None => self.send(format!("{opening}{},{brief}", launch.inputs.as_deref().unwrap_or("[]"))),
+            Some(file) => {
+                let _ = self.outbox.send(Output::Text(opening));
+                let _ = self.outbox.send(Output::Inputs(file.clone()));
+                self.send(format!(",{brief}"));
+            }
+        }
     }
 
     pub fn cancel(&self, attempt: u64) {
@@ -106,8 +114,21 @@ impl Worker {
     }
 
     fn send(&self, line: String) {
-        let _ = self.outbox.send(line);
+        let _ = self.outbox.send(Output::Text(line + "\n"));
     }
+}
+
+async fn write_outputs(
+    mut outputs: UnboundedReceiver<Output>,
+    mut writer: OwnedWriteHalf,
+) -> std::io::Result<()> {
+    while let Some(output) = outputs.recv().await {
+        match output {
+            Output::Text(text) => writer.write_all(text.as_bytes()).await?,
+            Output::Inputs(file) => writer.write_all(&tokio::fs::read(file.path()).await?).await?,
+        }
+    }
+    Ok(())
 }
 
 fn bad_line(problem: Invalid) -> Heard {

@@ -44,3 +44,9 @@ export async function finishSignOn() {
   const proof = { code: answer.get('code'), verifier: begun.verifier, redirectUri: redirectUri() };
   setToken((await send('POST', 'sso/finish', proof)).accessToken);
 }
+
+/** The browser forgets the token at once, also if no scheduler answers. */
+export function logOut() {
+  request('v1/logout', { method: 'POST', keepalive: true }).catch(() => {});
+  setToken(null);
+}

@@ -34,7 +34,7 @@ function changes({ id, changes }) {
 /** @type {Column<Fields>[]} */
 const COLUMNS = [
   ['When', ({ at }) => time(at)],
-  ['Who', ({ actor }) => actor],
+  ['Who', ({ actor, actorKind }) => [actorKind === 'token' && faint('token '), actor]],
   ['Did', ({ action }) => words(action), 'whole'],
   [
     'To',

@@ -23,6 +23,12 @@ export const groupsPage = () =>
       { name: 'cpuCount', label: 'CPU quota', kind: 'number', placeholder: 'none' },
       { name: 'memoryMB', label: 'Memory quota, in MiB', kind: 'number', placeholder: 'none' },
       { name: 'maxConcurrentShards', label: 'Shards at once', kind: 'number', placeholder: 'any number' },
+      {
+        name: 'maxPriority',
+        label: 'Highest priority its accounts may set',
+        kind: 'number',
+        placeholder: 'any',
+      },
       { name: 'reservedAgents', label: 'Reserved agents', kind: 'pairs', hint: 'label=value on each line' },
     ],
     columns: [

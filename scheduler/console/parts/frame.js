@@ -1,11 +1,10 @@
 // What surrounds every page.
 
 import { currentRoute, href, refresh } from '../lib/address.js';
-import { setToken } from '../lib/api.js';
 import { findAll, h } from '../lib/dom.js';
 import { localZone } from '../lib/format.js';
 import { showKeys } from '../lib/keys.js';
-import { caller, mayWrite, seesAllGroups } from '../lib/session.js';
+import { caller, logOut, mayWrite, seesAllGroups } from '../lib/session.js';
 
 const THEME = 'belfry.theme';
 const THEMES = ['auto', 'light', 'dark'];
@@ -45,7 +44,7 @@ export function frame(content, problem) {
     h('p', {}, `Times in ${localZone}`),
     h('button', { onclick: nextTheme }, `Theme: ${root.dataset.theme}`),
     h('button', { onclick: showKeys }, 'Keys'),
-    h('button', { onclick: () => setToken(null) }, 'Log out'),
+    h('button', { onclick: logOut }, 'Log out'),
   );
   const links = sections().map((labels) => h('div', {}, labels.map(sectionLink)));
   return h(

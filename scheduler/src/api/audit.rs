@@ -55,7 +55,8 @@ impl Services {
         subject: Subject,
         change: impl FnOnce(&mut Core) -> Result<T, E> + Send + 'static,
     ) -> Reply<T> {
-        self.driver.change(move |core| caller.does(core, action, subject, change).map_err(Into::into)).await?
+        self.act(&caller.clone(), move |core| caller.does(core, action, subject, change).map_err(Into::into))
+            .await?
     }
 }
 
@@ -95,8 +96,18 @@ impl Caller {
         action: &str,
         subject: Subject,
         group: String,
-        mut changes: Vec<Value>,
+        changes: Vec<Value>,
     ) {
+        core.audit(self.audit_entry(action, subject, group, changes));
+    }
+
+    pub fn audit_entry(
+        &self,
+        action: &str,
+        subject: Subject,
+        group: String,
+        mut changes: Vec<Value>,
+    ) -> AuditRecord {
         changes.truncate(MAX_FIELDS);
         for value in
             changes.iter_mut().filter_map(Value::as_object_mut).flat_map(|change| change.values_mut())
@@ -108,15 +119,17 @@ impl Caller {
         }
         let (kind, name) = subject.into_names();
         let (actor, changes) = (self.name.clone(), json!(changes).to_string());
-        core.audit(AuditRecord {
+        let actor_kind = self.kind.name().to_owned();
+        AuditRecord {
             actor,
+            actor_kind,
             action: action.into(),
             kind: kind.into(),
             name,
             group,
             changes,
             ..Default::default()
-        });
+        }
     }
 }
 

@@ -18,11 +18,12 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::access::Caller;
+use super::access::{Caller, CallerKind};
 use super::extract::Body;
 use super::forward::{FORWARDED, pass_on};
 use super::json::{Dialect, Fields};
 use super::local_peer::{Peer, is_own_user};
+use super::logout::{logged_out, login_id, new_token_id};
 use super::stored_logins::{Credential, composed, find_account, internal, issue_token};
 use super::{ApiError, Reply, Services, Shared};
 use crate::settings::Account;
@@ -55,6 +56,8 @@ struct Penalty {
 struct Claims {
     sub: String,
     exp: u64,
+    #[serde(default)]
+    jti: String,
 }
 
 impl Auth {
@@ -144,7 +147,7 @@ impl Login {
 
     fn token(&self, signing_key: &[u8]) -> anyhow::Result<String> {
         let exp = jsonwebtoken::get_current_timestamp() + TOKEN_LIFETIME_S;
-        let claims = Claims { sub: self.account.username.clone(), exp };
+        let claims = Claims { sub: self.account.username.clone(), exp, jti: new_token_id() };
         Ok(jsonwebtoken::encode(
             &Header::default(),
             &claims,
@@ -216,10 +219,15 @@ pub async fn guard(State(services): Shared, request: Request, next: Next) -> Rep
         None => {
             let Account { username, admin, .. } =
                 &services.auth.identify(token, &parts, &signing_key).await?.account;
-            Some(Caller { name: username.clone(), admin: *admin, groups: Vec::new() })
+            Some(Caller::unlimited(CallerKind::Account, username.clone(), *admin, login_id(token)))
         }
     };
-    caller.map(|caller| parts.extensions.insert(caller));
+    if let Some(caller) = caller {
+        if caller.login.is_some_and(|login| services.driver.is_known_to_have_logged_out(login)) {
+            return Err(logged_out());
+        }
+        parts.extensions.insert(caller);
+    }
     Ok(next.run(Request::from_parts(parts, body)).await)
 }
 

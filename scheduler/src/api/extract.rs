@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::{StatusCode, request::Parts};
+use axum::http::{StatusCode, header, request::Parts};
 use belfry_common::lenient::parse_lenient;
 use http_body_util::BodyExt;
 use serde_json::{Map, Value};
@@ -19,6 +19,7 @@ const MAX_BATCH_BYTES: usize = 16 << 20;
 const SMALL_BODY_BYTES: usize = 8 << 10;
 /// Once parsed, a value takes some thirty times the bytes of `{},`.
 const MAX_VALUES: usize = 1_000_000;
+const QUICKLY_PARSED_BYTES: usize = 128 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The body as text, whatever its declared type: `curl -d` calls everything a form.
@@ -58,6 +59,12 @@ pub async fn read_body(request: &Parts, mut body: axum::body::Body) -> Reply<(By
         "/api/login" | "/api/v1/sso/start" | "/api/v1/sso/finish" => SMALL_BODY_BYTES,
         _ => MAX_BODY_BYTES,
     };
+    // A client that waits to be asked for its body is told at once. Any other would see only a broken connection.
+    let length =
+        request.headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if request.headers.contains_key(header::EXPECT) && length.is_some_and(|length: usize| length > limit) {
+        return Err(too_large(limit));
+    }
     let read = async {
         let (mut bytes, mut share, mut length) = (Some(Vec::new()), Share::None, 0);
         while let Some(frame) = body.frame().await {
@@ -87,6 +94,11 @@ pub async fn read_body(request: &Parts, mut body: axum::body::Body) -> Reply<(By
     tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(late)?
 }
 
+/// Lets another thread take over the other tasks of this one during long work.
+pub fn aside_if<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
+    if is_long { tokio::task::block_in_place(work) } else { work() }
+}
+
 pub fn overloaded(why: &str) -> ApiError {
     ApiError::new(
         StatusCode::TOO_MANY_REQUESTS,
@@ -108,7 +120,12 @@ impl Body {
             let problem = "the request body is over the limit of 1,000,000 values; send it in parts";
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, problem));
         }
-        serde_json::from_str(self.required()?).map_err(not_json)
+        let text = self.required()?;
+        aside_if(self.is_large(), || serde_json::from_str(text)).map_err(not_json)
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.0.len() > QUICKLY_PARSED_BYTES
     }
 
     /// An empty body is an empty object.

@@ -6,18 +6,21 @@ mod artifacts;
 mod audit;
 mod auth;
 mod compat;
+mod connections;
 mod console;
 mod error;
 mod extract;
 mod forward;
 pub mod json;
 mod local_peer;
+mod logout;
 mod metrics;
 mod oidc;
 mod openapi;
 mod overflow;
 mod server;
 mod stored_logins;
+mod streamed;
 mod v1;
 
 use std::sync::Arc;
@@ -44,6 +47,7 @@ use crate::artifacts::Artifacts;
 use crate::driver::{Driver, Unavailable};
 use crate::history::LedgerReader;
 use crate::offers::{AgentGate, Links, Mesos};
+use crate::payloads::Payloads;
 use crate::standing::{Board, Standing};
 use error::ApiError;
 
@@ -51,6 +55,7 @@ pub struct Services {
     pub driver: Driver,
     pub ledger: LedgerReader,
     pub links: Links,
+    pub payloads: Payloads,
     pub auth: Auth,
     pub single_sign_on: Option<SingleSignOn>,
     pub artifacts: Arc<Artifacts>,
@@ -110,6 +115,7 @@ pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
         .layer(middleware::from_fn(overflow::divert))
         .layer(middleware::from_fn(render_errors))
         .route_service("/belfry.Leader/Locate", agents.clone())
+        .route_service("/belfry.Leader/Fetch", agents.clone())
         .route_service("/belfry.Leader/Join", agents)
         .with_state(services)
 }
@@ -130,7 +136,7 @@ fn own_routes() -> Routes {
 }
 
 fn leaders_routes() -> Routes {
-    v1::routes().routes(routes!(openapi::get))
+    v1::routes().routes(routes!(openapi::get)).routes(routes!(logout::logout))
 }
 
 /// Whether calls are served

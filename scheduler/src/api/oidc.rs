@@ -20,9 +20,10 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use url::Url;
 
-use super::access::Caller;
+use super::access::{Caller, CallerKind};
 use super::auth::unauthorized;
 use super::extract::Body;
+use super::logout::{login_id, new_token_id};
 use super::stored_logins::internal;
 use super::{ApiError, Reply, Services, Shared};
 use crate::settings::OidcSettings;
@@ -56,6 +57,8 @@ struct Session {
     sub: String,
     admin: bool,
     exp: u64,
+    #[serde(default)]
+    jti: String,
 }
 
 impl SingleSignOn {
@@ -72,13 +75,14 @@ impl SingleSignOn {
     pub fn holder_of(&self, token: &str, signing_key: &[u8]) -> Option<Caller> {
         let key = DecodingKey::from_secret(&self.key(signing_key)).ok()?;
         let session: Session = jsonwebtoken::decode(token, &key, &Validation::default()).ok()?.claims;
-        Some(Caller { name: session.sub, admin: session.admin, groups: Vec::new() })
+        Some(Caller::unlimited(CallerKind::SingleSignOn, session.sub, session.admin, login_id(token)))
     }
 
     /// A change to who may sign on ends every session.
     fn key(&self, signing_key: &[u8]) -> Vec<u8> {
-        let OidcSettings { issuer, client_id, claim, admins, guests, .. } = &self.settings;
-        let rules = json!([issuer, client_id, claim, admins, guests]).to_string();
+        let OidcSettings { issuer, client_id, claim, admins, guests, assume_email_verified, .. } =
+            &self.settings;
+        let rules = json!([issuer, client_id, claim, admins, guests, assume_email_verified]).to_string();
         Sha256::new().chain_update(signing_key).chain_update(rules).finalize().to_vec()
     }
 
@@ -132,7 +136,11 @@ impl SingleSignOn {
             for (name, value) in
                 more.as_object().filter(|_| more["sub"] == claims["sub"]).into_iter().flatten()
             {
-                if claims[name].is_null() {
+                let is_of_another_address = name == "email_verified"
+                    && !claims["email"].is_null()
+                    && !more["email"].is_null()
+                    && claims["email"] != more["email"];
+                if claims[name].is_null() && !is_of_another_address {
                     claims[name] = value.clone();
                 }
             }
@@ -143,6 +151,7 @@ impl SingleSignOn {
     async fn verify(&self, provider: &Provider, token: &str) -> anyhow::Result<Value> {
         let header = jsonwebtoken::decode_header(token)?;
         let mut validation = Validation::new(header.alg);
+        validation.validate_nbf = true;
         validation.set_issuer(&[&provider.issuer]);
         validation.set_audience(&[&self.settings.client_id]);
         validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
@@ -154,7 +163,7 @@ impl SingleSignOn {
         let mut failure = anyhow!("it has not published the key of its ID token");
         for key in keys.filter(|key| key.family() != AlgorithmFamily::Hmac) {
             match jsonwebtoken::decode(token, &key, &validation) {
-                Ok(verified) => return Ok(verified.claims),
+                Ok(verified) => return check_party(verified.claims, &self.settings.client_id),
                 Err(error) => failure = anyhow!("its ID token is not valid: {error}"),
             }
         }
@@ -203,17 +212,26 @@ pub async fn finish(State(services): Shared, body: Body) -> Reply {
         .find_map(|claim| claims[claim].as_str().filter(|name| !name.is_empty()));
     let name = shorten(name.unwrap_or_default().replace(char::is_control, " "), 200);
     let OidcSettings { claim, admins, guests, .. } = &own.settings;
-    let held = values_of(&claims, claim);
+    let is_unverified = claim == "email" && !has_verified_email(&claims, own.settings.assume_email_verified);
+    let held = if is_unverified { Vec::new() } else { values_of(&claims, claim) };
     let is_among =
         |wanted: &[String]| wanted.iter().any(|value| value == "*" || held.contains(&value.as_str()));
     if !is_among(admins) && !is_among(guests) {
-        let detail =
-            format!("'{name}' has the {claim} {held:?}, of which none is in oidc_admins or oidc_guests");
+        let detail = match claims["email_verified"] {
+            _ if !is_unverified => {
+                format!("'{name}' has the {claim} {held:?}, of which none is in oidc_admins or oidc_guests")
+            }
+            Value::Null => format!(
+                "the provider does not say that it has verified the email of '{name}'; if it gives out only addresses \
+                 that it knows, set oidc_assume_email_verified"
+            ),
+            _ => format!("the provider has not verified the email of '{name}'"),
+        };
         return Err(ApiError::new(StatusCode::FORBIDDEN, detail));
     }
     let (sub, exp) =
         (format!("{SINGLE_SIGN_ON_PREFIX}{name}"), jsonwebtoken::get_current_timestamp() + SESSION_S);
-    let session = Session { sub, admin: is_among(admins), exp };
+    let session = Session { sub, admin: is_among(admins), exp, jti: new_token_id() };
     let key = EncodingKey::from_secret(&own.key(&services.signing_key().await?));
     let token =
         key.and_then(|key| jsonwebtoken::encode(&Header::default(), &session, &key)).map_err(internal)?;
@@ -221,12 +239,26 @@ pub async fn finish(State(services): Shared, body: Body) -> Reply {
     Ok(Json(json!({ "accessToken": token })))
 }
 
+/// A token for several clients must say that it was given to this one.
+fn check_party(claims: Value, client_id: &str) -> anyhow::Result<Value> {
+    let has_one_audience = claims["aud"].as_array().is_none_or(|audiences| audiences.len() == 1);
+    ensure!(
+        claims["azp"] == client_id || claims["azp"].is_null() && has_one_audience,
+        "its ID token was not given to this client (azp)"
+    );
+    Ok(claims)
+}
+
+/// Anyone could have typed an address that the provider has not verified. Amazon Cognito says it in a string.
+fn has_verified_email(claims: &Value, if_unsaid: bool) -> bool {
+    match &claims["email_verified"] {
+        Value::Null => if_unsaid,
+        said => *said == true || *said == "true",
+    }
+}
+
 /// A claim may be nested, as Keycloak's `realm_access.roles`, and hold named objects, as Casdoor's `roles`.
 fn values_of<'a>(claims: &'a Value, claim: &str) -> Vec<&'a str> {
-    // Anyone could have typed an address that the provider has not verified.
-    if claim == "email" && claims["email_verified"] == false {
-        return Vec::new();
-    }
     let found =
         claims.get(claim).unwrap_or_else(|| claim.split('.').fold(claims, |value, name| &value[name]));
     let items = found.as_array().map_or(std::slice::from_ref(found), Vec::as_slice);
@@ -277,10 +309,10 @@ mod tests {
     fn a_claim_is_read_in_each_providers_shape() {
         let claims = json!({
             "groups": ["a", "b"], "realm_access": { "roles": ["c"] }, "roles": [{ "name": "d" }], "https://x.example/role": "e",
-            "email": "root@x.example", "email_verified": false,
+            "email": "root@x.example",
         });
         let read = ["groups", "realm_access.roles", "roles", "https://x.example/role", "email", "none"]
             .map(|claim| values_of(&claims, claim).join(","));
-        assert_eq!(read, ["a,b", "c", "d", "e", "", ""]);
+        assert_eq!(read, ["a,b", "c", "d", "e", "root@x.example", ""]);
     }
 }

@@ -4,19 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{Request, Uri};
+use futures_util::TryFutureExt;
+use http_body_util::BodyExt;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 
+use super::connections::{Connection, Connections};
 use super::local_peer::Peer;
 use crate::tls::Acceptors;
 
-const MAX_CONNECTIONS: usize = 16_384;
+/// A client that takes nothing of its reply for this long is dropped.
+pub const WRITE_PATIENCE: Duration = Duration::from_secs(30);
 /// For a request's headers to arrive, and for an HTTP/2 peer to show that it is there.
 const PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_BYTE_OF_TLS: u8 = 22;
@@ -26,32 +30,47 @@ type Routes = TowerToHyperService<axum::Router>;
 
 pub async fn serve(listener: TcpListener, router: axum::Router, tls: Option<Arc<Acceptors>>) {
     let routes = TowerToHyperService::new(router);
-    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connections = Connections::within_descriptor_limit();
     loop {
-        let permit = connections.clone().acquire_owned().await;
         match listener.accept().await {
             Ok((stream, _)) => {
                 let (routes, tls) = (routes.clone(), tls.clone());
-                tokio::spawn(async move { drop((serve_connection(stream, routes, tls).await, permit)) });
+                let connection = connections.admit().await;
+                let evicted = connection.evicted.clone();
+                tokio::spawn(
+                    evicted.run_until_cancelled_owned(serve_connection(stream, connection, routes, tls)),
+                );
             }
             Err(error) => {
                 // Most likely out of descriptors, which only closing connections can mend.
                 tracing::warn!("cannot accept a connection: {error}");
+                connections.evict_longest_idle();
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         }
     }
 }
 
-async fn serve_connection(mut stream: TcpStream, routes: Routes, tls: Option<Arc<Acceptors>>) -> Option<()> {
+async fn serve_connection(
+    mut stream: TcpStream,
+    connection: Arc<Connection>,
+    routes: Routes,
+    tls: Option<Arc<Acceptors>>,
+) -> Option<()> {
     let peer = Peer { remote: stream.peer_addr().ok()?, local: stream.local_addr().ok()? };
     stream.set_nodelay(true).ok()?;
     let mut first = [0];
     timeout(PATIENCE, stream.peek(&mut first)).await.ok()?.ok()?;
     match tls {
-        None => serve_http(stream, peer, routes).await,
+        None => serve_http(stream, peer, connection, routes).await,
         Some(tls) if first == [FIRST_BYTE_OF_TLS] => {
-            serve_http(timeout(PATIENCE, tls.current().accept(stream)).await.ok()?.ok()?, peer, routes).await
+            serve_http(
+                timeout(PATIENCE, tls.current().accept(stream)).await.ok()?.ok()?,
+                peer,
+                connection,
+                routes,
+            )
+            .await
         }
         Some(_) => {
             // Closing with the request unread would reset the connection, and lose the answer.
@@ -64,6 +83,7 @@ async fn serve_connection(mut stream: TcpStream, routes: Routes, tls: Option<Arc
 async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: Peer,
+    connection: Arc<Connection>,
     routes: Routes,
 ) -> Option<()> {
     let service = service_fn(move |mut request: Request<hyper::body::Incoming>| {
@@ -71,12 +91,20 @@ async fn serve_http(
         if let Some(uri) = without_trailing_slash(request.uri()) {
             *request.uri_mut() = uri;
         }
-        routes.call(request)
+        let call = connection.begin_call();
+        // The call lasts as long as its reply's body. Of the ways to wrap a body, this one keeps its length.
+        let hold_call = move |error| {
+            let _held = &call;
+            error
+        };
+        routes.call(request).map_ok(|response| response.map(|body| body.map_err(hold_call)))
     });
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(WRITE_PATIENCE));
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(PATIENCE);
-    builder.serve_connection(TokioIo::new(stream), service).await.ok()
+    builder.serve_connection(TokioIo::new(Box::pin(stream)), service).await.ok()
 }
 
 fn without_trailing_slash(uri: &Uri) -> Option<Uri> {

@@ -12,9 +12,11 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use unicode_normalization::UnicodeNormalization;
 
-use super::access::Caller;
+use super::access::{Caller, CallerKind};
 use super::auth::{TOKEN_LIFETIME_S, unauthorized};
+use super::logout::{login_id, new_token_id};
 use super::{ApiError, Reply, Services};
+use crate::core::{Core, LoginId};
 
 /// An API token's own expiry is in its record, where it can be changed.
 const API_TOKEN_LIFETIME_S: u64 = 100 * 365 * 24 * 3600;
@@ -29,25 +31,41 @@ pub struct Credential {
     kind: String,
     stamp: u64,
     exp: u64,
+    #[serde(default)]
+    jti: String,
+    /// `None` for an API token.
+    #[serde(skip)]
+    login: Option<LoginId>,
 }
 
 impl Credential {
     pub fn read(token: &str, signing_key: &[u8]) -> Option<Self> {
         let key = DecodingKey::from_secret(&key(signing_key)).ok()?;
-        Some(jsonwebtoken::decode(token, &key, &Validation::default()).ok()?.claims)
+        let said: Self = jsonwebtoken::decode(token, &key, &Validation::default()).ok()?.claims;
+        let is_login = said.kind == PrincipalKind::Account.name();
+        Some(Self { login: is_login.then(|| login_id(token)).flatten(), ..said })
     }
 
     pub async fn holder(self, services: &Services) -> Reply<Caller> {
-        let Self { sub, kind, stamp, .. } = self;
-        let find = move |core: &crate::core::Core| {
-            Some(core.principal(PrincipalKind::from_name(&kind)?, &sub).ok()?.clone())
+        services
+            .driver
+            .read(move |core| {
+                let PrincipalRecord { name, admin, groups, .. } = self.principal(core)?;
+                let kind = if self.login.is_some() { CallerKind::Account } else { CallerKind::Token };
+                let holder = Caller::unlimited(kind, name.clone(), *admin, self.login);
+                Ok(Caller { groups: groups.clone(), credential: Some(self), ..holder })
+            })
+            .await?
+    }
+
+    /// The account or token as it is now.
+    pub fn principal<'a>(&self, core: &'a Core) -> Reply<&'a PrincipalRecord> {
+        let found =
+            PrincipalKind::from_name(&self.kind).and_then(|kind| core.principal(kind, &self.sub).ok());
+        let is_valid = |record: &&PrincipalRecord| {
+            record.stamp == self.stamp && record.expires_at.is_none_or(|end| end > now_millis())
         };
-        let is_valid = |record: &PrincipalRecord| {
-            record.stamp == stamp && record.expires_at.is_none_or(|end| end > now_millis())
-        };
-        let record = services.driver.read(find).await?.filter(is_valid);
-        let record = record.ok_or_else(|| unauthorized("the token has been revoked or has expired"))?;
-        Ok(Caller { name: record.name, admin: record.admin, groups: record.groups })
+        found.filter(is_valid).ok_or_else(|| unauthorized("the token has been revoked or has expired"))
     }
 }
 
@@ -60,6 +78,8 @@ pub async fn issue_token(services: &Services, holder: &PrincipalRecord) -> Reply
         kind: holder.kind().name().to_owned(),
         stamp: holder.stamp,
         exp,
+        jti: new_token_id(),
+        login: None,
     };
     let key = EncodingKey::from_secret(&key(&services.signing_key().await?));
     key.and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key)).map_err(internal)

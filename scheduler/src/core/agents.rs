@@ -227,7 +227,8 @@ impl Core {
         self.fleet.set_size(id, bounded(hello.cpu_milli, hello.memory_mb), strays);
         let known: BTreeSet<_> = hello.attempts.iter().map(|known| AttemptId(known.id)).collect();
         for attempt in expected {
-            let (run, item) = self.live_attempts[&attempt];
+            // The end of an earlier one may have ended it too.
+            let Some(&(run, item)) = self.live_attempts.get(&attempt) else { continue };
             let is_known = known.contains(&attempt);
             if !is_known && self.last_attempt(run, item).incarnation != hello.incarnation {
                 self.lose_attempt(id, attempt, &format!("agent '{}' restarted", hello.name));
@@ -237,7 +238,7 @@ impl Core {
                 let reason = ReasonCode::AgentLost.because("was taken back before it began");
                 self.update_attempt(id, Report::ended(attempt, AttemptState::Killed, reason));
             } else if !is_known {
-                self.send_launch(id, run, item);
+                self.resend_launch(id, attempt);
             }
         }
         self.reconcile_residents(id, link, &hello.residents);

@@ -183,7 +183,7 @@ impl Core {
         let is_news =
             |said: &String| attempt.reason.as_ref().is_none_or(|reason| !reason.message.contains(said));
         attempt.error.clone().or_else(|| attempt.message.clone().filter(is_news)).unwrap_or_else(|| {
-            let tail = self.ledger.log(AttemptId(attempt.id)).and_then(|log| log.tail.as_ref());
+            let tail = self.archiving.log(AttemptId(attempt.id)).and_then(|log| log.tail.as_ref());
             let output = String::from_utf8_lossy(tail.map_or(&[][..], |tail| &tail.data));
             let start =
                 output.trim_end().rmatch_indices('\n').nth(LOG_LINES - 1).map_or(0, |(index, _)| index + 1);

@@ -6,6 +6,7 @@ use belfry_common::id::JobUid;
 use belfry_common::invalid::Invalid;
 use belfry_common::proto::{AppRecord, AppSpec, JobSpec, ReasonCode};
 
+use super::runs::Run;
 use super::{Core, Key, Refusal};
 
 pub(super) struct App {
@@ -80,10 +81,10 @@ impl Core {
             self.remove_job(job);
         }
         // A run may still use the app although its job has since moved to another.
-        let uses_app = |spec: &JobSpec| spec.app.as_deref() == Some(name);
-        let pinned =
-            self.runs.iter().filter(|(_, run)| run.entry.run.pinned.as_deref().is_some_and(uses_app));
-        for run in pinned.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
+        let uses_app = |run: &Run| run.definition.as_ref().is_some_and(|own| own.spec().app() == name);
+        let users =
+            self.runs.values().filter(|run| uses_app(run) && self.jobs.contains_key(&run.entry.job()));
+        for run in users.map(|run| run.entry.id()).collect::<BTreeSet<_>>() {
             self.stop_run(run, ReasonCode::Cancelled.because("its app was deleted"));
         }
         self.apps.remove(name);

@@ -109,8 +109,7 @@ impl Core {
         // It is stored a moment later, if it has not ended by then. Until that, its agent would tell the next leader.
         if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
             self.has_news = true;
-            let attempt =
-                self.run_mut(run).entry.shards[item as usize].attempts.last_mut().expect("it is live");
+            let attempt = self.run_mut(run).entry.shard_mut(item).attempts.last_mut().expect("it is live");
             attempt.set_state(AttemptState::Running);
             (attempt.started_at, attempt.host) = (report.started_at, report.host);
             self.trace_shard(run, item);
@@ -120,7 +119,7 @@ impl Core {
 
     /// Not worth a commit: it is stored with the shard's next change.
     pub(super) fn note_progress(&mut self, run: RunId, item: u32, progress: Option<Progress>) {
-        let attempt = self.run_mut(run).entry.shards[item as usize].attempts.last_mut().expect("it is live");
+        let attempt = self.run_mut(run).entry.shard_mut(item).attempts.last_mut().expect("it is live");
         attempt.progress = progress.or(attempt.progress.take());
     }
 
@@ -217,14 +216,17 @@ impl Core {
     pub(super) fn conclude_attempt(&mut self, mut report: Report, wish: RetryWish) {
         let id = AttemptId(report.attempt_id);
         let (run_id, item) = self.live_attempts.remove(&id).expect("it is live");
+        self.resent_launches.remove(&id);
         let mut outcome = report.outcome.take().unwrap_or_default();
         if report.state() == AttemptState::Succeeded
             && let Err(reason) = self.check_wait(run_id, &outcome)
         {
-            (report.state, report.reason) = (AttemptState::Failed.into(), Some(reason));
+            report.set_state(AttemptState::Failed);
+            report.reason = Some(reason);
         }
-        let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.now.wall());
         self.mask_secrets(run_id, &mut report, &mut outcome);
+        self.fit_result(run_id, item, &mut report, &mut outcome);
+        let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.now.wall());
         self.count_attempt(run_id, report.state());
         self.trace_shard(run_id, item);
         self.run_mut(run_id).running_shards -= 1;
@@ -268,7 +270,9 @@ impl Core {
 
     pub(super) fn after_attempt(&mut self, run_id: RunId) {
         // It may have been waiting under `maxConcurrentShards`, or have been woken at once.
-        if self.runs[&run_id].has_shard_limit() || self.runs[&run_id].wants_room() {
+        // The other shards of a broadcast are each in the queue already.
+        let run = &self.runs[&run_id];
+        if run.has_shard_limit() || run.wants_room() && !run.is_broadcast() {
             self.seek_room(run_id);
         }
         self.finish_run_if_done(run_id);
@@ -281,7 +285,7 @@ impl Core {
         let last_start =
             definition.retry().spec.deadline_ms.map(|budget| run.entry.run.started_at() + budget as i64);
         let wish = if run.entry.run.recorded { RetryWish::Never } else { wish };
-        let delay = count_failure(&mut run.entry.shards[item as usize], &definition, wish, now);
+        let delay = count_failure(run.entry.shard_mut(item), &definition, wish, now);
         match delay.filter(|delay| last_start.is_none_or(|last| now + (*delay as i64) < last)) {
             Some(delay) => {
                 if definition.is_service() && wish != RetryWish::AtNoCost {

@@ -48,7 +48,7 @@ impl Core {
         for (item, reason) in hopeless {
             let run = self.run_mut(id);
             run.ready.remove(&item);
-            run.entry.shards[item as usize].reason = Some(reason);
+            run.entry.shard_mut(item).reason = Some(reason);
             self.handle_failure(id, item);
             self.finish_shard(id, item, RunState::Failed);
             // Not now, as the caller may be going through the job's runs.

@@ -1,31 +1,58 @@
-//! Staying within what the store can hold.
+//! Staying within what the store may hold.
+//!
+//! From three quarters of its limit, finished runs that the history has make way. The last eighth is kept
+//! for small things, so that a large job which fills the store does not stop the others.
 
 use super::{Core, Refusal};
 
-/// What the store says of itself after a commit.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Fullness {
-    #[default]
-    Roomy,
-    /// Finished runs that the history has must make way.
-    Tight,
-    /// With the limit that was reached.
-    Full(String),
+#[derive(Clone, Copy, Debug)]
+pub struct StoreLimit {
+    pub bytes: usize,
+    /// The setting that gives it.
+    pub setting: &'static str,
 }
 
+const SMALL_BYTES: usize = 4 << 10;
 /// Keeps the commit that deletes them small.
 const SHED_AT_ONCE: usize = 500;
 
 impl Core {
-    pub fn set_fullness(&mut self, fullness: Fullness) {
-        self.fullness = fullness;
+    /// What the store says of itself after a commit.
+    pub fn set_store_bytes(&mut self, bytes: usize) {
+        self.store_bytes = bytes;
     }
 
     pub(super) fn check_store_room(&self) -> Result<(), Refusal> {
-        match &self.fullness {
-            Fullness::Full(limit) => Err(Refusal::QueueFull(limit.clone())),
-            Fullness::Roomy | Fullness::Tight => Ok(()),
+        self.check_store_room_for(0)
+    }
+
+    pub(super) fn check_store_room_for(&self, bytes: usize) -> Result<(), Refusal> {
+        match self.config.store_limit {
+            Some(limit) if self.passes_eighths(if bytes > SMALL_BYTES { 7 } else { 8 }, bytes) => {
+                Err(Refusal::QueueFull(format!(
+                    "the store is at its limit of {} MiB ({}); delete jobs or runs, or raise it",
+                    limit.bytes >> 20,
+                    limit.setting
+                )))
+            }
+            _ => Ok(()),
         }
+    }
+
+    /// Makes room for what is about to be stored, or refuses it.
+    pub(super) fn make_store_room(&mut self, bytes: usize) -> Result<(), Refusal> {
+        for _ in 0..SHED_AT_ONCE {
+            if self.check_store_room_for(bytes).is_ok() || !self.evict_oldest_run() {
+                break;
+            }
+        }
+        self.check_store_room_for(bytes)
+    }
+
+    /// Counts what this step adds until the store itself does.
+    pub(super) fn note_growth(&mut self, bytes: usize) {
+        self.store_bytes += bytes;
+        self.workload.add_bytes(bytes);
     }
 
     pub(super) fn check_room_for_runs(&self, count: usize) -> Result<(), Refusal> {
@@ -40,11 +67,15 @@ impl Core {
     }
 
     pub(super) fn shed_archived_runs(&mut self) {
-        if self.fullness != Fullness::Roomy {
-            self.evict_oldest_runs(SHED_AT_ONCE);
-        }
-        if matches!(self.fullness, Fullness::Full(_)) && self.next_expiry().is_none() {
+        self.within_budget(|core| (core.passes_eighths(6, 0) && core.evict_oldest_run()).then_some(()));
+        if self.passes_eighths(8, 0) && self.next_expiry().is_none() {
             self.shed_dead_letters(SHED_AT_ONCE / 10);
         }
+    }
+
+    /// Whether the store would hold this much of its limit, with `more` bytes.
+    fn passes_eighths(&self, eighths: usize, more: usize) -> bool {
+        let used = self.store_bytes.saturating_sub(self.workload.discarded_bytes());
+        self.config.store_limit.is_some_and(|limit| used + more >= limit.bytes / 8 * eighths)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use belfry_common::id::JobUid;
+use belfry_common::id::{JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::job::Definition;
 use belfry_common::proto::{AppSpec, JobSpec, PositionRecord, Reason, ReasonCode, RunState};
@@ -11,7 +11,10 @@ use prost::Message;
 use super::apps::check_app_of;
 use super::job::Job;
 use super::runs::Run;
-use super::{Core, Key, Refusal};
+use super::{ClaimNews, Core, Key, Refusal};
+
+/// Of a deleted job's runs. The others that have no process follow over the next steps.
+const STOPPED_AT_ONCE: usize = 1000;
 
 impl Core {
     /// Creates or replaces a job, and sets its disable flag if one is given. Storing what is already
@@ -34,12 +37,13 @@ impl Core {
         }
         match self.find_job(&spec.name) {
             Ok(stored) if spec.encoded_len() <= stored.spec().encoded_len() => Ok(()),
-            _ => self.check_store_room(),
+            _ => self.check_store_room_for(spec.encoded_len()),
         }
     }
 
     pub(super) fn store_job(&mut self, definition: Definition, disabled: Option<bool>) {
         let name = definition.spec().name.clone();
+        self.workload.add_bytes(definition.size_bytes());
         let Some(&uid) = self.job_names.get(&name) else {
             return self.register_job(definition, disabled.unwrap_or(false));
         };
@@ -114,6 +118,7 @@ impl Core {
             app.jobs.remove(&uid);
         }
         self.changed.insert(Key::Job(uid));
+        self.claim_news.insert(ClaimNews::Job(job.spec().name.clone()));
         job
     }
 
@@ -149,7 +154,7 @@ impl Core {
         if becomes_service {
             self.orphan_delayed_runs(uid);
         }
-        self.pin_started_runs(uid);
+        self.keep_revision(uid);
         self.evict_workers(uid);
         let mut job = self.take_job(uid);
         job.definition = Arc::new(definition);
@@ -175,7 +180,7 @@ impl Core {
 
     pub(super) fn remove_job(&mut self, uid: JobUid) {
         self.close_schedule(uid, 0);
-        self.pin_started_runs(uid);
+        self.keep_revision(uid);
         self.release_slots(uid);
         self.abandon_joins(uid, "the job was deleted");
         self.orphan_delayed_runs(uid);
@@ -183,20 +188,15 @@ impl Core {
         self.dismiss_dead_letters_of(&job.spec().name);
         self.changed.insert(Key::Position(uid));
         self.next_fires.cancel(uid);
-        self.stop_runs(job.unfinished_runs(), &ReasonCode::Cancelled.because("the job was deleted"));
-        self.trim_recent_runs(uid);
-    }
-
-    /// Keeps the definition with the runs that use it, before the job's own is replaced.
-    fn pin_started_runs(&mut self, uid: JobUid) {
-        let job = &self.jobs[&uid];
-        for id in job.unfinished_runs() {
-            let run = self.runs.get_mut(&id).expect("the run is unfinished");
-            if run.definition.is_some() && run.entry.run.pinned.is_none() {
-                run.entry.run.pinned = Some(job.spec().clone().into());
-                self.changed.insert(Key::Run(id));
+        let seeks_room = |id: &RunId| !job.spec().pull && job.admitted.contains(id);
+        for (index, id) in job.unfinished_runs().into_iter().enumerate() {
+            if index < STOPPED_AT_ONCE || job.started.contains(&id) || seeks_room(&id) {
+                self.stop_run(id, job_was_deleted());
+            } else {
+                self.orphan_run(id);
             }
         }
+        self.trim_recent_runs(uid);
     }
 
     /// A retry of some shards means nothing once the job has other shards, so it runs them all.
@@ -216,8 +216,13 @@ impl Core {
             }
             self.stop_service(uid, &reason);
         }
+        self.arm_schedule(uid);
         self.replan(uid);
     }
+}
+
+pub(super) fn job_was_deleted() -> Reason {
+    ReasonCode::Cancelled.because("the job was deleted")
 }
 
 pub(super) fn job_was_updated() -> Reason {

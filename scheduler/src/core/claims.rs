@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belfry_common::id::{AttemptId, RunId};
+use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::proto::{
     AttemptRecord, AttemptState, LogTail, Outcome, Progress, ReasonCode, Report, RunRecord, RunState, Trigger,
 };
@@ -12,13 +12,22 @@ use belfry_common::time::{UnixMillis, format_duration_ms};
 use super::job::Job;
 use super::run_index::DELAYED;
 use super::runs::Turn;
-use super::{Core, Deadline, Refusal, RetryWish, RunFilter, RunPosition, Submission, Tag};
+use super::{Core, Deadline, Inputs, Refusal, RetryWish, RunFilter, RunPosition, Submission, Tag};
 
 /// A pull job's runs that have a shard to lease.
 #[derive(Default)]
 pub(super) struct Claimable {
     all: BTreeSet<Turn>,
     by_tenant: BTreeMap<String, BTreeSet<Turn>>,
+}
+
+/// Which of the consumers that wait may now get another answer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClaimNews {
+    All,
+    Job(String),
+    /// Those of this job that take a run of this tenant.
+    Offer(String, Option<String>),
 }
 
 #[derive(Clone, Debug)]
@@ -37,9 +46,9 @@ pub struct Claim {
     pub expires_at: UnixMillis,
     pub parameter: String,
     pub shard_parameter: String,
-    /// These two are JSON text.
+    /// JSON text.
     pub state: Option<String>,
-    pub inputs: Option<String>,
+    pub inputs: Option<Inputs>,
     pub revision: u64,
     pub state_version: Option<u64>,
 }
@@ -55,15 +64,15 @@ pub struct Verdict {
 }
 
 impl Core {
-    /// Whether `claim` would give something.
-    pub fn can_claim(&self, job_name: &str, request: &ClaimRequest) -> Result<bool, Refusal> {
+    /// Whether consumers may ask for the job's runs.
+    pub fn check_claimable(&self, job_name: &str) -> Result<(), Refusal> {
         let job = self.find_job(job_name)?;
         if !job.spec().pull && job.claimable.all.is_empty() {
             return Err(Refusal::Conflict(format!(
                 "job '{job_name}' is run by agents; set pull to lease its runs"
             )));
         }
-        Ok(self.next_claimable(job, request).is_some())
+        Ok(())
     }
 
     /// Leases a shard of the run that has been due longest.
@@ -132,7 +141,7 @@ impl Core {
     }
 
     pub fn finish_claim(&mut self, id: AttemptId, verdict: Verdict) -> Result<RunId, Refusal> {
-        let (run, _) = self.find_claim(id)?;
+        let (run, item) = self.find_claim(id)?;
         let Verdict { succeeded, exit_code, outcome, log, retry } = verdict;
         if succeeded {
             self.check_wait(run, &outcome).map_err(|reason| match reason.code() {
@@ -140,6 +149,7 @@ impl Core {
                 _ => Refusal::Conflict(format!("the attempt {}", reason.message)),
             })?;
         }
+        self.make_room_for_result(run, item, &outcome)?;
         let (state, reason) = match (&self.runs[&run].entry.run.reason, exit_code) {
             _ if succeeded => (AttemptState::Succeeded, None),
             (Some(stop), _) => {
@@ -200,7 +210,26 @@ impl Core {
         if let Some(tenant) = &run.entry.run.tags().tenant {
             claimable.by_tenant.entry(tenant.clone()).or_default().insert(run.turn);
         }
+        let RunRecord { job_name, .. } = &run.entry.run;
+        self.claim_news.insert(ClaimNews::Offer(job_name.clone(), run.entry.run.tags().tenant.clone()));
         self.has_news = true;
+    }
+
+    /// For a run that is about to give up its turn.
+    pub(super) fn announce_free_turn(&mut self, job: JobUid, id: RunId) {
+        let is_awaited =
+            |job: &&Job| job.is_at_limit() && job.started.contains(&id) && !job.claimable.all.is_empty();
+        if let Some(job) = self.jobs.get(&job).filter(is_awaited) {
+            self.claim_news.insert(ClaimNews::Job(job.spec().name.clone()));
+        }
+    }
+
+    pub(super) fn announce_end_of_hold(&mut self) {
+        let is_held = self.launch_hold().is_some();
+        if self.were_launches_held && !is_held {
+            self.claim_news.insert(ClaimNews::All);
+        }
+        self.were_launches_held = is_held;
     }
 
     pub(super) fn withdraw_from_consumers(&mut self, id: RunId) {
@@ -269,10 +298,10 @@ impl Core {
             item,
             attempt: self.last_attempt(run_id, item).number,
             expires_at: self.now.wall() + self.time_left(id).0 as i64,
-            parameter: run.entry.run.parameter.as_deref().unwrap_or(definition.spec().parameter()).to_owned(),
+            parameter: run.parameter().to_owned(),
             shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
-            state: run.entry.state_of(item),
-            inputs: self.inputs_of(&run.entry, item),
+            state: run.entry.state_of(item).map(str::to_owned),
+            inputs: self.inputs_of(run, item),
             revision: shard.revision,
             state_version: shard.state_version,
         }

@@ -25,8 +25,7 @@ impl Core {
     /// Whether its launch, if sent again, would begin beside the attempts that it was to follow.
     pub(super) fn has_lost_its_queue(&self, id: RunId, item: u32) -> bool {
         let run = &self.runs[&id];
-        run.is_served_in_turn()
-            && (run.entry.run.pinned.is_some() || self.residence(run.entry.job(), item).is_none())
+        run.is_served_in_turn() && (self.is_outdated(run) || self.residence(run.entry.job(), item).is_none())
     }
 
     /// For a run whose attempt never began.
@@ -40,10 +39,12 @@ impl Core {
         self.stop_seeking_room(id);
         self.deadlines.cancel(Deadline::Budget(id));
         self.changed.insert(Key::Shard(id, 0));
+        let is_outdated = self.is_outdated(&self.runs[&id]);
         let mut run = self.take_run(id).entry.run;
+        self.release_definition(&mut run);
         run.set_state(RunState::Pending);
         // It was to run all of its one shard, and the job may have more by now.
-        if run.pinned.take().is_some() {
+        if is_outdated {
             run.only_items.clear();
         }
         (run.started_at, run.shard_count) = (None, 0);

@@ -195,7 +195,7 @@ impl Core {
         // A run from before an update is not in the agent's queue, or is about to be handed back.
         let can_queue = |place: Place| {
             job.definition.max_concurrent_runs() > 1
-                && [run, occupant].iter().all(|run| run.entry.run.pinned.is_none())
+                && [run, occupant].iter().all(|run| !self.is_outdated(run))
                 && place.loan.is_none()
                 && self.fleet[place.agent].serves(&job.spec().constraints, &job.spec().group)
         };

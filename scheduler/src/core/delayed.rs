@@ -8,6 +8,7 @@ use belfry_common::proto::{ReasonCode, RunRecord};
 use belfry_common::time::UnixMillis;
 use prost::Message;
 
+use super::catalog::job_was_deleted;
 use super::run_index::DELAYED;
 use super::runs::Run;
 use super::{Core, Entry, RunPosition, Timers};
@@ -21,6 +22,8 @@ pub(super) struct Delayed {
     pub next_due: Timers<JobUid, UnixMillis>,
     /// Those whose job has been deleted or has become a service.
     orphans: Vec<BTreeSet<RunPosition>>,
+    /// The runs of deleted jobs that were not delayed, and are yet to be stopped.
+    unpacked_orphans: BTreeSet<RunId>,
 }
 
 impl Delayed {
@@ -72,9 +75,15 @@ impl Core {
 
     pub(super) fn release_due_runs(&mut self) {
         let now = self.now.wall();
-        while let Some((job, _)) = self.delayed.next_due.pop_due(now) {
-            while let Some(due) = self.next_to_release(job).filter(|first| first.scheduled_at <= now) {
+        let budget = self.workload.budget();
+        while !self.workload.has_spent(budget)
+            && let Some((job, _)) = self.delayed.next_due.pop_due(now)
+        {
+            while !self.workload.has_spent(budget)
+                && let Some(due) = self.next_to_release(job).filter(|first| first.scheduled_at <= now)
+            {
                 self.unpack_run(due.id);
+                self.workload.add_small_thing();
             }
             self.admit(job);
         }
@@ -86,17 +95,28 @@ impl Core {
         self.delayed.next_due.cancel(job);
     }
 
-    pub(super) fn cancel_orphans(&mut self) {
-        while self.ledger.backlog() < MAX_BACKLOG_FOR_ORPHANS
-            && let Some(orphans) = self.delayed.orphans.last_mut()
-        {
-            match orphans.pop_first() {
-                Some(orphan) => {
-                    self.stop_run(orphan.id, ReasonCode::Cancelled.because("the job was deleted or replaced"))
-                }
-                None => drop(self.delayed.orphans.pop()),
+    /// For a run without a process, whose job has been deleted.
+    pub(super) fn orphan_run(&mut self, id: RunId) {
+        self.delayed.unpacked_orphans.insert(id);
+    }
+
+    pub(super) fn cancel_next_orphan(&mut self) -> Option<()> {
+        if let Some(id) = self.delayed.unpacked_orphans.pop_first() {
+            self.stop_run(id, job_was_deleted());
+            return Some(());
+        }
+        if self.archiving.backlog() >= MAX_BACKLOG_FOR_ORPHANS {
+            return None;
+        }
+        match self.delayed.orphans.last_mut()?.pop_first() {
+            Some(orphan) => {
+                self.stop_run(orphan.id, ReasonCode::Cancelled.because("the job was deleted or replaced"))
+            }
+            None => {
+                self.delayed.orphans.pop();
             }
         }
+        Some(())
     }
 
     /// For a core that is being loaded, once it has its jobs.

@@ -50,7 +50,8 @@ impl Core {
         for item in 0..self.runs[&id].entry.run.shard_count {
             match self.runs[&id].entry.shards[item as usize].state() {
                 RunState::Running => self.kill_attempt(id, item),
-                RunState::Pending | RunState::Blocked => self.finish_shard(id, item, RunState::Cancelled),
+                // The run's own record says it, so the shard's, which may be large, is not written again.
+                RunState::Pending | RunState::Blocked => self.end_shard(id, item, RunState::Cancelled),
                 RunState::Succeeded | RunState::Failed | RunState::Cancelled | RunState::Skipped => {}
             }
         }
@@ -76,14 +77,17 @@ impl Core {
     }
 
     pub(super) fn finish_shard(&mut self, id: RunId, item: u32, state: RunState) {
+        self.end_shard(id, item, state);
+        if self.runs[&id].entry.shards[item as usize].is_stored() {
+            self.mark_shard(id, item);
+        }
+    }
+
+    fn end_shard(&mut self, id: RunId, item: u32, state: RunState) {
         self.clear_wait(id, item);
         let run = self.run_mut(id);
         run.unfinished_shards -= 1;
-        let shard = &mut run.entry.shards[item as usize];
-        shard.set_state(state);
-        if shard.is_stored() {
-            self.changed.insert(Key::Shard(id, item));
-        }
+        run.entry.shard_mut(item).set_state(state);
     }
 
     pub(super) fn finish_run_if_done(&mut self, id: RunId) {
@@ -120,7 +124,9 @@ impl Core {
         entry.run.set_state(state);
         entry.run.reason = reason;
         entry.run.ended_at = Some(self.now.wall());
-        entry.run.pinned = None;
+        if entry.run.started_at.is_some() {
+            self.release_definition(&mut entry.run);
+        }
         self.unpin_runs_of(&entry);
         let lineage = entry.run.lineage();
         self.consequences

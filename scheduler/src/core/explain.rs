@@ -7,14 +7,14 @@ use belfry_common::time::{UnixMillis, format_time};
 use super::job::Job;
 use super::queue::Waiter;
 use super::runs::Run;
-use super::{Core, Refusal, position};
+use super::{Core, Naming, Refusal, position};
 
 /// Runs of one job wait for much the same reasons, so a few stand for all.
 const RUNS_EXPLAINED: usize = 5;
 
 impl Core {
     /// Empty if the job is running and nothing of it waits.
-    pub fn explain(&self, job_name: &str) -> Result<Vec<Reason>, Refusal> {
+    pub fn explain(&self, job_name: &str, naming: Naming) -> Result<Vec<Reason>, Refusal> {
         let job = self.find_job(job_name)?;
         let mut reasons = Vec::from_iter(self.hold_on(job));
         reasons.extend(self.launch_hold().filter(|_| self.paused));
@@ -30,7 +30,7 @@ impl Core {
                 format_time(job.position.accounted_through)
             )));
         }
-        reasons.extend(self.shortage_reason(Waiter::daemon(job.uid)));
+        reasons.extend(self.shortage_reason(Waiter::daemon(job.uid), naming));
         reasons.extend(self.upstream_reason(job.uid));
         let waiting = job.waiting.iter().take(RUNS_EXPLAINED).map(|turn| turn.id);
         let others =
@@ -41,7 +41,15 @@ impl Core {
             .chain(waiting)
             .chain(blocked)
             .chain(self.first_delayed(job.uid).map(|first| first.id));
-        for reason in runs.filter_map(|id| self.waiting_reason(id)) {
+        // A run that started before its job moved is still the old group's, and so are its errors.
+        let is_visible = |id: &RunId| {
+            naming == Naming::AnyJob
+                || self
+                    .runs
+                    .get(id)
+                    .is_none_or(|run| run.definition.is_none() || run.entry.run.group == job.spec().group)
+        };
+        for reason in runs.filter(is_visible).filter_map(|id| self.explain_run(id, naming)) {
             if !reasons.iter().any(|known| known.code == reason.code) {
                 reasons.push(reason);
             }
@@ -52,8 +60,12 @@ impl Core {
         Ok(reasons)
     }
 
-    /// Why an unfinished run has a shard that is not running.
+    /// Why an unfinished run has a shard that is not running, for anyone who may see the run.
     pub(super) fn waiting_reason(&self, id: RunId) -> Option<Reason> {
+        self.explain_run(id, Naming::OwnGroup)
+    }
+
+    fn explain_run(&self, id: RunId, naming: Naming) -> Option<Reason> {
         let Some(run) = self.runs.get(&id) else {
             return Some(match self.delayed.get(id)?.scheduled_at {
                 time if time > self.now.wall() => {
@@ -80,9 +92,9 @@ impl Core {
             .or_else(|| {
                 is_pulled.then(|| ReasonCode::NoConsumer.because("it waits for a consumer to lease it"))
             })
-            .or_else(|| self.shortage_reason(run.waiter))
-            .or_else(|| self.shortage_reason(Waiter::shard(run.turn, *run.queued_shards.first()?)))
-            .or_else(|| self.shortage_reason(Waiter::daemon(job.uid)))
+            .or_else(|| self.shortage_reason(run.waiter, naming))
+            .or_else(|| self.shortage_reason(Waiter::shard(run.turn, *run.queued_shards.first()?), naming))
+            .or_else(|| self.shortage_reason(Waiter::daemon(job.uid), naming))
             .or_else(|| self.absent_agent_reason(job))
             .or_else(|| {
                 let is_busy =

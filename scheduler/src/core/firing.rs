@@ -11,12 +11,14 @@ use belfry_common::proto::{
 use belfry_common::schedule::Schedule;
 use belfry_common::time::{UnixMillis, format_time};
 
-use super::endings::Consequence;
 use super::workflows::Arrival;
 use super::{Core, Entry, Key, Refusal, position};
 
 /// A sitting leader that finds a time later than this was stalled, or its clock jumped: an outage.
 const LATE_LIMIT_MS: i64 = 5000;
+/// A disabled job only counts its times, so when there are very many they take turns, this far apart.
+const COUNT_INTERVAL_MS: u64 = 10;
+const MAX_COUNT_DELAY_MS: u64 = 600_000;
 
 /// Consecutive scheduled times.
 #[derive(Clone, Copy)]
@@ -85,10 +87,21 @@ impl Core {
         let job = &self.jobs[&uid];
         match job.definition.schedule().and_then(|schedule| position::next_time(&job.position, schedule)) {
             Some(next) if !self.shutting_down && !self.paused => {
-                self.next_fires.set(uid, next + job.definition.jitter_offset_ms())
+                let mut due = next + job.definition.jitter_offset_ms();
+                if self.disabled_reason(job).is_some() {
+                    due = due.max(self.take_turn_to_count());
+                }
+                self.next_fires.set(uid, due)
             }
             _ => self.next_fires.cancel(uid),
         }
+    }
+
+    /// On a whole second, so that those of one second share a commit.
+    fn take_turn_to_count(&mut self) -> UnixMillis {
+        let delay = self.next_count_ms.saturating_sub(self.now.monotonic_ms).min(MAX_COUNT_DELAY_MS);
+        self.next_count_ms = self.now.monotonic_ms + delay + COUNT_INTERVAL_MS;
+        (self.now.wall() + delay as i64).div_euclid(1000) * 1000
     }
 
     pub(super) fn restart_schedule(&mut self, uid: JobUid) {
@@ -295,15 +308,7 @@ impl Core {
         if self.workflows.has_dependents(job) {
             let group = self.jobs[&uid].spec().group.clone();
             let (job, state, repeats_time) = (job.clone(), RunState::Skipped, retry_of.is_some());
-            self.consequences.push_back(Consequence::Arrival(Arrival {
-                job,
-                group,
-                run: id,
-                state,
-                times,
-                origin,
-                repeats_time,
-            }));
+            self.send_downstream(Arrival { job, group, run: id, state, times, origin, repeats_time });
         }
         id
     }

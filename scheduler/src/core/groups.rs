@@ -1,6 +1,6 @@
 //! Groups: their quotas, their fair shares and the agents that are reserved for them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use belfry_common::invalid::require;
@@ -8,7 +8,7 @@ use belfry_common::labels::Labels;
 use belfry_common::proto::{Demand, GroupSpec, Reason, ReasonCode};
 use belfry_common::resources::{Resources, milli_to_cpu};
 
-use super::queue::Size;
+use super::queue::{Size, Standing};
 use super::{Core, Key, Refusal};
 
 pub(super) const MAX_GROUPS: usize = 10_000;
@@ -29,7 +29,10 @@ pub struct GroupUsage {
 #[derive(Default)]
 pub(super) struct Shares {
     by_group: foldhash::HashMap<String, GroupUsage>,
-    served: u64,
+    /// Counts each time that room is taken or given back.
+    changes: u64,
+    /// The groups by the count at their last change.
+    by_change: BTreeMap<u64, String>,
     pub total: Resources,
 }
 
@@ -43,26 +46,51 @@ impl Shares {
         self.by_group.get(group).copied().unwrap_or_default()
     }
 
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// The groups that have taken or given back room since there had been this many changes.
+    pub fn changed_since(&self, changes: u64) -> impl Iterator<Item = &str> {
+        self.by_change.range(changes + 1..).map(|(_, group)| group.as_str())
+    }
+
     pub fn add(&mut self, demand: &Demand) {
-        if self.by_group.len() > 2 * MAX_GROUPS {
-            self.by_group.retain(|_, usage| usage.shards > 0);
-        }
-        self.served += 1;
+        self.forget_an_idle_group();
         self.total += demand.size();
-        let usage = match self.by_group.get_mut(&demand.group) {
-            Some(usage) => usage,
-            None => self.by_group.entry(demand.group.clone()).or_default(),
-        };
+        let (usage, changes) = self.edit(&demand.group);
         usage.resources += demand.size();
-        (usage.shards, usage.last_served) = (usage.shards + 1, self.served);
+        usage.shards += 1;
+        usage.last_served = changes;
     }
 
     pub fn remove(&mut self, demand: &Demand) {
-        let usage = self.by_group.get_mut(&demand.group).expect("it was added");
-        usage.resources -= demand.size();
-        self.served += 1;
-        (usage.shards, usage.last_returned) = (usage.shards - 1, self.served);
         self.total -= demand.size();
+        let (usage, changes) = self.edit(&demand.group);
+        usage.resources -= demand.size();
+        usage.shards -= 1;
+        usage.last_returned = changes;
+    }
+
+    fn edit(&mut self, group: &str) -> (&mut GroupUsage, u64) {
+        if !self.by_group.contains_key(group) {
+            self.by_group.insert(group.to_owned(), GroupUsage::default());
+        }
+        let usage = self.by_group.get_mut(group).expect("it was just added");
+        let name = self.by_change.remove(&usage.last_served.max(usage.last_returned));
+        self.changes += 1;
+        self.by_change.insert(self.changes, name.unwrap_or_else(|| group.to_owned()));
+        (usage, self.changes)
+    }
+
+    /// A job may name any group, so their number has no other bound.
+    fn forget_an_idle_group(&mut self) {
+        if self.by_group.len() > 2 * MAX_GROUPS
+            && let Some((&change, _)) = self.by_change.iter().find(|(_, group)| self.of(group).shards == 0)
+            && let Some(group) = self.by_change.remove(&change)
+        {
+            self.by_group.remove(&group);
+        }
     }
 }
 
@@ -73,10 +101,21 @@ impl Core {
             self.check_store_room()?;
             require(self.groups.len() < MAX_GROUPS, "name", "there are 10,000 groups, the limit")?;
         }
+        if self.store_group(spec) {
+            self.apply_reserved_agents();
+        }
+        Ok(())
+    }
+
+    /// Returns whether its `reservedAgents` have changed, which the caller must then apply.
+    pub(super) fn store_group(&mut self, spec: GroupSpec) -> bool {
+        let before = self.groups.get(&spec.name).map(|stored| &stored.reserved_agents);
+        let has_changed =
+            before.map_or(!spec.reserved_agents.is_empty(), |before| *before != spec.reserved_agents);
         self.changed.insert(Key::Group(spec.name.clone()));
         self.groups.insert(spec.name.clone(), spec);
-        self.apply_groups();
-        Ok(())
+        self.fleet.reshaped();
+        has_changed
     }
 
     /// Its jobs stay in it, without quotas.
@@ -84,7 +123,10 @@ impl Core {
         self.group(name)?;
         self.groups.remove(name);
         self.changed.insert(Key::Group(name.to_owned()));
-        self.apply_groups();
+        self.fleet.reshaped();
+        if self.reserving_groups.contains(name) {
+            self.apply_reserved_agents();
+        }
         Ok(())
     }
 
@@ -103,11 +145,11 @@ impl Core {
 
     /// The groups that an agent with these labels is kept for. Empty if it takes anyone's work.
     pub(super) fn groups_reserving(&self, labels: &Labels) -> BTreeSet<String> {
-        self.groups.values().filter(|group| group.reserves(labels)).map(|group| group.name.clone()).collect()
+        self.reserving_groups.iter().filter(|name| self.groups[*name].reserves(labels)).cloned().collect()
     }
 
     /// The lowest goes first: the dominant share for its weight, and then who was served longest ago.
-    pub(super) fn standing_of(&self, group: &str) -> (u128, u64) {
+    pub(super) fn standing_of(&self, group: &str) -> Standing {
         let (usage, all) = (self.fleet.shares.of(group), self.fleet.capacity());
         let share = |used: u64, total: u64| u128::from(used) * WHOLE / u128::from(total.max(1));
         let dominant = share(usage.resources.cpu_milli, all.cpu_milli)
@@ -130,7 +172,9 @@ impl Core {
         )))
     }
 
-    pub(super) fn apply_groups(&mut self) {
+    pub(super) fn apply_reserved_agents(&mut self) {
+        let reserving = self.groups.values().filter(|group| !group.reserved_agents.is_empty());
+        self.reserving_groups = reserving.map(|group| group.name.clone()).collect();
         for agent in self.fleet.all().collect::<Vec<_>>() {
             let groups = self.groups_reserving(&self.fleet[agent].labels);
             if self.fleet[agent].reserved_for != groups {

@@ -2,10 +2,9 @@
 
 use belfry_common::command_line::{split_command_line, with_unix_path};
 use belfry_common::id::RunId;
-use belfry_common::proto::{AppSource, Assignment, ContextArgument, Launch, job_spec::Command};
+use belfry_common::proto::{AppSource, Assignment, ContextArgument, JobSpec, Launch, job_spec::Command};
 
-use super::{Core, Entry};
-use crate::run_json::runs_as_inputs;
+use super::Core;
 
 const SHELL: &str = "/bin/sh";
 
@@ -14,9 +13,50 @@ impl Core {
     /// may no longer serve an earlier one.
     pub(super) fn describe_launch(&self, run_id: RunId, item: u32) -> Launch {
         let run = &self.runs[&run_id];
-        let definition = run.definition.as_ref().expect("the run has started");
+        let (definition, shard) = (run.started_with(), &run.entry.shards[item as usize]);
         let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
-        let (shard, mut env) = (&run.entry.shards[item as usize], spec.env.clone());
+        let mut launch = self.launch_with_payloads(run, item);
+        let assignment = Assignment {
+            job_name: spec.name.clone(),
+            run_id: run_id.0,
+            scheduled_at: run.entry.run.scheduled_at,
+            item,
+            shard_count: run.entry.run.shard_count,
+            shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
+            number: attempt.number,
+            agent: attempt.agent.clone(),
+            revision: shard.revision,
+            state_version: shard.state_version(),
+            ..launch.assignment.take().unwrap_or_default()
+        };
+        let app = self.app_of(spec).filter(|_| spec.http_request().ok().flatten().is_none());
+        Launch {
+            attempt_id: attempt.id,
+            app: app.map(|app| AppSource {
+                name: app.spec.name.clone(),
+                url: app.spec.url.clone(),
+                sha256: app.spec.sha256.clone(),
+                generation: app.generation,
+                only_for_run: (!app.spec.cache).then_some(run_id.0),
+                limits: Some(self.config.app_limits),
+            }),
+            cpu_milli: spec.cpu_milli,
+            memory_mb: attempt.demand.as_ref().map_or(spec.memory_mb, |demand| demand.memory_mb),
+            timeout_ms: spec.timeout_ms,
+            kill_grace_ms: definition.kill_grace_ms(),
+            user: self.config.user.clone(),
+            lease_ms: attempt.lease_ms,
+            loan: attempt.loan,
+            assignment: Some(assignment),
+            heartbeat_timeout_ms: definition.heartbeat_timeout_ms(),
+            residence: self.residence(run.entry.job(), item).filter(|_| !self.is_outdated(run)),
+            ..launch
+        }
+    }
+
+    /// The fields of a launch that are the same for every attempt of the definition, and may be large.
+    pub(super) fn describe_command(&self, spec: &JobSpec) -> Launch {
+        let mut env = spec.env.clone();
         env.extend(self.secret_variables(spec).map(|(name, value)| (name.clone(), value.clone())));
         let http = spec.http_request().ok().flatten();
         let app = self.app_of(spec).filter(|_| http.is_none());
@@ -48,57 +88,22 @@ impl Core {
         // The error handler's passwords are not the job's to see.
         let props = spec.props.iter().filter(|(name, _)| !spec.error_handler().reads(name));
         let assignment = Assignment {
-            job_name: spec.name.clone(),
-            run_id: run_id.0,
-            scheduled_at: run.entry.run.scheduled_at,
-            parameter: run.entry.run.parameter.as_deref().unwrap_or(spec.parameter()).to_owned(),
-            item,
-            shard_count: run.entry.run.shard_count,
-            shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
-            number: attempt.number,
-            agent: attempt.agent.clone(),
-            revision: shard.revision,
-            state_version: shard.state_version(),
             props: props.map(|(name, value)| (name.clone(), value.clone())).collect(),
             job_class: spec.echoed.get("jobClass").cloned(),
             bean_name: spec.echoed.get("beanName").cloned(),
             context_argument: context_argument.into(),
+            ..Default::default()
         };
+        let secret_variables = spec.secrets.keys().cloned().collect();
         Launch {
-            attempt_id: attempt.id,
             argv,
             env,
-            app: app.map(|app| AppSource {
-                name: app.spec.name.clone(),
-                url: app.spec.url.clone(),
-                sha256: app.spec.sha256.clone(),
-                generation: app.generation,
-                only_for_run: (!app.spec.cache).then_some(run_id.0),
-                limits: Some(self.config.app_limits),
-            }),
             entry_words,
-            cpu_milli: spec.cpu_milli,
-            memory_mb: attempt.demand.as_ref().map_or(spec.memory_mb, |demand| demand.memory_mb),
-            timeout_ms: spec.timeout_ms,
-            kill_grace_ms: definition.kill_grace_ms(),
-            user: self.config.user.clone(),
-            lease_ms: attempt.lease_ms,
-            loan: attempt.loan,
-            state: run.entry.state_of(item),
-            inputs: self.inputs_of(&run.entry, item),
-            assignment: Some(assignment),
-            heartbeat_timeout_ms: definition.heartbeat_timeout_ms(),
-            residence: self.residence(run.entry.job(), item).filter(|_| run.entry.run.pinned.is_none()),
             http,
-            secret_variables: spec.secrets.keys().cloned().collect(),
+            secret_variables,
+            assignment: Some(assignment),
+            ..Default::default()
         }
-    }
-
-    /// The children that the shard spawned last, or else the run's upstream runs, as JSON text.
-    pub(super) fn inputs_of(&self, entry: &Entry, item: u32) -> Option<String> {
-        let children = &entry.shards[item as usize].children;
-        let ids = if children.is_empty() { &entry.run.lineage().inputs } else { children };
-        (!ids.is_empty()).then(|| runs_as_inputs(ids.iter().filter_map(|id| self.entry(RunId(*id)))))
     }
 }
 

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use belfry_common::id::RunId;
-use belfry_common::job::Definition;
+
 use belfry_common::proto::{
     JobRecord, JoinRecord, PositionRecord, Record, RunRecord, RunState, ShardRecord, SlotRecord, record::Kind,
 };
 use foldhash::HashMap;
+use prost::Message;
 
 use super::apps::App;
 use super::job::Job;
 use super::runs::Run;
-use super::{Config, Core, Entry, Key, Now};
+use super::tasks::forget_wait;
+use super::{Config, Core, Entry, Key, LoginId, Now};
 
 /// Takes the records one at a time and in any order, so that they need never all be in memory decoded.
 #[derive(Default)]
@@ -68,6 +70,10 @@ impl Loader {
             Kind::Secret(secret) => drop(core.secrets.insert(secret.name.clone(), secret)),
             Kind::Audit(entry) => core.audit_trail.add(entry),
             Kind::Minute(minute) => drop(core.tally.minutes.insert(minute.id, minute)),
+            Kind::Revision(revision) => core.revisions.restore(revision)?,
+            Kind::Logout(logout) => {
+                core.logouts.insert(LoginId::from_record(&logout).context("a logout is damaged")?);
+            }
         }
         Ok(())
     }
@@ -76,7 +82,7 @@ impl Loader {
     pub fn finish(mut self, now: Now) -> anyhow::Result<Core> {
         let mut core = self.core;
         core.now = now;
-        core.apply_groups();
+        core.apply_reserved_agents();
         core.idempotency_keys.finish_restoring();
         for record in self.jobs {
             let position = self.positions.remove(&record.uid).context("a job has no schedule position")?;
@@ -93,6 +99,12 @@ impl Loader {
             let stored = self.shards.remove(&record.id).unwrap_or_default();
             let id = RunId(record.id);
             core.restore_run(record, stored).with_context(|| format!("run {id} cannot be read"))?;
+        }
+        // An earlier leader had deleted their runs, and not yet all of them.
+        let mut left_over: Vec<_> = self.shards.into_values().flatten().collect();
+        left_over.sort_unstable_by_key(|shard| (shard.run_id, shard.item));
+        for shard in left_over {
+            core.workload.discard(Key::Shard(RunId(shard.run_id), shard.item), shard.encoded_len());
         }
         Ok(core)
     }
@@ -130,22 +142,23 @@ impl Core {
 
     fn restore_run(&mut self, record: RunRecord, stored: Vec<ShardRecord>) -> anyhow::Result<()> {
         let mut entry = Entry { shards: Entry::untried_shards(&record, record.shard_count), run: record };
-        for shard in stored {
+        for mut shard in stored {
+            if entry.run.reason.is_some() && matches!(shard.state(), RunState::Pending | RunState::Blocked) {
+                shard.set_state(RunState::Cancelled);
+                forget_wait(&mut shard);
+            }
             let item = shard.item as usize;
-            *entry.shards.get_mut(item).context("it has more shards than it says")? = shard;
+            *entry.shards.get_mut(item).context("it has more shards than it says")? = Arc::new(shard);
         }
         if entry.run.state().is_final() {
             self.enter_ledger(entry);
             return Ok(());
         }
-        let definition = match &entry.run.pinned {
-            Some(spec) => Some(Arc::new(Definition::restore((**spec).clone())?)),
-            None => {
-                let job = self.jobs.get(&entry.job()).context("its job is missing")?;
-                entry.run.started_at.map(|_| job.definition.clone())
-            }
-        };
+        let definition = entry.run.started_at.map(|_| self.restore_definition(&entry.run)).transpose()?;
         let id = entry.id();
+        if !self.jobs.contains_key(&entry.job()) {
+            self.orphan_run(id);
+        }
         self.pin_runs_of(&entry);
         self.insert_run(Run::new(entry, definition));
         self.restore_attempts(id)

@@ -30,6 +30,12 @@ impl Core {
         if new_groups + new_rules > 0 || apps.keys().any(|name| !self.apps.contains_key(name)) {
             self.check_store_room()?;
         }
+        let stored_bytes = |name| self.find_job(name).map_or(0, |job| job.definition.size_bytes());
+        let growth: usize =
+            jobs.iter().map(|(name, (job, _))| job.size_bytes().saturating_sub(stored_bytes(name))).sum();
+        if growth > 0 {
+            self.check_store_room_for(growth)?;
+        }
         for (name, group) in groups {
             group.validate().map_err(|error| error.of("group", name))?;
         }
@@ -56,8 +62,12 @@ impl Core {
     pub fn apply_manifest(&mut self, manifest: Manifest) -> Result<(), Refusal> {
         let order = self.check_manifest(&manifest)?;
         let Manifest { groups, apps, mut jobs, alerts } = manifest;
+        let mut moves_agents = false;
         for group in groups.into_values() {
-            self.put_group(group).expect("it was checked");
+            moves_agents |= self.store_group(group);
+        }
+        if moves_agents {
+            self.apply_reserved_agents();
         }
         for (name, (app, disabled)) in apps {
             if self.apps.get(&name).is_none_or(|stored| stored.spec != app) {

@@ -9,8 +9,10 @@ mod apps;
 mod catalog;
 mod groups;
 mod job;
+mod logouts;
 mod manifest;
 mod principals;
+mod revisions;
 mod secrets;
 
 // Where runs come from.
@@ -25,6 +27,7 @@ mod workflows;
 // Finding room.
 mod broadcast;
 mod fleet;
+mod gains;
 mod placement;
 mod queue;
 mod reservations;
@@ -40,7 +43,9 @@ mod daemons;
 mod endings;
 mod exclusive;
 mod launch;
+mod payloads;
 mod residents;
+mod results;
 mod runs;
 mod tasks;
 mod timers;
@@ -52,12 +57,15 @@ mod loans;
 mod sources;
 
 // What is stored, and for how long.
+mod archiving;
 mod audit;
 mod capacity;
 mod dead_letters;
+mod entry;
 mod ledger;
 mod loading;
 mod records;
+mod workload;
 
 // What readers and receivers are told.
 mod alerts;
@@ -75,24 +83,27 @@ mod tests;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::Invalid;
 use belfry_common::proto::{
     AlertRule, AppLimits, AuditRecord, GroupSpec, LeaseWaitRecord, MemoRecord, PrincipalKind,
-    PrincipalRecord, Reason, RunState, SecretRecord, leader_message,
+    PrincipalRecord, RunState, SecretRecord, leader_message,
 };
 use belfry_common::time::UnixMillis;
 use foldhash::HashMap;
 
 pub use agents::LinkId;
+pub use archiving::{ArchiveBatch, ArchiveItem, Refused};
 pub use attempts::RetryWish;
-pub use capacity::Fullness;
-pub use claims::{Claim, ClaimRequest, Verdict};
+pub use capacity::StoreLimit;
+pub use claims::{Claim, ClaimNews, ClaimRequest, Verdict};
+pub use entry::Entry;
 pub use groups::GroupView;
-pub use ledger::{ArchiveBatch, Entry};
+pub use logouts::LoginId;
+pub use payloads::{Inputs, PayloadSource};
+
 pub use loading::Loader;
 pub use loans::LoanLoss;
 pub use manifest::Manifest;
@@ -102,12 +113,14 @@ pub use queries::{AgentView, JobView, LogSource, TaskView};
 pub use records::{Key, Write};
 pub use repeats::{Repeat, RepeatKind};
 pub use run_index::{RunFilter, RunPosition, Tag};
+pub use shortages::Naming;
 pub use sources::{Appetite, Need};
-pub use submissions::{Accepted, Due, Submission};
+pub use submissions::{Due, Submission};
 pub use tally::{JobTally, LATENESS_BOUNDS_MS};
 pub use usage::Offer;
 
 use apps::App;
+use archiving::Archiving;
 use audit::AuditTrail;
 use dead_letters::DeadLetters;
 use delayed::Delayed;
@@ -117,12 +130,15 @@ use idempotency::IdempotencyKeys;
 use job::Job;
 use ledger::Ledger;
 use outbox::Outbox;
-use queue::{Queue, Size};
+use queue::Queue;
+use revisions::Revisions;
 use runs::Run;
+use shortages::NoRoomReasons;
 use tally::Tally;
 use thresholds::Thresholds;
 use timers::Timers;
 use workflows::Workflows;
+use workload::Workload;
 
 #[derive(Default)]
 pub struct Core {
@@ -134,6 +150,7 @@ pub struct Core {
     apps: BTreeMap<String, App>,
     jobs: HashMap<JobUid, Job>,
     job_names: BTreeMap<String, JobUid>,
+    revisions: Revisions,
     /// Unfinished runs. Finished ones move to the ledger.
     runs: HashMap<RunId, Run>,
     /// Those that were submitted for later, until they are due.
@@ -145,8 +162,13 @@ pub struct Core {
     alert_rules: BTreeMap<String, AlertRule>,
     thresholds: Thresholds,
     groups: BTreeMap<String, GroupSpec>,
+    /// Those with `reservedAgents`.
+    reserving_groups: BTreeSet<String>,
+    logouts: BTreeSet<LoginId>,
     principals: BTreeMap<(PrincipalKind, String), PrincipalRecord>,
     secrets: BTreeMap<String, SecretRecord>,
+    /// Rises when a secret changes.
+    secrets_version: u64,
     audit_trail: AuditTrail,
     tally: Tally,
     /// Rises with each step that a reader may want to know of.
@@ -155,9 +177,12 @@ pub struct Core {
     consequences: VecDeque<Consequence>,
     /// The run and shard of each attempt that has not ended.
     live_attempts: HashMap<AttemptId, (RunId, u32)>,
+    /// How often each large launch has been sent again because its agent had not received it.
+    resent_launches: HashMap<AttemptId, u32>,
     /// By the name of the job.
     lease_waits: BTreeMap<String, LeaseWaitRecord>,
     ledger: Ledger,
+    archiving: Archiving,
     fleet: Fleet,
     /// The lenders whose offers end with this step.
     open_offers: Vec<AgentId>,
@@ -165,17 +190,23 @@ pub struct Core {
     source_problems: BTreeMap<&'static str, String>,
     queue: Queue,
     /// Those that have been asked for since the last step.
-    no_room_reasons: RefCell<HashMap<Arc<Size>, Option<Reason>>>,
+    no_room_reasons: RefCell<NoRoomReasons>,
     appetite_version: u64,
     /// Daemon runs that may have a shard to start in room that they already hold.
     daemon_runs_to_try: BTreeSet<RunId>,
     next_fires: Timers<JobUid, UnixMillis>,
+    /// On the monotonic clock: the first free moment for counting a disabled job's times.
+    next_count_ms: u64,
     /// Blocked shards with a `wakeAt`.
     wake_times: Timers<(RunId, u32), UnixMillis>,
     deadlines: Timers<Deadline, u64>,
     shutting_down: bool,
     paused: bool,
-    fullness: Fullness,
+    /// What the store held after the last commit, and what this step has been promised of it.
+    store_bytes: usize,
+    workload: Workload,
+    claim_news: BTreeSet<ClaimNews>,
+    were_launches_held: bool,
     needs_fence: bool,
     has_news: bool,
     changed: foldhash::HashSet<Key>,
@@ -195,6 +226,7 @@ pub struct Config {
     pub max_unfinished_runs: usize,
     /// Output that may await the history before launches stop.
     pub max_backlog_log_bytes: usize,
+    pub store_limit: Option<StoreLimit>,
     pub user: Option<String>,
     /// Why the source of room cannot run broadcasts, if it cannot.
     pub no_broadcasts: Option<&'static str>,
@@ -234,6 +266,8 @@ enum Deadline {
     /// A shard has ended without an attempt, and may have been the last.
     RunEnd(RunId),
     Archive,
+    /// The next try for what the history has refused.
+    ArchiveRefused,
 }
 
 /// What a batch of events came to.
@@ -244,6 +278,7 @@ pub struct Step {
     pub needs_fence: bool,
     /// Even without writes, something has changed that a reader may be waiting for.
     pub has_news: bool,
+    pub claim_news: BTreeSet<ClaimNews>,
 }
 
 #[derive(Debug)]
@@ -304,26 +339,22 @@ impl Core {
 
     /// Acts on due timers and on the events since the last step, and hands over the outcome.
     pub fn settle(&mut self) -> Step {
-        while let Some((deadline, due)) = self.deadlines.pop_due(self.now.monotonic_ms) {
-            match deadline {
-                Deadline::Wait(run, item) => self.end_wait(run, item),
-                Deadline::Budget(run) => self.end_budget(run),
-                Deadline::Claim(attempt) => self.expire_claim(attempt),
-                Deadline::Join(job, time) => self.expire_join(job, time),
-                Deadline::Delivery(id) => self.queue_delivery(id),
-                Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
-                Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),
-                Deadline::RunEnd(run) => self.finish_run_if_done(run),
-                Deadline::Archive => self.send_to_history(),
-            }
-        }
-        while let Some((job, _)) = self.next_fires.pop_due(self.now.wall()) {
-            self.fire(job, false);
-        }
-        while let Some(((run, item), _)) = self.wake_times.pop_due(self.now.wall()) {
-            self.end_wait(run, item);
-        }
-        self.cancel_orphans();
+        self.within_budget(|core| {
+            let (deadline, due) = core.deadlines.pop_due(core.now.monotonic_ms)?;
+            core.on_deadline(deadline, due);
+            Some(())
+        });
+        self.within_budget(|core| {
+            let (job, _) = core.next_fires.pop_due(core.now.wall())?;
+            core.fire(job, false);
+            Some(())
+        });
+        self.within_budget(|core| {
+            let ((run, item), _) = core.wake_times.pop_due(core.now.wall())?;
+            core.end_wait(run, item);
+            Some(())
+        });
+        self.within_budget(Self::cancel_next_orphan);
         self.expire_idempotency_keys();
         self.expire_dead_letters();
         self.expire_finished_runs();
@@ -344,12 +375,30 @@ impl Core {
         self.check_thresholds();
         self.send_deliveries();
         self.sample_load();
+        self.announce_end_of_hold();
+        self.finish_workload();
         self.version += u64::from(!self.changed.is_empty() || self.has_news);
         Step {
             writes: self.take_writes(),
             effects: std::mem::take(&mut self.effects),
             needs_fence: std::mem::take(&mut self.needs_fence),
             has_news: std::mem::take(&mut self.has_news),
+            claim_news: std::mem::take(&mut self.claim_news),
+        }
+    }
+
+    fn on_deadline(&mut self, deadline: Deadline, due: u64) {
+        match deadline {
+            Deadline::Wait(run, item) => self.end_wait(run, item),
+            Deadline::Budget(run) => self.end_budget(run),
+            Deadline::Claim(attempt) => self.expire_claim(attempt),
+            Deadline::Join(job, time) => self.expire_join(job, time),
+            Deadline::Delivery(id) => self.queue_delivery(id),
+            Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
+            Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),
+            Deadline::RunEnd(run) => self.finish_run_if_done(run),
+            Deadline::Archive => self.send_to_history(),
+            Deadline::ArchiveRefused => self.retry_refused(),
         }
     }
 
@@ -367,6 +416,7 @@ impl Core {
             self.next_expiry().map(until_wall),
             self.tally.end_of_minute().map(until_wall),
             self.deadlines.earliest().map(until_deadline),
+            self.has_work_left().then_some(0),
         ];
         waits.into_iter().flatten().min().map(Duration::from_micros)
     }

@@ -1,6 +1,7 @@
 //! Callbacks and alerts on their way. Each is stored with what caused it, and tried until its receiver takes it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use belfry_common::alert::Channel;
 use belfry_common::id::RunId;
@@ -27,7 +28,7 @@ pub struct Delivery {
 
 #[derive(Debug)]
 pub enum Letter {
-    Callback(String, Box<Entry>),
+    Callback(String, Arc<Entry>),
     Alert(Alert),
 }
 
@@ -201,12 +202,8 @@ impl Core {
         });
         for id in sending {
             let record = &self.outbox.waiting[&id];
-            let callback = || {
-                Some(Letter::Callback(
-                    record.receiver.clone(),
-                    Box::new(self.entry(RunId(record.run_id?))?.clone()),
-                ))
-            };
+            let callback =
+                || Some(Letter::Callback(record.receiver.clone(), self.shared_entry(RunId(record.run_id?))?));
             let letter = match &record.alert {
                 Some(alert) => {
                     self.readdressed(alert).map(Letter::Alert).ok_or("its rule or handler is gone")

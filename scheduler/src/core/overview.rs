@@ -1,13 +1,16 @@
 //! The whole at a glance, and what most needs an operator. It reads every job, so it is not for a hot path.
 
+use std::collections::BTreeMap;
+
 use belfry_common::id::RunId;
 use belfry_common::proto::{ReasonCode, RunState};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
+use super::archiving::Rejection;
 use super::job::Job;
 use super::run_index::Shelf;
-use super::{Core, RunFilter, RunPosition};
+use super::{ArchiveItem, Core, RunFilter, RunPosition};
 
 /// A shorter wait is ordinary.
 const LONG_WAIT_MS: i64 = 10_000;
@@ -59,7 +62,7 @@ impl Core {
             attempts: self.live_attempts.len(),
             capacity: self.fleet.capacity(),
             used: self.fleet.shares.total,
-            history_backlog: self.ledger.backlog(),
+            history_backlog: self.archiving.backlog(),
             lateness: self.tally.lateness.to_vec(),
             lateness_sum_ms: self.tally.lateness_sum_ms,
             ..Overview::default()
@@ -92,6 +95,7 @@ impl Core {
             all.dead_letters += self.dead_letters.count_of(&job.spec().name);
             troubled.extend(self.trouble_of(job).map(|(trouble, since)| (trouble, since, job)));
         }
+        all.concerns.splice(0..0, self.history_refusals(&sees));
         let gravity = |trouble: Trouble| match trouble {
             Trouble::Failed(_) => 0,
             Trouble::Waiting(_) => 1,
@@ -107,6 +111,34 @@ impl Core {
         let shown = troubled.into_iter().take(CONCERNS_SHOWN - all.concerns.len());
         all.concerns.extend(shown.map(|(trouble, since, job)| self.describe_trouble(job, trouble, since)));
         all
+    }
+
+    /// One concern for each job of which the history refuses something.
+    fn history_refusals(&self, sees: impl Fn(&str) -> bool) -> Vec<Concern> {
+        let mut by_job = BTreeMap::new();
+        for (item, rejection) in &self.archiving.refused {
+            let id = match *item {
+                ArchiveItem::Run(id) => Some(id),
+                ArchiveItem::Log(attempt) => self.archiving.log(attempt).map(|log| RunId(log.run_id)),
+                ArchiveItem::Minute(_) => None,
+            };
+            let run = id.and_then(|id| self.entry(id)).map(|entry| &entry.run);
+            if sees(run.map_or("", |run| &run.group)) {
+                let (count, ..) = by_job.entry(run.map(|run| &run.job_name)).or_insert((0, id, rejection));
+                *count += 1;
+            }
+        }
+        let concern = |(job, (count, run, rejection)): (Option<&String>, (usize, _, &Rejection))| {
+            let what = if count == 1 {
+                "a record, which is".to_owned()
+            } else {
+                format!("{count} records, which are")
+            };
+            let message =
+                format!("the history refuses {what} kept in the store and tried again: {}", rejection.why);
+            Concern { kind: "history", name: job.cloned(), run, since: Some(rejection.since), message }
+        };
+        by_job.into_iter().map(concern).collect()
     }
 
     /// When its longest waiting run was due or asked for, whichever is later.

@@ -1,16 +1,45 @@
 //! Matching waiting work with room: by priority, then by each group's share, then by age.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
 use belfry_common::proto::{Reason, ReasonCode};
 
+use foldhash::HashMap;
+
 use super::Core;
 use super::fleet::{AgentId, PoolId, PoolKey, Shortage};
-use super::queue::{Head, LineId, Size, Stall, Waiter, Wants};
+use super::gains::Gain;
+use super::queue::{Head, LineId, Precedence, Size, Stall, Waiter, Wants};
 use super::reservations::Reserving;
 use super::route::Choice;
+use super::workload::Budget;
+
+/// One walk through the waiting work, in order of precedence.
+struct Pass {
+    candidates: BinaryHeap<Reverse<(Precedence, Candidate)>>,
+    /// By priority and group.
+    groups: HashMap<(i32, Arc<str>), GroupProgress>,
+    gains: BTreeMap<PoolId, Gain>,
+    reserving: Reserving,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Candidate {
+    /// A lane of this pool whose lines are asleep.
+    Lane(PoolId),
+    /// The next line of a group that is awake.
+    Line,
+}
+
+#[derive(Default)]
+struct GroupProgress {
+    /// The last head that did not fit.
+    passed: Option<Head>,
+    /// Its one candidate that counts. Any others were put in before an older line woke.
+    queued: Option<Precedence>,
+}
 
 impl Core {
     /// Why nothing at all is launched now.
@@ -23,24 +52,20 @@ impl Core {
             return Some(ReasonCode::Paused.because(why));
         }
         let why = "too many finished runs await the history database; see the scheduler's log";
-        self.ledger
+        self.archiving
             .is_backlogged(self.config.max_backlog_log_bytes)
             .then(|| ReasonCode::HistoryBacklog.because(why))
     }
 
     pub(super) fn place_waiting_work(&mut self) {
+        let budget = self.workload.budget();
         // Placing a daemon changes the shape of its agent, which calls for another pass.
-        while self.queue.stirred || self.fleet.has_news() {
+        while (self.queue.stirred || self.fleet.has_news()) && !self.workload.has_spent(budget) {
             self.appetite_version += u64::from(self.queue.stirred || self.fleet.gained_room);
-            self.wake_lines();
-            let mut reserving = self.begin_reserving();
-            let mut level = None;
-            while let Some((priority, groups)) = self.queue.level_below(level) {
-                level = Some(priority);
-                self.serve_level(priority, groups, &mut reserving);
-            }
+            let pass = self.begin_pass();
+            let is_complete = self.make_pass(pass, budget);
             // Serving one waiter can queue another at a place that the pass has left behind.
-            self.queue.stirred = self.queue.has_unseen_head();
+            self.queue.stirred = !is_complete || self.queue.has_unseen_head();
             self.fleet.sweep_pools(|| self.queue.pools_in_use());
         }
     }
@@ -72,48 +97,93 @@ impl Core {
         u64::from(limit).saturating_sub(there as u64)
     }
 
-    /// Those that what has changed may let fit.
-    fn wake_lines(&mut self) {
-        let (is_reshaped, gainers) = self.fleet.take_news();
+    fn begin_pass(&mut self) -> Pass {
+        let (is_reshaped, mut gainers) = self.fleet.take_news();
         if is_reshaped {
-            return self.queue.wake_all();
+            self.queue.wake_all();
         }
-        let mut rooms = Vec::new();
-        for agent in gainers.into_iter().filter(|id| self.fleet.is_ready(*id)).map(|id| &self.fleet[id]) {
-            let pools = agent.pools().iter().filter(|pool| self.queue.waits_in(**pool));
-            rooms.extend(pools.map(|pool| (*pool, Reverse(agent.free()))));
+        self.queue.wake_relieved(&self.fleet.shares);
+        // Reservations are made anew in each pass, and the room of one that is not comes free.
+        gainers.extend(self.queue.reservations.keys());
+        let reserving = self.begin_reserving();
+        let gains = self.gains_of(gainers.into_iter());
+        let first_lane = |pool: &PoolId| {
+            Some(Reverse((self.queue.stalled.lane_after(*pool, None)?, Candidate::Lane(*pool))))
+        };
+        let candidates = gains.keys().filter_map(first_lane).collect();
+        let mut pass = Pass { candidates, groups: HashMap::default(), gains, reserving };
+        for (priority, group) in self.queue.awake_groups() {
+            self.queue_next_line(&mut pass, priority, group);
         }
-        // Room that is within another's can wake nothing more.
-        rooms.sort_unstable();
-        rooms.dedup_by(|(pool, Reverse(free)), (kept, Reverse(larger))| pool == kept && larger.covers(*free));
-        rooms.into_iter().for_each(|(pool, Reverse(free))| self.queue.wake_fitting(pool, free));
-        self.queue.wake_relieved(|group| self.fleet.shares.of(group).last_returned);
+        pass
     }
 
-    /// One shard or gang at a time goes to the group that has least, until none of them has a head that fits.
-    fn serve_level(&mut self, priority: i32, groups: Vec<Arc<str>>, reserving: &mut Reserving) {
-        let bid = |core: &Self, standing, group: Arc<str>, passed: Option<Head>| {
-            Some(Reverse((standing, core.queue.head_after(priority, &group, passed)?, group, passed)))
-        };
-        let mut bids: BinaryHeap<_> =
-            groups.into_iter().filter_map(|group| bid(self, self.standing_of(&group), group, None)).collect();
-        while let Some(Reverse((mut standing, _, group, mut passed))) = bids.pop() {
-            let Some((waiter, line)) = self.queue.head_after(priority, &group, passed) else { continue };
-            let (size, pool) = (self.queue.line(line).size.clone(), self.pool_of(line));
-            match self.fit(waiter, &size, self.fleet.emptiest_first(pool, &size)) {
-                Ok(emptiest) => {
-                    self.serve(waiter, size, pool, emptiest);
-                    standing = self.standing_of(&group);
-                }
-                Err(shortage) => {
-                    passed = Some((waiter, line));
-                    if self.stall(line, pool, shortage) == Stall::Room {
-                        self.reserve_if_due(waiter, line, reserving);
-                    }
+    /// One shard or gang at a time goes to the first in order, until nothing fits. Returns false if the budget ran out first.
+    fn make_pass(&mut self, mut pass: Pass, budget: Budget) -> bool {
+        while let Some(Reverse((precedence, candidate))) = pass.candidates.pop() {
+            if self.workload.has_spent(budget) {
+                pass.gains
+                    .values()
+                    .flat_map(|gain| &gain.agents)
+                    .for_each(|agent| self.fleet.note_gain(*agent));
+                return false;
+            }
+            match candidate {
+                Candidate::Lane(pool) => self.offer_gain(&mut pass, pool, &precedence),
+                Candidate::Line => self.try_next_line(&mut pass, precedence),
+            }
+        }
+        true
+    }
+
+    /// Wakes the lane's lines that the pool's free room may fit, and goes on to the next lane while any is left.
+    fn offer_gain(&mut self, pass: &mut Pass, pool: PoolId, lane: &Precedence) {
+        let rooms = self.rooms_left(pool, pass.gains.get_mut(&pool).expect("the pool has gained"));
+        if rooms.is_empty() {
+            return;
+        }
+        let passed = pass.groups.get(&(lane.priority.0, lane.group.clone())).and_then(|group| group.passed);
+        let mut has_woken = false;
+        for room in rooms {
+            has_woken |= self.queue.wake_fitting(pool, lane, *room, passed);
+        }
+        if has_woken {
+            self.queue_next_line(pass, lane.priority.0, lane.group.clone());
+        }
+        let next = self.queue.stalled.lane_after(pool, Some(lane));
+        pass.candidates.extend(next.map(|next| Reverse((next, Candidate::Lane(pool)))));
+    }
+
+    fn queue_next_line(&self, pass: &mut Pass, priority: i32, group: Arc<str>) {
+        let progress = pass.groups.entry((priority, group.clone())).or_default();
+        let Some((oldest, _)) = self.queue.head_after(priority, &group, progress.passed) else { return };
+        let precedence =
+            Precedence { priority: Reverse(priority), standing: self.standing_of(&group), oldest, group };
+        progress.queued = Some(precedence.clone());
+        pass.candidates.push(Reverse((precedence, Candidate::Line)));
+    }
+
+    fn try_next_line(&mut self, pass: &mut Pass, precedence: Precedence) {
+        let (priority, group) = (precedence.priority.0, precedence.group.clone());
+        let progress = pass.groups.get_mut(&(priority, group.clone())).expect("it was queued");
+        if progress.queued.take_if(|queued| *queued == precedence).is_none() {
+            return;
+        }
+        let Some((waiter, line)) = self.queue.head_after(priority, &group, progress.passed) else { return };
+        let (size, pool) = (self.queue.line(line).size.clone(), self.pool_of(line));
+        match self.fit(waiter, &size, self.fleet.emptiest_first(pool, &size)) {
+            Ok(emptiest) => {
+                self.serve(waiter, size, pool, emptiest);
+                self.workload.add_small_thing();
+            }
+            Err(shortage) => {
+                progress.passed = Some((waiter, line));
+                if self.stall(line, pool, shortage) == Stall::Room {
+                    self.reserve_if_due(waiter, line, &mut pass.reserving);
                 }
             }
-            bids.extend(bid(self, standing, group, passed));
         }
+        self.queue_next_line(pass, priority, group);
     }
 
     fn pool_of(&mut self, line: LineId) -> PoolId {
@@ -140,11 +210,7 @@ impl Core {
             }
             _ => Stall::Room,
         };
-        self.queue.stall(id, stall);
-        // Reservations are made anew in each pass.
-        if !matches!(shortage, Shortage::Reserved(_)) {
-            self.queue.put_to_sleep(id);
-        }
+        self.queue.stall(id, stall, self.standing_of(&line.size.demand.group));
         stall
     }
 

@@ -8,7 +8,9 @@ use belfry_common::app::artifact_digest;
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::job::Definition;
 use belfry_common::labels::Labels;
-use belfry_common::proto::{AppRecord, AttemptRecord, JobSpec, LastRun, LogTail, RunRecord, RunState};
+use belfry_common::proto::{
+    AppRecord, AttemptRecord, JobSpec, LastRun, LogTail, RunRecord, RunState, ShardRecord,
+};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
@@ -56,7 +58,6 @@ pub struct AgentView {
 /// An unfinished shard, as ElasticJob's task lists need it.
 pub struct TaskView {
     pub job_name: String,
-    pub group: String,
     pub run: RunId,
     pub retry_at: Option<UnixMillis>,
     pub item: u32,
@@ -101,6 +102,12 @@ impl Core {
         self.jobs.values().map(Job::spec)
     }
 
+    /// The job's definition and its disable flag.
+    pub fn stored_job(&self, name: &str) -> Option<(&Arc<Definition>, bool)> {
+        let job = &self.jobs[self.job_names.get(name)?];
+        Some((&job.definition, job.disabled))
+    }
+
     pub fn jobs_where(
         &self,
         after_name: &str,
@@ -113,7 +120,7 @@ impl Core {
 
     /// An unfinished run comes with the reason why it waits, and one that has not started with its shards to be.
     pub fn run(&self, id: RunId) -> Option<Entry> {
-        let run = self.run_summary(id)?;
+        let run = self.record_with_reason(id)?;
         let shards = match self.jobs.get(&JobUid(run.job_uid)) {
             Some(job) if run.state() == RunState::Pending && run.started_at.is_none() => {
                 Entry::untried_shards(&*self.record_of(id)?, job.spec().shard_count)
@@ -123,7 +130,17 @@ impl Core {
         Some(Entry { run, shards })
     }
 
+    /// Without its initial state, which may be large and is never shown.
     pub fn run_summary(&self, id: RunId) -> Option<RunRecord> {
+        Some(RunRecord { initial_state: None, ..self.record_with_reason(id)? })
+    }
+
+    /// The group and the job of a run that the core holds.
+    pub fn owner_of(&self, id: RunId) -> Option<(String, String)> {
+        self.record_of(id).map(|run| (run.group.clone(), run.job_name.clone()))
+    }
+
+    fn record_with_reason(&self, id: RunId) -> Option<RunRecord> {
         let run = self.record_of(id)?.into_owned();
         Some(RunRecord { reason: run.reason.clone().or_else(|| self.waiting_reason(id)), ..run })
     }
@@ -142,8 +159,7 @@ impl Core {
     }
 
     pub fn agents_after(&self, name: &str, limit: usize) -> Vec<AgentView> {
-        let agents = self.fleet.all().map(|id| &self.fleet[id]).filter(|agent| agent.name.as_str() > name);
-        agents.take(limit).map(|agent| view_agent(agent, self.now)).collect()
+        self.fleet.all_after(name).take(limit).map(|id| view_agent(&self.fleet[id], self.now)).collect()
     }
 
     pub fn agent(&self, name: &str) -> Result<AgentView, Refusal> {
@@ -156,19 +172,37 @@ impl Core {
 
     /// The shards in this state, of started runs, that have had an attempt.
     pub fn tasks(&self, state: RunState) -> Vec<TaskView> {
-        let shards =
-            self.runs.values().flat_map(|run| run.entry.shards.iter().map(move |shard| (run, shard)));
-        let mut tasks: Vec<_> = shards
-            .filter(|(_, shard)| shard.state() == state)
-            .filter_map(|(run, shard)| {
-                let attempt = shard.attempts.last()?.clone();
-                let (job_name, group) = (run.entry.run.job_name.clone(), run.entry.run.group.clone());
-                let (run, retry_at, item) = (run.entry.id(), shard.retry_at, shard.item);
-                Some(TaskView { job_name, group, run, retry_at, item, attempt })
-            })
-            .collect();
-        tasks.sort_by_key(|task| task.attempt.id);
-        tasks
+        self.tasks_where(state, usize::MAX, |_, _| true)
+    }
+
+    /// The first of those, in the order of their attempts, that are `wanted` by their group and last attempt.
+    pub fn tasks_where(
+        &self,
+        state: RunState,
+        limit: usize,
+        wanted: impl Fn(&str, &AttemptRecord) -> bool,
+    ) -> Vec<TaskView> {
+        let mut found = Vec::new();
+        for Entry { run, shards } in self.runs.values().map(|run| &run.entry) {
+            for shard in shards.iter().filter(|shard| shard.state() == state) {
+                found.extend(
+                    shard
+                        .attempts
+                        .last()
+                        .filter(|attempt| wanted(&run.group, attempt))
+                        .map(|attempt| (run, shard, attempt)),
+                );
+            }
+        }
+        found.sort_unstable_by_key(|(.., attempt)| attempt.id);
+        let view = |(run, shard, attempt): (&RunRecord, &Arc<ShardRecord>, &AttemptRecord)| TaskView {
+            job_name: run.job_name.clone(),
+            run: RunId(run.id),
+            retry_at: shard.retry_at,
+            item: shard.item,
+            attempt: attempt.clone(),
+        };
+        found.into_iter().take(limit).map(view).collect()
     }
 
     pub fn is_live(&self, attempt: AttemptId) -> bool {
@@ -182,7 +216,7 @@ impl Core {
     }
 
     pub fn log_source(&self, attempt: &AttemptRecord) -> LogSource {
-        let tail = self.ledger.log(AttemptId(attempt.id)).and_then(|log| log.tail.clone());
+        let tail = self.archiving.log(AttemptId(attempt.id)).and_then(|log| log.tail.clone());
         LogSource { link: self.link_to(attempt), tail }
     }
 

@@ -5,8 +5,8 @@ use belfry_common::proto::{Named, PrincipalKind, Record, record::Kind};
 use belfry_common::time::UnixMillis;
 use prost::Message;
 
-use super::Core;
 use super::idempotency::KeyDigest;
+use super::{Core, LoginId};
 
 /// Of `Record` in `store.proto`.
 const RUN_FIELD: u8 = 6;
@@ -38,6 +38,8 @@ pub enum Key {
     Secret(String),
     Audit(u64),
     Minute(u64),
+    Revision(JobUid, u64),
+    Logout(LoginId),
 }
 
 impl Key {
@@ -67,6 +69,8 @@ impl Key {
             Kind::Secret(secret) => Self::Secret(secret.name.clone()),
             Kind::Audit(entry) => Self::Audit(entry.id),
             Kind::Minute(minute) => Self::Minute(minute.id),
+            Kind::Revision(revision) => Self::Revision(JobUid(revision.job_uid), revision.through),
+            Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
         })
     }
 
@@ -96,6 +100,8 @@ impl Key {
             Self::Secret(name) => format!("secret/{name}"),
             Self::Audit(id) => format!("audit/{id:014x}"),
             Self::Minute(id) => format!("minute/{id:014x}"),
+            Self::Revision(job, through) => format!("revision/{job}/{through}"),
+            Self::Logout(login) => format!("logout/{:032x}", u128::from_be_bytes(login.digest)),
         }
     }
 }
@@ -140,7 +146,7 @@ impl Core {
             Key::Run(run) => encode_as(RUN_FIELD, &*self.record_of(*run)?),
             Key::Shard(run, item) => {
                 let shard = self.entry(*run)?.shards.get(*item as usize);
-                encode_as(SHARD_FIELD, shard.filter(|shard| shard.is_stored())?)
+                encode_as(SHARD_FIELD, shard.filter(|shard| shard.is_stored())?.as_ref())
             }
             _ => Record { kind: Some(self.stored_form(key)?) }.encode_to_vec(),
         })
@@ -159,7 +165,7 @@ impl Core {
             Key::LeaseWait(job) => Kind::LeaseWait(self.lease_waits.get(job)?.clone()),
             Key::Run(_) | Key::Shard(..) => unreachable!("these are encoded where they lie"),
             Key::Slot(job, item) => Kind::Slot(self.slot_record(*job, *item)?),
-            Key::Log(attempt) => Kind::Log(self.ledger.log(*attempt)?.clone()),
+            Key::Log(attempt) => Kind::Log(self.archiving.log(*attempt)?.clone()),
             Key::Group(name) => Kind::Group(self.groups.get(name)?.clone()),
             Key::Principal(kind, name) => Kind::Principal(self.principal(*kind, name).ok()?.clone()),
             Key::Idempotency(digest) => Kind::Idempotency(self.idempotency_keys.record(digest)?),
@@ -170,6 +176,8 @@ impl Core {
             Key::Secret(name) => Kind::Secret(self.secrets.get(name)?.clone()),
             Key::Audit(id) => Kind::Audit(self.audit_trail.entries.get(id)?.clone()),
             Key::Minute(id) => Kind::Minute(*self.tally.minutes.get(id)?),
+            Key::Revision(job, through) => Kind::Revision(self.revisions.record(*job, *through)?),
+            Key::Logout(login) => Kind::Logout(self.logouts.get(login)?.to_record()),
         })
     }
 }

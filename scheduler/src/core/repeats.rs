@@ -1,6 +1,7 @@
 //! Doing a run again: retrying its failed shards, or restarting it from its initial state.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{
@@ -8,6 +9,7 @@ use belfry_common::proto::{
 };
 use belfry_common::time::UnixMillis;
 
+use super::entry::result_bytes;
 use super::{Core, Entry, Key, Refusal, RunFilter, RunPosition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +41,10 @@ impl Core {
         let id = original.id();
         let original = self.entry(id).cloned().unwrap_or(original);
         let job = self.check_repeat(kind, &original)?;
+        if kind == RepeatKind::Retry {
+            // The new run gets a copy of each shard's output and state.
+            self.check_store_room_for(original.shards.iter().map(|shard| result_bytes(shard)).sum())?;
+        }
         let (old, is_unfinished) = (&original.run, self.runs.contains_key(&id));
         let mut lineage = Lineage {
             retry_of: Some(id.0),
@@ -107,6 +113,7 @@ impl Core {
             return;
         };
         for (shard, old) in entry.shards.iter_mut().zip(&earlier.shards) {
+            let shard = Arc::make_mut(shard);
             shard.output.clone_from(&old.output);
             if shard.state() == RunState::Pending {
                 (shard.saved_state, shard.children) = (old.saved_state.clone(), old.children.clone());
@@ -232,7 +239,11 @@ impl Core {
 }
 
 fn unsuccessful(entry: &Entry) -> impl Iterator<Item = &ShardRecord> {
-    entry.shards.iter().filter(|shard| matches!(shard.state(), RunState::Failed | RunState::Cancelled))
+    entry
+        .shards
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|shard| matches!(shard.state(), RunState::Failed | RunState::Cancelled))
 }
 
 fn has_same_shards(run: &RunRecord, job: &JobSpec) -> bool {

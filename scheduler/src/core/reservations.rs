@@ -13,6 +13,8 @@ use super::queue::{Lane, LineId, Waiter};
 const RESERVE_AFTER_MS: u64 = 10_000;
 /// More would idle much of a busy cluster, and each would have to be looked at in every pass.
 const HOLDERS_IN_A_LANE: usize = 4;
+/// Of each pool, for the same reasons.
+const LANES_THAT_RESERVE: usize = 16;
 /// Of the largest agents, beyond those that are needed.
 const AGENTS_COMPARED: usize = 64;
 
@@ -30,7 +32,10 @@ impl Core {
             reserving.earlier.entry(holder).or_default().push(agent);
         }
         if let Some(since) = self.now.monotonic_ms.checked_sub(RESERVE_AFTER_MS) {
-            self.queue.wake_oldest(HOLDERS_IN_A_LANE, since);
+            for pool in self.queue.stalled.pools_with_more_lanes_than(LANES_THAT_RESERVE) {
+                self.reorder_lanes(pool);
+            }
+            self.queue.wake_foremost(LANES_THAT_RESERVE, HOLDERS_IN_A_LANE, since);
         }
         reserving
     }

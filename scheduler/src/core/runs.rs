@@ -8,6 +8,7 @@ use belfry_common::job::Definition;
 use belfry_common::proto::{RunRecord, RunState, ShardRecord, Trigger};
 use belfry_common::time::UnixMillis;
 
+use super::entry::result_bytes;
 use super::queue::{Size, Waiter, Wants};
 use super::{Core, Deadline, Entry, Key};
 
@@ -38,7 +39,8 @@ pub(super) struct Turn {
 
 impl Run {
     pub fn new(entry: Entry, definition: Option<Arc<Definition>>) -> Self {
-        let in_state = |state| entry.shards.iter().filter(move |shard: &&ShardRecord| shard.state() == state);
+        let in_state =
+            |state| entry.shards.iter().filter(move |shard: &&Arc<ShardRecord>| shard.state() == state);
         let due_at = if entry.run.delayed { entry.run.scheduled_at.max(0) as u64 * 1000 } else { 0 };
         let turn = Turn { since: due_at.max(entry.run.id), id: entry.id() };
         Self {
@@ -55,6 +57,16 @@ impl Run {
             entry,
             definition,
         }
+    }
+
+    /// For a run that has started.
+    pub fn started_with(&self) -> &Definition {
+        self.definition.as_ref().expect("the run has started")
+    }
+
+    /// For a run that has started.
+    pub fn parameter(&self) -> &str {
+        self.entry.run.parameter.as_deref().unwrap_or(self.started_with().spec().parameter())
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -87,8 +99,15 @@ impl Core {
     }
 
     pub(super) fn edit_shard(&mut self, run: RunId, item: u32) -> &mut ShardRecord {
-        self.changed.insert(Key::Shard(run, item));
-        &mut self.run_mut(run).entry.shards[item as usize]
+        self.mark_shard(run, item);
+        self.run_mut(run).entry.shard_mut(item)
+    }
+
+    /// Has the shard of an unfinished run written with this step.
+    pub(super) fn mark_shard(&mut self, run: RunId, item: u32) {
+        if self.changed.insert(Key::Shard(run, item)) {
+            self.workload.add_bytes(result_bytes(&self.runs[&run].entry.shards[item as usize]));
+        }
     }
 
     /// The one that it started with, or else would start with. `None` if its job was deleted before that.
@@ -150,6 +169,8 @@ impl Core {
     pub(super) fn take_run(&mut self, id: RunId) -> Run {
         let mut run = self.runs.remove(&id).expect("the run is unfinished");
         self.unwatch_run(&mut run);
+        self.announce_free_turn(run.entry.job(), id);
+        self.workload.add_bytes(run.entry.run.initial_state().len() + run.entry.run.parameter().len());
         if let Some(job) = self.jobs.get_mut(&run.entry.job()) {
             job.waiting.remove(&run.turn);
             for set in [&mut job.admitted, &mut job.started, &mut job.blocked, &mut job.scheduled_unstarted] {
@@ -291,6 +312,7 @@ impl Core {
     fn with_shards(&mut self, mut run: RunRecord, definition: &Definition) -> Entry {
         let spec = definition.spec();
         (run.started_at, run.group) = (Some(self.now.wall()), spec.group.clone());
+        run.job_revision = self.jobs[&JobUid(run.job_uid)].revision;
         self.count_start(&mut run, spec);
         run.shard_count = if run.recorded { 1 } else { spec.shard_count };
         if spec.broadcast && !run.recorded {

@@ -5,9 +5,10 @@ use std::ops::Bound;
 
 use belfry_common::id::RunId;
 use belfry_common::invalid::{Invalid, check_process_text, require};
+use belfry_common::job::Definition;
 use belfry_common::name::check_name;
 use belfry_common::proto::{JobSpec, Outcome, Report, SecretRecord};
-use belfry_common::secret::{Quotable, result_texts};
+use belfry_common::secret::{Quotable, result_texts, secrets_among};
 
 use super::{Core, Key, Refusal};
 
@@ -28,17 +29,25 @@ impl Core {
             let users = self.jobs.values().filter(|job| uses(job.spec(), &secret.name));
             Vec::from_iter(users.map(|job| job.uid)).into_iter().for_each(|job| self.evict_workers(job));
         }
+        self.secrets_version += 1;
         self.changed.insert(Key::Secret(secret.name.clone()));
         self.secrets.insert(secret.name.clone(), SecretRecord { updated_at: self.now.wall(), ..secret });
         Ok(())
     }
 
-    pub fn delete_secret(&mut self, name: &str) -> Result<(), Refusal> {
+    /// The refusal names a job that uses it only if the caller `sees` its group.
+    pub fn delete_secret(&mut self, name: &str, sees: impl Fn(&str) -> bool) -> Result<(), Refusal> {
         self.secret(name)?;
-        let pinned = self.runs.values().filter_map(|run| run.entry.run.pinned.as_deref());
-        let specs = self.jobs.values().map(|job| job.spec()).chain(pinned);
-        if let Some(job) = specs.filter(|spec| uses(spec, name)).map(|spec| &spec.name).min() {
-            return Err(Refusal::Conflict(format!("job '{job}' or a run of it uses secret '{name}'")));
+        let specs = self.job_specs().chain(self.earlier_definitions().map(Definition::spec));
+        if let Some(job) =
+            specs.filter(|spec| uses(spec, name)).min_by_key(|spec| (!sees(&spec.group), &spec.name))
+        {
+            let user = if sees(&job.group) {
+                format!("job '{}'", job.name)
+            } else {
+                "a job outside your groups".into()
+            };
+            return Err(Refusal::Conflict(format!("{user} or a run of it uses secret '{name}'")));
         }
         self.secrets.remove(name);
         self.changed.insert(Key::Secret(name.to_owned()));
@@ -72,9 +81,8 @@ impl Core {
 
     /// The stored secrets that the job gets, and those in its own definition.
     pub(super) fn secrets_of(&self, spec: &JobSpec) -> Quotable {
-        let mut secrets = Quotable::among(spec.env.iter().chain(&spec.props));
-        self.secret_variables(spec).for_each(|(_, value)| secrets.add(value));
-        secrets
+        let own = secrets_among(spec.env.iter().chain(&spec.props));
+        Quotable::of(own.iter().chain(self.secret_variables(spec).map(|(_, value)| value)))
     }
 
     /// An exception's text often quotes what the job was given.
@@ -86,8 +94,7 @@ impl Core {
         result_texts(report.reason.as_mut(), Some(outcome)).for_each(|text| *text = secrets.mask(text));
         // Later jobs read an output, so it is not changed for a mere guess from a variable's name.
         if let Some(output) = outcome.output.as_mut().filter(|_| !spec.secrets.is_empty()) {
-            let mut stored = Quotable::default();
-            self.secret_variables(spec).for_each(|(_, value)| stored.add(value));
+            let stored = Quotable::of(self.secret_variables(spec).map(|(_, value)| value));
             *output = stored.mask_json(output);
         }
     }

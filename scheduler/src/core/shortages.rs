@@ -11,8 +11,25 @@ use super::fleet::{Agent, Shortage};
 use super::queue::{Line, Size, Waiter, Wants};
 use super::usage::Room;
 
+pub(super) type NoRoomReasons = foldhash::HashMap<(Arc<Size>, Naming), Option<Reason>>;
+
+/// Which other jobs a reason may name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Naming {
+    AnyJob,
+    /// For a reader who may be limited to the waiting job's group.
+    OwnGroup,
+}
+
+impl Naming {
+    fn allows(self, waiting: &Size, group: &str) -> bool {
+        // Nobody who is limited to groups sees a job that has none.
+        self == Self::AnyJob || waiting.demand.group.is_empty() || waiting.demand.group == group
+    }
+}
+
 impl Core {
-    pub(super) fn shortage_reason(&self, waiter: Waiter) -> Option<Reason> {
+    pub(super) fn shortage_reason(&self, waiter: Waiter, naming: Naming) -> Option<Reason> {
         let Line { size, pool, .. } = self.queue.line_of(waiter)?;
         let fit = match pool {
             Some(pool) => self.fit(waiter, size, self.fleet.emptiest_first(*pool, size)),
@@ -25,29 +42,35 @@ impl Core {
                 "too few agents have room, since each may take only {} of its shards (maxShardsPerAgent)",
                 size.per_agent?
             )),
-            Shortage::NoRoom => self.no_room_reason(size)?,
+            Shortage::NoRoom => self.no_room_reason(size, naming)?,
             Shortage::Reserved(agent) => {
-                let holder = match self.queue.reservations[&agent].wants {
+                let (name, group) = match self.queue.reservations[&agent].wants {
                     Wants::Attempts(run) | Wants::Shard(run, _) => {
-                        self.entry(run).map(|entry| &entry.run.job_name)
+                        self.entry(run).map(|entry| (&entry.run.job_name, &entry.run.group))?
                     }
-                    Wants::Slots(job) => self.jobs.get(&job).map(|job| &job.spec().name),
+                    Wants::Slots(job) => {
+                        self.jobs.get(&job).map(|job| (&job.spec().name, &job.spec().group))?
+                    }
+                };
+                let holder = match naming.allows(size, group) {
+                    true => format!("job '{name}'"),
+                    false => "a job outside its group".to_owned(),
                 };
                 ReasonCode::Reserved.because(format!(
-                    "the free room on agent '{}' is kept for job '{}', which is ahead of it",
-                    self.fleet[agent].name, holder?
+                    "the free room on agent '{}' is kept for {holder}, which is ahead of it",
+                    self.fleet[agent].name
                 ))
             }
         }))
     }
 
     /// Finding it reads every agent, and a list or a batch asks for it once for each run.
-    fn no_room_reason(&self, size: &Arc<Size>) -> Option<Reason> {
+    fn no_room_reason(&self, size: &Arc<Size>, naming: Naming) -> Option<Reason> {
         let find = || match self.fleet.eligible(size).next() {
-            Some(_) => self.lack_reason(size),
+            Some(_) => self.lack_reason(size, naming),
             None => Some(self.no_agent_reason(size)),
         };
-        self.no_room_reasons.borrow_mut().entry(size.clone()).or_insert_with(find).clone()
+        self.no_room_reasons.borrow_mut().entry((size.clone(), naming)).or_insert_with(find).clone()
     }
 
     fn no_agent_reason(&self, size: &Size) -> Reason {
@@ -85,7 +108,7 @@ impl Core {
     }
 
     /// Names what is lacking, and by how much on the agent that comes closest.
-    fn lack_reason(&self, size: &Size) -> Option<Reason> {
+    fn lack_reason(&self, size: &Size, naming: Naming) -> Option<Reason> {
         let temporary = self.fleet.could_ever_fit(size, self.fleet.eligible(size));
         let room_on = if temporary { Agent::room_now } else { Agent::room_when_empty };
         let rooms: Vec<_> = self
@@ -100,10 +123,13 @@ impl Core {
             .fleet
             .eligible(size)
             .find_map(|id| self.fleet[id].slots.first())
-            .map(|(job, _)| &self.jobs[job].spec().name);
+            .map(|(job, _)| self.jobs[job].spec());
         let when = match holder {
             _ if temporary => "free".to_owned(),
-            Some(daemon) => format!("beside daemons such as '{daemon}'"),
+            Some(daemon) if naming.allows(size, &daemon.group) => {
+                format!("beside daemons such as '{}'", daemon.name)
+            }
+            Some(_) => "beside daemons".to_owned(),
             None => "in all".to_owned(),
         };
         if size.together > 1 {

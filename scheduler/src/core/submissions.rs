@@ -38,13 +38,6 @@ pub struct Submission {
     pub by: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Accepted {
-    pub id: RunId,
-    /// Its idempotency key had been used, and this is the run of that time.
-    pub is_repeat: bool,
-}
-
 impl Submission {
     pub fn validate(&self) -> Result<(), Invalid> {
         check_process_text("parameter", self.parameter.as_deref().unwrap_or_default())?;
@@ -88,18 +81,22 @@ impl Core {
     /// The run waits its turn, and is never dropped.
     pub fn submit(&mut self, job_name: &str, submission: Submission) -> Result<RunId, Refusal> {
         submission.validate()?;
-        Ok(self.submit_all(job_name, vec![submission])?[0].id)
+        Ok(self.submit_all(job_name, vec![submission])?[0])
     }
 
-    /// All or none. Each must have been validated.
-    pub fn submit_all(&mut self, job_name: &str, batch: Vec<Submission>) -> Result<Vec<Accepted>, Refusal> {
+    /// All or none. Each must have been validated. One whose idempotency key has been used gives the run of that time.
+    pub fn submit_all(&mut self, job_name: &str, batch: Vec<Submission>) -> Result<Vec<RunId>, Refusal> {
         let job = self.find_job(job_name)?;
-        self.check_batch(job, &batch)?;
         let uid = job.uid;
+        let bytes = self.check_batch(job, &batch)?;
+        if bytes > 0 {
+            self.make_store_room(bytes)?;
+        }
+        self.note_growth(bytes);
         let accept = |submission: Submission| {
             let key = submission.idempotency_key.as_ref().map(|key| idempotency::digest(uid, key));
             if let Some(first) = key.and_then(|key| self.idempotency_keys.first_use(&key)) {
-                return Accepted { id: first.run, is_repeat: true };
+                return first.run;
             }
             let key = key.map(|key| (key, submission.fingerprint()));
             let record = self.submitted_record(uid, Trigger::Api, submission);
@@ -107,7 +104,7 @@ impl Core {
             if let Some((key, fingerprint)) = key {
                 self.remember_key(key, FirstUse { run: id, fingerprint });
             }
-            Accepted { id, is_repeat: false }
+            id
         };
         Ok(batch.into_iter().map(accept).collect())
     }
@@ -141,7 +138,7 @@ impl Core {
         require(has_own_time || new.due == Due::Now, "at", "only a submitted run can be given another time")?;
         let (job, mut run) = (JobUid(old.job_uid), old);
         if new.due != Due::Now {
-            run.scheduled_at = self.due_time(new.due);
+            run.scheduled_at = self.take_time(job, new.due);
             run.delayed = run.scheduled_at > self.now.wall();
         }
         let replaced = self.take_delayed(id).is_none().then(|| {
@@ -198,12 +195,7 @@ impl Core {
         trigger: Trigger,
         submission: Submission,
     ) -> RunRecord {
-        let mut time = self.due_time(submission.due);
-        if !matches!(submission.due, Due::At(_))
-            && self.workflows.has_dependents(&self.jobs[&job].spec().name)
-        {
-            time = self.take_free_time(job, time);
-        }
+        let time = self.take_time(job, submission.due);
         let delayed = trigger == Trigger::Api && time > self.now.wall();
         submission.fill(RunRecord { delayed, ..self.new_run_record(job, trigger, time) })
     }
@@ -226,12 +218,30 @@ impl Core {
         Ok(())
     }
 
-    /// A dependent job gets one run for a time, so runs that are asked for together each need their own.
+    /// A dependent job gets one run for a time, so each run that is asked for needs its own.
+    fn take_time(&mut self, job: JobUid, due: Due) -> UnixMillis {
+        let time = self.due_time(due);
+        let has_dependents = self.workflows.has_dependents(&self.jobs[&job].spec().name);
+        if has_dependents && !matches!(due, Due::At(_)) { self.take_free_time(job, time) } else { time }
+    }
+
+    /// The first from `wanted` that no run has, and that no schedule will fire on.
     fn take_free_time(&mut self, uid: JobUid, wanted: UnixMillis) -> UnixMillis {
-        let job = self.jobs.get_mut(&uid).expect("the job exists");
+        let (job, now) = (self.jobs.get_mut(&uid).expect("the job exists"), self.now.wall());
         let known = job.taken_times.range(..=wanted).next_back().filter(|(_, last)| **last >= wanted);
         let (first, mut time) = known.map_or((wanted, wanted), |(first, last)| (*first, last + 1));
-        while self.ledger.index.find(&RunFilter::of_job(&job.spec().name).latest_at(time)).next().is_some() {
+        // Whole seconds to come are left to a schedule that the job may yet be given.
+        let is_scheduled = |time: UnixMillis| {
+            time > now && time % 1000 == 0
+                || job
+                    .definition
+                    .schedule()
+                    .is_some_and(|schedule| schedule.next_after(time - 1) == Some(time))
+        };
+        let has_run = |time| {
+            self.ledger.index.find(&RunFilter::of_job(&job.spec().name).latest_at(time)).next().is_some()
+        };
+        while is_scheduled(time) || has_run(time) {
             time += 1;
         }
         if job.taken_times.len() >= MAX_TAKEN_SPANS {
@@ -250,8 +260,9 @@ impl Core {
         }
     }
 
-    fn check_batch(&self, job: &Job, batch: &[Submission]) -> Result<(), Refusal> {
-        let (mut new_keys, mut new, mut due) = (BTreeMap::new(), 0, 0);
+    /// Gives the bytes of its parameters and states.
+    fn check_batch(&self, job: &Job, batch: &[Submission]) -> Result<usize, Refusal> {
+        let (mut new_keys, mut new, mut due, mut bytes) = (BTreeMap::new(), 0, 0, 0);
         for submission in batch {
             if let Some(key) = &submission.idempotency_key {
                 let (digest, fingerprint) = (idempotency::digest(job.uid, key), submission.fingerprint());
@@ -267,6 +278,7 @@ impl Core {
                 }
             }
             new += 1;
+            bytes += submission.parameter.iter().chain(&submission.state).map(String::len).sum::<usize>();
             due += usize::from(self.due_time(submission.due) <= self.now.wall());
         }
         let limit = self.config.max_unfinished_runs;
@@ -274,6 +286,7 @@ impl Core {
             return Err(Refusal::QueueFull(format!("the store is at its limit of {limit} idempotency keys")));
         }
         self.check_queue_room(job, due)?;
-        self.check_room_for_runs(new)
+        self.check_room_for_runs(new)?;
+        Ok(bytes)
     }
 }

@@ -103,10 +103,11 @@ impl Core {
     /// The caller must then give the shard another state.
     pub(super) fn clear_wait(&mut self, id: RunId, item: u32) {
         let run = self.run_mut(id);
-        let shard = &mut run.entry.shards[item as usize];
+        let shard = run.entry.shard_mut(item);
         run.blocked_shards -= usize::from(shard.state() == RunState::Blocked);
-        (shard.wait_ms, shard.awaits_children) = (None, false);
-        if shard.retry_at.take().is_some() {
+        let had_time = shard.retry_at.is_some();
+        forget_wait(shard);
+        if had_time {
             self.deadlines.cancel(Deadline::Wait(id, item));
             self.wake_times.cancel((id, item));
         }
@@ -181,6 +182,12 @@ impl Core {
             self.unpin(RunId(earlier));
         }
     }
+}
+
+pub(super) fn forget_wait(shard: &mut ShardRecord) {
+    shard.retry_at = None;
+    shard.wait_ms = None;
+    shard.awaits_children = false;
 }
 
 /// Keeps what the outcome has for the shard's next attempt and for other runs.

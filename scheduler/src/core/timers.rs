@@ -34,6 +34,11 @@ impl<K: Copy + Ord, T: Copy + Ord> Timers<K, T> {
         self.by_time.first().map(|(due, _)| *due)
     }
 
+    #[cfg(test)]
+    pub fn count_due(&self, now: T) -> usize {
+        self.by_time.iter().take_while(|(due, _)| *due <= now).count()
+    }
+
     pub fn pop_due(&mut self, now: T) -> Option<(K, T)> {
         let (due, key) = *self.by_time.first().filter(|(due, _)| *due <= now)?;
         self.cancel(key);

@@ -22,7 +22,14 @@ pub(super) struct Workflows {
     dependents: HashMap<String, BTreeSet<JobUid>>,
     /// By job and first time. Those of one job never overlap.
     pub joins: BTreeMap<(JobUid, UnixMillis), JoinRecord>,
+    /// The first times of each job's joins, by whether they are closed.
+    join_times: HashMap<(JobUid, bool), BTreeSet<UnixMillis>>,
+    /// How many arrivals of this step are yet to be passed on, by first time and job.
+    arriving: BTreeMap<(UnixMillis, String), usize>,
 }
+
+/// A job remembers this many closed joins for each open one that it may have.
+const CLOSED_FOR_EACH_OPEN: usize = 10;
 
 /// How an upstream job ended for one time, or for a row of skipped times.
 pub(super) struct Arrival {
@@ -67,6 +74,28 @@ impl Workflows {
 
     pub fn is_open(&self, job: JobUid, time: UnixMillis) -> bool {
         self.joins.get(&(job, time)).is_some_and(|join| !join.closed)
+    }
+
+    fn times_of(&self, job: JobUid, closed: bool) -> &BTreeSet<UnixMillis> {
+        static NONE: BTreeSet<UnixMillis> = BTreeSet::new();
+        self.join_times.get(&(job, closed)).unwrap_or(&NONE)
+    }
+
+    fn insert(&mut self, join: JoinRecord) {
+        let job = JobUid(join.job_uid);
+        self.remove(job, join.from);
+        self.join_times.entry((job, join.closed)).or_default().insert(join.from);
+        self.joins.insert((job, join.from), join);
+    }
+
+    fn remove(&mut self, job: JobUid, from: UnixMillis) -> Option<JoinRecord> {
+        let join = self.joins.remove(&(job, from))?;
+        let times = self.join_times.get_mut(&(job, join.closed)).expect("it was inserted");
+        times.remove(&from);
+        if times.is_empty() {
+            self.join_times.remove(&(job, join.closed));
+        }
+        Some(join)
     }
 
     fn all_of(&self, job: JobUid) -> Vec<UnixMillis> {
@@ -132,7 +161,7 @@ impl Core {
 
     pub(super) fn announce_end(&mut self, run: &RunRecord) {
         if self.workflows.has_dependents(&run.job_name) && !run.lineage().superseded {
-            self.consequences.push_back(Consequence::Arrival(Arrival {
+            self.send_downstream(Arrival {
                 job: run.job_name.clone(),
                 group: run.group.clone(),
                 run: RunId(run.id),
@@ -140,12 +169,21 @@ impl Core {
                 times: Times::one(run.scheduled_at),
                 origin: None,
                 repeats_time: run.lineage().repeats_time,
-            }));
+            });
         }
+    }
+
+    pub(super) fn send_downstream(&mut self, arrival: Arrival) {
+        *self.workflows.arriving.entry((arrival.times.first, arrival.job.clone())).or_default() += 1;
+        self.consequences.push_back(Consequence::Arrival(arrival));
     }
 
     pub(super) fn pass_downstream(&mut self, arrival: &Arrival) {
         let Times { first, last, .. } = arrival.times;
+        let key = (first, arrival.job.clone());
+        if let Some(count @ 2..) = self.workflows.arriving.remove(&key) {
+            self.workflows.arriving.insert(key, count - 1);
+        }
         for job in self.workflows.dependents.get(&arrival.job).cloned().unwrap_or_default() {
             let after = &self.jobs[&job].spec().after;
             if !after.iter().any(|upstream| upstream.job == arrival.job && upstream.may_read(&arrival.group))
@@ -159,6 +197,7 @@ impl Core {
                 self.meet(job, from, arrival);
             }
             self.begin_join(job, arrival, handled, last);
+            self.forget_oldest_closed_joins(job);
         }
     }
 
@@ -182,7 +221,7 @@ impl Core {
         let timeout = self.jobs[&job].definition.after_timeout_ms();
         join.expires_at = self.now.wall() + timeout as i64;
         self.deadlines.set(Deadline::Join(job, from), self.now.monotonic_ms + timeout);
-        self.workflows.joins.insert((job, from), join);
+        self.workflows.insert(join);
         self.changed.insert(Key::Join(job, from));
     }
 
@@ -191,13 +230,13 @@ impl Core {
         let due = self.now.rest_of(self.jobs.get(&job)?.definition.after_timeout_ms(), join.expires_at);
         self.deadlines.set(Deadline::Join(job, join.from), due);
         join.arrived.values().filter(|_| !join.closed).for_each(|run| self.ledger.pin(RunId(*run)));
-        self.workflows.joins.insert((job, join.from), join);
+        self.workflows.insert(join);
         Some(())
     }
 
     pub(super) fn drop_join(&mut self, job: JobUid, from: UnixMillis) {
         self.close_join(job, from);
-        self.workflows.joins.remove(&(job, from));
+        self.workflows.remove(job, from);
         self.deadlines.cancel(Deadline::Join(job, from));
     }
 
@@ -232,13 +271,21 @@ impl Core {
             );
             return Some(ReasonCode::Upstream.because(why));
         }
-        let joins = self.workflows.joins.range((job, UnixMillis::MIN)..=(job, UnixMillis::MAX));
-        let join = joins.map(|(_, join)| join).find(|join| !join.closed)?;
+        let join = &self.workflows.joins[&(job, *self.workflows.times_of(job, false).first()?)];
         Some(ReasonCode::Upstream.because(format!(
             "its run for {} waits for {}",
             format_time(join.from),
             self.awaited_by(job, join)
         )))
+    }
+
+    fn forget_oldest_closed_joins(&mut self, job: JobUid) {
+        while let closed = self.workflows.times_of(job, true)
+            && closed.len() > CLOSED_FOR_EACH_OPEN * self.config.queue_size
+            && let Some(&oldest) = closed.first()
+        {
+            self.drop_join(job, oldest);
+        }
     }
 
     /// For the arrival's times in `(after, through]`, of which the job has heard nothing yet.
@@ -288,6 +335,13 @@ impl Core {
                 self.skip_step(job, times, ReasonCode::Upstream.because(why), arrival.origin.clone());
             } else if is_complete {
                 self.run_step(job, from);
+            } else if replaced.is_none() && self.workflows.times_of(job, false).len() > self.config.queue_size
+            {
+                let why = format!(
+                    "{} times were already waiting for an upstream job (job_state_queue_size)",
+                    self.config.queue_size
+                );
+                self.skip_step(job, times, ReasonCode::QueueFull.because(why), arrival.origin.clone());
             }
         }
         if is_complete && !self.has_unfinished_upstream(job, from) {
@@ -325,17 +379,16 @@ impl Core {
     }
 
     fn close_join(&mut self, job: JobUid, from: UnixMillis) {
-        let join = self.workflows.joins.get_mut(&(job, from)).expect("the join exists");
+        let join = self.workflows.remove(job, from).expect("the join exists");
         self.changed.insert(Key::Join(job, from));
-        if !std::mem::replace(&mut join.closed, true) {
-            join.arrived.clone().into_values().for_each(|run| self.unpin(RunId(run)));
+        if !join.closed {
+            join.arrived.values().for_each(|run| self.unpin(RunId(*run)));
         }
+        self.workflows.insert(JoinRecord { closed: true, ..join });
     }
 
     fn has_unfinished_upstream(&self, job: JobUid, time: UnixMillis) -> bool {
-        let is_on_its_way = |name: &String| {
-            self.consequences.iter().any(|next| matches!(next, Consequence::Arrival(next) if next.times.first == time && next.job == *name))
-        };
+        let is_on_its_way = |name: &String| self.workflows.arriving.contains_key(&(time, name.clone()));
         self.jobs[&job].spec().after.iter().any(|upstream| {
             self.ledger.index.unfinished(&RunFilter::of_job(&upstream.job).latest_at(time)).next().is_some()
                 || is_on_its_way(&upstream.job)

@@ -12,7 +12,9 @@ use belfry_common::proto::{AuditRecord, IdentityRecord, Named};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use super::{Input, Parts, Read, Unavailable, event_input};
+use super::logouts::Logouts;
+use super::waiting::WaitingCalls;
+use super::{Answer, Input, Parts, Read, Unavailable, event_input};
 use crate::core::{Core, Effect, Loader, Now};
 use crate::courier::deliver;
 use crate::standing::Standing;
@@ -34,6 +36,8 @@ pub(super) struct MainLoop {
     inbox: Receiver<Input>,
     sender: Sender<Input>,
     stepped: watch::Sender<()>,
+    waiting: WaitingCalls,
+    logouts: Logouts,
     started: Instant,
     runtime: Handle,
     /// The last epoch that the history refused.
@@ -52,12 +56,15 @@ impl MainLoop {
         inbox: Receiver<Input>,
         sender: Sender<Input>,
         stepped: watch::Sender<()>,
+        logouts: Logouts,
     ) -> Self {
         Self {
             parts,
             inbox,
             sender,
             stepped,
+            waiting: WaitingCalls::default(),
+            logouts,
             started: Instant::now(),
             runtime: Handle::current(),
             refused_epoch: Arc::default(),
@@ -98,6 +105,8 @@ impl MainLoop {
                 led
             });
             self.parts.board.update(|standing| standing.epoch = None);
+            self.logouts.copy_from(None);
+            self.waiting.refuse_all(&led.as_ref().map_or_else(store_down, |()| not_leading()));
             let Err(error) = led else { break };
             if error.is::<Unusable>() {
                 return Err(error);
@@ -138,10 +147,7 @@ impl MainLoop {
                 Err(error) if error.is::<Unusable>() => return Err(error),
                 Err(_) => retry_after = Some(RETRY_STORE_AFTER),
             }
-            let why = Unavailable::Down(
-                "this scheduler has just stopped leading, and changed nothing; try again".into(),
-            );
-            self.refuse(&why, None, retry_after, |standing| {
+            self.refuse(&not_leading(), None, retry_after, |standing| {
                 standing.term.is_some() || identity_cue(standing) != cue
             });
         }
@@ -155,8 +161,9 @@ impl MainLoop {
         let identity = ensure_identity(&mut *self.parts.store, epoch, identity)?;
         core.set_cluster_id(&identity.cluster_id);
         core.set_time(self.now());
-        core.set_fullness(self.parts.store.fullness());
+        core.set_store_bytes(self.parts.store.bytes());
         core.lead(epoch);
+        self.logouts.copy_from(Some(&core));
         self.step(&mut core, false)?;
         self.parts.board.update(|standing| {
             standing.identity = Some(identity);
@@ -176,7 +183,11 @@ impl MainLoop {
         let mut stepped_at = Instant::now();
         loop {
             core.set_time(self.now());
-            let idle_time = if reads.is_empty() { core.idle_time() } else { Some(Duration::ZERO) };
+            let idle_time = if reads.is_empty() && !self.waiting.has_due() {
+                core.idle_time()
+            } else {
+                Some(Duration::ZERO)
+            };
             let idle_from = Instant::now();
             let first = self.inbox.recv_timeout(idle_time.unwrap_or(Duration::MAX)).ok();
             if self.term() != Some(term) {
@@ -200,11 +211,20 @@ impl MainLoop {
                         answers.extend(change(Ok(&mut core)));
                     }
                     Input::Read(read) => reads.push_back(read),
+                    Input::Wait(awaited, number, mut call) => {
+                        core.set_time(self.now());
+                        match call(Ok(&mut core)) {
+                            Some(answer) => answers.push(answer),
+                            None => self.waiting.add(awaited, number, call),
+                        }
+                    }
+                    Input::GiveUp(awaited, number) => self.waiting.remove(&awaited, number),
                 }
-                if began.elapsed() > TIME_SLICE {
+                if began.elapsed() > TIME_SLICE || core.has_enough_for_a_step() {
                     break;
                 }
             }
+            self.try_waiting_calls(&mut core, &mut answers);
             core.set_time(self.now());
             // "It is already so" must not be said by a leader that has been replaced.
             let committed = self.step(&mut core, !answers.is_empty());
@@ -225,13 +245,23 @@ impl MainLoop {
         }
     }
 
+    fn try_waiting_calls(&mut self, core: &mut Core, answers: &mut Vec<Answer>) {
+        let began = Instant::now();
+        while self.waiting.has_due() && began.elapsed() <= TIME_SLICE {
+            core.set_time(self.now());
+            answers.extend(self.waiting.try_next(core));
+        }
+    }
+
     fn step(&mut self, core: &mut Core, needs_fence: bool) -> anyhow::Result<()> {
         let appetite = core.appetite().version;
         let step = core.settle();
         if !step.writes.is_empty() || needs_fence || step.needs_fence {
             self.parts.store.commit(core.epoch(), &step.writes)?;
-            core.set_fullness(self.parts.store.fullness());
+            core.set_store_bytes(self.parts.store.bytes());
         }
+        self.logouts.note(&step.writes);
+        self.waiting.note(&step);
         if !step.writes.is_empty()
             || !step.effects.is_empty()
             || step.has_news
@@ -249,8 +279,8 @@ impl MainLoop {
                 }
                 Effect::Failure { job, run, cause, .. } => tracing::warn!(job, %run, "job '{job}': {cause}"),
                 Effect::Audited(entry) => {
-                    let AuditRecord { actor, action, kind, name, changes, .. } = *entry;
-                    tracing::info!(actor, action, kind, name, changes = %changes, "audit");
+                    let AuditRecord { actor, actor_kind, action, kind, name, changes, .. } = *entry;
+                    tracing::info!(actor, actor_kind, action, kind, name, changes = %changes, "audit");
                 }
                 Effect::RunEnded { job, run, state } => {
                     tracing::debug!(job, %run, state = state.name(), "a run has ended")
@@ -273,8 +303,10 @@ impl MainLoop {
                             refused_epoch.store(epoch, Ordering::Relaxed);
                         }
                         let archived = move |core: &mut Core| {
-                            if core.epoch() == epoch && outcome.is_ok() {
-                                core.archived();
+                            if core.epoch() == epoch
+                                && let Ok(refused) = outcome
+                            {
+                                core.archived(refused);
                             }
                         };
                         let _ = inbox.send(event_input(archived));
@@ -306,6 +338,12 @@ impl MainLoop {
                     change(Err(why.clone())).into_iter().for_each(|answer| answer(Err(why.clone())))
                 }
                 Input::Read(read) => read(stored.ok_or_else(|| why.clone())),
+                Input::Wait(_, _, mut call) => {
+                    if let Some(answer) = call(Err(why.clone())) {
+                        answer(Err(why.clone()));
+                    }
+                }
+                Input::GiveUp(..) => {}
             }
         }
     }
@@ -328,6 +366,10 @@ impl MainLoop {
         let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Now { wall_micros: wall.as_micros() as i64, monotonic_ms: self.started.elapsed().as_millis() as u64 }
     }
+}
+
+fn not_leading() -> Unavailable {
+    Unavailable::Down("this scheduler has just stopped leading, and changed nothing; try again".into())
 }
 
 fn store_down(cause: &anyhow::Error) -> Unavailable {

@@ -1,19 +1,26 @@
 //! The one loop around the core: feed it a batch of events, commit its writes in one transaction, and
 //! only then perform its effects and answer. After a failed commit the core is thrown away and reloaded.
 
+mod logouts;
 mod main_loop;
+mod waiting;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::task::JoinHandle;
 
-use crate::core::{Config, Core};
+pub use waiting::Awaited;
+
+use crate::core::{Config, Core, LoginId};
 use crate::history::Archiver;
 use crate::offers::Links;
 use crate::standing::{Board, Standing};
 use crate::store::Store;
+use logouts::Logouts;
 use main_loop::MainLoop;
 
 const MAX_WAITING_CALLS: usize = 4096;
@@ -38,6 +45,18 @@ enum Input {
     Change(Change),
     /// Runs after the commit, so that no reader sees what could still be lost.
     Read(Read),
+    /// A change that is tried now, and again whenever what it awaits may have come. With a number of its own.
+    Wait(Awaited, u64, waiting::Try),
+    GiveUp(Awaited, u64),
+}
+
+/// Takes a call out of its line, also when its caller has hung up.
+struct GiveUpOnDrop<'a>(&'a Driver, Awaited, u64);
+
+impl Drop for GiveUpOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.send(Input::GiveUp(self.1.clone(), self.2));
+    }
 }
 
 /// The way in to the core.
@@ -47,6 +66,7 @@ pub struct Driver {
     calls: Arc<Semaphore>,
     events: Arc<Semaphore>,
     steps: watch::Receiver<()>,
+    logouts: Logouts,
 }
 
 pub struct Parts {
@@ -68,7 +88,8 @@ impl Driver {
         let board = parts.board.clone();
         let (start, started) = oneshot::channel();
         let (end, ended) = oneshot::channel();
-        let main = MainLoop::new(parts, inbox, sender.clone(), stepped);
+        let logouts = Logouts::default();
+        let main = MainLoop::new(parts, inbox, sender.clone(), stepped, logouts.clone());
         std::thread::Builder::new().name("core".into()).spawn(move || end.send(main.run(start)))?;
         let ended = tokio::spawn(async {
             ended.await.unwrap_or_else(|_| {
@@ -80,7 +101,7 @@ impl Driver {
         }
         let (calls, events) =
             (Semaphore::new(MAX_WAITING_CALLS).into(), Semaphore::new(MAX_WAITING_EVENTS).into());
-        let driver = Self { inbox: sender, calls, events, steps };
+        let driver = Self { inbox: sender, calls, events, steps, logouts };
         tokio::spawn(driver.clone().wake_on_news(board));
         Ok((driver, ended))
     }
@@ -135,7 +156,52 @@ impl Driver {
         }));
     }
 
-    /// Asks again after each step that wrote or did something, until `query` gives a value.
+    /// Tries `change` until it gives a value, and answers once that is durable. `None` if `patience` ends first.
+    pub async fn change_when<T: Send + 'static>(
+        &self,
+        awaited: Awaited,
+        patience: Duration,
+        mut change: impl FnMut(&mut Core) -> Option<T> + Send + 'static,
+    ) -> Result<Option<T>, Unavailable> {
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
+        let (number, mut permit) = (NUMBERS.fetch_add(1, Ordering::Relaxed), Some(self.admit()?));
+        let (reply, mut answer) = oneshot::channel();
+        let mut reply = Some(reply);
+        let call = move |core: Result<&mut Core, Unavailable>| -> Option<Answer> {
+            // A call that waits is no load.
+            permit.take();
+            if reply.as_ref().is_none_or(oneshot::Sender::is_closed) {
+                return Some(Box::new(|_| ()));
+            }
+            let (value, reply) = (core.map(&mut change).transpose()?, reply.take()?);
+            Some(Box::new(move |committed| {
+                let _ = reply.send(committed.and(value));
+            }))
+        };
+        self.send(Input::Wait(awaited.clone(), number, Box::new(call)));
+        let in_line = GiveUpOnDrop(self, awaited, number);
+        if let Ok(answer) = tokio::time::timeout(patience, &mut answer).await {
+            return answer.unwrap_or_else(|_| Err(stopped())).map(Some);
+        }
+        // The change may have been made at this very moment, and then its value must not be lost.
+        drop(in_line);
+        answer.await.ok().transpose()
+    }
+
+    pub async fn has_logged_out(&self, login: LoginId) -> Result<bool, Unavailable> {
+        match self.logouts.contains(login) {
+            Some(is_ended) => Ok(is_ended),
+            None => self.read(move |core| core.has_logged_out(login)).await,
+        }
+    }
+
+    /// The same without waiting. Only the leader knows of any.
+    pub fn is_known_to_have_logged_out(&self, login: LoginId) -> bool {
+        self.logouts.contains(login) == Some(true)
+    }
+
+    /// Asks again after each step that wrote or did something, until `query` gives a value. So it is not for
+    /// what many callers may wait on for long.
     pub async fn until<T: Send + 'static>(
         &self,
         query: impl Fn(&Core) -> Option<T> + Clone + Send + 'static,

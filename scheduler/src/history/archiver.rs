@@ -8,14 +8,15 @@ use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::watch;
 
 use super::History;
-use crate::core::ArchiveBatch;
+use super::isolation::archive_what_is_taken;
+use crate::core::{ArchiveBatch, Refused};
 use crate::store::Superseded;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Runs that expire close together are pruned in one transaction.
 const PRUNE_SLACK_MS: i64 = 1000;
 
-type Task = (ArchiveBatch, Box<dyn FnOnce(Result<(), Superseded>) + Send>);
+type Task = (ArchiveBatch, Box<dyn FnOnce(Result<Refused, Superseded>) + Send>);
 
 /// The thread ends when this is dropped.
 pub struct Archiver(Sender<Task>, Trouble);
@@ -37,8 +38,12 @@ impl Archiver {
         self.1.clone()
     }
 
-    /// Calls `done` once the batch is stored, however long the history is down, or is refused for its epoch.
-    pub fn archive(&self, batch: ArchiveBatch, done: impl FnOnce(Result<(), Superseded>) + Send + 'static) {
+    /// Calls `done` once the history has taken or refused each part of the batch, however long it is down.
+    pub fn archive(
+        &self,
+        batch: ArchiveBatch,
+        done: impl FnOnce(Result<Refused, Superseded>) + Send + 'static,
+    ) {
         let _ = self.0.send((batch, Box::new(done)));
     }
 }
@@ -57,17 +62,20 @@ fn run(
             |end: Option<UnixMillis>| end.map(|end| end + retention_ms + PRUNE_SLACK_MS - now_millis());
         let mut outcome = Ok(());
         if let Some((batch, done)) = pending.take() {
-            outcome = history.archive(&batch);
-            if outcome.is_ok() {
-                // Also without a finished run, there are traces and minutes to prune one day.
-                let ends = batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain([now_millis()]);
-                earliest_end = ends.chain(earliest_end).min();
-                done(Ok(()));
-            } else if outcome.as_ref().is_err_and(|error| error.is::<Superseded>()) {
-                done(Err(Superseded));
-                outcome = Ok(());
-            } else {
-                pending = Some((batch, done));
+            match archive_what_is_taken(history, &batch) {
+                Ok(refused) => {
+                    // Also without a finished run, there are traces and minutes to prune one day.
+                    let ends =
+                        batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain([now_millis()]);
+                    earliest_end = ends.chain(earliest_end).min();
+                    drop(batch);
+                    done(Ok(refused));
+                }
+                Err(error) if error.is::<Superseded>() => done(Err(Superseded)),
+                Err(error) => {
+                    outcome = Err(error);
+                    pending = Some((batch, done));
+                }
             }
         }
         // Pruning goes on while archiving fails, as it may be what frees a full disk.

@@ -40,6 +40,24 @@ impl LedgerReader {
         }
     }
 
+    /// The run's group and job.
+    pub async fn owner_of(&self, id: RunId) -> Result<Option<(String, String)>, Unavailable> {
+        match self.driver.read(move |core| core.owner_of(id)).await? {
+            Some(owner) => Ok(Some(owner)),
+            None => Ok(self.archived_summary(id).await?.map(|run| (run.group, run.job_name))),
+        }
+    }
+
+    pub async fn archived_summary(&self, id: RunId) -> Result<Option<RunRecord>, Unavailable> {
+        self.ask_history(move |history| history.summary(id)).await
+    }
+
+    /// What is wrong with the history as a whole, each with since when.
+    pub async fn problems(&self) -> Vec<(UnixMillis, String)> {
+        let loss = self.ask_history(|history| Ok(history.loss())).await.ok().flatten();
+        self.trouble.borrow().clone().into_iter().chain(loss).collect()
+    }
+
     /// The runs that match any of the filters, which differ only in their group.
     pub async fn runs(&self, mut filters: Vec<RunFilter>) -> Result<Page, Unavailable> {
         let (limit, may_be_archived) = (filters[0].limit, filters[0].state.is_none_or(RunState::is_final));

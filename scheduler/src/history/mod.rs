@@ -1,8 +1,11 @@
 //! Finished runs and the ends of their logs, kept for `history_retention`.
 
 mod archiver;
+mod damage;
+mod isolation;
 mod ledger;
 mod minutes;
+mod pieces;
 mod search;
 mod sql;
 mod sqlite;
@@ -15,11 +18,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
 use belfry_common::id::RunId;
-use belfry_common::proto::{LedgerEntry, LogRecord, LogTail, MinuteRecord, RunRecord, ShardRecord};
+use belfry_common::proto::{LogRecord, LogTail, MinuteRecord, RunRecord};
 use belfry_common::time::UnixMillis;
 use prost::Message;
 
 pub use archiver::Archiver;
+pub use damage::DamagedHistory;
 pub use ledger::LedgerReader;
 pub use sql::SqlHistory;
 pub use sqlite::SqliteHistory;
@@ -30,6 +34,7 @@ use crate::core::{ArchiveBatch, Entry, RunFilter};
 /// Keeps each pruning transaction short.
 const PRUNED_AT_ONCE: i64 = 2000;
 const EXPORTED_AT_ONCE: i64 = 200;
+const EXPORTED_BYTES_AT_ONCE: usize = 16 << 20;
 
 /// Every method blocks.
 pub trait History: Send + Sync {
@@ -37,10 +42,21 @@ pub trait History: Send + Sync {
     /// that schedulers share refuses a batch of an older epoch than it has seen.
     fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()>;
 
+    /// Whether an error of `archive` says that it takes nothing now, whatever the batch.
+    fn is_outage(&self, error: &anyhow::Error) -> bool;
+
+    /// Since when it lacks runs that it once had, and why.
+    fn loss(&self) -> Option<(UnixMillis, String)> {
+        None
+    }
+
     /// Deletes some of the runs that ended by `cutoff`, and gives the earliest end that is left.
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>>;
 
     fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>>;
+
+    /// A run without its shards.
+    fn summary(&self, id: RunId) -> anyhow::Result<Option<RunRecord>>;
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>>;
 
@@ -62,21 +78,25 @@ pub trait History: Send + Sync {
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)>;
 }
 
-fn decode_shards(blob: &[u8]) -> anyhow::Result<Vec<ShardRecord>> {
-    Ok(decode::<LedgerEntry>(blob)?.shards)
+/// Reads runs until they are enough for one call of `runs_after`.
+fn some_entries<T>(
+    rows: Vec<T>,
+    read: impl Fn(T) -> anyhow::Result<Option<Entry>>,
+) -> anyhow::Result<Vec<Entry>> {
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    for row in rows {
+        let Some(entry) = read(row)? else { continue };
+        bytes += entry.record_sizes().sum::<usize>();
+        entries.push(entry);
+        if bytes >= EXPORTED_BYTES_AT_ONCE {
+            break;
+        }
+    }
+    Ok(entries)
 }
 
 fn decode<T: Message + Default>(blob: &[u8]) -> anyhow::Result<T> {
     T::decode(blob).context("a record in the history is damaged")
-}
-
-/// A run is stored as a `RunRecord`, and its shards as a `LedgerEntry` without the run.
-fn encode_shards(entry: &Entry) -> Vec<u8> {
-    LedgerEntry { run: None, shards: entry.shards.clone() }.encode_to_vec()
-}
-
-fn decode_entry(run: &[u8], shards: &[u8]) -> anyhow::Result<Entry> {
-    Ok(Entry { run: decode(run)?, shards: decode_shards(shards)? })
 }
 
 fn encode_tail(log: &LogRecord) -> Vec<u8> {

@@ -10,11 +10,12 @@ use belfry_common::time::UnixMillis;
 use prost::Message;
 use tokio::runtime::Handle;
 
+use super::pieces::{PIECE_BYTES, pieces_of, read_entry, shards_in_first_piece};
 use super::search::{Search, stored_tags};
 use super::traces::tables;
 use super::{
-    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_entry, decode_log, decode_shards,
-    encode_shards, encode_tail, lock, minutes,
+    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_log, encode_tail, lock, minutes,
+    some_entries,
 };
 use crate::core::{ArchiveBatch, Entry, RunFilter};
 use crate::store::Superseded;
@@ -55,7 +56,8 @@ const PART: Part = Part {
         },
     ],
 };
-const PIECE_BYTES: usize = 1 << 20;
+/// So that each statement ends within its time limit.
+const PIECES_DELETED_AT_ONCE: usize = 32;
 const RUNS_DECODED_AT_ONCE: usize = 100;
 
 /// Readers have their own connection, so they never wait for a commit.
@@ -78,25 +80,23 @@ impl SqlHistory {
         lock(&self.reader).with(|sql| sql.run(select, &job))
     }
 
+    fn read(&self, select: &str, values: &[i64]) -> anyhow::Result<Vec<Row>> {
+        let values: Vec<_> = values.iter().copied().map(Int).collect();
+        lock(&self.reader).with(|sql| sql.run(select, &values))
+    }
+
+    /// Other readers get their turn between the pieces of a large run.
     fn entries(&self, condition: &str, id: RunId) -> anyhow::Result<Vec<Entry>> {
-        lock(&self.reader).with(|sql| {
-            let mut entries = Vec::new();
-            for row in sql.run(
-                &format!("SELECT id, run, shards FROM belfry_runs WHERE {condition}"),
-                &[Int(id.0 as i64)],
-            )? {
-                let mut shards = row.bytes(2)?.to_vec();
-                if shards.len() == PIECE_BYTES {
-                    for piece in sql.run(
-                        "SELECT shards FROM belfry_run_pieces WHERE run_id = ? ORDER BY piece",
-                        &[Int(row.int(0)?)],
-                    )? {
-                        shards.extend(piece.bytes(0)?);
-                    }
-                }
-                entries.push(decode_entry(row.bytes(1)?, &shards)?);
-            }
-            Ok(entries)
+        let rows =
+            self.read(&format!("SELECT id, run, shards FROM belfry_runs WHERE {condition}"), &[id.0 as i64])?;
+        some_entries(rows, |row| {
+            read_entry(row.bytes(1)?, row.bytes(2)?, |number| {
+                let select = "SELECT shards FROM belfry_run_pieces WHERE run_id = ? AND piece = ?";
+                self.read(select, &[row.int(0)?, number])?
+                    .first()
+                    .map(|piece| Ok(piece.bytes(0)?.to_vec()))
+                    .transpose()
+            })
         })
     }
 }
@@ -122,6 +122,15 @@ impl History for SqlHistory {
             }
             Ok(())
         })
+    }
+
+    fn is_outage(&self, error: &anyhow::Error) -> bool {
+        belfry_connect::sql::is_outage(error)
+    }
+
+    fn summary(&self, id: RunId) -> anyhow::Result<Option<RunRecord>> {
+        let rows = self.read("SELECT run FROM belfry_runs WHERE id = ?", &[id.0 as i64])?;
+        rows.first().map(|row| decode(row.bytes(0)?)).transpose()
     }
 
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
@@ -210,36 +219,37 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
     let ids: Vec<_> = entries.iter().map(|entry| Int(entry.run.id as i64)).collect();
     let known = sql.run_for_list("SELECT id FROM belfry_runs WHERE id IN ()", &ids)?;
     let known = known.iter().map(|row| row.int(0)).collect::<anyhow::Result<BTreeSet<_>>>()?;
+    let first_piece = |entry| pieces_of(entry).next().unwrap_or_default();
     let encoded: Vec<_> =
-        entries.iter().map(|entry| (&entry.run, entry.run.encode_to_vec(), encode_shards(entry))).collect();
-    let (mut rows, mut pieces, mut added) = (Vec::new(), Vec::new(), BTreeMap::new());
-    for (run, record, shards) in &encoded {
-        let (id, mut parts) = (run.id as i64, shards.chunks(PIECE_BYTES));
-        let (state, first) = (Int(run.state.into()), Bytes(parts.next().unwrap_or_default()));
+        entries.iter().map(|entry| (&entry.run, entry.run.encode_to_vec(), first_piece(entry))).collect();
+    let (mut rows, mut added) = (Vec::new(), BTreeMap::new());
+    for (run, record, first) in &encoded {
+        let id = run.id as i64;
         rows.push([
             Int(id),
             Text(&run.job_name),
-            state,
+            Int(run.state.into()),
             Int(run.scheduled_at),
             Int(run.last_changed_at()),
             Bytes(record),
-            first,
+            Bytes(first),
             Int(run.job_uid as i64),
         ]);
-        pieces.extend((1..).zip(parts).map(|(number, part)| [Int(id), Int(number), Bytes(part)]));
         *added.entry(run.job_uid as i64).or_default() += i64::from(!known.contains(&id));
     }
-    sql.run_for_list(
-        "DELETE FROM belfry_run_pieces WHERE run_id IN ()",
-        &known.into_iter().map(Int).collect::<Vec<_>>(),
-    )?;
+
     sql.upsert(
         "belfry_runs",
         &["id"],
         &["job", "state", "scheduled_at", "ended_at", "run", "shards", "job_uid"],
         &rows,
     )?;
-    sql.upsert("belfry_run_pieces", &["run_id", "piece"], &["shards"], &pieces)?;
+    for (entry, _) in entries.iter().zip(&encoded).filter(|(_, (.., first))| first.len() == PIECE_BYTES) {
+        for (number, piece) in (0..).zip(pieces_of(entry)).skip(1) {
+            let row = [Int(entry.run.id as i64), Int(number), Bytes(&piece)];
+            sql.upsert("belfry_run_pieces", &["run_id", "piece"], &["shards"], &[row])?;
+        }
+    }
     let tags_of = |run: &RunRecord| {
         Vec::from_iter(stored_tags(run).map(|tag| [Int(run.id as i64), Int(tag.0), Int(run.scheduled_at)]))
     };
@@ -258,18 +268,22 @@ fn remove_runs(
         ids.push(Int(row.int(0)?));
         *removed.entry(row.int(1)?).or_default() -= 1;
     }
-    // The traces of a run that is stored in pieces are left until they are old enough themselves.
+    // The traces of the shards in a run's further pieces are left until they are old enough themselves.
     for ids in ids.chunks(RUNS_DECODED_AT_ONCE) {
         let rows = sql.run_for_list("SELECT shards FROM belfry_runs WHERE id IN ()", ids)?;
-        let shards = rows.iter().filter_map(|row| decode_shards(row.bytes(0).ok()?).ok()).flatten();
+        let shards = rows.iter().filter_map(|row| row.bytes(0).ok()).flat_map(shards_in_first_piece);
         tables::remove(sql, &shards.collect::<Vec<_>>())?;
     }
-    for rows in [
-        "belfry_logs WHERE run_id",
-        "belfry_run_pieces WHERE run_id",
-        "belfry_run_tags WHERE run_id",
-        "belfry_runs WHERE id",
-    ] {
+    let large = "SELECT run_id, max(piece) FROM belfry_run_pieces WHERE run_id IN () GROUP BY run_id";
+    for run in sql.run_for_list(large, &ids)? {
+        for first in (1..=run.int(1)?).rev().step_by(PIECES_DELETED_AT_ONCE).chain([0]) {
+            sql.run(
+                "DELETE FROM belfry_run_pieces WHERE run_id = ? AND piece >= ?",
+                &[Int(run.int(0)?), Int(first)],
+            )?;
+        }
+    }
+    for rows in ["belfry_logs WHERE run_id", "belfry_run_tags WHERE run_id", "belfry_runs WHERE id"] {
         sql.run_for_list(&format!("DELETE FROM {rows} IN ()"), &ids)?;
     }
     adjust_counts(sql, removed).map(drop)

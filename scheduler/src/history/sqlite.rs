@@ -1,7 +1,7 @@
 //! The history of a single machine.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, RwLock};
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{LogRecord, LogTail, MinuteRecord, RunRecord};
@@ -9,20 +9,29 @@ use belfry_common::time::UnixMillis;
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params_from_iter};
 
+use super::damage::{self, DamagedHistory};
+use super::pieces::{pieces_of, read_entry, shards_in_first_piece};
 use super::search::{Search, stored_tags};
 use super::traces::views;
 use super::{
-    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_entry, decode_log, decode_shards,
-    encode_shards, encode_tail, lock, minutes,
+    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_log, encode_tail, lock, minutes,
+    some_entries,
 };
 use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
 use crate::sqlite::{self, Format};
 
 const FORMAT: Format = Format {
-    version: 1,
-    schema: || format!("{TABLES}; {}", views::SCHEMA),
-    remedy: "start again: only finished runs are in it, and `belfry restore --history-only` brings back a backup's",
+    version: 2,
+    schema: || format!("{TABLES}; {PIECES}; {}", views::SCHEMA),
+    damage_error: |finding| DamagedHistory(finding).into(),
 };
+
+/// What format 2 adds. A file of format 1 gets it with its first run that needs it.
+const PIECES: &str = "
+    CREATE TABLE run_pieces (run_id INTEGER, piece INTEGER, shards BLOB NOT NULL, PRIMARY KEY (run_id, piece));
+    CREATE TRIGGER pieces_removed AFTER DELETE ON runs BEGIN
+        DELETE FROM run_pieces WHERE run_id = old.id;
+    END";
 const TABLES: &str = "
         CREATE TABLE belfry_minutes (id INTEGER PRIMARY KEY, start INTEGER NOT NULL, counts BLOB NOT NULL);
         CREATE INDEX minutes_by_start ON belfry_minutes (start);
@@ -56,11 +65,27 @@ pub struct SqliteHistory {
     writer: Mutex<Connection>,
     reader: Mutex<Connection>,
     path: PathBuf,
+    /// Held for reading by each further connection, so that the file is not replaced under one.
+    in_use: RwLock<()>,
 }
 
 impl SqliteHistory {
+    /// Refuses a file that is not ours or is of a newer format. Damage is left to `open_or_replace`.
     pub fn check(path: &Path) -> anyhow::Result<()> {
-        sqlite::check(path, &FORMAT)
+        match sqlite::check(path, &FORMAT) {
+            Err(error) if error.is::<DamagedHistory>() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub fn open_or_replace(path: &Path) -> anyhow::Result<Self> {
+        match Self::open(path) {
+            Err(error) if error.is::<DamagedHistory>() => {
+                damage::set_aside(path, &error)?;
+                Self::open(path)
+            }
+            opened => opened,
+        }
     }
 
     pub fn open(path: &Path) -> anyhow::Result<Self> {
@@ -69,11 +94,64 @@ impl SqliteHistory {
         writer.pragma_update(None, "wal_autocheckpoint", 8000)?;
         writer.pragma_update(None, "journal_size_limit", 64 << 20)?;
         writer.set_prepared_statement_cache_capacity(32);
-        Ok(Self { writer: writer.into(), reader: reader.into(), path: path.to_owned() })
+        Ok(Self {
+            writer: writer.into(),
+            reader: reader.into(),
+            path: path.to_owned(),
+            in_use: RwLock::default(),
+        })
     }
 
     fn explained<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
         FORMAT.explain(&self.path, work())
+    }
+
+    /// For a query that may be slow, and must not hold up the lists.
+    fn on_own_connection<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let _shared = self.in_use.read();
+        self.explained(|| query(&sqlite::open(&self.path, &FORMAT)?))
+    }
+
+    /// If the file turns out to be damaged, the work is done again in a new one.
+    fn write<T>(&self, work: impl Fn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        match self.explained(&work) {
+            Err(error) if error.is::<DamagedHistory>() => {
+                self.replace_file(&error)?;
+                self.explained(work)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn replace_file(&self, finding: &anyhow::Error) -> anyhow::Result<()> {
+        let _alone = self.in_use.write();
+        let (mut writer, mut reader) = (lock(&self.writer), lock(&self.reader));
+        // Closing a connection deletes the log that has its file's name, so these must be closed first.
+        *writer = Connection::open_in_memory()?;
+        *reader = Connection::open_in_memory()?;
+        damage::set_aside(&self.path, finding)?;
+        let new = Self::open(&self.path)?;
+        std::mem::swap(&mut *writer, &mut *lock(&new.writer));
+        std::mem::swap(&mut *reader, &mut *lock(&new.reader));
+        Ok(())
+    }
+
+    /// Other readers get their turn between the pieces of a large run.
+    fn entry(&self, id: i64) -> anyhow::Result<Option<Entry>> {
+        let blobs: Option<(Vec<u8>, Vec<u8>)> = lock(&self.reader)
+            .prepare_cached("SELECT run, shards FROM runs WHERE id = ?1")?
+            .query_row([id], |row| row.try_into())
+            .optional()?;
+        let Some((run, first)) = blobs else { return Ok(None) };
+        read_entry(&run, &first, |number| {
+            let db = lock(&self.reader);
+            let mut select =
+                db.prepare_cached("SELECT shards FROM run_pieces WHERE run_id = ?1 AND piece = ?2")?;
+            Ok(select.query_row([id, number], |row| row.get(0)).optional()?)
+        })
     }
 
     fn store(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
@@ -104,11 +182,29 @@ impl SqliteHistory {
 
 impl History for SqliteHistory {
     fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
-        self.explained(|| self.store(batch))
+        self.write(|| self.store(batch))
+    }
+
+    fn is_outage(&self, error: &anyhow::Error) -> bool {
+        sqlite::is_outage(error)
+    }
+
+    fn loss(&self) -> Option<(UnixMillis, String)> {
+        damage::notice(&self.path)
+    }
+
+    fn summary(&self, id: RunId) -> anyhow::Result<Option<RunRecord>> {
+        self.explained(|| {
+            let blob: Option<Vec<u8>> = lock(&self.reader)
+                .prepare_cached("SELECT run FROM runs WHERE id = ?1")?
+                .query_row([id.0 as i64], |row| row.get(0))
+                .optional()?;
+            blob.map(|blob| decode(&blob)).transpose()
+        })
     }
 
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
-        self.explained(|| {
+        self.write(|| {
             let mut db = lock(&self.writer);
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             remove_runs(&transaction, "ended_at <= ?1 LIMIT ?2", [cutoff, PRUNED_AT_ONCE])?;
@@ -125,17 +221,11 @@ impl History for SqliteHistory {
     }
 
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
-        self.explained(|| search.run(&mut &sqlite::open(&self.path, &FORMAT)?))
+        self.on_own_connection(|mut db| search.run(&mut db))
     }
 
     fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
-        self.explained(|| {
-            let blobs: Option<(Vec<u8>, Vec<u8>)> = lock(&self.reader)
-                .prepare_cached("SELECT run, shards FROM runs WHERE id = ?1")?
-                .query_row([id.0 as i64], |row| row.try_into())
-                .optional()?;
-            blobs.map(|(run, shards)| decode_entry(&run, &shards)).transpose()
-        })
+        self.explained(|| self.entry(id.0 as i64))
     }
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
@@ -149,9 +239,8 @@ impl History for SqliteHistory {
     }
 
     fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
-        self.explained(|| {
-            // It may be slow, and must not hold up the lists.
-            let (select, db) = (Search::of(filter, "").count(), sqlite::open(&self.path, &FORMAT)?);
+        self.on_own_connection(|db| {
+            let select = Search::of(filter, "").count();
             Ok(db.query_row(&select, params_from_iter(&filter.job), |row| row.get::<_, i64>(0))? as u64)
         })
     }
@@ -168,11 +257,11 @@ impl History for SqliteHistory {
 
     fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>> {
         self.explained(|| {
-            let db = lock(&self.reader);
-            let mut select =
-                db.prepare_cached("SELECT run, shards FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2")?;
-            let entry = |row: &Row| decode_entry(row.get_ref(0)?.as_blob()?, row.get_ref(1)?.as_blob()?);
-            select.query_and_then((id.0 as i64, EXPORTED_AT_ONCE), entry)?.collect()
+            let ids: Vec<i64> = lock(&self.reader)
+                .prepare_cached("SELECT id FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2")?
+                .query_map((id.0 as i64, EXPORTED_AT_ONCE), |row| row.get(0))?
+                .collect::<Result<_, _>>()?;
+            some_entries(ids, |id| self.entry(id))
         })
     }
 
@@ -202,7 +291,7 @@ fn remove_runs(db: &Connection, condition: &str, values: [i64; 2]) -> anyhow::Re
     let mut statement = db.prepare_cached(&delete)?;
     let mut removed = statement.query(values)?;
     while let Some(row) = removed.next()? {
-        views::remove(db, &decode_shards(row.get_ref(0)?.as_blob()?).unwrap_or_default())?;
+        views::remove(db, &shards_in_first_piece(row.get_ref(0)?.as_blob()?))?;
     }
     Ok(())
 }
@@ -219,6 +308,16 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
             run.id as i64,
         ))?;
     }
+    let mut pieces = pieces_of(entry);
+    let first = pieces.next().unwrap_or_default();
+    for (number, piece) in (1i64..).zip(pieces) {
+        raise_format(db)?;
+        db.prepare_cached("INSERT OR REPLACE INTO run_pieces VALUES (?1, ?2, ?3)")?.execute((
+            run.id as i64,
+            number,
+            piece,
+        ))?;
+    }
     db.prepare_cached(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
          ON CONFLICT DO UPDATE SET state = ?3, ended_at = ?5, run = ?6, shards = ?7",
@@ -230,7 +329,15 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
         run.scheduled_at,
         run.last_changed_at(),
         run.encode_to_vec(),
-        encode_shards(entry),
+        first,
         run.job_uid as i64,
     ))
+}
+
+fn raise_format(db: &Connection) -> rusqlite::Result<()> {
+    if db.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? < FORMAT.version {
+        db.execute_batch(PIECES)?;
+        db.pragma_update(None, "user_version", FORMAT.version)?;
+    }
+    Ok(())
 }

@@ -7,8 +7,10 @@ use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{LogRecord, LogTail, ReasonCode, RunRecord, RunState, RunTags, ShardRecord};
 use belfry_test_servers::{Kind, database};
 
+use super::isolation::archive_what_is_taken;
+use super::pieces::PIECE_BYTES;
 use super::{History, SqlHistory, SqliteHistory};
-use crate::core::{ArchiveBatch, Entry, RunFilter, RunPosition, Tag};
+use crate::core::{ArchiveBatch, ArchiveItem, Entry, RunFilter, RunPosition, Tag};
 use crate::store::Superseded;
 use belfry_connect::sql::Database;
 
@@ -29,7 +31,7 @@ fn run(id: u64, job: &str, state: RunState) -> Entry {
         count: 1,
         ..Default::default()
     };
-    Entry { run, shards: vec![ShardRecord { run_id: id, ..Default::default() }] }
+    Entry::new(run, vec![ShardRecord { run_id: id, ..Default::default() }])
 }
 
 fn log(run_id: u64, number: u32, oldest_number: u32) -> LogRecord {
@@ -93,8 +95,10 @@ fn check_backend(history: &dyn History) {
 
     let mut large = run(10, "large", RunState::Failed);
     let reason = Some(ReasonCode::ExitCode.because("x".repeat(2000)));
-    large.shards =
-        (0..10_000).map(|item| ShardRecord { item, reason: reason.clone(), ..Default::default() }).collect();
+    large.shards = (0..10_000)
+        .map(|item| ShardRecord { item, reason: reason.clone(), ..Default::default() }.into())
+        .collect();
+    large.run.shard_count = 10_000;
     history
         .archive(&batch(
             [large.clone()].into_iter().chain((11..1200).map(|id| run(id, "many", RunState::Failed))),
@@ -103,9 +107,28 @@ fn check_backend(history: &dyn History) {
         .unwrap();
     assert!(history.run(RunId(10)).unwrap() == Some(large.clone()));
     let exported = history.runs_after(RunId(9)).unwrap();
-    assert!(exported[0] == large && exported.iter().map(|entry| entry.run.id).eq(10..210));
+    assert!(exported.len() == 1 && exported[0] == large, "a large run is enough for one call");
+    assert!(history.runs_after(RunId(10)).unwrap().iter().map(|entry| entry.run.id).eq(11..211));
+    assert_eq!(history.summary(RunId(10)).unwrap(), Some(large.run));
+    check_piece_boundaries(history);
     check_tags(history);
     assert_eq!(history.prune(2000).unwrap(), None);
+}
+
+/// Shards that end just before, on and just behind the end of a piece, with and without more behind them.
+fn check_piece_boundaries(history: &dyn History) {
+    for (id, (length, count)) in
+        (1300..).zip((PIECE_BYTES - 10..PIECE_BYTES - 6).flat_map(|length| [(length, 1), (length, 2)]))
+    {
+        let mut entry = run(id, "edge", RunState::Succeeded);
+        entry.run.shard_count = count;
+        entry.shards = vec![
+            ShardRecord { output: Some("x".repeat(length)), ..Default::default() }.into();
+            count as usize
+        ];
+        history.archive(&batch([entry.clone()], [])).unwrap();
+        assert!(history.run(RunId(id)).unwrap() == Some(entry), "{count} of {length}");
+    }
 }
 
 fn check_tags(history: &dyn History) {
@@ -138,7 +161,37 @@ fn check_tags(history: &dyn History) {
 #[test]
 fn sqlite() {
     let folder = tempfile::tempdir().unwrap();
-    check_backend(&SqliteHistory::open(&folder.path().join("history.db")).unwrap());
+    let path = folder.path().join("history.db");
+    let (history, db) = (SqliteHistory::open(&path).unwrap(), rusqlite::Connection::open(&path).unwrap());
+    check_backend(&history);
+    assert_eq!(db.query_row("SELECT count(*) FROM run_pieces", [], |row| row.get::<_, i64>(0)).unwrap(), 0);
+    db.execute_batch("CREATE TRIGGER picky BEFORE INSERT ON runs WHEN new.id % 10 = 7 BEGIN SELECT RAISE(ABORT, 'picky'); END").unwrap();
+    check_isolation(&history);
+}
+
+#[test]
+fn a_sqlite_file_of_format_1_keeps_it_until_a_run_needs_pieces() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("history.db");
+    drop(SqliteHistory::open(&path).unwrap());
+    let db = rusqlite::Connection::open(&path).unwrap();
+    db.execute_batch("DROP TRIGGER pieces_removed; DROP TABLE run_pieces; PRAGMA user_version = 1").unwrap();
+    let format = || db.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0)).unwrap();
+    let history = SqliteHistory::open(&path).unwrap();
+    history.archive(&batch([run(1, "small", RunState::Failed)], [])).unwrap();
+    assert_eq!(format(), 1);
+    check_piece_boundaries(&history);
+    assert_eq!(format(), 2);
+}
+
+/// For an empty history that has been made to refuse the runs whose ids end in 7.
+fn check_isolation(history: &dyn History) {
+    let all = batch((1..=20).map(|id| run(id, "a", RunState::Failed)), [log(1, 1, 1)]);
+    let refused = archive_what_is_taken(history, &all).unwrap();
+    assert_eq!(Vec::from_iter(refused.keys().copied()), [7, 17].map(|id| ArchiveItem::Run(RunId(id))));
+    assert!(refused.values().all(|answer| answer.contains("picky")), "{refused:?}");
+    assert_eq!(ids(history, None, None), Vec::from_iter((1..=20).rev().filter(|id| id % 10 != 7)));
+    assert!(history.log_tail(RunId(1), 0, 1).unwrap().is_some());
 }
 
 fn check_sql_backend(server: &belfry_test_servers::Database) {
@@ -151,6 +204,11 @@ fn check_sql_backend(server: &belfry_test_servers::Database) {
     for table in ["runs", "run_pieces", "run_tags", "run_counts", "logs"] {
         assert_eq!(server.sql(&format!("SELECT count(*) FROM belfry_{table}")), "0", "{table}");
     }
+    server.sql("ALTER TABLE belfry_runs ADD CONSTRAINT picky CHECK (id % 10 <> 7)");
+    check_isolation(&history);
+    server.sql("ALTER TABLE belfry_runs RENAME TO elsewhere");
+    let any = batch([run(30, "a", RunState::Failed)], []);
+    assert!(archive_what_is_taken(&history, &any).is_err(), "an outage sets nothing aside");
 }
 
 #[test]
@@ -161,4 +219,9 @@ fn postgresql() {
 #[test]
 fn mariadb() {
     check_sql_backend(&database!(Kind::MariaDb));
+}
+
+#[test]
+fn mysql() {
+    check_sql_backend(&database!(Kind::MySql));
 }

@@ -1,14 +1,18 @@
 //! Belfry's own agents as a source of room: the leader's end of the gRPC stream.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use belfry_common::id::AttemptId;
 use belfry_common::proto::leader_server::{Leader, LeaderServer};
 use belfry_common::proto::{
-    AgentMessage, Heartbeat, Host, LeaderMessage, LocateRequest, Location, MAX_MESSAGE_BYTES, Strings,
-    agent_message::Kind, leader_message, shorten,
+    AgentMessage, FetchRequest, Heartbeat, Host, Launch, LeaderMessage, LocateRequest, Location,
+    MAX_MESSAGE_BYTES, PayloadPiece, Strings, agent_message::Kind, leader_message, shorten,
 };
 use subtle::ConstantTimeEq;
+use tokio::sync::Notify;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Response, Status, Streaming};
@@ -17,6 +21,7 @@ use super::{Links, Mesos};
 use crate::api::Peer;
 use crate::core::LinkId;
 use crate::driver::Driver;
+use crate::payloads::{NoPayload, Payloads};
 use crate::standing::{Board, Standing};
 
 const MAX_HOSTNAME_BYTES: usize = 250;
@@ -24,8 +29,13 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Less than the time that an agent gives each scheduler to answer.
 const HOLD_LOCATE: Duration = Duration::from_millis(600);
 
+/// Longer than an agent's heartbeats are apart, and shorter than the silence after which it leaves.
+const SPEAK_AFTER: Duration = Duration::from_millis(1200);
+const PIECE_BYTES: usize = 32 << 10;
+
 #[derive(Clone)]
 pub struct AgentGate {
+    pub payloads: Payloads,
     pub driver: Driver,
     pub links: Links,
     pub board: Board,
@@ -64,9 +74,44 @@ impl AgentGate {
         }
     }
 
-    async fn relay(&self, link: LinkId, ip: String, mut messages: Streaming<AgentMessage>) {
+    /// An agent's heartbeats may be stuck behind its large reports, and it must not leave for lack of answers.
+    async fn fill_silences(&self, link: LinkId, answered: &Notify) {
+        loop {
+            if tokio::time::timeout(SPEAK_AFTER, answered.notified()).await.is_err() {
+                self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
+            }
+        }
+    }
+
+    /// The order for an agent that does not fetch payloads.
+    async fn with_payloads(&self, mut launch: Box<Launch>) -> Result<LeaderMessage, Status> {
+        let attempt = AttemptId(launch.attempt_id);
+        match self.payloads.put_into(&mut launch).await {
+            Ok(()) => Ok(leader_message::Kind::Launch(launch).into()),
+            Err(NoPayload::Refused(why)) => {
+                let failed =
+                    self.driver.change(move |core| core.fail_launch(attempt, &why.to_string())).await;
+                failed.map_err(|why| Status::unavailable(why.to_string()))?;
+                Ok(leader_message::Kind::Kill(attempt.0).into())
+            }
+            Err(NoPayload::Unavailable(why)) => Err(Status::unavailable(why.to_string())),
+        }
+    }
+
+    fn epoch(&self) -> Result<u64, Status> {
+        self.board.read(|standing| standing.epoch).ok_or_else(|| Status::unavailable("it does not lead"))
+    }
+
+    async fn relay(
+        &self,
+        link: LinkId,
+        ip: String,
+        fetches_payloads: &AtomicBool,
+        mut messages: Streaming<AgentMessage>,
+    ) {
         let first = tokio::time::timeout(HELLO_TIMEOUT, messages.message()).await;
         let Ok(Ok(Some(AgentMessage { kind: Some(Kind::Hello(hello)) }))) = first else { return };
+        fetches_payloads.store(hello.fetches_payloads, Ordering::Relaxed);
         let mesos = self.mesos.as_ref().filter(|_| hello.executor.is_some());
         let host = Host { name: shorten(hello.hostname.clone(), MAX_HOSTNAME_BYTES), ip };
         self.links.hold_acknowledgements(link, mesos.is_none() && !hello.leaving);
@@ -80,9 +125,11 @@ impl AgentGate {
             None => self.driver.change(move |core| core.agent_joined(link, hello)).await.is_ok(),
         };
         if is_admitted {
+            let answered = Notify::new();
             tokio::select! {
                 () = self.announce_schedulers(link) => {}
-                () = self.pass_on(link, &host, messages, mesos) => {}
+                () = self.fill_silences(link, &answered) => {}
+                () = self.pass_on(link, &host, messages, mesos, &answered) => {}
             }
         }
     }
@@ -93,6 +140,7 @@ impl AgentGate {
         host: &Host,
         mut messages: Streaming<AgentMessage>,
         mesos: Option<&Mesos>,
+        answered: &Notify,
     ) {
         while let Ok(Some(mut message)) = messages.message().await.inspect_err(note_unreadable) {
             if let Some(Kind::Report(report)) = &mut message.kind {
@@ -101,6 +149,7 @@ impl AgentGate {
             if let Some(Kind::Heartbeat(_)) = message.kind {
                 // Answered here, so that a slow commit does not make agents leave.
                 self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
+                answered.notify_one();
             }
             match (message.kind, mesos) {
                 (Some(Kind::LogChunk(chunk)), _) => self.links.deliver_log(link, chunk),
@@ -128,6 +177,24 @@ impl AgentGate {
 impl Leader for AgentGate {
     type JoinStream = Pin<Box<dyn Stream<Item = Result<LeaderMessage, Status>> + Send>>;
 
+    type FetchStream = Pin<Box<dyn Stream<Item = Result<PayloadPiece, Status>> + Send>>;
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
+        self.epoch()?;
+        self.check_token(&request)?;
+        let wanted = request.into_inner();
+        let bytes = match self.payloads.of_attempt(AttemptId(wanted.attempt_id), wanted.kind()).await {
+            Ok(bytes) => bytes,
+            Err(NoPayload::Refused(why)) => return Err(Status::failed_precondition(why.to_string())),
+            Err(NoPayload::Unavailable(why)) => return Err(Status::unavailable(why.to_string())),
+        };
+        let starts = (0..bytes.len()).step_by(PIECE_BYTES);
+        let piece = move |start| {
+            Ok(PayloadPiece { data: bytes[start..bytes.len().min(start + PIECE_BYTES)].to_vec() })
+        };
+        Ok(Response::new(Box::pin(tokio_stream::iter(starts.map(piece)))))
+    }
+
     async fn locate(&self, request: Request<LocateRequest>) -> Result<Response<Location>, Status> {
         self.check_token(&request)?;
         let known = &request.get_ref().known_leader;
@@ -150,15 +217,16 @@ impl Leader for AgentGate {
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::JoinStream>, Status> {
-        let epoch = self.board.read(|standing| standing.epoch);
-        epoch.ok_or_else(|| Status::unavailable("it does not lead"))?;
+        let epoch = Some(self.epoch()?);
         self.check_token(&request)?;
         let link = self.links.open();
         let (gate, id) = (self.clone(), link.id);
         let ip = request.extensions().get::<Peer>().map(|peer| peer.remote.ip().to_canonical().to_string());
+        let fetches_payloads = Arc::new(AtomicBool::new(false));
+        let said_in_hello = fetches_payloads.clone();
         tokio::spawn(async move {
             tokio::select! {
-                () = gate.relay(id, ip.unwrap_or_default(), request.into_inner()) => {}
+                () = gate.relay(id, ip.unwrap_or_default(), &said_in_hello, request.into_inner()) => {}
                 _ = link.closed => {}
                 // The next core knows none of these links, so their agents must join again.
                 _ = gate.board.until_changed(&epoch, |standing| standing.epoch) => {}
@@ -169,7 +237,19 @@ impl Leader for AgentGate {
                 mesos.hang_up(id).await;
             }
         });
-        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(link.orders).map(Ok))))
+        let gate = Arc::new(self.clone());
+        let adapt = move |order: LeaderMessage| {
+            let (gate, fetches) = (gate.clone(), fetches_payloads.load(Ordering::Relaxed));
+            async move {
+                match order.kind {
+                    Some(leader_message::Kind::Launch(launch)) if !fetches && !launch.payloads.is_empty() => {
+                        Box::pin(gate.with_payloads(launch)).await
+                    }
+                    _ => Ok(order),
+                }
+            }
+        };
+        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(link.orders).then(adapt))))
     }
 }
 

@@ -20,6 +20,7 @@ use crate::driver::{Driver, Parts};
 use crate::election::{DataDirLock, Election, lock_data_dir};
 use crate::history::{Archiver, LedgerReader};
 use crate::offers::{AgentGate, Links, Mesos, Surroundings, start_nomad};
+use crate::payloads::Payloads;
 use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::standing::Board;
@@ -91,7 +92,9 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         .transpose()
         .map_err(unusable)?;
     settings.nomad.clone().map(|nomad| start_nomad(nomad, around)).transpose().map_err(unusable)?;
+    let payloads = Payloads::new(driver.with_own_allowance());
     let gate = AgentGate {
+        payloads: payloads.clone(),
         mesos: mesos.clone(),
         driver: driver.clone(),
         links: links.clone(),
@@ -109,6 +112,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     tokio::spawn(artifacts.clone().keep(driver.with_own_allowance()));
     let services = Arc::new(Services {
         artifacts,
+        payloads,
         agent_token: settings.agent_token.clone(),
         single_sign_on: settings.oidc.clone().map(SingleSignOn::new).transpose().map_err(unusable)?,
         ledger: LedgerReader {

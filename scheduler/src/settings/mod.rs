@@ -71,10 +71,9 @@ impl Settings {
         let has_local_agent =
             values.read("local_agent", switch)?.unwrap_or(storage.ensemble.is_none() && mesos.is_none());
         let history_is_scattered = storage.ensemble.is_some() && storage.database.is_none();
-        let (max_unfinished_runs, max_backlog_log_bytes) = match storage.state {
-            StateStore::ZooKeeper { max_bytes } => (500_000, max_bytes / 4),
-            StateStore::Sqlite | StateStore::Sql => (2_000_000, 256 << 20),
-        };
+        let store_limit = storage::read_store_limit(&values, storage.state)?;
+        let max_unfinished_runs = if storage.state == StateStore::ZooKeeper { 500_000 } else { 2_000_000 };
+        let max_backlog_log_bytes = (store_limit.bytes / 4).min(256 << 20);
         let logging = Logging {
             is_json: values.read("log_format", Logging::parse_format)?.unwrap_or(false),
             level: values.read("log_level", Logging::parse_level)?.unwrap_or(Logging::default().level),
@@ -109,6 +108,7 @@ impl Settings {
                 history_is_scattered,
                 max_unfinished_runs,
                 max_backlog_log_bytes,
+                store_limit: Some(store_limit),
                 exclusive_lease_ms: values.read("exclusive_lease", second_or_more)?.unwrap_or(30_000),
                 user: values.text("user"),
                 app_limits: AppLimits {

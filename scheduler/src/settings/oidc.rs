@@ -4,6 +4,7 @@ use anyhow::{Context, ensure};
 use url::Url;
 
 use super::keys::KEYS;
+use super::parse::switch;
 use super::{Values, is_local_host};
 use crate::tls::read_authorities;
 
@@ -15,6 +16,8 @@ pub struct OidcSettings {
     pub scopes: String,
     /// Its values say who is an admin and who a guest.
     pub claim: String,
+    /// For a provider that never sends `email_verified`.
+    pub assume_email_verified: bool,
     pub admins: Vec<String>,
     pub guests: Vec<String>,
     pub authorities: Option<Vec<reqwest::Certificate>>,
@@ -42,6 +45,7 @@ pub(super) fn read_oidc(values: &Values) -> anyhow::Result<Option<OidcSettings>>
         client_secret: values.text("oidc_client_secret"),
         scopes: ["openid"].into_iter().chain(scopes).collect::<Vec<_>>().join(" "),
         claim: values.text("oidc_claim").unwrap_or("groups".into()),
+        assume_email_verified: values.read("oidc_assume_email_verified", switch)?.unwrap_or(false),
         admins,
         guests,
         authorities: values

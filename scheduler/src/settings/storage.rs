@@ -9,6 +9,7 @@ use belfry_sdk::lite::RegistryConfig;
 
 use super::Values;
 use super::parse::{positive, second_or_more};
+use crate::core::StoreLimit;
 use crate::storage::{StateStore, Storage};
 use crate::zookeeper::Ensemble;
 use belfry_connect::sql::Database;
@@ -22,9 +23,7 @@ pub(super) fn read_storage(
     let (username, password) =
         (values.text("event_trace_rdb_username"), values.text("event_trace_rdb_password"));
     let database = values.read("event_trace_rdb_url", |url| Database::parse(url, username, password))?;
-    let zookeeper = StateStore::ZooKeeper {
-        max_bytes: (values.read("zk_max_mb", positive)?.unwrap_or(256) as usize) << 20,
-    };
+
     let state = values.read("state_store", |text| match text.to_lowercase().as_str() {
         "sqlite" if ensemble.is_some() => {
             Err("a cluster cannot share sqlite; use zookeeper or sql".to_owned())
@@ -32,7 +31,7 @@ pub(super) fn read_storage(
         "zookeeper" if ensemble.is_none() => Err("zookeeper needs zk_servers".to_owned()),
         "sql" if database.is_none() => Err("sql needs event_trace_rdb_url".to_owned()),
         "sqlite" => Ok(StateStore::Sqlite),
-        "zookeeper" => Ok(zookeeper),
+        "zookeeper" => Ok(StateStore::ZooKeeper),
         "sql" => Ok(StateStore::Sql),
         _ => Err(format!("'{text}' is not one of sqlite, zookeeper, sql")),
     })?;
@@ -45,10 +44,23 @@ pub(super) fn read_storage(
     };
     Ok(Storage {
         data_dir,
-        state: state.unwrap_or(if ensemble.is_some() { zookeeper } else { StateStore::Sqlite }),
+        state: state.unwrap_or(if ensemble.is_some() { StateStore::ZooKeeper } else { StateStore::Sqlite }),
         ensemble: ensemble.map(|servers| Ensemble { servers, ..defaults }),
         database,
     })
+}
+
+pub(super) fn read_store_limit(values: &Values, store: StateStore) -> anyhow::Result<StoreLimit> {
+    let (of_zookeeper, of_others) =
+        (values.read("zk_max_mb", positive)?, values.read("store_max_mb", positive)?);
+    let (setting, mib) = match store {
+        StateStore::ZooKeeper if of_others.is_some() => {
+            anyhow::bail!("store_max_mb: the store is in ZooKeeper, whose limit is zk_max_mb")
+        }
+        StateStore::ZooKeeper => ("zk_max_mb", of_zookeeper.unwrap_or(256)),
+        StateStore::Sqlite | StateStore::Sql => ("store_max_mb", of_others.unwrap_or(2048)),
+    };
+    Ok(StoreLimit { bytes: (mib as usize) << 20, setting })
 }
 
 /// Without its servers.

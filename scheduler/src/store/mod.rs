@@ -17,7 +17,10 @@ pub use sql::SqlStore;
 pub use sqlite::SqliteStore;
 pub use zookeeper::ZkStore;
 
-use crate::core::{Fullness, Key, Write};
+use crate::core::{Key, Write};
+
+/// Of every kind of store. A claim raises an older store to it, and until then that is left as it is.
+const FORMAT_VERSION: u32 = 2;
 
 /// Every method blocks.
 pub trait Store: Send {
@@ -42,9 +45,8 @@ pub trait Store: Send {
     /// That one record, without the cost of loading the rest.
     fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>>;
 
-    fn fullness(&self) -> Fullness {
-        Fullness::Roomy
-    }
+    /// How much it holds, as of the last load or commit.
+    fn bytes(&self) -> usize;
 
     /// Frees what only a leader needs.
     fn release(&mut self) {}

@@ -1,17 +1,20 @@
 //! The store in PostgreSQL, MySQL or MariaDB.
 
+use std::collections::HashMap;
+
 use anyhow::ensure;
+use belfry_common::hash::stable_hash;
 use belfry_common::proto::{IdentityRecord, Record};
 use tokio::runtime::Handle;
 
-use super::{Store, Superseded, as_identity, decode_record};
+use super::{FORMAT_VERSION, Store, Superseded, as_identity, decode_record};
 use crate::core::{Key, Write};
 use belfry_connect::sql::{AnySql, Database, Part, Session, Table, Value};
 
 const PART: Part = Part {
     name: "store",
     foreign_tables: |_| Vec::new(),
-    format: 1,
+    format: FORMAT_VERSION as i64,
     tables: &[Table {
         name: "belfry_records",
         columns: "path NAME PRIMARY KEY, record BYTES NOT NULL",
@@ -19,26 +22,49 @@ const PART: Part = Part {
     }],
 };
 
-pub struct SqlStore(Session);
+pub struct SqlStore {
+    session: Session,
+    sizes: Sizes,
+}
+
+/// The server could only add them up by reading every record.
+#[derive(Default)]
+struct Sizes {
+    /// By a hash of the path, which takes less memory.
+    by_path: HashMap<u64, u32>,
+    total: usize,
+}
+
+impl Sizes {
+    fn set(&mut self, path: &str, record: Option<&[u8]>) {
+        let (hash, size) = (stable_hash(0, path), record.map(|record| path.len() + record.len()));
+        let before = match size {
+            Some(size) => self.by_path.insert(hash, size as u32),
+            None => self.by_path.remove(&hash),
+        };
+        self.total = self.total + size.unwrap_or(0) - before.unwrap_or(0) as usize;
+    }
+}
 
 impl SqlStore {
     pub fn open(database: Database, runtime: Handle) -> anyhow::Result<Self> {
         let mut session = Session::new(database, &PART, runtime);
         session.check("event_trace_rdb_url")?;
-        Ok(Self(session))
+        Ok(Self { session, sizes: Sizes::default() })
     }
 }
 
 impl Store for SqlStore {
     fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
-        self.0.exclusively(|sql, previous| {
+        self.session.exclusively(|sql, previous| {
             let epoch = wall_micros.max(previous + 1);
+            PART.raise_format(sql)?;
             PART.set_epoch(sql, epoch).map(|()| epoch)
         })
     }
 
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let rows = self.0.with(|sql| {
+        let rows = self.session.with(|sql| {
             sql.script(match sql.is_postgres() {
                 true => "BEGIN ISOLATION LEVEL REPEATABLE READ",
                 false => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN",
@@ -46,7 +72,7 @@ impl Store for SqlStore {
             let (mut rows, mut after) = (Vec::new(), String::new());
             loop {
                 let page = sql.run(
-                    "SELECT path, record FROM belfry_records WHERE path > ? ORDER BY path LIMIT 5000",
+                    "SELECT path, record FROM belfry_records WHERE path > ? ORDER BY path LIMIT 500",
                     &[Value::Text(&after)],
                 )?;
                 let Some(last) = page.last() else { return sql.script("COMMIT").map(|()| rows) };
@@ -54,7 +80,13 @@ impl Store for SqlStore {
                 rows.extend(page);
             }
         })?;
-        rows.into_iter().try_for_each(|row| take(decode_record(row.text(0)?, row.bytes(1)?)?))
+        self.release();
+        for row in rows {
+            let (path, record) = (row.text(0)?, row.bytes(1)?);
+            self.sizes.set(path, Some(record));
+            take(decode_record(path, record)?)?;
+        }
+        Ok(())
     }
 
     /// An unclear commit is settled by making it again: under one epoch that changes nothing.
@@ -67,17 +99,27 @@ impl Store for SqlStore {
                 None => deleted.push(Value::Text(path)),
             }
         }
-        self.0.exclusively(|sql, current| {
+        self.session.exclusively(|sql, current| {
             ensure!(current == epoch, Superseded);
             sql.upsert("belfry_records", &["path"], &["record"], &stored)?;
             sql.run_for_list("DELETE FROM belfry_records WHERE path IN ()", &deleted).map(drop)
-        })
+        })?;
+        encoded.iter().for_each(|(path, record)| self.sizes.set(path, *record));
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        self.sizes.total
+    }
+
+    fn release(&mut self) {
+        self.sizes = Sizes::default();
     }
 
     fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>> {
         let path = Key::Identity.path();
         let rows = self
-            .0
+            .session
             .with(|sql| sql.run("SELECT record FROM belfry_records WHERE path = ?", &[Value::Text(&path)]))?;
         Ok(rows
             .first()

@@ -6,19 +6,23 @@ use anyhow::ensure;
 use belfry_common::proto::{IdentityRecord, Record};
 use rusqlite::{Connection, Row, TransactionBehavior};
 
-use super::{Store, Superseded, as_identity, decode_record};
+use super::{FORMAT_VERSION, Store, Superseded, Unusable, as_identity, decode_record};
 use crate::core::{Key, Write};
 use crate::sqlite::{self, Damaged, Format};
 
 const FORMAT: Format = Format {
-    version: 1,
+    version: FORMAT_VERSION as i32,
     schema: || {
         "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, sum INTEGER NOT NULL) WITHOUT ROWID;
              CREATE TABLE fence (epoch INTEGER NOT NULL);
              INSERT INTO fence VALUES (0)"
             .into()
     },
-    remedy: "run `belfry restore` on a backup, or start with no jobs",
+    damage_error: |finding| {
+        let remedy = "With the scheduler stopped, move it away with its -wal and -shm files, and run `belfry restore` \
+                      on a backup, or start with no jobs";
+        Unusable(format!("{finding}. {remedy}")).into()
+    },
 };
 
 pub struct SqliteStore {
@@ -51,6 +55,18 @@ impl Store for SqliteStore {
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
         FORMAT.explain(&self.path, self.file.commit(epoch, writes))
     }
+
+    /// Of the pages in use. If they cannot be counted, the next commit fails and says why.
+    fn bytes(&self) -> usize {
+        let pragma = |name: &str| self.file.0.prepare_cached(name)?.query_row([], |row| row.get::<_, i64>(0));
+        let count = || {
+            anyhow::Ok(
+                (pragma("PRAGMA page_count")? - pragma("PRAGMA freelist_count")?)
+                    * pragma("PRAGMA page_size")?,
+            )
+        };
+        count().unwrap_or(0) as usize
+    }
 }
 
 impl Records {
@@ -58,6 +74,7 @@ impl Records {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let raise = "UPDATE fence SET epoch = max(epoch + 1, ?1) RETURNING epoch";
         let epoch: i64 = transaction.query_row(raise, [wall_micros as i64], |row| row.get(0))?;
+        transaction.pragma_update(None, "user_version", FORMAT.version)?;
         transaction.commit()?;
         Ok(epoch as u64)
     }

@@ -10,7 +10,7 @@ use prost::Message;
 use tokio::runtime::Runtime;
 
 use super::{SqlStore, SqliteStore, Store, Superseded, Unusable, ZkStore, ensure_identity};
-use crate::core::{Fullness, Key, Write};
+use crate::core::{Key, Write};
 use crate::zookeeper::Ensemble;
 use belfry_connect::sql::Database;
 
@@ -78,8 +78,14 @@ fn takes_100_000_records_and_large_ones_in_one_commit(open: Open) {
         (0..100_000).map(|number| (format!("job{number}"), "x".repeat(100))).collect();
     expected.insert("large".into(), "0123456789".repeat(300_000));
     store.commit(epoch, &expected.iter().map(|(name, text)| put(name, text)).collect::<Vec<_>>()).unwrap();
-    assert!(texts(&mut *open()) == expected);
+    let mut reader = open();
+    assert!(texts(&mut *reader) == expected);
+    for bytes in [store.bytes(), reader.bytes()] {
+        assert!((13_000_000..26_000_000).contains(&bytes), "it holds 13 MB of text, and says {bytes}");
+    }
     clear(&mut *store);
+    // ZooKeeper's log keeps the deletions until it has cleaned away what they hide.
+    assert!(store.bytes() < 3_000_000, "{}", store.bytes());
     assert_eq!(texts(&mut *open()), BTreeMap::new());
 }
 
@@ -146,9 +152,15 @@ fn check_sql_backend(server: &belfry_test_servers::Database) {
         assert_eq!(commit.join().unwrap().is_ok(), texts(&mut *next).contains_key("a"));
     });
 
-    server.sql("UPDATE belfry_parts SET format = 2");
+    server.sql("UPDATE belfry_parts SET format = 1");
+    open().load().unwrap();
+    assert_eq!(server.sql("SELECT format FROM belfry_parts"), "1", "reading leaves an older format");
+    next.claim(0).unwrap();
+    assert_eq!(server.sql("SELECT format FROM belfry_parts"), "2");
+
+    server.sql("UPDATE belfry_parts SET format = 3");
     let before = server.sql("SELECT * FROM belfry_parts");
-    assert!(format!("{:#}", connect(&server.url()).err().unwrap()).contains("has format version 2"));
+    assert!(format!("{:#}", connect(&server.url()).err().unwrap()).contains("has format version 3"));
     assert!(next.claim(0).unwrap_err().is::<Unusable>());
     assert_eq!(server.sql("SELECT * FROM belfry_parts"), before);
 }
@@ -164,6 +176,11 @@ fn mariadb() {
 }
 
 #[test]
+fn mysql() {
+    check_sql_backend(&database!(Server::MySql));
+}
+
+#[test]
 fn zookeeper() {
     let (server, runtime) = (zookeeper!(), Runtime::new().unwrap());
     let proxy = Proxy::start(server.address.port());
@@ -173,8 +190,7 @@ fn zookeeper() {
         digest: Some("belfry:secret".into()),
         session_timeout: Duration::from_secs(20),
     };
-    let open_at =
-        |port| Box::new(ZkStore::new(ensemble(port), 4 << 20, runtime.handle().clone())) as Box<dyn Store>;
+    let open_at = |port| Box::new(ZkStore::new(ensemble(port), runtime.handle().clone())) as Box<dyn Store>;
     let open = || open_at(server.address.port());
     check_backend(&open);
     settles_an_unclear_commit(&|| open_at(proxy.port), &proxy, b"cut here");
@@ -186,11 +202,6 @@ fn zookeeper() {
     let epoch = clear(&mut *store);
     (0..1000).for_each(|round| store.commit(epoch, &[put("a", &round.to_string())]).unwrap());
     assert!(nodes() <= 130, "old segments are cleaned away: {}", nodes());
-    for (size, fullness) in [(2 << 20, "Roomy"), (3 << 20, "Tight"), (4 << 20, "Full"), (0, "Roomy")] {
-        store.commit(epoch, &[put("a", &"x".repeat(size))]).unwrap();
-        assert!(format!("{:?}", store.fullness()).starts_with(fullness));
-    }
-    assert_eq!(store.fullness(), Fullness::Roomy);
 
     // A leader that stops between the chunks of a commit.
     let mut stopped = open_at(proxy.port);
@@ -209,8 +220,8 @@ fn zookeeper() {
     });
     assert_eq!(texts(&mut *open()), [("c".to_owned(), "new".to_owned())].into());
 
-    let newer = ZkHead { format: 2, ..Default::default() }.encode_to_vec();
+    let newer = ZkHead { format: 3, ..Default::default() }.encode_to_vec();
     runtime.block_on(client.set_data(path, &newer, None)).unwrap();
-    assert!(store.claim(0).unwrap_err().to_string().contains("has format version 2"));
+    assert!(store.claim(0).unwrap_err().to_string().contains("has format version 3"));
     assert_eq!(runtime.block_on(client.get_data(path)).unwrap().0, newer);
 }

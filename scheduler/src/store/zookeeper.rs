@@ -16,11 +16,10 @@ use tokio::runtime::Handle;
 use zookeeper_client::{Client, CreateMode, Error, MultiWriteError, MultiWriteResult};
 
 use super::segments::SegmentLog;
-use super::{Store, Superseded, Unusable, as_identity, check_format, decode_record};
-use crate::core::{Fullness, Key, Write};
+use super::{FORMAT_VERSION, Store, Superseded, Unusable, as_identity, check_format, decode_record};
+use crate::core::{Key, Write};
 use crate::zookeeper::{Ensemble, failure, if_present};
 
-const FORMAT: u32 = 1;
 /// Of the nodes in one request, which leaves room for their paths and for deletions.
 const MAX_REQUEST_BYTES: usize = 768 << 10;
 const READS_AT_ONCE: usize = 16;
@@ -29,7 +28,7 @@ const MAX_LOAD_TRIES: usize = 500;
 pub struct ZkStore {
     runtime: Handle,
     nodes: Nodes,
-    max_bytes: usize,
+
     /// As this scheduler last wrote it, with its version.
     claimed: Option<(ZkHead, i32)>,
     /// `None` until it is loaded, and after a failed commit.
@@ -60,9 +59,9 @@ struct Request {
 }
 
 impl ZkStore {
-    pub fn new(ensemble: Ensemble, max_bytes: usize, runtime: Handle) -> Self {
+    pub fn new(ensemble: Ensemble, runtime: Handle) -> Self {
         let nodes = Nodes { head_path: ensemble.own_path("store"), ensemble, client: None };
-        Self { runtime, nodes, max_bytes, claimed: None, log: None }
+        Self { runtime, nodes, claimed: None, log: None }
     }
 }
 
@@ -98,15 +97,8 @@ impl Store for ZkStore {
         Ok(self.runtime.block_on(self.nodes.read_head())?.and_then(|(head, _)| head.identity))
     }
 
-    fn fullness(&self) -> Fullness {
-        match self.log.as_ref().map_or(0, |log| log.segments.needed_bytes()) {
-            used if used >= self.max_bytes => Fullness::Full(format!(
-                "the ZooKeeper store is at its limit of {} MiB (zk_max_mb); delete jobs or runs, or raise it",
-                self.max_bytes >> 20
-            )),
-            used if used >= self.max_bytes / 4 * 3 => Fullness::Tight,
-            _ => Fullness::Roomy,
-        }
+    fn bytes(&self) -> usize {
+        self.log.as_ref().map_or(0, |log| log.segments.needed_bytes())
     }
 
     fn release(&mut self) {
@@ -163,7 +155,11 @@ impl Nodes {
         let Some((data, stat)) = if_present(node)? else { return Ok(None) };
         let head =
             ZkHead::decode(&data[..]).with_context(|| Unusable(format!("{} is damaged", self.head_path)))?;
-        check_format(format_args!("{} in ZooKeeper", self.head_path), head.format.into(), FORMAT.into())?;
+        check_format(
+            format_args!("{} in ZooKeeper", self.head_path),
+            head.format.into(),
+            FORMAT_VERSION.into(),
+        )?;
         Ok(Some((head, stat.version)))
     }
 
@@ -175,7 +171,7 @@ impl Nodes {
                 self.ensemble.make_folder(&client, "store").await?;
                 continue;
             };
-            (head.format, head.epoch) = (FORMAT, wall_micros.max(head.epoch + 1));
+            (head.format, head.epoch) = (FORMAT_VERSION, wall_micros.max(head.epoch + 1));
             let version = match client.set_data(&self.head_path, &head.encode_to_vec(), Some(version)).await {
                 Ok(stat) => stat.version,
                 // The old leader committed in between.

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use belfry_common::app::artifact_digest;
@@ -14,10 +15,19 @@ use tokio::runtime::Handle;
 use super::Contents;
 use super::file::Writer;
 use crate::artifacts::Shelf;
+use crate::history::{DamagedHistory, History};
 use crate::settings::Settings;
 use crate::storage::StateStore;
 
 const PIECE_BYTES: u64 = 1 << 20;
+
+/// What the store held when it was read. What happened after that would contradict it.
+struct Moment {
+    last_id: u64,
+    /// Whether each was archived.
+    stored_runs: HashMap<u64, bool>,
+    stored_minutes: BTreeSet<u64>,
+}
 
 /// Schedulers may go on running. The store is read first, and a run leaves it only once the history has
 /// it, so none is missed.
@@ -52,32 +62,14 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
         );
     }
     if storage.database.is_some() || storage.history_file().exists() {
-        let history = storage.open_history(runtime)?;
-        let mut after = RunId(0);
-        while let entries @ [.., last] = &history.runs_after(after)?[..] {
-            after = last.id();
-            // What happened after that moment would contradict the store.
-            for entry in entries
-                .iter()
-                .filter(|entry| entry.run.id <= last_id && stored_runs.get(&entry.run.id) != Some(&false))
-            {
-                let entry = LedgerEntry { run: Some(entry.run.clone()), shards: entry.shards.clone() };
-                file.add(Kind::Run(entry)).with_context(cannot_write)?;
-            }
-        }
-        for minute in history
-            .minutes(0)?
-            .into_iter()
-            .filter(|minute| minute.id <= last_id && !stored_minutes.contains(&minute.id))
-        {
-            file.add(Kind::Minute(minute)).with_context(cannot_write)?;
-        }
-        let mut after = LogRecord::default();
-        while let logs @ [.., last] = &history.logs_after(&after)?[..] {
-            after = last.clone();
-            for log in logs.iter().filter(|log| log.run_id <= last_id) {
-                file.add(Kind::Log(log.clone())).with_context(cannot_write)?;
-            }
+        let moment = Moment { last_id, stored_runs, stored_minutes };
+        let mut add = |item| file.add(item).with_context(cannot_write);
+        match storage.open_history(runtime).and_then(|history| copy_history(&*history, &moment, &mut add)) {
+            // The store is what cannot be made again, so its backup must not depend on the history.
+            Err(error) if error.is::<DamagedHistory>() => tracing::warn!(
+                "{error}; the backup has the store, and lacks some or all of the finished runs"
+            ),
+            outcome => outcome?,
         }
     }
     for sha256 in uploads {
@@ -94,4 +86,35 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
         }
     }
     file.finish(path).with_context(cannot_write)
+}
+
+fn copy_history(
+    history: &dyn History,
+    moment: &Moment,
+    add: &mut impl FnMut(Kind) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let Moment { last_id, stored_runs, stored_minutes } = moment;
+    let mut entries = history.runs_after(RunId(0))?;
+    while let Some(last) = entries.last().map(|entry| entry.id()) {
+        for entry in entries {
+            if entry.run.id <= *last_id && stored_runs.get(&entry.run.id) != Some(&false) {
+                let shards = entry.shards.into_iter().map(Arc::unwrap_or_clone).collect();
+                add(Kind::Run(LedgerEntry { run: Some(entry.run), shards }))?;
+            }
+        }
+        entries = history.runs_after(last)?;
+    }
+    for minute in history.minutes(0)? {
+        if minute.id <= *last_id && !stored_minutes.contains(&minute.id) {
+            add(Kind::Minute(minute))?;
+        }
+    }
+    let mut after = LogRecord::default();
+    while let logs @ [.., last] = &history.logs_after(&after)?[..] {
+        after = last.clone();
+        for log in logs.iter().filter(|log| log.run_id <= *last_id) {
+            add(Kind::Log(log.clone()))?;
+        }
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ use super::Contents;
 use crate::store::check_format;
 
 const MAGIC: &str = "belfry-backup";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub(super) struct Writer {
     output: GzEncoder<NamedTempFile>,

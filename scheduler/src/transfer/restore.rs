@@ -105,10 +105,9 @@ fn restore_history(path: &Path, history: &dyn History, epoch: u64) -> anyhow::Re
         match item {
             backup_item::Kind::Run(entry) => {
                 bytes += entry.encoded_len();
-                batch.runs.push(Arc::new(Entry {
-                    run: entry.run.context("a run has no record")?,
-                    shards: entry.shards,
-                }));
+                batch
+                    .runs
+                    .push(Arc::new(Entry::new(entry.run.context("a run has no record")?, entry.shards)));
             }
             backup_item::Kind::Log(log) => {
                 bytes += log.encoded_len();

@@ -28,6 +28,25 @@ impl Api {
         Some(Self { token, ..self.clone() })
     }
 
+    /// Makes an API token, and gives the API as its holder.
+    #[track_caller]
+    pub fn with_token(&self, name: &str, rights: Value) -> Self {
+        let made = self.ok("PUT", &format!("/api/v1/tokens/{name}"), rights);
+        Self { token: made["token"].as_str().unwrap().to_owned(), ..self.clone() }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.url.rsplit_once(':').unwrap().1.parse().unwrap()
+    }
+
+    /// Leases the next shard of a pull job, and finishes it so. Gives the run without its shards.
+    #[track_caller]
+    pub fn serve_shard(&self, job: &str, verdict: &Value) -> Value {
+        let leases = self.ok("POST", &format!("/api/v1/jobs/{job}/leases"), json!({ "wait": "20s" }));
+        let finish = format!("/api/v1/leases/{}/finish?brief=true", id_of(&leases["items"][0]));
+        self.ok("POST", &finish, verdict.clone())
+    }
+
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         self.client
             .request(method.parse().unwrap(), format!("{}{path}", self.url))

@@ -26,6 +26,11 @@ pub use zookeeper_nodes::Nodes;
 /// The command of a worker that speaks the protocol without an SDK.
 pub const WORKER: [&str; 3] = ["bash", "-c", include_str!("worker.sh")];
 
+/// Shell that writes a result whose `output` is a string of this many bytes.
+pub fn write_output(bytes: usize) -> String {
+    format!(r#"printf '{{"output": "%0{bytes}d"}}' "$BELFRY_SHARD" > "$BELFRY_RESULT""#)
+}
+
 pub fn succeeds(script: &str) -> bool {
     std::process::Command::new("sh").args(["-c", script]).output().is_ok_and(|output| output.status.success())
 }

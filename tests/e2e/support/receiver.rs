@@ -12,6 +12,8 @@ pub struct Receiver {
 
 struct State {
     answer: (u16, String),
+    /// More headers for the answer, each with its line break.
+    headers: String,
     requests: Vec<Received>,
 }
 
@@ -39,7 +41,11 @@ impl Received {
 impl Receiver {
     pub fn start(status: u16, body: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let state = Arc::new(Mutex::new(State { answer: (status, body.to_owned()), requests: Vec::new() }));
+        let state = Arc::new(Mutex::new(State {
+            answer: (status, body.to_owned()),
+            headers: String::new(),
+            requests: Vec::new(),
+        }));
         let receiver = Self { url: format!("http://{}", listener.local_addr().unwrap()), state };
         let state = Arc::downgrade(&receiver.state);
         std::thread::spawn(move || {
@@ -52,6 +58,11 @@ impl Receiver {
 
     pub fn answer(&self, status: u16, body: &str) {
         self.state.lock().unwrap().answer = (status, body.to_owned());
+    }
+
+    pub fn redirect_to(&self, url: &str) {
+        self.answer(302, "");
+        self.state.lock().unwrap().headers = format!("Location: {url}\r\n");
     }
 
     pub fn requests(&self) -> Vec<Received> {
@@ -74,6 +85,10 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     reader.take(length).read_to_string(&mut request.body)?;
     let mut state = state.lock().unwrap();
     state.requests.push(request);
-    let (status, body) = &state.answer;
-    write!(stream, "HTTP/1.1 {status} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len())
+    let State { answer: (status, body), headers, .. } = &*state;
+    write!(
+        stream,
+        "HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
+        body.len()
+    )
 }

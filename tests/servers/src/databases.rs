@@ -16,6 +16,7 @@ const MARIADBD: &str = "/usr/sbin/mariadbd";
 pub enum Kind {
     PostgreSql,
     MariaDb,
+    MySql,
 }
 
 /// A server with a user `belfry`, who owns an empty database `belfry`.
@@ -31,6 +32,7 @@ impl Kind {
         match self {
             Self::PostgreSql => postgres_program("postgres").exists(),
             Self::MariaDb => Path::new(MARIADBD).exists() && Path::new("/usr/bin/mariadb").exists(),
+            Self::MySql => mysql_program("mysqld").exists(),
         }
     }
 }
@@ -39,8 +41,9 @@ impl Database {
     pub fn start(kind: Kind) -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
         let (home, data) = (folder.path().display(), folder.path().join("data"));
-        // Neither runs as root.
-        let nobody = geteuid().is_root().then(|| User::from_name("nobody").unwrap().unwrap());
+        // MySQL may be installed where only this user can reach it, and the others do not run as root.
+        let nobody =
+            (geteuid().is_root() && kind != Kind::MySql).then(|| User::from_name("nobody").unwrap().unwrap());
         std::os::unix::fs::chown(folder.path(), nobody.as_ref().map(|user| user.uid.as_raw()), None).unwrap();
         let command = |program: PathBuf| {
             let mut command = Command::new(program);
@@ -91,6 +94,27 @@ impl Database {
                 ]);
                 (server, Signal::KILL)
             }
+            Kind::MySql => {
+                let user = User::from_uid(geteuid()).unwrap().unwrap().name;
+                let options = [
+                    "--no-defaults",
+                    &format!("--datadir={}", data.display()),
+                    &format!("--tmpdir={home}"),
+                    &format!("--user={user}"),
+                    "--innodb-redo-log-capacity=32M",
+                    "--performance-schema=OFF",
+                    "--skip-log-bin",
+                ];
+                succeed(command(mysql_program("mysqld")).args(options).arg("--initialize-insecure"));
+                let mut server = command(mysql_program("mysqld"));
+                server.args(options).args([
+                    "--bind-address=127.0.0.1",
+                    "--mysqlx=OFF",
+                    &format!("--port={port}"),
+                    &format!("--socket={home}/socket"),
+                ]);
+                (server, Signal::KILL)
+            }
         };
         let mut database =
             Self { server: Server::new(server, &folder.path().join("log"), end_with), kind, port, folder };
@@ -100,9 +124,9 @@ impl Database {
                 format!("CREATE USER belfry PASSWORD '{PASSWORD}'"),
                 "CREATE DATABASE belfry OWNER belfry".into(),
             ],
-            Kind::MariaDb => [
+            Kind::MariaDb | Kind::MySql => [
                 "CREATE DATABASE belfry".into(),
-                format!("GRANT ALL ON belfry.* TO belfry IDENTIFIED BY '{PASSWORD}'"),
+                format!("CREATE USER belfry IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON belfry.* TO belfry"),
             ],
         };
         setup.iter().for_each(|statement| drop(succeed(&mut database.client(None, statement))));
@@ -121,8 +145,10 @@ impl Database {
 
     pub fn url_through(&self, port: u16) -> String {
         let scheme = if self.kind == Kind::PostgreSql { "postgres" } else { "mysql" };
+        // MySQL offers TLS by default, which would hide the statements from a proxy.
+        let query = if self.kind == Kind::MySql && port != self.port { "?ssl-mode=DISABLED" } else { "" };
         format!(
-            "{scheme}://belfry:{}@127.0.0.1:{port}/belfry",
+            "{scheme}://belfry:{}@127.0.0.1:{port}/belfry{query}",
             PASSWORD.replace('@', "%40").replace('/', "%2F")
         )
     }
@@ -159,7 +185,7 @@ impl Database {
                 &self.port.to_string(),
                 "belfry",
             ])),
-            Kind::MariaDb => succeed(Command::new("mariadb-dump").args([
+            Kind::MariaDb | Kind::MySql => succeed(Command::new("mariadb-dump").args([
                 "--no-defaults",
                 "-uroot",
                 "--hex-blob",
@@ -180,10 +206,10 @@ impl Database {
 
     fn client(&self, database: Option<&str>, statement: &str) -> Command {
         let home = self.folder.path().display().to_string();
-        let mut client = Command::new(if self.kind == Kind::PostgreSql {
-            postgres_program("psql")
-        } else {
-            "mariadb".into()
+        let mut client = Command::new(match self.kind {
+            Kind::PostgreSql => postgres_program("psql"),
+            Kind::MariaDb => "mariadb".into(),
+            Kind::MySql => mysql_program("mysql"),
         });
         match self.kind {
             Kind::PostgreSql => client.args([
@@ -197,12 +223,25 @@ impl Database {
                 statement,
                 database.unwrap_or("postgres"),
             ]),
-            Kind::MariaDb => client
-                .args(["--no-defaults", "-uroot", "-BN", &format!("--socket={home}/socket"), "-e", statement])
+            Kind::MariaDb | Kind::MySql => client
+                .args([
+                    "--no-defaults",
+                    "-uroot",
+                    "-BN",
+                    "--default-character-set=utf8mb4",
+                    &format!("--socket={home}/socket"),
+                    "-e",
+                    statement,
+                ])
                 .args(database),
         };
         client
     }
+}
+
+/// Debian has no MySQL, so `bin/test.sh` installs conda-forge's and names its folder.
+fn mysql_program(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("BELFRY_TEST_MYSQL").unwrap_or_default()).join(name)
 }
 
 fn postgres_program(name: &str) -> PathBuf {

@@ -1,9 +1,10 @@
-//! Debian's ZooKeeper, PostgreSQL and MariaDB, started on loopback for one test and ended with it, and
+//! ZooKeeper, PostgreSQL, MariaDB and MySQL, started on loopback for one test and ended with it, and
 //! the tests' ways to wait and to skip.
 
 mod databases;
 mod process;
 mod proxy;
+mod slow_link;
 mod zookeeper;
 
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use databases::{Database, Kind};
 pub use process::{Server, free_port, signal};
 pub use proxy::{Cut, Proxy};
+pub use slow_link::SlowLink;
 pub use zookeeper::ZooKeeper;
 
 /// Generous, because it only decides how long a failing test takes.
@@ -60,7 +62,7 @@ macro_rules! zookeeper {
 #[macro_export]
 macro_rules! database {
     ($kind:expr) => {{
-        $crate::needs!($kind.is_installed(), format!("Debian's {:?} server", $kind));
+        $crate::needs!($kind.is_installed(), format!("a {:?} server", $kind));
         $crate::Database::start($kind)
     }};
 }

@@ -60,6 +60,7 @@ impl Agent {
         tokio::spawn(async move {
             let order = Order {
                 launch: Arc::new(launch),
+                inputs: None,
                 log,
                 leash,
                 on_news: |news| drop(events.send(Event::Progress(news))),

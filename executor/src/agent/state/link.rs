@@ -7,7 +7,6 @@ use belfry_common::proto::{
     ExecutorHello, Hello, KnownAttempt, NEVER_JOINED, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome,
     agent_message,
 };
-use tokio::sync::mpsc;
 
 use super::{Agent, Attempt, Event, Link};
 use crate::agent::connection::Connection;
@@ -53,22 +52,25 @@ impl Agent {
             residents: self.residences(),
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             borrowed: self.options.upkeep == Upkeep::Manager(None),
+            fetches_payloads: true,
         };
-        let outbox = mpsc::unbounded_channel();
-        let _ = outbox.0.send(agent_message::Kind::Hello(hello).into());
-        self.link = Link::Joining(outbox.0.clone());
-        let search = Search {
+        let connection = Connection::new(self.search(), hello);
+        self.link = Link::Joining(connection.outbox.clone());
+        let events = self.events.clone();
+        tokio::spawn(async move {
+            let Err(error) = connection.run(|order| drop(events.send(Event::Order(Box::new(order))))).await;
+            let _ = events.send(Event::Disconnected(error));
+        });
+    }
+
+    fn search(&self) -> Search {
+        Search {
             urls: self.options.join.iter().chain(&self.schedulers).cloned().collect(),
             token: self.options.token.clone(),
             tls: self.tls.clone(),
             needs_tls: self.needs_tls(),
             newest_leader: self.newest_leader.clone(),
-        };
-        let (connection, events) = (Connection { search, outbox }, self.events.clone());
-        tokio::spawn(async move {
-            let Err(error) = connection.run(|order| drop(events.send(Event::Order(Box::new(order))))).await;
-            let _ = events.send(Event::Disconnected(error));
-        });
+        }
     }
 
     fn needs_tls(&self) -> bool {
@@ -102,6 +104,7 @@ impl Agent {
             self.journal.note_leader(&welcome);
             self.newest_leader = welcome;
         }
+        self.runner.payloads.fetcher.follow(Some(self.search()));
         self.attempts
             .values()
             .for_each(|attempt| self.send(agent_message::Kind::Report(attempt.report.clone())));
@@ -113,6 +116,7 @@ impl Agent {
             self.sync_results();
         }
         self.link = Link::Down { retry_at: Instant::now() + RECONNECT_PAUSE };
+        self.runner.payloads.fetcher.follow(None);
         // An agent that has joined before keeps its attempts while an operator mends the token.
         if error.is::<WrongToken>()
             && !matches!(self.options.upkeep, Upkeep::Scheduler { .. })
@@ -163,14 +167,14 @@ impl Agent {
 
     pub(super) fn send(&self, message: agent_message::Kind) {
         if let Link::Up(outbox) = &self.link {
-            let _ = outbox.send(message.into());
+            outbox.send(message);
         }
     }
 
     /// For what changes the `Hello` that may already be on its way.
     pub(super) fn send_even_if_joining(&self, message: agent_message::Kind) {
         if let Link::Joining(outbox) | Link::Up(outbox) = &self.link {
-            let _ = outbox.send(message.into());
+            outbox.send(message);
         }
     }
 }

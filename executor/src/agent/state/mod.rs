@@ -10,19 +10,20 @@ use std::time::{Duration, Instant};
 
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
-    AgentMessage, Launch, Leaving, Report, Residence, Welcome, agent_message, leader_message::Kind,
+    Launch, Leaving, Report, Residence, Welcome, agent_message, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{Semaphore, oneshot};
 use tonic::transport::ClientTlsConfig;
 
+use super::connection::Outbox;
 use super::journal::Journal;
 use super::loans::Loans;
 use super::locate::tls_config;
 use super::{AgentOptions, Upkeep};
 use crate::apps::AppCache;
-use crate::attempt::{Runner, Running};
+use crate::attempt::{Payloads, Runner, Running};
 use crate::files::ensure_folder;
 use crate::isolation::{Isolation, machine_size};
 use crate::lease::Leases;
@@ -45,8 +46,8 @@ enum Event {
 
 enum Link {
     Down { retry_at: Instant },
-    Joining(UnboundedSender<AgentMessage>),
-    Up(UnboundedSender<AgentMessage>),
+    Joining(Outbox),
+    Up(Outbox),
 }
 
 struct Attempt {
@@ -111,6 +112,7 @@ impl Agent {
             incarnation: rand::random(),
             runner: Arc::new(Runner {
                 apps: AppCache::open(work_dir.join("apps"))?,
+                payloads: Payloads::open(work_dir.join("inputs"))?,
                 isolation,
                 reaper,
                 switchboard: Switchboard::start(),
@@ -247,7 +249,7 @@ impl Agent {
                 if let Link::Up(outbox) = &self.link {
                     let (log, outbox) = (self.logs.get(AttemptId(request.attempt_id)), outbox.clone());
                     tokio::spawn(async move {
-                        outbox.send(agent_message::Kind::LogChunk(log.read(request).await).into()).is_ok()
+                        outbox.send(agent_message::Kind::LogChunk(log.read(request).await));
                     });
                 }
             }

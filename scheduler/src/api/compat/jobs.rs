@@ -44,11 +44,12 @@ pub async fn update(State(services): Shared, caller: Caller, body: Body) -> Repl
 
 pub async fn trigger(State(services): Shared, caller: Caller, body: Body) -> Reply {
     let name = job_name(&body)?;
+    let by = Some(caller.name.clone());
     let submit = move |core: &mut Core| match core.job(&name)?.definition.spec().daemon {
         true => Err(Refusal::Conflict(format!("Daemon job '{name}' cannot support trigger."))),
-        false => core.submit(&name, Submission { by: Some(caller.name), ..Submission::default() }).map(drop),
+        false => core.submit(&name, Submission { by, ..Submission::default() }).map(drop),
     };
-    written(services.driver.change(submit).await?)
+    written(services.act(&caller, submit).await?)
 }
 
 pub async fn deregister(State(services): Shared, caller: Caller, Name(name): Name) -> Reply {

@@ -68,7 +68,7 @@ async fn write(
     subject: Subject,
     change: impl FnOnce(&mut Core) -> Result<(), Refusal> + Send + 'static,
 ) -> Reply {
-    written(services.driver.change(move |core| caller.does(core, action, subject, change)).await?)
+    written(services.act(&caller.clone(), move |core| caller.does(core, action, subject, change)).await?)
 }
 
 /// Answers `true`. As in ElasticJob, a change to something that does not exist does nothing.

@@ -34,10 +34,10 @@ impl Unmasked {
 
     /// Adds the changes that masking has hidden.
     pub fn complete(&self, after: &Self, mut changes: Vec<Value>) -> Vec<Value> {
+        let listed: BTreeSet<_> =
+            changes.iter().filter_map(|change| change["field"].as_str()).map(str::to_owned).collect();
         for (field, value) in &self.0 {
-            if after.0.get(field).is_some_and(|new| new != value)
-                && changes.iter().all(|change| change["field"] != *field)
-            {
+            if after.0.get(field).is_some_and(|new| new != value) && !listed.contains(field) {
                 changes.push(json!({ "field": field, "from": MASK, "to": MASK }));
             }
         }

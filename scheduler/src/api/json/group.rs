@@ -6,6 +6,7 @@ use belfry_common::resources::milli_to_cpu;
 use serde_json::{Value, json};
 
 use super::Fields;
+use super::job_input::read_priority;
 
 pub fn read_group(fields: &mut Fields, name: &str) -> Result<GroupSpec, Invalid> {
     let usual = GroupSpec::named(name);
@@ -15,6 +16,7 @@ pub fn read_group(fields: &mut Fields, name: &str) -> Result<GroupSpec, Invalid>
         max_shards: fields.count("maxConcurrentShards")?,
         weight: fields.count("weight")?.unwrap_or(usual.weight),
         reserved_agents: fields.text_map("reservedAgents")?,
+        max_priority: read_priority(fields, "maxPriority")?,
         ..usual
     };
     fields.ignore(&["used"]);
@@ -28,6 +30,7 @@ pub fn group_definition(spec: &GroupSpec) -> Value {
         "memoryMB": spec.memory_mb,
         "maxConcurrentShards": spec.max_shards,
         "weight": spec.weight,
+        "maxPriority": spec.max_priority,
         "reservedAgents": spec.reserved_agents,
     })
 }

@@ -29,9 +29,7 @@ pub fn read_v1_job(
     job.after = fields.list("after", |item| read_upstream(item).map_err(|error| error.to_string()))?;
     job.after_timeout_ms = fields.duration_ms("afterTimeout")?;
     job.group = fields.word("group")?.unwrap_or_default();
-    let priority = fields.integer("priority")?.unwrap_or(0);
-    job.priority =
-        priority.try_into().map_err(|_| Invalid::new("priority", "must be within ±2,000,000,000"))?;
+    job.priority = read_priority(fields, "priority")?.unwrap_or(0);
     job.max_shards_per_agent = fields.count("maxShardsPerAgent")?;
     job.pull = fields.flag("pull")?.unwrap_or(false);
     job.close_alternatives = fields.flag("closeAlternatives")?.unwrap_or(false);
@@ -233,4 +231,9 @@ fn unmask_value(field: &str, name: &str, value: String, stored: Option<&String>)
     }
     let is_masked = value.contains(MASK) && mask_value(name, &value.replace(MASK, "x")) == value;
     require(!is_masked, field, "is masked, and matches no stored value; send the secret").map(|()| value)
+}
+
+pub(super) fn read_priority(fields: &mut Fields, name: &'static str) -> Result<Option<i32>, Invalid> {
+    let priority = fields.integer(name)?.map(i32::try_from).transpose();
+    priority.map_err(|_| Invalid::new(name, "must be within ±2,000,000,000"))
 }

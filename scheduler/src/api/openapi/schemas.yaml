@@ -80,6 +80,7 @@ Group:
     memoryMB: *number
     maxConcurrentShards: *whole
     weight: *whole
+    maxPriority: *whole
     reservedAgents: *map
     used: {type: object, readOnly: true, properties: {cpuCount: *number, memoryMB: *number, shards: *whole}}
 
@@ -391,7 +392,7 @@ Applied:
         properties: {kind: *text, name: *text, action: {type: string, examples: [create, update, none]}, changes: {$ref: Changes}}
 AuditEntry:
   type: object
-  properties: {id: *text, at: *time, actor: *text, action: *text, kind: *text, name: *text, changes: {$ref: Changes}}
+  properties: {id: *text, at: *time, actor: *text, actorKind: *text, action: *text, kind: *text, name: *text, changes: {$ref: Changes}}
 
 Overview:
   type: object

@@ -57,11 +57,11 @@ pub async fn delete(State(services): Shared, Name(name): Name, caller: Caller) -
     post, path = "/api/v1/alerts/{name}/test",
     responses((status = 200, body = ref("Notification"))),
 )]
-pub async fn test(State(services): Shared, Name(name): Name) -> Reply {
+pub async fn test(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
     let raise = move |core: &mut Core| {
         core.test_alert_rule(&name).map(|id| core.alerts_before(id? + 1, 1, |_| true).pop())
     };
-    Ok(Json(services.driver.change(raise).await??.as_ref().map(show_notification).into()))
+    Ok(Json(services.act(&caller, raise).await??.as_ref().map(show_notification).into()))
 }
 
 /// List the alerts that were raised

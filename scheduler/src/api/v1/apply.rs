@@ -1,17 +1,22 @@
 //! `/api/v1/apply`: many definitions, all or none.
+//!
+//! They are read and compared away from the core's thread, against a copy of what is stored. The core then
+//! only checks that the copy still holds, and stores them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::Definition;
-use belfry_common::proto::{AppRecord, AppSpec};
+use belfry_common::proto::{AlertRule, AppRecord, AppSpec, AuditRecord, GroupSpec};
 use serde_json::{Value, json};
 
 use crate::api::access::Caller;
 use crate::api::audit::Subject;
-use crate::api::extract::{Body, Query};
+use crate::api::extract::{Body, MAX_BODY_BYTES, Query, aside_if};
 use crate::api::json::alert_rule::{read_rule, show_rule};
 use crate::api::json::app::{read_app, v1_app};
 use crate::api::json::difference::{Unmasked, difference};
@@ -19,13 +24,53 @@ use crate::api::json::group::{group_definition, read_group};
 use crate::api::json::job_input::read_v1_job;
 use crate::api::json::job_output::job_definition;
 use crate::api::json::{Dialect, Fields};
+use crate::api::streamed::json_in_chunks;
 use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, Manifest};
 
-/// The scheduler decides nothing else while it checks them.
+/// The scheduler decides nothing else while it stores them.
 const MAX_DEFINITIONS: usize = 20_000;
+const MAX_TRIES: usize = 5;
 
 type Entries = BTreeMap<String, Fields>;
+/// Of the groups, the apps, the jobs and the alert rules.
+type Names = [Vec<String>; 4];
+
+/// What there is already under the names in a manifest.
+struct Stored {
+    groups: BTreeMap<String, GroupSpec>,
+    apps: BTreeMap<String, AppRecord>,
+    /// Each with its disable flag.
+    jobs: BTreeMap<String, (Arc<Definition>, bool)>,
+    alerts: BTreeMap<String, AlertRule>,
+}
+
+struct Plan {
+    manifest: Manifest,
+    audit_entries: Vec<AuditRecord>,
+    /// The reply's items, as JSON.
+    items: Vec<String>,
+}
+
+impl Stored {
+    fn read(core: &Core, [groups, apps, jobs, alerts]: &Names) -> Self {
+        fn each<T>(names: &[String], find: impl Fn(&str) -> Option<T>) -> BTreeMap<String, T> {
+            names.iter().filter_map(|name| find(name).map(|found| (name.clone(), found))).collect()
+        }
+        Self {
+            groups: each(groups, |name| Some(core.group(name).ok()?.spec)),
+            apps: each(apps, |name| core.app(name).ok()),
+            jobs: each(jobs, |name| core.stored_job(name).map(|(job, disabled)| (job.clone(), disabled))),
+            alerts: each(alerts, |name| core.alert_rule(name).ok().cloned()),
+        }
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        let identity = |(job, disabled): &(Arc<Definition>, bool)| (Arc::as_ptr(job), *disabled);
+        self.jobs.values().map(identity).eq(other.jobs.values().map(identity))
+            && (&self.groups, &self.apps, &self.alerts) == (&other.groups, &other.apps, &other.alerts)
+    }
+}
 
 struct Change {
     subject: Subject,
@@ -41,9 +86,46 @@ struct Change {
     request_body = ref("Manifest"),
     responses((status = 200, body = ref("Applied"))),
 )]
-pub async fn apply(State(services): Shared, caller: Caller, Query(mut query): Query, body: Body) -> Reply {
+pub async fn apply(
+    State(services): Shared,
+    caller: Caller,
+    Query(mut query): Query,
+    body: Body,
+) -> Reply<Response> {
     let is_dry_run = query.flag("dryRun")?.unwrap_or(false);
     query.finish()?;
+    for _ in 0..MAX_TRIES {
+        let entries = aside_if(body.is_large(), || read_entries(&body, &caller))?;
+        let names = Arc::new(entries.each_ref().map(|entries| entries.keys().cloned().collect()));
+        let wanted = Arc::clone(&names);
+        let stored = services.read_as(&caller, move |core| Stored::read(core, &wanted)).await?;
+        let Plan { manifest, audit_entries, items } =
+            aside_if(body.is_large(), || plan(&services, &caller, entries, &stored))?;
+        let actor = caller.clone();
+        let store = move |core: &mut Core| -> Reply<bool> {
+            if !Stored::read(core, &names).is_same_as(&stored) {
+                return Ok(false);
+            }
+            for (name, (job, _)) in &manifest.jobs {
+                actor.check_definition(core, job.spec()).map_err(|error| within("job", name, error))?;
+            }
+            if is_dry_run {
+                core.check_manifest(&manifest)?;
+            } else {
+                core.apply_manifest(manifest)?;
+                audit_entries.into_iter().for_each(|entry| core.audit(entry));
+            }
+            Ok(true)
+        };
+        if services.act(&caller, store).await?? {
+            let opening = format!(r#"{{"dryRun":{is_dry_run},"items":["#);
+            return Ok(json_in_chunks([opening].into_iter().chain(items).chain(["]}".to_owned()])));
+        }
+    }
+    Err(ApiError::conflict("other calls keep changing these definitions, so nothing was stored; try again"))
+}
+
+fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 4]> {
     let mut fields = Fields::of(body.json()?, Dialect::V1)?;
     let entries = [
         entries(&mut fields, "groups", "name")?,
@@ -61,34 +143,42 @@ pub async fn apply(State(services): Shared, caller: Caller, Query(mut query): Qu
     if groups + apps + alerts > 0 {
         caller.check("")?;
     }
-    let apply = services.driver.change({
-        let services = services.clone();
-        move |core| -> Reply<Vec<Value>> {
-            let manifest = read_manifest(core, &services, &caller, entries)?;
-            let changes = changes_of(core, &manifest);
-            if is_dry_run {
-                drop(core.check_manifest(&manifest)?)
-            } else {
-                core.apply_manifest(manifest)?
-            }
-            let show = |Change { subject, group, action, fields }| {
-                let (kind, name) = subject.clone().into_names();
-                let shown = json!({ "kind": kind, "name": name, "action": action, "changes": fields });
-                if !is_dry_run && action != "none" {
-                    caller.record(core, action, subject, group, fields);
-                }
-                shown
-            };
-            Ok(changes.into_iter().map(show).collect())
-        }
-    });
-    Ok(Json(json!({ "dryRun": is_dry_run, "items": apply.await?? })))
+    Ok(entries)
 }
 
-fn entries(manifest: &mut Fields, list: &'static str, name_field: &'static str) -> Result<Entries, Invalid> {
+fn plan(services: &Services, caller: &Caller, entries: [Entries; 4], stored: &Stored) -> Reply<Plan> {
+    // Reading a job against another group's would tell of that one's variables.
+    for (name, (job, _)) in &stored.jobs {
+        caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
+    }
+    let manifest = read_manifest(stored, services, caller, entries)?;
+    let (mut audit_entries, mut items) = (Vec::new(), Vec::new());
+    for Change { subject, group, action, fields } in changes_of(stored, &manifest) {
+        let (kind, name) = subject.clone().into_names();
+        let comma = if items.is_empty() { "" } else { "," };
+        items.push(format!(
+            "{comma}{}",
+            json!({ "kind": kind, "name": name, "action": action, "changes": fields })
+        ));
+        if action != "none" {
+            audit_entries.push(caller.audit_entry(action, subject, group, fields));
+        }
+    }
+    Ok(Plan { manifest, audit_entries, items })
+}
+
+fn within(kind: &str, name: &str, error: ApiError) -> ApiError {
+    ApiError { detail: format!("{kind} '{name}': {}", error.detail), ..error }
+}
+
+fn entries(manifest: &mut Fields, list: &'static str, name_field: &'static str) -> Reply<Entries> {
     let mut entries = Entries::new();
     for (index, item) in manifest.list(list, Ok)?.into_iter().enumerate() {
         let place = format!("{list}[{index}]");
+        if item.to_string().len() > MAX_BODY_BYTES {
+            let detail = format!("{place}: is over the limit of 1 MiB for one definition");
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+        }
         let mut fields =
             Fields::of(item, Dialect::V1).map_err(|_| Invalid::new(&place, "must be an object"))?;
         let name = fields
@@ -102,7 +192,7 @@ fn entries(manifest: &mut Fields, list: &'static str, name_field: &'static str) 
 }
 
 fn read_manifest(
-    core: &Core,
+    stored: &Stored,
     services: &Services,
     caller: &Caller,
     entries: [Entries; 4],
@@ -111,23 +201,27 @@ fn read_manifest(
     Ok(Manifest {
         groups: read_each("group", groups, |fields, name| Ok(read_group(fields, name)?))?,
         apps: read_each("app", apps, |fields, name| {
-            let (disabled, stored) = (fields.flag("disabled")?, core.app(name).ok().and_then(|app| app.spec));
-            let app = read_app(fields, AppSpec::named(name), stored.as_ref())?;
+            let disabled = fields.flag("disabled")?;
+            let app = read_app(
+                fields,
+                AppSpec::named(name),
+                stored.apps.get(name).and_then(|app| app.spec.as_ref()),
+            )?;
             Ok(services.artifacts.check(&app).map(|()| (app, disabled))?)
         })?,
         jobs: read_each("job", jobs, |fields, name| {
-            let (disabled, stored) = (fields.flag("disabled")?, core.job(name).ok());
+            let disabled = fields.flag("disabled")?;
             let mut job = read_v1_job(
                 fields,
                 name,
                 &services.time_zone,
-                stored.as_ref().map(|job| job.definition.spec()),
+                stored.jobs.get(name).map(|(job, _)| job.spec()),
             )?;
-            caller.adopt(core, &mut job)?;
+            caller.adopt(&mut job)?;
             Ok((Definition::validate(job)?, disabled))
         })?,
         alerts: read_each("alert", alerts, |fields, name| {
-            Ok(read_rule(fields, name, core.alert_rule(name).ok())?)
+            Ok(read_rule(fields, name, stored.alerts.get(name))?)
         })?,
     })
 }
@@ -139,30 +233,25 @@ fn read_each<T>(
 ) -> Reply<BTreeMap<String, T>> {
     let read = |(name, mut fields): (String, Fields)| match read(&mut fields, &name) {
         Ok(definition) => Ok((name, definition)),
-        Err(error) => Err(ApiError { detail: format!("{kind} '{name}': {}", error.detail), ..error }),
+        Err(error) => Err(within(kind, &name, error)),
     };
     entries.into_iter().map(read).collect()
 }
 
-fn changes_of(core: &Core, manifest: &Manifest) -> Vec<Change> {
+fn changes_of(stored: &Stored, manifest: &Manifest) -> impl Iterator<Item = Change> {
     let groups = manifest.groups.iter().map(|(name, group)| {
-        compare(
-            Subject::Group(name.clone()),
-            core.group(name).ok().map(|old| old.spec).as_ref(),
-            group,
-            group_definition,
-            |_| Unmasked::default(),
-        )
+        compare(Subject::Group(name.clone()), stored.groups.get(name), group, group_definition, |_| {
+            Unmasked::default()
+        })
     });
     let apps = manifest.apps.iter().map(|(name, (app, disabled))| {
-        let old = core.app(name).ok();
+        let old = stored.apps.get(name).cloned();
         let mut new = AppRecord { spec: Some(app.clone()), ..old.clone().unwrap_or_default() };
         new.disabled = disabled.unwrap_or(new.disabled);
         compare(Subject::App(name.clone()), old.as_ref(), &new, v1_app, Unmasked::of_app)
     });
     let jobs = manifest.jobs.iter().map(|(name, (job, disabled))| {
-        let stored = core.job(name).ok();
-        let old = stored.as_ref().map(|old| (old.definition.spec(), old.disabled));
+        let old = stored.jobs.get(name).map(|(old, disabled)| (old.spec(), *disabled));
         let new = (job.spec(), disabled.or(old.map(|(_, disabled)| disabled)).unwrap_or(false));
         let change = compare(
             Subject::Job(name.clone()),
@@ -174,9 +263,9 @@ fn changes_of(core: &Core, manifest: &Manifest) -> Vec<Change> {
         Change { group: job.spec().group.clone(), ..change }
     });
     let alerts = manifest.alerts.iter().map(|(name, rule)| {
-        compare(Subject::Alert(name.clone()), core.alert_rule(name).ok(), rule, show_rule, Unmasked::of_rule)
+        compare(Subject::Alert(name.clone()), stored.alerts.get(name), rule, show_rule, Unmasked::of_rule)
     });
-    groups.chain(apps).chain(jobs).chain(alerts).collect()
+    groups.chain(apps).chain(jobs).chain(alerts)
 }
 
 fn compare<T: PartialEq>(

@@ -43,6 +43,7 @@ fn show(entry: &AuditRecord) -> Value {
         "id": format!("{:014x}", entry.id),
         "at": format_time(entry.at),
         "actor": entry.actor,
+        "actorKind": Some(&entry.actor_kind).filter(|kind| !kind.is_empty()),
         "action": entry.action,
         "kind": entry.kind,
         "name": entry.name,

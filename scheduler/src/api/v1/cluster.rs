@@ -45,10 +45,11 @@ pub async fn status(State(services): Shared) -> Reply {
 /// End the pause that follows a restore
 #[utoipa::path(post, path = "/api/v1/cluster/resume", responses((status = 200, body = ref("Cluster"))))]
 pub async fn resume(services: Shared, caller: Caller) -> Reply {
+    let actor = caller.clone();
     let resume = move |core: &mut Core| {
         core.resume();
-        caller.record(core, "resume", Subject::Cluster, String::new(), Vec::new());
+        actor.record(core, "resume", Subject::Cluster, String::new(), Vec::new());
     };
-    services.driver.change(resume).await?;
+    services.act(&caller, resume).await?;
     status(services).await
 }

@@ -38,8 +38,10 @@ pub async fn get(State(services): Shared, Name(name): Name) -> Reply {
 pub async fn put(State(services): Shared, Name(name): Name, caller: Caller, body: Body) -> Reply {
     let (spec, subject) =
         (read_group(&mut definition_fields(&body, "name", &name)?, &name)?, Subject::Group(name.clone()));
-    let put = services.driver.change_and_read(
-        move |core| caller.does(core, PUT, subject, |core| core.put_group(spec)),
+    let actor = caller.clone();
+    let put = services.act_and_read(
+        &caller,
+        move |core| actor.does(core, PUT, subject, |core| core.put_group(spec)),
         move |core, put| put.and(core.group(&name)),
     );
     Ok(Json(show(&put.await??)))

@@ -60,8 +60,13 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
     params(("status" = Option<bool>, Query)),
     responses((status = 200, body = ref("Job"))),
 )]
-pub async fn get(State(services): Shared, Name(name): Name, Query(mut query): Query) -> Reply<Response> {
-    let job = services.driver.read(move |core| core.job(&name)).await??;
+pub async fn get(
+    State(services): Shared,
+    Name(name): Name,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<Response> {
+    let job = services.read_as(&caller, move |core| core.job(&name)).await??;
     Ok(if query.flag("status")?.unwrap_or(false) {
         Json(job_with_status(&job)).into_response()
     } else {
@@ -90,7 +95,8 @@ pub async fn put(
         let disabled = fields.flag("disabled")?;
         let mut job =
             read_v1_job(&mut fields, name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
-        caller.adopt(core, &mut job)?;
+        caller.adopt(&mut job)?;
+        caller.check_definition(core, &job)?;
         Ok(core.put_job(job, disabled)?)
     })
     .await
@@ -137,8 +143,9 @@ pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) ->
     get, path = "/api/v1/jobs/{name}/explain",
     responses((status = 200, body = ref("Explanation"))),
 )]
-pub async fn explain(State(services): Shared, Name(name): Name) -> Reply {
-    let reasons = services.driver.read(move |core| core.explain(&name)).await??;
+pub async fn explain(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+    let naming = caller.naming();
+    let reasons = services.read_as(&caller, move |core| core.explain(&name, naming)).await??;
     Ok(Json(json!({ "reasons": reasons.iter().map(reason).collect::<Value>() })))
 }
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use axum::Json;
+use axum::body::Bytes;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use belfry_common::id::AttemptId;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::name::check_name;
@@ -11,17 +13,17 @@ use belfry_common::outcome::{RawFields, shorten_message};
 use belfry_common::proto::{JobSpec, LogTail, Progress, RunTags, ScheduleSpec};
 use belfry_common::time::format_time;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
 
-use super::paging::page;
 use super::runs::parse_id;
 use crate::api::access::Caller;
-use crate::api::extract::{Body, Name};
+use crate::api::extract::{Body, Name, Query};
 use crate::api::json::submission::read_tags;
 use crate::api::json::{Dialect, Fields};
-use crate::api::{ApiError, Reply, Shared};
+use crate::api::streamed::{WholeRun, json_of_pieces};
+use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Claim, ClaimRequest, Core, RetryWish, Submission, Verdict};
-use crate::run_json::{run_summary, run_with_shards, stored_json};
+use crate::driver::Awaited;
+use crate::run_json::{run_summary, stored_json};
 
 const DEFAULT_DURATION_MS: u64 = 30_000;
 /// Less than a standby waits for the leader's answer.
@@ -36,35 +38,30 @@ const LOG_BYTES: usize = 64 << 10;
     request_body = ref("LeaseRequest"),
     responses((status = 200, body = ref("LeaseList"))),
 )]
-pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
+pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply<Response> {
     let mut fields = body.fields()?;
     let run = fields.text("runId")?.map(|id| parse_id(&id)).transpose()?;
     let request = ClaimRequest { tenant: fields.text("tenant")?, run, ..read_request(&mut fields, &caller)? };
     let (wait_ms, max) = (fields.duration_ms("wait")?.unwrap_or(0), fields.count("max")?.unwrap_or(1));
     require((1..=MAX_AT_ONCE).contains(&max), "max", "must be from 1 to 100")?;
     fields.finish()?;
-    let deadline = Instant::now() + Duration::from_millis(wait_ms.min(MAX_WAIT_MS));
-    let (for_look, for_claim) = ((job.clone(), request.clone()), (job, request));
-    let look =
-        move |core: &Core| core.can_claim(&for_look.0, &for_look.1).map(|can| can.then_some(())).transpose();
-    let claim = move |core: &mut Core| {
-        Vec::from_iter(std::iter::from_fn(|| core.claim(&for_claim.0, &for_claim.1)).take(max as usize))
+    let awaited = Awaited::Claim { job: job.clone(), tenant: request.tenant.clone(), run: request.run };
+    let claim = move |core: &mut Core| -> Reply<Vec<Claim>> {
+        caller.confirm(core)?;
+        core.check_claimable(&job)?;
+        Ok(std::iter::from_fn(|| core.claim(&job, &request)).take(max as usize).collect())
     };
-    loop {
-        let found = match services.driver.read(look.clone()).await? {
-            Some(found) => found,
-            None => match timeout_at(deadline, services.driver.until(look.clone())).await {
-                Ok(found) => found?,
-                Err(_) => return Ok(page(Vec::new(), None)),
-            },
-        };
-        found?;
-        // Another consumer may have been quicker.
-        let claims = services.driver.change(claim.clone()).await?;
-        if !claims.is_empty() || Instant::now() >= deadline {
-            return Ok(page(claims.iter().map(show).collect(), None));
-        }
+    let unless_empty =
+        move |core: &mut Core| Some(claim(core)).filter(|claims| !claims.as_ref().is_ok_and(Vec::is_empty));
+    let patience = Duration::from_millis(wait_ms.min(MAX_WAIT_MS));
+    let claims = services.driver.change_when(awaited, patience, unless_empty).await?.transpose()?;
+    let mut pieces = vec![Bytes::from(r#"{"items":["#)];
+    for (index, claim) in claims.into_iter().flatten().enumerate() {
+        pieces.extend((index > 0).then(|| Bytes::from(",")));
+        pieces.extend(show(&services, claim).await);
     }
+    pieces.push(r#"],"next":null}"#.into());
+    Ok(json_of_pieces(pieces))
 }
 
 /// Begin a run that takes place elsewhere
@@ -75,7 +72,7 @@ pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body
     request_body = ref("RecordRequest"),
     responses((status = 200, body = ref("Lease"))),
 )]
-pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
+pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply<Response> {
     let mut fields = body.fields()?;
     let request = read_request(&mut fields, &caller)?;
     let tags = RunTags { labels: fields.text_map("labels")?, ..read_tags(&mut fields)? };
@@ -89,16 +86,18 @@ pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, bo
     fields.finish()?;
     submission.validate()?;
     let schedule = Some(ScheduleSpec { time_zone: services.time_zone.clone(), ..Default::default() });
-    let record = services.driver.change(move |core| -> Reply<Claim> {
+    let actor = caller.clone();
+    let record = services.act(&caller, move |core| -> Reply<Claim> {
         if core.job(&job).is_err() {
             let mut spec =
                 JobSpec { pull: true, max_concurrent_runs: Some(1), schedule, ..JobSpec::named(&job) };
-            caller.adopt(core, &mut spec)?;
+            actor.adopt(&mut spec)?;
+            spec.priority = actor.max_priority(core, &spec.group).map_or(0, |max| max.min(0));
             core.put_job(spec, None)?;
         }
         Ok(core.record(&job, submission, arguments, &request)?)
     });
-    Ok(Json(show(&record.await??)))
+    Ok(json_of_pieces(show(&services, record.await??).await.into()))
 }
 
 /// Extend a lease
@@ -107,29 +106,42 @@ pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, bo
     request_body = ref("ExtensionRequest"),
     responses((status = 200, body = ref("Extension"))),
 )]
-pub async fn extend(State(services): Shared, Name(id): Name, body: Body) -> Reply {
+pub async fn extend(State(services): Shared, Name(id): Name, caller: Caller, body: Body) -> Reply {
     let (id, mut fields) = (parse_lease(&id)?, body.fields()?);
     let duration_ms = read_duration(&mut fields)?;
     let progress = fields.object("progress")?.map(read_progress).transpose()?;
     fields.finish()?;
     let expires_at =
-        services.driver.change(move |core| core.extend_claim(id, duration_ms, progress)).await??;
+        services.act(&caller, move |core| core.extend_claim(id, duration_ms, progress)).await??;
     Ok(Json(json!({ "expiresAt": expires_at.map(format_time), "stop": expires_at.is_none() })))
 }
 
 /// Give a lease's result
+///
+/// Answers with the run. With `brief`, its shards are left out.
 #[utoipa::path(
     post, path = "/api/v1/leases/{id}/finish",
+    params(("brief" = Option<bool>, Query)),
     request_body = ref("Verdict"),
     responses((status = 200, body = ref("Run"))),
 )]
-pub async fn finish(State(services): Shared, Name(id): Name, body: Body) -> Reply {
+pub async fn finish(
+    State(services): Shared,
+    Name(id): Name,
+    caller: Caller,
+    Query(mut query): Query,
+    body: Body,
+) -> Reply<Response> {
     let (id, verdict) = (parse_lease(&id)?, read_verdict(body.required()?)?);
-    let finish = services.driver.change_and_read(
-        move |core| core.finish_claim(id, verdict),
-        |core, run| run.map(|run| core.run(run)),
-    );
-    Ok(Json(finish.await??.as_ref().map(run_with_shards).into()))
+    let finish = move |core: &mut Core| core.finish_claim(id, verdict);
+    if query.flag("brief")?.unwrap_or(false) {
+        let run = services
+            .act_and_read(&caller, finish, |core, run| run.map(|run| core.run_summary(run)))
+            .await??;
+        return Ok(Json(run.as_ref().map(run_summary)).into_response());
+    }
+    let run = services.act_and_read(&caller, finish, |core, run| run.map(|run| core.run(run))).await??;
+    Ok(run.map_or_else(|| Json(Value::Null).into_response(), |run| WholeRun(run).into_response()))
 }
 
 fn read_request(fields: &mut Fields, caller: &Caller) -> Result<ClaimRequest, Invalid> {
@@ -208,7 +220,19 @@ fn parse_lease(id: &str) -> Reply<AttemptId> {
     id.parse().map_err(|_| ApiError::not_found(format!("there is no lease '{id}'")))
 }
 
-fn show(claim: &Claim) -> Value {
+/// As the pieces of one text. The leases of one run share the piece with their inputs.
+async fn show(services: &Services, claim: Claim) -> [Bytes; 3] {
+    let mut opening = show_without_inputs(&claim).to_string();
+    opening.pop();
+    opening.push_str(r#","inputs":"#);
+    let inputs = match claim.inputs {
+        Some(inputs) => services.payloads.of_inputs(inputs).await,
+        None => "[]".into(),
+    };
+    [opening.into(), inputs, "}".into()]
+}
+
+fn show_without_inputs(claim: &Claim) -> Value {
     json!({
         "id": claim.id.to_string(),
         "expiresAt": format_time(claim.expires_at),
@@ -221,6 +245,5 @@ fn show(claim: &Claim) -> Value {
         "state": stored_json(claim.state.as_deref()),
         "stateVersion": claim.state_version,
         "revision": claim.revision,
-        "inputs": stored_json(Some(claim.inputs.as_deref().unwrap_or("[]"))),
     })
 }

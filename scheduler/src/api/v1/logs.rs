@@ -1,22 +1,27 @@
 //! An attempt's output: from its agent while that has it, else the end that came with the result.
 
-use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use belfry_common::id::{AttemptId, RunId};
 use belfry_common::proto::{AttemptRecord, LogChunk, ReadLog};
+use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::SendTimeoutError;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::runs::{find, parse_id};
+use crate::api::access::Caller;
 use crate::api::extract::{Name, Query};
+use crate::api::server::WRITE_PATIENCE;
 use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::{Entry, LogSource};
-use crate::driver::Unavailable;
+use crate::core::{Core, Entry, LogSource};
+use crate::driver::{Awaited, Unavailable};
 
 /// Read or follow an attempt's output
 #[utoipa::path(
@@ -26,23 +31,34 @@ use crate::driver::Unavailable;
     ),
     responses((status = 200, body = String, content_type = "text/plain")),
 )]
-pub async fn get(State(services): Shared, Name(id): Name, Query(mut query): Query) -> Reply<Response> {
+pub async fn get(
+    State(services): Shared,
+    Name(id): Name,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<Response> {
     let (item, number) = (query.count("shard")?.unwrap_or(0), query.count("attempt")?);
     let follow = query.flag("follow")?.unwrap_or(false);
     query.finish()?;
     let run = parse_id(&id)?;
     let attempt = select(&find(&services, run).await?, item, number)?;
     let (sender, chunks) = mpsc::channel(1);
-    let reader = Reader { services, run, item, follow, offset: 0, sender: sender.clone() };
-    tokio::spawn(async move {
+    let mut reader =
+        Reader { services, caller, run, item, follow, offset: 0, sender: sender.clone(), is_cut: false };
+    let reading = tokio::spawn(async move {
         tokio::select! {
             _ = reader.send_log(attempt) => {}
             () = sender.closed() => {}
         }
+        reader.is_cut
+    });
+    // A log that is cut short must not look complete.
+    let error_if_cut = stream::once(reading).filter_map(async |is_cut| {
+        is_cut.unwrap_or(true).then(|| Err(io::Error::other("the log was cut short")))
     });
     let headers =
         [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Body::from_stream(ReceiverStream::new(chunks))).into_response())
+    Ok((headers, Body::from_stream(ReceiverStream::new(chunks).map(Ok).chain(error_if_cut))).into_response())
 }
 
 /// `None` if no attempt was asked for by number and the shard has had none.
@@ -61,21 +77,24 @@ fn select(entry: &Entry, item: u32, number: Option<u32>) -> Reply<Option<Attempt
 
 struct Reader {
     services: Arc<Services>,
+    caller: Caller,
     run: RunId,
     item: u32,
     follow: bool,
     /// How much of the output has been sent or declared missing.
     offset: u64,
-    sender: mpsc::Sender<Result<Vec<u8>, Infallible>>,
+    sender: mpsc::Sender<Vec<u8>>,
+    /// The client has stopped reading, or may no longer read.
+    is_cut: bool,
 }
 
 impl Reader {
-    async fn send_log(mut self, attempt: Option<AttemptRecord>) -> Option<()> {
+    async fn send_log(&mut self, attempt: Option<AttemptRecord>) -> Option<()> {
         let attempt = match attempt {
             None if self.follow => self.first_attempt().await?,
             attempt => attempt?,
         };
-        if self.send_from_agent(&attempt).await.is_some() {
+        if self.send_from_agent(&attempt).await.is_some() || self.is_cut {
             return Some(());
         }
         if self.follow {
@@ -112,17 +131,30 @@ impl Reader {
                 let sent = (self.offset.saturating_sub(tail.offset) as usize).min(tail.data.len());
                 self.send(tail.offset + sent as u64, tail.data.split_off(sent)).await
             }
-            Err(error) => self.sender.send(Ok(format!("\n[belfry: {error}]\n").into())).await.ok(),
+            Err(error) => self.write(format!("\n[belfry: {error}]\n").into()).await,
         }
     }
 
     async fn send(&mut self, offset: u64, data: Vec<u8>) -> Option<()> {
         if offset > self.offset {
             let note = format!("\n[belfry: log truncated, {} bytes omitted]\n", offset - self.offset);
-            self.sender.send(Ok(note.into())).await.ok()?;
+            self.write(note.into()).await?;
         }
         self.offset = offset + data.len() as u64;
-        self.sender.send(Ok(data)).await.ok()
+        self.write(data).await
+    }
+
+    async fn write(&mut self, data: Vec<u8>) -> Option<()> {
+        // A followed log may go on long after its reader's token was revoked.
+        let is_refused =
+            |error: ApiError| matches!(error.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        if self.follow && self.services.read_as(&self.caller, |_| ()).await.is_err_and(is_refused) {
+            self.is_cut = true;
+            return None;
+        }
+        let sent = self.sender.send_timeout(data, WRITE_PATIENCE).await;
+        self.is_cut = matches!(sent, Err(SendTimeoutError::Timeout(_)));
+        sent.ok()
     }
 
     async fn source(&self, attempt: &AttemptRecord) -> Result<LogSource, Unavailable> {
@@ -132,16 +164,25 @@ impl Reader {
 
     async fn first_attempt(&self) -> Option<AttemptRecord> {
         let (run, item) = (self.run, self.item);
-        self.services
-            .driver
-            .until(move |core| (!core.awaits_first_attempt(run, item)).then_some(()))
-            .await
-            .ok()?;
+        self.wait_until(None, move |core| !core.awaits_first_attempt(run, item)).await?;
         select(&find(&self.services, run).await.ok()?, item, None).ok()?
     }
 
     async fn wait_for_end(&self, attempt: &AttemptRecord) {
         let id = AttemptId(attempt.id);
-        let _ = self.services.driver.until(move |core| (!core.is_live(id)).then_some(())).await;
+        self.wait_until(Some(id), move |core| !core.is_live(id)).await;
+    }
+
+    async fn wait_until(
+        &self,
+        attempt: Option<AttemptId>,
+        is_so: impl Fn(&Core) -> bool + Send + 'static,
+    ) -> Option<()> {
+        let awaited = Awaited::Attempt { run: self.run, item: self.item, attempt };
+        self.services
+            .driver
+            .change_when(awaited, Duration::MAX, move |core| is_so(core).then_some(()))
+            .await
+            .ok()?
     }
 }

@@ -27,7 +27,7 @@ use utoipa_axum::routes;
 
 pub use lite::LiteRegistry;
 pub use principals::show as show_principal;
-pub use runs::find_named as find_run;
+pub use runs::find_owner;
 pub use secrets::show as show_secret;
 
 use super::extract::Body;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use belfry_common::invalid::require;
-use belfry_common::proto::{MinuteRecord, RunState};
+use belfry_common::proto::{AttemptRecord, MinuteRecord, RunState};
 use belfry_common::resources::milli_to_cpu;
 use belfry_common::time::{MINUTE_MS, format_duration_ms, format_time, now_millis};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::agents::amounts;
 use super::paging::{Paging, bad_cursor, page};
@@ -21,12 +22,17 @@ use crate::run_json::reason;
 /// Within what a standby waits for the leader's answer.
 const HOLD_AT_MOST: Duration = Duration::from_secs(20);
 const STEPS: i64 = 60;
+/// Fewer than the calls that may wait for the core, since a commit sends them all there.
+const MAX_POLLS: usize = 3000;
+const REST_FOR_EACH_POLL: Duration = Duration::from_millis(1);
+
+static POLLS: Semaphore = Semaphore::const_new(MAX_POLLS);
 
 /// How things stand, and what needs attention
 #[utoipa::path(get, path = "/api/v1/overview", responses((status = 200, body = ref("Overview"))))]
 pub async fn get(State(services): Shared, caller: Caller) -> Reply {
     let mut all = services.driver.read(move |core| core.overview(|group| caller.sees(group))).await?;
-    if let Some((since, message)) = services.ledger.trouble.borrow().clone() {
+    for (since, message) in services.ledger.problems().await {
         all.concerns
             .insert(0, Concern { kind: "history", name: None, run: None, since: Some(since), message });
         all.concern_count += 1;
@@ -86,11 +92,17 @@ pub async fn statistics(State(services): Shared, Query(mut query): Query) -> Rep
 pub async fn changes(State(services): Shared, Query(mut query): Query) -> Reply {
     let known = query.text("since")?.unwrap_or_default();
     query.finish()?;
-    let differs = services.driver.until({
+    let differs = async {
+        let _place = POLLS.acquire().await;
+        // On a busy cluster every poll is answered at once and comes back, so the more there are, the longer each rests.
+        if !known.is_empty() {
+            tokio::time::sleep(REST_FOR_EACH_POLL * (MAX_POLLS - POLLS.available_permits()) as u32).await;
+        }
         let known = known.clone();
-        move |core| Some(core.version()).filter(|version| *version != known)
-    });
-    Ok(Json(json!({ "version": tokio::time::timeout(HOLD_AT_MOST, differs).await.unwrap_or(Ok(known))? })))
+        services.driver.until(move |core| Some(core.version()).filter(|version| *version != known)).await
+    };
+    let version = tokio::time::timeout(HOLD_AT_MOST, differs).await;
+    Ok(Json(json!({ "version": version.unwrap_or(Ok(known))? })))
 }
 
 /// List shards that wait to be tried again
@@ -98,9 +110,12 @@ pub async fn changes(State(services): Shared, Query(mut query): Query) -> Reply 
 pub async fn retries(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
     let Paging { limit, after } = Paging::read(&mut query)?;
     let after = after.map_or(Ok(0), |id| id.parse()).map_err(|_| bad_cursor())?;
-    let mut tasks = services.driver.read(|core| core.tasks(RunState::Pending)).await?;
     // A task that has been woken is pending too.
-    tasks.retain(|task| task.attempt.id > after && task.attempt.reason.is_some() && caller.sees(&task.group));
+    let is_wanted = move |group: &str, attempt: &AttemptRecord| {
+        attempt.id > after && attempt.reason.is_some() && caller.sees(group)
+    };
+    let tasks =
+        services.driver.read(move |core| core.tasks_where(RunState::Pending, limit + 1, is_wanted)).await?;
     let show = |task: &TaskView| {
         json!({
             "runId": task.run.to_string(),

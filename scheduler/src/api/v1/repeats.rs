@@ -14,22 +14,23 @@ use crate::api::access::Caller;
 use crate::api::audit::Subject;
 use crate::api::extract::{Body, Name, Query};
 use crate::api::json::difference::difference;
+use crate::api::streamed::WholeRun;
 use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, Repeat, RepeatKind};
-use crate::run_json::{run_summary, run_with_shards};
+use crate::run_json::run_summary;
 
 const MAX_LETTERS_AT_ONCE: usize = 10_000;
 const RETRIED_IN_ONE_COMMIT: usize = 200;
 
 /// Run its failed shards again
 #[utoipa::path(post, path = "/api/v1/runs/{id}/retry", responses((status = 200, body = ref("Run"))))]
-pub async fn retry(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
+pub async fn retry(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
     repeat_one(&services, caller, RepeatKind::Retry, &id).await
 }
 
 /// Run all its shards again from their first state
 #[utoipa::path(post, path = "/api/v1/runs/{id}/restart", responses((status = 200, body = ref("Run"))))]
-pub async fn restart(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
+pub async fn restart(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
     repeat_one(&services, caller, RepeatKind::Restart, &id).await
 }
 
@@ -45,7 +46,7 @@ pub async fn list_letters(State(services): Shared, caller: Caller, Query(mut que
     let before = after.map_or(Ok(RunId(u64::MAX)), |id| id.parse()).map_err(|_| bad_cursor())?;
     let found = services.driver.read(move |core| {
         let visible = core.dead_letters(job.as_deref(), before).filter(|run| caller.sees(&run.group));
-        Vec::from_iter(visible.take(limit + 1).cloned())
+        Vec::from_iter(visible.take(limit + 1).filter_map(|run| core.run_summary(RunId(run.id))))
     });
     let found = found.await?;
     let next = found.get(limit).map(|_| RunId(found[limit - 1].id).to_string());
@@ -62,21 +63,21 @@ pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) 
     let (ids, more) = choose_letters(&services, &caller, &body).await?;
     let (mut retried, mut refused) = (Vec::new(), Vec::new());
     for ids in ids.chunks(RETRIED_IN_ONE_COMMIT) {
-        let (mut repeats, caller) = (Vec::new(), caller.clone());
+        let (mut repeats, actor) = (Vec::new(), caller.clone());
         for id in ids {
             repeats.push((*id, gather(&services, *id).await));
         }
         let retry = move |core: &mut Core| {
             let retry = |(id, repeat): (RunId, Reply<Repeat>)| match core.is_dead_letter(id) {
-                true => (id, repeat.and_then(|repeat| apply(core, &caller, RepeatKind::Retry, repeat))),
+                true => (id, repeat.and_then(|repeat| apply(core, &actor, RepeatKind::Retry, repeat))),
                 false => (id, Err(ApiError::conflict("it has just been retried or dismissed"))),
             };
             let outcomes = Vec::from_iter(repeats.into_iter().map(retry));
             let retried = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).map(|(id, _)| *id);
-            record_letters(core, &caller, "retry", &retried.collect::<Vec<_>>());
+            record_letters(core, &actor, "retry", &retried.collect::<Vec<_>>());
             outcomes
         };
-        for (id, outcome) in services.driver.change(retry).await? {
+        for (id, outcome) in services.act(&caller, retry).await? {
             match outcome {
                 Ok(new) => retried.push(json!({ "id": new.to_string(), "retryOf": id.to_string() })),
                 Err(error) => refused.push(json!({ "id": id.to_string(), "detail": error.detail })),
@@ -94,12 +95,13 @@ pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) 
 )]
 pub async fn dismiss_letters(State(services): Shared, caller: Caller, body: Body) -> Reply {
     let (mut ids, more) = choose_letters(&services, &caller, &body).await?;
+    let actor = caller.clone();
     let dismiss = move |core: &mut Core| {
         ids.retain(|id| core.dismiss_dead_letter(*id));
-        record_letters(core, &caller, "dismiss", &ids);
+        record_letters(core, &actor, "dismiss", &ids);
         ids.iter().map(RunId::to_string).collect::<Value>()
     };
-    Ok(Json(json!({ "dismissed": services.driver.change(dismiss).await?, "more": more })))
+    Ok(Json(json!({ "dismissed": services.act(&caller, dismiss).await?, "more": more })))
 }
 
 fn record_letters(core: &mut Core, caller: &Caller, action: &str, ids: &[RunId]) {
@@ -110,14 +112,14 @@ fn record_letters(core: &mut Core, caller: &Caller, action: &str, ids: &[RunId])
     }
 }
 
-async fn repeat_one(services: &Services, caller: Caller, kind: RepeatKind, id: &str) -> Reply {
+async fn repeat_one(services: &Services, caller: Caller, kind: RepeatKind, id: &str) -> Reply<WholeRun> {
     let repeat = gather(services, parse_id(id)?).await?;
     let action = if kind == RepeatKind::Retry { "retry" } else { "restart" };
     let subject = Subject::Run(repeat.original.id(), repeat.original.run.group.clone());
     let new = services
         .change(caller.clone(), action, subject, move |core| apply(core, &caller, kind, repeat))
         .await?;
-    Ok(Json(run_with_shards(&find(services, new).await?)))
+    Ok(WholeRun(find(services, new).await?))
 }
 
 fn apply(core: &mut Core, caller: &Caller, kind: RepeatKind, repeat: Repeat) -> Reply<RunId> {

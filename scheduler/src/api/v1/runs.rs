@@ -15,9 +15,10 @@ use crate::api::audit::Subject;
 use crate::api::extract::{Name, Query};
 use crate::api::json::Fields;
 use crate::api::json::submission::read_tags;
+use crate::api::streamed::WholeRun;
 use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, Entry, RunFilter, RunPosition, Tag};
-use crate::run_json::{run_summary, run_with_shards};
+use crate::run_json::run_summary;
 
 /// Describes what [`read_filter`] reads.
 #[derive(utoipa::IntoParams)]
@@ -74,18 +75,21 @@ pub async fn count(State(services): Shared, caller: Caller, Query(mut query): Qu
 
 /// Read a run with its shards
 #[utoipa::path(get, path = "/api/v1/runs/{id}", responses((status = 200, body = ref("Run"))))]
-pub async fn get(State(services): Shared, Name(id): Name) -> Reply {
-    Ok(Json(run_with_shards(&find_named(&services, &id).await?)))
+pub async fn get(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
+    let entry = find(&services, parse_id(&id)?).await?;
+    caller.check(&entry.run.group)?;
+    Ok(WholeRun(entry))
 }
 
 /// Stop a run and its descendants
 #[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", responses((status = 200, body = ref("Run"))))]
-pub async fn cancel(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
+pub async fn cancel(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
     let id = parse_id(&id)?;
+    let actor = caller.clone();
     let cancel = move |core: &mut Core| {
-        caller.does(core, "cancel", subject(core, id), |core| core.cancel(id).then_some(()).ok_or(()))
+        actor.does(core, "cancel", subject(core, id), |core| core.cancel(id).then_some(()).ok_or(()))
     };
-    let was_unfinished = services.driver.change(cancel).await?.is_ok();
+    let was_unfinished = services.act(&caller, cancel).await?.is_ok();
     let entry = find(&services, id).await?;
     if !was_unfinished && entry.run.state() != RunState::Cancelled {
         return Err(ApiError::conflict(format!(
@@ -93,37 +97,41 @@ pub async fn cancel(State(services): Shared, Name(id): Name, caller: Caller) -> 
             entry.run.state().name()
         )));
     }
-    Ok(Json(run_with_shards(&entry)))
+    Ok(WholeRun(entry))
 }
 
 /// End a run's wait now
 #[utoipa::path(post, path = "/api/v1/runs/{id}/wake", responses((status = 200, body = ref("Run"))))]
-pub async fn wake(State(services): Shared, Name(id): Name, caller: Caller) -> Reply {
+pub async fn wake(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
     let id = parse_id(&id)?;
     let woken = services
-        .driver
-        .change(move |core| caller.does(core, "wake", subject(core, id), |core| core.wake(id)))
+        .act(&caller.clone(), move |core| caller.does(core, "wake", subject(core, id), |core| core.wake(id)))
         .await?;
     let entry = find(&services, id).await?;
-    Ok(woken.map(|()| Json(run_with_shards(&entry)))?)
+    Ok(woken.map(|()| WholeRun(entry))?)
 }
 
 pub fn subject(core: &Core, id: RunId) -> Subject {
-    Subject::Run(id, core.run_summary(id).map(|run| run.group).unwrap_or_default())
+    Subject::Run(id, core.owner_of(id).map(|(group, _)| group).unwrap_or_default())
 }
 
 pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {
-    services.ledger.run(id).await?.ok_or_else(|| {
-        let mut error = unknown_run(&id.to_string());
-        if services.ledger.is_scattered {
-            error.detail.push_str(", or be kept by an earlier leader, since event_trace_rdb_url is not set");
-        }
-        error
-    })
+    services.ledger.run(id).await?.ok_or_else(|| missing_run(services, id))
 }
 
-pub async fn find_named(services: &Services, id: &str) -> Reply<Entry> {
-    find(services, parse_id(id)?).await
+/// The run's id, its group and its job, without the cost of its shards.
+pub async fn find_owner(services: &Services, id: &str) -> Reply<(RunId, String, String)> {
+    let id = parse_id(id)?;
+    let (group, job) = services.ledger.owner_of(id).await?.ok_or_else(|| missing_run(services, id))?;
+    Ok((id, group, job))
+}
+
+fn missing_run(services: &Services, id: RunId) -> ApiError {
+    let mut error = unknown_run(&id.to_string());
+    if services.ledger.is_scattered {
+        error.detail.push_str(", or be kept by an earlier leader, since event_trace_rdb_url is not set");
+    }
+    error
 }
 
 pub fn parse_id(text: &str) -> Reply<RunId> {

@@ -27,8 +27,8 @@ pub async fn list(State(services): Shared, caller: Caller, Query(query): Query) 
 
 /// Read all of a secret but its value
 #[utoipa::path(get, path = "/api/v1/secrets/{name}", responses((status = 200, body = ref("Secret"))))]
-pub async fn get(State(services): Shared, Name(name): Name) -> Reply {
-    Ok(Json(services.driver.read(move |core| core.secret(&name).map(show)).await??))
+pub async fn get(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+    Ok(Json(services.read_as(&caller, move |core| core.secret(&name).map(show)).await??))
 }
 
 /// Create or replace a secret
@@ -47,8 +47,7 @@ pub async fn put(State(services): Shared, Name(name): Name, caller: Caller, body
     let group = caller.group_or_own(fields.word("group")?.unwrap_or_default())?;
     fields.ignore(&["updatedAt"]);
     fields.finish()?;
-    let put = services.change(caller.clone(), PUT, Subject::Secret(name.clone()), move |core| -> Reply {
-        caller.check_secret(core, &name)?;
+    let put = services.change(caller, PUT, Subject::Secret(name.clone()), move |core| -> Reply {
         let value = value.or_else(|| Some(core.secret(&name).ok()?.value.clone()));
         let value = value.ok_or_else(|| Invalid::new("value", "is required"))?;
         core.put_secret(SecretRecord { name: name.clone(), value, group, updated_at: 0 })?;
@@ -61,7 +60,9 @@ pub async fn put(State(services): Shared, Name(name): Name, caller: Caller, body
 #[utoipa::path(delete, path = "/api/v1/secrets/{name}", responses((status = 204)))]
 pub async fn delete(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<StatusCode> {
     services
-        .change(caller, "delete", Subject::Secret(name.clone()), move |core| core.delete_secret(&name))
+        .change(caller.clone(), "delete", Subject::Secret(name.clone()), move |core| {
+            core.delete_secret(&name, |group| caller.sees(group))
+        })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

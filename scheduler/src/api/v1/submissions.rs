@@ -1,8 +1,10 @@
 //! Asking for runs, and changing one that waits.
 
-use axum::Json;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use belfry_common::id::RunId;
 use belfry_common::invalid::{Invalid, require};
+use belfry_common::proto::RunRecord;
 use belfry_common::schedule::Edge;
 use belfry_common::time::format_time;
 use serde_json::{Value, json};
@@ -12,14 +14,16 @@ use super::paging::page;
 use super::runs::{find, parse_id, subject};
 use crate::api::access::Caller;
 use crate::api::audit::Subject;
-use crate::api::extract::{Body, MAX_BODY_BYTES, Name, overloaded, too_large};
+use crate::api::extract::{Body, MAX_BODY_BYTES, Name, aside_if, overloaded, too_large};
 use crate::api::json::difference::difference;
 use crate::api::json::submission::{apply_changes, read_submission};
-use crate::api::{Reply, Services, Shared};
-use crate::core::{Accepted, Core, Entry, Submission};
-use crate::run_json::{run_summary, run_with_shards};
+use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
+use crate::api::{ApiError, Reply, Services, Shared};
+use crate::core::{Core, Entry, Submission};
+use crate::run_json::{run_in_pieces, run_summary};
 
 const MAX_BATCH: usize = 10_000;
+const SHOWN_AT_ONCE: usize = 100;
 
 /// An item takes far more memory than its few bytes in the body.
 static ITEMS_UNDER_WAY: Semaphore = Semaphore::const_new(3 * MAX_BATCH);
@@ -30,7 +34,7 @@ static ITEMS_UNDER_WAY: Semaphore = Semaphore::const_new(3 * MAX_BATCH);
     request_body = ref("Submissions"),
     responses((status = 200, body = ref("RunOrRuns"))),
 )]
-pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
+pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply<Response> {
     let read_submission =
         |item| Ok::<_, Invalid>(Submission { by: Some(caller.name.clone()), ..read_submission(item)? });
     if body.0.len() > MAX_BODY_BYTES && !body.0.starts_with('[') {
@@ -46,10 +50,18 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
             require(items.len() <= MAX_BATCH, "the batch", "is over the limit of 10,000 items")?;
             let read =
                 |(index, item)| read_submission(item).map_err(|error| error.within(&format!("[{index}]")));
-            let batch = items.into_iter().enumerate().map(read).collect::<Result<_, _>>()?;
-            Ok(Json(accept(&services, job, batch).await?.into()))
+            let batch = aside_if(body.is_large(), || {
+                items.into_iter().enumerate().map(read).collect::<Result<_, _>>()
+            })?;
+            Ok(show_batch(job.clone(), accept(&services, &caller, job, batch).await?))
         }
-        one => Ok(Json(accept(&services, job, vec![read_submission(one)?]).await?.remove(0))),
+        one => match accept(&services, &caller, job.clone(), vec![read_submission(one)?]).await?.remove(0) {
+            Shown::Whole(entry) => Ok(WholeRun(entry).into_response()),
+            Shown::OutsideGroups(_) => Err(ApiError::conflict(
+                "idempotencyKey: it was used while the job was in another group; use a new key",
+            )),
+            other => Ok(json_response(other.into_pieces(&job).collect::<String>().into())),
+        },
     }
 }
 
@@ -59,13 +71,14 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
     request_body = ref("Submission"),
     responses((status = 200, body = ref("Run"))),
 )]
-pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body: Body) -> Reply {
+pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body: Body) -> Reply<WholeRun> {
     let (id, mut fields) = (parse_id(&id)?, body.fields()?);
     let edit = move |core: &mut Core| core.edit_run(id, |run| apply_changes(&mut fields, run));
-    let edited =
-        services.driver.change(move |core| caller.does(core, "update", subject(core, id), edit)).await?;
+    let edited = services
+        .act(&caller.clone(), move |core| caller.does(core, "update", subject(core, id), edit))
+        .await?;
     let entry = find(&services, id).await?;
-    Ok(edited.map(|()| Json(run_with_shards(&entry)))?)
+    Ok(edited.map(|()| WholeRun(entry))?)
 }
 
 /// Run a schedule's past times
@@ -76,7 +89,8 @@ pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body:
 )]
 pub async fn backfill(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
     let mut fields = body.fields()?;
-    let backfill = services.driver.change(move |core| -> Reply<Vec<_>> {
+    let actor = caller.clone();
+    let backfill = services.act(&caller, move |core| -> Reply<Vec<_>> {
         let definition = core.job(&job)?.definition;
         let zone = definition.spec().schedule.clone().unwrap_or_default().time_zone;
         let mut read = |name, edge| {
@@ -86,36 +100,75 @@ pub async fn backfill(State(services): Shared, Name(job): Name, caller: Caller, 
         fields.finish()?;
         let runs = core.backfill(&job, from, to)?;
         let range = difference(&Value::Null, &json!({ "from": format_time(from), "to": format_time(to) }));
-        caller.record(core, "backfill", Subject::Job(job), definition.spec().group.clone(), range);
+        actor.record(core, "backfill", Subject::Job(job), definition.spec().group.clone(), range);
         Ok(runs.into_iter().filter_map(|id| core.run_summary(id)).collect())
     });
-    Ok(page(backfill.await??.iter().map(run_summary).collect(), None))
+    let runs = backfill.await??;
+    Ok(aside_if(runs.len() > SHOWN_AT_ONCE, || page(runs.iter().map(run_summary).collect(), None)))
 }
 
-/// The runs of a large batch come without their shards.
-async fn accept(services: &Services, job: String, batch: Vec<Submission>) -> Reply<Vec<Value>> {
-    let (is_single, name) = (batch.len() == 1, job.clone());
-    let look = move |core: &Core, accepted: &[Accepted]| -> Vec<Option<Entry>> {
-        let summary = |id| Some(Entry { run: core.run_summary(id)?, shards: Vec::new() });
-        accepted.iter().map(|run| if is_single { core.run(run.id) } else { summary(run.id) }).collect()
-    };
-    let submit = services.driver.change_and_read(
-        move |core| core.submit_all(&name, batch),
-        move |core, accepted| accepted.map(|accepted| (look(core, &accepted), accepted)),
-    );
-    let (entries, accepted) = submit.await??;
-    let mut shown = Vec::new();
-    for (entry, Accepted { id, is_repeat }) in entries.into_iter().zip(accepted) {
-        let entry = match entry {
-            None if is_repeat => services.ledger.run(id).await.ok().flatten(),
-            entry => entry,
+/// What the reply has of a run that was asked for.
+enum Shown {
+    Whole(Entry),
+    Summary(RunRecord),
+    /// Its idempotency key has outlived its record.
+    Forgotten(RunId),
+    /// Its idempotency key is from before its job moved.
+    OutsideGroups(RunId),
+}
+
+impl Shown {
+    fn into_pieces(self, job: &str) -> Box<dyn Iterator<Item = String> + Send> {
+        let value = match self {
+            Self::Whole(entry) => return Box::new(run_in_pieces(entry)),
+            Self::Summary(run) => run_summary(&run),
+            Self::Forgotten(id) | Self::OutsideGroups(id) => json!({ "id": id.to_string(), "jobName": job }),
         };
-        shown.push(match entry {
-            Some(entry) if is_single => run_with_shards(&entry),
-            Some(entry) => run_summary(&entry.run),
-            // The key has outlived its run's record.
-            None => json!({ "id": id.to_string(), "jobName": job }),
-        });
+        Box::new([value.to_string()].into_iter())
     }
-    Ok(shown)
+}
+
+fn show_batch(job: String, runs: Vec<Shown>) -> Response {
+    let items = runs.into_iter().enumerate().flat_map(move |(index, run)| {
+        let comma = (index > 0).then(|| ",".to_owned());
+        comma.into_iter().chain(run.into_pieces(&job))
+    });
+    json_in_chunks(["[".to_owned()].into_iter().chain(items).chain(["]".to_owned()]))
+}
+
+/// The runs of a batch of several come without their shards.
+async fn accept(
+    services: &Services,
+    caller: &Caller,
+    job: String,
+    batch: Vec<Submission>,
+) -> Reply<Vec<Shown>> {
+    let is_single = batch.len() == 1;
+    let look = move |core: &Core, id| match is_single {
+        true => core.run(id).map_or(Shown::Forgotten(id), Shown::Whole),
+        false => core.run_summary(id).map_or(Shown::Forgotten(id), Shown::Summary),
+    };
+    let submit = services.act_and_read(
+        caller,
+        move |core| core.submit_all(&job, batch),
+        move |core, accepted| {
+            accepted.map(|accepted| Vec::from_iter(accepted.into_iter().map(|run| look(core, run))))
+        },
+    );
+    let mut runs = submit.await??;
+    for shown in &mut runs {
+        if let Shown::Forgotten(id) = *shown {
+            let archived = match is_single {
+                true => services.ledger.run(id).await.ok().flatten().map(Shown::Whole),
+                false => services.ledger.archived_summary(id).await.ok().flatten().map(Shown::Summary),
+            };
+            *shown = archived.unwrap_or(Shown::Forgotten(id));
+        }
+        if let Shown::Whole(Entry { run, .. }) | Shown::Summary(run) = shown
+            && !caller.sees(&run.group)
+        {
+            *shown = Shown::OutsideGroups(RunId(run.id));
+        }
+    }
+    Ok(runs)
 }

@@ -98,6 +98,10 @@ impl Fleet {
         self.names.values().copied()
     }
 
+    pub fn all_after(&self, name: &str) -> impl Iterator<Item = AgentId> {
+        self.names.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(_, id)| *id)
+    }
+
     /// The ready agents that the work may use. It reads them all, so placement asks a pool instead.
     pub fn eligible<'a>(&'a self, size: &'a Size) -> impl Iterator<Item = AgentId> + 'a {
         let any = size.only_on.is_none().then(|| self.all());
@@ -274,7 +278,8 @@ impl Fleet {
         self.reshaped();
     }
 
-    fn note_gain(&mut self, id: AgentId) {
+    /// Makes placement look at what is free on the agent.
+    pub fn note_gain(&mut self, id: AgentId) {
         if !std::mem::replace(&mut self[id].has_gained, true) {
             self.gainers.push(id);
         }

@@ -15,9 +15,10 @@ use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
-pub(super) use stalled::{Lane, Stall};
+pub(super) use stalled::{Lane, Precedence, Stall, Standing};
 
 use super::fleet::{AgentId, PoolId};
+use super::groups::Shares;
 use super::runs::Turn;
 use stalled::Stalled;
 
@@ -89,7 +90,9 @@ pub(super) struct Queue {
     by_size: HashMap<Arc<Size>, LineId>,
     /// The lines that placement must look at, by priority and then by group.
     awake: BTreeMap<Reverse<i32>, BTreeMap<Arc<str>, BTreeSet<Head>>>,
-    stalled: Stalled,
+    pub stalled: Stalled,
+    /// The count of changes to the groups' shares when quotas were last looked at.
+    relieved_at: u64,
     /// Each waiter's line, and since when it has made no progress.
     waiters: HashMap<Waiter, (LineId, u64)>,
     /// Agents whose freed room is kept for a waiter.
@@ -154,11 +157,10 @@ impl Queue {
         self.lines.is_empty()
     }
 
-    /// The highest priority below this one at which a line is awake, with the groups of those lines.
-    pub fn level_below(&self, previous: Option<i32>) -> Option<(i32, Vec<Arc<str>>)> {
-        let lower = previous.map_or(Bound::Unbounded, |priority| Bound::Excluded(Reverse(priority)));
-        let (Reverse(priority), groups) = self.awake.range((lower, Bound::Unbounded)).next()?;
-        Some((*priority, groups.keys().cloned().collect()))
+    /// Each priority and group that has a line awake.
+    pub fn awake_groups(&self) -> Vec<(i32, Arc<str>)> {
+        let levels = self.awake.iter();
+        levels.flat_map(|(priority, groups)| groups.keys().map(|group| (priority.0, group.clone()))).collect()
     }
 
     pub fn head_after(&self, priority: i32, group: &str, previous: Option<Head>) -> Option<Head> {
@@ -210,12 +212,10 @@ impl Queue {
         self.lines.iter().filter_map(|(_, line)| line.pool).collect()
     }
 
-    pub fn stall(&mut self, id: LineId, stall: Stall) {
-        self.stalled.file(id, &mut self.lines[id], stall);
-    }
-
-    pub fn waits_in(&self, pool: PoolId) -> bool {
-        self.stalled.waits_in(pool)
+    /// Puts the line to sleep until what it waits for happens.
+    pub fn stall(&mut self, id: LineId, stall: Stall, standing: Standing) {
+        self.stalled.file(id, &mut self.lines[id], stall, standing);
+        self.put_to_sleep(id);
     }
 
     /// After the agents or the groups have changed, when nothing that was found out holds any more.
@@ -227,23 +227,39 @@ impl Queue {
         }
     }
 
-    pub fn wake_fitting(&mut self, pool: PoolId, free: Resources) {
-        let asleep = self.stalled.fitting(pool, free).filter(|id| !self.lines[*id].is_awake);
-        Vec::from_iter(asleep).into_iter().for_each(|id| self.wake(id));
+    /// Those of the lane's lines behind `passed` that need no more than this. Returns whether there were any.
+    pub fn wake_fitting(
+        &mut self,
+        pool: PoolId,
+        lane: &Precedence,
+        free: Resources,
+        passed: Option<Head>,
+    ) -> bool {
+        let is_untried = |id: &LineId| Some((self.lines[*id].head(), *id)) > passed;
+        let fitting: Vec<_> = self.stalled.fitting(pool, lane, free).filter(is_untried).collect();
+        fitting.iter().for_each(|id| self.wake(*id));
+        !fitting.is_empty()
     }
 
-    pub fn wake_relieved(&mut self, returns_of: impl Fn(&str) -> u64) {
-        Vec::from_iter(self.stalled.relieved(returns_of)).into_iter().for_each(|id| self.wake(id));
+    /// Those whose group has given something back since they stalled on its quota.
+    pub fn wake_relieved(&mut self, shares: &Shares) {
+        for group in shares.changed_since(self.relieved_at) {
+            let relieved: Vec<_> = self.stalled.relieved(group, shares.of(group).last_returned).collect();
+            relieved.into_iter().for_each(|id| self.wake(id));
+        }
+        self.relieved_at = shares.changes();
     }
 
-    /// Those of each lane's oldest lines that have waited since this time.
-    pub fn wake_oldest(&mut self, count: usize, since: u64) {
-        let oldest =
-            self.stalled.oldest_of_each_lane(count).filter(|(head, _)| self.waiting_since(*head) <= since);
-        Vec::from_iter(oldest).into_iter().for_each(|(_, id)| self.wake(id));
+    /// Those of the oldest lines in each pool's first lanes that have waited since this time.
+    pub fn wake_foremost(&mut self, lanes: usize, lines_of_each: usize, since: u64) {
+        let due = self
+            .stalled
+            .foremost(lanes, lines_of_each)
+            .filter(|(head, _)| self.waiting_since(*head) <= since);
+        Vec::from_iter(due).into_iter().for_each(|(_, id)| self.wake(id));
     }
 
-    pub fn put_to_sleep(&mut self, id: LineId) {
+    fn put_to_sleep(&mut self, id: LineId) {
         let line = &mut self.lines[id];
         if std::mem::take(&mut line.is_awake) {
             let priority = Reverse(line.size.priority);

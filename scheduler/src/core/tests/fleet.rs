@@ -8,7 +8,7 @@ use belfry_common::proto::{
 };
 
 use super::world::{LEASE_MS, World, every, job};
-use crate::core::{Due, Fullness, Key, Submission};
+use crate::core::{Due, Key, StoreLimit, Submission};
 
 const THREE: &[(u64, u64)] = &[(1000, 4096); 3];
 
@@ -214,10 +214,11 @@ fn a_store_that_fills_sheds_archived_runs_and_then_refuses_new_work() {
     world.wait(500);
     let stored_runs = |world: &World| world.store.keys().filter(|key| matches!(key, Key::Run(_))).count();
     assert_eq!(stored_runs(&world), 1);
-    world.core.set_fullness(Fullness::Tight);
+    world.core.config.store_limit = Some(StoreLimit { bytes: 8 << 20, setting: "store_max_mb" });
+    world.core.set_store_bytes(6 << 20);
     world.step();
     assert_eq!(stored_runs(&world), 0);
-    world.core.set_fullness(Fullness::Full("it is full".into()));
+    world.core.set_store_bytes(9 << 20);
     assert!(
         world.core.submit("job", Default::default()).is_err()
             && world.core.put_job(job("new", 100, |_| {}), None).is_err()

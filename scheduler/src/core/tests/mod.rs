@@ -8,6 +8,7 @@ mod promises;
 mod queues;
 mod scenarios;
 mod simulation;
+mod sizes;
 mod steps;
 mod tasks;
 mod traffic;

@@ -151,7 +151,7 @@ fn a_consumers_retry_time_is_kept_within_the_budget_and_the_end_is_a_dead_letter
             .finish_claim(claim.id, Verdict { retry: RetryWish::After(5000), ..Verdict::default() })
             .unwrap();
         world.wait(5000);
-        assert_eq!(world.core.can_claim("job", &request(None)).unwrap(), claim.attempt == 3);
+        assert_eq!(world.why("job").starts_with("noConsumer"), claim.attempt == 3, "{}", world.why("job"));
         world.wait(100);
     }
     world.change_leader();

@@ -4,7 +4,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Launch, Named, RunState};
 
 use super::world::{START, World};
-use crate::core::{Entry, Refusal, Repeat, RepeatKind};
+use crate::core::{Entry, Naming, Refusal, Repeat, RepeatKind};
 
 impl World {
     pub fn with_job(sizes: &[(u64, u64)], spec: JobSpec) -> Self {
@@ -95,7 +95,7 @@ impl World {
     }
 
     pub fn why(&self, name: &str) -> String {
-        let reasons = self.core.explain(name).unwrap();
+        let reasons = self.core.explain(name, Naming::AnyJob).unwrap();
         reasons
             .iter()
             .map(|reason| format!("{}: {}", reason.code().name(), reason.message))

@@ -202,6 +202,5 @@ fn submit(world: &mut World, rng: &mut StdRng, due: Due) -> Vec<RunId> {
         tags,
         ..Submission::default()
     };
-    let accepted = world.core.submit_all(job, vec![submission.clone(), submission]).unwrap_or_default();
-    accepted.iter().map(|run| run.id).collect()
+    world.core.submit_all(job, vec![submission.clone(), submission]).unwrap_or_default()
 }

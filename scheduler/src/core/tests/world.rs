@@ -78,6 +78,7 @@ fn config() -> Config {
         queue_size: 30,
         max_unfinished_runs: 120,
         max_backlog_log_bytes: 1 << 20,
+        store_limit: None,
         user: None,
         no_broadcasts: None,
         app_limits: AppLimits::default(),
@@ -193,7 +194,7 @@ impl World {
                 }
             }
             self.step();
-            busy |= self.archive();
+            busy |= self.archive() || self.core.has_work_left();
             if !busy && self.agents.iter().all(|agent| agent.inbox.is_empty() && agent.outbox.is_empty()) {
                 return;
             }
@@ -373,7 +374,7 @@ impl World {
             self.history.insert(entry.id(), Entry::clone(&entry));
         }
         self.history.retain(|_, entry| !entry.is_withdrawn());
-        self.core.archived();
+        self.core.archived(Default::default());
         true
     }
 

@@ -48,6 +48,10 @@ impl TraceSearch {
         };
         let equal = self.equal.iter().map(|(column, value)| match *column {
             "is_success" => (format!("is_success = '{}' AND ? <> ''", u8::from(value == "1")), value.clone()),
+            // The column may have a character set that cannot hold the value.
+            _ if dialect == Dialect::MySql && !value.is_ascii() => {
+                (format!("{column} = CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin"), value.clone())
+            }
             _ => (format!("{column} = ?"), value.replace('\0', "\u{fffd}")),
         });
         let within = [(">=", self.from), ("<=", self.through)].into_iter().filter_map(|(relation, limit)| {

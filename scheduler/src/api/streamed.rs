@@ -1,0 +1,51 @@
+//! JSON replies that may be large. They are written as the client reads them, and not on the threads that
+//! carry the agents' streams.
+
+use axum::body::{Body, Bytes};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::stream;
+
+use crate::core::Entry;
+use crate::run_json::run_in_pieces;
+
+/// A run up to this size is written at once, and a larger one in chunks of this size.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// A run with its shards.
+pub struct WholeRun(pub Entry);
+
+impl IntoResponse for WholeRun {
+    fn into_response(self) -> Response {
+        // The JSON of a shard that has not started is long for its record.
+        let is_small = self.0.shards.len() <= 100 && self.0.record_sizes().sum::<usize>() <= CHUNK_BYTES;
+        let pieces = run_in_pieces(self.0);
+        if is_small { json_response(pieces.collect::<String>().into()) } else { json_in_chunks(pieces) }
+    }
+}
+
+pub fn json_response(body: Body) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+pub fn json_of_pieces(pieces: Vec<Bytes>) -> Response {
+    if pieces.iter().map(Bytes::len).sum::<usize>() <= CHUNK_BYTES {
+        return json_response(pieces.concat().into());
+    }
+    json_response(Body::from_stream(stream::iter(pieces.into_iter().map(Ok::<_, std::convert::Infallible>))))
+}
+
+pub fn json_in_chunks(pieces: impl Iterator<Item = impl AsRef<[u8]>> + Send + 'static) -> Response {
+    let chunks = stream::try_unfold(pieces, |mut pieces| {
+        tokio::task::spawn_blocking(move || {
+            let mut chunk = Vec::new();
+            while chunk.len() < CHUNK_BYTES
+                && let Some(piece) = pieces.next()
+            {
+                chunk.extend_from_slice(piece.as_ref());
+            }
+            (!chunk.is_empty()).then(|| (Bytes::from(chunk), pieces))
+        })
+    });
+    json_response(Body::from_stream(chunks))
+}

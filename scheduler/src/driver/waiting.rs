@@ -1,0 +1,102 @@
+//! Calls that wait for something in the core. A step tries only those that it may concern.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::id::{AttemptId, RunId};
+
+use super::{Answer, Unavailable};
+use crate::core::{ClaimNews, Core, Key, Step};
+
+/// Calls that await the same thing form a line. If the first must go on waiting, so must the rest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Awaited {
+    /// A shard to lease.
+    Claim { job: String, tenant: Option<String>, run: Option<RunId> },
+    /// The end of this attempt, or without one the shard's first.
+    Attempt { run: RunId, item: u32, attempt: Option<AttemptId> },
+}
+
+/// Gives `None` to go on waiting.
+pub(super) type Try = Box<dyn FnMut(Result<&mut Core, Unavailable>) -> Option<Answer> + Send>;
+
+#[derive(Default)]
+pub(super) struct WaitingCalls {
+    /// Each by the numbers of its calls, which is the order of their arrival.
+    lines: BTreeMap<Awaited, BTreeMap<u64, Try>>,
+    due: BTreeSet<Awaited>,
+}
+
+impl WaitingCalls {
+    pub fn add(&mut self, awaited: Awaited, number: u64, call: Try) {
+        self.lines.entry(awaited).or_default().insert(number, call);
+    }
+
+    pub fn remove(&mut self, awaited: &Awaited, number: u64) {
+        let Some(line) = self.lines.get_mut(awaited) else { return };
+        line.remove(&number);
+        if line.is_empty() {
+            self.lines.remove(awaited);
+        }
+    }
+
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    /// Tries the first call of a line that is due.
+    pub fn try_next(&mut self, core: &mut Core) -> Option<Answer> {
+        let awaited = self.due.pop_first()?;
+        let mut first = self.lines.get_mut(&awaited)?.first_entry()?;
+        let (number, answer) = (*first.key(), first.get_mut()(Ok(core))?);
+        self.remove(&awaited, number);
+        self.due.insert(awaited);
+        Some(answer)
+    }
+
+    pub fn note(&mut self, step: &Step) {
+        if self.lines.is_empty() {
+            return;
+        }
+        for news in &step.claim_news {
+            match news {
+                ClaimNews::All => self.due.extend(self.lines.keys().cloned()),
+                ClaimNews::Job(job) => self.wake_consumers(job, None),
+                ClaimNews::Offer(job, tenant) => {
+                    self.wake_consumers(job, Some(&None));
+                    self.wake_consumers(job, Some(tenant));
+                }
+            }
+        }
+        for write in &step.writes {
+            match write.key {
+                Key::Run(run) => self.wake_followers(run, 0, u32::MAX),
+                Key::Shard(run, item) => self.wake_followers(run, item, item),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn refuse_all(&mut self, why: &Unavailable) {
+        for mut call in std::mem::take(self).lines.into_values().flat_map(BTreeMap::into_values) {
+            if let Some(answer) = call(Err(why.clone())) {
+                answer(Err(why.clone()));
+            }
+        }
+    }
+
+    /// All of the job's, or only those that ask for this tenant.
+    fn wake_consumers(&mut self, of_job: &str, only: Option<&Option<String>>) {
+        let first = Awaited::Claim { job: of_job.to_owned(), tenant: only.cloned().flatten(), run: None };
+        let is_meant = |awaited: &&Awaited| match awaited {
+            Awaited::Claim { job, tenant, .. } => job == of_job && only.is_none_or(|only| only == tenant),
+            Awaited::Attempt { .. } => false,
+        };
+        self.due.extend(self.lines.range(first..).map(|(awaited, _)| awaited).take_while(is_meant).cloned());
+    }
+
+    fn wake_followers(&mut self, run: RunId, first_item: u32, last_item: u32) {
+        let first = Awaited::Attempt { run, item: first_item, attempt: None };
+        let last = Awaited::Attempt { run, item: last_item, attempt: Some(AttemptId(u64::MAX)) };
+        self.due.extend(self.lines.range(first..=last).map(|(awaited, _)| awaited.clone()));
+    }
+}
