@@ -60,10 +60,16 @@ fn measure_load(name: &str, load: impl Fn(&Belfry), targets: &mut Targets) -> Co
     let folder = folder_on_disk();
     let settings =
         [format!("data_dir={}", folder.path().display()), format!("agent_token={}", agents::TOKEN)];
-    let belfry = Belfry::start(&[&settings[0], &settings[1], "agent_labels=real=yes"]);
+    let belfry = Belfry::start(&[&settings[0], &settings[1], "agent_labels=real=yes", "agent_cpu=16"]);
+    let (command, real) = ("date +%s%N", json!({ "real": "yes" }));
     belfry.put_job(
         "tick",
-        json!({ "command": "date +%s%N", "cron": "* * * * * ?", "constraints": { "real": "yes" } }),
+        json!({ "command": command, "cpuCount": 1, "constraints": real, "cron": "* * * * * ?" }),
+    );
+    // A short stall could fall between two ticks.
+    belfry.put_job(
+        "quick",
+        json!({ "command": command, "cpuCount": 1, "constraints": real, "every": "100ms", "overlap": "allow" }),
     );
     let ticks = || belfry.get("/api/v1/run-count?job=tick&state=succeeded")["count"].as_u64();
     wait_until("the first tick", || ticks() > Some(0));
@@ -78,14 +84,21 @@ fn measure_load(name: &str, load: impl Fn(&Belfry), targets: &mut Targets) -> Co
     };
     println!("{name}: {took:.1?}, {:.2} s of CPU, {:.0} MiB at most", cost.cpu_seconds, cost.peak_mib);
 
-    belfry.post("/api/v1/jobs/tick/disable");
-    let mut runs = belfry.assert_each_time_once("tick", 1000);
+    let [(missed, latest), (quick_missed, quick_latest)] =
+        [("tick", 1000), ("quick", 100)].map(|(job, period_ms)| misses_and_lateness(&belfry, job, period_ms));
+    targets.at_most("  times missed", (missed + quick_missed) as f64, 0.0);
+    targets.at_most("  latest start, ms", latest.max(quick_latest), 250.0);
+    cost
+}
+
+/// Disables the job, and gives how many times it missed and how many milliseconds late it was at most.
+fn misses_and_lateness(belfry: &Belfry, job: &str, period_ms: i64) -> (usize, f64) {
+    belfry.post(&format!("/api/v1/jobs/{job}/disable"));
+    let mut runs = belfry.assert_each_time_once(job, period_ms);
     runs.retain(|run| run["reason"]["code"] != "disabled");
     let (ran, missed): (Vec<_>, Vec<_>) =
         runs.iter().partition(|run| belfry.finished(id_of(run))["state"] == "succeeded");
     let lateness =
         ran.iter().map(|run| lateness_in(&belfry.log(id_of(run), ""), millis(&run["scheduledAt"])));
-    targets.at_most("  times missed", missed.len() as f64, 0.0);
-    targets.at_most("  latest start, ms", lateness.fold(0.0, f64::max), 250.0);
-    cost
+    (missed.len(), lateness.fold(0.0, f64::max))
 }

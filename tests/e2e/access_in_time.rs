@@ -97,6 +97,21 @@ fn a_waiting_consumer_gets_nothing_after_its_token_is_revoked_or_its_job_has_mov
 }
 
 #[test]
+fn a_run_that_started_before_its_job_moved_is_not_leased_to_the_new_group() {
+    let belfry = Belfry::start(&[]);
+    belfry.put_job("job", json!({ "pull": true, "group": "theirs" }));
+    let theirs = belfry.submit("job");
+    belfry.serve_shard("job", &json!({ "status": "succeeded", "state": "hunter22", "sleep": "1ms" }));
+    belfry.wait_for_state(&theirs, "pending");
+    belfry.put_job("job", json!({ "pull": true, "group": "ours" }));
+    let (ours, done) = (admin_of(&belfry, "ours"), json!({ "status": "succeeded" }));
+    let own = ours.submit("job");
+    assert_eq!(ours.serve_shard("job", &done)["id"], own);
+    assert_eq!(ours.ok("POST", "/api/v1/jobs/job/leases", json!({}))["items"], json!([]));
+    assert_eq!(belfry.serve_shard("job", &done)["id"], theirs);
+}
+
+#[test]
 fn a_followed_log_ends_with_its_token() {
     let belfry = Belfry::start(&[]);
     belfry.put_job(

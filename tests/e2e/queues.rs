@@ -223,3 +223,13 @@ fn queues_tasks_and_tokens_outlast_a_change_of_leader() {
     assert!(api.log(id_of(&next), "").trim().parse::<usize>().unwrap() > 2 * state.len());
     assert_eq!(api.get("/api/v1/run-count?state=pending")["count"], 5000);
 }
+
+#[test]
+fn a_waiting_consumer_gets_its_tenants_run_that_falls_due_behind_a_full_queue() {
+    let belfry = Belfry::start(&["job_state_queue_size=1"]);
+    belfry.put_job("job", json!({ "pull": true }));
+    belfry.submit_with("job", json!({ "tenant": "busy" }));
+    let later = belfry.submit_with("job", json!({ "tenant": "quiet", "delay": "500ms" }));
+    let leases = belfry.ok("POST", "/api/v1/jobs/job/leases", json!({ "tenant": "quiet", "wait": "25s" }));
+    assert_eq!(leases["items"][0]["run"]["id"], later["id"]);
+}

@@ -81,6 +81,11 @@ impl Services {
         self.driver.change_and_read(change, |core, value| value.map(|value| read(core, value))).await?
     }
 
+    /// For a call that is about to act outside the core.
+    pub async fn confirm(&self, caller: &Caller) -> Reply<()> {
+        self.read_as(caller, |_| ()).await
+    }
+
     /// Reads what the call's path names, if the caller still may.
     pub async fn read_as<T: Send + 'static>(
         &self,
@@ -246,7 +251,7 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
     if !caller.groups.is_empty() {
         caller.target = find_target(&services, &caller, &route, &mut parts).await?;
         if caller.target.is_some() {
-            services.read_as(&caller, |_| ()).await?;
+            services.confirm(&caller).await?;
         }
         parts.extensions.insert(caller);
     }

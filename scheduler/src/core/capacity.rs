@@ -1,7 +1,7 @@
 //! Staying within what the store may hold.
 //!
 //! From three quarters of its limit, finished runs that the history has make way. The last eighth is kept
-//! for small things, so that a large job which fills the store does not stop the others.
+//! for jobs that hold little, so that a large job which fills the store does not stop the others.
 
 use super::{Core, Refusal};
 
@@ -12,7 +12,21 @@ pub struct StoreLimit {
     pub setting: &'static str,
 }
 
-const SMALL_BYTES: usize = 4 << 10;
+/// What is about to be stored.
+#[derive(Clone, Copy)]
+pub(super) struct Growth {
+    pub bytes: usize,
+    /// How many runs or shards of its job may each hold as much.
+    pub times: usize,
+}
+
+impl Growth {
+    pub fn once(bytes: usize) -> Self {
+        Self { bytes, times: 1 }
+    }
+}
+
+const LITTLE_BYTES: usize = 16 << 10;
 /// Keeps the commit that deletes them small.
 const SHED_AT_ONCE: usize = 500;
 
@@ -23,30 +37,29 @@ impl Core {
     }
 
     pub(super) fn check_store_room(&self) -> Result<(), Refusal> {
-        self.check_store_room_for(0)
+        self.check_store_room_for(Growth::once(0))
     }
 
-    pub(super) fn check_store_room_for(&self, bytes: usize) -> Result<(), Refusal> {
+    pub(super) fn check_store_room_for(&self, growth: Growth) -> Result<(), Refusal> {
+        let eighths = if growth.bytes * growth.times > LITTLE_BYTES { 7 } else { 8 };
         match self.config.store_limit {
-            Some(limit) if self.passes_eighths(if bytes > SMALL_BYTES { 7 } else { 8 }, bytes) => {
-                Err(Refusal::QueueFull(format!(
-                    "the store is at its limit of {} MiB ({}); delete jobs or runs, or raise it",
-                    limit.bytes >> 20,
-                    limit.setting
-                )))
-            }
+            Some(limit) if self.passes_eighths(eighths, growth.bytes) => Err(Refusal::QueueFull(format!(
+                "the store is at its limit of {} MiB ({}); delete jobs or runs, or raise it",
+                limit.bytes >> 20,
+                limit.setting
+            ))),
             _ => Ok(()),
         }
     }
 
     /// Makes room for what is about to be stored, or refuses it.
-    pub(super) fn make_store_room(&mut self, bytes: usize) -> Result<(), Refusal> {
+    pub(super) fn make_store_room(&mut self, growth: Growth) -> Result<(), Refusal> {
         for _ in 0..SHED_AT_ONCE {
-            if self.check_store_room_for(bytes).is_ok() || !self.evict_oldest_run() {
+            if self.check_store_room_for(growth).is_ok() || !self.evict_oldest_run() {
                 break;
             }
         }
-        self.check_store_room_for(bytes)
+        self.check_store_room_for(growth)
     }
 
     /// Counts what this step adds until the store itself does.

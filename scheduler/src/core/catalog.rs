@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use belfry_common::id::{JobUid, RunId};
+use belfry_common::id::JobUid;
 use belfry_common::invalid::Invalid;
 use belfry_common::job::Definition;
 use belfry_common::proto::{AppSpec, JobSpec, PositionRecord, Reason, ReasonCode, RunState};
 use prost::Message;
 
 use super::apps::check_app_of;
+use super::capacity::Growth;
 use super::job::Job;
 use super::runs::Run;
 use super::{ClaimNews, Core, Key, Refusal};
-
-/// Of a deleted job's runs. The others that have no process follow over the next steps.
-const STOPPED_AT_ONCE: usize = 1000;
 
 impl Core {
     /// Creates or replaces a job, and sets its disable flag if one is given. Storing what is already
@@ -37,7 +35,7 @@ impl Core {
         }
         match self.find_job(&spec.name) {
             Ok(stored) if spec.encoded_len() <= stored.spec().encoded_len() => Ok(()),
-            _ => self.check_store_room_for(spec.encoded_len()),
+            _ => self.check_store_room_for(Growth::once(spec.encoded_len())),
         }
     }
 
@@ -188,12 +186,14 @@ impl Core {
         self.dismiss_dead_letters_of(&job.spec().name);
         self.changed.insert(Key::Position(uid));
         self.next_fires.cancel(uid);
-        let seeks_room = |id: &RunId| !job.spec().pull && job.admitted.contains(id);
-        for (index, id) in job.unfinished_runs().into_iter().enumerate() {
-            if index < STOPPED_AT_ONCE || job.started.contains(&id) || seeks_room(&id) {
-                self.stop_run(id, job_was_deleted());
-            } else {
+        for id in job.unfinished_runs() {
+            // Those that have no process can wait for the next steps.
+            if self.has_enough_for_a_step() && !job.started.contains(&id) {
+                self.stop_seeking_room(id);
                 self.orphan_run(id);
+            } else {
+                self.stop_run(id, job_was_deleted());
+                self.workload.add_small_thing();
             }
         }
         self.trim_recent_runs(uid);

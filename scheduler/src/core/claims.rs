@@ -36,6 +36,8 @@ pub struct ClaimRequest {
     pub duration_ms: u64,
     pub tenant: Option<String>,
     pub run: Option<RunId>,
+    /// Those that the consumer is limited to. A run that started before its job moved is still the old group's.
+    pub groups: Vec<String>,
 }
 
 pub struct Claim {
@@ -254,19 +256,28 @@ impl Core {
             Some(tenant) => job.claimable.by_tenant.get(tenant),
             None => Some(&job.claimable.all),
         };
+        let Some(offered) = offered.filter(|offered| !offered.is_empty()) else {
+            return self
+                .due_behind_the_queue(job, request)
+                .filter(|_| request.run.is_none() && !job.is_at_limit());
+        };
         let may_start = |id: &RunId| {
             self.runs.get(id).is_some_and(|run| {
-                offered.is_some_and(|offered| offered.contains(&run.turn))
-                    && (run.entry.run.state() == RunState::Running || !job.is_at_limit())
+                let record = &run.entry.run;
+                let is_visible = request.groups.is_empty()
+                    || run.definition.is_none()
+                    || request.groups.contains(&record.group);
+                offered.contains(&run.turn)
+                    && is_visible
+                    && (record.state() == RunState::Running || !job.is_at_limit())
             })
         };
         match request.run {
             Some(id) => Some(id).filter(may_start),
-            None if job.is_at_limit() => job.started.iter().copied().find(may_start),
-            None => offered
-                .and_then(BTreeSet::first)
-                .map(|turn| turn.id)
-                .or_else(|| self.due_behind_the_queue(job, request)),
+            None if job.is_at_limit() && job.started.len() < offered.len() => {
+                job.started.iter().copied().find(may_start)
+            }
+            None => offered.iter().map(|turn| turn.id).find(may_start),
         }
     }
 

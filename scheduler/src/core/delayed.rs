@@ -11,7 +11,7 @@ use prost::Message;
 use super::catalog::job_was_deleted;
 use super::run_index::DELAYED;
 use super::runs::Run;
-use super::{Core, Entry, RunPosition, Timers};
+use super::{ClaimNews, Core, Entry, RunPosition, Timers};
 
 /// Orphans are cancelled only as fast as the history takes them, so that they hold up nothing else.
 const MAX_BACKLOG_FOR_ORPHANS: usize = 2000;
@@ -67,10 +67,19 @@ impl Core {
     }
 
     pub(super) fn arm_delayed(&mut self, job: JobUid) {
-        match self.next_to_release(job) {
-            Some(first) => self.delayed.next_due.set(job, first.scheduled_at),
+        let due = self.next_to_release(job).map(|first| first.scheduled_at);
+        match due.or_else(|| self.next_due_behind_the_queue(job)) {
+            Some(time) => self.delayed.next_due.set(job, time),
             None => self.delayed.next_due.cancel(job),
         }
+    }
+
+    /// A tenant's consumer may lease a run that falls due while other tenants fill the job's queue.
+    fn next_due_behind_the_queue(&self, job: JobUid) -> Option<UnixMillis> {
+        let (spec, now) = (self.jobs.get(&job)?.spec(), self.now.wall());
+        let delayed = self.ledger.index.delayed_of(&spec.name).filter(|_| spec.pull)?;
+        let unannounced = self.delayed.next_due.due(job).filter(|due| *due <= now);
+        unannounced.or_else(|| Some(delayed.range(RunPosition::first_at(now + 1)..).next()?.scheduled_at))
     }
 
     pub(super) fn release_due_runs(&mut self) {
@@ -84,6 +93,9 @@ impl Core {
             {
                 self.unpack_run(due.id);
                 self.workload.add_small_thing();
+            }
+            if self.jobs[&job].spec().pull && self.jobs[&job].unstarted_count() >= self.config.queue_size {
+                self.claim_news.insert(ClaimNews::Job(self.jobs[&job].spec().name.clone()));
             }
             self.admit(job);
         }

@@ -7,6 +7,7 @@ use belfry_common::job::Definition;
 use belfry_common::proto::{AlertRule, AppSpec, GroupSpec, JobSpec};
 
 use super::alerts::MAX_RULES;
+use super::capacity::Growth;
 use super::groups::MAX_GROUPS;
 use super::{Core, Refusal};
 
@@ -34,7 +35,7 @@ impl Core {
         let growth: usize =
             jobs.iter().map(|(name, (job, _))| job.size_bytes().saturating_sub(stored_bytes(name))).sum();
         if growth > 0 {
-            self.check_store_room_for(growth)?;
+            self.check_store_room_for(Growth::once(growth))?;
         }
         for (name, group) in groups {
             group.validate().map_err(|error| error.of("group", name))?;

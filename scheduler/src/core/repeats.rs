@@ -9,6 +9,7 @@ use belfry_common::proto::{
 };
 use belfry_common::time::UnixMillis;
 
+use super::capacity::Growth;
 use super::entry::result_bytes;
 use super::{Core, Entry, Key, Refusal, RunFilter, RunPosition};
 
@@ -43,7 +44,9 @@ impl Core {
         let job = self.check_repeat(kind, &original)?;
         if kind == RepeatKind::Retry {
             // The new run gets a copy of each shard's output and state.
-            self.check_store_room_for(original.shards.iter().map(|shard| result_bytes(shard)).sum())?;
+            self.check_store_room_for(Growth::once(
+                original.shards.iter().map(|shard| result_bytes(shard)).sum(),
+            ))?;
         }
         let (old, is_unfinished) = (&original.run, self.runs.contains_key(&id));
         let mut lineage = Lineage {

@@ -4,6 +4,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{AttemptState, Outcome, ReasonCode, Report, shorten};
 use belfry_common::secret::result_texts;
 
+use super::capacity::Growth;
 use super::{Core, Refusal};
 
 /// Taken even by a full store, since the runs in it must be able to end.
@@ -17,13 +18,16 @@ impl Core {
         item: u32,
         outcome: &Outcome,
     ) -> Result<usize, Refusal> {
-        let shard = &self.runs[&run].entry.shards[item as usize];
+        let entry = &self.runs[&run].entry;
+        let shard = &entry.shards[item as usize];
         let children = outcome.spawn.iter().flat_map(|spawn| &spawn.items);
         let bytes = outcome.output().len().saturating_sub(shard.output().len())
             + outcome.state().len().saturating_sub(shard.saved_state().len())
             + children.map(|child| child.parameter().len() + child.state().len()).sum::<usize>();
         if bytes > ALWAYS_KEPT_BYTES {
-            self.make_store_room(bytes)?;
+            let started_runs =
+                self.jobs.get(&entry.job()).map_or(1, |job| job.started.len() + job.blocked.len());
+            self.make_store_room(Growth { bytes, times: entry.shards.len() * started_runs })?;
         }
         Ok(bytes)
     }

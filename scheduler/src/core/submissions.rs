@@ -10,12 +10,15 @@ use belfry_common::proto::{RunRecord, RunTags, Trigger};
 use belfry_common::run::check_tag;
 use belfry_common::time::UnixMillis;
 
+use super::capacity::Growth;
 use super::idempotency::{self, FirstUse};
 use super::job::Job;
 use super::{Core, Key, Refusal, RunFilter};
 
 const MAX_BACKFILL: u64 = 10_000;
 const MAX_TAKEN_SPANS: usize = 1000;
+/// Of a stored run without its parameter and its state.
+const RUN_BYTES: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Due {
@@ -90,7 +93,11 @@ impl Core {
         let uid = job.uid;
         let bytes = self.check_batch(job, &batch)?;
         if bytes > 0 {
-            self.make_store_room(bytes)?;
+            let delayed = self.ledger.index.delayed_of(job_name).map_or(0, BTreeSet::len);
+            self.make_store_room(Growth {
+                bytes,
+                times: 1 + job.unstarted_count() + job.blocked.len() + delayed,
+            })?;
         }
         self.note_growth(bytes);
         let accept = |submission: Submission| {
@@ -260,7 +267,7 @@ impl Core {
         }
     }
 
-    /// Gives the bytes of its parameters and states.
+    /// Gives about how many bytes its new runs take.
     fn check_batch(&self, job: &Job, batch: &[Submission]) -> Result<usize, Refusal> {
         let (mut new_keys, mut new, mut due, mut bytes) = (BTreeMap::new(), 0, 0, 0);
         for submission in batch {
@@ -278,7 +285,8 @@ impl Core {
                 }
             }
             new += 1;
-            bytes += submission.parameter.iter().chain(&submission.state).map(String::len).sum::<usize>();
+            bytes += RUN_BYTES
+                + submission.parameter.iter().chain(&submission.state).map(String::len).sum::<usize>();
             due += usize::from(self.due_time(submission.due) <= self.now.wall());
         }
         let limit = self.config.max_unfinished_runs;

@@ -1,6 +1,6 @@
 //! Calls that wait for something in the core. A step tries only those that it may concern.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use belfry_common::id::{AttemptId, RunId};
 
@@ -11,7 +11,7 @@ use crate::core::{ClaimNews, Core, Key, Step};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Awaited {
     /// A shard to lease.
-    Claim { job: String, tenant: Option<String>, run: Option<RunId> },
+    Claim { job: String, tenant: Option<String>, run: Option<RunId>, groups: Vec<String> },
     /// The end of this attempt, or without one the shard's first.
     Attempt { run: RunId, item: u32, attempt: Option<AttemptId> },
 }
@@ -23,7 +23,8 @@ pub(super) type Try = Box<dyn FnMut(Result<&mut Core, Unavailable>) -> Option<An
 pub(super) struct WaitingCalls {
     /// Each by the numbers of its calls, which is the order of their arrival.
     lines: BTreeMap<Awaited, BTreeMap<u64, Try>>,
-    due: BTreeSet<Awaited>,
+    /// The lines to try, by the number of their first call, so that the longest waiting is served first.
+    due: BTreeMap<u64, Awaited>,
 }
 
 impl WaitingCalls {
@@ -45,11 +46,11 @@ impl WaitingCalls {
 
     /// Tries the first call of a line that is due.
     pub fn try_next(&mut self, core: &mut Core) -> Option<Answer> {
-        let awaited = self.due.pop_first()?;
+        let (_, awaited) = self.due.pop_first()?;
         let mut first = self.lines.get_mut(&awaited)?.first_entry()?;
         let (number, answer) = (*first.key(), first.get_mut()(Ok(core))?);
         self.remove(&awaited, number);
-        self.due.insert(awaited);
+        self.due.extend(self.lines.get_key_value(&awaited).and_then(by_first_call));
         Some(answer)
     }
 
@@ -59,7 +60,7 @@ impl WaitingCalls {
         }
         for news in &step.claim_news {
             match news {
-                ClaimNews::All => self.due.extend(self.lines.keys().cloned()),
+                ClaimNews::All => self.due.extend(self.lines.iter().filter_map(by_first_call)),
                 ClaimNews::Job(job) => self.wake_consumers(job, None),
                 ClaimNews::Offer(job, tenant) => {
                     self.wake_consumers(job, Some(&None));
@@ -86,17 +87,69 @@ impl WaitingCalls {
 
     /// All of the job's, or only those that ask for this tenant.
     fn wake_consumers(&mut self, of_job: &str, only: Option<&Option<String>>) {
-        let first = Awaited::Claim { job: of_job.to_owned(), tenant: only.cloned().flatten(), run: None };
-        let is_meant = |awaited: &&Awaited| match awaited {
+        let first = Awaited::Claim {
+            job: of_job.to_owned(),
+            tenant: only.cloned().flatten(),
+            run: None,
+            groups: Vec::new(),
+        };
+        let is_meant = |awaited: &Awaited| match awaited {
             Awaited::Claim { job, tenant, .. } => job == of_job && only.is_none_or(|only| only == tenant),
             Awaited::Attempt { .. } => false,
         };
-        self.due.extend(self.lines.range(first..).map(|(awaited, _)| awaited).take_while(is_meant).cloned());
+        self.due.extend(
+            self.lines.range(first..).take_while(|(awaited, _)| is_meant(awaited)).filter_map(by_first_call),
+        );
     }
 
     fn wake_followers(&mut self, run: RunId, first_item: u32, last_item: u32) {
         let first = Awaited::Attempt { run, item: first_item, attempt: None };
         let last = Awaited::Attempt { run, item: last_item, attempt: Some(AttemptId(u64::MAX)) };
-        self.due.extend(self.lines.range(first..=last).map(|(awaited, _)| awaited.clone()));
+        self.due.extend(self.lines.range(first..=last).filter_map(by_first_call));
+    }
+}
+
+fn by_first_call((awaited, line): (&Awaited, &BTreeMap<u64, Try>)) -> Option<(u64, Awaited)> {
+    Some((*line.keys().next()?, awaited.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn the_longest_waiting_call_is_tried_first_and_only_those_that_news_concerns() {
+        let (mut calls, (tried, order)) = (WaitingCalls::default(), mpsc::channel());
+        let waiting =
+            [("job", Some("z")), ("job", Some("a")), ("other", None), ("job", Some("z")), ("job", None)];
+        for (number, (job, tenant)) in (0..).zip(waiting) {
+            let awaited = Awaited::Claim {
+                job: job.into(),
+                tenant: tenant.map(Into::into),
+                run: None,
+                groups: Vec::new(),
+            };
+            let tried = tried.clone();
+            calls.add(
+                awaited,
+                number,
+                Box::new(move |_| {
+                    tried.send(number).unwrap();
+                    None
+                }),
+            );
+        }
+        let mut tried_after = |news| {
+            let mut core = Core::default();
+            calls.note(&Step { claim_news: [news].into(), ..core.settle() });
+            while calls.has_due() {
+                calls.try_next(&mut core);
+            }
+            Vec::from_iter(order.try_iter())
+        };
+        assert_eq!(tried_after(ClaimNews::Offer("job".into(), Some("a".into()))), [1, 4]);
+        assert_eq!(tried_after(ClaimNews::Job("job".into())), [0, 1, 4]);
     }
 }

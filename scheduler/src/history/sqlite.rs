@@ -67,6 +67,8 @@ pub struct SqliteHistory {
     path: PathBuf,
     /// Held for reading by each further connection, so that the file is not replaced under one.
     in_use: RwLock<()>,
+    /// From when a damaged file is closed until a new one is open, which a full disk may put off.
+    damage: Mutex<Option<anyhow::Error>>,
 }
 
 impl SqliteHistory {
@@ -99,6 +101,7 @@ impl SqliteHistory {
             reader: reader.into(),
             path: path.to_owned(),
             in_use: RwLock::default(),
+            damage: Mutex::default(),
         })
     }
 
@@ -117,16 +120,20 @@ impl SqliteHistory {
 
     /// If the file turns out to be damaged, the work is done again in a new one.
     fn write<T>(&self, work: impl Fn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        self.replace_file_if_damaged()?;
         match self.explained(&work) {
             Err(error) if error.is::<DamagedHistory>() => {
-                self.replace_file(&error)?;
+                *lock(&self.damage) = Some(error);
+                self.replace_file_if_damaged()?;
                 self.explained(work)
             }
             outcome => outcome,
         }
     }
 
-    fn replace_file(&self, finding: &anyhow::Error) -> anyhow::Result<()> {
+    fn replace_file_if_damaged(&self) -> anyhow::Result<()> {
+        let mut damage = lock(&self.damage);
+        let Some(finding) = &*damage else { return Ok(()) };
         let _alone = self.in_use.write();
         let (mut writer, mut reader) = (lock(&self.writer), lock(&self.reader));
         // Closing a connection deletes the log that has its file's name, so these must be closed first.
@@ -136,6 +143,7 @@ impl SqliteHistory {
         let new = Self::open(&self.path)?;
         std::mem::swap(&mut *writer, &mut *lock(&new.writer));
         std::mem::swap(&mut *reader, &mut *lock(&new.reader));
+        *damage = None;
         Ok(())
     }
 
@@ -156,6 +164,8 @@ impl SqliteHistory {
 
     fn store(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
         let mut db = lock(&self.writer);
+        let first_pieces =
+            batch.runs.iter().map(|entry| store_further_pieces(&db, entry)).collect::<Result<Vec<_>, _>>()?;
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for log in &batch.logs {
             let (run, tail) = (log.run_id as i64, encode_tail(log));
@@ -166,8 +176,8 @@ impl SqliteHistory {
                 .prepare_cached("DELETE FROM logs WHERE run_id = ?1 AND item = ?2 AND number < ?3")?
                 .execute((run, log.item, log.oldest_number))?;
         }
-        for entry in &batch.runs {
-            store_run(&transaction, entry)?;
+        for (entry, first_piece) in batch.runs.iter().zip(first_pieces) {
+            store_run(&transaction, entry, &first_piece)?;
         }
         views::store(&transaction, batch)?;
         minutes::store(&mut &*transaction, &batch.minutes)?;
@@ -296,7 +306,23 @@ fn remove_runs(db: &Connection, condition: &str, values: [i64; 2]) -> anyhow::Re
     Ok(())
 }
 
-fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
+/// Gives the first. Each of the others is a commit of its own, since syncing a very large one would hold up
+/// the store's commits on the same disk. Nothing reads them until the run's row is there.
+fn store_further_pieces(db: &Connection, entry: &Entry) -> rusqlite::Result<Vec<u8>> {
+    let mut pieces = pieces_of(entry);
+    let first = pieces.next().unwrap_or_default();
+    for (number, piece) in (1i64..).zip(pieces) {
+        raise_format(db)?;
+        db.prepare_cached("INSERT OR REPLACE INTO run_pieces VALUES (?1, ?2, ?3)")?.execute((
+            entry.run.id as i64,
+            number,
+            piece,
+        ))?;
+    }
+    Ok(first)
+}
+
+fn store_run(db: &Connection, entry: &Entry, first_piece: &[u8]) -> rusqlite::Result<usize> {
     let run = &entry.run;
     if entry.is_withdrawn() {
         return db.prepare_cached("DELETE FROM runs WHERE id = ?1")?.execute([run.id as i64]);
@@ -308,16 +334,7 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
             run.id as i64,
         ))?;
     }
-    let mut pieces = pieces_of(entry);
-    let first = pieces.next().unwrap_or_default();
-    for (number, piece) in (1i64..).zip(pieces) {
-        raise_format(db)?;
-        db.prepare_cached("INSERT OR REPLACE INTO run_pieces VALUES (?1, ?2, ?3)")?.execute((
-            run.id as i64,
-            number,
-            piece,
-        ))?;
-    }
+
     db.prepare_cached(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
          ON CONFLICT DO UPDATE SET state = ?3, ended_at = ?5, run = ?6, shards = ?7",
@@ -329,15 +346,17 @@ fn store_run(db: &Connection, entry: &Entry) -> rusqlite::Result<usize> {
         run.scheduled_at,
         run.last_changed_at(),
         run.encode_to_vec(),
-        first,
+        first_piece,
         run.job_uid as i64,
     ))
 }
 
 fn raise_format(db: &Connection) -> rusqlite::Result<()> {
     if db.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? < FORMAT.version {
-        db.execute_batch(PIECES)?;
-        db.pragma_update(None, "user_version", FORMAT.version)?;
+        let transaction = db.unchecked_transaction()?;
+        transaction.execute_batch(PIECES)?;
+        transaction.pragma_update(None, "user_version", FORMAT.version)?;
+        transaction.commit()?;
     }
     Ok(())
 }

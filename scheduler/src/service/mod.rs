@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Context;
 use belfry_common::proto::LocalAssignment;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
@@ -53,9 +53,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         .as_ref()
         .map(|ensemble| Forwarder::new(settings.tls.as_ref(), ensemble.session_timeout));
     let (forwarder, alone) = (forwarder.transpose().map_err(unusable)?, storage.ensemble.is_none());
-    let listener = TcpListener::bind(settings.listen).await;
-    let listener =
-        listener.with_context(|| format!("http_bind, http_port: cannot listen on {}", settings.listen))?;
+    let listener = listen(settings.listen)
+        .with_context(|| format!("http_bind, http_port: cannot listen on {}", settings.listen))?;
     let host = settings.advertised_host(listener.local_addr()?);
     let url = format!("{}://{host}", if tls.is_some() { "https" } else { "http" });
     warn_of_risks(&settings);
@@ -225,6 +224,14 @@ impl Scheduler {
             }
         }
     }
+}
+
+/// With a long backlog, since a client that finds it full waits a second before it tries again.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
 }
 
 fn unusable(error: anyhow::Error) -> Unusable {

@@ -12,6 +12,7 @@ use axum::response::Response;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::Definition;
 use belfry_common::proto::{AlertRule, AppRecord, AppSpec, AuditRecord, GroupSpec};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::api::access::Caller;
@@ -126,6 +127,10 @@ pub async fn apply(
 }
 
 fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 4]> {
+    // Counted without being built, so that refusing too many takes no memory.
+    let lists: BTreeMap<String, Option<Vec<IgnoredAny>>> = serde_json::from_str(&body.0).unwrap_or_default();
+    let count: usize = lists.values().flatten().map(Vec::len).sum();
+    require(count <= MAX_DEFINITIONS, "jobs", "is over the limit of 20,000 definitions at once")?;
     let mut fields = Fields::of(body.json()?, Dialect::V1)?;
     let entries = [
         entries(&mut fields, "groups", "name")?,
@@ -134,12 +139,7 @@ fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 4]> {
         entries(&mut fields, "alerts", "name")?,
     ];
     fields.finish()?;
-    let [groups, apps, jobs, alerts] = entries.each_ref().map(BTreeMap::len);
-    require(
-        groups + apps + jobs + alerts <= MAX_DEFINITIONS,
-        "jobs",
-        "is over the limit of 20,000 definitions at once",
-    )?;
+    let [groups, apps, _, alerts] = entries.each_ref().map(BTreeMap::len);
     if groups + apps + alerts > 0 {
         caller.check("")?;
     }

@@ -45,7 +45,12 @@ pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body
     let (wait_ms, max) = (fields.duration_ms("wait")?.unwrap_or(0), fields.count("max")?.unwrap_or(1));
     require((1..=MAX_AT_ONCE).contains(&max), "max", "must be from 1 to 100")?;
     fields.finish()?;
-    let awaited = Awaited::Claim { job: job.clone(), tenant: request.tenant.clone(), run: request.run };
+    let awaited = Awaited::Claim {
+        job: job.clone(),
+        tenant: request.tenant.clone(),
+        run: request.run,
+        groups: request.groups.clone(),
+    };
     let claim = move |core: &mut Core| -> Reply<Vec<Claim>> {
         caller.confirm(core)?;
         core.check_claimable(&job)?;
@@ -153,6 +158,7 @@ fn read_request(fields: &mut Fields, caller: &Caller) -> Result<ClaimRequest, In
         duration_ms,
         tenant: None,
         run: None,
+        groups: caller.groups.clone(),
     })
 }
 

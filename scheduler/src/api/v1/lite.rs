@@ -105,6 +105,7 @@ pub async fn put_config(
         admin.update_config(config)?;
         Ok((before, json!(admin.config(&name)?.masked())))
     };
+    services.confirm(&caller).await?;
     let (before, after) = ask(&services, namespace, update).await?;
     record(&services, caller, "update", subject, difference(&before, &after)).await?;
     Ok(Json(after))
@@ -118,6 +119,7 @@ pub async fn delete(
     caller: Caller,
 ) -> Reply<StatusCode> {
     let subject = Subject::Lite(format!("{namespace}/{name}"));
+    services.confirm(&caller).await?;
     ask(&services, namespace, move |admin| admin.delete_job(&name)).await?;
     record(&services, caller, "delete", subject, Vec::new()).await.map(|()| StatusCode::NO_CONTENT)
 }
@@ -147,6 +149,7 @@ pub async fn act(
     })?;
     let subject = Subject::Lite(format!("{namespace}/{}", job.as_deref().unwrap_or("*")));
     let changes = difference(&json!({}), &json!({ "server": server, "item": item }));
+    services.confirm(&caller).await?;
     ask(&services, namespace, move |admin| {
         admin.apply(action, Target::new(job.as_deref(), server.as_deref(), item)?)
     })

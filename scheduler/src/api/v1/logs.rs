@@ -148,7 +148,7 @@ impl Reader {
         // A followed log may go on long after its reader's token was revoked.
         let is_refused =
             |error: ApiError| matches!(error.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        if self.follow && self.services.read_as(&self.caller, |_| ()).await.is_err_and(is_refused) {
+        if self.follow && self.services.confirm(&self.caller).await.is_err_and(is_refused) {
             self.is_cut = true;
             return None;
         }

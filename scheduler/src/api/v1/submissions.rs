@@ -7,6 +7,7 @@ use belfry_common::invalid::{Invalid, require};
 use belfry_common::proto::RunRecord;
 use belfry_common::schedule::Edge;
 use belfry_common::time::format_time;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -40,14 +41,15 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
     if body.0.len() > MAX_BODY_BYTES && !body.0.starts_with('[') {
         return Err(too_large(MAX_BODY_BYTES));
     }
-    // Counted roughly, so that refusing a batch does not cost parsing it.
-    let items = if body.0.starts_with('[') { body.0.matches('{').take(MAX_BATCH).count() } else { 0 };
+    // Counted without being built, so that refusing a batch takes no memory.
+    let items = aside_if(body.is_large(), || serde_json::from_str::<Vec<IgnoredAny>>(&body.0))
+        .map_or(0, |items| items.len());
+    require(items <= MAX_BATCH, "the batch", "is over the limit of 10,000 items")?;
     let _held = ITEMS_UNDER_WAY
         .try_acquire_many(items as u32)
         .map_err(|_| overloaded("too many batches are under way"))?;
     match if body.0.is_empty() { json!({}) } else { body.json()? } {
         Value::Array(items) => {
-            require(items.len() <= MAX_BATCH, "the batch", "is over the limit of 10,000 items")?;
             let read =
                 |(index, item)| read_submission(item).map_err(|error| error.within(&format!("[{index}]")));
             let batch = aside_if(body.is_large(), || {

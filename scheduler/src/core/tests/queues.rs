@@ -25,6 +25,7 @@ fn request(tenant: Option<&str>) -> ClaimRequest {
         duration_ms: 1000,
         tenant: tenant.map(str::to_owned),
         run: None,
+        groups: Vec::new(),
     }
 }
 

@@ -156,7 +156,13 @@ impl Traffic {
 
     fn lease(&mut self, world: &mut World, rng: &mut StdRng) {
         let tenant = rng.random_bool(0.3).then(|| "a".to_owned());
-        let request = ClaimRequest { consumer: "consumer".into(), duration_ms: 4000, tenant, run: None };
+        let request = ClaimRequest {
+            consumer: "consumer".into(),
+            duration_ms: 4000,
+            tenant,
+            run: None,
+            groups: Vec::new(),
+        };
         if let Some(claim) = world.core.claim("queue", &request) {
             let earlier = self.holders.insert((claim.run.id, claim.item), claim.id);
             assert!(
