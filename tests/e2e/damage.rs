@@ -135,17 +135,20 @@ fn a_history_with_a_damaged_page_is_replaced_and_restored_without_touching_the_s
         &belfry.path("data"),
         &format!("dd if=/dev/zero of=history.db bs=4096 seek={} count=1 conv=notrunc", page - 1),
     );
-    assert!(success(belfry.subcommand(&["backup", "next.gz"])).contains("history.db is damaged"));
+    for _ in 0..2 {
+        assert!(success(belfry.subcommand(&["backup", "backup.gz"])).contains("history.db is damaged"));
+    }
     belfry.restart();
     belfry.run_to_end("newer");
     let concern = wait_for("attention", || {
-        belfry.get("/api/v1/overview")["attention"][0]["message"].as_str().map(str::to_owned)
+        let message = belfry.get("/api/v1/overview")["attention"][0]["message"].clone();
+        message.as_str().filter(|message| message.contains("It is kept as")).map(str::to_owned)
     });
     assert!(concern.contains("history.damaged-") && concern.contains("--history-only"), "{concern}");
     wait_until("the new history to have it", || belfry.get("/api/job/events/executions")["total"] == 1);
     assert!(belfry.end(Signal::TERM).success());
 
-    success(belfry.subcommand(&["restore", "backup.gz", "--history-only"]));
+    success(belfry.subcommand(&["restore", "backup.gz.before-damage", "--history-only"]));
     belfry.restart();
     assert_eq!((belfry.runs("job=job").len(), belfry.runs("job=newer").len()), (30, 1));
 }

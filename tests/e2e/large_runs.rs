@@ -89,6 +89,9 @@ fn results_stop_at_the_stores_limit(api: &Api, setting: &str) {
         (answer.0 != 200 && finished > 0).then_some(answer)
     });
     assert!(status == 429 && text.contains(setting) && (5..=7).contains(&finished), "{finished}: {text}");
+    let concern = api.get("/api/v1/overview")["attention"][0].take();
+    assert_eq!([&concern["kind"], &concern["name"]], ["storeFull", "pulled"]);
+    assert!(api.call("GET", "/metrics", "").1.contains("belfry_store_limit_bytes 4194304"));
     api.put_job("small", json!({ "command": "echo small" }));
     assert_eq!(api.output_of("small"), "small\n");
 }

@@ -47,6 +47,7 @@ export async function finishSignOn() {
 
 /** The browser forgets the token at once, also if no scheduler answers. */
 export function logOut() {
-  request('v1/logout', { method: 'POST', keepalive: true }).catch(() => {});
+  const ended = request('v1/logout', { method: 'POST', keepalive: true });
   setToken(null);
+  return ended;
 }

@@ -25,7 +25,7 @@ export const groupsPage = () =>
       { name: 'maxConcurrentShards', label: 'Shards at once', kind: 'number', placeholder: 'any number' },
       {
         name: 'maxPriority',
-        label: 'Highest priority its accounts may set',
+        label: 'Highest priority',
         kind: 'number',
         placeholder: 'any',
       },
@@ -36,6 +36,7 @@ export const groupsPage = () =>
       ['Memory', (group) => usage(group.used.memoryMB, group.memoryMB, memory)],
       ['Shards', (group) => usage(group.used.shards, group.maxConcurrentShards, count)],
       ['Weight', (group) => group.weight ?? 1, 'number'],
+      ['Highest priority', (group) => group.maxPriority ?? faint('any'), 'number'],
       ['Reserves', (group) => pairs(group.reservedAgents), 'prose'],
       ['Has', (group) => h('a', { href: href('jobs', { group: group.name }) }, 'Jobs')],
     ],

@@ -95,7 +95,7 @@ function attention({ attention, attentionCount, jobs }, showsAll) {
 /** @param {Concern} concern */
 function placeOf({ kind, name }) {
   if (kind === 'held') return h('a', { href: href('cluster') }, 'Cluster');
-  if (kind === 'history' && !name) return 'Storage';
+  if (['history', 'storeFull'].includes(kind) && !name) return 'Storage';
   if (kind === 'agentLost') return h('a', { href: href('agents', { search: name }) }, name);
   return kind === 'deadLetters'
     ? h('a', { href: href('runs', { list: 'dead', job: name }) }, name)

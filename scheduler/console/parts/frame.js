@@ -5,6 +5,7 @@ import { findAll, h } from '../lib/dom.js';
 import { localZone } from '../lib/format.js';
 import { showKeys } from '../lib/keys.js';
 import { caller, logOut, mayWrite, seesAllGroups } from '../lib/session.js';
+import { notify } from './dialogs.js';
 
 const THEME = 'belfry.theme';
 const THEMES = ['auto', 'light', 'dark'];
@@ -32,6 +33,15 @@ function sectionLink(label) {
   return h('a', { href: href(path), 'aria-current': path === here && 'page' }, label);
 }
 
+/** @param {{ status: number }} refusal */
+function warnOfLiveToken({ status }) {
+  if (![400, 401].includes(status))
+    notify(
+      'This browser has forgotten the login, but no scheduler could end it. It stays valid until it expires.',
+      'bad',
+    );
+}
+
 export const brand = () =>
   h('a.brand', { href: href('') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Belfry');
 
@@ -44,7 +54,7 @@ export function frame(content, problem) {
     h('p', {}, `Times in ${localZone}`),
     h('button', { onclick: nextTheme }, `Theme: ${root.dataset.theme}`),
     h('button', { onclick: showKeys }, 'Keys'),
-    h('button', { onclick: logOut }, 'Log out'),
+    h('button', { onclick: () => logOut().catch(warnOfLiveToken) }, 'Log out'),
   );
   const links = sections().map((labels) => h('div', {}, labels.map(sectionLink)));
   return h(

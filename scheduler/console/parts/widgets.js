@@ -16,6 +16,7 @@ const TONES = {
     'deadLetters',
     'held',
     'history',
+    'storeFull',
     'expired',
   ],
   busy: ['running', 'starting'],

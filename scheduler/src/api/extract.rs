@@ -115,11 +115,16 @@ impl Body {
         Ok(&self.0)
     }
 
-    pub fn json(&self) -> Reply<Value> {
+    pub fn check_value_count(&self) -> Reply<()> {
         if self.0.len() > MAX_VALUES && count_values(&self.0) > MAX_VALUES {
             let problem = "the request body is over the limit of 1,000,000 values; send it in parts";
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, problem));
         }
+        Ok(())
+    }
+
+    pub fn json(&self) -> Reply<Value> {
+        self.check_value_count()?;
         let text = self.required()?;
         aside_if(self.is_large(), || serde_json::from_str(text)).map_err(not_json)
     }

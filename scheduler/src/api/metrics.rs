@@ -81,6 +81,8 @@ impl Page {
             "Finished runs that the history does not have yet.",
             all.history_backlog,
         );
+        self.gauge("store_bytes", "What the store holds.", all.store_bytes);
+        self.gauge("store_limit_bytes", "What the store may hold.", all.store_limit_bytes.unwrap_or(0));
 
         self.family::<u8>(
             "lateness_seconds",

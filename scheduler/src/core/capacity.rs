@@ -42,9 +42,10 @@ impl Core {
 
     pub(super) fn check_store_room_for(&self, growth: Growth) -> Result<(), Refusal> {
         let eighths = if growth.bytes * growth.times > LITTLE_BYTES { 7 } else { 8 };
+        let how = if eighths == 8 { "at" } else { "too near" };
         match self.config.store_limit {
             Some(limit) if self.passes_eighths(eighths, growth.bytes) => Err(Refusal::QueueFull(format!(
-                "the store is at its limit of {} MiB ({}); delete jobs or runs, or raise it",
+                "the store is {how} its limit of {} MiB ({}); delete jobs or runs, or raise it",
                 limit.bytes >> 20,
                 limit.setting
             ))),
@@ -77,6 +78,12 @@ impl Core {
             return Err(Refusal::QueueFull(format!("the store is at its limit of {limit} unfinished runs")));
         }
         self.check_store_room()
+    }
+
+    /// The store's limit, if the store is so near it that large things are refused.
+    pub(super) fn near_limit(&self) -> Option<StoreLimit> {
+        // Results of up to 512 KiB are refused a little before the last eighth begins.
+        self.config.store_limit.filter(|limit| self.passes_eighths(7, (limit.bytes / 16).min(512 << 10)))
     }
 
     pub(super) fn shed_archived_runs(&mut self) {

@@ -8,8 +8,10 @@ use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
 use super::archiving::Rejection;
+use super::entry::result_bytes;
 use super::job::Job;
 use super::run_index::Shelf;
+use super::runs::Run;
 use super::{ArchiveItem, Core, RunFilter, RunPosition};
 
 /// A shorter wait is ordinary.
@@ -31,6 +33,8 @@ pub struct Overview {
     pub capacity: Resources,
     pub used: Resources,
     pub history_backlog: usize,
+    pub store_bytes: usize,
+    pub store_limit_bytes: Option<usize>,
     pub lateness: Vec<u64>,
     pub lateness_sum_ms: u64,
     /// The gravest first, and the newest among equals.
@@ -63,6 +67,8 @@ impl Core {
             capacity: self.fleet.capacity(),
             used: self.fleet.shares.total,
             history_backlog: self.archiving.backlog(),
+            store_bytes: self.store_bytes,
+            store_limit_bytes: self.config.store_limit.map(|limit| limit.bytes),
             lateness: self.tally.lateness.to_vec(),
             lateness_sum_ms: self.tally.lateness_sum_ms,
             ..Overview::default()
@@ -95,7 +101,7 @@ impl Core {
             all.dead_letters += self.dead_letters.count_of(&job.spec().name);
             troubled.extend(self.trouble_of(job).map(|(trouble, since)| (trouble, since, job)));
         }
-        all.concerns.splice(0..0, self.history_refusals(&sees));
+        all.concerns.splice(0..0, self.full_store(&sees).into_iter().chain(self.history_refusals(&sees)));
         let gravity = |trouble: Trouble| match trouble {
             Trouble::Failed(_) => 0,
             Trouble::Waiting(_) => 1,
@@ -111,6 +117,35 @@ impl Core {
         let shown = troubled.into_iter().take(CONCERNS_SHOWN - all.concerns.len());
         all.concerns.extend(shown.map(|(trouble, since, job)| self.describe_trouble(job, trouble, since)));
         all
+    }
+
+    /// It names the job whose unfinished runs hold the most.
+    fn full_store(&self, sees: impl Fn(&str) -> bool) -> Option<Concern> {
+        let limit = self.near_limit()?;
+        let mut by_job = BTreeMap::<_, usize>::new();
+        for Run { entry, .. } in self.runs.values().filter(|run| sees(&run.entry.run.group)) {
+            let results: usize = entry.shards.iter().map(|shard| result_bytes(shard)).sum();
+            *by_job.entry(&entry.run.job_name).or_default() +=
+                results + entry.run.parameter().len() + entry.run.initial_state().len();
+        }
+        let largest =
+            by_job.into_iter().max_by_key(|(_, bytes)| *bytes).filter(|(_, bytes)| *bytes >= 1 << 20);
+        let holder = largest.map_or(String::new(), |(_, bytes)| {
+            format!("; this job's unfinished runs hold {} MiB", bytes >> 20)
+        });
+        let message = format!(
+            "the store holds {} of its {} MiB ({}), and refuses large work or all{holder}",
+            self.store_bytes >> 20,
+            limit.bytes >> 20,
+            limit.setting
+        );
+        Some(Concern {
+            kind: "storeFull",
+            name: largest.map(|(job, _)| job.clone()),
+            run: None,
+            since: None,
+            message,
+        })
     }
 
     /// One concern for each job of which the history refuses something.

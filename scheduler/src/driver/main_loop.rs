@@ -27,6 +27,8 @@ const TIME_SLICE: Duration = Duration::from_millis(20);
 const GATHER_FOR: Duration = Duration::from_millis(4);
 /// Gathering ends once one in this many live attempts may have ended, so it leaves little room idle.
 const GATHER_SHARE: usize = 4;
+/// More, as of a large manifest, are logged by another thread.
+const AUDIT_LINES_AT_ONCE: usize = 100;
 const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
 /// A leader that cannot write the store for this long lets another try.
 const ASK_FOR_RELIEF_AFTER: Duration = Duration::from_secs(2);
@@ -269,6 +271,7 @@ impl MainLoop {
         {
             self.stepped.send_replace(());
         }
+        let mut audited = Vec::new();
         for effect in step.effects {
             match effect {
                 Effect::Send(link, message) => self.parts.links.send(link, *message),
@@ -278,10 +281,7 @@ impl MainLoop {
                     tracing::error!(job, %run, "job '{job}': {cause}")
                 }
                 Effect::Failure { job, run, cause, .. } => tracing::warn!(job, %run, "job '{job}': {cause}"),
-                Effect::Audited(entry) => {
-                    let AuditRecord { actor, actor_kind, action, kind, name, changes, .. } = *entry;
-                    tracing::info!(actor, actor_kind, action, kind, name, changes = %changes, "audit");
-                }
+                Effect::Audited(entry) => audited.push(*entry),
                 Effect::RunEnded { job, run, state } => {
                     tracing::debug!(job, %run, state = state.name(), "a run has ended")
                 }
@@ -313,6 +313,11 @@ impl MainLoop {
                     });
                 }
             }
+        }
+        if audited.len() > AUDIT_LINES_AT_ONCE {
+            self.runtime.spawn_blocking(move || log_audit(audited));
+        } else {
+            log_audit(audited);
         }
         Ok(())
     }
@@ -365,6 +370,12 @@ impl MainLoop {
     fn now(&self) -> Now {
         let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Now { wall_micros: wall.as_micros() as i64, monotonic_ms: self.started.elapsed().as_millis() as u64 }
+    }
+}
+
+fn log_audit(entries: Vec<AuditRecord>) {
+    for AuditRecord { actor, actor_kind, action, kind, name, changes, .. } in entries {
+        tracing::info!(actor, actor_kind, action, kind, name, changes = %changes, "audit");
     }
 }
 

@@ -36,8 +36,8 @@ pub(super) fn notice(path: &Path) -> Option<(UnixMillis, String)> {
 
 fn advice(kept: &Path) -> String {
     format!(
-        "It is kept as {}, and a new one lacks the older finished runs; `belfry restore --history-only` \
-         brings back a backup's. Then delete the damaged files",
+        "It is kept as {}, and a new one lacks the older runs and logs. To bring back a backup's, stop the \
+         scheduler and run: belfry restore FILE --history-only. Then delete the damaged files",
         kept.display()
     )
 }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, RwLock};
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{LogRecord, LogTail, MinuteRecord, RunRecord};
-use belfry_common::time::UnixMillis;
+use belfry_common::time::{UnixMillis, now_millis};
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params_from_iter};
 
@@ -69,6 +69,8 @@ pub struct SqliteHistory {
     in_use: RwLock<()>,
     /// From when a damaged file is closed until a new one is open, which a full disk may put off.
     damage: Mutex<Option<anyhow::Error>>,
+    /// Since when reads have met damage, and what to do. The rest may be sound, so the file stays.
+    unreadable: Mutex<Option<(UnixMillis, String)>>,
 }
 
 impl SqliteHistory {
@@ -102,11 +104,20 @@ impl SqliteHistory {
             path: path.to_owned(),
             in_use: RwLock::default(),
             damage: Mutex::default(),
+            unreadable: Mutex::default(),
         })
     }
 
     fn explained<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-        FORMAT.explain(&self.path, work())
+        let outcome = FORMAT.explain(&self.path, work());
+        if let Err(error) = &outcome
+            && error.is::<DamagedHistory>()
+        {
+            let advice =
+                "To begin a new one, stop the scheduler and move it away with its -wal and -shm files";
+            lock(&self.unreadable).get_or_insert_with(|| (now_millis(), format!("{error}. {advice}")));
+        }
+        outcome
     }
 
     /// For a query that may be slow, and must not hold up the lists.
@@ -144,6 +155,7 @@ impl SqliteHistory {
         std::mem::swap(&mut *writer, &mut *lock(&new.writer));
         std::mem::swap(&mut *reader, &mut *lock(&new.reader));
         *damage = None;
+        *lock(&self.unreadable) = None;
         Ok(())
     }
 
@@ -200,7 +212,7 @@ impl History for SqliteHistory {
     }
 
     fn loss(&self) -> Option<(UnixMillis, String)> {
-        damage::notice(&self.path)
+        lock(&self.unreadable).clone().or_else(|| damage::notice(&self.path))
     }
 
     fn summary(&self, id: RunId) -> anyhow::Result<Option<RunRecord>> {

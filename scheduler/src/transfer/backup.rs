@@ -66,9 +66,12 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
         let mut add = |item| file.add(item).with_context(cannot_write);
         match storage.open_history(runtime).and_then(|history| copy_history(&*history, &moment, &mut add)) {
             // The store is what cannot be made again, so its backup must not depend on the history.
-            Err(error) if error.is::<DamagedHistory>() => tracing::warn!(
-                "{error}; the backup has the store, and lacks some or all of the finished runs"
-            ),
+            Err(error) if error.is::<DamagedHistory>() => {
+                tracing::warn!(
+                    "{error}; the backup has the store, and lacks some or all of the finished runs"
+                );
+                keep_earlier_backup(path).with_context(cannot_write)?;
+            }
             outcome => outcome?,
         }
     }
@@ -115,6 +118,16 @@ fn copy_history(
         for log in logs.iter().filter(|log| log.run_id <= *last_id) {
             add(Kind::Log(log.clone()))?;
         }
+    }
+    Ok(())
+}
+
+/// It may be the last with a whole history. One that has been kept already is older, and stays.
+fn keep_earlier_backup(path: &Path) -> std::io::Result<()> {
+    let kept = path.with_added_extension("before-damage");
+    if path.metadata().is_ok_and(|earlier| earlier.len() > 0) && !kept.exists() {
+        std::fs::rename(path, &kept)?;
+        tracing::warn!("the earlier backup is kept as {}", kept.display());
     }
     Ok(())
 }

@@ -127,6 +127,7 @@ pub async fn apply(
 }
 
 fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 4]> {
+    body.check_value_count()?;
     // Counted without being built, so that refusing too many takes no memory.
     let lists: BTreeMap<String, Option<Vec<IgnoredAny>>> = serde_json::from_str(&body.0).unwrap_or_default();
     let count: usize = lists.values().flatten().map(Vec::len).sum();

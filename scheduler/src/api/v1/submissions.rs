@@ -41,6 +41,7 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
     if body.0.len() > MAX_BODY_BYTES && !body.0.starts_with('[') {
         return Err(too_large(MAX_BODY_BYTES));
     }
+    body.check_value_count()?;
     // Counted without being built, so that refusing a batch takes no memory.
     let items = aside_if(body.is_large(), || serde_json::from_str::<Vec<IgnoredAny>>(&body.0))
         .map_or(0, |items| items.len());
