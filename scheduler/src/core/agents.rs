@@ -225,6 +225,8 @@ impl Core {
             .collect();
         strays.keys().for_each(|attempt| self.send(link, Kind::Kill(attempt.0)));
         self.fleet.set_size(id, bounded(hello.cpu_milli, hello.memory_mb), strays);
+        // A lender's hello lists none, so an attempt that it leaves out may well be running.
+        let lists_attempts = self.fleet[id].lender.is_none();
         let known: BTreeSet<_> = hello.attempts.iter().map(|known| AttemptId(known.id)).collect();
         for attempt in expected {
             // The end of an earlier one may have ended it too.
@@ -234,7 +236,7 @@ impl Core {
                 self.lose_attempt(id, attempt, &format!("agent '{}' restarted", hello.name));
             } else if self.runs[&run].is_stopping() {
                 self.send(link, Kind::Kill(attempt.0));
-            } else if !is_known && self.has_lost_its_queue(run, item) {
+            } else if !is_known && lists_attempts && self.has_lost_its_queue(run, item) {
                 let reason = ReasonCode::AgentLost.because("was taken back before it began");
                 self.update_attempt(id, Report::ended(attempt, AttemptState::Killed, reason));
             } else if !is_known {

@@ -10,13 +10,14 @@ use super::{FORMAT_VERSION, Store, Superseded, Unusable, as_identity, decode_rec
 use crate::core::{Key, Write};
 use crate::sqlite::{self, Damaged, Format};
 
+/// With rowids, since a search of a table without them reads the whole value of each key that it compares.
+const RECORDS: &str =
+    "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, sum INTEGER NOT NULL)";
+
 const FORMAT: Format = Format {
     version: FORMAT_VERSION as i32,
     schema: || {
-        "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, sum INTEGER NOT NULL) WITHOUT ROWID;
-             CREATE TABLE fence (epoch INTEGER NOT NULL);
-             INSERT INTO fence VALUES (0)"
-            .into()
+        format!("{RECORDS}; CREATE TABLE fence (epoch INTEGER NOT NULL); INSERT INTO fence VALUES (0)")
     },
     damage_error: |finding| {
         let remedy = "With the scheduler stopped, move it away with its -wal and -shm files, and run `belfry restore` \
@@ -74,13 +75,19 @@ impl Records {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let raise = "UPDATE fence SET epoch = max(epoch + 1, ?1) RETURNING epoch";
         let epoch: i64 = transaction.query_row(raise, [wall_micros as i64], |row| row.get(0))?;
+        // Format 1 has the table without rowids.
+        if transaction.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? == 1 {
+            transaction.execute_batch(&format!(
+                "ALTER TABLE records RENAME TO old; {RECORDS}; INSERT INTO records SELECT * FROM old; DROP TABLE old"
+            ))?;
+        }
         transaction.pragma_update(None, "user_version", FORMAT.version)?;
         transaction.commit()?;
         Ok(epoch as u64)
     }
 
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let mut select = self.0.prepare("SELECT key, value, sum FROM records")?;
+        let mut select = self.0.prepare("SELECT key, value, sum FROM records ORDER BY key")?;
         select.query_and_then([], record_in)?.try_for_each(|record| take(record?))
     }
 

@@ -2,8 +2,10 @@
 
 mod alerts;
 mod daemon_queues;
+mod digest;
 mod fleet;
 mod groups;
+mod mesos;
 mod promises;
 mod queues;
 mod scenarios;

@@ -89,6 +89,8 @@ impl Checker {
             world.agents.iter().all(|agent| agent.processes.is_empty()),
             "a process outlived its attempt"
         );
+        let mut hosts = world.agents.iter().flat_map(|agent| &agent.mesos);
+        assert!(hosts.all(|host| host.tasks.is_empty()), "a Mesos task was never ended");
         assert!(
             world.core.agents_after("", 99).iter().all(|agent| agent.free == agent.total),
             "room was never given back"

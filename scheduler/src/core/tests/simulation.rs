@@ -12,15 +12,25 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 
+use super::mesos::MesosHost;
 use super::promises::{Checker, every_time_is_accounted_once};
 use super::traffic::{Traffic, step_result};
 use super::world::{Defect, START, ToLeader, World, every, job};
 use crate::core::{Due, Key, Submission};
 
+const USUAL_SEEDS: &str = "0..40";
+const DIGESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/core/tests/digests.txt");
 const TICKS: usize = 700;
 /// These keep their schedules, so that the times which they owe are known.
 const STEADY: [(&str, u64); 2] = [("steady0", 1000), ("steady1", 2500)];
 const CHANGING: [&str; 3] = ["job0", "job1", "job2"];
+
+/// What a seed came to.
+struct Summary {
+    /// The cases that it reached.
+    reached: BTreeSet<String>,
+    digest: String,
+}
 
 struct Simulation {
     world: World,
@@ -35,8 +45,13 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn run(seed: u64, defect: Option<Defect>) -> BTreeSet<String> {
-        let world = World::new(&[(2000, 1024), (1000, 2048), (3000, 768)]);
+    fn run(seed: u64, defect: Option<Defect>) -> Summary {
+        let mut world = World::new(&[(2000, 1024), (1000, 2048), (3000, 768)]);
+        if seed % 3 == 2 {
+            for agent in &mut world.agents[1..] {
+                agent.mesos = Some(MesosHost::default());
+            }
+        }
         let (rng, ticks_per_crash) =
             (StdRng::seed_from_u64(seed), if seed.is_multiple_of(2) { 50 } else { 300 });
         let mut simulation = Self {
@@ -63,7 +78,10 @@ impl Simulation {
             simulation.checker.after_step(&simulation.world);
         }
         simulation.wind_down();
-        simulation.traffic.at_end(&simulation.world)
+        Summary {
+            reached: simulation.traffic.at_end(&simulation.world),
+            digest: simulation.world.digest.text(),
+        }
     }
 
     fn tick(&mut self, has_traffic: bool) {
@@ -126,6 +144,7 @@ impl Simulation {
             self.world.leader_receives(index);
             self.world.agent_receives(index);
         }
+        self.world.make_offer(index);
     }
 
     fn end_a_process(&mut self, index: usize) {
@@ -209,7 +228,7 @@ impl Simulation {
     }
 
     fn define(&mut self, name: &str) {
-        let rng = &mut self.rng;
+        let (rng, has_mesos) = (&mut self.rng, self.world.agents.iter().any(|agent| agent.mesos.is_some()));
         let period = STEADY.iter().find(|(steady, _)| *steady == name).map(|(_, period)| *period);
         let spec: JobSpec =
             job(name, *[100, 100, 400, 400, 400, 900, 900, 2500, 9000].choose(rng).unwrap(), |spec| {
@@ -230,6 +249,8 @@ impl Simulation {
                     (spec.exclusive, spec.max_concurrent_runs, spec.cpu_milli) = (true, Some(1), 100);
                 }
                 choose_placement(rng, spec);
+                // A scheduler with Mesos refuses broadcasts.
+                spec.broadcast &= !has_mesos;
             });
         self.world.core.put_job(spec, None).unwrap();
     }
@@ -286,7 +307,7 @@ fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {
     }
 }
 
-fn outcome(seed: u64, defect: Option<Defect>) -> Result<BTreeSet<String>, String> {
+fn outcome(seed: u64, defect: Option<Defect>) -> Result<Summary, String> {
     catch_unwind(AssertUnwindSafe(|| Simulation::run(seed, defect))).map_err(|panic| {
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -296,11 +317,16 @@ fn outcome(seed: u64, defect: Option<Defect>) -> Result<BTreeSet<String>, String
 
 #[test]
 fn the_promises_hold_through_faults() {
-    let seeds = std::env::var("BELFRY_SIM_SEEDS").unwrap_or_else(|_| "0..40".into());
+    let seeds = std::env::var("BELFRY_SIM_SEEDS").unwrap_or_else(|_| USUAL_SEEDS.into());
+    let is_usual = seeds == USUAL_SEEDS;
     let (first, end) = seeds.split_once("..").expect("BELFRY_SIM_SEEDS is FIRST..END");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     let run = |seed| outcome(seed, None).unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
-    let reached: BTreeSet<_> = seeds.clone().flat_map(run).collect();
+    let summaries: Vec<_> = seeds.clone().map(run).collect();
+    if is_usual {
+        check_digests(&summaries);
+    }
+    let reached: BTreeSet<_> = summaries.into_iter().flat_map(|summary| summary.reached).collect();
     let wanted = [
         "Upstream",
         "Correlated",
@@ -316,6 +342,28 @@ fn the_promises_hold_through_faults() {
     assert!(missed.is_empty() || seeds.count() < 40, "the seeds never reached {missed:?}");
 }
 
+/// A change that only moves or renames code leaves the digests as they are.
+fn check_digests(summaries: &[Summary]) {
+    let found: String =
+        summaries.iter().enumerate().map(|(seed, summary)| format!("{seed} {}\n", summary.digest)).collect();
+    if std::env::var_os("BELFRY_RECORD_DIGESTS").is_some() {
+        std::fs::write(DIGESTS, &found).unwrap();
+    }
+    let recorded = std::fs::read_to_string(DIGESTS).unwrap();
+    let differing: Vec<_> = found.lines().filter(|line| !recorded.contains(line)).collect();
+    assert!(
+        differing.is_empty(),
+        "the core acts differently with {differing:?}; if that is meant, run this with BELFRY_RECORD_DIGESTS=1"
+    );
+}
+
+#[test]
+fn a_seed_gives_the_same_writes_and_effects_twice() {
+    let is_repeatable = |defect| Simulation::run(5, defect).digest == Simulation::run(5, defect).digest;
+    assert!(is_repeatable(None));
+    assert!(!is_repeatable(Some(Defect::EffectsInHashOrder)), "a dependence on hash order went unnoticed");
+}
+
 #[test]
 fn defects_put_in_on_purpose_are_caught() {
     for (defect, symptom) in [
@@ -323,6 +371,8 @@ fn defects_put_in_on_purpose_are_caught() {
         (Defect::PositionCommittedLate, "is in the ledger twice"),
         (Defect::AgentHidesStrays, "an agent is overbooked"),
         (Defect::AgentOutstaysLease, "an exclusive shard has two live copies"),
+        (Defect::OfferIgnoresTasks, "an agent is overbooked"),
+        (Defect::TaskOutlivesRelease, "a Mesos task was never ended"),
     ] {
         let caught = (0..100)
             .filter_map(|seed| outcome(seed, Some(defect)).err())

@@ -1,6 +1,7 @@
 //! A store, a history, clocks and agents around a real core, all under the test's control.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 
 use belfry_common::id::RunId;
 use belfry_common::labels::Labels;
@@ -10,7 +11,9 @@ use belfry_common::proto::{
 };
 use belfry_common::resources::Resources;
 
-use crate::core::{ArchiveBatch, Config, Core, Delivery, Effect, Entry, Key, LinkId, Now, Step};
+use super::digest::Digest;
+use super::mesos::MesosHost;
+use crate::core::{ArchiveBatch, Config, Core, Delivery, Effect, Entry, Key, LinkId, LoanLoss, Now, Step};
 
 /// 2027-01-01T00:00:00Z
 pub const START: i64 = 1_798_761_600_000;
@@ -24,12 +27,17 @@ pub enum Defect {
     PositionCommittedLate,
     AgentHidesStrays,
     AgentOutstaysLease,
+    OfferIgnoresTasks,
+    TaskOutlivesRelease,
+    EffectsInHashOrder,
 }
 
 pub enum ToLeader {
     Hello(Hello),
     Report(Report),
     Lease(Lease),
+    HostJoins,
+    TaskLost(u64),
 }
 
 #[derive(Default)]
@@ -38,6 +46,7 @@ pub struct Agent {
     pub total: Resources,
     pub labels: Labels,
     pub borrowed: bool,
+    pub mesos: Option<MesosHost>,
     pub incarnation: u64,
     pub link: Option<LinkId>,
     pub is_cut_off: bool,
@@ -48,7 +57,7 @@ pub struct Agent {
     /// Exclusive attempts that wait for their first lease, and when each lease ends.
     pub unleased: BTreeMap<u64, Launch>,
     /// Behind another attempt in a daemon's slot.
-    queued: BTreeMap<u64, Launch>,
+    pub queued: BTreeMap<u64, Launch>,
     pub leases: BTreeMap<u64, u64>,
     pub dying: BTreeSet<u64>,
     pub results: BTreeMap<u64, Report>,
@@ -65,6 +74,7 @@ pub struct World {
     /// Every attempt that a process was started for, with its exit code once it has one.
     pub executed: BTreeMap<u64, Option<i32>>,
     pub defect: Option<Defect>,
+    pub digest: Digest,
     last_link: u64,
 }
 
@@ -120,6 +130,7 @@ impl World {
             agents,
             executed,
             defect: None,
+            digest: Digest::default(),
             last_link: 0,
         }
     }
@@ -192,6 +203,7 @@ impl World {
                 for attempt in self.agents[index].dying.clone() {
                     self.exit(index, attempt, 143);
                 }
+                self.make_offer(index);
             }
             self.step();
             busy |= self.archive() || self.core.has_work_left();
@@ -209,6 +221,10 @@ impl World {
         }
         self.last_link += 1;
         agent.link = Some(LinkId(self.last_link));
+        if let Some(host) = &mut agent.mesos {
+            host.listed.clear();
+            return agent.outbox.push_back(ToLeader::HostJoins);
+        }
         let running =
             agent.processes.values().chain(agent.unleased.values()).map(|launch| match hides_strays {
                 true => KnownAttempt { id: launch.attempt_id, ..Default::default() },
@@ -249,6 +265,9 @@ impl World {
     pub fn restart_agent(&mut self, index: usize) -> Option<LinkId> {
         let agent = &mut self.agents[index];
         agent.incarnation += 1;
+        if let Some(host) = &mut agent.mesos {
+            host.tasks.clear();
+        }
         agent.processes.clear();
         agent.unleased.clear();
         agent.queued.clear();
@@ -275,14 +294,23 @@ impl World {
             Some((link, ToLeader::Hello(hello))) => self.core.agent_joined(link, hello),
             Some((link, ToLeader::Report(report))) => self.core.agent_reported(link, report),
             Some((link, ToLeader::Lease(lease))) => self.core.agent_asks_lease(link, lease),
+            Some((link, ToLeader::HostJoins)) => {
+                self.core.lender_joined(link, agent.name.clone(), agent.name.clone(), agent.labels.clone())
+            }
+            Some((link, ToLeader::TaskLost(task))) => {
+                self.core.loan_lost(link, task, LoanLoss::Lost("its task is gone".into()))
+            }
             None => return false,
         }
         true
     }
 
     pub fn agent_receives(&mut self, index: usize) -> bool {
+        let Some(order) = self.agents[index].inbox.pop_front() else { return false };
+        if !self.host_receives(index, &order) {
+            return true;
+        }
         let agent = &mut self.agents[index];
-        let Some(order) = agent.inbox.pop_front() else { return false };
         let knows = |agent: &Agent, id: u64| {
             agent.processes.contains_key(&id)
                 || agent.unleased.contains_key(&id)
@@ -293,6 +321,7 @@ impl World {
             Kind::Welcome(_) => {
                 agent.welcomed = true;
                 agent.outbox.extend(agent.results.values().cloned().map(ToLeader::Report));
+                self.reconcile_tasks(index);
             }
             Kind::Launch(launch) if knows(agent, launch.attempt_id) => {}
             Kind::Launch(launch) if agent.processes.values().any(|own| share_a_slot(own, &launch)) => {
@@ -418,15 +447,26 @@ impl World {
 
     fn commit(&mut self, writes: Vec<crate::core::Write>) {
         for write in writes {
-            match write.record() {
+            let record = write.record();
+            if record.as_ref() != self.store.get(&write.key) {
+                self.digest.add_change(&write.key, record.as_ref());
+            }
+            match record {
                 Some(record) => self.store.insert(write.key, record),
                 None => self.store.remove(&write.key),
             };
         }
     }
 
-    fn perform(&mut self, effects: Vec<Effect>) {
+    fn perform(&mut self, mut effects: Vec<Effect>) {
+        if self.defect == Some(Defect::EffectsInHashOrder) {
+            let order = RandomState::new();
+            effects.sort_by_key(
+                |effect| if let Effect::Send(link, _) = effect { order.hash_one(link) } else { 0 },
+            );
+        }
         for effect in effects {
+            self.digest.add_effect(&effect);
             let on = |link: LinkId| self.agents.iter().position(|agent| agent.link == Some(link));
             match effect {
                 Effect::Send(link, order) => {
