@@ -7,8 +7,8 @@ use belfry_common::proto::shorten;
 use belfry_connect::{alerts, web};
 use tokio::runtime::Handle;
 
+use crate::core::run_json::run_in_pieces;
 use crate::core::{Delivery, Entry, Letter};
-use crate::run_json::run_in_pieces;
 
 const CALLBACK_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 500;

@@ -11,7 +11,6 @@ mod history;
 mod logging;
 mod offers;
 mod payloads;
-mod run_json;
 mod service;
 mod settings;
 mod signals;

@@ -10,9 +10,9 @@ use prost::Message;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
+use crate::core::run_json::runs_as_inputs;
 use crate::core::{Inputs, PayloadSource, Refusal};
 use crate::driver::{Driver, Unavailable};
-use crate::run_json::runs_as_inputs;
 
 const CACHED_BYTES: u64 = 32 << 20;
 

@@ -112,7 +112,7 @@ impl Caller {
 
     /// Whether all that let the call in still holds.
     pub fn confirm(&self, core: &Core) -> Reply<()> {
-        if self.login.is_some_and(|login| core.has_logged_out(login)) {
+        if self.login.is_some_and(|login| core.access().has_logged_out(login)) {
             return Err(logged_out());
         }
         if let Some(credential) = &self.credential {

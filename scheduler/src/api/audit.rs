@@ -178,10 +178,12 @@ impl Subject {
                 |_| Look::default(),
                 |rule| Look { unmasked: Unmasked::of_rule(rule), ..plain(Some(show_rule(rule))) },
             ),
-            Self::Principal(kind, name) => plain(core.principal(*kind, name).ok().map(show_principal)),
+            Self::Principal(kind, name) => {
+                plain(core.access().principal(*kind, name).ok().map(show_principal))
+            }
             Self::Run(id, group) => {
                 let editable = core.run_summary(*id).map(|run| {
-                    let shown = crate::run_json::run_summary(&run);
+                    let shown = crate::core::run_json::run_summary(&run);
                     let fields =
                         ["scheduledAt", "parameter", "tenant", "correlationId", "externalId", "labels"];
                     fields.into_iter().map(|field| (field, shown[field].clone())).collect()

@@ -60,8 +60,8 @@ impl Credential {
 
     /// The account or token as it is now.
     pub fn principal<'a>(&self, core: &'a Core) -> Reply<&'a PrincipalRecord> {
-        let found =
-            PrincipalKind::from_name(&self.kind).and_then(|kind| core.principal(kind, &self.sub).ok());
+        let found = PrincipalKind::from_name(&self.kind)
+            .and_then(|kind| core.access().principal(kind, &self.sub).ok());
         let is_valid = |record: &&PrincipalRecord| {
             record.stamp == self.stamp && record.expires_at.is_none_or(|end| end > now_millis())
         };
@@ -98,8 +98,10 @@ pub async fn find_account(
     name: String,
     password: String,
 ) -> Reply<Option<PrincipalRecord>> {
-    let found =
-        services.driver.read(move |core| core.principal(PrincipalKind::Account, &name).ok().cloned()).await?;
+    let found = services
+        .driver
+        .read(move |core| core.access().principal(PrincipalKind::Account, &name).ok().cloned())
+        .await?;
     let Some(account) = found else { return Ok(None) };
     one_at_a_time(move || {
         let hash = PasswordHash::new(&account.password_hash).ok()?;

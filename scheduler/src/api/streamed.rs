@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 
 use crate::core::Entry;
-use crate::run_json::run_in_pieces;
+use crate::core::run_json::run_in_pieces;
 
 /// A run up to this size is written at once, and a larger one in chunks of this size.
 const CHUNK_BYTES: usize = 64 << 10;

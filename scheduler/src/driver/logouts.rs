@@ -11,7 +11,8 @@ pub(super) struct Logouts(Arc<RwLock<Option<HashSet<LoginId>>>>);
 
 impl Logouts {
     pub fn copy_from(&self, core: Option<&Core>) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = core.map(|core| core.logouts().collect());
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) =
+            core.map(|core| core.access().logouts().collect());
     }
 
     pub fn note(&self, committed: &[Write]) {

@@ -191,7 +191,7 @@ impl Driver {
     pub async fn has_logged_out(&self, login: LoginId) -> Result<bool, Unavailable> {
         match self.logouts.contains(login) {
             Some(is_ended) => Ok(is_ended),
-            None => self.read(move |core| core.has_logged_out(login)).await,
+            None => self.read(move |core| core.access().has_logged_out(login)).await,
         }
     }
 

@@ -10,7 +10,7 @@ use crate::api::access::Caller;
 use crate::api::extract::Query;
 use crate::api::{Reply, Shared};
 use crate::core::Core;
-use crate::run_json::stored_json;
+use crate::core::run_json::stored_json;
 
 /// Who changed what, the newest first
 #[utoipa::path(
@@ -29,7 +29,8 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
             caller.sees(&entry.group)
                 && pairs.all(|(wanted, own)| wanted.as_ref().is_none_or(|wanted| wanted == own))
         };
-        core.audit_before(u64::from_str_radix(before, 16).unwrap_or(u64::MAX))
+        core.access()
+            .audit_before(u64::from_str_radix(before, 16).unwrap_or(u64::MAX))
             .filter(matches)
             .take(limit)
             .cloned()

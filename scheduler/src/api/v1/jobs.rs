@@ -14,8 +14,8 @@ use crate::api::extract::{Body, Name, Query};
 use crate::api::json::job_input::read_v1_job;
 use crate::api::json::job_output::{job_with_status, v1_job};
 use crate::api::{ApiError, Reply, Services, Shared};
+use crate::core::run_json::reason;
 use crate::core::{Core, JobView};
-use crate::run_json::reason;
 
 const MAX_WORKFLOW_SHOWN: usize = 100;
 

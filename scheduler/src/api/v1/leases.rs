@@ -21,9 +21,9 @@ use crate::api::json::submission::read_tags;
 use crate::api::json::{Dialect, Fields};
 use crate::api::streamed::{WholeRun, json_of_pieces};
 use crate::api::{ApiError, Reply, Services, Shared};
+use crate::core::run_json::{run_summary, stored_json};
 use crate::core::{Claim, ClaimRequest, Core, RetryWish, Submission, Verdict};
 use crate::driver::Awaited;
-use crate::run_json::{run_summary, stored_json};
 
 const DEFAULT_DURATION_MS: u64 = 30_000;
 /// Less than a standby waits for the leader's answer.

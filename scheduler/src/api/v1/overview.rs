@@ -16,8 +16,8 @@ use super::paging::{Paging, bad_cursor, page};
 use crate::api::access::Caller;
 use crate::api::extract::Query;
 use crate::api::{Reply, Shared};
+use crate::core::run_json::reason;
 use crate::core::{Concern, TaskView};
-use crate::run_json::reason;
 
 /// Within what a standby waits for the leader's answer.
 const HOLD_AT_MOST: Duration = Duration::from_secs(20);

@@ -40,7 +40,7 @@ async fn list(State(services): Shared, Extension(kind): Kind, Query(query): Quer
     paging::by_name(
         &services,
         query,
-        move |core, after, limit| core.principals_after(kind, after, limit),
+        move |core, after, limit| core.access().principals_after(kind, after, limit),
         show,
         "name",
     )
@@ -50,7 +50,7 @@ async fn list(State(services): Shared, Extension(kind): Kind, Query(query): Quer
 /// Read an account or a token
 #[utoipa::path(get, path = "/{name}", responses((status = 200, body = ref("Principal"))))]
 async fn get(State(services): Shared, Extension(kind): Kind, Name(name): Name) -> Reply {
-    Ok(Json(services.driver.read(move |core| core.principal(kind, &name).map(show)).await??))
+    Ok(Json(services.driver.read(move |core| core.access().principal(kind, &name).map(show)).await??))
 }
 
 /// Create or change an account or a token
@@ -96,7 +96,7 @@ async fn put(
     let (action, subject) =
         (if hash.is_some() { "setPassword" } else { PUT }, Subject::Principal(kind, name.clone()));
     let put = services.change(caller, action, subject, move |core: &mut Core| -> Reply<_> {
-        let stored = core.principal(kind, &name).ok().cloned();
+        let stored = core.access().principal(kind, &name).ok().cloned();
         require(!is_account || hash.is_some() || stored.is_some(), "password", "is required")?;
         let is_new = stored.is_none();
         let mut record = PrincipalRecord {

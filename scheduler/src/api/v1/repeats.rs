@@ -16,8 +16,8 @@ use crate::api::extract::{Body, Name, Query};
 use crate::api::json::difference::difference;
 use crate::api::streamed::WholeRun;
 use crate::api::{ApiError, Reply, Services, Shared};
+use crate::core::run_json::run_summary;
 use crate::core::{Core, Repeat, RepeatKind};
-use crate::run_json::run_summary;
 
 const MAX_LETTERS_AT_ONCE: usize = 10_000;
 const RETRIED_IN_ONE_COMMIT: usize = 200;

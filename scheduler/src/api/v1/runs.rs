@@ -17,8 +17,8 @@ use crate::api::json::Fields;
 use crate::api::json::submission::read_tags;
 use crate::api::streamed::WholeRun;
 use crate::api::{ApiError, Reply, Services, Shared};
+use crate::core::run_json::run_summary;
 use crate::core::{Core, Entry, RunFilter, RunPosition, Tag};
-use crate::run_json::run_summary;
 
 /// Describes what [`read_filter`] reads.
 #[derive(utoipa::IntoParams)]

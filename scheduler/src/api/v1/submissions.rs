@@ -20,8 +20,8 @@ use crate::api::json::difference::difference;
 use crate::api::json::submission::{apply_changes, read_submission};
 use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
 use crate::api::{ApiError, Reply, Services, Shared};
+use crate::core::run_json::{run_in_pieces, run_summary};
 use crate::core::{Core, Entry, Submission};
-use crate::run_json::{run_in_pieces, run_summary};
 
 const MAX_BATCH: usize = 10_000;
 const SHOWN_AT_ONCE: usize = 100;

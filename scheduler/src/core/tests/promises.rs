@@ -23,7 +23,7 @@ impl Checker {
         runs_keep_to_their_shard_limit(world);
         the_group_keeps_to_its_quota(world);
         a_daemon_serves_one_run_at_a_time(world);
-        for run in world.core.runs.values().filter(|run| run.definition.is_some()) {
+        for run in world.core.runs.all().filter(|run| run.definition.is_some()) {
             let is_service = run.definition.as_ref().unwrap().is_service();
             assert_eq!(run.is_service(), is_service, "a run began under a definition of another kind");
             assert!(
@@ -154,10 +154,10 @@ fn runs_keep_to_their_shard_limit(world: &World) {
 fn a_daemon_serves_one_run_at_a_time(world: &World) {
     let launches = world.agents.iter().flat_map(|agent| agent.processes.values());
     let live = launches.filter(|launch| world.core.is_live(AttemptId(launch.attempt_id)));
-    let runs = live.map(|launch| &world.core.runs[&RunId(launch.assignment().run_id)]);
+    let runs = live.map(|launch| &world.core.runs[RunId(launch.assignment().run_id)]);
     let mut jobs = BTreeSet::new();
     for run in runs.filter(|run| run.is_served_in_turn()) {
-        let is_still_so = world.core.jobs.get(&run.entry.job()).is_some_and(|job| job.serves_in_turn());
+        let is_still_so = world.core.catalog.get(run.entry.job()).is_some_and(|job| job.serves_in_turn());
         assert!(jobs.insert(run.entry.job()) || !is_still_so, "a daemon runs two processes in room for one");
     }
 }
@@ -188,7 +188,7 @@ fn no_agent_is_overbooked(world: &World) {
             let job = world.core.run(RunId(shard.run_id)).unwrap().run.job_uid;
             // A slot covers one attempt, and those that are queued behind it on the agent.
             let (slot, run) =
-                ((job, shard.item, attempt.agent.as_str()), &world.core.runs[&RunId(shard.run_id)]);
+                ((job, shard.item, attempt.agent.as_str()), &world.core.runs[RunId(shard.run_id)]);
             let is_behind = !busy.insert(slot) && run.is_served_in_turn();
             if !slots.remove(&slot) && !is_behind {
                 promised.entry(&attempt.agent).or_default().extend(&attempt.demand);

@@ -125,7 +125,7 @@ fn a_deleted_jobs_many_runs_are_all_cancelled_also_by_the_next_leader() {
     world.step();
     world.core.delete_job("job").unwrap();
     world.step();
-    assert!(!world.core.runs.is_empty());
+    assert!(world.core.runs.count() > 0);
     world.change_leader();
     assert_eq!(
         world.ledger().values().filter(|entry| entry.run.state() == RunState::Cancelled).count(),
@@ -141,7 +141,7 @@ fn cancelling_a_run_does_not_write_its_sleeping_shards_again() {
         world.finish("job", 0, r#"{"sleep": "1h", "state": "large"}"#);
     }
     world.core.cancel(id);
-    assert!(!world.core.changed.iter().any(|key| matches!(key, Key::Shard(..))));
+    assert!(!world.core.tx.changed().any(|key| matches!(key, Key::Shard(..))));
     world.step();
     let before = world.entry(id);
     world.crash(true, 0);
@@ -162,7 +162,7 @@ fn very_many_disabled_jobs_take_turns_and_every_time_is_still_counted() {
     let mut counted = 0;
     for _ in 0..30 {
         world.pass(1000);
-        counted += world.core.next_fires.count_due(world.now.wall());
+        counted += world.core.triggers.next_fires().count_due(world.now.wall());
         world.step();
     }
     assert!((2900..3200).contains(&counted), "{counted}");
@@ -239,5 +239,5 @@ fn room_that_comes_free_goes_round_many_groups_in_turn() {
         world.wait(100);
         world.finish(name, 0, "");
     }
-    assert!(world.core.runs.is_empty());
+    assert_eq!(world.core.runs.count(), 0);
 }

@@ -1,0 +1,74 @@
+//! What administrators do to accounts and groups. `Access` and `Placement` know nothing of the other parts, so
+//! the store's limit and the effect on running work are seen to here.
+
+use belfry_common::invalid::require;
+use belfry_common::proto::{AuditRecord, GroupSpec, PrincipalKind, PrincipalRecord};
+
+use super::placement::groups::MAX_GROUPS;
+use super::{Access, Core, GroupView, LoginId, Refusal};
+
+impl Core {
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub fn put_principal(&mut self, record: PrincipalRecord) -> Result<PrincipalRecord, Refusal> {
+        if self.access.principal(record.kind(), &record.name).is_err() {
+            self.check_store_room()?;
+        }
+        self.access.put_principal(&mut self.tx, record)
+    }
+
+    pub fn delete_principal(&mut self, kind: PrincipalKind, name: &str) -> Result<(), Refusal> {
+        self.access.delete_principal(&mut self.tx, kind, name)
+    }
+
+    pub fn log_out(&mut self, login: LoginId) -> Result<(), Refusal> {
+        self.access.log_out(&mut self.tx, login)
+    }
+
+    pub fn audit(&mut self, entry: AuditRecord) {
+        self.access.audit(&mut self.tx, entry);
+    }
+
+    pub fn group(&self, name: &str) -> Result<GroupView, Refusal> {
+        self.placement.group(name)
+    }
+
+    pub fn groups_after(&self, name: &str) -> impl Iterator<Item = GroupView> {
+        self.placement.groups_after(name)
+    }
+
+    pub fn put_group(&mut self, spec: GroupSpec) -> Result<(), Refusal> {
+        spec.validate()?;
+        if !self.placement.groups().contains_key(&spec.name) {
+            self.check_store_room()?;
+            require(
+                self.placement.groups().len() < MAX_GROUPS,
+                "name",
+                "there are 10,000 groups, the limit",
+            )?;
+        }
+        if self.placement.store_group(&mut self.tx, spec) {
+            self.apply_reserved_agents();
+        }
+        Ok(())
+    }
+
+    /// Its jobs stay in it, without quotas.
+    pub fn delete_group(&mut self, name: &str) -> Result<(), Refusal> {
+        self.group(name)?;
+        if self.placement.remove_group(&mut self.tx, name) {
+            self.apply_reserved_agents();
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_reserved_agents(&mut self) {
+        for agent in self.placement.fleet().all().collect::<Vec<_>>() {
+            if self.placement.update_reserved_for(agent) {
+                self.review_work_on(agent);
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Many definitions at once: all are checked against what the whole will be, and only then stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::invalid::{Invalid, require};
+use belfry_common::job::Definition;
+use belfry_common::proto::{AlertRule, AppSpec, GroupSpec, JobSpec};
+
+use crate::core::monitoring::alerts::MAX_RULES;
+use crate::core::placement::groups::MAX_GROUPS;
+use crate::core::state::store_limits::Growth;
+use crate::core::{Core, Refusal};
+
+/// By name. Beside an app or a job is its disable flag, if that is to be set.
+#[derive(Default)]
+pub struct Manifest {
+    pub groups: BTreeMap<String, GroupSpec>,
+    pub apps: BTreeMap<String, (AppSpec, Option<bool>)>,
+    pub jobs: BTreeMap<String, (Definition, Option<bool>)>,
+    pub alerts: BTreeMap<String, AlertRule>,
+}
+
+impl Core {
+    /// Gives the names of its jobs, each behind its upstream jobs.
+    pub fn check_manifest(&self, manifest: &Manifest) -> Result<Vec<String>, Refusal> {
+        let Manifest { groups, apps, jobs, alerts } = manifest;
+        let new_groups = groups.keys().filter(|name| !self.placement.groups().contains_key(*name)).count();
+        let new_rules =
+            alerts.keys().filter(|name| !self.monitoring.alert_rules().contains_key(*name)).count();
+        require(
+            self.placement.groups().len() + new_groups <= MAX_GROUPS,
+            "groups",
+            "would pass the limit of 10,000",
+        )?;
+        require(
+            self.monitoring.alert_rules().len() + new_rules <= MAX_RULES,
+            "alerts",
+            "would pass the limit of 200",
+        )?;
+        if new_groups + new_rules > 0 || apps.keys().any(|name| !self.catalog.apps.contains_key(name)) {
+            self.check_store_room()?;
+        }
+        let stored_bytes = |name| self.catalog.find(name).map_or(0, |job| job.definition.size_bytes());
+        let growth: usize =
+            jobs.iter().map(|(name, (job, _))| job.size_bytes().saturating_sub(stored_bytes(name))).sum();
+        if growth > 0 {
+            self.check_store_room_for(Growth::once(growth))?;
+        }
+        for (name, group) in groups {
+            group.validate().map_err(|error| error.of("group", name))?;
+        }
+        for (name, rule) in alerts {
+            rule.validate().map_err(|error| error.of("alert", name))?;
+        }
+        for (name, (app, _)) in apps {
+            let checked =
+                app.validate().and_then(|()| self.check_jobs_of(app, |job| !jobs.contains_key(job)));
+            checked.map_err(|error| error.of("app", name))?;
+        }
+        for (name, (definition, _)) in jobs {
+            let spec = definition.spec();
+            let app =
+                apps.get(spec.app()).map(|(app, _)| app).or_else(|| Some(&self.catalog.app_of(spec)?.spec));
+            self.check_needs_of(spec, app).map_err(|refusal| match refusal {
+                Refusal::Invalid(error) => error.of("job", name).into(),
+                other => other,
+            })?;
+        }
+        Ok(self.order_jobs(manifest)?)
+    }
+
+    /// All or nothing. An app that is as it was is not published again.
+    pub fn apply_manifest(&mut self, manifest: Manifest) -> Result<(), Refusal> {
+        let order = self.check_manifest(&manifest)?;
+        let Manifest { groups, apps, mut jobs, alerts } = manifest;
+        let mut moves_agents = false;
+        for group in groups.into_values() {
+            moves_agents |= self.placement.store_group(&mut self.tx, group);
+        }
+        if moves_agents {
+            self.apply_reserved_agents();
+        }
+        for (name, (app, disabled)) in apps {
+            if self.catalog.apps.get(&name).is_none_or(|stored| stored.spec != app) {
+                self.store_app(app);
+            }
+            disabled.into_iter().for_each(|flag| self.set_app_disabled(&name, flag).expect("it is stored"));
+        }
+        // In this order the stored jobs never form a cycle, not even for a moment.
+        for (definition, disabled) in order.iter().filter_map(|name| jobs.remove(name)) {
+            self.store_job(definition, disabled);
+        }
+        for rule in alerts.into_values() {
+            self.put_alert_rule(rule).expect("it was checked");
+        }
+        Ok(())
+    }
+
+    fn order_jobs(&self, manifest: &Manifest) -> Result<Vec<String>, Invalid> {
+        let stored = |name: &str| Some(self.catalog.find(name).ok()?.spec());
+        let coming = |name: &str| manifest.jobs.get(name).map(|(job, _)| job.spec()).or_else(|| stored(name));
+        let mut stack: Vec<(&JobSpec, bool)> =
+            manifest.jobs.values().map(|(job, _)| (job.spec(), false)).collect();
+        let (mut on_path, mut done, mut order) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        while let Some((job, has_its_upstream)) = stack.pop() {
+            if has_its_upstream {
+                on_path.remove(&job.name);
+                done.insert(&job.name);
+                order.push(job.name.clone());
+            } else if !done.contains(&job.name) {
+                on_path.insert(&job.name);
+                stack.push((job, true));
+                for name in job.after.iter().map(|upstream| &upstream.job) {
+                    let was_named =
+                        || stored(&job.name).is_some_and(|old| old.after.iter().any(|own| own.job == *name));
+                    let problem = match coming(name) {
+                        Some(_) if on_path.contains(name) => {
+                            format!("coming after job '{name}' would be a cycle")
+                        }
+                        None if !was_named() => format!("there is no job '{name}'"),
+                        upstream => {
+                            stack.extend(upstream.map(|upstream| (upstream, false)));
+                            continue;
+                        }
+                    };
+                    return Err(Invalid::new("after", problem).of("job", &job.name));
+                }
+            }
+        }
+        Ok(order)
+    }
+}

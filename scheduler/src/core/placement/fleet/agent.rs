@@ -1,0 +1,178 @@
+//! One agent, as the core knows it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::labels::{Labels, satisfies};
+use belfry_common::proto::{AgentRecord, Demand};
+use belfry_common::resources::Resources;
+use belfry_common::time::UnixMillis;
+
+use super::pools::{PoolId, Rank};
+use crate::core::LinkId;
+use crate::core::placement::usage::{Offer, Room, Usage};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::core) enum Presence {
+    Ready(LinkId),
+    /// Still reports, but takes no more work.
+    Leaving(LinkId),
+    /// Not connected, but not yet silent for `agent_timeout`.
+    #[default]
+    Away,
+    /// Since this time.
+    Lost(UnixMillis),
+}
+
+#[derive(Default)]
+pub(in crate::core) struct Agent {
+    pub name: String,
+    pub home: u64,
+    pub incarnation: u64,
+    pub local: bool,
+    pub borrowed: bool,
+    pub labels: Labels,
+    /// If any, it takes only their work.
+    pub reserved_for: BTreeSet<String>,
+    pub isolation: String,
+    pub isolation_note: Option<String>,
+    /// Each with its run.
+    pub attempts: BTreeMap<AttemptId, RunId>,
+    pub slots: BTreeSet<(JobUid, u32)>,
+    /// The attempts of services that a drain is stopping.
+    pub moving: BTreeSet<AttemptId>,
+    /// When it last joined or had room given back, on the monotonic clock.
+    pub busy_at_ms: u64,
+    pub heard_at_ms: u64,
+    pub lender: Option<Lender>,
+    pub(super) pools: Vec<PoolId>,
+    pub(super) has_gained: bool,
+    pub(super) presence: Presence,
+    /// An operator has said that it must take no more work.
+    pub(super) drained: bool,
+    pub(super) total: Resources,
+    pub(super) used: Usage,
+    /// The part of `used` that daemons hold, which no waiting will free.
+    pub(super) held: Usage,
+    /// Superseded attempts that still take room until they have been killed.
+    pub(super) strays: BTreeMap<AttemptId, Resources>,
+}
+
+/// An agent whose room is not the scheduler's to keep: it can be taken only while an offer is open.
+#[derive(Default)]
+pub(in crate::core) struct Lender {
+    /// What its source calls it.
+    pub id: String,
+    /// What was left of the last one.
+    pub offer: Offer,
+    pub is_open: bool,
+}
+
+impl Agent {
+    /// A copy, for a loop that may end some of them.
+    pub fn attempt_ids(&self) -> Vec<AttemptId> {
+        self.attempts.keys().copied().collect()
+    }
+
+    pub fn presence(&self) -> Presence {
+        self.presence
+    }
+
+    pub fn link(&self) -> Option<LinkId> {
+        match self.presence {
+            Presence::Ready(link) | Presence::Leaving(link) => Some(link),
+            Presence::Away | Presence::Lost(_) => None,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.presence, Presence::Ready(_)) && !self.drained
+    }
+
+    pub fn could_be_returned(&self) -> bool {
+        self.borrowed && self.attempts.is_empty() && self.slots.is_empty()
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.drained
+    }
+
+    pub fn is_lost(&self) -> bool {
+        matches!(self.presence, Presence::Lost(_))
+    }
+
+    /// Ready, or expected back at any moment.
+    pub fn is_in_service(&self) -> bool {
+        matches!(self.presence, Presence::Ready(_) | Presence::Away) && !self.drained
+    }
+
+    /// Whether such work may be planned on it.
+    pub fn serves(&self, constraints: &Labels, group: &str) -> bool {
+        self.is_in_service() && self.suits(constraints, group)
+    }
+
+    pub fn suits(&self, constraints: &Labels, group: &str) -> bool {
+        satisfies(&self.labels, constraints)
+            && (self.reserved_for.is_empty() || self.reserved_for.contains(group))
+    }
+
+    /// Whether a shard would fit if nothing else were there.
+    pub fn is_large_enough(&self, demand: &Demand) -> bool {
+        Usage::default().room(self.total, demand).shards() > 0
+    }
+
+    pub fn to_record(&self) -> AgentRecord {
+        AgentRecord {
+            name: self.name.clone(),
+            labels: self.labels.clone(),
+            cpu_milli: self.total.cpu_milli,
+            memory_mb: self.total.memory_mb,
+            drained: self.drained,
+            home: self.home,
+            lender_id: self.lender.as_ref().map(|lender| lender.id.clone()),
+            lost_at: if let Presence::Lost(since) = self.presence { Some(since) } else { None },
+        }
+    }
+
+    pub fn total(&self) -> Resources {
+        self.total
+    }
+
+    pub fn free(&self) -> Resources {
+        self.lender
+            .as_ref()
+            .map_or(self.total.saturating_sub(self.used.resources), |lender| lender.offer.resources)
+    }
+
+    pub fn pools(&self) -> &[PoolId] {
+        &self.pools
+    }
+
+    pub(super) fn rank(&self) -> Option<Rank> {
+        self.is_ready()
+            .then(|| Rank { free: self.free(), size: self.total.saturating_sub(self.held.resources) })
+    }
+
+    pub fn is_overbooked(&self) -> bool {
+        self.lender.is_none() && !self.total.covers(self.used.resources)
+    }
+
+    pub fn room_now(&self, demand: &Demand) -> Room {
+        self.lender
+            .as_ref()
+            .map_or_else(|| self.used.room(self.total, demand), |lender| lender.offer.room(demand))
+    }
+
+    /// Whether its room may be taken at this moment.
+    pub fn is_offering(&self) -> bool {
+        self.lender.as_ref().is_none_or(|lender| lender.is_open)
+    }
+
+    /// The room once every transient attempt has ended.
+    pub fn room_when_empty(&self, demand: &Demand) -> Room {
+        match &self.lender {
+            Some(lender) => self.held.as_offer(self.total, lender.offer.least_per_app).room(demand),
+            None => self.held.room(self.total, demand),
+        }
+    }
+}

@@ -1,0 +1,413 @@
+//! The agents and their room: the one place where resources are taken and given back.
+
+mod agent;
+mod pools;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Bound, Index};
+
+use belfry_common::id::{AttemptId, JobUid, RunId};
+
+use belfry_common::proto::{AgentRecord, Demand, Hello};
+use belfry_common::resources::Resources;
+use foldhash::HashMap;
+
+pub(in crate::core) use agent::{Agent, Lender, Presence};
+pub(in crate::core) use pools::{PoolId, PoolKey};
+
+use super::groups::Shares;
+use super::queue::Size;
+use super::usage::Offer;
+use crate::core::{Key, LinkId, Tx};
+use pools::Pools;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::core) struct AgentId(u64);
+
+/// Why work cannot start now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::core) enum Shortage {
+    /// It would fit, but for this agent being kept for older work.
+    Reserved(AgentId),
+    /// It fits what was last offered, and waits for that to be offered again.
+    NoOffer,
+    /// It would fit, but for `maxShardsPerAgent`.
+    Crowded,
+    NoRoom,
+    Quota,
+}
+
+#[derive(Default)]
+pub(in crate::core) struct Fleet {
+    agents: HashMap<AgentId, Agent>,
+    names: BTreeMap<String, AgentId>,
+    links: HashMap<LinkId, AgentId>,
+    pools: Pools,
+    /// Of the ready agents together.
+    capacity: Resources,
+    pub(super) shares: Shares,
+    next_id: u64,
+    /// Since placement last looked, room has come free other than by an offer.
+    pub(super) gained_room: bool,
+    /// The agents that have gained room or made an offer since then.
+    gainers: Vec<AgentId>,
+    /// Since then, the room of an otherwise empty agent may have changed.
+    is_reshaped: bool,
+}
+
+impl Fleet {
+    pub fn find(&self, name: &str) -> Option<AgentId> {
+        self.names.get(name).copied()
+    }
+
+    pub fn shares(&self) -> &Shares {
+        &self.shares
+    }
+
+    pub fn find_or_add(&mut self, tx: &mut Tx, name: &str) -> AgentId {
+        self.find(name).unwrap_or_else(|| {
+            tx.mark(Key::Agent(name.to_owned()));
+            self.next_id += 1;
+            let id = AgentId(self.next_id);
+            self.names.insert(name.to_owned(), id);
+            self.agents.insert(id, Agent { name: name.to_owned(), ..Agent::default() });
+            id
+        })
+    }
+
+    pub fn restore(&mut self, tx: &mut Tx, record: AgentRecord) {
+        let id = self.find_or_add(tx, &record.name);
+        let agent = self.agent_mut(id);
+        agent.total = Resources { cpu_milli: record.cpu_milli, memory_mb: record.memory_mb };
+        agent.lender = record.lender_id.map(|id| Lender { id, ..Lender::default() });
+        agent.presence = record.lost_at.map_or(Presence::Away, Presence::Lost);
+        agent.labels = record.labels;
+        agent.drained = record.drained;
+        agent.home = record.home;
+    }
+
+    pub fn forget(&mut self, tx: &mut Tx, id: AgentId) {
+        if let Some(agent) = self.agents.remove(&id) {
+            self.names.remove(&agent.name);
+            tx.mark(Key::Agent(agent.name));
+        }
+    }
+
+    pub fn on_link(&self, link: LinkId) -> Option<AgentId> {
+        self.links.get(&link).copied()
+    }
+
+    pub fn link_of(&self, name: &str) -> Option<LinkId> {
+        self[self.find(name)?].link()
+    }
+
+    /// In the order of their names.
+    pub fn all(&self) -> impl Iterator<Item = AgentId> {
+        self.names.values().copied()
+    }
+
+    pub fn all_after(&self, name: &str) -> impl Iterator<Item = AgentId> {
+        self.names.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(_, id)| *id)
+    }
+
+    /// The ready agents that the work may use. It reads them all, so placement asks a pool instead.
+    pub fn eligible<'a>(&'a self, size: &'a Size) -> impl Iterator<Item = AgentId> + 'a {
+        let any = size.only_on.is_none().then(|| self.all());
+        any.into_iter().flatten().chain(size.only_on).filter(|id| self.is_eligible(*id, size))
+    }
+
+    pub fn pool(&mut self, key: PoolKey) -> PoolId {
+        self.pools.find_or_add(key, &mut self.agents)
+    }
+
+    pub fn sweep_pools(&mut self, in_use: impl FnOnce() -> foldhash::HashSet<PoolId>) {
+        self.pools.sweep(&mut self.agents, in_use);
+    }
+
+    /// Those with a shard's CPU and memory free, by their free CPU.
+    pub fn emptiest_first(&self, pool: PoolId, size: &Size) -> impl DoubleEndedIterator<Item = AgentId> {
+        self.pools[pool].by_free.covering(size.demand.size()).rev()
+    }
+
+    /// Those that would have that much free without their transient attempts.
+    pub fn largest_first(&self, pool: PoolId, size: &Size) -> impl Iterator<Item = AgentId> {
+        self.pools[pool].by_size.covering(size.demand.size()).rev()
+    }
+
+    pub fn is_eligible(&self, id: AgentId, size: &Size) -> bool {
+        self.is_ready(id)
+            && size.only_on.is_none_or(|only| only == id)
+            && self[id].suits(&size.constraints, &size.demand.group)
+    }
+
+    /// In the order of their names, beginning after this one and going round.
+    pub fn round_from<'a>(&'a self, name: &'a str) -> impl Iterator<Item = AgentId> + 'a {
+        let later = self.names.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        later.chain(self.names.range::<str, _>((Bound::Unbounded, Bound::Included(name)))).map(|(_, id)| *id)
+    }
+
+    /// The first of these agents that takes the next shard, if all the shards that must start together have room.
+    pub fn fit(
+        &self,
+        size: &Size,
+        agents: impl Iterator<Item = AgentId>,
+        is_reserved: impl Fn(AgentId) -> bool,
+        allowance: impl Fn(AgentId) -> u64,
+    ) -> Result<AgentId, Shortage> {
+        let wanted = u64::from(size.together);
+        let (mut open, mut kept, mut unoffered, mut in_all) = (0, 0, 0, 0);
+        let (mut first_open, mut first_kept) = (None, None);
+        for id in agents {
+            let room = self[id].room_now(&size.demand).shards();
+            in_all += room;
+            match room.min(allowance(id)) {
+                0 => {}
+                shards if !self[id].is_offering() => unoffered += shards,
+                shards if is_reserved(id) => (kept, first_kept) = (kept + shards, first_kept.or(Some(id))),
+                shards if open + shards >= wanted => return Ok(first_open.unwrap_or(id)),
+                shards => (open, first_open) = (open + shards, first_open.or(Some(id))),
+            }
+        }
+        Err(match first_kept {
+            Some(id) if open + kept >= wanted => Shortage::Reserved(id),
+            _ if open + kept + unoffered >= wanted => Shortage::NoOffer,
+            _ if in_all >= wanted => Shortage::Crowded,
+            _ => Shortage::NoRoom,
+        })
+    }
+
+    /// Whether waiting for transient attempts to end could make room.
+    pub fn could_ever_fit(&self, size: &Size, mut agents: impl Iterator<Item = AgentId>) -> bool {
+        let (per_agent, mut shards) = (size.per_agent.map_or(u64::MAX, u64::from), 0);
+        agents.any(|id| {
+            shards += self[id].room_when_empty(&size.demand).shards().min(per_agent);
+            shards >= u64::from(size.together)
+        })
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.is_reshaped || !self.gainers.is_empty()
+    }
+
+    /// Whether the fleet was reshaped, and who has gained room.
+    pub fn take_news(&mut self) -> (bool, Vec<AgentId>) {
+        self.gained_room = false;
+        for id in &self.gainers {
+            if let Some(agent) = self.agents.get_mut(id) {
+                agent.has_gained = false;
+            }
+        }
+        (std::mem::take(&mut self.is_reshaped), std::mem::take(&mut self.gainers))
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.capacity
+    }
+
+    pub fn take(&mut self, id: AgentId, demand: &Demand) {
+        self.shares.add(demand);
+        self.change(id, |agent| {
+            agent.used.add(demand);
+            if let Some(lender) = &mut agent.lender {
+                lender.offer.take(demand);
+            }
+        });
+    }
+
+    pub fn give_back(&mut self, id: AgentId, demand: &Demand) {
+        self.shares.remove(demand);
+        self.change(id, |agent| agent.used.remove(demand));
+        self.gained_room = true;
+        self.note_gain(id);
+    }
+
+    /// Marks room that is already taken as a daemon's.
+    pub fn hold(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
+        self.change(id, |agent| agent.held.add(demand));
+        self.agent_mut(id).slots.insert(slot);
+        self.reshaped();
+    }
+
+    pub fn stop_holding(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
+        self.change(id, |agent| agent.held.remove(demand));
+        self.agent_mut(id).slots.remove(&slot);
+        self.reshaped();
+    }
+
+    pub fn add_attempt(&mut self, id: AgentId, attempt: AttemptId, run: RunId) {
+        self.agent_mut(id).attempts.insert(attempt, run);
+    }
+
+    /// Returns whether a drain was moving it.
+    pub fn remove_attempt(&mut self, id: AgentId, attempt: AttemptId) -> bool {
+        let agent = self.agent_mut(id);
+        agent.attempts.remove(&attempt);
+        agent.moving.remove(&attempt)
+    }
+
+    pub fn note_moving(&mut self, id: AgentId, attempt: AttemptId) {
+        self.agent_mut(id).moving.insert(attempt);
+    }
+
+    pub fn note_heard(&mut self, id: AgentId, now_ms: u64) {
+        self.agent_mut(id).heard_at_ms = now_ms;
+    }
+
+    pub fn note_busy(&mut self, id: AgentId, now_ms: u64) {
+        self.agent_mut(id).busy_at_ms = now_ms;
+    }
+
+    pub fn set_presence(&mut self, tx: &mut Tx, id: AgentId, presence: Presence) {
+        if let Some(link) = self[id].link() {
+            self.links.remove(&link);
+        }
+        self.change_record(tx, id, |agent| agent.presence = presence);
+        if let Some(link) = self[id].link() {
+            self.links.insert(link, id);
+        }
+        self.reshaped();
+    }
+
+    pub fn set_drained(&mut self, tx: &mut Tx, id: AgentId, drained: bool) {
+        self.change_record(tx, id, |agent| agent.drained = drained);
+        self.reshaped();
+    }
+
+    /// Takes in what a connecting agent says of itself, apart from its size.
+    pub fn describe(&mut self, tx: &mut Tx, id: AgentId, hello: &Hello, reserved_for: BTreeSet<String>) {
+        self.change_record(tx, id, |agent| {
+            agent.labels.clone_from(&hello.labels);
+            agent.home = hello.home;
+            agent.incarnation = hello.incarnation;
+            agent.local = hello.local;
+            agent.borrowed = hello.borrowed;
+            agent.isolation.clone_from(&hello.isolation);
+            agent.isolation_note.clone_from(&hello.isolation_note);
+        });
+        self.set_reserved_for(id, reserved_for);
+        self.note_busy(id, tx.monotonic_ms());
+    }
+
+    /// Takes in what a connecting agent offers, and the room that superseded attempts still take.
+    pub fn set_size(
+        &mut self,
+        tx: &mut Tx,
+        id: AgentId,
+        total: Resources,
+        strays: BTreeMap<AttemptId, Resources>,
+    ) {
+        self.change_record(tx, id, |agent| {
+            agent.total = total;
+            for size in agent.strays.values() {
+                agent.used.resources -= *size;
+            }
+            for size in strays.values() {
+                agent.used.resources += *size;
+            }
+            agent.strays = strays;
+        });
+    }
+
+    pub fn set_lender_id(&mut self, tx: &mut Tx, id: AgentId, lender_id: String) {
+        let agent = self.agent_mut(id);
+        agent.lender.get_or_insert_default().id = lender_id;
+        tx.mark(Key::Agent(agent.name.clone()));
+    }
+
+    pub(super) fn open_offer(&mut self, tx: &mut Tx, id: AgentId, offer: Offer) {
+        // The total changes with other frameworks' tasks. Only growth is stored, so that the next leader's
+        // explanations have a size to go by.
+        if !self[id].total.covers(offer.total) {
+            tx.mark(Key::Agent(self[id].name.clone()));
+        }
+        self.is_reshaped |= self[id].total != offer.total;
+        self.note_gain(id);
+        self.change(id, |agent| {
+            agent.total = offer.total;
+            if let Some(lender) = &mut agent.lender {
+                lender.offer = offer;
+                lender.is_open = true;
+            }
+        });
+    }
+
+    pub(super) fn close_offer(&mut self, id: AgentId) {
+        if let Some(lender) = &mut self.agent_mut(id).lender {
+            lender.is_open = false;
+        }
+    }
+
+    pub fn drop_stray(&mut self, id: AgentId, attempt: AttemptId) {
+        if let Some(size) = self.agent_mut(id).strays.remove(&attempt) {
+            self.change(id, |agent| agent.used.resources -= size);
+            self.gained_room = true;
+            self.note_gain(id);
+        }
+    }
+
+    pub fn reshaped(&mut self) {
+        self.is_reshaped = true;
+        self.gained_room = true;
+    }
+
+    /// Also files the agent in the pools that its labels now suit.
+    pub(super) fn set_reserved_for(&mut self, id: AgentId, reserved_for: BTreeSet<String>) {
+        let agent = self.agents.get_mut(&id).expect("the agent is known");
+        self.pools.rerank(&agent.pools, id, agent.rank(), None);
+        agent.reserved_for = reserved_for;
+        agent.pools = self.pools.admitting(id, agent);
+        self.pools.rerank(&agent.pools, id, None, agent.rank());
+        self.reshaped();
+    }
+
+    /// Makes placement look at what is free on the agent.
+    pub fn note_gain(&mut self, id: AgentId) {
+        if !std::mem::replace(&mut self.agent_mut(id).has_gained, true) {
+            self.gainers.push(id);
+        }
+    }
+
+    fn agent_mut(&mut self, id: AgentId) -> &mut Agent {
+        self.agents.get_mut(&id).expect("the agent is known")
+    }
+
+    /// For a change that may touch what is stored of the agent.
+    fn change_record(&mut self, tx: &mut Tx, id: AgentId, edit: impl FnOnce(&mut Agent)) {
+        let before = self[id].to_record();
+        self.change(id, edit);
+        if self[id].to_record() != before {
+            tx.mark(Key::Agent(before.name));
+        }
+    }
+
+    /// Keeps the pools in step with the agent.
+    fn change(&mut self, id: AgentId, edit: impl FnOnce(&mut Agent)) {
+        let agent = self.agents.get_mut(&id).expect("the agent is known");
+        let before = agent.rank();
+        if before.is_some() {
+            self.capacity -= agent.total;
+        }
+        edit(agent);
+        let after = agent.rank();
+        if after.is_some() {
+            self.capacity += agent.total;
+        }
+        self.pools.rerank(&agent.pools, id, before, after);
+    }
+
+    pub fn knows(&self, id: AgentId) -> bool {
+        self.agents.contains_key(&id)
+    }
+
+    pub fn is_ready(&self, id: AgentId) -> bool {
+        self.agents.get(&id).is_some_and(Agent::is_ready)
+    }
+}
+
+impl Index<AgentId> for Fleet {
+    type Output = Agent;
+
+    fn index(&self, id: AgentId) -> &Agent {
+        &self.agents[&id]
+    }
+}

@@ -1,0 +1,95 @@
+//! Which of the agents with room a shard goes to. A route is a preference: work never waits for it.
+
+use belfry_common::hash::stable_hash as hash;
+use belfry_common::id::JobUid;
+use belfry_common::proto::{JobSpec, Route};
+use foldhash::HashMap;
+
+use super::Placement;
+use super::fleet::{AgentId, Fleet};
+use super::pass::Grant;
+use super::queue::Size;
+use crate::core::Tx;
+
+/// Where a job's shards last went. A new leader starts afresh.
+#[derive(Default)]
+pub(in crate::core) struct RouteMemory {
+    last_agent: String,
+    /// By agent, the value of `uses` at its last use.
+    last_used: HashMap<AgentId, u64>,
+    uses: u64,
+}
+
+impl Placement {
+    pub fn route(&mut self, tx: &Tx, grant: &Grant, job: JobUid, spec: &JobSpec, item: u32) -> AgentId {
+        self.preferred_agent(tx, grant, job, spec, item).unwrap_or(grant.emptiest)
+    }
+
+    fn preferred_agent(
+        &mut self,
+        tx: &Tx,
+        grant: &Grant,
+        job: JobUid,
+        spec: &JobSpec,
+        item: u32,
+    ) -> Option<AgentId> {
+        let &Grant { waiter, ref size, pool, emptiest } = grant;
+        let (fleet, memory) = (&self.fleet, self.routes.get(&job));
+        let has_room = |id: &AgentId| {
+            fleet.is_eligible(*id, size)
+                && fleet[*id].is_offering()
+                && fleet[*id].room_now(&size.demand).shards() > 0
+                && !self.queue.is_reserved_against(*id, waiter)
+                && self.allowance(waiter, size, *id) > 0
+        };
+        if spec.sharding_strategy.is_some() {
+            return by_strategy(fleet, spec, item, size).into_iter().find(has_room);
+        }
+        let highest_score = |seed: u64| {
+            fleet.emptiest_first(pool, size).filter(has_room).max_by_key(|id| hash(seed, &fleet[*id].name))
+        };
+        let agent = match spec.route() {
+            // Spreading over borrowed agents would keep them all from ever being idle for long.
+            Route::Spread if spec.route.is_none() && fleet[emptiest].could_be_returned() => {
+                return fleet
+                    .emptiest_first(pool, size)
+                    .filter(|id| !fleet[*id].could_be_returned())
+                    .find(has_room);
+            }
+            Route::Spread => return None,
+            Route::Pack => return fleet.emptiest_first(pool, size).rev().find(has_room),
+            Route::Random => return highest_score(hash(tx.last_id(), "") ^ u64::from(item)),
+            // Rendezvous hashing: an agent that comes or goes moves only its own shards.
+            Route::ConsistentHash => return highest_score(hash(item.into(), &spec.name)),
+            Route::RoundRobin => {
+                fleet.round_from(memory.map_or("", |memory| &memory.last_agent)).find(has_room)?
+            }
+            Route::Lru => fleet
+                .all()
+                .filter(has_room)
+                .min_by_key(|id| memory.and_then(|memory| memory.last_used.get(id)))?,
+        };
+        let memory = self.routes.entry(job).or_default();
+        memory.last_agent.clone_from(&fleet[agent].name);
+        if spec.route() == Route::Lru {
+            memory.uses += 1;
+            memory.last_used.retain(|id, _| fleet.knows(*id));
+            memory.last_used.insert(agent, memory.uses);
+        }
+        Some(agent)
+    }
+}
+
+/// The item's owner first, and then the agents that stand in for it.
+fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, size: &Size) -> Vec<AgentId> {
+    let takes_part = |id: &AgentId| {
+        fleet[*id].serves(&size.constraints, &size.demand.group) && fleet[*id].is_large_enough(&size.demand)
+    };
+    let mut agents: Vec<_> = fleet.all().filter(takes_part).collect();
+    agents.reverse();
+    if !agents.is_empty() {
+        let owner = spec.sharding_strategy().owner(&spec.name, item, spec.shard_count, agents.len());
+        agents.rotate_left(owner);
+    }
+    agents
+}

@@ -1,0 +1,373 @@
+//! Attempts: launching them, taking in their results, and deciding what follows a failure.
+
+use anyhow::Context;
+use belfry_common::id::{AttemptId, RunId};
+use belfry_common::job::Definition;
+use belfry_common::proto::{
+    AttemptRecord, AttemptState, Demand, LogRecord, Progress, ReasonCode, Report, RunState, ShardRecord,
+    leader_message::Kind,
+};
+use belfry_common::retry::DEFAULT_MAX_ATTEMPTS;
+use belfry_common::time::UnixMillis;
+use prost::Message;
+
+use super::tasks;
+use crate::core::placement::Place;
+use crate::core::placement::fleet::AgentId;
+use crate::core::{Core, Deadline, Entry, LinkId};
+
+/// Lost attempts that `failover` repeats without counting them against `retry`.
+const EXCUSED_LOSSES: u32 = 10;
+const SERVICE_ATTEMPTS_KEPT: usize = 20;
+const TASK_ATTEMPTS_KEPT: usize = 100;
+/// With a state and an output beside them, they must fit in one node of ZooKeeper.
+const ATTEMPT_BYTES_KEPT: usize = 128 << 10;
+/// A service that lived this long was healthy, so its backoff starts afresh.
+const SERVICE_HEALTHY_MS: i64 = 60_000;
+
+/// What is asked for if an attempt has failed, beside the job's policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RetryWish {
+    #[default]
+    ByPolicy,
+    /// It was not the shard's fault, so it does not count.
+    AtNoCost,
+    After(u64),
+    At(UnixMillis),
+    Never,
+}
+
+impl Core {
+    /// Starts a ready shard's next attempt in room that the caller has already taken.
+    pub(in crate::core) fn launch_attempt(&mut self, run_id: RunId, item: u32, place: Place, demand: Demand) {
+        let Place { agent, loan } = place;
+        let exclusive =
+            self.runs[run_id].definition.as_ref().is_some_and(|definition| definition.spec().exclusive);
+        let attempt = AttemptRecord {
+            agent: self.placement.fleet()[agent].name.clone(),
+            incarnation: self.placement.fleet()[agent].incarnation,
+            demand: Some(demand),
+            loan,
+            lease_ms: exclusive.then_some(self.config.exclusive_lease_ms),
+            ..Default::default()
+        };
+        let id = self.begin_attempt(run_id, item, attempt);
+        self.placement.fleet_mut().add_attempt(agent, id, run_id);
+        self.send_launch(agent, run_id, item);
+    }
+
+    pub(in crate::core) fn begin_attempt(
+        &mut self,
+        run_id: RunId,
+        item: u32,
+        attempt: AttemptRecord,
+    ) -> AttemptId {
+        let (id, now) = (AttemptId(self.tx.next_id()), self.tx.wall());
+        let run = self.runs.get_mut(run_id);
+        run.ready.remove(&item);
+        run.running_shards += 1;
+        let is_service = run.is_service();
+        let shard = self.edit_shard(run_id, item);
+        shard.set_state(RunState::Running);
+        // Most shards have one, and a vector would make room for four.
+        shard.attempts.reserve_exact(1);
+        let last = shard.attempts.last();
+        shard.waiting_ms += last.map_or(0, |last| (now - last.ended_at()).max(0) as u64);
+        shard.attempts.push(AttemptRecord {
+            id: id.0,
+            number: last.map_or(1, |last| last.number + 1),
+            ..attempt
+        });
+        forget_old_attempts(shard, is_service);
+        self.runs.live_attempts.insert(id, (run_id, item));
+        self.monitoring.count_attempt_begun(self.runs[run_id].entry.job());
+        id
+    }
+
+    pub(in crate::core) fn send_launch(&mut self, agent: AgentId, run: RunId, item: u32) {
+        if let Some(link) = self.placement.fleet()[agent].link() {
+            self.tx.send(link, Kind::Launch(self.describe_launch(run, item).into()));
+        }
+    }
+
+    /// An agent that is away is told when it reconnects, and a consumer when it extends its lease.
+    pub(in crate::core) fn kill_attempt(&mut self, run: RunId, item: u32) {
+        let attempt = self.last_attempt(run, item);
+        if let Some(link) = self.link_to(attempt) {
+            self.tx.send(link, Kind::Kill(attempt.id));
+        }
+    }
+
+    pub(in crate::core) fn link_to(&self, attempt: &AttemptRecord) -> Option<LinkId> {
+        self.placement.fleet().link_of(&attempt.agent).filter(|_| attempt.claim_ms.is_none())
+    }
+
+    pub(in crate::core) fn last_attempt(&self, run: RunId, item: u32) -> &AttemptRecord {
+        self.runs[run].entry.shards[item as usize].attempts.last().expect("the shard has had an attempt")
+    }
+
+    /// Takes in the state of a live attempt.
+    pub(in crate::core) fn update_attempt(&mut self, agent: AgentId, report: Report) {
+        let (run, item) = self.runs.live_attempts[&AttemptId(report.attempt_id)];
+        if report.state().is_final() {
+            return self.end_attempt(agent, report);
+        }
+        // It is stored a moment later, if it has not ended by then. Until that, its agent would tell the next leader.
+        if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
+            self.tx.announce();
+            let attempt =
+                self.runs.get_mut(run).entry.edit_shard_lazily(item).attempts.last_mut().expect("it is live");
+            attempt.set_state(AttemptState::Running);
+            attempt.started_at = report.started_at;
+            attempt.host = report.host;
+            self.trace_shard(run, item);
+        }
+        self.note_progress(run, item, report.progress);
+    }
+
+    /// Not worth a commit: it is stored with the shard's next change.
+    pub(in crate::core) fn note_progress(&mut self, run: RunId, item: u32, progress: Option<Progress>) {
+        let attempt =
+            self.runs.get_mut(run).entry.edit_shard_lazily(item).attempts.last_mut().expect("it is live");
+        attempt.progress = progress.or(attempt.progress.take());
+    }
+
+    /// Charges a loaded run's live attempts to their agents, and resumes its waits.
+    pub(in crate::core) fn restore_attempts(&mut self, id: RunId) -> anyhow::Result<()> {
+        let Some(definition) = self.runs[id].definition.clone() else { return Ok(()) };
+        let entry = Entry::clone(&self.runs[id].entry);
+        let (in_slots, now) = (self.holds_slots(entry.job()), self.tx.now());
+        if let Some(budget) = definition.retry().spec.deadline_ms {
+            self.tx.set_deadline(
+                Deadline::Budget(id),
+                now.rest_of(budget, entry.run.started_at() + budget as i64),
+            );
+        }
+        let mut claims = Vec::new();
+        for shard in &entry.shards {
+            match (shard.state(), shard.retry_at, shard.wait_ms) {
+                (RunState::Running, ..) => {
+                    let attempt = shard.attempts.last().context("a running shard has no attempt")?;
+                    self.runs.live_attempts.insert(AttemptId(attempt.id), (id, shard.item));
+                    self.monitoring.count_attempt_begun(entry.job());
+                    if attempt.claim_ms.is_some() {
+                        claims.push(AttemptId(attempt.id));
+                        continue;
+                    }
+                    let agent = self.placement.fleet_mut().find_or_add(&mut self.tx, &attempt.agent);
+                    self.placement.fleet_mut().add_attempt(agent, AttemptId(attempt.id), id);
+                    if !in_slots {
+                        self.placement
+                            .fleet_mut()
+                            .take(agent, attempt.demand.as_ref().context("a live attempt has no size")?);
+                    }
+                }
+                (_, Some(until), Some(whole)) => {
+                    self.tx.set_deadline(Deadline::Wait(id, shard.item), now.rest_of(whole, until))
+                }
+                (_, Some(until), None) => self.runs.wake_times.set((id, shard.item), until),
+                (_, None, _) => {}
+            }
+        }
+        // Their consumers could not extend them while there was no leader.
+        claims.into_iter().for_each(|claim| self.renew_claim(claim));
+        Ok(())
+    }
+
+    fn end_attempt(&mut self, agent: AgentId, mut report: Report) {
+        let id = AttemptId(report.attempt_id);
+        let (run_id, item) = self.runs.live_attempts[&id];
+        let was_moving = self.placement.fleet_mut().remove_attempt(agent, id);
+        let moved =
+            was_moving || self.runs[run_id].is_service() && self.placement.fleet()[agent].is_drained();
+        let run = &self.runs[run_id];
+        let (job, name) = (run.entry.job(), &self.placement.fleet()[agent].name);
+        // Neither a move nor an agent that shut down before the process started is the shard's fault.
+        let mut blameless = false;
+        if report.state() == AttemptState::Killed {
+            blameless = moved || report.started_at.is_none();
+            report.reason = Some(match &run.entry.run.reason {
+                Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),
+                None if moved => {
+                    ReasonCode::Drained.because(format!("was stopped: agent '{name}' is draining"))
+                }
+                None => {
+                    report.set_state(AttemptState::Lost);
+                    let own = report.reason.take().filter(|reason| reason.code() == ReasonCode::AgentLost);
+                    own.unwrap_or_else(|| {
+                        ReasonCode::AgentLost.because(format!("was lost: agent '{name}' shut down"))
+                    })
+                }
+            });
+        }
+        let attempt = self.edit_shard(run_id, item).attempts.last_mut().expect("it is live");
+        let (demand, loan) = (attempt.demand.take().unwrap_or_default(), attempt.loan.take());
+        let is_handed_back = blameless && report.started_at.is_none() && self.was_only_queued(run_id);
+        if is_handed_back {
+            self.runs.live_attempts.remove(&id);
+            self.count_attempt(run_id, AttemptState::Killed);
+            self.unstart_run(run_id);
+        } else {
+            self.conclude_attempt(report, if blameless { RetryWish::AtNoCost } else { RetryWish::ByPolicy });
+        }
+        if self.holds_slots(job) {
+            self.reuse_slot(job, item);
+        } else {
+            self.placement.give_room_back(&mut self.tx, Place { agent, loan }, &demand);
+        }
+        if is_handed_back {
+            return self.await_turn_again(run_id);
+        }
+        self.after_attempt(run_id);
+        if self.catalog.get(job).is_some_and(|job| job.serves_in_turn() && !self.holds_slots(job.uid)) {
+            self.retry_runs_of(job);
+        }
+    }
+
+    /// Records the result, and finishes the shard, blocks it or sets the time of its next attempt.
+    pub(in crate::core) fn conclude_attempt(&mut self, mut report: Report, wish: RetryWish) {
+        let id = AttemptId(report.attempt_id);
+        let (run_id, item) = self.runs.live_attempts.remove(&id).expect("it is live");
+        self.runs.resent_launches.remove(&id);
+        let mut outcome = report.outcome.take().unwrap_or_default();
+        if report.state() == AttemptState::Succeeded
+            && let Err(reason) = self.check_wait(run_id, &outcome)
+        {
+            report.set_state(AttemptState::Failed);
+            report.reason = Some(reason);
+        }
+        self.mask_secrets(run_id, &mut report, &mut outcome);
+        self.fit_result(run_id, item, &mut report, &mut outcome);
+        let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.tx.wall());
+        self.count_attempt(run_id, report.state());
+        self.trace_shard(run_id, item);
+        self.runs.get_mut(run_id).running_shards -= 1;
+        self.note_progress(run_id, item, report.progress);
+        let shard = self.edit_shard(run_id, item);
+        let oldest_number = shard.attempts[0].number;
+        let attempt = shard.attempts.last_mut().expect("it is live");
+        (attempt.state, attempt.exit_code, attempt.reason) = (report.state, report.exit_code, report.reason);
+        (attempt.message, attempt.error) = (outcome.message.take(), outcome.error.take());
+        attempt.started_at = report.started_at.or(attempt.started_at);
+        attempt.host = report.host.or(attempt.host.take());
+        attempt.ended_at = report.ended_at.or(Some(now));
+        let number = attempt.number;
+        shard.running_ms += lifetime(attempt).max(0) as u64;
+        // A state that counts on a wait must not be saved without it.
+        if succeeded || !outcome.waits() {
+            tasks::save_step(shard, &mut outcome);
+        }
+        if let Some(tail) = report.tail.filter(|tail| !tail.data.is_empty()) {
+            self.keep_log(LogRecord {
+                attempt_id: id.0,
+                run_id: run_id.0,
+                item,
+                number,
+                tail: Some(tail),
+                oldest_number,
+            });
+        }
+        let run = &self.runs[run_id];
+        if succeeded && !outcome.waits() && !run.is_service() {
+            self.finish_shard(run_id, item, RunState::Succeeded);
+        } else if run.is_stopping() {
+            self.finish_shard(run_id, item, RunState::Cancelled);
+        } else if succeeded && outcome.waits() {
+            self.block_shard(run_id, item, *outcome);
+        } else {
+            self.retry_or_fail(run_id, item, wish);
+        }
+    }
+
+    pub(in crate::core) fn after_attempt(&mut self, run_id: RunId) {
+        // It may have been waiting under `maxConcurrentShards`, or have been woken at once.
+        // The other shards of a broadcast are each in the queue already.
+        let run = &self.runs[run_id];
+        if run.has_shard_limit() || run.wants_room() && !run.is_broadcast() {
+            self.seek_room(run_id);
+        }
+        self.finish_run_if_done(run_id);
+    }
+
+    fn retry_or_fail(&mut self, run_id: RunId, item: u32, wish: RetryWish) {
+        let now = self.tx.wall();
+        let run = &self.runs[run_id];
+        let definition = run.definition.clone().expect("the run has started");
+        let last_start =
+            definition.retry().spec.deadline_ms.map(|budget| run.entry.run.started_at() + budget as i64);
+        let wish = if run.entry.run.recorded { RetryWish::Never } else { wish };
+        let delay = count_failure(self.edit_shard(run_id, item), &definition, wish, now);
+        match delay.filter(|delay| last_start.is_none_or(|last| now + (*delay as i64) < last)) {
+            Some(delay) => {
+                if definition.is_service() && wish != RetryWish::AtNoCost {
+                    self.alert_of_crash_loop(run_id, item);
+                }
+                self.edit_shard(run_id, item).set_state(RunState::Pending);
+                self.wait_for(run_id, item, delay);
+            }
+            None => {
+                self.handle_failure(run_id, item);
+                self.finish_shard(run_id, item, RunState::Failed);
+            }
+        }
+    }
+}
+
+fn lifetime(attempt: &AttemptRecord) -> i64 {
+    attempt.started_at.zip(attempt.ended_at).map_or(0, |(start, end)| end - start)
+}
+
+fn forget_old_attempts(shard: &mut ShardRecord, is_service: bool) {
+    // The newest is always kept, so one alone need not be measured.
+    if shard.attempts.len() == 1 {
+        return;
+    }
+    let kept = match shard.revision {
+        _ if is_service => SERVICE_ATTEMPTS_KEPT,
+        0 => usize::MAX,
+        _ => TASK_ATTEMPTS_KEPT,
+    };
+    let sizes = shard.attempts.iter().rev().take(kept).scan(0, |bytes, attempt| {
+        *bytes += attempt.encoded_len();
+        Some(*bytes)
+    });
+    let kept = sizes.take_while(|bytes| *bytes <= ATTEMPT_BYTES_KEPT).count().max(1);
+    shard.attempts.drain(..shard.attempts.len() - kept);
+}
+
+/// Counts the shard's last attempt, and gives the delay before the next one if there is to be one.
+fn count_failure(
+    shard: &mut ShardRecord,
+    definition: &Definition,
+    wish: RetryWish,
+    now: UnixMillis,
+) -> Option<u64> {
+    let (attempt, policy) = (shard.attempts.last()?, definition.retry());
+    let asked = match wish {
+        RetryWish::AtNoCost => return Some(0),
+        RetryWish::Never => return None,
+        RetryWish::ByPolicy => None,
+        RetryWish::After(delay) => Some(delay),
+        RetryWish::At(time) => Some((time - now).max(0) as u64),
+    };
+    let lost = attempt.state() == AttemptState::Lost;
+    if definition.is_service() {
+        let is_healthy = lost || lifetime(attempt) >= SERVICE_HEALTHY_MS;
+        shard.failures = if is_healthy { 1 } else { shard.failures.saturating_add(1) };
+        return policy.delay_after(shard.failures, now, attempt.id);
+    }
+    if lost && definition.spec().failover && shard.losses < EXCUSED_LOSSES {
+        shard.losses += 1;
+        return policy.delay_after(shard.losses, now, attempt.id);
+    }
+    shard.failures += 1;
+    let is_excepted = attempt.state() == AttemptState::Failed
+        && attempt.exit_code.is_some_and(|code| policy.spec.except_exit_codes.contains(&code));
+    // A consumer that names a time gets its retries even from a job that has no policy.
+    let has_no_policy = asked.is_some() && definition.spec().retry.is_none();
+    let limit = if has_no_policy { DEFAULT_MAX_ATTEMPTS } else { policy.spec.max_attempts };
+    if is_excepted || shard.failures >= limit {
+        return None;
+    }
+    asked.or_else(|| policy.delay_after(shard.failures, now, attempt.id))
+}

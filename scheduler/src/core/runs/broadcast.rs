@@ -1,0 +1,86 @@
+//! Runs with one shard on each matching agent. The agents are fixed when the run starts.
+
+use std::collections::BTreeSet;
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{JobSpec, Reason, ReasonCode, RunState};
+
+use crate::core::placement::fleet::AgentId;
+use crate::core::placement::queue::{Size, Waiter};
+use crate::core::{Core, Deadline};
+
+impl Core {
+    /// In the order of their names.
+    pub(in crate::core) fn broadcast_agents(&self, spec: &JobSpec) -> Vec<String> {
+        let agents = self.placement.fleet().all().map(|id| &self.placement.fleet()[id]);
+        agents
+            .filter(|agent| agent.serves(&spec.constraints, &spec.group))
+            .map(|agent| agent.name.clone())
+            .collect()
+    }
+
+    /// Queues each shard that may start for its own agent, and fails those whose agent cannot take them.
+    pub(in crate::core) fn seek_room_on_each_agent(&mut self, id: RunId) {
+        let run = &self.runs[id];
+        let (definition, turn) = (run.definition.clone().expect("the run has started"), run.turn);
+        let size = self.size_for(definition.spec(), 1, None);
+        let free_places = definition.max_concurrent_shards().saturating_sub(run.running_shards);
+        let (mut wanted, mut hopeless) = (Vec::new(), Vec::new());
+        for &item in &run.ready {
+            match self.agent_of_shard(&run.entry.run.agents[item as usize], &size) {
+                Ok(_) if wanted.len() == free_places => break,
+                Ok(agent) => wanted.push((item, agent)),
+                Err(reason) => hopeless.push((item, reason)),
+            }
+        }
+        let queued: BTreeSet<_> = wanted.iter().map(|(item, _)| *item).collect();
+        for item in
+            std::mem::replace(&mut self.runs.get_mut(id).queued_shards, queued.clone()).difference(&queued)
+        {
+            self.placement.queue_mut().remove(Waiter::shard(turn, *item));
+        }
+        for (item, agent) in wanted {
+            self.placement.queue_mut().insert(
+                Waiter::shard(turn, item),
+                Size { only_on: Some(agent), ..size.clone() },
+                self.tx.monotonic_ms(),
+            );
+        }
+        for (item, reason) in hopeless {
+            self.runs.get_mut(id).ready.remove(&item);
+            self.edit_shard(id, item).reason = Some(reason);
+            self.handle_failure(id, item);
+            self.finish_shard(id, item, RunState::Failed);
+            // Not now, as the caller may be going through the job's runs.
+            self.tx.set_deadline(Deadline::RunEnd(id), self.tx.monotonic_ms());
+        }
+    }
+
+    /// Looks again at the shards that wait for an agent which has changed or gone.
+    pub(in crate::core) fn review_broadcasts_on(&mut self, agent: AgentId) {
+        for id in self.placement.queue().runs_waiting_for(agent) {
+            self.seek_room(id);
+        }
+    }
+
+    fn agent_of_shard(&self, name: &str, size: &Size) -> Result<AgentId, Reason> {
+        let because =
+            |code: ReasonCode, why: &str| Err(code.because(format!("could not start: agent '{name}' {why}")));
+        let Some(id) = self.placement.fleet().find(name).filter(|id| !self.placement.fleet()[*id].is_lost())
+        else {
+            return because(ReasonCode::AgentLost, "is lost");
+        };
+        let agent = &self.placement.fleet()[id];
+        if !agent.is_in_service() {
+            because(ReasonCode::Drained, "is draining")
+        } else if !agent.serves(&size.constraints, &size.demand.group) {
+            because(ReasonCode::Constraint, "no longer has the labels, or is reserved for another group")
+        } else if agent.total().memory_mb < size.demand.memory_mb {
+            because(ReasonCode::InsufficientMemory, "has too little memory in all")
+        } else if !agent.is_large_enough(&size.demand) {
+            because(ReasonCode::InsufficientCpu, "has too little CPU in all")
+        } else {
+            Ok(id)
+        }
+    }
+}

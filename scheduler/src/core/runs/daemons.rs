@@ -1,0 +1,308 @@
+//! DAEMON jobs: the room that each shard holds between attempts, and the one run of a service.
+//!
+//! While a job has `Slots`, each of its live attempts runs in its shard's slot and takes no room of its
+//! own. Acquiring and releasing slots hand the room over, so it is always charged exactly once.
+
+use anyhow::Context;
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::{AttemptRecord, Demand, Reason, RunState, SlotRecord, Trigger};
+
+use super::run::Run;
+use super::slots::Slots;
+use crate::core::catalog::job::Job;
+use crate::core::placement::Place;
+use crate::core::placement::fleet::AgentId;
+use crate::core::placement::queue::{Size, Waiter, Wants};
+use crate::core::{Core, Entry};
+
+impl Core {
+    pub(in crate::core) fn holds_slots(&self, job: JobUid) -> bool {
+        self.runs.by_job.get(&job).is_some_and(|runs| runs.slots.is_some())
+    }
+
+    /// Makes the job's slots and its service run match its definition and its flags.
+    pub(in crate::core) fn tend_daemon(&mut self, uid: JobUid) {
+        let job = &self.catalog[uid];
+        let active = job.spec().daemon && !job.service_stopped && self.catalog.disabled_reason(job).is_none();
+        let wanted = active.then(|| (self.catalog.demand_of(job.spec()), job.spec().shard_count));
+        let held = self
+            .runs
+            .of(job.uid)
+            .slots
+            .as_ref()
+            .map(|slots| (slots.demand().clone(), slots.places().len() as u32));
+        if held != wanted {
+            self.release_slots(uid);
+            // A run of another size finishes first, or the new slots could take the room it still needs.
+            if let Some((demand, count)) = wanted.filter(|(demand, count)| self.runs_fit(uid, demand, *count))
+            {
+                self.acquire_slots(uid, demand, count);
+            }
+            self.retry_runs_of(uid);
+        }
+        (0..self.slot_count(uid)).for_each(|item| self.vacate_if_misplaced(uid, item));
+        self.seek_slots(uid);
+        let job = &self.catalog[uid];
+        if active
+            && job.definition.is_service()
+            && self.runs.of(job.uid).started.is_empty()
+            && self.runs.of(job.uid).unstarted_count() == 0
+        {
+            let record = self.new_run_record(uid, Trigger::Service, self.tx.wall());
+            self.create_run(record);
+        }
+    }
+
+    /// If the job is still enabled, its next run begins when the processes of this one are gone.
+    pub(in crate::core) fn stop_service(&mut self, uid: JobUid, reason: &Reason) {
+        let services =
+            self.runs.of(uid).unfinished_runs().into_iter().filter(|id| self.runs[*id].is_service());
+        self.stop_runs(services.collect(), reason);
+    }
+
+    pub(in crate::core) fn next_missing_slot(&self, uid: JobUid) -> u32 {
+        *self.slots(uid).missing().first().expect("a waiting daemon lacks a slot")
+    }
+
+    /// Turns room that the caller has taken into a slot. Returns whether more are missing.
+    pub(in crate::core) fn fill_next_slot(&mut self, uid: JobUid, place: Place) -> bool {
+        let item = self.next_missing_slot(uid);
+        self.fill_slot(uid, item, place);
+
+        self.retry_runs_of(uid);
+        !self.slots(uid).missing().is_empty()
+    }
+
+    /// Gives up the agent's slots in which nothing runs, so that they are placed again.
+    pub(in crate::core) fn vacate_idle_slots(&mut self, agent: AgentId) {
+        for (uid, item) in self.placement.fleet()[agent].slots.clone() {
+            if self.attempt_in_slot(&self.catalog[uid], item).is_none() {
+                self.vacate_slot(uid, item);
+                self.seek_slots(uid);
+            }
+        }
+    }
+
+    /// Gives up the slot if nothing runs in it and its agent is gone, draining or no longer a match.
+    pub(in crate::core) fn vacate_if_misplaced(&mut self, uid: JobUid, item: u32) {
+        let job = &self.catalog[uid];
+        let agent = self
+            .runs
+            .of(job.uid)
+            .slots
+            .as_ref()
+            .and_then(|slots| slots.places()[item as usize])
+            .map(|place| place.agent);
+        if agent
+            .is_some_and(|id| !self.placement.fleet()[id].serves(&job.spec().constraints, &job.spec().group))
+            && self.attempt_in_slot(job, item).is_none()
+        {
+            self.vacate_slot(uid, item);
+            self.seek_slots(uid);
+        }
+    }
+
+    /// Gives up the slot, if there is one, whose loan has ended.
+    pub(in crate::core) fn vacate_loan(&mut self, agent: AgentId, loan: u64) {
+        for (uid, item) in self.placement.fleet()[agent].slots.clone() {
+            if self.slots(uid).places()[item as usize].is_some_and(|place| place.loan == Some(loan)) {
+                self.vacate_slot(uid, item);
+                self.seek_slots(uid);
+            }
+        }
+    }
+
+    pub(in crate::core) fn missing_slot_count(&self, uid: JobUid) -> usize {
+        self.runs.of(uid).slots.as_ref().map_or(0, |slots| slots.missing().len())
+    }
+
+    pub(in crate::core) fn release_slots(&mut self, uid: JobUid) {
+        (0..self.slot_count(uid)).for_each(|item| self.vacate_slot(uid, item));
+        self.runs.of_mut(uid).slots = None;
+        self.placement.queue_mut().remove(Waiter::daemon(uid));
+    }
+
+    /// Looks again at the runs whose turn has come, after the job's slots changed or came within reach.
+    pub(in crate::core) fn retry_runs_of(&mut self, uid: JobUid) {
+        let job = &self.catalog[uid];
+        for id in
+            self.runs.of(job.uid).admitted.union(&self.runs.of(job.uid).started).copied().collect::<Vec<_>>()
+        {
+            self.seek_room(id);
+        }
+    }
+
+    pub(in crate::core) fn start_daemon_shards(&mut self) {
+        while let Some(id) = self.runs.daemon_runs_to_try.pop_first() {
+            self.start_in_slots(id);
+        }
+    }
+
+    pub(in crate::core) fn slot_record(&self, uid: JobUid, item: u32) -> Option<SlotRecord> {
+        let slots = self.runs.by_job.get(&uid)?.slots.as_ref()?;
+        let Place { agent, loan } = (*slots.places().get(item as usize)?)?;
+        Some(SlotRecord {
+            job_uid: uid.0,
+            item,
+            agent: self.placement.fleet()[agent].name.clone(),
+            demand: Some(slots.demand().clone()),
+            loan,
+        })
+    }
+
+    pub(in crate::core) fn restore_slot(&mut self, record: SlotRecord) -> anyhow::Result<()> {
+        let uid = JobUid(record.job_uid);
+        let demand = record.demand.context("a daemon's slot has no size")?;
+        let job = self.catalog.get(uid).filter(|job| record.item < job.spec().shard_count);
+        let job = job.context("a daemon's slot belongs to no shard")?;
+        let count = job.spec().shard_count;
+        self.runs.of_mut(uid).slots.get_or_insert_with(|| Slots::vacant(uid, demand.clone(), count));
+        let agent = self.placement.fleet_mut().find_or_add(&mut self.tx, &record.agent);
+        self.placement.fleet_mut().take(agent, &demand);
+        self.fill_slot(uid, record.item, Place { agent, loan: record.loan });
+        Ok(())
+    }
+
+    fn start_in_slots(&mut self, id: RunId) {
+        let run = &self.runs[id];
+        let job = &self.catalog[run.entry.job()];
+        let Some(slots) = &self.runs.of(job.uid).slots else { return };
+        let reachable = |item: u32| {
+            let place =
+                slots.places()[item as usize].filter(|place| self.placement.fleet().is_ready(place.agent))?;
+            Some((item, place)).filter(|_| self.may_join_slot(run, item))
+        };
+        let wanted: Vec<_> = match run.definition {
+            Some(_) => run.ready.iter().copied().collect(),
+            None => {
+                let shards = Entry::untried_shards(&run.entry.run, job.spec().shard_count);
+                shards.iter().filter(|shard| !shard.state().is_final()).map(|shard| shard.item).collect()
+            }
+        };
+        let startable: Vec<_> = wanted.iter().copied().filter_map(reachable).collect();
+        if run.definition.is_none() && job.spec().gang && startable.len() < wanted.len() {
+            return;
+        }
+        let demand = slots.demand().clone();
+        for (item, place) in startable {
+            self.start_run(id);
+            if !self.runs[id].wants_room() {
+                return;
+            }
+            self.launch_attempt(id, item, place, demand.clone());
+        }
+    }
+
+    /// Whether the slot is idle, or its agent can keep the attempt until those before it have ended.
+    pub(in crate::core) fn may_join_slot(&self, run: &Run, item: u32) -> bool {
+        let job = &self.catalog[run.entry.job()];
+        let place =
+            self.runs.of(job.uid).slots.as_ref().and_then(|slots| *slots.places().get(item as usize)?);
+        let Some((occupant, _)) = self.runs_in_slot(job, item).next() else { return true };
+        // A run from before an update is not in the agent's queue, or is about to be handed back.
+        let can_queue = |place: Place| {
+            job.definition.max_concurrent_runs() > 1
+                && [run, occupant].iter().all(|run| !self.is_outdated(run))
+                && place.loan.is_none()
+                && self.placement.fleet()[place.agent].serves(&job.spec().constraints, &job.spec().group)
+        };
+        place.is_some_and(can_queue)
+    }
+
+    /// After an attempt in it has ended.
+    pub(in crate::core) fn reuse_slot(&mut self, uid: JobUid, item: u32) {
+        self.vacate_if_misplaced(uid, item);
+        let job = &self.catalog[uid];
+        if self.runs.of(job.uid).started.len() + self.runs.of(job.uid).admitted.len() > 1
+            && self.attempt_in_slot(job, item).is_none()
+        {
+            self.retry_runs_of(uid);
+        }
+    }
+
+    /// Whether the job's started runs could go on in slots of this size.
+    fn runs_fit(&self, uid: JobUid, demand: &Demand, count: u32) -> bool {
+        let job = &self.catalog[uid];
+        let Some(id) = self.runs.of(job.uid).started.first() else { return true };
+        let same_size = |attempt: &AttemptRecord| attempt.demand.as_ref() == Some(demand);
+        self.runs.of(job.uid).started.len() == 1
+            && !self.runs[*id].is_broadcast()
+            && self.runs[*id].entry.run.shard_count == count
+            && self.runs[*id].definition.as_ref().is_some_and(|started| {
+                !started.spec().pull && self.catalog.demand_of(started.spec()) == *demand
+            })
+            && (0..count).all(|item| self.attempt_in_slot(job, item).is_none_or(same_size))
+    }
+
+    fn acquire_slots(&mut self, uid: JobUid, demand: Demand, count: u32) {
+        self.runs.of_mut(uid).slots = Some(Slots::vacant(uid, demand, count));
+        for item in 0..count {
+            let busy = self.attempt_in_slot(&self.catalog[uid], item);
+            if let Some(place) = busy.and_then(|attempt| {
+                Some(Place { agent: self.placement.fleet().find(&attempt.agent)?, loan: attempt.loan })
+            }) {
+                self.fill_slot(uid, item, place);
+            }
+        }
+    }
+
+    fn seek_slots(&mut self, uid: JobUid) {
+        let job = &self.catalog[uid];
+        if let Some(slots) = self.runs.of(job.uid).slots.as_ref().filter(|slots| !slots.missing().is_empty())
+        {
+            // A fire ends only when every shard has run, so part of the room would be held for nothing.
+            let all_or_none = job.spec().gang || !job.definition.is_service();
+            let together = if all_or_none { slots.missing().len() as u32 } else { 1 };
+            let size = Size {
+                demand: slots.demand().clone(),
+                ..self.size_for(job.spec(), together, Some(Wants::Slots(uid)))
+            };
+            self.placement.queue_mut().insert(Waiter::daemon(uid), size, self.tx.monotonic_ms());
+        }
+    }
+
+    fn fill_slot(&mut self, uid: JobUid, item: u32, place: Place) {
+        let slots = self.runs.of_mut(uid).slots.as_mut().expect("the job holds slots");
+        slots.fill(&mut self.tx, item, place);
+        let demand = slots.demand().clone();
+        self.placement.fleet_mut().hold(place.agent, (uid, item), &demand);
+    }
+
+    fn vacate_slot(&mut self, uid: JobUid, item: u32) {
+        let slots = self.runs.of_mut(uid).slots.as_mut().expect("the job holds slots");
+        let Some(place) = slots.vacate(&mut self.tx, item) else { return };
+        let demand = slots.demand().clone();
+        self.placement.fleet_mut().stop_holding(place.agent, (uid, item), &demand);
+        self.evict_worker(place.agent, uid, item);
+        // From here on each live attempt has room of its own, and the first gets the slot's.
+        match self.runs_in_slot(&self.catalog[uid], item).count() {
+            0 => self.placement.give_room_back(&mut self.tx, place, &demand),
+            live => (1..live).for_each(|_| self.placement.fleet_mut().take(place.agent, &demand)),
+        }
+    }
+
+    fn attempt_in_slot<'a>(&'a self, job: &'a Job, item: u32) -> Option<&'a AttemptRecord> {
+        self.runs_in_slot(job, item).next().map(|(_, attempt)| attempt)
+    }
+
+    /// Each with its live attempt.
+    fn runs_in_slot<'a>(
+        &'a self,
+        job: &'a Job,
+        item: u32,
+    ) -> impl Iterator<Item = (&'a Run, &'a AttemptRecord)> {
+        self.runs.of(job.uid).started.iter().map(|id| &self.runs[*id]).filter_map(move |run| {
+            let shard =
+                run.entry.shards.get(item as usize).filter(|shard| shard.state() == RunState::Running)?;
+            Some((run, shard.attempts.last()?))
+        })
+    }
+
+    fn slot_count(&self, uid: JobUid) -> u32 {
+        self.runs.of(uid).slots.as_ref().map_or(0, |slots| slots.places().len() as u32)
+    }
+
+    fn slots(&self, uid: JobUid) -> &Slots {
+        self.runs.of(uid).slots.as_ref().expect("the job holds slots")
+    }
+}

@@ -1,0 +1,34 @@
+//! Where one job's unfinished runs stand. None of it is stored but the slots: a loader works it out again.
+
+use std::collections::BTreeSet;
+
+use belfry_common::id::RunId;
+
+use super::claims::Claimable;
+use super::slots::Slots;
+use crate::core::placement::queue::Turn;
+
+#[derive(Default)]
+pub(in crate::core) struct JobRuns {
+    /// Unfinished runs that are due are in exactly one of these four sets. First: behind `maxConcurrentRuns`.
+    pub waiting: BTreeSet<Turn>,
+    /// Their turn has come, and they look for room.
+    pub admitted: BTreeSet<RunId>,
+    pub started: BTreeSet<RunId>,
+    pub blocked: BTreeSet<RunId>,
+    /// The runs in `waiting` and `admitted` that stand for a scheduled time.
+    pub scheduled_unstarted: BTreeSet<RunId>,
+    pub claimable: Claimable,
+    pub slots: Option<Slots>,
+}
+
+impl JobRuns {
+    pub fn unstarted_count(&self) -> usize {
+        self.waiting.len() + self.admitted.len()
+    }
+
+    pub fn unfinished_runs(&self) -> Vec<RunId> {
+        let waiting = self.waiting.iter().map(|turn| &turn.id);
+        waiting.chain(&self.admitted).chain(&self.started).chain(&self.blocked).copied().collect()
+    }
+}

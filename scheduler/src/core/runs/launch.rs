@@ -1,0 +1,118 @@
+//! The order to start an attempt. Its agent works out the variables and the sharding context from it.
+
+use belfry_common::command_line::{split_command_line, with_unix_path};
+use belfry_common::id::RunId;
+use belfry_common::proto::{AppSource, Assignment, ContextArgument, JobSpec, Launch, job_spec::Command};
+
+use crate::core::Core;
+
+const SHELL: &str = "/bin/sh";
+
+impl Core {
+    /// The order to start the shard's last attempt. It uses the app as published now, because the URL
+    /// may no longer serve an earlier one.
+    pub(in crate::core) fn describe_launch(&self, run_id: RunId, item: u32) -> Launch {
+        let run = &self.runs[run_id];
+        let (definition, shard) = (run.started_with(), &run.entry.shards[item as usize]);
+        let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
+        let mut launch = self.launch_with_payloads(run, item);
+        let assignment = Assignment {
+            job_name: spec.name.clone(),
+            run_id: run_id.0,
+            scheduled_at: run.entry.run.scheduled_at,
+            item,
+            shard_count: run.entry.run.shard_count,
+            shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
+            number: attempt.number,
+            agent: attempt.agent.clone(),
+            revision: shard.revision,
+            state_version: shard.state_version(),
+            ..launch.assignment.take().unwrap_or_default()
+        };
+        let app = self.catalog.app_of(spec).filter(|_| spec.http_request().ok().flatten().is_none());
+        Launch {
+            attempt_id: attempt.id,
+            app: app.map(|app| AppSource {
+                name: app.spec.name.clone(),
+                url: app.spec.url.clone(),
+                sha256: app.spec.sha256.clone(),
+                generation: app.generation,
+                only_for_run: (!app.spec.cache).then_some(run_id.0),
+                limits: Some(self.config.app_limits),
+            }),
+            cpu_milli: spec.cpu_milli,
+            memory_mb: attempt.demand.as_ref().map_or(spec.memory_mb, |demand| demand.memory_mb),
+            timeout_ms: spec.timeout_ms,
+            kill_grace_ms: definition.kill_grace_ms(),
+            user: self.config.user.clone(),
+            lease_ms: attempt.lease_ms,
+            loan: attempt.loan,
+            assignment: Some(assignment),
+            heartbeat_timeout_ms: definition.heartbeat_timeout_ms(),
+            residence: self.residence(run.entry.job(), item).filter(|_| !self.is_outdated(run)),
+            ..launch
+        }
+    }
+
+    /// The fields of a launch that are the same for every attempt of the definition, and may be large.
+    pub(in crate::core) fn describe_command(&self, spec: &JobSpec) -> Launch {
+        let mut env = spec.env.clone();
+        env.extend(self.catalog.secret_variables(spec).map(|(name, value)| (name.clone(), value.clone())));
+        let http = spec.http_request().ok().flatten();
+        let app = self.catalog.app_of(spec).filter(|_| http.is_none());
+        let in_app = |line: &str| if app.is_some() { with_unix_path(line) } else { line.to_owned() };
+        let entry_in = |line: &str| app.map_or(Vec::new(), |_| words_of(&in_app(line)));
+        let (argv, entry_words) = match (&spec.command, spec.script_line()) {
+            _ if http.is_some() => (Vec::new(), Vec::new()),
+            (Some(Command::Argv(argv)), _) => {
+                let mut argv = argv.items.clone();
+                argv.iter_mut().take(1).for_each(|program| *program = in_app(program));
+                let words = app.map_or(Vec::new(), |_| argv.clone());
+                (argv, words)
+            }
+            (Some(Command::Shell(line)), _) => {
+                (vec![SHELL.into(), "-c".into(), in_app(line)], entry_in(line))
+            }
+            (None, Some(line)) if spec.daemon => (words_of(&in_app(line)), entry_in(line)),
+            (None, line) => {
+                let line = line.or_else(|| app?.spec.bootstrap_script.as_deref());
+                let line = line.unwrap_or("echo 'the app has no bootstrapScript any more' >&2; false");
+                (shell_taking_an_argument(&in_app(line)), entry_in(line))
+            }
+        };
+        let context_argument = match (&spec.command, spec.script_line()) {
+            (Some(_), _) => ContextArgument::None,
+            (None, Some(_)) if !spec.daemon => ContextArgument::WithParameters,
+            (None, _) => ContextArgument::Plain,
+        };
+        // The error handler's passwords are not the job's to see.
+        let props = spec.props.iter().filter(|(name, _)| !spec.error_handler().reads(name));
+        let assignment = Assignment {
+            props: props.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            job_class: spec.echoed.get("jobClass").cloned(),
+            bean_name: spec.echoed.get("beanName").cloned(),
+            context_argument: context_argument.into(),
+            ..Default::default()
+        };
+        let secret_variables = spec.secrets.keys().cloned().collect();
+        Launch {
+            argv,
+            env,
+            entry_words,
+            http,
+            secret_variables,
+            assignment: Some(assignment),
+            ..Default::default()
+        }
+    }
+}
+
+/// The argument is passed beside the line, never inside it, so the shell cannot interpret it.
+fn shell_taking_an_argument(line: &str) -> Vec<String> {
+    let line = line.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
+    vec![SHELL.into(), "-c".into(), format!("{line} \"$@\""), "sh".into()]
+}
+
+fn words_of(line: &str) -> Vec<String> {
+    split_command_line(line).unwrap_or_else(|_| line.split_whitespace().map(str::to_owned).collect())
+}

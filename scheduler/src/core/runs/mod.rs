@@ -1,0 +1,134 @@
+//! The unfinished runs and their attempts, from a run's making to its end.
+
+pub(super) mod attempts;
+mod broadcast;
+pub(super) mod claims;
+mod daemon_queue;
+mod daemons;
+pub(super) mod endings;
+mod exclusive;
+pub(super) mod job_runs;
+mod launch;
+mod lifecycle;
+pub(super) mod payloads;
+mod residents;
+mod results;
+pub(super) mod run;
+mod slots;
+mod starting;
+pub(super) mod tasks;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Index;
+
+use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::proto::LeaseWaitRecord;
+use belfry_common::time::UnixMillis;
+use foldhash::HashMap;
+
+use crate::core::catalog::job::Job;
+use crate::core::{Table, Timers};
+use endings::Consequence;
+use job_runs::JobRuns;
+use run::Run;
+
+#[derive(Default)]
+pub(super) struct Runs {
+    by_id: HashMap<RunId, Run>,
+    /// For each job that exists. The runs of a deleted job are in none.
+    by_job: HashMap<JobUid, JobRuns>,
+    /// The run and shard of each attempt that has not ended.
+    live_attempts: HashMap<AttemptId, (RunId, u32)>,
+    /// How often each large launch has been sent again because its agent had not received it.
+    resent_launches: HashMap<AttemptId, u32>,
+    /// Blocked shards with a `wakeAt`.
+    wake_times: Timers<(RunId, u32), UnixMillis>,
+    /// What the ends of runs in this step mean for other runs.
+    consequences: VecDeque<Consequence>,
+    /// Daemon runs that may have a shard to start in room that they already hold.
+    daemon_runs_to_try: BTreeSet<RunId>,
+    /// By the name of the job.
+    lease_waits: Table<LeaseWaitRecord>,
+    /// At the end of the last step.
+    were_launches_held: bool,
+}
+
+impl Runs {
+    pub fn get(&self, id: RunId) -> Option<&Run> {
+        self.by_id.get(&id)
+    }
+
+    pub fn contains(&self, id: RunId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    /// In no order.
+    pub fn all(&self) -> impl Iterator<Item = &Run> {
+        self.by_id.values()
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn of(&self, job: JobUid) -> &JobRuns {
+        &self.by_job[&job]
+    }
+
+    pub fn live_attempts(&self) -> &HashMap<AttemptId, (RunId, u32)> {
+        &self.live_attempts
+    }
+
+    pub fn lease_waits(&self) -> &Table<LeaseWaitRecord> {
+        &self.lease_waits
+    }
+
+    pub fn has_free_turn(&self, job: &Job) -> bool {
+        let runs = self.of(job.uid);
+        // A daemon gets its slot back only once its runs have ended.
+        let limit =
+            if job.spec().daemon && runs.slots.is_none() { 1 } else { job.definition.max_concurrent_runs() };
+        runs.started.len() + runs.admitted.len() < limit
+    }
+
+    pub fn is_at_limit(&self, job: &Job) -> bool {
+        self.of(job.uid).started.len() >= job.definition.max_concurrent_runs()
+    }
+
+    pub fn next_wake_time(&self) -> Option<UnixMillis> {
+        self.wake_times.earliest()
+    }
+
+    pub fn add_job(&mut self, job: JobUid) {
+        self.by_job.insert(job, JobRuns::default());
+    }
+
+    pub fn remove_job(&mut self, job: JobUid) -> JobRuns {
+        self.by_job.remove(&job).expect("the job exists")
+    }
+
+    /// Has it done before the step ends.
+    pub fn follow_up(&mut self, consequence: Consequence) {
+        self.consequences.push_back(consequence);
+    }
+
+    pub fn has_consequences(&self) -> bool {
+        !self.consequences.is_empty()
+    }
+
+    fn get_mut(&mut self, id: RunId) -> &mut Run {
+        self.by_id.get_mut(&id).expect("the run is unfinished")
+    }
+
+    fn of_mut(&mut self, job: JobUid) -> &mut JobRuns {
+        self.by_job.get_mut(&job).expect("the job exists")
+    }
+}
+
+impl Index<RunId> for Runs {
+    type Output = Run;
+
+    fn index(&self, id: RunId) -> &Run {
+        &self.by_id[&id]
+    }
+}

@@ -1,0 +1,176 @@
+//! The parts of a launch that may be large. A small one goes in the launch; of a large one the launch has
+//! only a key, and the agent fetches it once for all the attempts that share it.
+
+use std::sync::Arc;
+
+use belfry_common::id::{AttemptId, RunId};
+use belfry_common::job::Definition;
+use belfry_common::proto::{AttemptState, Launch, Payload, PayloadKind, ReasonCode, Report};
+
+use super::run::Run;
+use crate::core::placement::fleet::AgentId;
+use crate::core::run_json::runs_as_inputs;
+use crate::core::{Core, Entry, Refusal};
+
+/// A burst of launches must not keep the orders behind it waiting on a slow link.
+const MAX_INLINE_BYTES: usize = 8 << 10;
+/// About what the JSON of a run or a shard has more than its record.
+const JSON_OVERHEAD_BYTES: usize = 400;
+/// Linux starts no program with over 6 MiB of arguments and variables.
+const MAX_COMMAND_BYTES: usize = 7 << 20;
+const MAX_RESENDS: u32 = 3;
+
+pub enum PayloadSource {
+    Command(Box<Launch>),
+    Text(String),
+    /// Writing them as JSON is left to another thread.
+    Inputs(Vec<Arc<Entry>>),
+}
+
+/// The runs that an attempt is given to read.
+pub struct Inputs {
+    pub payload: Payload,
+    pub runs: Vec<Arc<Entry>>,
+}
+
+impl Core {
+    /// What the live attempt's payload of this kind is known by.
+    pub fn payload_of(&self, attempt: AttemptId, kind: PayloadKind) -> Result<Payload, Refusal> {
+        let (run, item) = self.find_attempt(attempt)?;
+        Ok(self.name_payload(run, item, kind))
+    }
+
+    pub fn payload_source(&self, attempt: AttemptId, kind: PayloadKind) -> Result<PayloadSource, Refusal> {
+        let (run, item) = self.find_attempt(attempt)?;
+        Ok(match kind {
+            PayloadKind::Command => {
+                let bytes = self.command_sizes(run.started_with()).sum::<usize>();
+                if bytes > MAX_COMMAND_BYTES {
+                    return Err(Refusal::Conflict(format!(
+                        "its definition and its secrets take {:.1} MiB, over the limit of 7 MiB",
+                        bytes as f64 / f64::from(1 << 20)
+                    )));
+                }
+                PayloadSource::Command(self.describe_command(run.started_with().spec()).into())
+            }
+            PayloadKind::Parameter => PayloadSource::Text(run.parameter().to_owned()),
+            PayloadKind::State => {
+                PayloadSource::Text(run.entry.state_of(item).unwrap_or_default().to_owned())
+            }
+            PayloadKind::Inputs => PayloadSource::Inputs(self.input_runs(run, item)),
+        })
+    }
+
+    /// For a launch that its agent cannot be given. An attempt that has started is left alone.
+    pub fn fail_launch(&mut self, attempt: AttemptId, why: &str) {
+        let Some(&(run, item)) = self.runs.live_attempts.get(&attempt) else { return };
+        let record = self.last_attempt(run, item);
+        if let Some(agent) =
+            self.placement.fleet().find(&record.agent).filter(|_| record.started_at.is_none())
+        {
+            let reason = ReasonCode::LaunchFailed.because(format!("could not start: {why}"));
+            self.update_attempt(agent, Report::ended(attempt, AttemptState::Failed, reason));
+        }
+    }
+
+    /// For an agent that has joined without it. One that takes its payloads in the stream may never
+    /// receive them, and each try cuts off its other work.
+    pub(in crate::core) fn resend_launch(&mut self, agent: AgentId, attempt: AttemptId) {
+        let (run, item) = self.runs.live_attempts[&attempt];
+        let is_large = !self.describe_launch(run, item).payloads.is_empty();
+        if is_large && self.placement.fleet()[agent].lender.is_none() {
+            let resends = self.runs.resent_launches.entry(attempt).or_default();
+            *resends += 1;
+            if *resends > MAX_RESENDS {
+                let name = &self.placement.fleet()[agent].name;
+                let why = format!("agent '{name}' lost its connection each time that the launch was sent");
+                return self.fail_launch(attempt, &why);
+            }
+        }
+        self.send_launch(agent, run, item);
+    }
+
+    /// A launch with these parts, or with their keys.
+    pub(in crate::core) fn launch_with_payloads(&self, run: &Run, item: u32) -> Launch {
+        let definition = run.started_with();
+        let mut payloads = Vec::new();
+        let mut goes_inline = |kind, is_small: bool| {
+            if !is_small {
+                payloads.push(self.name_payload(run, item, kind));
+            }
+            is_small
+        };
+        let mut launch = match goes_inline(PayloadKind::Command, fits_inline(self.command_sizes(definition)))
+        {
+            true => self.describe_command(definition.spec()),
+            false => Launch::default(),
+        };
+        if goes_inline(PayloadKind::Parameter, run.parameter().len() <= MAX_INLINE_BYTES) {
+            launch.assignment.get_or_insert_default().parameter = run.parameter().to_owned();
+        }
+        if let Some(state) = run.entry.state_of(item)
+            && goes_inline(PayloadKind::State, state.len() <= MAX_INLINE_BYTES)
+        {
+            launch.state = Some(state.to_owned());
+        }
+        let ids = input_ids(run, item);
+        let inputs = || ids.iter().filter_map(|id| self.entry(RunId(*id)));
+        let sizes = inputs().flat_map(Entry::record_sizes).map(|bytes| bytes + JSON_OVERHEAD_BYTES);
+        if !ids.is_empty() && goes_inline(PayloadKind::Inputs, fits_inline(sizes)) {
+            launch.inputs = Some(runs_as_inputs(inputs()));
+        }
+        Launch { payloads, ..launch }
+    }
+
+    pub(in crate::core) fn inputs_of(&self, run: &Run, item: u32) -> Option<Inputs> {
+        let runs = self.input_runs(run, item);
+        (!runs.is_empty())
+            .then(|| Inputs { payload: self.name_payload(run, item, PayloadKind::Inputs), runs })
+    }
+
+    fn find_attempt(&self, attempt: AttemptId) -> Result<(&Run, u32), Refusal> {
+        let found = self.runs.live_attempts.get(&attempt).map(|(run, item)| (&self.runs[*run], *item));
+        found.ok_or_else(|| Refusal::NotFound("the attempt has been given up".into()))
+    }
+
+    fn input_runs(&self, run: &Run, item: u32) -> Vec<Arc<Entry>> {
+        input_ids(run, item).iter().filter_map(|id| self.shared_entry(RunId(*id))).collect()
+    }
+
+    fn command_sizes(&self, definition: &Definition) -> impl Iterator<Item = usize> {
+        let secrets = definition.spec().secrets.values().filter_map(|name| self.catalog.secrets().get(name));
+        [definition.size_bytes()].into_iter().chain(secrets.map(|secret| secret.value.len()))
+    }
+
+    fn name_payload(&self, run: &Run, item: u32, kind: PayloadKind) -> Payload {
+        let (record, shard) = (&run.entry.run, &run.entry.shards[item as usize]);
+        // A run that is handed back may be edited before it starts again.
+        let of_run = format!("run/{}/{}/{}", record.id, record.started_at(), record.job_revision);
+        let of_attempt = || format!("attempt/{}", self.last_attempt(run.entry.id(), item).id);
+        let key = match kind {
+            PayloadKind::Command => {
+                let definition = match record.job_revision {
+                    0 => of_run,
+                    revision => format!("job/{}/{revision}", record.job_uid),
+                };
+                let app = self.catalog.app_of(run.started_with().spec()).map_or(0, |app| app.generation);
+                format!("{definition}/{app}/{}/{}", self.status.epoch(), self.catalog.secrets_version())
+            }
+            PayloadKind::State if shard.saved_state.is_some() => of_attempt(),
+            PayloadKind::Inputs if !shard.children.is_empty() => of_attempt(),
+            PayloadKind::Parameter | PayloadKind::State | PayloadKind::Inputs => of_run,
+        };
+        Payload { kind: kind.into(), key }
+    }
+}
+
+/// The children that the shard spawned last, or else the run's upstream runs.
+fn input_ids(run: &Run, item: u32) -> &[u64] {
+    let children = &run.entry.shards[item as usize].children;
+    if children.is_empty() { &run.entry.run.lineage().inputs } else { children }
+}
+
+/// It reads no further than it must.
+fn fits_inline(mut sizes: impl Iterator<Item = usize>) -> bool {
+    sizes.try_fold(MAX_INLINE_BYTES, usize::checked_sub).is_some()
+}

@@ -1,0 +1,147 @@
+//! The key of each kind of record in the store.
+
+use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::proto::{self, Named, PrincipalKind, Record, record::Kind};
+use belfry_common::time::UnixMillis;
+use prost::Message;
+
+use crate::core::triggers::idempotency::KeyDigest;
+use crate::core::{LoginId, Stored};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Identity,
+    Sequence,
+    Paused,
+    Memo(String),
+    Agent(String),
+    App(String),
+    Job(JobUid),
+    Position(JobUid),
+    LeaseWait(String),
+    Run(RunId),
+    Shard(RunId, u32),
+    Slot(JobUid, u32),
+    Log(AttemptId),
+    Group(String),
+    Principal(PrincipalKind, String),
+    Idempotency(KeyDigest),
+    Join(JobUid, UnixMillis),
+    DeadLetter(RunId),
+    Delivery(u64),
+    AlertRule(String),
+    Secret(String),
+    Audit(u64),
+    Minute(u64),
+    Revision(JobUid, u64),
+    Logout(LoginId),
+}
+
+impl Key {
+    /// `None` for a record that this version cannot place.
+    pub fn of(record: &Record) -> Option<Self> {
+        Some(match record.kind.as_ref()? {
+            Kind::Identity(_) => Self::Identity,
+            Kind::Sequence(_) => Self::Sequence,
+            Kind::Paused(_) => Self::Paused,
+            Kind::Memo(memo) => Self::Memo(memo.name.clone()),
+            Kind::Agent(agent) => Self::Agent(agent.name.clone()),
+            Kind::App(app) => Self::App(app.spec.as_ref()?.name.clone()),
+            Kind::Job(job) => Self::Job(JobUid(job.uid)),
+            Kind::Position(position) => Self::Position(JobUid(position.job_uid)),
+            Kind::LeaseWait(wait) => Self::LeaseWait(wait.job_name.clone()),
+            Kind::Run(run) => Self::Run(RunId(run.id)),
+            Kind::Shard(shard) => Self::Shard(RunId(shard.run_id), shard.item),
+            Kind::Slot(slot) => Self::Slot(JobUid(slot.job_uid), slot.item),
+            Kind::Log(log) => Self::Log(AttemptId(log.attempt_id)),
+            Kind::Group(group) => Self::Group(group.name.clone()),
+            Kind::Principal(principal) => Self::Principal(principal.kind(), principal.name.clone()),
+            Kind::Idempotency(key) => Self::Idempotency(key.digest[..].try_into().ok()?),
+            Kind::Join(join) => Self::Join(JobUid(join.job_uid), join.from),
+            Kind::DeadLetter(letter) => Self::DeadLetter(RunId(letter.run_id)),
+            Kind::Delivery(delivery) => Self::Delivery(delivery.id),
+            Kind::AlertRule(rule) => Self::AlertRule(rule.name.clone()),
+            Kind::Secret(secret) => Self::Secret(secret.name.clone()),
+            Kind::Audit(entry) => Self::Audit(entry.id),
+            Kind::Minute(minute) => Self::Minute(minute.id),
+            Kind::Revision(revision) => Self::Revision(JobUid(revision.job_uid), revision.through),
+            Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
+        })
+    }
+
+    /// The record's name in a store. Part of the stored format.
+    pub fn path(&self) -> String {
+        match self {
+            Self::Identity => "identity".to_owned(),
+            Self::Sequence => "sequence".to_owned(),
+            Self::Paused => "paused".to_owned(),
+            Self::Memo(name) => format!("memo/{name}"),
+            Self::Agent(name) => format!("agent/{name}"),
+            Self::App(name) => format!("app/{name}"),
+            Self::Job(job) => format!("job/{job}"),
+            Self::Position(job) => format!("position/{job}"),
+            Self::LeaseWait(job) => format!("lease/{job}"),
+            Self::Run(run) => format!("run/{run}"),
+            Self::Shard(run, item) => format!("run/{run}/{item}"),
+            Self::Slot(job, item) => format!("slot/{job}/{item}"),
+            Self::Log(attempt) => format!("log/{attempt}"),
+            Self::Group(name) => format!("group/{name}"),
+            Self::Principal(kind, name) => format!("{}/{name}", kind.name()),
+            Self::Idempotency(digest) => format!("key/{:032x}", u128::from_be_bytes(*digest)),
+            Self::Join(job, time) => format!("join/{job}/{time}"),
+            Self::DeadLetter(run) => format!("dead/{run}"),
+            Self::Delivery(id) => format!("delivery/{id:014x}"),
+            Self::AlertRule(name) => format!("alert/{name}"),
+            Self::Secret(name) => format!("secret/{name}"),
+            Self::Audit(id) => format!("audit/{id:014x}"),
+            Self::Minute(id) => format!("minute/{id:014x}"),
+            Self::Revision(job, through) => format!("revision/{job}/{through}"),
+            Self::Logout(login) => format!("logout/{:032x}", u128::from_be_bytes(login.digest)),
+        }
+    }
+}
+
+/// Stores the encoded record under the key, or deletes the key if there is none.
+#[derive(Debug)]
+pub struct Write {
+    pub key: Key,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Write {
+    pub fn of(key: Key, record: Option<&Record>) -> Self {
+        Self { key, value: record.map(Message::encode_to_vec) }
+    }
+
+    pub fn record(&self) -> Option<Record> {
+        self.value.as_deref().map(|value| Record::decode(value).expect("it was encoded here"))
+    }
+}
+
+/// For the records that the core keeps just as they are stored.
+macro_rules! stored {
+    ($($record:ident: $id:ty => $key:expr;)*) => {$(
+        impl Stored for proto::$record {
+            type Id = $id;
+
+            fn key(id: $id) -> Key {
+                $key(id)
+            }
+        }
+    )*};
+}
+
+stored! {
+    AlertRule: String => Key::AlertRule;
+    AuditRecord: u64 => Key::Audit;
+    DeadLetterRecord: RunId => Key::DeadLetter;
+    DeliveryRecord: u64 => Key::Delivery;
+    GroupSpec: String => Key::Group;
+    JoinRecord: (JobUid, UnixMillis) => |(job, time)| Key::Join(job, time);
+    LeaseWaitRecord: String => Key::LeaseWait;
+    MemoRecord: String => Key::Memo;
+    MinuteRecord: u64 => Key::Minute;
+    PositionRecord: JobUid => Key::Position;
+    PrincipalRecord: (PrincipalKind, String) => |(kind, name)| Key::Principal(kind, name);
+    SecretRecord: String => Key::Secret;
+}

@@ -1,0 +1,254 @@
+//! Doing a run again: retrying its failed shards, or restarting it from its initial state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::proto::{
+    JobSpec, JoinRecord, Lineage, Named, ReasonCode, RunRecord, RunState, ShardRecord, Trigger,
+};
+use belfry_common::time::UnixMillis;
+
+use crate::core::state::entry::result_bytes;
+use crate::core::state::store_limits::Growth;
+use crate::core::{Core, Entry, Refusal, RunFilter, RunPosition};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RepeatKind {
+    Retry,
+    Restart,
+}
+
+/// The core may have forgotten all of these, so the caller gets them from the ledger.
+pub struct Repeat {
+    pub original: Entry,
+    /// The runs that the original read, and the latest of its time of each job in [`Core::workflow_around`].
+    pub related: Vec<Entry>,
+}
+
+impl Core {
+    /// The jobs whose runs decide which later steps follow a repeat of this job.
+    pub fn workflow_around(&self, job_name: &str) -> BTreeSet<String> {
+        let specs = self.downstream_of(job_name).into_iter().map(|job| self.catalog[job].spec());
+        specs
+            .flat_map(|spec| spec.after.iter().map(|upstream| &upstream.job).chain([&spec.name]))
+            .cloned()
+            .collect()
+    }
+
+    /// Makes a new run for the same time. A restart stops the original if it is unfinished.
+    pub fn repeat(&mut self, kind: RepeatKind, repeat: Repeat) -> Result<RunId, Refusal> {
+        let Repeat { original, related } = repeat;
+        let id = original.id();
+        let original = self.entry(id).cloned().unwrap_or(original);
+        let job = self.check_repeat(kind, &original)?;
+        if kind == RepeatKind::Retry {
+            // The new run gets a copy of each shard's output and state.
+            self.check_store_room_for(Growth::once(
+                original.shards.iter().map(|shard| result_bytes(shard)).sum(),
+            ))?;
+        }
+        let (old, is_unfinished) = (&original.run, self.runs.contains(id));
+        let mut lineage = Lineage {
+            retry_of: Some(id.0),
+            inputs: old.lineage().inputs.clone(),
+            repeats_time: !is_unfinished || old.lineage().repeats_time,
+            ..Default::default()
+        };
+        let mut only_items = Vec::new();
+        if kind == RepeatKind::Retry && old.started_at.is_none() {
+            (lineage.resumes, lineage.resumed_children) =
+                (old.lineage().resumes, old.lineage().resumed_children.clone());
+            let resumed = self
+                .resumed_by(old)
+                .or_else(|| related.iter().find(|entry| Some(entry.run.id) == lineage.resumes));
+            if resumed.is_some_and(|resumed| has_same_shards(&resumed.run, self.catalog[job].spec())) {
+                only_items.clone_from(&old.only_items);
+            }
+        } else if kind == RepeatKind::Retry {
+            lineage.resumes = Some(id.0);
+            lineage.resumed_children =
+                unsuccessful(&original).flat_map(|shard| &shard.children).copied().collect();
+            only_items = unsuccessful(&original).map(|shard| shard.item).collect();
+        }
+        let place = self.place_in_tree(old);
+        if place.is_some() {
+            let Lineage { parent_run, parent_item, depth, .. } = *old.lineage();
+            lineage = Lineage { parent_run, parent_item, depth, ..lineage };
+        }
+        let repeats_time = lineage.repeats_time;
+        let new = RunRecord {
+            parameter: old.parameter.clone(),
+            tags: old.tags.clone(),
+            initial_state: old.initial_state.clone(),
+            only_items,
+            lineage: Some(lineage.into()),
+            ..self.new_run_record(job, Trigger::Api, old.scheduled_at)
+        };
+        let new = self.create_run(new);
+        if let Some((parent, item, index)) = place {
+            self.edit_shard(parent, item).children[index] = new.0;
+            self.archive.pin(new);
+            self.unpin(id);
+        }
+        if is_unfinished {
+            self.edit_record(id).lineage.get_or_insert_default().superseded = true;
+            self.stop_run(id, ReasonCode::Cancelled.because(format!("restarted as run {new}")));
+        }
+        if repeats_time {
+            self.reopen_steps_after(&old.job_name, old.scheduled_at, &related);
+        }
+        related.into_iter().chain([original]).for_each(|entry| self.recall(entry));
+        self.dismiss_dead_letter(id);
+        Ok(new)
+    }
+
+    pub(in crate::core) fn resumed_by(&self, run: &RunRecord) -> Option<&Entry> {
+        self.entry(RunId(run.lineage().resumes?))
+    }
+
+    /// Gives a starting retry the states of its shards, and the outputs of those that need not run again.
+    pub(in crate::core) fn resume_shards(&mut self, entry: &mut Entry) {
+        let Some(earlier) =
+            self.resumed_by(&entry.run).filter(|earlier| earlier.shards.len() == entry.shards.len())
+        else {
+            return;
+        };
+        for (shard, old) in entry.shards.iter_mut().zip(&earlier.shards) {
+            let shard = Arc::make_mut(shard);
+            shard.output.clone_from(&old.output);
+            if shard.state() == RunState::Pending {
+                (shard.saved_state, shard.children) = (old.saved_state.clone(), old.children.clone());
+                (shard.revision, shard.state_version) = (old.revision, old.state_version);
+            }
+        }
+        entry
+            .shards
+            .iter()
+            .flat_map(|shard| &shard.children)
+            .for_each(|child| self.archive.pin(RunId(*child)));
+    }
+
+    /// The parent that still counts the run among its children: its id, its shard, and the run's place there.
+    fn place_in_tree(&self, run: &RunRecord) -> Option<(RunId, u32, usize)> {
+        let (parent, item) = (RunId(run.lineage().parent_run?), run.lineage().parent_item);
+        let shard =
+            &self.runs.get(parent).filter(|parent| !parent.is_stopping())?.entry.shards[item as usize];
+        Some((parent, item, shard.children.iter().position(|child| *child == run.id)?))
+    }
+
+    fn check_repeat(&self, kind: RepeatKind, original: &Entry) -> Result<JobUid, Refusal> {
+        let (run, id) = (&original.run, original.id());
+        let job = self.catalog.find(&run.job_name)?;
+        let same_time = RunFilter::of_job(&run.job_name).latest_at(run.scheduled_at);
+        let repeats_it = |other: &RunId| {
+            self.runs.get(*other).is_some_and(|other| other.entry.run.lineage().retry_of == Some(id.0))
+        };
+        let under_way = self.archive.index().unfinished(&same_time).find(repeats_it);
+        let problem = match (kind, run.state()) {
+            _ if let Some(other) = under_way => Some(format!("is already being repeated as run {other}")),
+            _ if run.count > 1 => Some(format!("stands for {} times; backfill them", run.count)),
+            _ if run.recorded => Some("was only recorded; run its command again".to_owned()),
+            (_, RunState::Pending) if run.started_at.is_none() => Some("has not started".to_owned()),
+            (RepeatKind::Restart, _)
+                if self.runs.get(id).is_some_and(|run| run.entry.run.lineage().superseded) =>
+            {
+                Some("is already being restarted".to_owned())
+            }
+            (RepeatKind::Restart, _) => None,
+            (_, RunState::Failed | RunState::Cancelled | RunState::Skipped) if run.started_at.is_none() => {
+                None
+            }
+            (_, RunState::Failed | RunState::Cancelled) if unsuccessful(original).next().is_some() => {
+                (!has_same_shards(run, job.spec()))
+                    .then(|| "had other shards than its job has now; restart it".to_owned())
+            }
+            (_, state) => Some(format!("is {}, and has no failed shard to retry; restart it", state.name())),
+        };
+        if let Some(problem) = problem {
+            return Err(Refusal::Conflict(format!("run {id} {problem}")));
+        }
+        self.check_queue_room(job, 1)?;
+        self.check_room_for_runs(1).map(|()| job.uid)
+    }
+
+    /// Opens a join again for each skipped step that this repeat could let run.
+    fn reopen_steps_after(&mut self, root: &str, time: UnixMillis, related: &[Entry]) {
+        let mut repeating = BTreeSet::from([root.to_owned()]);
+        for job in self.downstream_of(root) {
+            let definition = self.catalog[job].definition.clone();
+            let spec = definition.spec();
+            let (again, others): (Vec<_>, Vec<_>) =
+                spec.after.iter().partition(|upstream| repeating.contains(&upstream.job));
+            let skipped = self
+                .latest_run(&spec.name, time, related)
+                .filter(|(_, state, _)| *state == RunState::Skipped);
+            let Some((skipped, ..)) = skipped.filter(|_| !again.is_empty()) else { continue };
+            let (mut arrived, mut is_possible) = (BTreeMap::new(), true);
+            for upstream in others {
+                let is_awaited = |uid| self.triggers.workflows.is_open(uid, time);
+                let latest = self.latest_run(&upstream.job, time, related);
+                let ended = latest.filter(|(_, state, _)| {
+                    state.is_final()
+                        && !self.catalog.names().get(&upstream.job).copied().is_some_and(is_awaited)
+                });
+                if let Some((run, state, group)) = ended {
+                    is_possible &= upstream.on().is_met_by(state) && upstream.may_read(&group);
+                    arrived.insert(upstream.job.clone(), run.0);
+                }
+            }
+            if is_possible && !self.triggers.workflows.is_open(job, time) {
+                self.triggers
+                    .workflows
+                    .touching(job, time, time)
+                    .into_iter()
+                    .for_each(|from| self.drop_join(job, from));
+                arrived.values().for_each(|run| self.archive.pin(RunId(*run)));
+                self.time_join(JoinRecord {
+                    job_uid: job.0,
+                    from: time,
+                    through: time,
+                    arrived,
+                    retry_of: Some(skipped.0),
+                    ..Default::default()
+                });
+            }
+            if is_possible {
+                repeating.insert(spec.name.clone());
+            }
+        }
+    }
+
+    fn latest_run(
+        &self,
+        job: &str,
+        time: UnixMillis,
+        related: &[Entry],
+    ) -> Option<(RunId, RunState, String)> {
+        let own = self
+            .archive
+            .index()
+            .page(&RunFilter::of_job(job).latest_at(time))
+            .pop()
+            .and_then(|id| self.record_of(id));
+        let given = related
+            .iter()
+            .map(|entry| &entry.run)
+            .filter(|run| run.job_name == job && run.scheduled_at == time);
+        // Of two copies of a run the last is taken, which is the core's.
+        let latest = given.chain(own.as_deref()).max_by_key(|run| RunPosition::of(run))?;
+        Some((RunId(latest.id), latest.state(), latest.group.clone()))
+    }
+}
+
+fn unsuccessful(entry: &Entry) -> impl Iterator<Item = &ShardRecord> {
+    entry
+        .shards
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|shard| matches!(shard.state(), RunState::Failed | RunState::Cancelled))
+}
+
+fn has_same_shards(run: &RunRecord, job: &JobSpec) -> bool {
+    if run.agents.is_empty() { run.shard_count == job.shard_count && !job.broadcast } else { job.broadcast }
+}

@@ -1,0 +1,6 @@
+//! What readers are told. Nothing here changes the core.
+
+mod explain;
+pub(super) mod overview;
+pub(super) mod queries;
+pub mod run_json;

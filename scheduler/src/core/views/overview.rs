@@ -1,0 +1,260 @@
+//! The whole at a glance, and what most needs an operator. It reads every job, so it is not for a hot path.
+
+use std::collections::BTreeMap;
+
+use belfry_common::id::RunId;
+use belfry_common::proto::{ReasonCode, RunState};
+use belfry_common::resources::Resources;
+use belfry_common::time::UnixMillis;
+
+use crate::core::archive::archiving::Rejection;
+use crate::core::archive::run_index::Shelf;
+use crate::core::catalog::job::Job;
+use crate::core::runs::run::Run;
+use crate::core::state::entry::result_bytes;
+use crate::core::{ArchiveItem, Core, RunFilter, RunPosition};
+
+/// A shorter wait is ordinary.
+const LONG_WAIT_MS: i64 = 10_000;
+const MISS_MATTERS_FOR_MS: i64 = 24 * 3_600_000;
+const CONCERNS_SHOWN: usize = 50;
+
+#[derive(Default)]
+pub struct Overview {
+    pub jobs: usize,
+    pub disabled_jobs: usize,
+    pub runs_running: usize,
+    pub runs_waiting: usize,
+    pub dead_letters: usize,
+    pub attempts: usize,
+    pub agents_ready: usize,
+    pub agents_draining: usize,
+    pub agents_lost: usize,
+    pub capacity: Resources,
+    pub used: Resources,
+    pub history_backlog: usize,
+    pub store_bytes: usize,
+    pub store_limit_bytes: Option<usize>,
+    pub lateness: Vec<u64>,
+    pub lateness_sum_ms: u64,
+    /// The gravest first, and the newest among equals.
+    pub concerns: Vec<Concern>,
+    pub concern_count: usize,
+}
+
+pub struct Concern {
+    pub kind: &'static str,
+    /// Of the agent or the job.
+    pub name: Option<String>,
+    pub run: Option<RunId>,
+    pub since: Option<UnixMillis>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy)]
+enum Trouble {
+    Failed(RunId),
+    Waiting(RunId),
+    Missed,
+    DeadLetters,
+}
+
+impl Core {
+    /// All but the jobs.
+    pub fn overview_of_fleet(&self) -> Overview {
+        let mut all = Overview {
+            attempts: self.runs.live_attempts().len(),
+            capacity: self.placement.fleet().capacity(),
+            used: self.placement.fleet().shares().total,
+            history_backlog: self.archive.archiving().backlog(),
+            store_bytes: self.status.store_bytes(),
+            store_limit_bytes: self.config.store_limit.map(|limit| limit.bytes),
+            lateness: self.monitoring.tally().lateness.to_vec(),
+            lateness_sum_ms: self.monitoring.tally().lateness_sum_ms,
+            ..Overview::default()
+        };
+        let general = |kind, name, message| Concern { kind, name, run: None, since: None, message };
+        all.concerns.extend(self.launch_hold().map(|hold| general("held", None, hold.message)));
+        for agent in self.placement.fleet().all().map(|id| &self.placement.fleet()[id]) {
+            if agent.is_lost() {
+                all.agents_lost += 1;
+                let concern =
+                    general("agentLost", Some(agent.name.clone()), "it has stopped answering".into());
+                all.concerns.push(Concern { since: agent.to_record().lost_at, ..concern });
+            } else if agent.is_in_service() {
+                all.agents_ready += 1;
+            } else {
+                all.agents_draining += 1;
+            }
+        }
+        all
+    }
+
+    /// Of jobs, it counts only those whose group the reader `sees`.
+    pub fn overview(&self, sees: impl Fn(&str) -> bool) -> Overview {
+        let (mut all, mut troubled) = (self.overview_of_fleet(), Vec::new());
+        for job in self.catalog.jobs().filter(|job| sees(&job.spec().group)) {
+            all.jobs += 1;
+            all.disabled_jobs += usize::from(job.disabled);
+            all.runs_running += self.runs.of(job.uid).started.len();
+            all.runs_waiting += self.runs.of(job.uid).unstarted_count();
+            all.dead_letters += self.archive.dead_letters().count_of(&job.spec().name);
+            troubled.extend(self.trouble_of(job).map(|(trouble, since)| (trouble, since, job)));
+        }
+        all.concerns.splice(0..0, self.full_store(&sees).into_iter().chain(self.history_refusals(&sees)));
+        let gravity = |trouble: Trouble| match trouble {
+            Trouble::Failed(_) => 0,
+            Trouble::Waiting(_) => 1,
+            Trouble::Missed => 2,
+            Trouble::DeadLetters => 3,
+        };
+        troubled.sort_unstable_by_key(|(trouble, since, job)| {
+            (gravity(*trouble), std::cmp::Reverse(*since), job.uid)
+        });
+        all.concern_count = all.concerns.len() + troubled.len();
+        // Old lost agents must not crowd out the jobs.
+        all.concerns.truncate(CONCERNS_SHOWN / 5);
+        let shown = troubled.into_iter().take(CONCERNS_SHOWN - all.concerns.len());
+        all.concerns.extend(shown.map(|(trouble, since, job)| self.describe_trouble(job, trouble, since)));
+        all
+    }
+
+    /// It names the job whose unfinished runs hold the most.
+    fn full_store(&self, sees: impl Fn(&str) -> bool) -> Option<Concern> {
+        let limit = self.near_limit()?;
+        let mut by_job = BTreeMap::<_, usize>::new();
+        for Run { entry, .. } in self.runs.all().filter(|run| sees(&run.entry.run.group)) {
+            let results: usize = entry.shards.iter().map(|shard| result_bytes(shard)).sum();
+            *by_job.entry(&entry.run.job_name).or_default() +=
+                results + entry.run.parameter().len() + entry.run.initial_state().len();
+        }
+        let largest =
+            by_job.into_iter().max_by_key(|(_, bytes)| *bytes).filter(|(_, bytes)| *bytes >= 1 << 20);
+        let holder = largest.map_or(String::new(), |(_, bytes)| {
+            format!("; this job's unfinished runs hold {} MiB", bytes >> 20)
+        });
+        let message = format!(
+            "the store holds {} of its {} MiB ({}), and refuses large work or all{holder}",
+            self.status.store_bytes() >> 20,
+            limit.bytes >> 20,
+            limit.setting
+        );
+        Some(Concern {
+            kind: "storeFull",
+            name: largest.map(|(job, _)| job.clone()),
+            run: None,
+            since: None,
+            message,
+        })
+    }
+
+    /// One concern for each job of which the history refuses something.
+    fn history_refusals(&self, sees: impl Fn(&str) -> bool) -> Vec<Concern> {
+        let mut by_job = BTreeMap::new();
+        for (item, rejection) in &self.archive.archiving().refused {
+            let id = match *item {
+                ArchiveItem::Run(id) => Some(id),
+                ArchiveItem::Log(attempt) => {
+                    self.archive.archiving().log(attempt).map(|log| RunId(log.run_id))
+                }
+                ArchiveItem::Minute(_) => None,
+            };
+            let run = id.and_then(|id| self.entry(id)).map(|entry| &entry.run);
+            if sees(run.map_or("", |run| &run.group)) {
+                let (count, ..) = by_job.entry(run.map(|run| &run.job_name)).or_insert((0, id, rejection));
+                *count += 1;
+            }
+        }
+        let concern = |(job, (count, run, rejection)): (Option<&String>, (usize, _, &Rejection))| {
+            let what = if count == 1 {
+                "a record, which is".to_owned()
+            } else {
+                format!("{count} records, which are")
+            };
+            let message =
+                format!("the history refuses {what} kept in the store and tried again: {}", rejection.why);
+            Concern { kind: "history", name: job.cloned(), run, since: Some(rejection.since), message }
+        };
+        by_job.into_iter().map(concern).collect()
+    }
+
+    /// When its longest waiting run was due or asked for, whichever is later.
+    pub(in crate::core) fn longest_waiting(&self, job: &Job) -> Option<(UnixMillis, RunId)> {
+        let first = self
+            .runs
+            .of(job.uid)
+            .admitted
+            .first()
+            .copied()
+            .into_iter()
+            .chain(self.runs.of(job.uid).waiting.first().map(|turn| turn.id));
+        let since = |id: RunId| {
+            let run = &self.runs[id].entry.run;
+            run.resumed_at.unwrap_or(run.scheduled_at.max(id.0 as i64 / 1000))
+        };
+        first.map(|id| (since(id), id)).min()
+    }
+
+    /// Of a service that is in a crash loop.
+    pub(in crate::core) fn last_crash_of(&self, job: &Job) -> Option<(RunId, Option<UnixMillis>)> {
+        let run = self.runs.of(job.uid).started.first().filter(|_| job.definition.is_service())?;
+        let shard = self.runs[*run]
+            .entry
+            .shards
+            .iter()
+            .find(|shard| crate::core::monitoring::alerts::is_in_crash_loop(shard))?;
+        Some((*run, shard.attempts.last()?.ended_at))
+    }
+
+    /// The gravest only. A disabled job has been seen to.
+    fn trouble_of(&self, job: &Job) -> Option<(Trouble, Option<UnixMillis>)> {
+        let (now, position) = (self.tx.wall(), self.triggers.position(job.uid));
+        let failed = position.last_run.filter(|last| last.state() == RunState::Failed);
+        let waiting = || self.longest_waiting(job).filter(|(since, _)| now - since >= LONG_WAIT_MS);
+        let missed = position.missed_at.filter(|time| now - time < MISS_MATTERS_FOR_MS);
+        let crashing = || self.last_crash_of(job).map(|(run, time)| (Trouble::Failed(run), time));
+        failed
+            .map(|last| (Trouble::Failed(RunId(last.id)), Some(last.ended_at)))
+            .or_else(crashing)
+            .or_else(|| waiting().map(|(since, run)| (Trouble::Waiting(run), Some(since))))
+            .or(missed.map(|time| (Trouble::Missed, Some(time))))
+            .or_else(|| {
+                (self.archive.dead_letters().count_of(&job.spec().name) > 0)
+                    .then_some((Trouble::DeadLetters, None))
+            })
+            .filter(|_| self.catalog.disabled_reason(job).is_none())
+    }
+
+    fn describe_trouble(&self, job: &Job, trouble: Trouble, since: Option<UnixMillis>) -> Concern {
+        let name = &job.spec().name;
+        let reason_of = |run: RunId| Some(self.run_summary(run)?.reason?.message);
+        let (kind, run, message) = match trouble {
+            Trouble::Failed(run) => {
+                ("failed", Some(run), reason_of(run).unwrap_or("its last run failed".into()))
+            }
+            Trouble::Waiting(run) => {
+                ("waiting", Some(run), reason_of(run).unwrap_or("a run is waiting".into()))
+            }
+            Trouble::Missed => {
+                let is_miss = |found: &RunPosition| {
+                    let reason = self.entry(found.id).and_then(|entry| entry.run.reason.as_ref());
+                    reason.map(|reason| reason.code()).is_some_and(ReasonCode::is_miss)
+                };
+                let filter = RunFilter::of_job(name);
+                let run = self
+                    .archive
+                    .index()
+                    .matches(RunState::Skipped as Shelf, &filter)
+                    .rfind(is_miss)
+                    .map(|found| found.id);
+                ("missed", run, run.and_then(reason_of).unwrap_or("it missed a scheduled time".into()))
+            }
+            Trouble::DeadLetters => (
+                "deadLetters",
+                None,
+                format!("runs that used up their retries: {}", self.archive.dead_letters().count_of(name)),
+            ),
+        };
+        Concern { kind, name: Some(name.clone()), run, since, message }
+    }
+}
