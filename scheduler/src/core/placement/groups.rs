@@ -47,7 +47,13 @@ impl Shares {
         self.by_group.get(group).copied().unwrap_or_default()
     }
 
-    pub fn changes(&self) -> u64 {
+    #[cfg(test)]
+pub fn in_use(&self) -> BTreeMap<&str, (Resources, u64)> {
+    let busy = self.by_group.iter().filter(|(_, usage)| usage.shards > 0);
+    busy.map(|(group, usage)| (group.as_str(), (usage.resources, usage.shards))).collect()
+}
+
+pub fn changes(&self) -> u64 {
         self.changes
     }
 

@@ -80,7 +80,12 @@ impl<Id: Copy + Ord> Roster<Id> {
             .map(|(_, Reverse(id))| *id)
     }
 
-    fn block_of(&self, item: Item<Id>) -> usize {
+    #[cfg(test)]
+pub fn entries(&self) -> std::collections::BTreeSet<(Resources, Id)> {
+    self.blocks.iter().flat_map(|block| &block.items).map(|(amount, Reverse(id))| (*amount, *id)).collect()
+}
+
+fn block_of(&self, item: Item<Id>) -> usize {
         self.blocks.partition_point(|block| block.last < item)
     }
 }

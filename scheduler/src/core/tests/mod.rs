@@ -1,6 +1,7 @@
 //! The core in a simulated world: scenarios on a sound network, and seeded runs with faults.
 
 mod alerts;
+mod consistency;
 mod daemon_queues;
 mod digest;
 mod fleet;

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use belfry_common::id::RunId;
 use belfry_common::labels::Labels;
 use belfry_common::proto::{
-    AppLimits, AttemptState, Hello, JobSpec, KnownAttempt, Launch, Lease, Outcome, PROTOCOL_VERSION,
+    AppLimits, AttemptState, Demand, Hello, JobSpec, KnownAttempt, Launch, Lease, Outcome, PROTOCOL_VERSION,
     ReasonCode, Record, Report, ScheduleSpec, job_spec::Command, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
@@ -30,7 +30,10 @@ pub enum Defect {
     OfferIgnoresTasks,
     TaskOutlivesRelease,
     EffectsInHashOrder,
-}
+JobWriteDropped,
+PinLeaked,
+AllocationLeaked,
+PoolNotUpdated, }
 
 pub enum ToLeader {
     Hello(Hello),
@@ -67,7 +70,9 @@ pub struct World {
     pub core: Core,
     pub now: Now,
     pub store: BTreeMap<Key, Record>,
-    pub history: BTreeMap<RunId, Entry>,
+    /// The keys of the last commit.
+pub last_written: Vec<Key>,
+pub history: BTreeMap<RunId, Entry>,
     pub archiving: Option<ArchiveBatch>,
     pub deliveries: Vec<Delivery>,
     pub agents: Vec<Agent>,
@@ -119,16 +124,7 @@ impl World {
         let mut core = Core::load(config(), now, Vec::new()).unwrap();
         core.lead(1);
         let agents = sizes.iter().enumerate().map(agent).collect();
-        let (store, history, executed, deliveries) = Default::default();
-        Self {
-            core,
-            now,
-            store,
-            history,
-            archiving: None,
-            deliveries,
-            agents,
-            executed,
+        Self { core, now, store: BTreeMap::new(), last_written: Vec::new(), history: BTreeMap::new(), archiving: None, deliveries: Vec::new(), agents, executed: BTreeMap::new(),
             defect: None,
             digest: Digest::default(),
             last_link: 0,
@@ -136,10 +132,32 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        let Step { writes, effects, .. } = self.core.settle();
-        self.commit(writes);
-        self.perform(effects);
+    let Step { mut writes, effects, .. } = self.core.settle();
+    if self.defect == Some(Defect::JobWriteDropped) {
+        writes.retain(|write| !matches!(write.key, Key::Job(_)) || !self.store.contains_key(&write.key));
     }
+    self.commit(writes);
+    self.perform(effects);
+    self.corrupt_memory();
+}
+
+/// What a new leader would have, before it acts.
+pub fn reload(&self) -> Core {
+    Core::load(config(), self.now, self.store.values().cloned().collect()).unwrap()
+}
+
+fn corrupt_memory(&mut self) {
+    let fleet = self.core.placement.fleet_mut();
+    let first_agent = fleet.all().next();
+    match (self.defect, first_agent) {
+        (Some(Defect::PinLeaked), _) => self.core.archive.pin(RunId(1)),
+        (Some(Defect::AllocationLeaked), Some(agent)) => {
+            fleet.take(agent, &Demand { cpu_milli: 1, memory_mb: 1, ..Demand::default() })
+        }
+        (Some(Defect::PoolNotUpdated), _) => fleet.take_memory_unranked(),
+        _ => {}
+    }
+}
 
     /// The leader dies in the middle of a step, and another takes over after `outage_ms`.
     pub fn crash(&mut self, committed: bool, outage_ms: u64) {
@@ -162,7 +180,7 @@ impl World {
         self.deliveries.clear();
         self.pass(outage_ms);
         let epoch = self.core.epoch() + 1;
-        self.core = Core::load(config(), self.now, self.store.values().cloned().collect()).unwrap();
+        self.core = self.reload();
         self.core.lead(epoch);
         self.step();
     }
@@ -277,7 +295,7 @@ impl World {
     }
 
     pub fn heartbeat(&mut self, index: usize) {
-        self.agents[index].link.inspect(|link| self.core.agent_heard(*link));
+        if let Some(link) = self.agents[index].link { self.core.agent_heard(link); }
     }
 
     pub fn ask_for_leases(&mut self, index: usize) {
@@ -340,11 +358,7 @@ impl World {
             }
             Kind::Lease(Lease { asked_at, attempts }) if asked_at + LEASE_MS > self.now.monotonic_ms => {
                 for id in attempts {
-                    self.agents[index]
-                        .unleased
-                        .remove(&id)
-                        .into_iter()
-                        .for_each(|launch| self.start_process(index, launch));
+                    if let Some(launch) = self.agents[index].unleased.remove(&id) { self.start_process(index, launch); }
                     if self.agents[index].processes.contains_key(&id) {
                         self.agents[index].leases.insert(id, asked_at + LEASE_MS);
                     }
@@ -372,7 +386,7 @@ impl World {
             _ => AttemptState::Failed,
         };
         self.executed.insert(attempt, Some(code));
-        next.into_iter().for_each(|(_, launch)| self.start_process(index, launch));
+        if let Some((_, launch)) = next { self.start_process(index, launch); }
         self.report(index, attempt, state, Some(code));
     }
 
@@ -446,7 +460,8 @@ impl World {
     }
 
     fn commit(&mut self, writes: Vec<crate::core::Write>) {
-        for write in writes {
+        self.last_written = writes.iter().map(|write| write.key.clone()).collect();
+for write in writes {
             let record = write.record();
             if record.as_ref() != self.store.get(&write.key) {
                 self.digest.add_change(&write.key, record.as_ref());
@@ -470,9 +485,9 @@ impl World {
             let on = |link: LinkId| self.agents.iter().position(|agent| agent.link == Some(link));
             match effect {
                 Effect::Send(link, order) => {
-                    on(link).into_iter().for_each(|index| self.agents[index].inbox.push_back(*order.clone()))
+                    if let Some(index) = on(link) { self.agents[index].inbox.push_back(*order); }
                 }
-                Effect::Close(link) => drop(on(link).map(|index| self.hang_up(index))),
+                Effect::Close(link) => { if let Some(index) = on(link) { self.hang_up(index); } }
                 Effect::Archive(batch) => assert!(self.archiving.replace(batch).is_none()),
                 Effect::Deliver(delivery) => self.deliveries.push(*delivery),
                 Effect::Warn(_) | Effect::Audited(_) | Effect::Failure { .. } | Effect::RunEnded { .. } => {}

@@ -2,6 +2,8 @@
 
 mod agent;
 mod pools;
+#[cfg(test)]
+mod recount;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Index};

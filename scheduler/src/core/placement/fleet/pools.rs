@@ -47,7 +47,7 @@ pub(super) struct Pools {
 }
 
 impl PoolKey {
-    fn admits(&self, id: AgentId, agent: &Agent) -> bool {
+    pub(super) fn admits(&self, id: AgentId, agent: &Agent) -> bool {
         self.only_on.is_none_or(|only| only == id) && agent.suits(&self.constraints, &self.group)
     }
 }
@@ -84,7 +84,12 @@ impl Pools {
         pool
     }
 
-    pub fn admitting(&self, id: AgentId, agent: &Agent) -> Vec<PoolId> {
+    #[cfg(test)]
+pub fn all(&self) -> impl Iterator<Item = (&PoolKey, PoolId, &Pool)> {
+    self.ids.iter().map(|(key, id)| (key, *id, &self.pools[id]))
+}
+
+pub fn admitting(&self, id: AgentId, agent: &Agent) -> Vec<PoolId> {
         self.ids.iter().filter(|(key, _)| key.admits(id, agent)).map(|(_, pool)| *pool).collect()
     }
 
