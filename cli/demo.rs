@@ -1,14 +1,20 @@
 //! `belfry scheduler --demo`: publishes the example app through the API, as a user would, and prints
 //! what its shards do.
 
+use belfry_api::app::App;
+use belfry_api::job::Job;
+use belfry_api::run::Run;
+use belfry_api::submission::Submission;
+use belfry_api::values::{TextOrList, Time};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use belfry_common::time::{now_millis, parse_time};
-use reqwest::{Client, Method};
-use serde_json::{Value, json};
+use anyhow::Context;
+use belfry_common::time::now_millis;
+use reqwest::Method;
 use url::Url;
+
+use crate::client::{Client, SavedLogin};
 
 const START_SCRIPT: &[u8] = include_bytes!("../examples/my-job/bin/start.sh");
 const SHARDS: u32 = 3;
@@ -19,74 +25,68 @@ pub fn make_folder() -> anyhow::Result<tempfile::TempDir> {
 
 pub async fn run(url: String, token: String, folder: PathBuf) {
     let demo = async {
-        Api { client: Client::builder().no_proxy().tls_certs_only([]).build()?, url, token }
-            .demo(&folder)
-            .await
+        let client = Client::new(SavedLogin { urls: vec![url.parse()?], token, ca_file: None })?;
+        publish(&client, &folder).await?;
+        follow(&client).await
     };
     if let Err(error) = demo.await {
         tracing::error!("the demo has stopped: {error:#}");
     }
 }
 
-struct Api {
-    client: Client,
-    url: String,
-    token: String,
+async fn publish(client: &Client, folder: &Path) -> anyhow::Result<()> {
+    let (cpu_count, memory_mb) = (Some(0.1), Some(64.0));
+    let app = App {
+        app_url: Some(pack_example(folder)?.into()),
+        bootstrap_script: Some("bin/start.sh".into()),
+        cpu_count,
+        memory_mb,
+        ..App::default()
+    };
+    client.call_with::<App>(Method::PUT, &["apps", "demo"], &[], &app).await?;
+    let job = Job {
+        app_name: Some("demo".into()),
+        cron: Some("0/5 * * * * ?".into()),
+        sharding_total_count: Some(SHARDS.into()),
+        sharding_item_parameters: Some(TextOrList::Text("0=north,1=east,2=west".into())),
+        cpu_count,
+        memory_mb,
+        ..Job::default()
+    };
+    client.call_with::<Job>(Method::PUT, &["jobs", "demo"], &[], &job).await?;
+    println!(
+        "Published examples/my-job as app 'demo', with a job of {SHARDS} shards every 5 s. Ctrl-C stops it."
+    );
+    client.post::<Run>(&["jobs", "demo", "runs"], &Submission::default()).await?;
+    Ok(())
 }
 
-impl Api {
-    async fn demo(&self, folder: &Path) -> anyhow::Result<()> {
-        let app = json!({ "appURL": pack_example(folder)?.as_str(), "bootstrapScript": "bin/start.sh", "cpuCount": 0.1, "memoryMB": 64 });
-        self.call(Method::PUT, "apps/demo", Some(app)).await?;
-        let job = json!({
-            "appName": "demo", "cron": "0/5 * * * * ?", "shardingTotalCount": SHARDS,
-            "shardingItemParameters": "0=north,1=east,2=west", "cpuCount": 0.1, "memoryMB": 64,
-        });
-        self.call(Method::PUT, "jobs/demo", Some(job)).await?;
-        println!(
-            "Published examples/my-job as app 'demo', with a job of {SHARDS} shards every 5 s. Ctrl-C stops it."
-        );
-        self.call(Method::POST, "jobs/demo/runs", None).await?;
-        let mut shown = Value::Null;
-        loop {
-            let newest = self.json("runs?job=demo&limit=1").await?["items"][0].take();
-            if newest["id"] != shown {
-                self.show(&newest).await?;
-                shown = newest["id"].clone();
-            }
-            let job = self.json("jobs/demo").await?;
-            let next = parse_time(job["nextFireAt"].as_str().context("its job was disabled")?)
-                .map_err(anyhow::Error::msg)?;
-            tokio::time::sleep(Duration::from_millis((next - now_millis()).max(0) as u64 + 20)).await;
+async fn follow(client: &Client) -> anyhow::Result<()> {
+    let mut shown = String::new();
+    loop {
+        let newest: Run =
+            client.list("runs", &[("job", "demo")], 1).await?.body.items.pop().context("there is no run")?;
+        if newest.id != shown {
+            show(client, &newest).await?;
+            shown = newest.id;
         }
+        let job = client.get::<Job>(&["jobs", "demo"], &[]).await?;
+        let Time(next) = job.next_fire_at.flatten().context("its job was disabled")?;
+        tokio::time::sleep(Duration::from_millis((next - now_millis()).max(0) as u64 + 20)).await;
     }
+}
 
-    async fn show(&self, run: &Value) -> anyhow::Result<()> {
-        let id = run["id"].as_str().context("there is no run")?;
-        println!("\nRun {id}");
-        for shard in (0..SHARDS).filter(|_| run["state"] != "skipped") {
-            let log =
-                self.call(Method::GET, &format!("runs/{id}/logs?shard={shard}&follow=true"), None).await?;
-            println!("  {}", log.lines().next().unwrap_or("(no output)"));
-        }
-        if let Some(reason) = self.json(&format!("runs/{id}")).await?["reason"]["message"].as_str() {
-            println!("  {reason}");
-        }
-        Ok(())
+async fn show(client: &Client, run: &Run) -> anyhow::Result<()> {
+    println!("\nRun {}", run.id);
+    for shard in (0..SHARDS).filter(|_| run.state != "skipped") {
+        let query = [("shard", &*shard.to_string()), ("follow", "true")];
+        let log = client.send(Method::GET, &["runs", &run.id, "logs"], &query, Ok).await?.text().await?;
+        println!("  {}", log.lines().next().unwrap_or("(no output)"));
     }
-
-    async fn json(&self, path: &str) -> anyhow::Result<Value> {
-        Ok(serde_json::from_str(&self.call(Method::GET, path, None).await?)?)
+    if let Some(reason) = &client.get::<Run>(&["runs", &run.id], &[]).await?.reason {
+        println!("  {}", reason.message);
     }
-
-    async fn call(&self, method: Method, path: &str, body: Option<Value>) -> anyhow::Result<String> {
-        let request =
-            self.client.request(method, format!("{}/api/v1/{path}", self.url)).bearer_auth(&self.token);
-        let response = request.body(body.map(|body| body.to_string()).unwrap_or_default()).send().await?;
-        let (status, text) = (response.status(), response.text().await?);
-        ensure!(status.is_success(), "{path}: {text}");
-        Ok(text)
-    }
+    Ok(())
 }
 
 fn pack_example(folder: &Path) -> anyhow::Result<Url> {

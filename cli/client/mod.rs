@@ -1,15 +1,22 @@
 //! Calling a scheduler's API from a command.
 
+mod answer;
 mod saved_login;
 
+use belfry_api::access::{AccessToken, Login};
+use belfry_api::page::{Page, Problem};
+use belfry_api::values::Confidential;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use url::Url;
 
+pub use answer::Answer;
 pub use saved_login::SavedLogin;
 
 use crate::failure::Usage;
@@ -112,7 +119,8 @@ impl Client {
         Ok(Self { http: builder.build()?, login })
     }
     pub async fn log_in(&mut self, username: &str, password: &str) -> anyhow::Result<()> {
-        let body = json!({ "username": username, "password": password });
+        let body =
+            Login { username: Some(username.to_owned()), password: Some(Confidential(password.to_owned())) };
         let sent = self
             .send_to(Method::POST, &["api", "login"], &[], |request| {
                 Ok(request.json(&body).timeout(ANSWER_LIMIT))
@@ -124,55 +132,71 @@ impl Client {
             }
             _ => error,
         };
-        let answer = read_json(sent.map_err(wrong)?).await?;
-        self.login.token =
-            answer["accessToken"].as_str().context("it does not answer as a scheduler")?.to_owned();
+        self.login.token = Answer::<AccessToken>::read(sent.map_err(wrong)?).await?.body.access_token;
         Ok(())
     }
 
-    pub async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> anyhow::Result<Value> {
-        self.call(Method::GET, path, query, None).await
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> anyhow::Result<Answer<T>> {
+        self.call(Method::GET, path, query).await
     }
 
     /// `None` if there is no such thing.
-    pub async fn find(&self, path: &[&str]) -> anyhow::Result<Option<Value>> {
+    pub async fn find<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<Option<Answer<T>>> {
         match self.get(path, &[]).await {
             Err(error) if matches!(error.downcast_ref(), Some(Refused(StatusCode::NOT_FOUND, _))) => Ok(None),
             found => found.map(Some),
         }
     }
 
-    pub async fn post(&self, path: &[&str], body: &Value) -> anyhow::Result<Value> {
-        self.call(Method::POST, path, &[], Some(body)).await
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> anyhow::Result<Answer<T>> {
+        self.call_with(Method::POST, path, &[], body).await
     }
 
-    pub async fn call(
+    /// Without a body.
+    pub async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &[&str],
         query: &[(&str, &str)],
-        body: Option<&Value>,
-    ) -> anyhow::Result<Value> {
-        let fill = |request: RequestBuilder| {
-            Ok(body.into_iter().fold(request.timeout(ANSWER_LIMIT), RequestBuilder::json))
-        };
-        read_json(self.send(method, path, query, fill).await?).await
+    ) -> anyhow::Result<Answer<T>> {
+        Answer::read(self.send(method, path, query, |request| Ok(request.timeout(ANSWER_LIMIT))).await?).await
+    }
+
+    pub async fn call_with<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: &impl Serialize,
+    ) -> anyhow::Result<Answer<T>> {
+        let fill = |request: RequestBuilder| Ok(request.timeout(ANSWER_LIMIT).json(body));
+        Answer::read(self.send(method, path, query, fill).await?).await
     }
 
     /// Up to `limit` items of a list, from as many pages as that takes.
-    pub async fn list(&self, path: &str, query: &[(&str, &str)], limit: usize) -> anyhow::Result<Value> {
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        limit: usize,
+    ) -> anyhow::Result<Answer<Page<T>>> {
         let (mut items, mut cursor) = (Vec::new(), String::new());
         loop {
             let size = (limit - items.len()).min(1000).to_string();
-            let mut page =
-                self.get(&[path], &[query, &[("limit", &size), ("cursor", &cursor)]].concat()).await?;
-            items.append(page["items"].as_array_mut().context("it does not answer as a scheduler")?);
-            match page["next"].as_str() {
-                Some(next) if items.len() < limit => cursor = next.to_owned(),
-                _ => {
-                    page["items"] = items.into();
-                    return Ok(page);
-                }
+            let query = [query, &[("limit", &size), ("cursor", &cursor)]].concat();
+            let mut page = self.get::<Page<Value>>(&[path], &query).await?.body;
+            items.append(&mut page.items);
+            match page.next {
+                Some(next) if items.len() < limit => cursor = next,
+                _ => return Answer::of(serde_json::to_value(Page { items, ..page })?),
             }
         }
     }
@@ -222,19 +246,10 @@ impl Client {
     }
 }
 
-/// Null for an empty answer.
-pub async fn read_json(response: Response) -> anyhow::Result<Value> {
-    let body = response.bytes().await.map_err(|_| Unavailable("the scheduler's answer broke off".into()))?;
-    if body.is_empty() {
-        return Ok(Value::Null);
-    }
-    serde_json::from_slice(&body).map_err(|_| anyhow!("--url: it does not answer as a scheduler"))
-}
-
 async fn refusal(response: Response) -> anyhow::Error {
-    let (status, problem) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+    let (status, problem) = (response.status(), response.json::<Problem>().await);
     let detail =
-        problem["detail"].as_str().map_or_else(|| format!("the scheduler answered {status}"), str::to_owned);
+        problem.map_or_else(|_| format!("the scheduler answered {status}"), |problem| problem.detail);
     match status {
         StatusCode::UNAUTHORIZED => {
             Refused(status, format!("the token is wrong, revoked or expired; {HINT}")).into()

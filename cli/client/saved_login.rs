@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 const FORMAT: u64 = 1;
@@ -16,6 +16,21 @@ pub struct SavedLogin {
     pub ca_file: Option<PathBuf>,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LoginFile {
+    format: u64,
+    urls: Vec<String>,
+    token: String,
+    ca_file: Option<PathBuf>,
+}
+
+/// Read first, since a newer format may have other types.
+#[derive(Deserialize)]
+struct Format {
+    format: Option<u64>,
+}
+
 impl SavedLogin {
     pub fn load() -> anyhow::Result<Option<Self>> {
         let Some(path) = path() else { return Ok(None) };
@@ -23,34 +38,29 @@ impl SavedLogin {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             text => text.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let saved: Value = text
-            .parse()
-            .with_context(|| format!("{} is damaged; delete it and log in again", path.display()))?;
+        let damaged = || format!("{} is damaged; delete it and log in again", path.display());
+        let Format { format } = serde_json::from_str(&text).with_context(damaged)?;
         ensure!(
-            saved["format"].as_u64() <= Some(FORMAT),
+            format <= Some(FORMAT),
             "{} was written by a newer Belfry, and is left untouched",
             path.display()
         );
-        let urls =
-            saved["urls"].as_array().into_iter().flatten().filter_map(|url| url.as_str()?.parse().ok());
-        Ok(Some(Self {
-            urls: urls.collect(),
-            token: saved["token"].as_str().unwrap_or_default().to_owned(),
-            ca_file: saved["caFile"].as_str().map(PathBuf::from),
-        }))
+        let LoginFile { urls, token, ca_file, .. } = serde_json::from_str(&text).with_context(damaged)?;
+        Ok(Some(Self { urls: urls.iter().filter_map(|url| url.parse().ok()).collect(), token, ca_file }))
     }
 
     /// Readable by its owner alone.
     pub fn save(&self) -> anyhow::Result<()> {
         Self::load()?;
         let path = path().context("HOME is not set, so there is nowhere to keep the login")?;
-        let urls: Vec<_> = self.urls.iter().map(Url::as_str).collect();
-        let saved = json!({ "format": FORMAT, "urls": urls, "token": self.token, "caFile": self.ca_file });
+        let urls = self.urls.iter().map(Url::to_string).collect();
+        let saved =
+            LoginFile { format: FORMAT, urls, token: self.token.clone(), ca_file: self.ca_file.clone() };
         let write = || {
             let folder = path.parent().expect("it is in a folder");
             std::fs::create_dir_all(folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            writeln!(draft, "{saved:#}")?;
+            writeln!(draft, "{}", serde_json::to_string_pretty(&saved)?)?;
             anyhow::Ok(draft.persist(&path).map(drop)?)
         };
         write().with_context(|| format!("cannot write {}", path.display()))

@@ -1,11 +1,11 @@
 //! `belfry agents` and `drain`.
 
+use belfry_api::cluster::Agent;
 use reqwest::Method;
-use serde_json::Value;
 
 use super::Session;
 use super::follow::Watch;
-use super::output::{spinner, text};
+use super::output::{joined, spinner, text};
 
 #[derive(clap::Args)]
 pub struct List {}
@@ -23,22 +23,15 @@ pub struct Drain {
 
 pub async fn list(_: List, session: &Session) -> anyhow::Result<()> {
     let agents = session.client.list("agents", &[], usize::MAX).await?;
-    session.print_table(&agents, "agents", "NAME STATE ATTEMPTS FREE-CPU FREE-MB LABELS", |agent| {
-        let room = |field| format!("{}/{}", text(&agent["free"][field]), text(&agent["total"][field]));
-        let labels = agent["labels"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| format!("{key}={}", text(value)));
-        let labels =
-            Value::from(Some(labels.collect::<Vec<_>>().join(",")).filter(|labels| !labels.is_empty()));
+    session.print_table(&agents, "agents", "NAME STATE ATTEMPTS FREE-CPU FREE-MB LABELS", |agent: &Agent| {
+        let labels: Vec<_> = agent.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         vec![
-            text(&agent["name"]),
-            text(&agent["state"]),
-            text(&agent["attempts"]),
-            room("cpuCount"),
-            room("memoryMB"),
-            text(&labels),
+            agent.name.clone(),
+            agent.state.clone(),
+            agent.attempts.to_string(),
+            format!("{}/{}", agent.free.cpu_count, agent.total.cpu_count),
+            format!("{}/{}", agent.free.memory_mb.0, agent.total.memory_mb.0),
+            joined(&labels),
         ]
     });
     Ok(())
@@ -46,16 +39,14 @@ pub async fn list(_: List, session: &Session) -> anyhow::Result<()> {
 
 pub async fn drain(Drain { agent: name, wait, undo }: Drain, session: &Session) -> anyhow::Result<()> {
     let method = if undo { Method::DELETE } else { Method::POST };
-    let mut agent = session.client.call(method, &["agents", &name, "drain"], &[], None).await?;
+    let mut agent = session.client.call::<Agent>(method, &["agents", &name, "drain"], &[]).await?;
     let (path, bar) = (["agents", name.as_str()], spinner("draining"));
     let mut watch = Watch::of(&session.client, &path);
-    while wait && agent["attempts"] != 0 {
-        bar.set_message(format!("attempts left: {}", agent["attempts"]));
+    while wait && agent.attempts != 0 {
+        bar.set_message(format!("attempts left: {}", agent.attempts));
         agent = watch.next().await?;
     }
     drop(bar);
-    session.print(&agent, || {
-        format!("agent/{name} is {}; attempts: {}", text(&agent["state"]), agent["attempts"])
-    });
+    session.print(&agent, || format!("agent/{name} is {}; attempts: {}", text(&agent.state), agent.attempts));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `belfry apply`.
 
+use belfry_api::manifest::{Applied, AppliedDefinition};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -8,7 +9,8 @@ use serde_json::Value;
 
 use super::Session;
 use super::manifest_file::read_manifests;
-use super::output::{items, list, spinner, text};
+use super::output::{spinner, text};
+use serde::Serialize;
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -24,52 +26,56 @@ pub async fn apply(Apply { file, dry_run }: Apply, session: &Session) -> anyhow:
     send(session, &read_manifests(&file)?, dry_run).await
 }
 
-pub(super) async fn send(session: &Session, manifest: &Value, dry_run: bool) -> anyhow::Result<()> {
+pub(super) async fn send(session: &Session, manifest: &impl Serialize, dry_run: bool) -> anyhow::Result<()> {
     let bar = spinner("applying");
     let answer = session
         .client
-        .call(Method::POST, &["apply"], &[("dryRun", &dry_run.to_string())], Some(manifest))
+        .call_with::<Applied>(Method::POST, &["apply"], &[("dryRun", &dry_run.to_string())], manifest)
         .await;
     drop(bar);
     let answer = answer.map_err(|error| {
         if error.is::<crate::client::Refused>() { error.context("nothing was changed") } else { error }
     })?;
     session.print(&answer, || {
-        let count = |action| items(&answer).iter().filter(|item| item["action"] == action).count();
+        let count = |action| answer.items.iter().filter(|item| item.action == action).count();
         let [created, updated, same] = ["create", "update", "none"].map(count);
         let summary = match dry_run {
             true => format!("Dry run: {created} to create, {updated} to change, {same} unchanged."),
             false => format!("{created} created, {updated} changed, {same} unchanged."),
         };
-        items(&answer).iter().flat_map(difference).chain([summary]).collect::<Vec<_>>().join("\n")
+        answer.items.iter().flat_map(difference).chain([summary]).collect::<Vec<_>>().join("\n")
     });
     Ok(())
 }
 
-fn difference(item: &Value) -> Vec<String> {
-    let (name, changes) =
-        (format!("{}/{}", text(&item["kind"]), text(&item["name"])), list(&item["changes"]));
-    let heading = match item["action"].as_str() {
-        Some("create") => paint('+', &name),
-        Some("update") if changes.is_empty() => paint('~', &format!("{name} (only how a value is written)")),
-        Some("update") => paint('~', &name),
+fn difference(item: &AppliedDefinition) -> Vec<String> {
+    let (name, changes) = (text(&format!("{}/{}", item.kind, item.name)), &item.changes.0);
+    let mut lines = vec![match item.action.as_str() {
+        "create" => paint('+', &name),
+        "update" if changes.is_empty() => paint('~', &format!("{name} (only how a value is written)")),
+        "update" => paint('~', &name),
         _ => return Vec::new(),
-    };
-    let sides = |change: &Value| {
-        let sides =
-            [('-', &change["from"]), ('+', &change["to"])].into_iter().filter(|(_, value)| !value.is_null());
-        let show = |value: &Value| {
-            if value.as_str().is_some_and(|own| own.contains('\n')) { value.to_string() } else { text(value) }
-        };
-        Vec::from_iter(sides.map(|(sign, value)| {
-            format!("    {}", paint(sign, &format!("{}: {}", text(&change["field"]), show(value))))
-        }))
-    };
-    let is_name = |change: &&Value| {
-        matches!(change["field"].as_str(), Some("name" | "jobName"))
-            || item["kind"] == "app" && change["field"] == "appName"
-    };
-    [heading].into_iter().chain(changes.iter().filter(|change| !is_name(change)).flat_map(sides)).collect()
+    }];
+    let is_name =
+        |field: &str| matches!(field, "name" | "jobName") || item.kind == "app" && field == "appName";
+    for change in changes.iter().filter(|change| !is_name(&change.field)) {
+        for (sign, value) in [('-', &change.from), ('+', &change.to)] {
+            if !value.is_null() {
+                lines.push(format!(
+                    "    {}",
+                    paint(sign, &format!("{}: {}", text(&change.field), show(value)))
+                ));
+            }
+        }
+    }
+    lines
+}
+
+fn show(value: &Value) -> String {
+    match value {
+        Value::String(line) if !line.contains('\n') => text(line),
+        _ => value.as_f64().map_or(value.to_string(), |number| number.to_string()),
+    }
 }
 
 fn paint(sign: char, line: &str) -> String {

@@ -1,14 +1,16 @@
 //! `belfry import --crontab`: a job for each line, which behaves as cron does where a job can.
 
+use belfry_api::job::Job;
+use belfry_api::manifest::Manifest;
+use belfry_api::values::{Choice, TextOrList};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use belfry_common::hash::stable_hash;
-use belfry_common::proto::ScheduleSpec;
+use belfry_common::proto::{Overlap, ScheduleSpec};
 use belfry_common::schedule::{Schedule, system_zone_name};
-use serde_json::{Value, json};
 
-use super::export::as_yaml;
+use super::export::{as_yaml, tidy};
 use super::manifest_file::read_text;
 use super::{Session, apply, output};
 use crate::client::Connection;
@@ -46,7 +48,7 @@ struct Table {
     variables: BTreeMap<String, String>,
     comment: Option<String>,
     names: BTreeSet<String>,
-    jobs: Vec<Value>,
+    jobs: Vec<Job>,
     warnings: Vec<String>,
 }
 
@@ -60,14 +62,17 @@ pub async fn import(arguments: Arguments, zone: Option<String>, dry_run: bool) -
     table
         .read(&read_text(&path)?)
         .map_err(|problem| Usage(format!("{}: {problem}; nothing was imported", path.display())))?;
-    table.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let manifest = json!({ "jobs": table.jobs });
+    for warning in &table.warnings {
+        eprintln!("warning: {warning}");
+    }
     if print {
-        output::write(
-            format!("{}\n", if json { format!("{manifest:#}") } else { as_yaml(&manifest)? }).as_bytes(),
-        );
+        let jobs = tidy::<Job>(serde_json::from_value(serde_json::to_value(&table.jobs)?)?, "jobName");
+        let manifest = BTreeMap::from([("jobs", jobs)]);
+        let yaml = as_yaml(&manifest)?;
+        output::print(json, &manifest, || yaml);
         return Ok(());
     }
+    let manifest = Manifest { jobs: Some(table.jobs), ..Manifest::default() };
     apply::send(&Session { client: connection.open().await?, json }, &manifest, dry_run).await
 }
 
@@ -93,7 +98,7 @@ impl Table {
             "CRON_TZ" => self.zone = value.to_owned(),
             "MAILTO" | "MAILFROM" if value.is_empty() => {}
             "MAILTO" | "MAILFROM" => self.warnings.push(format!("line {number}: output is kept as each run's log, and is not mailed; an alert rule can mail failures")),
-            _ => drop(self.variables.insert(name.to_owned(), value.to_owned())),
+            _ => { self.variables.insert(name.to_owned(), value.to_owned()); }
         }
     }
 
@@ -161,22 +166,21 @@ impl Table {
         let script = input.map_or(format!("cd; {command}"), |input| {
             format!("cd; printf '%s\\n' '{}' | {{ {command}\n}}", input.replace('\'', r"'\''"))
         });
-        let mut job = json!({
-            "jobName": name,
-            "description": comment,
-            "cron": cron,
-            "timeZone": self.zone,
-            "command": match self.variables.get("SHELL").filter(|shell| *shell != "/bin/sh") {
-                Some(shell) => json!([shell, "-c", script]),
-                None => json!(script),
-            },
-            "env": Some(&self.variables).filter(|variables| !variables.is_empty()),
-            "memoryMB": self.memory_mb,
-            "overlap": "allow",
-            "catchUp": 0,
+        self.jobs.push(Job {
+            job_name: name,
+            description: comment,
+            cron: Some(cron),
+            time_zone: Some(self.zone.clone()),
+            command: Some(match self.variables.get("SHELL").filter(|shell| *shell != "/bin/sh") {
+                Some(shell) => TextOrList::List(vec![shell.clone(), "-c".to_owned(), script]),
+                None => TextOrList::Text(script),
+            }),
+            env: (!self.variables.is_empty()).then(|| self.variables.clone()),
+            memory_mb: Some(self.memory_mb as f64),
+            overlap: Some(Choice(Overlap::Allow)),
+            catch_up: Some(0),
+            ..Job::default()
         });
-        job.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
-        self.jobs.push(job);
         Ok(())
     }
 }
@@ -222,6 +226,8 @@ fn split_input(text: &str) -> (String, Option<String>) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn read(text: &str, is_system: bool) -> Result<Table, String> {
@@ -234,14 +240,14 @@ mod tests {
         let text = "A = 'b c'\r\n# Nightly\r\n 0\t3 * * MON  X=1 /bin/date +\\%F\r\nCRON_TZ=Asia/Tokyo\nSHELL=/bin/bash\n@daily cat%it's%two\n@reboot x";
         let table = read(text, false).unwrap();
         let [first, second] = &table.jobs[..] else { panic!("{:?}", table.jobs) };
-        assert!(first["jobName"].as_str().unwrap().starts_with("date-"));
+        assert!(first.job_name.as_ref().unwrap().starts_with("date-"));
         assert_eq!(
-            json!([first["cron"], first["command"], first["env"], first["description"], first["timeZone"]]),
+            json!([first.cron, first.command, first.env, first.description, first.time_zone]),
             json!(["0 3 * * MON", "cd; X=1 /bin/date +%F", { "A": "b c" }, "Nightly", "UTC"])
         );
         let piped = "cd; printf '%s\\n' 'it'\\''s\ntwo' | { cat\n}";
         assert_eq!(
-            json!([second["command"], second["timeZone"]]),
+            json!([second.command, second.time_zone]),
             json!([["/bin/bash", "-c", piped], "Asia/Tokyo"])
         );
         assert_eq!(table.warnings.len(), 2);
@@ -254,15 +260,13 @@ mod tests {
                 .unwrap()
         });
         assert_eq!((early.jobs.len(), early.warnings.len()), (1, 1));
-        assert!(
-            early.jobs[0]["jobName"] == late.jobs[0]["jobName"] && early.jobs[0]["description"].is_null()
-        );
+        assert!(early.jobs[0].job_name == late.jobs[0].job_name && early.jobs[0].description.is_none());
     }
 
     #[test]
     fn a_repeated_line_is_two_jobs_and_a_bad_one_is_named() {
         let table = read("* * * * * root true\n* * * * * root true", true).unwrap();
-        assert!(table.jobs[0]["command"] == "cd; true" && table.names.len() == 2);
+        assert!(json!(table.jobs[0].command) == "cd; true" && table.names.len() == 2);
         assert_eq!(
             read("\n61 * * * * true", false).err().unwrap(),
             "line 2: cron: minute must be from 0 to 59, not '61'"

@@ -1,7 +1,8 @@
 //! `belfry delete`, for what `apply` stores.
 
+use std::collections::BTreeMap;
+
 use reqwest::Method;
-use serde_json::json;
 
 use super::Session;
 
@@ -21,7 +22,7 @@ pub async fn delete(Delete { kind, names }: Delete, session: &Session) -> anyhow
 }
 
 pub async fn delete_one(kind: &str, name: &str, session: &Session) -> anyhow::Result<()> {
-    session.client.call(Method::DELETE, &[&format!("{kind}s"), name], &[], None).await?;
-    session.print(&json!({ "name": name }), || format!("{kind}/{name} deleted"));
+    session.client.call::<()>(Method::DELETE, &[&format!("{kind}s"), name], &[]).await?;
+    session.print(&BTreeMap::from([("name", name)]), || format!("{kind}/{name} deleted"));
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! `belfry deploy`.
 
+use belfry_api::access::Caller;
+use belfry_api::app::App;
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
@@ -14,8 +16,8 @@ use sha2::{Digest, Sha256};
 use tokio_util::io::ReaderStream;
 
 use super::Session;
-use super::output::{progress, spinner, text};
-use crate::client::read_json;
+use super::output::{progress, spinner, text_or_dash};
+use crate::client::Answer;
 use crate::failure::Usage;
 
 const USUAL_SCRIPTS: [&str; 2] = ["bin/start.sh", "start.sh"];
@@ -50,12 +52,12 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
     let archive_name =
         ARCHIVE_SUFFIXES.iter().find_map(|ending| file_name.strip_suffix(ending)).filter(|_| path.is_file());
     let name = deploy.app.unwrap_or_else(|| archive_name.unwrap_or(&file_name).to_owned());
-    let stored = session.client.find(&["apps", &name]).await?;
+    let stored = session.client.find::<App>(&["apps", &name]).await?;
     let found_script = match path.is_dir() {
         true => USUAL_SCRIPTS.into_iter().find(|script| path.join(script).is_file()),
         false => archive_name.is_none().then_some(file_name.as_str()),
     };
-    let has_script = stored.as_ref().is_some_and(|app| app["bootstrapScript"].is_string());
+    let has_script = stored.as_ref().is_some_and(|app| app.bootstrap_script.is_some());
     let script = deploy.bootstrap_script.as_deref().or(found_script.filter(|_| !has_script));
     let amount = |given: Option<f64>, usual| {
         given.or(stored.is_none().then_some(usual)).map(|amount| amount.to_string()).unwrap_or_default()
@@ -91,16 +93,16 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
             "only an admin of all groups may deploy".into(),
         )
     };
-    let caller = session.client.get(&["whoami"], &[]).await?;
-    ensure!(caller["role"] == "admin" && caller["groups"] == serde_json::json!([]), refusal());
+    let caller = session.client.get::<Caller>(&["whoami"], &[]).await?;
+    ensure!(caller.role == "admin" && caller.groups.is_empty(), refusal());
     let sent = session.client.send(Method::PUT, &["apps", &name, "artifact"], &query, fill).await;
     bar.finish_and_clear();
-    let app = read_json(sent?).await?;
+    let app = Answer::<App>::read(sent?).await?;
     session.print(&app, || {
         format!(
             "app/{name} deployed: {}, bootstrapScript {}",
             HumanBytes(length),
-            text(&app["bootstrapScript"])
+            text_or_dash(app.bootstrap_script.as_deref())
         )
     });
     Ok(())

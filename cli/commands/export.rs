@@ -1,14 +1,18 @@
-//! `belfry export`.
+//! `belfry export`. Definitions stay plain JSON here, so that no field of a newer scheduler is dropped.
 
+use belfry_api::access::Caller;
+use belfry_api::alert::AlertRule;
+use belfry_api::app::App;
+use belfry_api::group::Group;
+use belfry_api::job::Job;
+use belfry_api::schema::Described;
+use belfry_api::schema::fields_of;
 use belfry_common::secret::MASK;
 use serde_json::{Map, Value, json};
 
 use super::Session;
-use super::output::{items, spinner};
-
-const READ_ONLY: &[&str] = &["uid", "revision", "nextFireAt", "used"];
-/// These are false unless they are given.
-const FLAGS: &[&str] = &["failover", "misfire", "gang", "broadcast", "exclusive", "disabled"];
+use super::output::spinner;
+use serde::Serialize;
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -22,27 +26,28 @@ pub struct Export {
 
 pub async fn export(Export { jobs: names, group }: Export, session: &Session) -> anyhow::Result<()> {
     let (client, bar) = (&session.client, spinner("reading"));
-    let is_limited = client.get(&["whoami"], &[]).await?["groups"] != json!([]);
+    let is_limited = !client.get::<Caller>(&["whoami"], &[]).await?.groups.is_empty();
     let only_jobs = is_limited || group.is_some() || !names.is_empty();
-    let (mut manifest, group) = (Map::new(), group.unwrap_or_default());
-    for (list, name) in [("groups", "name"), ("apps", "appName"), ("jobs", "jobName"), ("alerts", "name")] {
-        let mut found = Vec::new();
-        match list {
-            "jobs" if !names.is_empty() => {
-                for name in std::collections::BTreeSet::from_iter(&names) {
-                    found.push(client.get(&["jobs", name], &[]).await?);
-                }
-            }
-            "jobs" => found = items(&client.list(list, &[("group", &group)], usize::MAX).await?).to_vec(),
-            _ if only_jobs => {}
-            _ => found = items(&client.list(list, &[], usize::MAX).await?).to_vec(),
-        }
-        if !found.is_empty() || list == "jobs" {
-            manifest.insert(list.to_owned(), found.into_iter().map(|item| tidy(item, name)).collect());
-        }
+    let all = async |list| match only_jobs {
+        true => anyhow::Ok(Vec::new()),
+        false => Ok(client.list(list, &[], usize::MAX).await?.body.items),
+    };
+    let mut jobs = Vec::new();
+    for name in std::collections::BTreeSet::from_iter(&names) {
+        jobs.push(client.get(&["jobs", name], &[]).await?.body);
     }
+    if names.is_empty() {
+        jobs = client.list("jobs", &[("group", &group.unwrap_or_default())], usize::MAX).await?.body.items;
+    }
+    let lists = [
+        ("groups", tidy::<Group>(all("groups").await?, "name")),
+        ("apps", tidy::<App>(all("apps").await?, "appName")),
+        ("jobs", tidy::<Job>(jobs, "jobName")),
+        ("alerts", tidy::<AlertRule>(all("alerts").await?, "name")),
+    ];
     drop(bar);
-    let manifest = Value::from(manifest);
+    let manifest: Value =
+        lists.into_iter().filter(|(list, found)| *list == "jobs" || !found.is_empty()).collect();
     let yaml = as_yaml(&manifest)?;
     if yaml.contains(MASK) {
         eprintln!(
@@ -53,26 +58,30 @@ pub async fn export(Export { jobs: names, group }: Export, session: &Session) ->
     Ok(())
 }
 
-pub(super) fn as_yaml(manifest: &Value) -> anyhow::Result<String> {
+pub(super) fn as_yaml(manifest: &impl Serialize) -> anyhow::Result<String> {
     // A block would lose or gain line breaks at the end of the file.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     Ok(serde_saphyr::to_string_with_options(manifest, options)?.trim_end().to_owned())
 }
 
-/// Its name, and then what is set, in the order of the alphabet.
-fn tidy(mut item: Value, name: &str) -> Value {
-    item.sort_all_objects();
-    let Value::Object(mut fields) = item else { return item };
-    fields.retain(|field, value| {
+/// Gives each definition of type `T` its name first, and then what is set, in the order of the alphabet.
+pub(super) fn tidy<T: Described>(definitions: Vec<Map<String, Value>>, name_field: &str) -> Vec<Value> {
+    let described = fields_of::<T>();
+    let is_set = |name: &str, value: &Value| {
         let is_empty = value.is_null() || *value == json!({}) || *value == json!([]);
-        !(is_empty
-            || READ_ONLY.contains(&field.as_str())
-            || *value == false && FLAGS.contains(&field.as_str()))
-    });
-    for number in fields.values_mut() {
-        if let Some(whole) = number.as_f64().filter(|whole| number.is_f64() && whole.fract() == 0.0) {
-            *number = json!(whole as i64);
+        let field = described.iter().find(|field| field.name == name);
+        !is_empty && field.is_none_or(|field| !field.is_read_only && field.default != *value)
+    };
+    let tidy = |mut fields: Map<String, Value>| {
+        fields.retain(|name, value| is_set(name, value));
+        fields.sort_keys();
+        for value in fields.values_mut() {
+            value.sort_all_objects();
+            if let Some(whole) = value.as_f64().filter(|whole| value.is_f64() && whole.fract() == 0.0) {
+                *value = (whole as i64).into();
+            }
         }
-    }
-    fields.shift_remove_entry(name).into_iter().chain(fields).collect()
+        fields.shift_remove_entry(name_field).into_iter().chain(fields).collect()
+    };
+    definitions.into_iter().map(tidy).collect()
 }

@@ -1,5 +1,7 @@
 //! Following a run and its output, through retries and changes of leader.
 
+use belfry_api::overview::Version;
+use belfry_api::run::{Run, Shard};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -8,10 +10,11 @@ use anyhow::bail;
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use indicatif::ProgressBar;
 use reqwest::{Method, StatusCode};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::output::{self, list, progress, text};
-use crate::client::{Client, Refused, Unavailable};
+use super::output::{self, progress, text};
+use crate::client::{Answer, Client, Refused, Unavailable};
 
 /// Longer than a change of leader or a restart takes.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
@@ -56,17 +59,26 @@ struct Printer<'a> {
     is_within_line: bool,
 }
 
+/// One line of output under `--json`.
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    shard: u64,
+    attempt: u64,
+    line: &'a str,
+}
+
 impl<'a> Watch<'a> {
     pub fn of(client: &'a Client, path: &'a [&'a str]) -> Self {
         Self { client, path, version: String::new() }
     }
 
-    pub async fn next(&mut self) -> anyhow::Result<Value> {
+    pub async fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<Answer<T>> {
         if !self.version.is_empty() {
             tokio::time::sleep(LOOK_AT_MOST_EVERY).await;
         }
         let look = async || {
-            let version = text(&self.client.get(&["changes"], &[("since", &self.version)]).await?["version"]);
+            let version =
+                self.client.get::<Version>(&["changes"], &[("since", &self.version)]).await?.body.version;
             Ok((version, self.client.get(self.path, &[]).await?))
         };
         let (version, found) = patiently(look).await?;
@@ -76,8 +88,12 @@ impl<'a> Watch<'a> {
 }
 
 /// Gives the run as it was last seen.
-pub(super) async fn read_logs(client: &Client, mut run: Value, reading: Reading) -> anyhow::Result<Value> {
-    let id = text(&run["id"]);
+pub(super) async fn read_logs(
+    client: &Client,
+    mut run: Answer<Run>,
+    reading: Reading,
+) -> anyhow::Result<Answer<Run>> {
+    let id = run.id.clone();
     check_choice(&run, reading)?;
     let bar = if reading.follows {
         progress("{spinner} [{bar:20}] {pos}/{len} shards, {elapsed}  {wide_msg}", 0)
@@ -88,20 +104,22 @@ pub(super) async fn read_logs(client: &Client, mut run: Value, reading: Reading)
     let updates =
         stream::unfold(Watch::of(client, &path), async |mut watch| Some((watch.next().await, watch)));
     let (mut updates, mut copies) = (Box::pin(updates), FuturesUnordered::new());
-    let (mut last_read, mut busy, mut told) = (BTreeMap::new(), BTreeSet::new(), Value::Null);
-    for shard in list(&run["shards"]).iter().filter(|_| !reading.is_from_first) {
+    let (mut last_read, mut busy, mut told) = (BTreeMap::new(), BTreeSet::new(), String::new());
+    for shard in run.shards().iter().filter(|_| !reading.is_from_first) {
         last_read.insert(
-            number(&shard["item"]),
-            list(&shard["attempts"]).last().map_or(0, |last| number(&last["number"]) - 1),
+            u64::from(shard.item),
+            shard.attempts.last().map_or(0, |last| u64::from(last.number) - 1),
         );
     }
     loop {
-        let shards = list(&run["shards"]);
+        let shards = run.shards();
         let marks_lines = shards.len() > 1 && reading.shard.is_none();
-        for shard in shards.iter().filter(|shard| reading.shard.is_none_or(|only| shard["item"] == only)) {
-            let item = number(&shard["item"]);
+        for shard in
+            shards.iter().filter(|shard| reading.shard.is_none_or(|only| u64::from(shard.item) == only))
+        {
+            let item = u64::from(shard.item);
             let after = last_read.entry(item).or_default();
-            let mut numbers = list(&shard["attempts"]).iter().map(|attempt| number(&attempt["number"]));
+            let mut numbers = shard.attempts.iter().map(|attempt| u64::from(attempt.number));
             let next = numbers.find(|number| {
                 reading.attempt.map_or(number > after, |only| *number == only && *after != u64::MAX)
             });
@@ -121,42 +139,43 @@ pub(super) async fn read_logs(client: &Client, mut run: Value, reading: Reading)
                 copies.push(copy(client, &id, printer, reading.follows));
             }
         }
-        let awaits_news = reading.follows && run["endedAt"].is_null();
+        let awaits_news = reading.follows && run.ended_at.is_none();
         if copies.is_empty() && !awaits_news {
             return Ok(run);
         }
         show_progress(&bar, &run, reading.follows, &mut told);
         tokio::select! {
-            Some(shard) = copies.next() => drop(busy.remove(&shard?)),
+            Some(shard) = copies.next() => { busy.remove(&shard?); }
             Some(newer) = updates.next(), if awaits_news => run = newer?,
         }
     }
 }
 
-fn check_choice(run: &Value, reading: Reading) -> anyhow::Result<()> {
+fn check_choice(run: &Run, reading: Reading) -> anyhow::Result<()> {
     let shards =
-        list(&run["shards"]).iter().filter(|shard| reading.shard.is_none_or(|only| shard["item"] == only));
-    let mut attempts = shards.clone().flat_map(|shard| list(&shard["attempts"]));
+        run.shards().iter().filter(|shard| reading.shard.is_none_or(|only| u64::from(shard.item) == only));
+    let mut attempts = shards.clone().flat_map(|shard| &shard.attempts);
     let missing = match (reading.shard, reading.attempt) {
         (Some(shard), _) if shards.count() == 0 => format!("shard {shard}"),
-        (_, Some(only)) if !attempts.any(|attempt| attempt["number"] == only) => format!("attempt {only}"),
+        (_, Some(only)) if !attempts.any(|attempt| u64::from(attempt.number) == only) => {
+            format!("attempt {only}")
+        }
         _ => return Ok(()),
     };
-    bail!(Refused(StatusCode::NOT_FOUND, format!("run {} has no {missing}", text(&run["id"]))))
+    bail!(Refused(StatusCode::NOT_FOUND, format!("run {} has no {missing}", run.id)))
 }
 
 /// Where there is no terminal, each new kind of wait is told once.
-fn show_progress(bar: &ProgressBar, run: &Value, follows: bool, told: &mut Value) {
-    let (shards, reason) = (list(&run["shards"]), &run["reason"]);
-    let is_unfinished =
-        |shard: &&Value| matches!(shard["state"].as_str(), Some("pending" | "running" | "blocked"));
-    bar.set_length(shards.len() as u64);
-    bar.set_position((shards.len() - shards.iter().filter(is_unfinished).count()) as u64);
-    bar.set_message(if reason.is_null() { text(&run["state"]) } else { text(&reason["message"]) });
-    let is_waiting =
-        follows && run["endedAt"].is_null() && !reason.is_null() && reason["code"] != "cancelled";
-    if bar.is_hidden() && is_waiting && std::mem::replace(told, reason["code"].clone()) != reason["code"] {
-        eprintln!("Waiting: {}", text(&reason["message"]));
+fn show_progress(bar: &ProgressBar, run: &Run, follows: bool, told: &mut String) {
+    let has_ended = |shard: &&Shard| !matches!(shard.state.as_str(), "pending" | "running" | "blocked");
+    bar.set_length(run.shards().len() as u64);
+    bar.set_position(run.shards().iter().filter(has_ended).count() as u64);
+    bar.set_message(text(run.reason.as_ref().map_or(&run.state, |reason| &reason.message)));
+    let Some(reason) = &run.reason else { return };
+    let is_waiting = follows && run.ended_at.is_none() && reason.code != "cancelled";
+    if bar.is_hidden() && is_waiting && *told != reason.code {
+        told.clone_from(&reason.code);
+        eprintln!("Waiting: {}", text(&reason.message));
     }
 }
 
@@ -202,7 +221,9 @@ impl Printer<'_> {
             ready = ready.split_inclusive(|byte| *byte == b'\n').flat_map(|line| self.format(line)).collect();
         }
         self.bar.suspend(|| match self.to {
-            Destination::Errors => drop(std::io::stderr().write_all(&ready)),
+            Destination::Errors => {
+                let _ = std::io::stderr().write_all(&ready);
+            }
             Destination::Output | Destination::JsonLines => output::write(&ready),
         });
     }
@@ -210,11 +231,9 @@ impl Printer<'_> {
     fn format(&self, line: &[u8]) -> Vec<u8> {
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         if self.to == Destination::JsonLines {
-            return format!(
-                "{}\n",
-                json!({ "shard": self.shard, "attempt": self.attempt, "line": String::from_utf8_lossy(line) })
-            )
-            .into();
+            let line =
+                JsonLine { shard: self.shard, attempt: self.attempt, line: &String::from_utf8_lossy(line) };
+            return format!("{}\n", serde_json::to_string(&line).expect("it has no map")).into();
         }
         let mark = if self.marks_lines { format!("[{}] ", self.shard) } else { String::new() };
         [mark.as_bytes(), line, b"\n"].concat()
@@ -234,8 +253,4 @@ async fn patiently<T>(call: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Resu
             outcome => return outcome,
         }
     }
-}
-
-fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap_or_default()
 }

@@ -1,5 +1,6 @@
 //! `belfry login` and `belfry logout`.
 
+use belfry_api::access::Caller;
 use std::io::{IsTerminal, Read};
 
 use anyhow::{Context, ensure};
@@ -21,19 +22,18 @@ pub async fn log_in(login: Login, connection: Connection, json: bool) -> anyhow:
     if client.login.token.is_empty() {
         client.log_in(&login.username, &read_secret(&format!("Password of {}", login.username))?).await?;
     }
-    let caller = client.get(&["whoami"], &[]).await?;
+    let caller = client.get::<Caller>(&["whoami"], &[]).await?;
     client.login.save()?;
     let url = client.login.urls[0].clone();
-    Session { client, json }.print(&caller, || {
-        format!("Logged in to {url} as {} ({})", text(&caller["name"]), text(&caller["role"]))
-    });
+    Session { client, json }
+        .print(&caller, || format!("Logged in to {url} as {} ({})", text(&caller.name), text(&caller.role)));
     Ok(())
 }
 
 /// An API token is only forgotten, since others may use it too.
 pub async fn log_out() -> anyhow::Result<()> {
     let Some(saved) = SavedLogin::load()? else { return Ok(()) };
-    let ended = async { Client::new(saved)?.call(reqwest::Method::POST, &["logout"], &[], None).await };
+    let ended = async { Client::new(saved)?.call::<()>(reqwest::Method::POST, &["logout"], &[]).await };
     if let Err(error) = ended.await
         && !error.is::<Refused>()
     {

@@ -3,60 +3,60 @@
 //! YAML takes `1.10`, `007` and `true` for a number or a flag. Where a field is text, it is read as
 //! it was written instead.
 
+use belfry_api::alert::AlertRule;
+use belfry_api::app::App;
+use belfry_api::group::Group;
+use belfry_api::job::Job;
+use belfry_api::schema::{FieldKind, fields_of};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, ensure};
-use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::failure::Usage;
 
-const TEXTS: &[&str] = &[
-    "name",
-    "jobName",
-    "appName",
-    "group",
-    "job",
-    "description",
-    "jobParameter",
-    "sha256",
-    "bootstrapScript",
-    "timeZone",
-];
-const TEXT_MAPS: &[&str] = &["env", "secrets", "props", "constraints", "reservedAgents"];
-const TEXTS_OR_LISTS: &[&str] = &["command", "shardingItemParameters"];
+/// No two kinds of definition give one name to fields of different kinds, apart from fields that are `Other`.
+static KINDS: LazyLock<BTreeMap<String, FieldKind>> = LazyLock::new(|| {
+    let all = [fields_of::<Group>(), fields_of::<App>(), fields_of::<Job>(), fields_of::<AlertRule>()];
+    let text = all.into_iter().flatten().filter(|field| field.kind != FieldKind::Other);
+    text.map(|field| (field.name, field.kind)).collect()
+});
 
-#[derive(Default, Deserialize)]
+/// Its definitions stay plain JSON, since it is the scheduler that knows their fields and checks them.
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Manifest {
+pub(super) struct Manifest {
     groups: Option<Vec<Definition>>,
     apps: Option<Vec<Definition>>,
     jobs: Option<Vec<Definition>>,
     alerts: Option<Vec<Definition>>,
 }
 
+#[derive(Serialize)]
 struct Definition(Map<String, Value>);
 
 struct TextOrList(Value);
 
 /// All of them as one body for `/api/v1/apply`.
-pub(super) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Value> {
-    let mut all: [Vec<Value>; 4] = Default::default();
+pub(super) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Manifest> {
+    let mut all = Manifest::default();
     for path in paths.iter().map(|path| files_at(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
         let manifests =
             parse(&read_text(&path)?).map_err(|problem| Usage(format!("{}: {problem}", path.display())))?;
         for Manifest { groups, apps, jobs, alerts } in manifests {
-            for (list, more) in all.iter_mut().zip([groups, apps, jobs, alerts]) {
-                list.extend(more.into_iter().flatten().map(|Definition(fields)| Value::from(fields)));
+            let lists = [&mut all.groups, &mut all.apps, &mut all.jobs, &mut all.alerts];
+            for (list, more) in lists.into_iter().zip([groups, apps, jobs, alerts]) {
+                list.get_or_insert_default().extend(more.into_iter().flatten());
             }
         }
     }
-    let [groups, apps, jobs, alerts] = all;
-    Ok(json!({ "groups": groups, "apps": apps, "jobs": jobs, "alerts": alerts }))
+    Ok(all)
 }
 
 /// `-` is standard input. A byte-order mark is dropped, and may announce UTF-16.
@@ -116,15 +116,15 @@ impl<'de> Visitor<'de> for Definition {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
         while let Some(name) = fields.next_key::<String>()? {
-            let value = match name.as_str() {
-                name if TEXTS.contains(&name) => json!(fields.next_value::<Option<String>>()?),
-                name if TEXT_MAPS.contains(&name) => {
+            let value = match KINDS.get(&name) {
+                Some(FieldKind::Text) => json!(fields.next_value::<Option<String>>()?),
+                Some(FieldKind::TextMap) => {
                     json!(fields.next_value::<Option<BTreeMap<String, Option<String>>>>()?)
                 }
-                name if TEXTS_OR_LISTS.contains(&name) => {
+                Some(FieldKind::TextOrList) => {
                     fields.next_value::<Option<TextOrList>>()?.map_or(Value::Null, |own| own.0)
                 }
-                _ => fields.next_value()?,
+                Some(FieldKind::Other) | None => fields.next_value()?,
             };
             self.0.insert(name, value);
         }

@@ -1,64 +1,61 @@
 //! What the client commands print: tables for people, JSON for scripts, and progress on a terminal.
 
+use belfry_api::page::Page;
+use belfry_api::values::Time;
 use std::io::Write;
 use std::time::Duration;
 
-use belfry_common::time::{now_millis, parse_time};
+use belfry_common::time::now_millis;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::Value;
+use serde::Serialize;
 
 use super::Session;
+use crate::client::Answer;
 
 /// What a shell reports for a program that SIGPIPE ended.
 const READER_GONE: i32 = 141;
 
 impl Session {
-    pub(super) fn print(&self, answer: &Value, for_people: impl FnOnce() -> String) {
+    pub(super) fn print(&self, answer: &impl Serialize, for_people: impl FnOnce() -> String) {
         print(self.json, answer, for_people);
     }
 
-    pub(super) fn print_table(
+    pub(super) fn print_table<T>(
         &self,
-        page: &Value,
+        page: &Answer<Page<T>>,
         what: &str,
         headings: &str,
-        row: impl Fn(&Value) -> Vec<String>,
+        row: impl Fn(&T) -> Vec<String>,
     ) {
-        print_table(self.json, page, what, headings, row);
+        self.print(page, || table(what, headings, page.items.iter().map(row)));
     }
 }
 
-pub fn print(json: bool, answer: &Value, for_people: impl FnOnce() -> String) {
-    match if json { format!("{answer:#}") } else { for_people() } {
-        text if text.is_empty() => {}
-        text => write(format!("{text}\n").as_bytes()),
+pub fn print(json: bool, answer: &impl Serialize, for_people: impl FnOnce() -> String) {
+    let text = if json {
+        serde_json::to_string_pretty(answer).expect("every key is a string")
+    } else {
+        for_people()
+    };
+    if !text.is_empty() {
+        write(format!("{text}\n").as_bytes());
     }
 }
 
-/// For a list from the API. `headings` has spaces between them.
-pub fn print_table(
-    json: bool,
-    page: &Value,
-    what: &str,
-    headings: &str,
-    row: impl Fn(&Value) -> Vec<String>,
-) {
-    print(json, page, || {
-        let mut table = Table::new();
-        table
-            .load_style(presets::NOTHING)
-            .set_header(headings.split(' '))
-            .add_rows(items(page).iter().map(row));
-        for column in table.column_iter_mut() {
-            column.set_padding((0, 3));
-        }
-        if table.is_empty() {
-            eprintln!("There are no {what}.");
-            return String::new();
-        }
-        table.trim_fmt()
-    });
+/// `headings` has spaces between them. Without rows it is empty, and standard error says that there are no `what`.
+pub fn table(what: &str, headings: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings.split(' '));
+    table.add_rows(rows.map(|cells| Vec::from_iter(cells.iter().map(|cell| text(cell)))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    if table.is_empty() {
+        eprintln!("There are no {what}.");
+        return String::new();
+    }
+    table.trim_fmt()
 }
 
 pub fn write(bytes: &[u8]) {
@@ -72,43 +69,33 @@ pub fn write(bytes: &[u8]) {
     }
 }
 
-pub(super) fn items(page: &Value) -> &[Value] {
-    list(&page["items"])
+/// On one line, and with nothing that a terminal would obey.
+pub fn text(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
-pub fn list(array: &Value) -> &[Value] {
-    array.as_array().map_or(&[], Vec::as_slice)
+pub fn text_or_dash(given: Option<&str>) -> String {
+    text(given.unwrap_or("-"))
 }
 
-/// On one line, and with nothing that a terminal would obey. Null is a dash.
-pub fn text(value: &Value) -> String {
-    match value {
-        Value::Null => "-".to_owned(),
-        Value::String(text) => text.replace(char::is_control, " "),
-        Value::Number(number) => number.as_f64().map_or(number.to_string(), |number| number.to_string()),
-        other => other.to_string(),
-    }
-}
-
-pub(super) fn millis(time: &Value) -> Option<i64> {
-    parse_time(time.as_str()?).ok()
+/// With commas between them, or a dash for none.
+pub fn joined(items: &[String]) -> String {
+    if items.is_empty() { "-".to_owned() } else { items.join(",") }
 }
 
 /// In this machine's zone.
-pub(super) fn local_time(time: &Value) -> String {
-    let Some(time) = millis(time).and_then(|time| jiff::Timestamp::from_millisecond(time).ok()) else {
-        return text(time);
-    };
+pub(super) fn local_time(Time(time): Time) -> String {
+    let time = jiff::Timestamp::from_millisecond(time).expect("it was read as a timestamp");
     let local = jiff::tz::TimeZone::system().to_datetime(time);
     format!("{} {:02}:{:02}:{:02}", local.date(), local.hour(), local.minute(), local.second())
 }
 
 /// Such as `5m ago` or `in 2h10m`.
-pub(super) fn relative(time: &Value) -> String {
-    match millis(time).map(|time| time - now_millis()) {
+pub(super) fn relative(time: Option<Time>) -> String {
+    match time.map(|Time(time)| time - now_millis()) {
         Some(ahead @ 1..) => format!("in {}", length(ahead.max(1000) / 1000 * 1000)),
         Some(behind) => format!("{} ago", length((-behind).max(1000) / 1000 * 1000)),
-        None => text(time),
+        None => "-".to_owned(),
     }
 }
 

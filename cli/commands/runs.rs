@@ -1,15 +1,18 @@
 //! `belfry run`, `runs`, `logs` and `cancel`.
 
 use anyhow::{bail, ensure};
+use belfry_api::job::Job;
+use belfry_api::run::{Run, RunReference};
+use belfry_api::submission::Submission;
+use belfry_api::values::{Duration, Time};
 use belfry_common::labels::parse_labels;
-use belfry_common::time::now_millis;
-use reqwest::StatusCode;
-use serde_json::{Value, json};
+use belfry_common::time::{now_millis, parse_duration_ms, parse_time};
+use reqwest::{Method, StatusCode};
 
 use super::Session;
 use super::follow::{Destination, Reading, read_logs};
-use super::output::{items, length, local_time, millis, text};
-use crate::client::Refused;
+use super::output::{length, local_time, text, text_or_dash};
+use crate::client::{Answer, Refused};
 use crate::failure::Usage;
 
 const REASON_CHARACTERS: usize = 90;
@@ -79,15 +82,33 @@ pub async fn submit(submit: Submit, session: &Session) -> anyhow::Result<()> {
     let Submit { job, wait, parameter, at, delay, idempotency_key, label } = submit;
     let labels = parse_labels("--label", label.iter().map(String::as_str))
         .map_err(|error| Usage(error.to_string()))?;
-    let body = json!({ "parameter": parameter, "at": at, "delay": delay, "idempotencyKey": idempotency_key, "labels": labels });
-    let run = session.client.post(&["jobs", &job, "runs"], &body).await?;
-    let id = text(&run["id"]);
+    let at = at.as_deref().map(parse_time).transpose().map_err(|problem| Usage(format!("at: {problem}")))?;
+    let delay = delay
+        .as_deref()
+        .map(parse_duration_ms)
+        .transpose()
+        .map_err(|problem| Usage(format!("delay: {problem}")))?;
+    let body = Submission {
+        parameter,
+        at: at.map(Time),
+        delay: delay.map(Duration),
+        idempotency_key,
+        labels: Some(labels),
+        ..Submission::default()
+    };
+    let run = session.client.post::<RunReference>(&["jobs", &job, "runs"], &body).await?;
+    let id = run.id.clone();
     if !wait {
         session.print(&run, || id);
         return Ok(());
     }
     eprintln!("Run {id} of job '{job}'");
     let to = if session.json { Destination::Errors } else { Destination::Output };
+    // A repeated idempotency key may give only the id of a run that is long gone.
+    let run = match Answer::of(run.json) {
+        Ok(run) => run,
+        Err(_) => session.client.get(&["runs", &id], &[]).await?,
+    };
     let run = read_logs(
         &session.client,
         run,
@@ -95,7 +116,7 @@ pub async fn submit(submit: Submit, session: &Session) -> anyhow::Result<()> {
     )
     .await?;
     session.print(&run, String::new);
-    ensure!(run["state"] == "succeeded", describe(&run));
+    ensure!(run.state == "succeeded", describe(&run));
     eprintln!("Succeeded in {}", took(&run));
     Ok(())
 }
@@ -105,19 +126,19 @@ pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {
     let labels = list.label.iter().map(|label| ("label", label.as_str()));
     let query: Vec<_> = [("job", job.as_str()), ("state", &state)].into_iter().chain(labels).collect();
     let runs = session.client.list("runs", &query, list.limit as usize).await?;
-    if items(&runs).is_empty() && !job.is_empty() {
-        session.client.get(&["jobs", &job], &[]).await?;
+    if runs.items.is_empty() && !job.is_empty() {
+        session.client.get::<Job>(&["jobs", &job], &[]).await?;
     }
-    session.print_table(&runs, "such runs", "ID JOB SCHEDULED TRIGGER STATE TOOK REASON", |run| {
-        let times = if run["count"] == 1 { String::new() } else { format!(" ×{}", run["count"]) };
-        let mut reason = text(&run["reason"]["message"]);
+    session.print_table(&runs, "such runs", "ID JOB SCHEDULED TRIGGER STATE TOOK REASON", |run: &Run| {
+        let times = if run.count == 1 { String::new() } else { format!(" ×{}", run.count) };
+        let mut reason = text_or_dash(run.reason.as_ref().map(|reason| reason.message.as_str()));
         if let Some((end, _)) = reason.char_indices().nth(REASON_CHARACTERS) {
             reason.replace_range(end.., "…");
         }
-        let [id, job, trigger, state] = ["id", "jobName", "trigger", "state"].map(|field| text(&run[field]));
-        vec![id, job, local_time(&run["scheduledAt"]), trigger, state + &times, took(run), reason]
+        let Run { id, job_name, trigger, state, scheduled_at, .. } = run.clone();
+        vec![id, job_name, local_time(scheduled_at), trigger, state + &times, took(run), reason]
     });
-    if runs["partial"] == true && !session.json {
+    if runs.partial && !session.json {
         eprintln!("Older runs may be missing: the history cannot be read, or each scheduler has its own.");
     }
     Ok(())
@@ -132,7 +153,7 @@ pub async fn logs(Logs { target, follow, shard, attempt }: Logs, session: &Sessi
     let to = if session.json { Destination::JsonLines } else { Destination::Output };
     let run =
         read_logs(client, run, Reading { follows: follow, shard, attempt, is_from_first: false, to }).await?;
-    if run["startedAt"].is_null() {
+    if run.started_at.is_none() {
         eprintln!("There is no output: {}", describe(&run));
     }
     Ok(())
@@ -140,42 +161,37 @@ pub async fn logs(Logs { target, follow, shard, attempt }: Logs, session: &Sessi
 
 pub async fn cancel(Cancel { runs }: Cancel, session: &Session) -> anyhow::Result<()> {
     for id in &runs {
-        let run = session.client.post(&["runs", id, "cancel"], &json!({})).await?;
+        let run = session.client.call::<Run>(Method::POST, &["runs", id, "cancel"], &[]).await?;
         session.print(&run, || {
-            format!("run/{id} {}", if run["state"] == "cancelled" { "cancelled" } else { "is being stopped" })
+            format!("run/{id} {}", if run.state == "cancelled" { "cancelled" } else { "is being stopped" })
         });
     }
     Ok(())
 }
 
-pub(super) fn describe(run: &Value) -> String {
-    let why =
-        Some(&run["reason"]["message"]).filter(|why| !why.is_null()).map(|why| format!(": {}", text(why)));
-    let verb = if matches!(run["state"].as_str(), Some("succeeded" | "failed")) {
-        ""
-    } else if run["endedAt"].is_null() {
-        "is "
-    } else {
-        "was "
+pub(super) fn describe(run: &Run) -> String {
+    let why = run.reason.as_ref().map_or(String::new(), |reason| format!(": {}", reason.message));
+    let verb = match run.state.as_str() {
+        "succeeded" | "failed" => "",
+        _ if run.ended_at.is_none() => "is ",
+        _ => "was ",
     };
-    format!("run {} {verb}{}{}", text(&run["id"]), text(&run["state"]), why.unwrap_or_default())
+    text(&format!("run {} {verb}{}{why}", run.id, run.state))
 }
 
 async fn latest_with_output(session: &Session, job: &str, may_wait: bool) -> anyhow::Result<String> {
     let mut started = Vec::new();
     for state in ["running", "blocked", "succeeded", "failed", "cancelled"] {
-        let page = session.client.list("runs", &[("job", job), ("state", state)], 20).await?;
-        started.extend(items(&page).iter().filter(|run| !run["startedAt"].is_null()).cloned());
+        let page = session.client.list::<Run>("runs", &[("job", job), ("state", state)], 20).await?;
+        started.extend(page.body.items.into_iter().filter(|run| run.started_at.is_some()));
     }
-    let mut found =
-        started.into_iter().max_by_key(|run| (run["endedAt"].is_null(), millis(&run["startedAt"])));
+    let mut found = started.into_iter().max_by_key(|run| (run.ended_at.is_none(), run.started_at));
     if found.is_none() && may_wait {
-        found = items(&session.client.list("runs", &[("job", job), ("state", "pending")], 1000).await?)
-            .last()
-            .cloned();
+        found =
+            session.client.list("runs", &[("job", job), ("state", "pending")], 1000).await?.body.items.pop();
     }
     match found {
-        Some(run) => Ok(text(&run["id"])),
+        Some(run) => Ok(run.id),
         None => bail!(Refused(
             StatusCode::NOT_FOUND,
             format!("'{job}' is neither a run nor a job that has started one")
@@ -183,8 +199,8 @@ async fn latest_with_output(session: &Session, job: &str, may_wait: bool) -> any
     }
 }
 
-fn took(run: &Value) -> String {
-    millis(&run["startedAt"]).map_or("-".to_owned(), |start| {
-        length((millis(&run["endedAt"]).unwrap_or_else(now_millis) - start).max(0))
-    })
+fn took(run: &Run) -> String {
+    let Some(Time(start)) = run.started_at else { return "-".to_owned() };
+    let end = run.ended_at.map_or_else(now_millis, |Time(end)| end);
+    length((end - start).max(0))
 }

@@ -1,10 +1,11 @@
 //! `belfry secret`.
 
+use belfry_api::access::Secret;
+use belfry_api::values::Confidential;
 use reqwest::Method;
-use serde_json::json;
 
 use super::login::read_secret;
-use super::output::{relative, text};
+use super::output::{relative, text_or_dash};
 use super::{Session, With};
 
 #[derive(clap::Subcommand)]
@@ -43,9 +44,10 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 
 async fn set(Set { name, group }: Set, session: &Session) -> anyhow::Result<()> {
     let path = ["secrets", &name];
-    let stored = session.client.find(&path).await?.unwrap_or_default();
-    let body = json!({ "value": read_secret(&format!("Value of {name}"))?, "group": group.as_deref().or(stored["group"].as_str()) });
-    session.print(&session.client.call(Method::PUT, &path, &[], Some(&body)).await?, || {
+    let stored_group = session.client.find::<Secret>(&path).await?.and_then(|stored| stored.body.group);
+    let value = Some(Confidential(read_secret(&format!("Value of {name}"))?));
+    let secret = Secret { value, group: group.or(stored_group), ..Secret::default() };
+    session.print(&session.client.call_with::<Secret>(Method::PUT, &path, &[], &secret).await?, || {
         format!("secret/{name} stored")
     });
     Ok(())
@@ -56,7 +58,13 @@ async fn list(_: List, session: &Session) -> anyhow::Result<()> {
         &session.client.list("secrets", &[], usize::MAX).await?,
         "secrets",
         "NAME GROUP CHANGED",
-        |secret| vec![text(&secret["name"]), text(&secret["group"]), relative(&secret["updatedAt"])],
+        |secret: &Secret| {
+            vec![
+                text_or_dash(secret.name.as_deref()),
+                text_or_dash(secret.group.as_deref()),
+                relative(secret.updated_at),
+            ]
+        },
     );
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! The `belfry lite` commands that look at a namespace or change it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use belfry_sdk::lite::{Action, Admin, Target};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::{Connection, read_config};
-use crate::commands::output::{list, print, print_table, text};
+use crate::commands::output::{joined, print, table, text_or_dash};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,12 +69,7 @@ pub struct Switch {
 
 pub fn run(command: Command, connection: &Connection, json: bool) -> anyhow::Result<()> {
     let admin = || connection.open().map(|registry| Admin::new(&registry));
-    let table = |what, columns: &[(&str, &str)], items: Value| {
-        let headings = Vec::from_iter(columns.iter().map(|(heading, _)| *heading)).join(" ");
-        let row = |item: &Value| columns.iter().map(|(_, field)| cell(&item[field])).collect();
-        print_table(json, &json!({ "items": items }), what, &headings, row);
-    };
-    let done = |what: String| print(json, &json!({ "done": what }), || what.clone());
+    let done = |what: String| print(json, &BTreeMap::from([("done", &what)]), || what.clone());
     let act = |action, past: &str, Place { job, server }, item| {
         let target = Target::new(job.as_deref(), server.as_deref(), item)?;
         admin()?.apply(action, target).map(|()| done(format!("{past} {target}")))
@@ -81,45 +77,50 @@ pub fn run(command: Command, connection: &Connection, json: bool) -> anyhow::Res
     match command {
         Command::Namespaces => {
             let names = Admin::new(&connection.open_in("any")?).namespaces()?;
-            table(
-                "namespaces with jobs",
-                &[("NAME", "name")],
-                names.iter().map(|name| json!({ "name": name })).collect(),
-            );
+            let items: Vec<_> = names.into_iter().map(|name| Namespace { name }).collect();
+            print_list(json, &items, "namespaces with jobs", "NAME", |namespace| {
+                vec![namespace.name.clone()]
+            });
         }
         Command::Jobs { server } => {
             let jobs = server.map_or_else(|| admin()?.jobs(), |ip| admin()?.jobs_on(&ip))?;
-            let columns = [
-                ("NAME", "jobName"),
-                ("STATUS", "status"),
-                ("CRON", "cron"),
-                ("INSTANCES", "instanceCount"),
-                ("ITEMS", "shardingTotalCount"),
-                ("DESCRIPTION", "description"),
-            ];
-            table("jobs in this namespace", &columns, json!(jobs));
+            let headings = "NAME STATUS CRON INSTANCES ITEMS DESCRIPTION";
+            print_list(json, &jobs, "jobs in this namespace", headings, |job| {
+                vec![
+                    job.job_name.clone(),
+                    name_of(&job.status),
+                    text_or_dash(job.cron.as_deref()),
+                    job.instance_count.to_string(),
+                    job.sharding_total_count.to_string(),
+                    job.description.clone(),
+                ]
+            });
         }
         Command::Servers => {
-            let columns = [
-                ("IP", "serverIp"),
-                ("INSTANCES", "instances"),
-                ("JOBS", "jobNames"),
-                ("DISABLED", "disabledJobNames"),
-            ];
-            table("servers in this namespace", &columns, json!(admin()?.servers()?));
+            let headings = "IP INSTANCES JOBS DISABLED";
+            print_list(json, &admin()?.servers()?, "servers in this namespace", headings, |server| {
+                vec![
+                    server.server_ip.clone(),
+                    joined(&server.instances),
+                    joined(&server.job_names),
+                    joined(&server.disabled_job_names),
+                ]
+            });
         }
         Command::Items { job } => {
-            let columns = [
-                ("ITEM", "item"),
-                ("STATUS", "status"),
-                ("INSTANCE", "instanceId"),
-                ("FAILOVER", "failover"),
-            ];
-            table("items before the first firing", &columns, json!(admin()?.items(&job)?));
+            let headings = "ITEM STATUS INSTANCE FAILOVER";
+            print_list(json, &admin()?.items(&job)?, "items before the first firing", headings, |item| {
+                vec![
+                    item.item.to_string(),
+                    name_of(&item.status),
+                    text_or_dash(item.instance_id.as_deref()),
+                    item.failover.to_string(),
+                ]
+            });
         }
         Command::Config { job } => {
             let config = admin()?.config(&job)?.masked();
-            print(json, &json!(config), || config.to_yaml().trim_end().to_owned());
+            print(json, &config, || config.to_yaml().trim_end().to_owned());
         }
         Command::Update { file } => {
             let config = read_config(&file)?;
@@ -139,16 +140,22 @@ pub fn run(command: Command, connection: &Connection, json: bool) -> anyhow::Res
         Command::Dump { job, from } => {
             let dump =
                 from.map_or_else(|| admin()?.dump(&job), |address| Admin::dump_from(&address, &job))?;
-            print(json, &json!({ "dump": dump }), || dump.trim_end().to_owned());
+            print(json, &BTreeMap::from([("dump", &dump)]), || dump.trim_end().to_owned());
         }
     }
     Ok(())
 }
 
-fn cell(value: &Value) -> String {
-    match list(value) {
-        [] if value.is_array() => text(&Value::Null),
-        [] => text(value),
-        items => Vec::from_iter(items.iter().map(text)).join(","),
-    }
+#[derive(Serialize)]
+struct Namespace {
+    name: String,
+}
+
+fn print_list<T: Serialize>(json: bool, items: &[T], what: &str, headings: &str, row: fn(&T) -> Vec<String>) {
+    print(json, &BTreeMap::from([("items", items)]), || table(what, headings, items.iter().map(row)));
+}
+
+/// As the JSON spells it.
+fn name_of(status: &impl Serialize) -> String {
+    text_or_dash(serde_json::to_value(status).unwrap_or_default().as_str())
 }

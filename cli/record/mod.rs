@@ -2,16 +2,19 @@
 
 mod command;
 
+use belfry_api::lease::{Extension, ExtensionRequest, LeaseList, LeaseRequest, LeaseResult, RecordRequest};
+use belfry_api::values::TextMap;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use belfry_api::values;
 use belfry_common::labels::parse_labels;
 use belfry_common::outcome::shorten_message;
 use belfry_common::proto::Outcome;
 use belfry_common::time::parse_duration;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
 
 use crate::Failure;
 use crate::client::{Client, Connection, Refused};
@@ -49,10 +52,10 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let labels = parse_labels("--label", arguments.label.iter().map(String::as_str));
     let labels = labels.map_err(|error| Failure::Usage(error.into()))?;
-    crate::block_on(record(arguments, json!(labels))).map_err(Failure::Other)
+    crate::block_on(record(arguments, labels)).map_err(Failure::Other)
 }
 
-async fn record(arguments: Arguments, labels: Value) -> anyhow::Result<ExitCode> {
+async fn record(arguments: Arguments, labels: TextMap) -> anyhow::Result<ExitCode> {
     let Arguments { job, external_id, parent_id, run, lease: duration, connection, command, .. } = arguments;
     let client = connection.open().await?;
     let folder = tempfile::Builder::new()
@@ -60,29 +63,35 @@ async fn record(arguments: Arguments, labels: Value) -> anyhow::Result<ExitCode>
         .tempdir()
         .context("cannot make a temporary folder")?;
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let consumer = format!("{host}:{}", std::process::id());
-    let mut request = json!({ "consumer": consumer, "duration": format!("{}ms", duration.as_millis()) });
+    let consumer = Some(format!("{host}:{}", std::process::id()));
+    let asked = Some(values::Duration(duration.as_millis() as u64));
     let lease = if let Some(id) = run {
-        request["runId"] = id.clone().into();
-        let lease = client.post(&["jobs", &job, "leases"], &request).await?["items"][0].take();
-        Some(lease).filter(Value::is_object).with_context(|| {
+        let request =
+            LeaseRequest { consumer, duration: asked, run_id: Some(id.clone()), ..LeaseRequest::default() };
+        let lease = client.post::<LeaseList>(&["jobs", &job, "leases"], &request).await?.body.items.pop();
+        lease.with_context(|| {
             format!("run {id} is not due and waiting in job '{job}', or the job is already running")
         })?
     } else {
-        request["arguments"] =
-            command.iter().take(400).map(|word| shorten_message(word.to_string_lossy().into())).collect();
-        request["parentId"] =
-            parent_id.or_else(|| std::env::var("BELFRY_RUN_ID").ok().filter(|id| !id.is_empty())).into();
-        (request["externalId"], request["labels"]) = (external_id.into(), labels);
-        client.post(&["jobs", &job, "records"], &request).await?
+        let request = RecordRequest {
+            consumer,
+            duration: asked,
+            arguments: Some(
+                command.iter().take(400).map(|word| shorten_message(word.to_string_lossy().into())).collect(),
+            ),
+            parent_id: parent_id.or_else(|| std::env::var("BELFRY_RUN_ID").ok().filter(|id| !id.is_empty())),
+            external_id,
+            labels: Some(labels),
+            ..RecordRequest::default()
+        };
+        client.post(&["jobs", &job, "records"], &request).await?.body
     };
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let (id, result_file) = (text(&lease["id"]), folder.path().join("result"));
+    let (id, result_file) = (lease.id, folder.path().join("result"));
     let environment = [
         ("BELFRY_JOB", job),
-        ("BELFRY_RUN_ID", text(&lease["run"]["id"])),
-        ("BELFRY_JOB_PARAMETER", text(&lease["parameter"])),
-        ("BELFRY_FENCING_TOKEN", text(&lease["fencingToken"])),
+        ("BELFRY_RUN_ID", lease.run.id),
+        ("BELFRY_JOB_PARAMETER", lease.parameter),
+        ("BELFRY_FENCING_TOKEN", lease.fencing_token.to_string()),
         ("BELFRY_RESULT", result_file.display().to_string()),
     ];
     let ending = command::run(&command, environment, duration / 2, hold_lease(&client, &id, duration)).await;
@@ -95,10 +104,11 @@ async fn record(arguments: Arguments, labels: Value) -> anyhow::Result<ExitCode>
 
 /// Returns when the command must be stopped. It goes on while no scheduler answers.
 async fn hold_lease(client: &Client, id: &str, duration: Duration) {
+    let (path, request) = (["leases", id, "extend"], ExtensionRequest::default());
     let why = loop {
         tokio::time::sleep((duration / 5).min(Duration::from_secs(2))).await;
-        match tokio::time::timeout(duration / 3, client.post(&["leases", id, "extend"], &json!({}))).await {
-            Ok(Ok(answer)) if answer["stop"] == true => break anyhow!("its run was cancelled"),
+        match tokio::time::timeout(duration / 3, client.post::<Extension>(&path, &request)).await {
+            Ok(Ok(answer)) if answer.stop => break anyhow!("its run was cancelled"),
             Ok(Err(error)) if error.is::<Refused>() => break error,
             Ok(_) | Err(_) => {}
         }
@@ -106,29 +116,32 @@ async fn hold_lease(client: &Client, id: &str, duration: Duration) {
     eprintln!("belfry: stopping the command: {why}");
 }
 
-fn verdict(ending: &Ending, result: &str) -> Value {
+fn verdict(ending: &Ending, result: &str) -> LeaseResult {
     let outcome = Outcome::parse(result).unwrap_or_else(|error| {
         eprintln!("belfry: $BELFRY_RESULT was ignored: {error}");
         Outcome::default()
     });
     let own_error = Some(ending.errors.trim()).filter(|errors| ending.exit_code != 0 && !errors.is_empty());
-    let mut verdict = json!({
-        "exitCode": ending.exit_code,
-        "message": outcome.message,
-        "error": outcome.error.as_deref().or(own_error),
-        "log": ending.log,
-    });
-    if let Some(output) = outcome.output.and_then(|output| serde_json::from_str(&output).ok()) {
-        verdict["output"] = output;
+    LeaseResult {
+        exit_code: Some(ending.exit_code.into()),
+        message: outcome.message,
+        error: outcome.error.or(own_error.map(str::to_owned)),
+        log: Some(ending.log.clone()),
+        output: outcome.output.and_then(|output| serde_json::from_str(&output).ok()),
+        ..LeaseResult::default()
     }
-    verdict
 }
 
-async fn report(client: &Client, id: &str, verdict: &Value) -> anyhow::Result<()> {
+async fn report(client: &Client, id: &str, verdict: &LeaseResult) -> anyhow::Result<()> {
     let began = Instant::now();
     loop {
         match client
-            .call(reqwest::Method::POST, &["leases", id, "finish"], &[("brief", "true")], Some(verdict))
+            .call_with::<IgnoredAny>(
+                reqwest::Method::POST,
+                &["leases", id, "finish"],
+                &[("brief", "true")],
+                verdict,
+            )
             .await
         {
             Err(error) if !error.is::<Refused>() && began.elapsed() < REPORT_PATIENCE => {

@@ -29,9 +29,11 @@ pub trait Named: Copy + 'static {
     }
 }
 
+/// Implements [`Named`] for an enum.
+#[macro_export]
 macro_rules! names {
     ($type:ident { $($variant:ident => $name:literal),* $(,)? }) => {
-        impl Named for $type {
+        impl $crate::proto::Named for $type {
             const ALL: &[Self] = &[$(Self::$variant),*];
 
             fn name(self) -> &'static str {

@@ -11,6 +11,7 @@ mod history;
 mod logging;
 mod offers;
 mod payloads;
+mod peer;
 mod service;
 mod settings;
 mod signals;

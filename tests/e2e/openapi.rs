@@ -182,3 +182,32 @@ fn every_route_answers_as_it_is_described() {
     ];
     assert_eq!(Vec::from_iter(tour.unvisited), not_json_or_in_other_tests);
 }
+
+fn undescribed(place: &str, value: &Value, found: &mut Vec<String>) {
+    let named =
+        value["properties"].as_object().into_iter().flatten().map(|(name, field)| (name.as_str(), field));
+    let parameters = value["parameters"].as_array().into_iter().flatten().filter(|own| own["in"] == "query");
+    for (name, field) in named.chain(parameters.map(|own| (own["name"].as_str().unwrap(), own))) {
+        if field["description"].as_str().is_none_or(str::is_empty) {
+            found.push(format!("{place}.{name}"));
+        }
+    }
+    for (name, inner) in value.as_object().into_iter().flatten() {
+        undescribed(&format!("{place}/{name}"), inner, found);
+    }
+    for inner in value.as_array().into_iter().flatten() {
+        undescribed(place, inner, found);
+    }
+}
+
+#[test]
+fn every_field_has_a_description_and_every_reference_a_schema() {
+    let document = Belfry::start(&[]).get("/api/v1/openapi.json");
+    let mut found = Vec::new();
+    undescribed("", &document, &mut found);
+    assert_eq!(found, [""; 0]);
+    for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
+        let pointer = reference.split('"').next().unwrap();
+        assert!(document.pointer(pointer).is_some(), "{pointer}");
+    }
+}

@@ -1,17 +1,18 @@
 //! Putting a caller's change in the audit trail, in the same commit as the change.
 
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::services::Services;
+use crate::core::run_json::to_json;
+use belfry_api::access::{Principal, Secret};
+use belfry_api::difference::{Changes, Snapshot};
+use belfry_api::group::Group;
+use belfry_api::run::Run;
+use belfry_api::values::{TextMap, Time};
 use belfry_common::id::RunId;
 use belfry_common::proto::{AuditRecord, Named, PrincipalKind, shorten};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::access::Caller;
-use super::json::alert_rule::show_rule;
-use super::json::app::v1_app;
-use super::json::difference::{Unmasked, difference};
-use super::json::group::group_definition;
-use super::json::job_output::job_definition;
-use super::v1::{show_principal, show_secret};
-use super::{ApiError, Reply, Services};
 use crate::core::Core;
 
 const MAX_VALUE_BYTES: usize = 300;
@@ -40,11 +41,22 @@ pub const PUT: &str = "put";
 
 #[derive(Default, PartialEq)]
 struct Look {
-    shown: Value,
+    definition: Snapshot,
     group: String,
-    unmasked: Unmasked,
     /// Of a job.
     revision: Option<u64>,
+}
+
+/// The fields of a run that `PATCH` can change.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct EditableRun {
+    scheduled_at: Time,
+    parameter: Option<String>,
+    tenant: Option<String>,
+    correlation_id: Option<String>,
+    external_id: Option<String>,
+    labels: TextMap,
 }
 
 impl Services {
@@ -75,29 +87,17 @@ impl Caller {
             return Ok(outcome);
         }
         let action = match action {
-            PUT | "setPassword" if before.shown.is_null() => "create",
+            PUT | "setPassword" if !before.definition.exists() => "create",
             PUT => "update",
             other => other,
         };
-        let changes = before.unmasked.complete(&after.unmasked, difference(&before.shown, &after.shown));
-        self.record(
-            core,
-            action,
-            subject,
-            if after.shown.is_null() { before.group } else { after.group },
-            changes,
-        );
+        let changes = before.definition.changes_to(&after.definition);
+        let group = if after.definition.exists() { after.group } else { before.group };
+        self.record(core, action, subject, group, changes);
         Ok(outcome)
     }
 
-    pub fn record(
-        &self,
-        core: &mut Core,
-        action: &str,
-        subject: Subject,
-        group: String,
-        changes: Vec<Value>,
-    ) {
+    pub fn record(&self, core: &mut Core, action: &str, subject: Subject, group: String, changes: Changes) {
         core.audit(self.audit_entry(action, subject, group, changes));
     }
 
@@ -106,19 +106,20 @@ impl Caller {
         action: &str,
         subject: Subject,
         group: String,
-        mut changes: Vec<Value>,
+        Changes(mut changes): Changes,
     ) -> AuditRecord {
         changes.truncate(MAX_FIELDS);
-        for value in
-            changes.iter_mut().filter_map(Value::as_object_mut).flat_map(|change| change.values_mut())
-        {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            if text.len() > MAX_VALUE_BYTES {
-                *value = shorten(text, MAX_VALUE_BYTES).into();
+        for change in &mut changes {
+            change.field = shorten(std::mem::take(&mut change.field), MAX_VALUE_BYTES);
+            for value in [&mut change.from, &mut change.to] {
+                let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                if text.len() > MAX_VALUE_BYTES {
+                    *value = shorten(text, MAX_VALUE_BYTES).into();
+                }
             }
         }
         let (kind, name) = subject.into_names();
-        let (actor, changes) = (self.name.clone(), json!(changes).to_string());
+        let (actor, changes) = (self.name.clone(), to_json(&changes));
         let actor_kind = self.kind.name().to_owned();
         AuditRecord {
             actor,
@@ -151,46 +152,44 @@ impl Subject {
     }
 
     fn look(&self, core: &Core) -> Look {
-        let plain = |shown: Option<Value>| Look { shown: shown.unwrap_or_default(), ..Look::default() };
-        match self {
-            Self::Job(name) => core.job(name).map_or_else(
-                |_| Look::default(),
-                |job| Look {
-                    shown: job_definition(job.definition.spec(), job.disabled),
-                    group: job.definition.spec().group.clone(),
-                    unmasked: Unmasked::of_job(job.definition.spec()),
-                    revision: Some(job.revision),
-                },
-            ),
-            Self::Secret(name) => {
-                let secret = core.secret(name).ok();
-                Look {
-                    group: secret.map(|secret| secret.group.clone()).unwrap_or_default(),
-                    ..plain(secret.map(show_secret))
-                }
+        let plain = |definition| Look { definition, ..Look::default() };
+        let found = match self {
+            Self::Job(name) => core.job(name).ok().map(|job| Look {
+                definition: Snapshot::of_job(job.definition.spec(), job.disabled),
+                group: job.definition.spec().group.clone(),
+                revision: Some(job.revision),
+            }),
+            Self::Secret(name) => core.secret(name).ok().map(|secret| Look {
+                group: secret.group.clone(),
+                ..plain(Snapshot::of(&Secret::of(secret)))
+            }),
+            Self::App(name) => core.app(name).ok().map(|app| plain(Snapshot::of_app(&app))),
+            Self::Group(name) => {
+                core.group(name).ok().map(|group| plain(Snapshot::of(&Group::of(&group.spec))))
             }
-            Self::App(name) => core.app(name).map_or_else(
-                |_| Look::default(),
-                |app| Look { unmasked: Unmasked::of_app(&app), ..plain(Some(v1_app(&app))) },
-            ),
-            Self::Group(name) => plain(core.group(name).ok().map(|group| group_definition(&group.spec))),
-            Self::Alert(name) => core.alert_rule(name).map_or_else(
-                |_| Look::default(),
-                |rule| Look { unmasked: Unmasked::of_rule(rule), ..plain(Some(show_rule(rule))) },
-            ),
-            Self::Principal(kind, name) => {
-                plain(core.access().principal(*kind, name).ok().map(show_principal))
-            }
+            Self::Alert(name) => core.alert_rule(name).ok().map(|rule| plain(Snapshot::of_rule(rule))),
+            Self::Principal(kind, name) => core
+                .access()
+                .principal(*kind, name)
+                .ok()
+                .map(|record| plain(Snapshot::of(&Principal::of(record)))),
             Self::Run(id, group) => {
                 let editable = core.run_summary(*id).map(|run| {
-                    let shown = crate::core::run_json::run_summary(&run);
-                    let fields =
-                        ["scheduledAt", "parameter", "tenant", "correlationId", "externalId", "labels"];
-                    fields.into_iter().map(|field| (field, shown[field].clone())).collect()
+                    let Run { scheduled_at, parameter, tenant, correlation_id, external_id, labels, .. } =
+                        Run::summary(&run);
+                    Snapshot::of(&EditableRun {
+                        scheduled_at,
+                        parameter,
+                        tenant,
+                        correlation_id,
+                        external_id,
+                        labels,
+                    })
                 });
-                Look { group: group.clone(), ..plain(editable) }
+                Some(Look { group: group.clone(), ..plain(editable.unwrap_or_default()) })
             }
-            Self::Agent(_) | Self::Lite(_) | Self::DeadLetters | Self::Cluster => Look::default(),
-        }
+            Self::Agent(_) | Self::Lite(_) | Self::DeadLetters | Self::Cluster => None,
+        };
+        found.unwrap_or_default()
     }
 }

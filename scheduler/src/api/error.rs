@@ -1,15 +1,18 @@
 //! A refused call, and how each API writes it.
 
+use crate::core::run_json::to_json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use belfry_api::page::Problem;
 use belfry_common::invalid::Invalid;
-use serde_json::json;
 
 use crate::artifacts::Rejection;
 use crate::core::Refusal;
 use crate::driver::Unavailable;
 
 const KEPT_BYTES: usize = 1000;
+
+pub type Reply<T> = Result<T, ApiError>;
 
 #[derive(Clone, Debug)]
 pub struct ApiError {
@@ -46,16 +49,14 @@ impl ApiError {
 
     /// The bare message, though labelled as JSON.
     pub fn into_elasticjob_response(self) -> Response {
-        super::compat::labelled_as_json(respond(
-            self.status,
-            shortened(self.elasticjob.unwrap_or(self.detail)),
-        ))
+        labelled_as_json(respond(self.status, shortened(self.elasticjob.unwrap_or(self.detail))))
     }
 
     pub fn into_problem_response(self) -> Response {
         let Self { status, detail, .. } = self;
-        let problem = json!({ "title": status.canonical_reason(), "status": status.as_u16(), "detail": shortened(detail) });
-        let mut response = respond(status, problem.to_string());
+        let title = status.canonical_reason().map(str::to_owned);
+        let mut response =
+            respond(status, to_json(&Problem { title, status: status.as_u16(), detail: shortened(detail) }));
         response
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
@@ -124,4 +125,35 @@ impl From<Rejection> for ApiError {
         };
         Self::new(status, rejection.to_string())
     }
+}
+
+pub fn unauthorized(detail: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, detail).in_elasticjob(r#"{"message":"Unauthorized."}"#)
+}
+
+pub fn forbidden(detail: impl Into<String>) -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, detail)
+}
+
+pub fn internal(error: impl std::fmt::Display) -> ApiError {
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+}
+
+pub fn logged_out() -> ApiError {
+    unauthorized("this login has been ended; get a new token from POST /api/login")
+}
+
+pub fn overloaded(why: &str) -> ApiError {
+    ApiError::new(
+        StatusCode::TOO_MANY_REQUESTS,
+        format!("the scheduler is overloaded: {why}; try again shortly"),
+    )
+}
+
+/// ElasticJob labels every answer so, even an empty one or a bare message.
+pub fn labelled_as_json(mut response: Response) -> Response {
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json; charset=utf-8"));
+    response
 }

@@ -1,17 +1,18 @@
 //! The parts of a request, with errors in our own form.
 
+use crate::api::error::{ApiError, Reply, overloaded};
+use belfry_api::input::{Dialect, Input};
 use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::{StatusCode, header, request::Parts};
+use belfry_common::invalid::require;
 use belfry_common::lenient::parse_lenient;
 use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
-
-use super::json::{Dialect, Fields};
-use super::{ApiError, Reply};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_BATCH_BYTES: usize = 16 << 20;
@@ -79,13 +80,16 @@ pub async fn read_body(request: &Parts, mut body: axum::body::Body) -> Reply<(By
             match (BODY_BYTES.try_acquire_many(cost), &mut bytes) {
                 (Ok(more), Some(bytes)) => {
                     bytes.extend_from_slice(&data);
-                    share = Some(share.into_iter().fold(more, |mut all, held| {
-                        all.merge(held);
-                        all
-                    }));
+                    match &mut share {
+                        Some(held) => held.merge(more),
+                        None => share = Some(more),
+                    }
                 }
                 // The rest is read and dropped, or the caller would see only a broken connection.
-                _ => (bytes, share) = (None, None),
+                _ => {
+                    bytes = None;
+                    share = None;
+                }
             }
         }
         Ok((bytes.ok_or_else(|| overloaded("too many large requests are under way"))?.into(), share))
@@ -97,13 +101,6 @@ pub async fn read_body(request: &Parts, mut body: axum::body::Body) -> Reply<(By
 /// Lets another thread take over the other tasks of this one during long work.
 pub fn aside_if<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
     if is_long { tokio::task::block_in_place(work) } else { work() }
-}
-
-pub fn overloaded(why: &str) -> ApiError {
-    ApiError::new(
-        StatusCode::TOO_MANY_REQUESTS,
-        format!("the scheduler is overloaded: {why}; try again shortly"),
-    )
 }
 
 impl Body {
@@ -134,8 +131,22 @@ impl Body {
     }
 
     /// An empty body is an empty object.
-    pub fn fields(&self) -> Reply<Fields> {
-        Ok(Fields::of(if self.0.is_empty() { Map::new().into() } else { self.json()? }, Dialect::V1)?)
+    pub fn read<T: DeserializeOwned>(&self) -> Reply<T> {
+        let value = if self.0.is_empty() { Map::new().into() } else { self.json()? };
+        Ok(Input::of(value, Dialect::V1)?.read()?)
+    }
+
+    /// The body of a PUT. It may repeat the path's name in `name_field`, but not differ from it.
+    pub fn definition<T: DeserializeOwned>(&self, name_field: &'static str, name: &str) -> Reply<T> {
+        let mut input = Input::of(self.json()?, Dialect::V1)?;
+        let agrees = input.field::<String>(name_field)?.is_none_or(|given| given == name);
+        require(agrees, name_field, "differs from the name in the path; leave it out")?;
+        Ok(input.read()?)
+    }
+
+    /// As ElasticJob reads it.
+    pub fn lenient_input(&self) -> Reply<Input> {
+        Ok(Input::of(self.lenient_json()?, Dialect::ElasticJob)?)
     }
 
     pub fn lenient_json(&self) -> Reply<Value> {
@@ -163,7 +174,7 @@ fn not_json(problem: impl std::fmt::Display) -> ApiError {
 /// The variable of the path, or a tuple of them, percent-decoded.
 pub struct Name<T = String>(pub T);
 
-impl<S: Send + Sync, T: serde::de::DeserializeOwned + Send> FromRequestParts<S> for Name<T> {
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Name<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
@@ -174,7 +185,7 @@ impl<S: Send + Sync, T: serde::de::DeserializeOwned + Send> FromRequestParts<S> 
 }
 
 /// The query string's parameters. Empty ones are left out, and a repeated one is an array.
-pub struct Query(pub Fields);
+pub struct Query(pub Input);
 
 impl<S: Sync> FromRequestParts<S> for Query {
     type Rejection = ApiError;
@@ -190,7 +201,7 @@ impl<S: Sync> FromRequestParts<S> for Query {
                 first => *first = vec![first.take(), value.into()].into(),
             }
         }
-        Ok(Self(Fields::of(map.into(), Dialect::Query)?))
+        Ok(Self(Input::of(map.into(), Dialect::Query)?))
     }
 }
 

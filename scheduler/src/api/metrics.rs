@@ -1,5 +1,8 @@
 //! `/metrics`, in Prometheus's text format. Every value is read from the core, so there is no registry.
 
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::services::{Services, Shared};
 use std::fmt::{Display, Write};
 
 use axum::Extension;
@@ -10,8 +13,6 @@ use belfry_common::proto::RunState;
 use belfry_common::resources::milli_to_cpu;
 use belfry_common::time::{UnixMillis, now_millis};
 
-use super::access::Caller;
-use super::{Reply, Services, Shared};
 use crate::core::{JobView, LATENESS_BOUNDS_MS, Overview};
 
 /// So that many jobs do not hold up the core for long.

@@ -2,6 +2,7 @@
 //!
 //! Calls are served where they arrive, which is quickest. Only those beyond a few at once go to other threads.
 
+use crate::api::error::ApiError;
 use std::sync::LazyLock;
 
 use axum::extract::Request;
@@ -10,8 +11,6 @@ use axum::response::{IntoResponse, Response};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
-
-use super::ApiError;
 
 static IN_PLACE: Semaphore = Semaphore::const_new(16);
 

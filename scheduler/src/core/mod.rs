@@ -35,7 +35,7 @@ pub use agents::presence::LinkId;
 pub use agents::sources::{Appetite, Need};
 pub use archive::archiving::{ArchiveBatch, ArchiveItem, Refused};
 pub use archive::run_index::{RunFilter, RunPosition, Tag};
-pub use catalog::manifest::Manifest;
+pub use catalog::manifest::Definitions;
 pub use monitoring::deliveries::{Delivery, Letter};
 pub use monitoring::tally::{JobTally, LATENESS_BOUNDS_MS};
 pub use placement::groups::GroupView;

@@ -18,10 +18,10 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::{Links, Mesos};
-use crate::api::Peer;
 use crate::core::LinkId;
 use crate::driver::Driver;
 use crate::payloads::{NoPayload, Payloads};
+use crate::peer::Peer;
 use crate::standing::{Board, Standing};
 
 const MAX_HOSTNAME_BYTES: usize = 250;

@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use crate::api::{self, Auth, Forwarder, Services, SingleSignOn};
+use crate::api::{self, Auth, Forwarder, OidcClient, Services};
 use crate::artifacts::{Artifacts, Shelf};
 use crate::driver::{Driver, Parts};
 use crate::election::{DataDirLock, Election, lock_data_dir};
@@ -113,7 +113,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         artifacts,
         payloads,
         agent_token: settings.agent_token.clone(),
-        single_sign_on: settings.oidc.clone().map(SingleSignOn::new).transpose().map_err(unusable)?,
+        single_sign_on: settings.oidc.clone().map(OidcClient::new).transpose().map_err(unusable)?,
         ledger: LedgerReader {
             driver: driver.clone(),
             history,

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, anyhow, ensure};
+use belfry_api::app::App;
+use belfry_api::input::{Dialect, Input};
+use belfry_api::job::read_elasticjob_job;
 use belfry_common::proto::{AppSpec, ScheduleSpec};
 use belfry_common::schedule::{Schedule, system_zone_name};
 use serde_json::Value;
@@ -10,9 +13,7 @@ use tokio::runtime::Handle;
 
 use super::elasticjob::{Namespace, read_namespace};
 use super::{shut_out_schedulers, wall_micros};
-use crate::api::json::app::read_app;
-use crate::api::json::job_input::read_elasticjob_job;
-use crate::api::json::{Dialect, Fields};
+
 use crate::core::{Core, Now, Submission};
 use crate::settings::Settings;
 use crate::storage::StateStore;
@@ -123,15 +124,15 @@ impl Importer<'_> {
 
     /// Gives what else is worth saying of it.
     fn import_app(&mut self, name: &str, text: &str) -> anyhow::Result<Vec<String>> {
-        let mut fields = parse_entry(text, "appName", name)?;
-        self.core.publish_app(read_app(&mut fields, AppSpec::named(name), None)?)?;
+        let app = App::from_elasticjob(parse_entry(text, "appName", name)?)?;
+        self.core.publish_app(app.apply_to(AppSpec::named(name), None)?)?;
         let disabled = self.source.disabled_apps.contains(name);
         self.core.set_app_disabled(name, disabled)?;
         Ok(Vec::from_iter(disabled.then(|| "disabled".to_owned())))
     }
 
     fn import_job(&mut self, name: &str, text: &str, zone: &str) -> anyhow::Result<Vec<String>> {
-        let job = read_elasticjob_job(&mut parse_entry(text, "jobName", name)?, name, zone, None)?;
+        let job = read_elasticjob_job(parse_entry(text, "jobName", name)?, name, zone, None)?;
         let (is_daemon, shard_count, disabled) =
             (job.daemon, job.shard_count, self.source.disabled_jobs.contains(name));
         self.core.put_job(job, Some(disabled))?;
@@ -205,7 +206,7 @@ impl Importer<'_> {
 }
 
 /// 2.1.5 stores JSON, and 3.0.3 YAML.
-fn parse_entry(text: &str, name_field: &'static str, name: &str) -> anyhow::Result<Fields> {
+fn parse_entry(text: &str, name_field: &'static str, name: &str) -> anyhow::Result<Input> {
     let value: Value = match text.trim_start().starts_with('{') {
         true => parse_lenient(text).map_err(|problem| anyhow!("it is not JSON: {problem}"))?,
         false => {
@@ -216,9 +217,9 @@ fn parse_entry(text: &str, name_field: &'static str, name: &str) -> anyhow::Resu
         }
     };
     ensure!(value.is_object(), "it holds no fields");
-    let mut fields = Fields::of(value, Dialect::ElasticJob)?;
+    let mut fields = Input::of(value, Dialect::ElasticJob)?;
     ensure!(
-        fields.text(name_field)?.is_none_or(|given| given == name),
+        fields.field::<String>(name_field)?.is_none_or(|given| given == name),
         "{name_field}: differs from the name of its node"
     );
     Ok(fields)

@@ -6,13 +6,17 @@ use std::path::Path;
 use std::process::Command;
 
 use quote::ToTokens;
-use serde_json::Value;
+use serde_json::{Value, json};
 use syn::{ImplItem, Item, TraitItem, Visibility};
 
 use super::{ROOT, recording, releases, sources};
 use crate::support::*;
 
 const FILE: &str = "surface.txt";
+const REQUESTS: &str = "AlertRule App Backfill Group Job LetterChoice LiteAction LiteConfig Login Manifest Principal \
+    Progress RunChange Secret SignOnFinish SignOnStart Submission Upstream Verdict";
+/// Stores and agents rely only on the numbers, so a name may change.
+const RENAMED_IN_PROTOBUF: &[(&str, &str)] = &[];
 const PYTHON_NAMES: &str = "
 import belfry_sdk, inspect, re
 for name in belfry_sdk.__all__:
@@ -33,19 +37,64 @@ fn between<'a>(text: &'a str, start: &'a str, end: char) -> impl Iterator<Item =
     text.split(start).skip(1).filter_map(move |rest| rest.split(end).next())
 }
 
+/// A type or a schema's name. Whether it may be null is left out, since a request may send null for any field.
+fn kind_of(field: &Value) -> String {
+    let nullable_reference =
+        &field["anyOf"].as_array().and_then(|choices| choices.iter().find(|one| one["type"] != "null"));
+    let field = nullable_reference.unwrap_or(field);
+    let kind = if field["$ref"].is_null() { &field["type"] } else { &field["$ref"] };
+    kind.to_string().replace(['"', '[', ']'], "").replace("#/components/schemas/", "").replace(",null", "")
+}
+
 fn fields(place: &str, schema: &Value, lines: &mut Vec<String>) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let is_required =
             schema["required"].as_array().is_some_and(|all| all.contains(&name.as_str().into()));
-        let kind =
-            [&field["type"], &field["$ref"]].into_iter().find(|kind| !kind.is_null()).unwrap_or(&Value::Null);
-        let kind = kind.to_string().replace(['"', '[', ']'], "").replace("#/components/schemas/", "");
-        lines.push(format!("{place}.{name}: {kind}{}", if is_required { " required" } else { "" }));
-        fields(&format!("{place}.{name}"), field, lines);
+        lines.push(format!("{place}.{name}: {}", kind_of(field)));
+        if is_required && is_request(place) && !field["readOnly"].is_boolean() {
+            lines.push(format!("{place}.{name} is required"));
+        }
+        if !field.to_string().contains(r#""readOnly":true"#) {
+            fields(&format!("{place}.{name}"), field, lines);
+        } else {
+            // A request need not send anything in it.
+            let mut inner = Vec::new();
+            fields(&format!("{place}.{name}"), field, &mut inner);
+            lines.extend(inner.into_iter().filter(|line| !line.ends_with(" is required")));
+        }
     }
-    lines.extend(schema["enum"].as_array().into_iter().flatten().map(|value| format!("{place} = {value}")));
-    let inner = schema.get("items").into_iter().chain(schema["anyOf"].as_array().into_iter().flatten());
-    inner.for_each(|inner| fields(place, inner, lines));
+    let names = schema["enum"].as_array().into_iter().flatten().filter(|name| !name.is_null());
+    lines.extend(names.map(|name| format!("{place} = {name}")));
+    for inner in schema.get("items").into_iter().chain(schema["anyOf"].as_array().into_iter().flatten()) {
+        fields(place, inner, lines);
+    }
+}
+
+/// Only in a request can a required field break a program.
+fn is_request(place: &str) -> bool {
+    let schema = place.split('.').next().unwrap();
+    schema.ends_with("Request") || REQUESTS.split_whitespace().any(|name| name == schema)
+}
+
+/// A line of an earlier list, as it is written today.
+fn as_written_today(line: &str) -> Vec<String> {
+    let line = line.replace(",null", "");
+    if let Some(field) = line.strip_prefix("http ").and_then(|rest| rest.strip_suffix(" required"))
+        && let Some((place, _)) = field.split_once(": ")
+    {
+        let required = is_request(place).then(|| format!("http {place} is required"));
+        return [format!("http {field}")].into_iter().chain(required).collect();
+    }
+    if line.starts_with("protobuf ") {
+        let renamed = |word: &str| {
+            let name = word.trim_end_matches([' ', ':']);
+            let found = RENAMED_IN_PROTOBUF.iter().find(|(old, _)| *old == name);
+            found.map_or(word.to_owned(), |(old, new)| word.replace(old, new))
+        };
+        return vec![line.split_inclusive(' ').map(renamed).collect()];
+    }
+    // Release 0.1.0's list gave no name to a schema that may be null.
+    vec![line.replace("LiteJob.config: null", "LiteJob.config: LiteConfig")]
 }
 
 fn http(belfry: &Belfry) -> Vec<String> {
@@ -61,6 +110,11 @@ fn http(belfry: &Belfry) -> Vec<String> {
     for (name, schema) in document["components"]["schemas"].as_object().unwrap() {
         fields(name, schema, &mut lines);
     }
+    // A metric is listed only while it has a value.
+    belfry.put_job("ended", json!({ "command": "true", "cron": "@yearly" }));
+    belfry.finished(&belfry.submit("ended"));
+    belfry.put_job("waiting", json!({ "pull": true }));
+    belfry.submit("waiting");
     let metrics = belfry.call("GET", "/metrics", "").1;
     lines.into_iter().chain(between(&metrics, "# TYPE ", '\n').map(str::to_owned)).collect()
 }
@@ -186,13 +240,13 @@ fn every_public_name_of_a_release_is_still_there_and_every_new_one_is_recorded()
     let now = BTreeSet::from_iter(
         parts.iter().flat_map(|(kind, lines)| lines.iter().map(move |line| format!("{kind} {line}\n"))),
     );
-    recording()
-        .into_iter()
-        .for_each(|folder| std::fs::write(folder.join(FILE), String::from_iter(now.clone())).unwrap());
+    if let Some(folder) = recording() {
+        std::fs::write(folder.join(FILE), String::from_iter(now.clone())).unwrap();
+    }
     let recorded = String::from_iter(
         releases().iter().map(|folder| std::fs::read_to_string(folder.join(FILE)).unwrap()),
     );
-    let recorded = BTreeSet::from_iter(recorded.split_inclusive('\n').map(str::to_owned));
+    let recorded = BTreeSet::from_iter(recorded.lines().flat_map(as_written_today).map(|line| line + "\n"));
     assert_eq!(String::from_iter(recorded.difference(&now).cloned()), "", "these were promised");
     let advice = "raise the version in Cargo.toml, and run this with BELFRY_RECORD_RELEASE=1";
     assert_eq!(String::from_iter(now.difference(&recorded).cloned()), "", "these are new: {advice}");

@@ -1,14 +1,16 @@
 //! `/api/job/events`: the trace tables.
 
+use crate::api::compat::dates;
+use crate::api::error::Reply;
+use crate::api::extract::Query;
+use crate::api::services::{Services, Shared};
 use axum::Json;
 use axum::extract::State;
+use belfry_api::input::Input;
+use belfry_api::values::trimmed;
 use belfry_common::invalid::Invalid;
 use serde_json::{Value, json};
 
-use super::dates;
-use crate::api::extract::Query;
-use crate::api::json::Fields;
-use crate::api::{Reply, Services, Shared};
 use crate::history::{TraceSearch, TraceTable};
 
 const MAX_PAGE_SIZE: i64 = 1000;
@@ -16,10 +18,10 @@ const MAX_PAGE_SIZE: i64 = 1000;
 /// Gives a row's text in the named column.
 type Cells<'a> = &'a dyn Fn(&str) -> String;
 
-pub async fn executions(State(services): Shared, Query(mut query): Query) -> Reply {
+pub async fn executions(State(services): Shared, Query(mut query): Query) -> Reply<Json<Value>> {
     let filters = [("jobName", "job_name"), ("taskId", "task_id"), ("ip", "ip")];
     let mut search = read_search(&mut query, TraceTable::Executions, &filters)?;
-    let success = query.parsed("isSuccess", |text| match text.trim().to_lowercase().as_str() {
+    let success = parsed(&mut query, "isSuccess", |text| match text.trim().to_lowercase().as_str() {
         "1" | "true" => Ok("1"),
         "0" | "false" => Ok("0"),
         _ => Err("must be 0, 1, true or false".to_owned()),
@@ -43,7 +45,7 @@ pub async fn executions(State(services): Shared, Query(mut query): Query) -> Rep
     .await
 }
 
-pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> Reply {
+pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> Reply<Json<Value>> {
     let filters = [
         ("jobName", "job_name"),
         ("taskId", "task_id"),
@@ -70,7 +72,7 @@ pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> 
     .await
 }
 
-async fn page(services: &Services, search: TraceSearch, show: fn(Cells) -> Value) -> Reply {
+async fn page(services: &Services, search: TraceSearch, show: fn(Cells) -> Value) -> Reply<Json<Value>> {
     let columns = search.table.columns();
     let (total, rows) = services.ledger.traces(search).await?;
     let position = |name: &str| columns.iter().position(|column| *column == name).expect("it is a column");
@@ -80,27 +82,37 @@ async fn page(services: &Services, search: TraceSearch, show: fn(Cells) -> Value
 
 /// `filters` pairs parameters with their columns.
 fn read_search(
-    query: &mut Fields,
+    query: &mut Input,
     table: TraceTable,
     filters: &[(&'static str, &'static str)],
 ) -> Result<TraceSearch, Invalid> {
-    let (size, page) = match (query.integer("per_page")?.unwrap_or(10), query.integer("page")?.unwrap_or(1)) {
-        (size @ 1.., page @ 1..) => (size.min(MAX_PAGE_SIZE), page.min(i32::MAX.into())),
-        _ => (10, 1),
-    };
-    let sort = query.word("sort")?.unwrap_or_default();
+    let (size, page) =
+        match (query.field::<i64>("per_page")?.unwrap_or(10), query.field::<i64>("page")?.unwrap_or(1)) {
+            (size @ 1.., page @ 1..) => (size.min(MAX_PAGE_SIZE), page.min(i32::MAX.into())),
+            _ => (10, 1),
+        };
+    let sort = trimmed(query.field("sort")?).unwrap_or_default();
     let mut equal = Vec::new();
     for (parameter, column) in filters {
-        equal.extend(query.text(parameter)?.map(|value| (*column, value)));
+        equal.extend(query.field(parameter)?.map(|value| (*column, value)));
     }
     Ok(TraceSearch {
         table,
         equal,
-        from: query.parsed("startTime", dates::parse)?,
-        through: query.parsed("endTime", dates::parse)?,
+        from: parsed(query, "startTime", dates::parse)?,
+        through: parsed(query, "endTime", dates::parse)?,
         sort: table.columns().into_iter().find(|column| column.replace('_', "").eq_ignore_ascii_case(&sort)),
-        descending: query.word("order")?.is_some_and(|order| order.eq_ignore_ascii_case("desc")),
+        descending: trimmed(query.field("order")?).is_some_and(|order| order.eq_ignore_ascii_case("desc")),
         offset: ((page - 1) * size) as u64,
         limit: size as u64,
     })
+}
+
+fn parsed<T>(
+    query: &mut Input,
+    name: &'static str,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, Invalid> {
+    let text: Option<String> = query.field(name)?;
+    text.map(|text| parse(&text)).transpose().map_err(|problem| Invalid::new(name, problem))
 }

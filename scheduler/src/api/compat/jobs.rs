@@ -1,24 +1,24 @@
 //! `/api/job`.
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::compat::replies::{found_or_empty, write, written};
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name};
+use crate::api::services::Shared;
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
+use belfry_api::input::Input;
+use belfry_api::job::{read_elasticjob_job, show_elasticjob_job};
 use belfry_common::name::check_name;
 use serde_json::Value;
 
-use super::{found_or_empty, write, written};
-use crate::api::access::Caller;
-use crate::api::audit::{PUT, Subject};
-use crate::api::extract::{Body, Name};
-use crate::api::json::job_input::read_elasticjob_job;
-use crate::api::json::job_output::elasticjob_job;
-use crate::api::json::{Dialect, Fields};
-use crate::api::{ApiError, Reply, Shared};
 use crate::core::{Core, Refusal, Submission};
 
-pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Reply {
-    let (name, mut fields) = named_fields(&body)?;
-    let job = read_elasticjob_job(&mut fields, &name, &services.time_zone, None)?;
+pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
+    let (name, fields) = named_fields(&body)?;
+    let job = read_elasticjob_job(fields, &name, &services.time_zone, None)?;
     write(&services, caller, PUT, Subject::Job(name.clone()), move |core| match core.job(&name) {
         Ok(stored) if stored.disabled => Err(Refusal::Conflict(format!("Job '{name}' has been disable."))),
         Ok(_) if core.app(job.app()).is_ok() => {
@@ -30,19 +30,21 @@ pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Re
     .await
 }
 
-pub async fn update(State(services): Shared, caller: Caller, body: Body) -> Reply {
-    let (name, mut fields) = named_fields(&body)?;
+pub async fn update(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
+    let (name, fields) = named_fields(&body)?;
     let zone = services.time_zone.clone();
-    let update = services.change(caller, PUT, Subject::Job(name.clone()), move |core| -> Reply {
-        let unknown = |_| ApiError::not_found(format!("Cannot found job '{name}', please register first."));
-        let stored = core.job(&name).map_err(unknown)?;
-        core.put_job(read_elasticjob_job(&mut fields, &name, &zone, Some(stored.definition.spec()))?, None)?;
-        Ok(Json(true.into()))
-    });
+    let update =
+        services.change(caller, PUT, Subject::Job(name.clone()), move |core| -> Reply<Json<Value>> {
+            let unknown =
+                |_| ApiError::not_found(format!("Cannot found job '{name}', please register first."));
+            let stored = core.job(&name).map_err(unknown)?;
+            core.put_job(read_elasticjob_job(fields, &name, &zone, Some(stored.definition.spec()))?, None)?;
+            Ok(Json(true.into()))
+        });
     update.await
 }
 
-pub async fn trigger(State(services): Shared, caller: Caller, body: Body) -> Reply {
+pub async fn trigger(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     let name = job_name(&body)?;
     let by = Some(caller.name.clone());
     let submit = move |core: &mut Core| match core.job(&name)?.definition.spec().daemon {
@@ -52,46 +54,46 @@ pub async fn trigger(State(services): Shared, caller: Caller, body: Body) -> Rep
     written(services.act(&caller, submit).await?)
 }
 
-pub async fn deregister(State(services): Shared, caller: Caller, Name(name): Name) -> Reply {
+pub async fn deregister(State(services): Shared, caller: Caller, Name(name): Name) -> Reply<Json<Value>> {
     write(&services, caller, "delete", Subject::Job(name.clone()), move |core| core.delete_job(&name)).await
 }
 
-pub async fn deregister_named_in_body(services: Shared, caller: Caller, body: Body) -> Reply {
+pub async fn deregister_named_in_body(services: Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     deregister(services, caller, Name(job_name(&body)?)).await
 }
 
 /// True for an unknown job too.
-pub async fn is_disabled(State(services): Shared, Name(name): Name) -> Reply {
+pub async fn is_disabled(State(services): Shared, Name(name): Name) -> Reply<Json<Value>> {
     Ok(Json(services.driver.read(move |core| core.job(&name).ok().is_none_or(|job| job.held)).await?.into()))
 }
 
-pub async fn disable(State(services): Shared, caller: Caller, Name(name): Name) -> Reply {
+pub async fn disable(State(services): Shared, caller: Caller, Name(name): Name) -> Reply<Json<Value>> {
     write(&services, caller, "disable", Subject::Job(name.clone()), move |core| {
         core.set_job_disabled(&name, true)
     })
     .await
 }
 
-pub async fn enable(State(services): Shared, caller: Caller, Name(name): Name) -> Reply {
+pub async fn enable(State(services): Shared, caller: Caller, Name(name): Name) -> Reply<Json<Value>> {
     write(&services, caller, "enable", Subject::Job(name.clone()), move |core| {
         core.set_job_disabled(&name, false)
     })
     .await
 }
 
-pub async fn list(State(services): Shared) -> Reply {
+pub async fn list(State(services): Shared) -> Reply<Json<Value>> {
     let jobs = services.driver.read(|core| core.jobs_after("", usize::MAX)).await?;
-    Ok(Json(jobs.iter().rev().map(|job| elasticjob_job(job.definition.spec())).collect()))
+    Ok(Json(jobs.iter().rev().map(|job| show_elasticjob_job(job.definition.spec())).collect()))
 }
 
 pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Response> {
     let job = services.driver.read(move |core| core.job(&name).ok()).await?;
-    Ok(found_or_empty(job.map(|job| elasticjob_job(job.definition.spec()))))
+    Ok(found_or_empty(job.map(|job| show_elasticjob_job(job.definition.spec()))))
 }
 
-fn named_fields(body: &Body) -> Reply<(String, Fields)> {
-    let mut fields = Fields::of(body.lenient_json()?, Dialect::ElasticJob)?;
-    let name = fields.text("jobName")?.unwrap_or_default();
+fn named_fields(body: &Body) -> Reply<(String, Input)> {
+    let mut fields = body.lenient_input()?;
+    let name: String = fields.field("jobName")?.unwrap_or_default();
     check_name("jobName", &name)?;
     Ok((name, fields))
 }

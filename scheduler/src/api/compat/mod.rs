@@ -5,21 +5,15 @@ mod dates;
 mod events;
 mod jobs;
 mod operate;
+mod replies;
 mod statistics;
 mod tasks;
 
+use crate::api::services::Services;
 use std::sync::Arc;
 
-use axum::http::{HeaderValue, header};
-use axum::response::{IntoResponse, Response};
+use axum::Router;
 use axum::routing::{delete, get, post, put};
-use axum::{Json, Router};
-use serde_json::Value;
-
-use super::access::Caller;
-use super::audit::Subject;
-use super::{Reply, Services};
-use crate::core::{Core, Refusal};
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -51,34 +45,4 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/operate/reconcile/explicit", post(operate::reconcile_explicitly))
         .route("/api/operate/reconcile/implicit", post(operate::reconcile_implicitly))
         .route("/api/operate/sandbox", get(operate::sandboxes))
-}
-
-/// ElasticJob labels every answer so, even an empty one or a bare message.
-pub fn labelled_as_json(mut response: Response) -> Response {
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json; charset=utf-8"));
-    response
-}
-
-async fn write(
-    services: &Services,
-    caller: Caller,
-    action: &'static str,
-    subject: Subject,
-    change: impl FnOnce(&mut Core) -> Result<(), Refusal> + Send + 'static,
-) -> Reply {
-    written(services.act(&caller.clone(), move |core| caller.does(core, action, subject, change)).await?)
-}
-
-/// Answers `true`. As in ElasticJob, a change to something that does not exist does nothing.
-fn written(outcome: Result<(), Refusal>) -> Reply {
-    match outcome {
-        Ok(()) | Err(Refusal::NotFound(_)) => Ok(Json(true.into())),
-        Err(refusal) => Err(refusal.into()),
-    }
-}
-
-fn found_or_empty(found: Option<Value>) -> Response {
-    found.map_or_else(|| ().into_response(), |value| Json(value).into_response())
 }

@@ -1,25 +1,25 @@
 //! `/api/job/statistics`. A task is an attempt. Every one is counted, whatever is sampled for the traces.
 
+use crate::api::compat::dates;
+use crate::api::error::Reply;
+use crate::api::extract::{Name, Query};
+use crate::api::services::{Services, Shared};
 use axum::Json;
 use axum::extract::State;
+use belfry_api::input::Input;
 use belfry_common::proto::{JobSpec, MinuteRecord};
 use belfry_common::time::{MINUTE_MS, UnixMillis, now_millis};
 use serde_json::{Value, json};
 
-use super::dates;
-use crate::api::extract::{Name, Query};
-use crate::api::json::Fields;
-use crate::api::{Reply, Services, Shared};
-
 const HOUR: i64 = 60 * MINUTE_MS;
 const DAY: i64 = 24 * HOUR;
 
-pub async fn results(State(services): Shared, Query(query): Query) -> Reply {
+pub async fn results(State(services): Shared, Query(query): Query) -> Reply<Json<Value>> {
     series(&services, query, ("last24hours", DAY), |minute| result(minute, "MINUTE")).await
 }
 
 /// The last minute and the last hour are those that have passed in full.
-pub async fn result_of_period(State(services): Shared, Name(period): Name) -> Reply {
+pub async fn result_of_period(State(services): Shared, Name(period): Name) -> Reply<Json<Value>> {
     let now = now_millis();
     let last_whole = |length: i64| [now / length * length - length, now / length * length];
     let (edges, interval) = match period.as_str() {
@@ -37,7 +37,7 @@ pub async fn result_of_period(State(services): Shared, Name(period): Name) -> Re
     Ok(Json(dated(id, result(&sum, interval), sum.start)))
 }
 
-pub async fn running_tasks(State(services): Shared, Query(query): Query) -> Reply {
+pub async fn running_tasks(State(services): Shared, Query(query): Query) -> Reply<Json<Value>> {
     series(
         &services,
         query,
@@ -47,13 +47,13 @@ pub async fn running_tasks(State(services): Shared, Query(query): Query) -> Repl
     .await
 }
 
-pub async fn running_jobs(State(services): Shared, Query(query): Query) -> Reply {
+pub async fn running_jobs(State(services): Shared, Query(query): Query) -> Reply<Json<Value>> {
     series(&services, query, ("lastWeek", 7 * DAY), |minute| json!({ "runningCount": minute.jobs_running }))
         .await
 }
 
 /// As each day ended, or stands now.
-pub async fn registered_jobs(State(services): Shared) -> Reply {
+pub async fn registered_jobs(State(services): Shared) -> Reply<Json<Value>> {
     let (minutes, now) = (services.ledger.minutes(1).await?, now_millis());
     let first = minutes.iter().map(|minute| minute.start).find(|start| *start > 0).unwrap_or(now).min(now);
     // Days differ in length, and this lands in the next whatever it is.
@@ -65,13 +65,13 @@ pub async fn registered_jobs(State(services): Shared) -> Reply {
     Ok(Json(MinuteRecord::in_stretches(&minutes, &edges).iter().map(show).collect()))
 }
 
-pub async fn execution_types(State(services): Shared) -> Reply {
+pub async fn execution_types(State(services): Shared) -> Reply<Json<Value>> {
     let names = ["transientJobCount", "daemonJobCount"];
     count_jobs(&services, &names, |job| usize::from(job.daemon)).await
 }
 
 /// 3.0 no longer says which type a job is, so that is told from what it runs.
-pub async fn job_types(State(services): Shared) -> Reply {
+pub async fn job_types(State(services): Shared) -> Reply<Json<Value>> {
     count_jobs(&services, &["scriptJobCount", "simpleJobCount", "dataflowJobCount"], |job| {
         let declared =
             |kind: &str| job.echoed.get("jobType").is_some_and(|own| own.to_uppercase().contains(kind));
@@ -86,7 +86,11 @@ pub async fn job_types(State(services): Shared) -> Reply {
     .await
 }
 
-async fn count_jobs(services: &Services, names: &[&str], kind_of: fn(&JobSpec) -> usize) -> Reply {
+async fn count_jobs(
+    services: &Services,
+    names: &[&str],
+    kind_of: fn(&JobSpec) -> usize,
+) -> Reply<Json<Value>> {
     let kinds = services.driver.read(move |core| Vec::from_iter(core.job_specs().map(kind_of))).await?;
     let count = |kind| kinds.iter().filter(|own| **own == kind).count();
     Ok(Json(names.iter().enumerate().map(|(kind, name)| (*name, count(kind))).collect()))
@@ -95,11 +99,11 @@ async fn count_jobs(services: &Services, names: &[&str], kind_of: fn(&JobSpec) -
 /// A row for each minute since the first that is known, if the query's `since` is this word.
 async fn series(
     services: &Services,
-    mut query: Fields,
+    mut query: Input,
     (since, length): (&str, i64),
     show: fn(&MinuteRecord) -> Value,
-) -> Reply {
-    if query.text("since")?.is_none_or(|asked| asked != since) {
+) -> Reply<Json<Value>> {
+    if query.field::<String>("since")?.is_none_or(|asked| asked != since) {
         return Ok(Json(json!([])));
     }
     let end = now_millis() / MINUTE_MS + 1;

@@ -1,21 +1,22 @@
 //! `/api/job/tasks`: unfinished runs as ElasticJob's three queues.
 
+use crate::api::error::Reply;
+use crate::api::services::Shared;
 use axum::Json;
 use axum::extract::State;
 use belfry_common::launch::task_id;
 use belfry_common::proto::RunState;
 use serde_json::{Value, json};
 
-use crate::api::{Reply, Shared};
 use crate::core::{JobView, TaskView};
 
-pub async fn ready(State(services): Shared) -> Reply {
+pub async fn ready(State(services): Shared) -> Reply<Json<Value>> {
     let jobs = services.driver.read(|core| core.jobs_after("", usize::MAX)).await?;
     let row = |job: &JobView| json!({ "jobName": job.definition.spec().name, "times": job.runs_waiting.to_string() });
     Ok(Json(jobs.iter().filter(|job| job.runs_waiting > 0).map(row).collect()))
 }
 
-pub async fn running(State(services): Shared) -> Reply {
+pub async fn running(State(services): Shared) -> Reply<Json<Value>> {
     let tasks = services.driver.read(|core| core.tasks(RunState::Running)).await?;
     let row = |task: &TaskView| {
         let kind = if task.attempt.number == 1 { "READY" } else { "FAILOVER" };
@@ -24,7 +25,7 @@ pub async fn running(State(services): Shared) -> Reply {
     Ok(Json(tasks.iter().map(row).collect()))
 }
 
-pub async fn failover(State(services): Shared) -> Reply {
+pub async fn failover(State(services): Shared) -> Reply<Json<Value>> {
     let tasks = services.driver.read(|core| core.tasks(RunState::Pending)).await?;
     Ok(Json(
         tasks.iter().map(|task| json!({ "taskInfo": meta_info(task), "originalTaskId": id(task) })).collect(),

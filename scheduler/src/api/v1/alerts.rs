@@ -1,44 +1,48 @@
 //! `/api/v1/alerts`, the rules, and `/api/v1/notifications`, what they and the error handlers have raised.
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::Shared;
+use crate::api::v1::paging;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use belfry_common::id::RunId;
-use belfry_common::proto::{Alert, DeliveryRecord, Named};
-use belfry_common::time::format_time;
-use serde_json::{Value, json};
+use belfry_api::alert::{AlertRule, AlertRuleList, Notification, NotificationFilter, NotificationList};
+use belfry_common::proto::{Alert, Named};
 
-use super::{definition_fields, paging};
-use crate::api::access::Caller;
-use crate::api::audit::{PUT, Subject};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::json::alert_rule::{read_rule, show_rule};
-use crate::api::{Reply, Shared};
 use crate::core::Core;
 
 /// List alert rules
-#[utoipa::path(get, path = "/api/v1/alerts", responses((status = 200, body = ref("AlertRuleList"))))]
-pub async fn list(State(services): Shared, Query(query): Query) -> Reply {
-    paging::by_name(&services, query, Core::alert_rules_after, show_rule, "name").await
+#[utoipa::path(get, path = "/api/v1/alerts", responses((status = 200, body = AlertRuleList)))]
+pub async fn list(State(services): Shared, Query(query): Query) -> Reply<Json<AlertRuleList>> {
+    paging::by_name(&services, query, Core::alert_rules_after, AlertRule::of, |rule| rule.name.as_deref())
+        .await
 }
 
 /// Read an alert rule
-#[utoipa::path(get, path = "/api/v1/alerts/{name}", responses((status = 200, body = ref("AlertRule"))))]
-pub async fn get(State(services): Shared, Name(name): Name) -> Reply {
-    Ok(Json(services.driver.read(move |core| core.alert_rule(&name).map(show_rule)).await??))
+#[utoipa::path(get, path = "/api/v1/alerts/{name}", responses((status = 200, body = AlertRule)))]
+pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Json<AlertRule>> {
+    Ok(Json(services.driver.read(move |core| core.alert_rule(&name).map(AlertRule::of)).await??))
 }
 
 /// Create or replace an alert rule
 #[utoipa::path(
     put, path = "/api/v1/alerts/{name}",
-    request_body = ref("AlertRule"),
-    responses((status = 200, body = ref("AlertRule"))),
+    request_body = AlertRule,
+    responses((status = 200, body = AlertRule)),
 )]
-pub async fn put(State(services): Shared, Name(name): Name, caller: Caller, body: Body) -> Reply {
-    let mut fields = definition_fields(&body, "name", &name)?;
-    let put = services.change(caller, PUT, Subject::Alert(name.clone()), move |core| -> Reply {
-        core.put_alert_rule(read_rule(&mut fields, &name, core.alert_rule(&name).ok())?)?;
-        Ok(Json(show_rule(core.alert_rule(&name)?)))
+pub async fn put(
+    State(services): Shared,
+    Name(name): Name,
+    caller: Caller,
+    body: Body,
+) -> Reply<Json<AlertRule>> {
+    let rule: AlertRule = body.definition("name", &name)?;
+    let put = services.change(caller, PUT, Subject::Alert(name.clone()), move |core| -> Reply<_> {
+        core.put_alert_rule(rule.into_spec(&name, core.alert_rule(&name).ok())?)?;
+        Ok(Json(AlertRule::of(core.alert_rule(&name)?)))
     });
     put.await
 }
@@ -55,23 +59,31 @@ pub async fn delete(State(services): Shared, Name(name): Name, caller: Caller) -
 /// Send a test message
 #[utoipa::path(
     post, path = "/api/v1/alerts/{name}/test",
-    responses((status = 200, body = ref("Notification"))),
+    responses((status = 200, body = Notification)),
 )]
-pub async fn test(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+pub async fn test(
+    State(services): Shared,
+    Name(name): Name,
+    caller: Caller,
+) -> Reply<Json<Option<Notification>>> {
     let raise = move |core: &mut Core| {
         core.test_alert_rule(&name).map(|id| core.alerts_before(id? + 1, 1, |_| true).pop())
     };
-    Ok(Json(services.act(&caller, raise).await??.as_ref().map(show_notification).into()))
+    Ok(Json(services.act(&caller, raise).await??.as_ref().map(Notification::of)))
 }
 
 /// List the alerts that were raised
 #[utoipa::path(
     get, path = "/api/v1/notifications",
-    params(("job" = Option<String>, Query), ("rule" = Option<String>, Query)),
-    responses((status = 200, body = ref("NotificationList"))),
+    params(NotificationFilter),
+    responses((status = 200, body = NotificationList)),
 )]
-pub async fn notifications(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
-    let (job, rule) = (query.text("job")?, query.text("rule")?);
+pub async fn notifications(
+    State(services): Shared,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<Json<NotificationList>> {
+    let NotificationFilter { job, rule } = query.take()?;
     let wanted = move |alert: &Alert| {
         caller.sees(&alert.group)
             && (job.is_none() || job == alert.job_name)
@@ -80,24 +92,5 @@ pub async fn notifications(State(services): Shared, caller: Caller, Query(mut qu
     let fetch = |core: &Core, before: &str, limit| {
         core.alerts_before(u64::from_str_radix(before, 16).unwrap_or(u64::MAX), limit, wanted)
     };
-    paging::by_name(&services, query, fetch, show_notification, "id").await
-}
-
-fn show_notification(record: &DeliveryRecord) -> Value {
-    let alert = record.alert.clone().unwrap_or_default();
-    json!({
-        "id": format!("{:014x}", record.id),
-        "event": alert.event().name(),
-        "message": alert.text,
-        "count": alert.held_back.max(1),
-        "raisedAt": format_time(alert.raised_at),
-        "rule": alert.rule,
-        "type": alert.handler().name(),
-        "jobName": alert.job_name,
-        "runId": alert.run_id.map(|id| RunId(id).to_string()),
-        "state": record.delivered.map_or("pending", |delivered| if delivered { "delivered" } else { "abandoned" }),
-        "failures": record.failures,
-        "lastError": Some(&record.last_error).filter(|error| !error.is_empty()),
-        "nextTryAt": record.delivered.is_none().then(|| format_time(record.due_at)),
-    })
+    paging::by_name(&services, query, fetch, Notification::of, |alert| Some(&alert.id)).await
 }

@@ -3,6 +3,20 @@
 //! They are read and compared away from the core's thread, against a copy of what is stored. The core then
 //! only checks that the copy still holds, and stores them.
 
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, MAX_BODY_BYTES, Query, aside_if};
+use crate::api::services::{Services, Shared};
+use crate::api::streamed::json_in_chunks;
+use crate::core::run_json::to_json;
+use belfry_api::alert::AlertRule;
+use belfry_api::app::App;
+use belfry_api::difference::{Changes, Snapshot};
+use belfry_api::group::Group;
+use belfry_api::input::{Dialect, Input};
+use belfry_api::job::Job;
+use belfry_api::manifest::{Applied, AppliedDefinition, ApplyQuery, Manifest};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,29 +25,17 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::Definition;
-use belfry_common::proto::{AlertRule, AppRecord, AppSpec, AuditRecord, GroupSpec};
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use belfry_common::proto::{self, AppRecord, AppSpec, AuditRecord, GroupSpec};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 
-use crate::api::access::Caller;
-use crate::api::audit::Subject;
-use crate::api::extract::{Body, MAX_BODY_BYTES, Query, aside_if};
-use crate::api::json::alert_rule::{read_rule, show_rule};
-use crate::api::json::app::{read_app, v1_app};
-use crate::api::json::difference::{Unmasked, difference};
-use crate::api::json::group::{group_definition, read_group};
-use crate::api::json::job_input::read_v1_job;
-use crate::api::json::job_output::job_definition;
-use crate::api::json::{Dialect, Fields};
-use crate::api::streamed::json_in_chunks;
-use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::{Core, Manifest};
+use crate::core::{Core, Definitions};
 
 /// The scheduler decides nothing else while it stores them.
 const MAX_DEFINITIONS: usize = 20_000;
 const MAX_TRIES: usize = 5;
 
-type Entries = BTreeMap<String, Fields>;
+type Entries = BTreeMap<String, Input>;
 /// Of the groups, the apps, the jobs and the alert rules.
 type Names = [Vec<String>; 4];
 
@@ -43,11 +45,11 @@ struct Stored {
     apps: BTreeMap<String, AppRecord>,
     /// Each with its disable flag.
     jobs: BTreeMap<String, (Arc<Definition>, bool)>,
-    alerts: BTreeMap<String, AlertRule>,
+    alerts: BTreeMap<String, proto::AlertRule>,
 }
 
 struct Plan {
-    manifest: Manifest,
+    manifest: Definitions,
     audit_entries: Vec<AuditRecord>,
     /// The reply's items, as JSON.
     items: Vec<String>,
@@ -77,24 +79,23 @@ struct Change {
     subject: Subject,
     group: String,
     action: &'static str,
-    fields: Vec<Value>,
+    fields: Changes,
 }
 
 /// Store many definitions, all or none, and say what differs
 #[utoipa::path(
     post, path = "/api/v1/apply",
-    params(("dryRun" = Option<bool>, Query)),
-    request_body = ref("Manifest"),
-    responses((status = 200, body = ref("Applied"))),
+    params(ApplyQuery),
+    request_body = Manifest,
+    responses((status = 200, body = Applied)),
 )]
 pub async fn apply(
     State(services): Shared,
     caller: Caller,
-    Query(mut query): Query,
+    Query(query): Query,
     body: Body,
 ) -> Reply<Response> {
-    let is_dry_run = query.flag("dryRun")?.unwrap_or(false);
-    query.finish()?;
+    let is_dry_run = query.read::<ApplyQuery>()?.dry_run.unwrap_or(false);
     for _ in 0..MAX_TRIES {
         let entries = aside_if(body.is_large(), || read_entries(&body, &caller))?;
         let names = Arc::new(entries.each_ref().map(|entries| entries.keys().cloned().collect()));
@@ -119,7 +120,8 @@ pub async fn apply(
             Ok(true)
         };
         if services.act(&caller, store).await?? {
-            let opening = format!(r#"{{"dryRun":{is_dry_run},"items":["#);
+            let empty = to_json(&Applied { dry_run: is_dry_run, items: Vec::new() });
+            let opening = empty.strip_suffix("]}").expect("the items come last").to_owned();
             return Ok(json_in_chunks([opening].into_iter().chain(items).chain(["]}".to_owned()])));
         }
     }
@@ -132,7 +134,7 @@ fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 4]> {
     let lists: BTreeMap<String, Option<Vec<IgnoredAny>>> = serde_json::from_str(&body.0).unwrap_or_default();
     let count: usize = lists.values().flatten().map(Vec::len).sum();
     require(count <= MAX_DEFINITIONS, "jobs", "is over the limit of 20,000 definitions at once")?;
-    let mut fields = Fields::of(body.json()?, Dialect::V1)?;
+    let mut fields = Input::of(body.json()?, Dialect::V1)?;
     let entries = [
         entries(&mut fields, "groups", "name")?,
         entries(&mut fields, "apps", "appName")?,
@@ -157,12 +159,11 @@ fn plan(services: &Services, caller: &Caller, entries: [Entries; 4], stored: &St
     for Change { subject, group, action, fields } in changes_of(stored, &manifest) {
         let (kind, name) = subject.clone().into_names();
         let comma = if items.is_empty() { "" } else { "," };
-        items.push(format!(
-            "{comma}{}",
-            json!({ "kind": kind, "name": name, "action": action, "changes": fields })
-        ));
+        let item =
+            AppliedDefinition { kind: kind.to_owned(), name, action: action.to_owned(), changes: fields };
+        items.push(format!("{comma}{}", to_json(&item)));
         if action != "none" {
-            audit_entries.push(caller.audit_entry(action, subject, group, fields));
+            audit_entries.push(caller.audit_entry(action, subject, group, item.changes));
         }
     }
     Ok(Plan { manifest, audit_entries, items })
@@ -172,18 +173,18 @@ fn within(kind: &str, name: &str, error: ApiError) -> ApiError {
     ApiError { detail: format!("{kind} '{name}': {}", error.detail), ..error }
 }
 
-fn entries(manifest: &mut Fields, list: &'static str, name_field: &'static str) -> Reply<Entries> {
+fn entries(manifest: &mut Input, list: &'static str, name_field: &'static str) -> Reply<Entries> {
     let mut entries = Entries::new();
-    for (index, item) in manifest.list(list, Ok)?.into_iter().enumerate() {
+    for (index, item) in manifest.field::<Vec<Value>>(list)?.into_iter().flatten().enumerate() {
         let place = format!("{list}[{index}]");
         if item.to_string().len() > MAX_BODY_BYTES {
             let detail = format!("{place}: is over the limit of 1 MiB for one definition");
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
         }
         let mut fields =
-            Fields::of(item, Dialect::V1).map_err(|_| Invalid::new(&place, "must be an object"))?;
+            Input::of(item, Dialect::V1).map_err(|_| Invalid::new(&place, "must be an object"))?;
         let name = fields
-            .text(name_field)
+            .field::<String>(name_field)
             .and_then(|name| name.ok_or_else(|| Invalid::new(name_field, "is required")));
         let name = name.map_err(|error| error.within(&place))?;
         require(!entries.contains_key(&name), &place, &format!("'{name}' is defined twice"))?;
@@ -197,74 +198,65 @@ fn read_manifest(
     services: &Services,
     caller: &Caller,
     entries: [Entries; 4],
-) -> Reply<Manifest> {
+) -> Reply<Definitions> {
     let [groups, apps, jobs, alerts] = entries;
-    Ok(Manifest {
-        groups: read_each("group", groups, |fields, name| Ok(read_group(fields, name)?))?,
-        apps: read_each("app", apps, |fields, name| {
-            let disabled = fields.flag("disabled")?;
-            let app = read_app(
-                fields,
-                AppSpec::named(name),
-                stored.apps.get(name).and_then(|app| app.spec.as_ref()),
-            )?;
-            Ok(services.artifacts.check(&app).map(|()| (app, disabled))?)
+    Ok(Definitions {
+        groups: read_each("group", groups, |group: Group, name| Ok(group.into_spec(name)?))?,
+        apps: read_each("app", apps, |app: App, name| {
+            let disabled = app.disabled;
+            let app =
+                app.apply_to(AppSpec::named(name), stored.apps.get(name).and_then(|app| app.spec.as_ref()))?;
+            services.artifacts.check(&app)?;
+            Ok((app, disabled))
         })?,
-        jobs: read_each("job", jobs, |fields, name| {
-            let disabled = fields.flag("disabled")?;
-            let mut job = read_v1_job(
-                fields,
-                name,
-                &services.time_zone,
-                stored.jobs.get(name).map(|(job, _)| job.spec()),
-            )?;
+        jobs: read_each("job", jobs, |job: Job, name| {
+            let disabled = job.disabled;
+            let mut job =
+                job.into_spec(name, &services.time_zone, stored.jobs.get(name).map(|(job, _)| job.spec()))?;
             caller.adopt(&mut job)?;
             Ok((Definition::validate(job)?, disabled))
         })?,
-        alerts: read_each("alert", alerts, |fields, name| {
-            Ok(read_rule(fields, name, stored.alerts.get(name))?)
+        alerts: read_each("alert", alerts, |rule: AlertRule, name| {
+            Ok(rule.into_spec(name, stored.alerts.get(name))?)
         })?,
     })
 }
 
-fn read_each<T>(
+fn read_each<Sent: DeserializeOwned, T>(
     kind: &str,
     entries: Entries,
-    read: impl Fn(&mut Fields, &str) -> Reply<T>,
+    convert: impl Fn(Sent, &str) -> Reply<T>,
 ) -> Reply<BTreeMap<String, T>> {
-    let read = |(name, mut fields): (String, Fields)| match read(&mut fields, &name) {
-        Ok(definition) => Ok((name, definition)),
-        Err(error) => Err(within(kind, &name, error)),
-    };
-    entries.into_iter().map(read).collect()
+    let mut definitions = BTreeMap::new();
+    for (name, input) in entries {
+        let definition = input.read().map_err(ApiError::from).and_then(|sent| convert(sent, &name));
+        definitions.insert(name.clone(), definition.map_err(|error| within(kind, &name, error))?);
+    }
+    Ok(definitions)
 }
 
-fn changes_of(stored: &Stored, manifest: &Manifest) -> impl Iterator<Item = Change> {
+fn changes_of(stored: &Stored, manifest: &Definitions) -> impl Iterator<Item = Change> {
     let groups = manifest.groups.iter().map(|(name, group)| {
-        compare(Subject::Group(name.clone()), stored.groups.get(name), group, group_definition, |_| {
-            Unmasked::default()
+        compare(Subject::Group(name.clone()), stored.groups.get(name), group, |group| {
+            Snapshot::of(&Group::of(group))
         })
     });
     let apps = manifest.apps.iter().map(|(name, (app, disabled))| {
         let old = stored.apps.get(name).cloned();
         let mut new = AppRecord { spec: Some(app.clone()), ..old.clone().unwrap_or_default() };
         new.disabled = disabled.unwrap_or(new.disabled);
-        compare(Subject::App(name.clone()), old.as_ref(), &new, v1_app, Unmasked::of_app)
+        compare(Subject::App(name.clone()), old.as_ref(), &new, Snapshot::of_app)
     });
     let jobs = manifest.jobs.iter().map(|(name, (job, disabled))| {
         let old = stored.jobs.get(name).map(|(old, disabled)| (old.spec(), *disabled));
         let new = (job.spec(), disabled.or(old.map(|(_, disabled)| disabled)).unwrap_or(false));
-        let change = compare(
-            Subject::Job(name.clone()),
-            old.as_ref(),
-            &new,
-            |(job, disabled)| job_definition(job, *disabled),
-            |(job, _)| Unmasked::of_job(job),
-        );
+        let change = compare(Subject::Job(name.clone()), old.as_ref(), &new, |(job, disabled)| {
+            Snapshot::of_job(job, *disabled)
+        });
         Change { group: job.spec().group.clone(), ..change }
     });
     let alerts = manifest.alerts.iter().map(|(name, rule)| {
-        compare(Subject::Alert(name.clone()), stored.alerts.get(name), rule, show_rule, Unmasked::of_rule)
+        compare(Subject::Alert(name.clone()), stored.alerts.get(name), rule, Snapshot::of_rule)
     });
     groups.chain(apps).chain(jobs).chain(alerts)
 }
@@ -273,13 +265,12 @@ fn compare<T: PartialEq>(
     subject: Subject,
     old: Option<&T>,
     new: &T,
-    show: impl Fn(&T) -> Value,
-    unmasked: impl Fn(&T) -> Unmasked,
+    snapshot: impl Fn(&T) -> Snapshot,
 ) -> Change {
     let (action, fields) = match old {
-        Some(old) if old == new => ("none", Vec::new()),
-        Some(old) => ("update", unmasked(old).complete(&unmasked(new), difference(&show(old), &show(new)))),
-        None => ("create", difference(&Value::Null, &show(new))),
+        Some(old) if old == new => ("none", Changes::default()),
+        Some(old) => ("update", snapshot(old).changes_to(&snapshot(new))),
+        None => ("create", Snapshot::default().changes_to(&snapshot(new))),
     };
     Change { subject, group: String::new(), action, fields }
 }

@@ -1,28 +1,30 @@
 //! `/api/v1/audit`.
 
-use axum::extract::State;
-use belfry_common::proto::AuditRecord;
-use belfry_common::time::format_time;
-use serde_json::{Value, json};
-
-use super::paging;
-use crate::api::access::Caller;
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
 use crate::api::extract::Query;
-use crate::api::{Reply, Shared};
+use crate::api::services::Shared;
+use crate::api::v1::paging;
+use axum::Json;
+use axum::extract::State;
+use belfry_api::access::{AuditEntry, AuditEntryList, AuditFilter};
+use belfry_common::proto::AuditRecord;
+
 use crate::core::Core;
-use crate::core::run_json::stored_json;
 
 /// Who changed what, the newest first
 #[utoipa::path(
     get, path = "/api/v1/audit",
-    params(
-        ("actor" = Option<String>, Query), ("kind" = Option<String>, Query),
-        ("name" = Option<String>, Query),
-    ),
-    responses((status = 200, body = ref("AuditEntryList"))),
+    params(AuditFilter),
+    responses((status = 200, body = AuditEntryList)),
 )]
-pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
-    let wanted = [query.text("actor")?, query.text("kind")?, query.text("name")?];
+pub async fn list(
+    State(services): Shared,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<Json<AuditEntryList>> {
+    let AuditFilter { actor, kind, name } = query.take()?;
+    let wanted = [actor, kind, name];
     let fetch = move |core: &Core, before: &str, limit| {
         let matches = |entry: &&AuditRecord| {
             let mut pairs = wanted.iter().zip([&entry.actor, &entry.kind, &entry.name]);
@@ -36,18 +38,5 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
             .cloned()
             .collect()
     };
-    paging::by_name(&services, query, fetch, show, "id").await
-}
-
-fn show(entry: &AuditRecord) -> Value {
-    json!({
-        "id": format!("{:014x}", entry.id),
-        "at": format_time(entry.at),
-        "actor": entry.actor,
-        "actorKind": Some(&entry.actor_kind).filter(|kind| !kind.is_empty()),
-        "action": entry.action,
-        "kind": entry.kind,
-        "name": entry.name,
-        "changes": stored_json(Some(&entry.changes)),
-    })
+    paging::by_name(&services, query, fetch, AuditEntry::of, |entry| Some(&entry.id)).await
 }

@@ -1,20 +1,23 @@
 //! `/api/v1/jobs`.
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::{Services, Shared};
+use crate::api::v1::paging;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use belfry_api::job::{
+    Explanation, Job, JobFilter, JobList, JobStatus, LastRun, StatusQuery, Upstream, Workflow, WorkflowJob,
+};
+use belfry_api::run::Reason;
+use belfry_api::values::Time;
+use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Named};
-use serde_json::{Value, json};
 
-use super::{definition_fields, paging};
-use crate::api::access::Caller;
-use crate::api::audit::{PUT, Subject};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::json::job_input::read_v1_job;
-use crate::api::json::job_output::{job_with_status, v1_job};
-use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::run_json::reason;
 use crate::core::{Core, JobView};
 
 const MAX_WORKFLOW_SHOWN: usize = 100;
@@ -22,16 +25,12 @@ const MAX_WORKFLOW_SHOWN: usize = 100;
 /// List jobs
 #[utoipa::path(
     get, path = "/api/v1/jobs",
-    params(
-        ("search" = Option<String>, Query), ("group" = Option<String>, Query),
-        ("app" = Option<String>, Query), ("status" = Option<bool>, Query),
-    ),
-    responses((status = 200, body = ref("JobList"))),
+    params(JobFilter, StatusQuery),
+    responses((status = 200, body = JobList)),
 )]
-pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
-    let (group, app, search) =
-        (query.text("group")?, query.text("app")?, query.text("search")?.unwrap_or_default());
-    let words: Vec<_> = search.split_whitespace().map(str::to_lowercase).collect();
+pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply<Json<JobList>> {
+    let JobFilter { search, group, app } = query.take()?;
+    let words: Vec<_> = search.unwrap_or_default().split_whitespace().map(str::to_lowercase).collect();
     let wanted = move |job: &JobSpec| {
         let holds = |word: &String| {
             [&job.name, job.description(), &job.group, job.app()]
@@ -43,13 +42,13 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
             && (app.is_none() || app == job.app)
             && words.iter().all(holds)
     };
-    let show = if query.flag("status")?.unwrap_or(false) { job_with_status } else { v1_job };
+    let show = if query.take::<StatusQuery>()?.status.unwrap_or(false) { job_with_status } else { job_reply };
     paging::by_name(
         &services,
         query,
         |core, after, limit| core.jobs_where(after, limit, wanted),
         show,
-        "jobName",
+        |job| job.job_name.as_deref(),
     )
     .await
 }
@@ -57,8 +56,8 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
 /// Read a job
 #[utoipa::path(
     get, path = "/api/v1/jobs/{name}",
-    params(("status" = Option<bool>, Query)),
-    responses((status = 200, body = ref("Job"))),
+    params(StatusQuery),
+    responses((status = 200, body = Job)),
 )]
 pub async fn get(
     State(services): Shared,
@@ -67,7 +66,7 @@ pub async fn get(
     Query(mut query): Query,
 ) -> Reply<Response> {
     let job = services.read_as(&caller, move |core| core.job(&name)).await??;
-    Ok(if query.flag("status")?.unwrap_or(false) {
+    Ok(if query.take::<StatusQuery>()?.status.unwrap_or(false) {
         Json(job_with_status(&job)).into_response()
     } else {
         show(&job)
@@ -77,8 +76,8 @@ pub async fn get(
 /// Create or replace a job
 #[utoipa::path(
     put, path = "/api/v1/jobs/{name}",
-    request_body = ref("Job"),
-    responses((status = 200, body = ref("Job"))),
+    request_body = Job,
+    responses((status = 200, body = Job)),
 )]
 pub async fn put(
     State(services): Shared,
@@ -87,14 +86,13 @@ pub async fn put(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    let mut fields = definition_fields(&body, "jobName", &name)?;
+    let job: Job = body.definition("jobName", &name)?;
     let zone = services.time_zone.clone();
     change(&services, caller.clone(), PUT, name, move |core, name| {
         let stored = core.job(name).ok();
         check_conditions(&headers, stored.as_ref())?;
-        let disabled = fields.flag("disabled")?;
-        let mut job =
-            read_v1_job(&mut fields, name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
+        let disabled = job.disabled;
+        let mut job = job.into_spec(name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
         caller.adopt(&mut job)?;
         caller.check_definition(core, &job)?;
         Ok(core.put_job(job, disabled)?)
@@ -120,19 +118,19 @@ pub async fn delete(
 }
 
 /// Enable a job
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/enable", responses((status = 200, body = ref("Job"))))]
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/enable", responses((status = 200, body = Job)))]
 pub async fn enable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
     change(&services, caller, "enable", name, |core, name| Ok(core.set_job_disabled(name, false)?)).await
 }
 
 /// Disable a job, and let its running attempts finish
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/disable", responses((status = 200, body = ref("Job"))))]
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/disable", responses((status = 200, body = Job)))]
 pub async fn disable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
     change(&services, caller, "disable", name, |core, name| Ok(core.set_job_disabled(name, true)?)).await
 }
 
 /// Bring a schedule that is ahead of the clock back to now
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/reset", responses((status = 200, body = ref("Job"))))]
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/reset", responses((status = 200, body = Job)))]
 pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
     let skipped = services.ledger.skips_reaching_the_future(&name).await?;
     change(&services, caller, "reset", name, |core, name| Ok(core.reset_schedule(name, skipped)?)).await
@@ -141,28 +139,25 @@ pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) ->
 /// Why a job is not running now
 #[utoipa::path(
     get, path = "/api/v1/jobs/{name}/explain",
-    responses((status = 200, body = ref("Explanation"))),
+    responses((status = 200, body = Explanation)),
 )]
-pub async fn explain(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+pub async fn explain(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<Explanation>> {
     let naming = caller.naming();
     let reasons = services.read_as(&caller, move |core| core.explain(&name, naming)).await??;
-    Ok(Json(json!({ "reasons": reasons.iter().map(reason).collect::<Value>() })))
+    Ok(Json(Explanation { reasons: reasons.iter().map(Reason::of).collect() }))
 }
 
 /// The jobs that are tied to this one through `after`
-#[utoipa::path(get, path = "/api/v1/jobs/{name}/workflow", responses((status = 200, body = ref("Workflow"))))]
-pub async fn workflow(State(services): Shared, Name(name): Name, caller: Caller) -> Reply {
+#[utoipa::path(get, path = "/api/v1/jobs/{name}/workflow", responses((status = 200, body = Workflow)))]
+pub async fn workflow(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<Workflow>> {
     let jobs = services.driver.read(move |core| core.workflow_of(&name, MAX_WORKFLOW_SHOWN + 1)).await??;
-    let show = |job: &JobSpec| {
-        let after =
-            job.after.iter().map(|upstream| json!({ "job": upstream.job, "on": upstream.on().name() }));
-        json!({ "jobName": job.name, "after": after.collect::<Value>() })
+    let show = |job: &JobSpec| WorkflowJob {
+        job_name: job.name.clone(),
+        after: job.after.iter().map(Upstream::of).collect(),
     };
     let visible =
         jobs.iter().take(MAX_WORKFLOW_SHOWN).map(|job| job.spec()).filter(|job| caller.sees(&job.group));
-    Ok(Json(
-        json!({ "jobs": visible.map(show).collect::<Value>(), "partial": jobs.len() > MAX_WORKFLOW_SHOWN }),
-    ))
+    Ok(Json(Workflow { jobs: visible.map(show).collect(), partial: jobs.len() > MAX_WORKFLOW_SHOWN }))
 }
 
 /// Answers with the job as the change left it.
@@ -180,7 +175,34 @@ async fn change(
 }
 
 fn show(job: &JobView) -> Response {
-    ([(header::ETAG, format!("\"{}\"", job.revision))], Json(v1_job(job))).into_response()
+    ([(header::ETAG, format!("\"{}\"", job.revision))], Json(job_reply(job))).into_response()
+}
+
+fn job_reply(view: &JobView) -> Job {
+    Job {
+        uid: Some(view.uid.to_string()),
+        revision: Some(view.revision),
+        next_fire_at: Some(view.next_fire_at.map(Time)),
+        ..Job::of(view.definition.spec(), view.disabled)
+    }
+}
+
+fn job_with_status(view: &JobView) -> Job {
+    let last_run = view.last_run.map(|run| LastRun {
+        id: RunId(run.id).to_string(),
+        state: run.state().name().to_owned(),
+        ended_at: Time(run.ended_at),
+    });
+    let status = JobStatus {
+        running: view.runs_running,
+        waiting: view.runs_waiting,
+        dead_letters: view.dead_letters,
+        crashing: view.is_crashing,
+        app_disabled: view.held && !view.disabled,
+        last_run,
+        last_success_at: view.succeeded_at.map(Time),
+    };
+    Job { status: Some(status), ..job_reply(view) }
 }
 
 fn check_conditions(headers: &HeaderMap, stored: Option<&JobView>) -> Reply<()> {

@@ -1,27 +1,29 @@
 //! Leases: for the consumers of a pull job, and for commands that are recorded where they run.
 
-use std::time::Duration;
-
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::lookup::parse_id;
+use crate::api::services::{Services, Shared};
+use crate::api::streamed::{WholeRun, json_of_pieces};
+use crate::core::run_json::to_json;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use belfry_api::input::{Dialect, Input};
+use belfry_api::lease::{
+    BriefQuery, Extension, ExtensionRequest, Lease, LeaseList, LeaseRequest, LeaseResult, RecordRequest,
+    Status,
+};
+use belfry_api::run::{Progress, Run};
+use belfry_api::values::{Choice, Duration, Time, stored_json, trimmed};
 use belfry_common::id::AttemptId;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::name::check_name;
 use belfry_common::outcome::{RawFields, shorten_message};
-use belfry_common::proto::{JobSpec, LogTail, Progress, RunTags, ScheduleSpec};
-use belfry_common::time::format_time;
-use serde_json::{Value, json};
+use belfry_common::proto::{JobSpec, LogTail, RunTags, ScheduleSpec};
 
-use super::runs::parse_id;
-use crate::api::access::Caller;
-use crate::api::extract::{Body, Name, Query};
-use crate::api::json::submission::read_tags;
-use crate::api::json::{Dialect, Fields};
-use crate::api::streamed::{WholeRun, json_of_pieces};
-use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::run_json::{run_summary, stored_json};
 use crate::core::{Claim, ClaimRequest, Core, RetryWish, Submission, Verdict};
 use crate::driver::Awaited;
 
@@ -35,16 +37,15 @@ const LOG_BYTES: usize = 64 << 10;
 /// Lease shards of a `pull` job
 #[utoipa::path(
     post, path = "/api/v1/jobs/{name}/leases",
-    request_body = ref("LeaseRequest"),
-    responses((status = 200, body = ref("LeaseList"))),
+    request_body = LeaseRequest,
+    responses((status = 200, body = LeaseList)),
 )]
 pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply<Response> {
-    let mut fields = body.fields()?;
-    let run = fields.text("runId")?.map(|id| parse_id(&id)).transpose()?;
-    let request = ClaimRequest { tenant: fields.text("tenant")?, run, ..read_request(&mut fields, &caller)? };
-    let (wait_ms, max) = (fields.duration_ms("wait")?.unwrap_or(0), fields.count("max")?.unwrap_or(1));
+    let LeaseRequest { consumer, duration, wait, max, tenant, run_id } = body.read()?;
+    let run = run_id.map(|id| parse_id(&id)).transpose()?;
+    let request = ClaimRequest { tenant, run, ..read_request(consumer, duration, &caller)? };
+    let (wait_ms, max) = (wait.map_or(0, |wait| wait.0), max.unwrap_or(1));
     require((1..=MAX_AT_ONCE).contains(&max), "max", "must be from 1 to 100")?;
-    fields.finish()?;
     let awaited = Awaited::Claim {
         job: job.clone(),
         tenant: request.tenant.clone(),
@@ -58,7 +59,7 @@ pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body
     };
     let unless_empty =
         move |core: &mut Core| Some(claim(core)).filter(|claims| !claims.as_ref().is_ok_and(Vec::is_empty));
-    let patience = Duration::from_millis(wait_ms.min(MAX_WAIT_MS));
+    let patience = std::time::Duration::from_millis(wait_ms.min(MAX_WAIT_MS));
     let claims = services.driver.change_when(awaited, patience, unless_empty).await?.transpose()?;
     let mut pieces = vec![Bytes::from(r#"{"items":["#)];
     for (index, claim) in claims.into_iter().flatten().enumerate() {
@@ -74,21 +75,25 @@ pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body
 /// Makes the job if there is none, as one that runs once at a time.
 #[utoipa::path(
     post, path = "/api/v1/jobs/{name}/records",
-    request_body = ref("RecordRequest"),
-    responses((status = 200, body = ref("Lease"))),
+    request_body = RecordRequest,
+    responses((status = 200, body = Lease)),
 )]
 pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply<Response> {
-    let mut fields = body.fields()?;
-    let request = read_request(&mut fields, &caller)?;
-    let tags = RunTags { labels: fields.text_map("labels")?, ..read_tags(&mut fields)? };
-    let submission = Submission {
-        parameter: fields.text("parameter")?,
-        tags,
-        by: Some(caller.name.clone()),
-        ..Submission::default()
-    };
-    let arguments = fit_arguments(fields.texts("arguments")?);
-    fields.finish()?;
+    let RecordRequest {
+        consumer,
+        duration,
+        parameter,
+        arguments,
+        tenant,
+        correlation_id,
+        external_id,
+        parent_id,
+        labels,
+    } = body.read()?;
+    let request = read_request(consumer, duration, &caller)?;
+    let tags = RunTags { tenant, correlation_id, external_id, parent_id, labels: labels.unwrap_or_default() };
+    let submission = Submission { parameter, tags, by: Some(caller.name.clone()), ..Submission::default() };
+    let arguments = fit_arguments(arguments.unwrap_or_default());
     submission.validate()?;
     let schedule = Some(ScheduleSpec { time_zone: services.time_zone.clone(), ..Default::default() });
     let actor = caller.clone();
@@ -108,17 +113,21 @@ pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, bo
 /// Extend a lease
 #[utoipa::path(
     post, path = "/api/v1/leases/{id}/extend",
-    request_body = ref("ExtensionRequest"),
-    responses((status = 200, body = ref("Extension"))),
+    request_body = ExtensionRequest,
+    responses((status = 200, body = Extension)),
 )]
-pub async fn extend(State(services): Shared, Name(id): Name, caller: Caller, body: Body) -> Reply {
-    let (id, mut fields) = (parse_lease(&id)?, body.fields()?);
-    let duration_ms = read_duration(&mut fields)?;
-    let progress = fields.object("progress")?.map(read_progress).transpose()?;
-    fields.finish()?;
+pub async fn extend(
+    State(services): Shared,
+    Name(id): Name,
+    caller: Caller,
+    body: Body,
+) -> Reply<Json<Extension>> {
+    let id = parse_lease(&id)?;
+    let ExtensionRequest { duration, progress } = body.read()?;
+    let (duration_ms, progress) = (check_duration(duration)?, progress.map(Progress::into_record));
     let expires_at =
         services.act(&caller, move |core| core.extend_claim(id, duration_ms, progress)).await??;
-    Ok(Json(json!({ "expiresAt": expires_at.map(format_time), "stop": expires_at.is_none() })))
+    Ok(Json(Extension { expires_at: expires_at.map(Time), stop: expires_at.is_none() }))
 }
 
 /// Give a lease's result
@@ -126,9 +135,9 @@ pub async fn extend(State(services): Shared, Name(id): Name, caller: Caller, bod
 /// Answers with the run. With `brief`, its shards are left out.
 #[utoipa::path(
     post, path = "/api/v1/leases/{id}/finish",
-    params(("brief" = Option<bool>, Query)),
-    request_body = ref("Verdict"),
-    responses((status = 200, body = ref("Run"))),
+    params(BriefQuery),
+    request_body = LeaseResult,
+    responses((status = 200, body = Run)),
 )]
 pub async fn finish(
     State(services): Shared,
@@ -139,20 +148,26 @@ pub async fn finish(
 ) -> Reply<Response> {
     let (id, verdict) = (parse_lease(&id)?, read_verdict(body.required()?)?);
     let finish = move |core: &mut Core| core.finish_claim(id, verdict);
-    if query.flag("brief")?.unwrap_or(false) {
+    if query.take::<BriefQuery>()?.brief.unwrap_or(false) {
         let run = services
             .act_and_read(&caller, finish, |core, run| run.map(|run| core.run_summary(run)))
             .await??;
-        return Ok(Json(run.as_ref().map(run_summary)).into_response());
+        return Ok(Json(run.as_ref().map(Run::summary)).into_response());
     }
     let run = services.act_and_read(&caller, finish, |core, run| run.map(|run| core.run(run))).await??;
-    Ok(run.map_or_else(|| Json(Value::Null).into_response(), |run| WholeRun(run).into_response()))
+    Ok(run.map_or_else(|| Json(None::<Run>).into_response(), |run| WholeRun(run).into_response()))
 }
 
-fn read_request(fields: &mut Fields, caller: &Caller) -> Result<ClaimRequest, Invalid> {
-    let named = fields.word("consumer")?;
-    named.iter().try_for_each(|name| check_name("consumer", name))?;
-    let duration_ms = read_duration(fields)?.unwrap_or(DEFAULT_DURATION_MS);
+fn read_request(
+    consumer: Option<String>,
+    duration: Option<Duration>,
+    caller: &Caller,
+) -> Result<ClaimRequest, Invalid> {
+    let named = trimmed(consumer);
+    if let Some(name) = &named {
+        check_name("consumer", name)?;
+    }
+    let duration_ms = check_duration(duration)?.unwrap_or(DEFAULT_DURATION_MS);
     Ok(ClaimRequest {
         consumer: named.unwrap_or_else(|| caller.name.clone()),
         duration_ms,
@@ -162,40 +177,35 @@ fn read_request(fields: &mut Fields, caller: &Caller) -> Result<ClaimRequest, In
     })
 }
 
-fn read_duration(fields: &mut Fields) -> Result<Option<u64>, Invalid> {
-    let duration_ms = fields.duration_ms("duration")?;
+fn check_duration(duration: Option<Duration>) -> Result<Option<u64>, Invalid> {
+    let duration_ms = duration.map(|Duration(millis)| millis);
     let is_sound = duration_ms.is_none_or(|duration| (100..=24 * 3_600_000).contains(&duration));
     require(is_sound, "duration", "must be from 100ms to 24h").map(|()| duration_ms)
 }
 
-fn read_progress(mut fields: Fields) -> Result<Progress, Invalid> {
-    let progress =
-        Progress::new(fields.number("percent")?.unwrap_or(0.0), &fields.text("text")?.unwrap_or_default());
-    fields.finish().map(|()| progress)
-}
-
 fn read_verdict(text: &str) -> Result<Verdict, Invalid> {
     let mut raw = RawFields::parse("the request body", text)?;
+    // The fields that a result file has too are read as one, which keeps a state digit for digit.
     let outcome = raw.take_outcome()?;
     let rest =
         serde_json::to_value(raw.0).map_err(|error| Invalid::new("the request body", error.to_string()))?;
-    let mut fields = Fields::of(rest, Dialect::V1)?;
-    let exit_code =
-        fields.integer("exitCode")?.map(|code| code.clamp(i32::MIN.into(), i32::MAX.into()) as i32);
-    let retry = match (fields.time("retryAt")?, fields.duration_ms("retryDelay")?, fields.flag("retry")?) {
+    let LeaseResult { status, exit_code, log, retry, retry_at, retry_delay, .. } =
+        Input::of(rest, Dialect::V1)?.read()?;
+    let exit_code = exit_code.map(|code| code.clamp(i32::MIN.into(), i32::MAX.into()) as i32);
+    let retry = match (retry_at, retry_delay, retry) {
         (None, None, None | Some(true)) => RetryWish::ByPolicy,
         (None, None, Some(false)) => RetryWish::Never,
-        (Some(time), None, None | Some(true)) => RetryWish::At(time),
-        (None, Some(delay), None | Some(true)) => RetryWish::After(delay),
+        (Some(Time(time)), None, None | Some(true)) => RetryWish::At(time),
+        (None, Some(Duration(delay)), None | Some(true)) => RetryWish::After(delay),
         _ => return Err(Invalid::new("retryAt", "give only one of retryAt, retryDelay and retry")),
     };
     let implied = if retry == RetryWish::ByPolicy { exit_code.map(|code| code == 0) } else { Some(false) };
-    let succeeded = fields.either("status", "failed", "succeeded")?.or(implied);
-    let log = fields.text("log")?.map(|log| {
+    let succeeded = status.map(|Choice(status)| status == Status::Succeeded).or(implied);
+    let log = log.map(|log| {
         let offset = log.len().saturating_sub(LOG_BYTES);
         LogTail { data: log.as_bytes()[offset..].to_vec(), offset: offset as u64 }
     });
-    fields.finish()?;
+
     let succeeded = succeeded.ok_or_else(|| Invalid::new("status", "is required: succeeded or failed"))?;
     require(
         !succeeded || retry == RetryWish::ByPolicy,
@@ -228,7 +238,7 @@ fn parse_lease(id: &str) -> Reply<AttemptId> {
 
 /// As the pieces of one text. The leases of one run share the piece with their inputs.
 async fn show(services: &Services, claim: Claim) -> [Bytes; 3] {
-    let mut opening = show_without_inputs(&claim).to_string();
+    let mut opening = to_json(&show_without_inputs(&claim));
     opening.pop();
     opening.push_str(r#","inputs":"#);
     let inputs = match claim.inputs {
@@ -238,18 +248,19 @@ async fn show(services: &Services, claim: Claim) -> [Bytes; 3] {
     [opening.into(), inputs, "}".into()]
 }
 
-fn show_without_inputs(claim: &Claim) -> Value {
-    json!({
-        "id": claim.id.to_string(),
-        "expiresAt": format_time(claim.expires_at),
-        "fencingToken": claim.id.0,
-        "run": run_summary(&claim.run),
-        "shard": claim.item,
-        "attempt": claim.attempt,
-        "parameter": claim.parameter,
-        "shardParameter": claim.shard_parameter,
-        "state": stored_json(claim.state.as_deref()),
-        "stateVersion": claim.state_version,
-        "revision": claim.revision,
-    })
+fn show_without_inputs(claim: &Claim) -> Lease {
+    Lease {
+        id: claim.id.to_string(),
+        expires_at: Time(claim.expires_at),
+        fencing_token: claim.id.0,
+        run: Run::summary(&claim.run),
+        shard: claim.item,
+        attempt: claim.attempt,
+        parameter: claim.parameter.clone(),
+        shard_parameter: claim.shard_parameter.clone(),
+        state: stored_json(claim.state.as_deref()),
+        state_version: claim.state_version,
+        revision: claim.revision,
+        inputs: None,
+    }
 }

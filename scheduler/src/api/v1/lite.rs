@@ -1,79 +1,120 @@
 //! `/api/v1/lite`: the Lite jobs in a ZooKeeper, for the console. The scheduler takes no part in running them.
 
-use std::sync::{Arc, OnceLock};
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply, overloaded};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::{Services, Shared};
+use belfry_api::difference::{Changes, Snapshot};
+use belfry_api::lite::{LiteAction, LiteDump, LiteNamespaces, Verb};
+use belfry_api::values::{Choice, trimmed};
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use belfry_common::invalid::{Invalid, require};
-use belfry_sdk::lite::{self, Action, Admin, JobConfig, Registry, RegistryConfig, Target};
-use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-
-use crate::api::access::Caller;
-use crate::api::audit::Subject;
-use crate::api::extract::{Body, Name, Query, overloaded};
-use crate::api::json::difference::difference;
-use crate::api::{ApiError, Reply, Services, Shared};
-
-/// Each call holds a thread while ZooKeeper answers.
-const MAX_CALLS: usize = 32;
-const ACTIONS: [(&str, Action); 5] = [
-    ("trigger", Action::Trigger),
-    ("disable", Action::Disable),
-    ("enable", Action::Enable),
-    ("shutdown", Action::ShutDown),
-    ("remove", Action::Remove),
-];
+use belfry_common::proto::Named;
+use belfry_sdk::lite::{self, Action, Admin, ItemInfo, JobConfig, JobInfo, ServerInfo, Target};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 type JobPath = Name<(String, String)>;
 
-/// It connects when it is first asked.
-pub struct LiteRegistry {
-    config: RegistryConfig,
-    registry: OnceLock<Registry>,
-    calls: Arc<Semaphore>,
+/// The Lite jobs and servers of one namespace.
+#[derive(Serialize, ToSchema)]
+pub struct LiteNamespace {
+    /// Without their `config`, `items` and `servers`.
+    jobs: Vec<LiteJob>,
+    /// The machines that have run them.
+    servers: Vec<ServerInfo>,
 }
 
-impl LiteRegistry {
-    pub fn new(config: RegistryConfig) -> Arc<Self> {
-        Arc::new(Self { config, registry: OnceLock::new(), calls: Semaphore::new(MAX_CALLS).into() })
-    }
+/// A job that its application's instances schedule among themselves.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LiteJob {
+    /// Its name.
+    job_name: String,
+    /// `OK`, `CRASHED`, `DISABLED` or `SHARDING_FLAG`.
+    #[schema(value_type = String)]
+    status: lite::JobStatus,
+    /// Its own, or why its config cannot be read.
+    description: String,
+    /// Null for a job that runs only when it is triggered.
+    cron: Option<String>,
+    /// Its live instances.
+    instance_count: usize,
+    /// How many items it has.
+    sharding_total_count: u32,
+    /// With its secrets masked. Null if it cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<JobConfig>)]
+    config: Option<Option<JobConfig>>,
+    /// Its items, with their owners.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    items: Option<Vec<ItemInfo>>,
+    /// The machines that have run it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    servers: Option<Vec<ServerInfo>>,
+}
 
-    fn admin(&self, namespace: &str) -> lite::Result<Admin> {
-        let registry = match self.registry.get() {
-            Some(registry) => registry,
-            None => Registry::connect(self.config.clone()).map(|new| self.registry.get_or_init(|| new))?,
-        };
-        Ok(Admin::new(&registry.in_namespace(namespace)?))
+/// Where an action applies, for the audit trail.
+#[derive(Serialize)]
+struct ActionTarget<'a> {
+    server: &'a Option<String>,
+    item: Option<u32>,
+}
+
+impl From<JobInfo> for LiteJob {
+    fn from(job: JobInfo) -> Self {
+        let JobInfo { job_name, status, description, cron, instance_count, sharding_total_count, .. } = job;
+        Self {
+            job_name,
+            status,
+            description,
+            cron,
+            instance_count,
+            sharding_total_count,
+            config: None,
+            items: None,
+            servers: None,
+        }
     }
 }
 
 /// List the namespaces that have Lite jobs
-#[utoipa::path(get, path = "/api/v1/lite", responses((status = 200, body = ref("LiteNamespaces"))))]
-pub async fn namespaces(State(services): Shared, Query(query): Query) -> Reply {
+#[utoipa::path(get, path = "/api/v1/lite", responses((status = 200, body = LiteNamespaces)))]
+pub async fn namespaces(State(services): Shared, Query(query): Query) -> Reply<Json<LiteNamespaces>> {
     query.finish()?;
-    let Some(lite) = &services.lite else { return Ok(Json(json!({ "enabled": false, "namespaces": [] }))) };
+    let Some(lite) = &services.lite else {
+        return Ok(Json(LiteNamespaces { enabled: false, namespaces: Vec::new() }));
+    };
     let namespaces = ask(&services, lite.config.namespace.clone(), Admin::namespaces).await?;
-    Ok(Json(json!({ "enabled": true, "namespaces": namespaces })))
+    Ok(Json(LiteNamespaces { enabled: true, namespaces }))
 }
 
 /// Read a namespace's Lite jobs and servers
-#[utoipa::path(get, path = "/api/v1/lite/{namespace}", responses((status = 200, body = ref("LiteNamespace"))))]
-pub async fn namespace(State(services): Shared, Name(namespace): Name) -> Reply {
-    ask(&services, namespace, |admin| Ok(Json(json!({ "jobs": admin.jobs()?, "servers": admin.servers()? }))))
-        .await
+#[utoipa::path(get, path = "/api/v1/lite/{namespace}", responses((status = 200, body = LiteNamespace)))]
+pub async fn namespace(State(services): Shared, Name(namespace): Name) -> Reply<Json<LiteNamespace>> {
+    let read = |admin: &Admin| {
+        let jobs = admin.jobs()?.into_iter().map(LiteJob::from).collect();
+        Ok(Json(LiteNamespace { jobs, servers: admin.servers()? }))
+    };
+    ask(&services, namespace, read).await
 }
 
 /// Read a Lite job, with its items and servers
-#[utoipa::path(get, path = "/api/v1/lite/{namespace}/jobs/{name}", responses((status = 200, body = ref("LiteJob"))))]
-pub async fn job(State(services): Shared, Name((namespace, name)): JobPath) -> Reply {
+#[utoipa::path(get, path = "/api/v1/lite/{namespace}/jobs/{name}", responses((status = 200, body = LiteJob)))]
+pub async fn job(State(services): Shared, Name((namespace, name)): JobPath) -> Reply<Json<LiteJob>> {
     let read = move |admin: &Admin| {
-        let (mut job, config) =
-            (json!(admin.job(&name)?), admin.config(&name).ok().map(|config| config.masked()));
-        (job["config"], job["items"], job["servers"]) =
-            (json!(config), json!(admin.items(&name)?), json!(admin.servers_of(&name)?));
-        Ok(Json(job))
+        let job = LiteJob::from(admin.job(&name)?);
+        Ok(Json(LiteJob {
+            config: Some(admin.config(&name).ok().map(|config| config.masked())),
+            items: Some(admin.items(&name)?),
+            servers: Some(admin.servers_of(&name)?),
+            ..job
+        }))
     };
     ask(&services, namespace, read).await
 }
@@ -81,15 +122,15 @@ pub async fn job(State(services): Shared, Name((namespace, name)): JobPath) -> R
 /// Replace a Lite job's config
 #[utoipa::path(
     put, path = "/api/v1/lite/{namespace}/jobs/{name}/config",
-    request_body = ref("LiteConfig"),
-    responses((status = 200, body = ref("LiteConfig"))),
+    request_body = JobConfig,
+    responses((status = 200, body = JobConfig)),
 )]
 pub async fn put_config(
     State(services): Shared,
     Name((namespace, name)): JobPath,
     caller: Caller,
     body: Body,
-) -> Reply {
+) -> Reply<Json<JobConfig>> {
     let mut fields = body.json()?;
     let given =
         fields.as_object_mut().ok_or_else(|| Invalid::new("the request body", "must be a JSON object"))?;
@@ -101,13 +142,13 @@ pub async fn put_config(
     let (config, subject) =
         (JobConfig::from_yaml(&fields.to_string())?, Subject::Lite(format!("{namespace}/{name}")));
     let update = move |admin: &Admin| {
-        let before = json!(admin.config(&name).ok().map(|config| config.masked()));
+        let before = Snapshot::of(&admin.config(&name).ok().map(|config| config.masked()));
         admin.update_config(config)?;
-        Ok((before, json!(admin.config(&name)?.masked())))
+        Ok((before, admin.config(&name)?.masked()))
     };
     services.confirm(&caller).await?;
     let (before, after) = ask(&services, namespace, update).await?;
-    record(&services, caller, "update", subject, difference(&before, &after)).await?;
+    record(&services, caller, "update", subject, before.changes_to(&Snapshot::of(&after))).await?;
     Ok(Json(after))
 }
 
@@ -121,40 +162,40 @@ pub async fn delete(
     let subject = Subject::Lite(format!("{namespace}/{name}"));
     services.confirm(&caller).await?;
     ask(&services, namespace, move |admin| admin.delete_job(&name)).await?;
-    record(&services, caller, "delete", subject, Vec::new()).await.map(|()| StatusCode::NO_CONTENT)
+    record(&services, caller, "delete", subject, Changes::default()).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Read all of a Lite job's nodes, without secrets and addresses
-#[utoipa::path(get, path = "/api/v1/lite/{namespace}/jobs/{name}/dump", responses((status = 200, body = ref("LiteDump"))))]
-pub async fn dump(State(services): Shared, Name((namespace, name)): JobPath) -> Reply {
-    ask(&services, namespace, move |admin| Ok(Json(json!({ "dump": admin.dump(&name)? })))).await
+#[utoipa::path(get, path = "/api/v1/lite/{namespace}/jobs/{name}/dump", responses((status = 200, body = LiteDump)))]
+pub async fn dump(State(services): Shared, Name((namespace, name)): JobPath) -> Reply<Json<LiteDump>> {
+    ask(&services, namespace, move |admin| Ok(Json(LiteDump { dump: admin.dump(&name)? }))).await
 }
 
 /// Trigger, disable, enable, shut down or remove
-#[utoipa::path(post, path = "/api/v1/lite/{namespace}/actions", request_body = ref("LiteAction"), responses((status = 204)))]
+#[utoipa::path(post, path = "/api/v1/lite/{namespace}/actions", request_body = LiteAction, responses((status = 204)))]
 pub async fn act(
     State(services): Shared,
     Name(namespace): Name,
     caller: Caller,
     body: Body,
 ) -> Reply<StatusCode> {
-    let mut fields = body.fields()?;
-    let (verb, job, server, item) =
-        (fields.word("action")?, fields.text("job")?, fields.word("server")?, fields.count("item")?);
-    fields.finish()?;
-    let known =
-        ACTIONS.into_iter().find(|(own, _)| verb.as_ref().is_some_and(|verb| verb.eq_ignore_ascii_case(own)));
-    let (verb, action) = known.ok_or_else(|| {
-        Invalid::new("action", format!("must be one of {}", ACTIONS.map(|(own, _)| own).join(", ")))
-    })?;
+    let LiteAction { action: Choice(verb), job, server, item } = body.read()?;
+    let server = trimmed(server);
+    let action = match verb {
+        Verb::Trigger => Action::Trigger,
+        Verb::Disable => Action::Disable,
+        Verb::Enable => Action::Enable,
+        Verb::Shutdown => Action::ShutDown,
+        Verb::Remove => Action::Remove,
+    };
     let subject = Subject::Lite(format!("{namespace}/{}", job.as_deref().unwrap_or("*")));
-    let changes = difference(&json!({}), &json!({ "server": server, "item": item }));
+    let changes = Changes::setting(&ActionTarget { server: &server, item });
     services.confirm(&caller).await?;
     ask(&services, namespace, move |admin| {
         admin.apply(action, Target::new(job.as_deref(), server.as_deref(), item)?)
     })
     .await?;
-    record(&services, caller, verb, subject, changes).await.map(|()| StatusCode::NO_CONTENT)
+    record(&services, caller, verb.name(), subject, changes).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 async fn ask<T: Send + 'static>(
@@ -171,7 +212,10 @@ async fn ask<T: Send + 'static>(
         .clone()
         .try_acquire_owned()
         .map_err(|_| overloaded("too many calls wait for Lite's ZooKeeper"))?;
-    let answer = tokio::task::spawn_blocking(move || (call(&lite.admin(&namespace)?), turn).0);
+    let answer = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        call(&lite.admin(&namespace)?)
+    });
     Ok(answer.await.map_err(|error| ApiError::unavailable(error.to_string()))??)
 }
 
@@ -180,7 +224,7 @@ async fn record(
     caller: Caller,
     action: &'static str,
     subject: Subject,
-    changes: Vec<Value>,
+    changes: Changes,
 ) -> Reply<()> {
     Ok(services
         .driver

@@ -1,5 +1,12 @@
 //! An attempt's output: from its agent while that has it, else the end that came with the result.
 
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Name, Query};
+use crate::api::lookup::{find, parse_id};
+use crate::api::server::WRITE_PATIENCE;
+use crate::api::services::{Services, Shared};
+use belfry_api::run::LogQuery;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,31 +22,23 @@ use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::SendTimeoutError;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::runs::{find, parse_id};
-use crate::api::access::Caller;
-use crate::api::extract::{Name, Query};
-use crate::api::server::WRITE_PATIENCE;
-use crate::api::{ApiError, Reply, Services, Shared};
 use crate::core::{Core, Entry, LogSource};
 use crate::driver::{Awaited, Unavailable};
 
 /// Read or follow an attempt's output
 #[utoipa::path(
     get, path = "/api/v1/runs/{id}/logs",
-    params(
-        ("shard" = Option<u32>, Query), ("attempt" = Option<u32>, Query), ("follow" = Option<bool>, Query),
-    ),
+    params(LogQuery),
     responses((status = 200, body = String, content_type = "text/plain")),
 )]
 pub async fn get(
     State(services): Shared,
     Name(id): Name,
     caller: Caller,
-    Query(mut query): Query,
+    Query(query): Query,
 ) -> Reply<Response> {
-    let (item, number) = (query.count("shard")?.unwrap_or(0), query.count("attempt")?);
-    let follow = query.flag("follow")?.unwrap_or(false);
-    query.finish()?;
+    let LogQuery { shard, attempt: number, follow } = query.read()?;
+    let (item, follow) = (shard.unwrap_or(0), follow.unwrap_or(false));
     let run = parse_id(&id)?;
     let attempt = select(&find(&services, run).await?, item, number)?;
     let (sender, chunks) = mpsc::channel(1);

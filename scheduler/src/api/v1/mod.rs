@@ -21,18 +21,9 @@ mod schedules;
 mod secrets;
 mod submissions;
 
-use belfry_common::invalid::require;
+use crate::api::services::Routes;
 use belfry_common::proto::PrincipalKind;
 use utoipa_axum::routes;
-
-pub use lite::LiteRegistry;
-pub use principals::show as show_principal;
-pub use runs::find_owner;
-pub use secrets::show as show_secret;
-
-use super::extract::Body;
-use super::json::{Dialect, Fields};
-use super::{Reply, Routes};
 
 /// Those that a standby answers itself.
 pub fn own_routes() -> Routes {
@@ -99,12 +90,4 @@ pub fn routes() -> Routes {
         .routes(routes!(principals::whoami))
         .nest("/api/v1/accounts", principals::routes(PrincipalKind::Account))
         .nest("/api/v1/tokens", principals::routes(PrincipalKind::Token))
-}
-
-/// The body of a PUT. It may repeat the path's name in `name_field`, but not differ from it.
-fn definition_fields(body: &Body, name_field: &'static str, name: &str) -> Reply<Fields> {
-    let mut fields = Fields::of(body.json()?, Dialect::V1)?;
-    let agrees = fields.text(name_field)?.is_none_or(|given| given == name);
-    require(agrees, name_field, "differs from the name in the path; leave it out")?;
-    Ok(fields)
 }

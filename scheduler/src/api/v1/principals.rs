@@ -1,24 +1,26 @@
 //! `/api/v1/accounts` and `/api/v1/tokens`.
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::auth::sign_on::SINGLE_SIGN_ON_PREFIX;
+use crate::api::auth::stored::{hash_password, issue_token};
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::{Routes, Shared};
+use crate::api::v1::paging;
+use belfry_api::access::{Principal, PrincipalList, Role};
+use belfry_api::values::{Choice, Time};
 use std::collections::BTreeSet;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use belfry_api::access;
 use belfry_common::invalid::require;
-use belfry_common::proto::{PrincipalKind, PrincipalRecord};
+use belfry_common::proto::{Named, PrincipalKind, PrincipalRecord};
 use belfry_common::secret::MASK;
-use belfry_common::time::format_time;
-use serde_json::{Value, json};
 use utoipa_axum::routes;
 
-use super::{Routes, definition_fields, paging};
-use crate::api::access::Caller;
-use crate::api::audit::{PUT, Subject};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::oidc::SINGLE_SIGN_ON_PREFIX;
-use crate::api::stored_logins::{hash_password, issue_token};
-use crate::api::{Reply, Shared};
 use crate::core::Core;
 
 type Kind = Extension<PrincipalKind>;
@@ -29,28 +31,38 @@ pub fn routes(kind: PrincipalKind) -> Routes {
 }
 
 /// Whom the token stands for
-#[utoipa::path(get, path = "/api/v1/whoami", responses((status = 200, body = ref("Caller"))))]
-pub async fn whoami(caller: Caller) -> Reply {
-    Ok(Json(json!({ "name": caller.name, "role": role(caller.admin), "groups": caller.groups })))
+#[utoipa::path(get, path = "/api/v1/whoami", responses((status = 200, body = access::Caller)))]
+pub async fn whoami(caller: Caller) -> Json<access::Caller> {
+    Json(access::Caller {
+        name: caller.name,
+        role: Role::of(caller.admin).name().to_owned(),
+        groups: caller.groups,
+    })
 }
 
 /// List accounts or tokens
-#[utoipa::path(get, path = "", responses((status = 200, body = ref("PrincipalList"))))]
-async fn list(State(services): Shared, Extension(kind): Kind, Query(query): Query) -> Reply {
+#[utoipa::path(get, path = "", responses((status = 200, body = PrincipalList)))]
+async fn list(
+    State(services): Shared,
+    Extension(kind): Kind,
+    Query(query): Query,
+) -> Reply<Json<PrincipalList>> {
     paging::by_name(
         &services,
         query,
         move |core, after, limit| core.access().principals_after(kind, after, limit),
-        show,
-        "name",
+        Principal::of,
+        |principal| principal.name.as_deref(),
     )
     .await
 }
 
 /// Read an account or a token
-#[utoipa::path(get, path = "/{name}", responses((status = 200, body = ref("Principal"))))]
-async fn get(State(services): Shared, Extension(kind): Kind, Name(name): Name) -> Reply {
-    Ok(Json(services.driver.read(move |core| core.access().principal(kind, &name).map(show)).await??))
+#[utoipa::path(get, path = "/{name}", responses((status = 200, body = Principal)))]
+async fn get(State(services): Shared, Extension(kind): Kind, Name(name): Name) -> Reply<Json<Principal>> {
+    Ok(Json(
+        services.driver.read(move |core| core.access().principal(kind, &name).map(Principal::of)).await??,
+    ))
 }
 
 /// Create or change an account or a token
@@ -58,8 +70,8 @@ async fn get(State(services): Shared, Extension(kind): Kind, Name(name): Name) -
 /// A new token is in the answer, and can never be read again.
 #[utoipa::path(
     put, path = "/{name}",
-    request_body = ref("Principal"),
-    responses((status = 200, body = ref("Principal"))),
+    request_body = Principal,
+    responses((status = 200, body = Principal)),
 )]
 async fn put(
     State(services): Shared,
@@ -67,8 +79,8 @@ async fn put(
     Name(name): Name,
     caller: Caller,
     body: Body,
-) -> Reply {
-    let mut fields = definition_fields(&body, "name", &name)?;
+) -> Reply<Json<Principal>> {
+    let Principal { role, groups, password, expires_at, .. } = body.definition("name", &name)?;
     let is_account = kind == PrincipalKind::Account;
     require(
         !name.starts_with(SINGLE_SIGN_ON_PREFIX),
@@ -80,13 +92,16 @@ async fn put(
         "name",
         "is that of an account in the settings",
     )?;
-    let admin = fields.either("role", "guest", "admin")?.unwrap_or(false);
-    let groups = BTreeSet::from_iter(fields.texts("groups")?).into_iter().collect();
-    let password =
-        if is_account { fields.text("password")?.filter(|password| password != MASK) } else { None };
-    let expires_at = if is_account { None } else { fields.time("expiresAt")? };
-    fields.ignore(&["createdAt", "token"]);
-    fields.finish()?;
+    require(is_account || password.is_none(), "password", "is not a known field of a token; leave it out")?;
+    require(
+        !is_account || expires_at.is_none(),
+        "expiresAt",
+        "is not a known field of an account; leave it out",
+    )?;
+    let admin = role == Some(Choice(Role::Admin));
+    let groups = BTreeSet::from_iter(groups.unwrap_or_default()).into_iter().collect();
+    let password = password.map(|password| password.0).filter(|password| password != MASK);
+    let expires_at = expires_at.flatten().map(|Time(time)| time);
     let is_sound = password.as_ref().is_none_or(|password| (8..=1024).contains(&password.chars().count()));
     require(is_sound, "password", "must have 8 to 1,024 characters")?;
     let hash = match password {
@@ -108,14 +123,15 @@ async fn put(
             ..stored.unwrap_or_default()
         };
         if let Some(hash) = hash {
-            (record.password_hash, record.stamp) = (hash, 0);
+            record.password_hash = hash;
+            record.stamp = 0;
         }
         Ok((core.put_principal(record)?, is_new))
     });
     let (record, is_new) = put.await?;
-    let mut shown = show(&record);
+    let mut shown = Principal::of(&record);
     if is_new && !is_account {
-        shown["token"] = issue_token(&services, &record).await?.into();
+        shown.token = Some(issue_token(&services, &record).await?);
     }
     Ok(Json(shown))
 }
@@ -131,18 +147,4 @@ async fn delete(
     let subject = Subject::Principal(kind, name.clone());
     services.change(caller, "delete", subject, move |core| core.delete_principal(kind, &name)).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-pub fn show(record: &PrincipalRecord) -> Value {
-    let created_at = format_time(record.created_at);
-    let mut shown = json!({ "name": record.name, "role": role(record.admin), "groups": record.groups, "createdAt": created_at });
-    match record.kind() {
-        PrincipalKind::Account => shown["password"] = MASK.into(),
-        PrincipalKind::Token => shown["expiresAt"] = record.expires_at.map(format_time).into(),
-    }
-    shown
-}
-
-fn role(admin: bool) -> &'static str {
-    if admin { "admin" } else { "guest" }
 }

@@ -1,35 +1,36 @@
 //! Retrying and restarting runs, one at a time or from the dead letters.
 
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::lookup::{find, parse_id};
+use crate::api::services::{Services, Shared};
+use crate::api::streamed::WholeRun;
+use crate::api::v1::paging::{Paging, bad_cursor, page};
+use belfry_api::difference::Changes;
+use belfry_api::run::{Run, RunList};
+use belfry_api::submission::{Dismissed, LetterChoice, LetterFilter, RefusedLetter, Retried, RetriedLetter};
 use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
 use belfry_common::id::RunId;
 use belfry_common::invalid::require;
-use serde_json::{Value, json};
 
-use super::paging::{Paging, bad_cursor, page};
-use super::runs::{find, parse_id};
-use crate::api::access::Caller;
-use crate::api::audit::Subject;
-use crate::api::extract::{Body, Name, Query};
-use crate::api::json::difference::difference;
-use crate::api::streamed::WholeRun;
-use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::run_json::run_summary;
 use crate::core::{Core, Repeat, RepeatKind};
 
 const MAX_LETTERS_AT_ONCE: usize = 10_000;
 const RETRIED_IN_ONE_COMMIT: usize = 200;
 
 /// Run its failed shards again
-#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", responses((status = 200, body = ref("Run"))))]
+#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", responses((status = 200, body = Run)))]
 pub async fn retry(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
     repeat_one(&services, caller, RepeatKind::Retry, &id).await
 }
 
 /// Run all its shards again from their first state
-#[utoipa::path(post, path = "/api/v1/runs/{id}/restart", responses((status = 200, body = ref("Run"))))]
+#[utoipa::path(post, path = "/api/v1/runs/{id}/restart", responses((status = 200, body = Run)))]
 pub async fn restart(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
     repeat_one(&services, caller, RepeatKind::Restart, &id).await
 }
@@ -37,12 +38,16 @@ pub async fn restart(State(services): Shared, Name(id): Name, caller: Caller) ->
 /// List runs that used up their retries
 #[utoipa::path(
     get, path = "/api/v1/dead-letters",
-    params(("job" = Option<String>, Query)),
-    responses((status = 200, body = ref("RunList"))),
+    params(LetterFilter),
+    responses((status = 200, body = RunList)),
 )]
-pub async fn list_letters(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply {
-    let job = query.text("job")?;
-    let Paging { limit, after } = Paging::read(&mut query)?;
+pub async fn list_letters(
+    State(services): Shared,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<Json<RunList>> {
+    let LetterFilter { job } = query.take()?;
+    let Paging { limit, after } = Paging::read(query)?;
     let before = after.map_or(Ok(RunId(u64::MAX)), |id| id.parse()).map_err(|_| bad_cursor())?;
     let found = services.driver.read(move |core| {
         let visible = core.dead_letters(job.as_deref(), before).filter(|run| caller.sees(&run.group));
@@ -50,16 +55,16 @@ pub async fn list_letters(State(services): Shared, caller: Caller, Query(mut que
     });
     let found = found.await?;
     let next = found.get(limit).map(|_| RunId(found[limit - 1].id).to_string());
-    Ok(page(found.iter().take(limit).map(run_summary).collect(), next.as_deref()))
+    Ok(page(found.iter().take(limit).map(Run::summary).collect(), next.as_deref()))
 }
 
 /// Retry dead letters
 #[utoipa::path(
     post, path = "/api/v1/dead-letters/retry",
-    request_body = ref("LetterChoice"),
-    responses((status = 200, body = ref("Retried"))),
+    request_body = LetterChoice,
+    responses((status = 200, body = Retried)),
 )]
-pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) -> Reply {
+pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Retried>> {
     let (ids, more) = choose_letters(&services, &caller, &body).await?;
     let (mut retried, mut refused) = (Vec::new(), Vec::new());
     for ids in ids.chunks(RETRIED_IN_ONE_COMMIT) {
@@ -79,36 +84,43 @@ pub async fn retry_letters(State(services): Shared, caller: Caller, body: Body) 
         };
         for (id, outcome) in services.act(&caller, retry).await? {
             match outcome {
-                Ok(new) => retried.push(json!({ "id": new.to_string(), "retryOf": id.to_string() })),
-                Err(error) => refused.push(json!({ "id": id.to_string(), "detail": error.detail })),
+                Ok(new) => retried.push(RetriedLetter { id: new.to_string(), retry_of: id.to_string() }),
+                Err(error) => refused.push(RefusedLetter { id: id.to_string(), detail: error.detail }),
             }
         }
     }
-    Ok(Json(json!({ "retried": retried, "refused": refused, "more": more })))
+    Ok(Json(Retried { retried, refused, more }))
 }
 
 /// Dismiss dead letters
 #[utoipa::path(
     post, path = "/api/v1/dead-letters/dismiss",
-    request_body = ref("LetterChoice"),
-    responses((status = 200, body = ref("Dismissed"))),
+    request_body = LetterChoice,
+    responses((status = 200, body = Dismissed)),
 )]
-pub async fn dismiss_letters(State(services): Shared, caller: Caller, body: Body) -> Reply {
+pub async fn dismiss_letters(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Dismissed>> {
     let (mut ids, more) = choose_letters(&services, &caller, &body).await?;
     let actor = caller.clone();
     let dismiss = move |core: &mut Core| {
         ids.retain(|id| core.dismiss_dead_letter(*id));
         record_letters(core, &actor, "dismiss", &ids);
-        ids.iter().map(RunId::to_string).collect::<Value>()
+        ids.iter().map(RunId::to_string).collect()
     };
-    Ok(Json(json!({ "dismissed": services.act(&caller, dismiss).await?, "more": more })))
+    Ok(Json(Dismissed { dismissed: services.act(&caller, dismiss).await?, more }))
+}
+
+/// For the audit trail.
+#[derive(serde::Serialize)]
+struct Letters {
+    count: usize,
+    ids: Vec<String>,
 }
 
 fn record_letters(core: &mut Core, caller: &Caller, action: &str, ids: &[RunId]) {
     if !ids.is_empty() {
-        let done = json!({ "count": ids.len(), "ids": ids.iter().map(RunId::to_string).collect::<Value>() });
+        let done = Letters { count: ids.len(), ids: ids.iter().map(RunId::to_string).collect() };
         let group = caller.group_or_own(String::new()).unwrap_or_default();
-        caller.record(core, action, Subject::DeadLetters, group, difference(&Value::Null, &done));
+        caller.record(core, action, Subject::DeadLetters, group, Changes::setting(&done));
     }
 }
 
@@ -141,11 +153,9 @@ async fn gather(services: &Services, id: RunId) -> Reply<Repeat> {
 
 /// The oldest first, and whether there are more.
 async fn choose_letters(services: &Services, caller: &Caller, body: &Body) -> Reply<(Vec<RunId>, bool)> {
-    let (mut fields, caller) = (body.fields()?, caller.clone());
-    let has_ids = fields.is_given("ids");
-    let (job, all) = (fields.text("job")?, fields.flag("all")?.unwrap_or(false));
-    let ids = fields.texts("ids")?.iter().map(|id| parse_id(id)).collect::<Reply<BTreeSet<_>>>()?;
-    fields.finish()?;
+    let LetterChoice { ids, job, all } = body.read()?;
+    let (caller, has_ids, all) = (caller.clone(), ids.is_some(), all.unwrap_or(false));
+    let ids = ids.iter().flatten().map(|id| parse_id(id)).collect::<Reply<BTreeSet<_>>>()?;
     require(has_ids || job.is_some() || all, "ids", r#"say which: give ids, a job, or "all": true"#)?;
     let choose = services.driver.read(move |core| {
         let visible =

@@ -1,37 +1,31 @@
 //! `/api/v1/schedule-preview`.
 
+use crate::api::error::Reply;
+use crate::api::extract::Query;
+use crate::api::services::Shared;
 use axum::Json;
 use axum::extract::State;
+use belfry_api::job::{PreviewLength, PreviewedTime, ScheduleFields, SchedulePreview};
+use belfry_api::values::Time;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::schedule::Schedule;
-use belfry_common::time::{format_time, now_millis};
-use serde_json::{Value, json};
-
-use crate::api::extract::Query;
-use crate::api::json::job_input::read_schedule;
-use crate::api::{Reply, Shared};
+use belfry_common::time::now_millis;
 
 /// A schedule's next times
 #[utoipa::path(
     get, path = "/api/v1/schedule-preview",
-    params(
-        ("cron" = Option<String>, Query), ("every" = Option<String>, Query),
-        ("timeZone" = Option<String>, Query), ("dst" = Option<String>, Query),
-        ("startAt" = Option<String>, Query), ("endAt" = Option<String>, Query),
-        ("excludeDates" = Option<String>, Query), ("count" = Option<u32>, Query),
-    ),
-    responses((status = 200, body = ref("SchedulePreview"))),
+    params(ScheduleFields, PreviewLength),
+    responses((status = 200, body = SchedulePreview)),
 )]
-pub async fn preview(State(services): Shared, Query(mut query): Query) -> Reply {
-    let spec = read_schedule(&mut query, &services.time_zone)?;
-    let count = query.count("count")?.unwrap_or(5);
+pub async fn preview(State(services): Shared, Query(mut query): Query) -> Reply<Json<SchedulePreview>> {
+    let spec = query.take::<ScheduleFields>()?.into_spec(&services.time_zone)?;
+    let count = query.read::<PreviewLength>()?.count.unwrap_or(5);
     require(count <= 100, "count", "is over the limit of 100")?;
-    query.finish()?;
+
     let schedule = Schedule::from_spec(&spec)?.ok_or_else(|| Invalid::new("cron", "give it or every"))?;
     let times = std::iter::successors(schedule.next_after(now_millis()), |time| schedule.next_after(*time));
     let runs =
         times.filter(|time| !(spec.skip_dst_gap && schedule.is_moved_by_gap(*time))).take(count as usize);
-    let items: Value =
-        runs.map(|time| json!({ "at": format_time(time), "local": schedule.local_time(time) })).collect();
-    Ok(Json(json!({ "timeZone": spec.time_zone, "items": items })))
+    let items = runs.map(|time| PreviewedTime { at: Time(time), local: schedule.local_time(time) }).collect();
+    Ok(Json(SchedulePreview { time_zone: spec.time_zone, items }))
 }

@@ -1,27 +1,34 @@
 //! Asking for runs, and changing one that waits.
 
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply, overloaded};
+use crate::api::extract::{Body, MAX_BODY_BYTES, Name, aside_if, too_large};
+use crate::api::lookup::{find, parse_id};
+use crate::api::services::{Services, Shared};
+use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
+use crate::api::v1::paging::page;
+use crate::api::v1::runs::subject;
+use crate::core::run_json::{run_in_pieces, to_json};
+use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use belfry_api::difference::Changes;
+use belfry_api::input::{Dialect, Input};
+use belfry_api::run::{Run, RunList, RunReference};
+use belfry_api::submission;
+use belfry_api::submission::{Backfill, RunChange, RunOrRuns, Submissions};
+use belfry_api::values::{Duration, Time};
 use belfry_common::id::RunId;
 use belfry_common::invalid::{Invalid, require};
-use belfry_common::proto::RunRecord;
-use belfry_common::schedule::Edge;
+use belfry_common::proto::{RunRecord, RunTags};
+use belfry_common::schedule::{Edge, parse_time_or_date};
 use belfry_common::time::format_time;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::paging::page;
-use super::runs::{find, parse_id, subject};
-use crate::api::access::Caller;
-use crate::api::audit::Subject;
-use crate::api::extract::{Body, MAX_BODY_BYTES, Name, aside_if, overloaded, too_large};
-use crate::api::json::difference::difference;
-use crate::api::json::submission::{apply_changes, read_submission};
-use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
-use crate::api::{ApiError, Reply, Services, Shared};
-use crate::core::run_json::{run_in_pieces, run_summary};
-use crate::core::{Core, Entry, Submission};
+use crate::core::{Core, Due, Entry, Submission};
 
 const MAX_BATCH: usize = 10_000;
 const SHOWN_AT_ONCE: usize = 100;
@@ -32,8 +39,8 @@ static ITEMS_UNDER_WAY: Semaphore = Semaphore::const_new(3 * MAX_BATCH);
 /// Ask for one run, or for many: all or none
 #[utoipa::path(
     post, path = "/api/v1/jobs/{name}/runs",
-    request_body = ref("Submissions"),
-    responses((status = 200, body = ref("RunOrRuns"))),
+    request_body = Submissions,
+    responses((status = 200, body = RunOrRuns)),
 )]
 pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply<Response> {
     let read_submission =
@@ -49,7 +56,7 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
     let _held = ITEMS_UNDER_WAY
         .try_acquire_many(items as u32)
         .map_err(|_| overloaded("too many batches are under way"))?;
-    match if body.0.is_empty() { json!({}) } else { body.json()? } {
+    match if body.0.is_empty() { Value::Object(Default::default()) } else { body.json()? } {
         Value::Array(items) => {
             let read =
                 |(index, item)| read_submission(item).map_err(|error| error.within(&format!("[{index}]")));
@@ -71,12 +78,12 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
 /// Change a run that has not started
 #[utoipa::path(
     patch, path = "/api/v1/runs/{id}",
-    request_body = ref("Submission"),
-    responses((status = 200, body = ref("Run"))),
+    request_body = RunChange,
+    responses((status = 200, body = Run)),
 )]
 pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body: Body) -> Reply<WholeRun> {
-    let (id, mut fields) = (parse_id(&id)?, body.fields()?);
-    let edit = move |core: &mut Core| core.edit_run(id, |run| apply_changes(&mut fields, run));
+    let (id, change) = (parse_id(&id)?, body.read()?);
+    let edit = move |core: &mut Core| core.edit_run(id, |run| apply_change(change, run));
     let edited = services
         .act(&caller.clone(), move |core| caller.does(core, "update", subject(core, id), edit))
         .await?;
@@ -87,27 +94,85 @@ pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body:
 /// Run a schedule's past times
 #[utoipa::path(
     post, path = "/api/v1/jobs/{name}/backfill",
-    request_body = ref("Backfill"),
-    responses((status = 200, body = ref("RunList"))),
+    request_body = Backfill,
+    responses((status = 200, body = RunList)),
 )]
-pub async fn backfill(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply {
-    let mut fields = body.fields()?;
+pub async fn backfill(
+    State(services): Shared,
+    Name(job): Name,
+    caller: Caller,
+    body: Body,
+) -> Reply<Json<RunList>> {
+    let Backfill { from, to } = body.read()?;
     let actor = caller.clone();
     let backfill = services.act(&caller, move |core| -> Reply<Vec<_>> {
         let definition = core.job(&job)?.definition;
         let zone = definition.spec().schedule.clone().unwrap_or_default().time_zone;
-        let mut read = |name, edge| {
-            fields.time_or_date(name, &zone, edge)?.ok_or_else(|| Invalid::new(name, "is required"))
+        let read = |name, text, edge| {
+            parse_time_or_date(text, &zone, edge).map_err(|problem| Invalid::new(name, problem))
         };
-        let (from, to) = (read("from", Edge::Start)?, read("to", Edge::End)?);
-        fields.finish()?;
+        let (from, to) = (read("from", &from, Edge::Start)?, read("to", &to, Edge::End)?);
         let runs = core.backfill(&job, from, to)?;
-        let range = difference(&Value::Null, &json!({ "from": format_time(from), "to": format_time(to) }));
+        let range = Changes::setting(&Backfill { from: format_time(from), to: format_time(to) });
         actor.record(core, "backfill", Subject::Job(job), definition.spec().group.clone(), range);
         Ok(runs.into_iter().filter_map(|id| core.run_summary(id)).collect())
     });
     let runs = backfill.await??;
-    Ok(aside_if(runs.len() > SHOWN_AT_ONCE, || page(runs.iter().map(run_summary).collect(), None)))
+    Ok(aside_if(runs.len() > SHOWN_AT_ONCE, || page(runs.iter().map(Run::summary).collect(), None)))
+}
+
+fn read_submission(value: Value) -> Result<Submission, Invalid> {
+    let submission::Submission {
+        parameter,
+        at,
+        delay,
+        idempotency_key,
+        tenant,
+        correlation_id,
+        external_id,
+        parent_id,
+        labels,
+        state,
+    } = Input::of(value, Dialect::V1)?.read()?;
+    let submission = Submission {
+        parameter,
+        due: read_due(at, delay)?,
+        idempotency_key,
+        tags: RunTags { tenant, correlation_id, external_id, parent_id, labels: labels.unwrap_or_default() },
+        state: state.map(|state| state.to_string()),
+        ..Submission::default()
+    };
+    submission.validate()?;
+    Ok(submission)
+}
+
+fn apply_change(change: RunChange, run: &mut Submission) -> Result<(), Invalid> {
+    let RunChange { parameter, at, delay, tenant, correlation_id, external_id, labels, state } = change;
+    for (sent, stored) in [
+        (parameter, &mut run.parameter),
+        (tenant, &mut run.tags.tenant),
+        (correlation_id, &mut run.tags.correlation_id),
+        (external_id, &mut run.tags.external_id),
+        (state.map(|state| state.as_ref().map(Value::to_string)), &mut run.state),
+    ] {
+        if let Some(sent) = sent {
+            *stored = sent;
+        }
+    }
+    if let Some(labels) = labels {
+        run.tags.labels = labels.unwrap_or_default();
+    }
+    run.due = read_due(at, delay)?;
+    Ok(())
+}
+
+fn read_due(at: Option<Time>, delay: Option<Duration>) -> Result<Due, Invalid> {
+    match (at, delay) {
+        (Some(_), Some(_)) => Err(Invalid::new("delay", "give at or delay, not both")),
+        (Some(Time(time)), None) => Ok(Due::At(time)),
+        (None, Some(Duration(delay))) => Ok(Due::After(delay)),
+        (None, None) => Ok(Due::Now),
+    }
 }
 
 /// What the reply has of a run that was asked for.
@@ -122,12 +187,14 @@ enum Shown {
 
 impl Shown {
     fn into_pieces(self, job: &str) -> Box<dyn Iterator<Item = String> + Send> {
-        let value = match self {
+        let text = match self {
             Self::Whole(entry) => return Box::new(run_in_pieces(entry)),
-            Self::Summary(run) => run_summary(&run),
-            Self::Forgotten(id) | Self::OutsideGroups(id) => json!({ "id": id.to_string(), "jobName": job }),
+            Self::Summary(run) => to_json(&Run::summary(&run)),
+            Self::Forgotten(id) | Self::OutsideGroups(id) => {
+                to_json(&RunReference { id: id.to_string(), job_name: job.to_owned() })
+            }
         };
-        Box::new([value.to_string()].into_iter())
+        Box::new([text].into_iter())
     }
 }
 

@@ -13,7 +13,7 @@ use crate::core::{Core, Refusal};
 
 /// By name. Beside an app or a job is its disable flag, if that is to be set.
 #[derive(Default)]
-pub struct Manifest {
+pub struct Definitions {
     pub groups: BTreeMap<String, GroupSpec>,
     pub apps: BTreeMap<String, (AppSpec, Option<bool>)>,
     pub jobs: BTreeMap<String, (Definition, Option<bool>)>,
@@ -22,8 +22,8 @@ pub struct Manifest {
 
 impl Core {
     /// Gives the names of its jobs, each behind its upstream jobs.
-    pub fn check_manifest(&self, manifest: &Manifest) -> Result<Vec<String>, Refusal> {
-        let Manifest { groups, apps, jobs, alerts } = manifest;
+    pub fn check_manifest(&self, manifest: &Definitions) -> Result<Vec<String>, Refusal> {
+        let Definitions { groups, apps, jobs, alerts } = manifest;
         let new_groups = groups.keys().filter(|name| !self.placement.groups().contains_key(*name)).count();
         let new_rules =
             alerts.keys().filter(|name| !self.monitoring.alert_rules().contains_key(*name)).count();
@@ -70,9 +70,9 @@ impl Core {
     }
 
     /// All or nothing. An app that is as it was is not published again.
-    pub fn apply_manifest(&mut self, manifest: Manifest) -> Result<(), Refusal> {
+    pub fn apply_manifest(&mut self, manifest: Definitions) -> Result<(), Refusal> {
         let order = self.check_manifest(&manifest)?;
-        let Manifest { groups, apps, mut jobs, alerts } = manifest;
+        let Definitions { groups, apps, mut jobs, alerts } = manifest;
         let mut moves_agents = false;
         for group in groups.into_values() {
             moves_agents |= self.placement.store_group(&mut self.tx, group);
@@ -96,7 +96,7 @@ impl Core {
         Ok(())
     }
 
-    fn order_jobs(&self, manifest: &Manifest) -> Result<Vec<String>, Invalid> {
+    fn order_jobs(&self, manifest: &Definitions) -> Result<Vec<String>, Invalid> {
         let stored = |name: &str| Some(self.catalog.find(name).ok()?.spec());
         let coming = |name: &str| manifest.jobs.get(name).map(|(job, _)| job.spec()).or_else(|| stored(name));
         let mut stack: Vec<(&JobSpec, bool)> =

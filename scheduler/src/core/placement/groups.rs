@@ -48,12 +48,12 @@ impl Shares {
     }
 
     #[cfg(test)]
-pub fn in_use(&self) -> BTreeMap<&str, (Resources, u64)> {
-    let busy = self.by_group.iter().filter(|(_, usage)| usage.shards > 0);
-    busy.map(|(group, usage)| (group.as_str(), (usage.resources, usage.shards))).collect()
-}
+    pub fn in_use(&self) -> BTreeMap<&str, (Resources, u64)> {
+        let busy = self.by_group.iter().filter(|(_, usage)| usage.shards > 0);
+        busy.map(|(group, usage)| (group.as_str(), (usage.resources, usage.shards))).collect()
+    }
 
-pub fn changes(&self) -> u64 {
+    pub fn changes(&self) -> u64 {
         self.changes
     }
 

@@ -81,11 +81,15 @@ impl<Id: Copy + Ord> Roster<Id> {
     }
 
     #[cfg(test)]
-pub fn entries(&self) -> std::collections::BTreeSet<(Resources, Id)> {
-    self.blocks.iter().flat_map(|block| &block.items).map(|(amount, Reverse(id))| (*amount, *id)).collect()
-}
+    pub fn entries(&self) -> std::collections::BTreeSet<(Resources, Id)> {
+        self.blocks
+            .iter()
+            .flat_map(|block| &block.items)
+            .map(|(amount, Reverse(id))| (*amount, *id))
+            .collect()
+    }
 
-fn block_of(&self, item: Item<Id>) -> usize {
+    fn block_of(&self, item: Item<Id>) -> usize {
         self.blocks.partition_point(|block| block.last < item)
     }
 }

@@ -17,14 +17,18 @@ pub fn check(world: &World) {
     for key in BTreeSet::from_iter(keys) {
         let (in_memory, reloaded) = (live.encoded(&key), loaded.encoded(&key));
         if in_memory != reloaded {
-            let [in_memory, reloaded] = [in_memory, reloaded].map(|bytes| bytes.as_deref().map(without_lazy_fields));
+            let [in_memory, reloaded] =
+                [in_memory, reloaded].map(|bytes| bytes.as_deref().map(without_lazy_fields));
             assert_eq!(in_memory, reloaded, "memory differs from a reload");
         }
     }
     live.placement.fleet().assert_pools_equal_a_recount();
     let cores = [live, loaded];
     assert_recounted("allocations", cores.map(|core| core.placement.fleet().allocated()));
-    assert_recounted("shares", cores.map(|core| core.placement.fleet().shares()).map(|all| (all.total, all.in_use())));
+    assert_recounted(
+        "shares",
+        cores.map(|core| core.placement.fleet().shares()).map(|all| (all.total, all.in_use())),
+    );
     assert_recounted("pins", cores.map(|core| core.archive.pins()));
     assert_recounted("users of revisions", cores.map(|core| core.catalog.revisions().users()));
     assert_recounted("live attempts", cores.map(|core| core.runs.live_attempts()));
@@ -79,7 +83,8 @@ fn run_sets(core: &Core) -> BTreeMap<&str, [BTreeSet<RunId>; 4]> {
     for job in core.catalog.jobs() {
         let (name, runs) = (job.spec().name.as_str(), core.runs.of(job.uid));
         let delayed = core.archive.index().delayed_of(name).into_iter().flatten().map(|position| position.id);
-        let pending = runs.waiting.iter().map(|turn| turn.id).chain(runs.admitted.iter().copied()).chain(delayed);
+        let pending =
+            runs.waiting.iter().map(|turn| turn.id).chain(runs.admitted.iter().copied()).chain(delayed);
         let scheduled = runs.scheduled_unstarted.clone();
         sets.insert(name, [pending.collect(), scheduled, runs.started.clone(), runs.blocked.clone()]);
     }

@@ -170,7 +170,11 @@ impl Simulation {
         } else {
             self.world.hang_up(index)
         };
-        if let Some(link) = link && self.rng.random() { self.world.core.agent_disconnected(link); }
+        if let Some(link) = link
+            && self.rng.random()
+        {
+            self.world.core.agent_disconnected(link);
+        }
         self.cut_off[index] = self.world.now.monotonic_ms
             + [0, 0, 0, 0, 0, 2000, 2000, 2000, 14_000, 45_000].choose(&mut self.rng).unwrap();
     }
@@ -373,10 +377,10 @@ fn defects_put_in_on_purpose_are_caught() {
         (Defect::AgentOutstaysLease, "an exclusive shard has two live copies"),
         (Defect::OfferIgnoresTasks, "an agent is overbooked"),
         (Defect::TaskOutlivesRelease, "a Mesos task was never ended"),
-(Defect::JobWriteDropped, "memory differs from a reload"),
-(Defect::PinLeaked, "the pins differ from a recount"),
-(Defect::AllocationLeaked, "the allocations differ from a recount"),
-(Defect::PoolNotUpdated, "a pool differs from a recount"),
+        (Defect::JobWriteDropped, "memory differs from a reload"),
+        (Defect::PinLeaked, "the pins differ from a recount"),
+        (Defect::AllocationLeaked, "the allocations differ from a recount"),
+        (Defect::PoolNotUpdated, "a pool differs from a recount"),
     ] {
         let caught = (0..100)
             .filter_map(|seed| outcome(seed, Some(defect)).err())

@@ -30,10 +30,11 @@ pub enum Defect {
     OfferIgnoresTasks,
     TaskOutlivesRelease,
     EffectsInHashOrder,
-JobWriteDropped,
-PinLeaked,
-AllocationLeaked,
-PoolNotUpdated, }
+    JobWriteDropped,
+    PinLeaked,
+    AllocationLeaked,
+    PoolNotUpdated,
+}
 
 pub enum ToLeader {
     Hello(Hello),
@@ -71,8 +72,8 @@ pub struct World {
     pub now: Now,
     pub store: BTreeMap<Key, Record>,
     /// The keys of the last commit.
-pub last_written: Vec<Key>,
-pub history: BTreeMap<RunId, Entry>,
+    pub last_written: Vec<Key>,
+    pub history: BTreeMap<RunId, Entry>,
     pub archiving: Option<ArchiveBatch>,
     pub deliveries: Vec<Delivery>,
     pub agents: Vec<Agent>,
@@ -124,7 +125,16 @@ impl World {
         let mut core = Core::load(config(), now, Vec::new()).unwrap();
         core.lead(1);
         let agents = sizes.iter().enumerate().map(agent).collect();
-        Self { core, now, store: BTreeMap::new(), last_written: Vec::new(), history: BTreeMap::new(), archiving: None, deliveries: Vec::new(), agents, executed: BTreeMap::new(),
+        Self {
+            core,
+            now,
+            store: BTreeMap::new(),
+            last_written: Vec::new(),
+            history: BTreeMap::new(),
+            archiving: None,
+            deliveries: Vec::new(),
+            agents,
+            executed: BTreeMap::new(),
             defect: None,
             digest: Digest::default(),
             last_link: 0,
@@ -132,32 +142,32 @@ impl World {
     }
 
     pub fn step(&mut self) {
-    let Step { mut writes, effects, .. } = self.core.settle();
-    if self.defect == Some(Defect::JobWriteDropped) {
-        writes.retain(|write| !matches!(write.key, Key::Job(_)) || !self.store.contains_key(&write.key));
-    }
-    self.commit(writes);
-    self.perform(effects);
-    self.corrupt_memory();
-}
-
-/// What a new leader would have, before it acts.
-pub fn reload(&self) -> Core {
-    Core::load(config(), self.now, self.store.values().cloned().collect()).unwrap()
-}
-
-fn corrupt_memory(&mut self) {
-    let fleet = self.core.placement.fleet_mut();
-    let first_agent = fleet.all().next();
-    match (self.defect, first_agent) {
-        (Some(Defect::PinLeaked), _) => self.core.archive.pin(RunId(1)),
-        (Some(Defect::AllocationLeaked), Some(agent)) => {
-            fleet.take(agent, &Demand { cpu_milli: 1, memory_mb: 1, ..Demand::default() })
+        let Step { mut writes, effects, .. } = self.core.settle();
+        if self.defect == Some(Defect::JobWriteDropped) {
+            writes.retain(|write| !matches!(write.key, Key::Job(_)) || !self.store.contains_key(&write.key));
         }
-        (Some(Defect::PoolNotUpdated), _) => fleet.take_memory_unranked(),
-        _ => {}
+        self.commit(writes);
+        self.perform(effects);
+        self.corrupt_memory();
     }
-}
+
+    /// What a new leader would have, before it acts.
+    pub fn reload(&self) -> Core {
+        Core::load(config(), self.now, self.store.values().cloned().collect()).unwrap()
+    }
+
+    fn corrupt_memory(&mut self) {
+        let fleet = self.core.placement.fleet_mut();
+        let first_agent = fleet.all().next();
+        match (self.defect, first_agent) {
+            (Some(Defect::PinLeaked), _) => self.core.archive.pin(RunId(1)),
+            (Some(Defect::AllocationLeaked), Some(agent)) => {
+                fleet.take(agent, &Demand { cpu_milli: 1, memory_mb: 1, ..Demand::default() })
+            }
+            (Some(Defect::PoolNotUpdated), _) => fleet.take_memory_unranked(),
+            _ => {}
+        }
+    }
 
     /// The leader dies in the middle of a step, and another takes over after `outage_ms`.
     pub fn crash(&mut self, committed: bool, outage_ms: u64) {
@@ -295,7 +305,9 @@ fn corrupt_memory(&mut self) {
     }
 
     pub fn heartbeat(&mut self, index: usize) {
-        if let Some(link) = self.agents[index].link { self.core.agent_heard(link); }
+        if let Some(link) = self.agents[index].link {
+            self.core.agent_heard(link);
+        }
     }
 
     pub fn ask_for_leases(&mut self, index: usize) {
@@ -358,7 +370,9 @@ fn corrupt_memory(&mut self) {
             }
             Kind::Lease(Lease { asked_at, attempts }) if asked_at + LEASE_MS > self.now.monotonic_ms => {
                 for id in attempts {
-                    if let Some(launch) = self.agents[index].unleased.remove(&id) { self.start_process(index, launch); }
+                    if let Some(launch) = self.agents[index].unleased.remove(&id) {
+                        self.start_process(index, launch);
+                    }
                     if self.agents[index].processes.contains_key(&id) {
                         self.agents[index].leases.insert(id, asked_at + LEASE_MS);
                     }
@@ -386,7 +400,9 @@ fn corrupt_memory(&mut self) {
             _ => AttemptState::Failed,
         };
         self.executed.insert(attempt, Some(code));
-        if let Some((_, launch)) = next { self.start_process(index, launch); }
+        if let Some((_, launch)) = next {
+            self.start_process(index, launch);
+        }
         self.report(index, attempt, state, Some(code));
     }
 
@@ -461,7 +477,7 @@ fn corrupt_memory(&mut self) {
 
     fn commit(&mut self, writes: Vec<crate::core::Write>) {
         self.last_written = writes.iter().map(|write| write.key.clone()).collect();
-for write in writes {
+        for write in writes {
             let record = write.record();
             if record.as_ref() != self.store.get(&write.key) {
                 self.digest.add_change(&write.key, record.as_ref());
@@ -485,9 +501,15 @@ for write in writes {
             let on = |link: LinkId| self.agents.iter().position(|agent| agent.link == Some(link));
             match effect {
                 Effect::Send(link, order) => {
-                    if let Some(index) = on(link) { self.agents[index].inbox.push_back(*order); }
+                    if let Some(index) = on(link) {
+                        self.agents[index].inbox.push_back(*order);
+                    }
                 }
-                Effect::Close(link) => { if let Some(index) = on(link) { self.hang_up(index); } }
+                Effect::Close(link) => {
+                    if let Some(index) = on(link) {
+                        self.hang_up(index);
+                    }
+                }
                 Effect::Archive(batch) => assert!(self.archiving.replace(batch).is_none()),
                 Effect::Deliver(delivery) => self.deliveries.push(*delivery),
                 Effect::Warn(_) | Effect::Audited(_) | Effect::Failure { .. } | Effect::RunEnded { .. } => {}

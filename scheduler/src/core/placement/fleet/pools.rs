@@ -85,11 +85,11 @@ impl Pools {
     }
 
     #[cfg(test)]
-pub fn all(&self) -> impl Iterator<Item = (&PoolKey, PoolId, &Pool)> {
-    self.ids.iter().map(|(key, id)| (key, *id, &self.pools[id]))
-}
+    pub fn all(&self) -> impl Iterator<Item = (&PoolKey, PoolId, &Pool)> {
+        self.ids.iter().map(|(key, id)| (key, *id, &self.pools[id]))
+    }
 
-pub fn admitting(&self, id: AgentId, agent: &Agent) -> Vec<PoolId> {
+    pub fn admitting(&self, id: AgentId, agent: &Agent) -> Vec<PoolId> {
         self.ids.iter().filter(|(key, _)| key.admits(id, agent)).map(|(_, pool)| *pool).collect()
     }
 

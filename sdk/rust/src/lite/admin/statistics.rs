@@ -48,6 +48,7 @@ pub enum JobStatus {
 /// A machine that has run jobs.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = LiteServer))]
 #[non_exhaustive]
 pub struct ServerInfo {
     /// Its address.
@@ -63,6 +64,7 @@ pub struct ServerInfo {
 /// One item of a job.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ItemInfo {
     /// Counts from 0.
@@ -72,6 +74,7 @@ pub struct ItemInfo {
     /// Its owner.
     pub instance_id: Option<String>,
     /// How it stands.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub status: ItemStatus,
     /// Whether another instance has taken it over.
     pub failover: bool,

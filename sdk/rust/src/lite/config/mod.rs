@@ -23,6 +23,7 @@ const MAX_ITEMS: u32 = 5000;
 /// The `config` node of a job. The defaults are those of a job that ElasticJob builds in code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default = "JobConfig::blank", rename_all = "camelCase")]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = LiteConfig))]
 #[non_exhaustive]
 pub struct JobConfig {
     /// Unique in its namespace.
@@ -34,6 +35,7 @@ pub struct JobConfig {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
     /// From 1 to 5,000.
+    #[cfg_attr(feature = "openapi", schema(required, minimum = 1, maximum = 5000))]
     pub sharding_total_count: u32,
     /// Such as `0=east,1=west`.
     #[serde(deserialize_with = "or_empty")]
@@ -88,6 +90,12 @@ impl JobConfig {
     /// A one-off job with the defaults.
     pub fn new(job_name: impl Into<String>, sharding_total_count: u32) -> Self {
         Self { job_name: job_name.into(), sharding_total_count, ..Self::blank() }
+    }
+
+    /// The derived schema takes each field's default from this.
+    #[cfg(feature = "openapi")]
+    fn default() -> Self {
+        Self::blank()
     }
 
     /// Makes it a scheduled job.

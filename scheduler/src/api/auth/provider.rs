@@ -3,48 +3,35 @@
 //! The browser keeps the state and the verifier between the two steps, and the nonce is a hash of the
 //! verifier. So there is no cookie, and any scheduler can finish what another began.
 
+use crate::api::auth::tokens::login_id;
+use crate::api::caller::{Caller, CallerKind};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use belfry_common::invalid::{Invalid, check_web_url};
-use belfry_common::proto::shorten;
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, EncodingKey, Header, Validation};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
 use reqwest::{Client, RequestBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
-use url::Url;
 
-use super::access::{Caller, CallerKind};
-use super::auth::unauthorized;
-use super::extract::Body;
-use super::logout::{login_id, new_token_id};
-use super::stored_logins::internal;
-use super::{ApiError, Reply, Services, Shared};
 use crate::settings::OidcSettings;
 
-/// Begins the name of whoever signed on, so that the provider cannot name one of our accounts.
-pub const SINGLE_SIGN_ON_PREFIX: &str = "sso:";
-const SESSION_S: u64 = 12 * 3600;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Anyone can make the scheduler call the provider.
 const MAX_AT_ONCE: usize = 16;
 
-pub struct SingleSignOn {
-    settings: OidcSettings,
+pub struct OidcClient {
+    pub settings: OidcSettings,
     client: Client,
-    turns: Semaphore,
+    pub turns: Semaphore,
 }
 
 #[derive(Deserialize)]
-struct Provider {
+pub struct Provider {
     issuer: String,
-    authorization_endpoint: String,
+    pub authorization_endpoint: String,
     token_endpoint: String,
     jwks_uri: String,
     userinfo_endpoint: Option<String>,
@@ -53,15 +40,15 @@ struct Provider {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Session {
-    sub: String,
-    admin: bool,
-    exp: u64,
+pub struct Session {
+    pub sub: String,
+    pub admin: bool,
+    pub exp: u64,
     #[serde(default)]
-    jti: String,
+    pub jti: String,
 }
 
-impl SingleSignOn {
+impl OidcClient {
     pub fn new(settings: OidcSettings) -> anyhow::Result<Self> {
         let mut builder = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
         if settings.issuer.starts_with("http:") {
@@ -79,14 +66,14 @@ impl SingleSignOn {
     }
 
     /// A change to who may sign on ends every session.
-    fn key(&self, signing_key: &[u8]) -> Vec<u8> {
+    pub fn key(&self, signing_key: &[u8]) -> Vec<u8> {
         let OidcSettings { issuer, client_id, claim, admins, guests, assume_email_verified, .. } =
             &self.settings;
         let rules = json!([issuer, client_id, claim, admins, guests, assume_email_verified]).to_string();
         Sha256::new().chain_update(signing_key).chain_update(rules).finalize().to_vec()
     }
 
-    async fn provider(&self) -> anyhow::Result<Provider> {
+    pub async fn provider(&self) -> anyhow::Result<Provider> {
         let issuer = self.settings.issuer.trim_end_matches('/');
         let found = answer(self.client.get(format!("{issuer}/.well-known/openid-configuration"))).await?;
         let provider: Provider = serde_json::from_value(found).context("its description cannot be read")?;
@@ -98,7 +85,7 @@ impl SingleSignOn {
         Ok(provider)
     }
 
-    async fn claims(&self, code: &str, verifier: &str, redirect_uri: &str) -> anyhow::Result<Value> {
+    pub async fn claims(&self, code: &str, verifier: &str, redirect_uri: &str) -> anyhow::Result<Value> {
         let (provider, OidcSettings { client_id, client_secret, .. }) =
             (self.provider().await?, &self.settings);
         let mut form = vec![
@@ -171,74 +158,6 @@ impl SingleSignOn {
     }
 }
 
-/// Whether there is single sign-on
-#[utoipa::path(get, path = "/api/v1/sso", security(()), responses((status = 200, body = ref("SingleSignOn"))))]
-pub async fn status(State(services): Shared) -> Reply {
-    Ok(Json(json!({ "enabled": services.single_sign_on.is_some() })))
-}
-
-/// Begin to sign on
-#[utoipa::path(post, path = "/api/v1/sso/start", security(()), request_body = ref("SignOnStart"), responses((status = 200, body = ref("SignOnChallenge"))))]
-pub async fn start(State(services): Shared, body: Body) -> Reply {
-    let [redirect_uri] = required(&body, ["redirectUri"])?;
-    check_web_url("redirectUri", &redirect_uri)?;
-    let (own, _turn) = take_turn(&services)?;
-    let [state, verifier] = [(); 2].map(|()| URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()));
-    let mut url = async { Ok(Url::parse(&own.provider().await?.authorization_endpoint)?) }
-        .await
-        .map_err(provider_failed)?;
-    url.query_pairs_mut().extend_pairs([
-        ("response_type", "code"),
-        ("client_id", &own.settings.client_id),
-        ("scope", &own.settings.scopes),
-        ("redirect_uri", &redirect_uri),
-        ("state", &state),
-        ("nonce", &digest(&format!("nonce {verifier}"))),
-        ("code_challenge", &digest(&verifier)),
-        ("code_challenge_method", "S256"),
-    ]);
-    Ok(Json(json!({ "url": url.as_str(), "state": state, "verifier": verifier })))
-}
-
-/// Trade the provider's code for a token
-#[utoipa::path(post, path = "/api/v1/sso/finish", security(()), request_body = ref("SignOnFinish"), responses((status = 200, body = ref("AccessToken"))))]
-pub async fn finish(State(services): Shared, body: Body) -> Reply {
-    let [code, verifier, redirect_uri] = required(&body, ["code", "verifier", "redirectUri"])?;
-    let (own, _turn) = take_turn(&services)?;
-    let claims = own.claims(&code, &verifier, &redirect_uri).await;
-    let claims = claims.map_err(|error| unauthorized(&provider_failed(error).detail))?;
-    let name = ["preferred_username", "email", "name", "sub"]
-        .iter()
-        .find_map(|claim| claims[claim].as_str().filter(|name| !name.is_empty()));
-    let name = shorten(name.unwrap_or_default().replace(char::is_control, " "), 200);
-    let OidcSettings { claim, admins, guests, .. } = &own.settings;
-    let is_unverified = claim == "email" && !has_verified_email(&claims, own.settings.assume_email_verified);
-    let held = if is_unverified { Vec::new() } else { values_of(&claims, claim) };
-    let is_among =
-        |wanted: &[String]| wanted.iter().any(|value| value == "*" || held.contains(&value.as_str()));
-    if !is_among(admins) && !is_among(guests) {
-        let detail = match claims["email_verified"] {
-            _ if !is_unverified => {
-                format!("'{name}' has the {claim} {held:?}, of which none is in oidc_admins or oidc_guests")
-            }
-            Value::Null => format!(
-                "the provider does not say that it has verified the email of '{name}'; if it gives out only addresses \
-                 that it knows, set oidc_assume_email_verified"
-            ),
-            _ => format!("the provider has not verified the email of '{name}'"),
-        };
-        return Err(ApiError::new(StatusCode::FORBIDDEN, detail));
-    }
-    let (sub, exp) =
-        (format!("{SINGLE_SIGN_ON_PREFIX}{name}"), jsonwebtoken::get_current_timestamp() + SESSION_S);
-    let session = Session { sub, admin: is_among(admins), exp, jti: new_token_id() };
-    let key = EncodingKey::from_secret(&own.key(&services.signing_key().await?));
-    let token =
-        key.and_then(|key| jsonwebtoken::encode(&Header::default(), &session, &key)).map_err(internal)?;
-    tracing::info!(actor = session.sub, subject = claims["sub"].as_str(), admin = session.admin, "signed on");
-    Ok(Json(json!({ "accessToken": token })))
-}
-
 /// A token for several clients must say that it was given to this one.
 fn check_party(claims: Value, client_id: &str) -> anyhow::Result<Value> {
     let has_one_audience = claims["aud"].as_array().is_none_or(|audiences| audiences.len() == 1);
@@ -247,37 +166,6 @@ fn check_party(claims: Value, client_id: &str) -> anyhow::Result<Value> {
         "its ID token was not given to this client (azp)"
     );
     Ok(claims)
-}
-
-/// Anyone could have typed an address that the provider has not verified. Amazon Cognito says it in a string.
-fn has_verified_email(claims: &Value, if_unsaid: bool) -> bool {
-    match &claims["email_verified"] {
-        Value::Null => if_unsaid,
-        said => *said == true || *said == "true",
-    }
-}
-
-/// A claim may be nested, as Keycloak's `realm_access.roles`, and hold named objects, as Casdoor's `roles`.
-fn values_of<'a>(claims: &'a Value, claim: &str) -> Vec<&'a str> {
-    let found =
-        claims.get(claim).unwrap_or_else(|| claim.split('.').fold(claims, |value, name| &value[name]));
-    let items = found.as_array().map_or(std::slice::from_ref(found), Vec::as_slice);
-    items.iter().filter_map(|item| item.as_str().or(item["name"].as_str())).collect()
-}
-
-fn required<const N: usize>(body: &Body, names: [&'static str; N]) -> Reply<[String; N]> {
-    let (mut fields, mut values) = (body.fields()?, [const { String::new() }; N]);
-    for (name, value) in names.into_iter().zip(&mut values) {
-        *value = fields.text(name)?.ok_or_else(|| Invalid::new(name, "is required"))?;
-    }
-    Ok(fields.finish().map(|()| values)?)
-}
-
-fn take_turn(services: &Services) -> Reply<(&SingleSignOn, tokio::sync::SemaphorePermit<'_>)> {
-    let own =
-        services.single_sign_on.as_ref().ok_or_else(|| ApiError::not_found("oidc_issuer is not set"))?;
-    let busy = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many are signing on; try again shortly");
-    Ok((own, own.turns.try_acquire().map_err(busy)?))
 }
 
 async fn answer(request: RequestBuilder) -> anyhow::Result<Value> {
@@ -293,26 +181,6 @@ async fn answer(request: RequestBuilder) -> anyhow::Result<Value> {
     Ok(body)
 }
 
-fn provider_failed(error: anyhow::Error) -> ApiError {
-    ApiError::unavailable(format!("the sign-on provider failed: {error:#}"))
-}
-
-fn digest(text: &str) -> String {
+pub fn digest(text: &str) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(text))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_claim_is_read_in_each_providers_shape() {
-        let claims = json!({
-            "groups": ["a", "b"], "realm_access": { "roles": ["c"] }, "roles": [{ "name": "d" }], "https://x.example/role": "e",
-            "email": "root@x.example",
-        });
-        let read = ["groups", "realm_access.roles", "roles", "https://x.example/role", "email", "none"]
-            .map(|claim| values_of(&claims, claim).join(","));
-        assert_eq!(read, ["a,b", "c", "d", "e", "root@x.example", ""]);
-    }
 }

@@ -1,5 +1,6 @@
 //! Whether a request comes straight from the scheduler's own user (or root) on this machine.
 
+use crate::peer::Peer;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
@@ -7,13 +8,6 @@ use axum::http::{header, request::Parts, uri::Authority};
 use url::Url;
 
 use crate::settings::is_local_host;
-
-/// The two ends of a request's connection.
-#[derive(Clone, Copy)]
-pub struct Peer {
-    pub remote: SocketAddr,
-    pub local: SocketAddr,
-}
 
 pub async fn is_own_user(request: &Parts) -> bool {
     let Some(&peer) = request.extensions.get::<Peer>() else { return false };

@@ -1,42 +1,23 @@
 //! The passwords and tokens of stored accounts, and API tokens. Any scheduler can check a token's
 //! signature; whether it has been revoked, and what it allows, is the leader's to say.
 
+use crate::api::auth::tokens::{TOKEN_LIFETIME_S, composed, login_id, new_token_id};
+use crate::api::caller::{Caller, CallerKind, Credential};
+use crate::api::error::Reply;
+use crate::api::error::internal;
+use crate::api::services::Services;
 use argon2::Argon2;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash};
-use axum::http::StatusCode;
 use belfry_common::proto::{Named, PrincipalKind, PrincipalRecord};
-use belfry_common::time::now_millis;
 use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
-use unicode_normalization::UnicodeNormalization;
-
-use super::access::{Caller, CallerKind};
-use super::auth::{TOKEN_LIFETIME_S, unauthorized};
-use super::logout::{login_id, new_token_id};
-use super::{ApiError, Reply, Services};
-use crate::core::{Core, LoginId};
 
 /// An API token's own expiry is in its record, where it can be changed.
 const API_TOKEN_LIFETIME_S: u64 = 100 * 365 * 24 * 3600;
 
 /// Each takes 19 MiB for some tens of milliseconds.
 static HASHING: Semaphore = Semaphore::const_new(1);
-
-/// What a token says of its holder.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Credential {
-    sub: String,
-    kind: String,
-    stamp: u64,
-    exp: u64,
-    #[serde(default)]
-    jti: String,
-    /// `None` for an API token.
-    #[serde(skip)]
-    login: Option<LoginId>,
-}
 
 impl Credential {
     pub fn read(token: &str, signing_key: &[u8]) -> Option<Self> {
@@ -56,16 +37,6 @@ impl Credential {
                 Ok(Caller { groups: groups.clone(), credential: Some(self), ..holder })
             })
             .await?
-    }
-
-    /// The account or token as it is now.
-    pub fn principal<'a>(&self, core: &'a Core) -> Reply<&'a PrincipalRecord> {
-        let found = PrincipalKind::from_name(&self.kind)
-            .and_then(|kind| core.access().principal(kind, &self.sub).ok());
-        let is_valid = |record: &&PrincipalRecord| {
-            record.stamp == self.stamp && record.expires_at.is_none_or(|end| end > now_millis())
-        };
-        found.filter(is_valid).ok_or_else(|| unauthorized("the token has been revoked or has expired"))
     }
 }
 
@@ -112,18 +83,14 @@ pub async fn find_account(
 
 async fn one_at_a_time<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Reply<T> {
     let turn = HASHING.acquire().await;
-    tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.map_err(internal)
+    tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        work()
+    })
+    .await
+    .map_err(internal)
 }
 
 fn key(signing_key: &[u8]) -> Vec<u8> {
     Sha256::new().chain_update(signing_key).chain_update("stored").finalize().to_vec()
-}
-
-pub fn internal(error: impl std::fmt::Display) -> ApiError {
-    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
-}
-
-/// An accent is one character on one system, and a letter with a mark on another.
-pub fn composed(password: &str) -> String {
-    password.nfc().collect()
 }

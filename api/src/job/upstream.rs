@@ -1,0 +1,64 @@
+//! One item of a job's `after`.
+
+use std::fmt;
+
+use belfry_common::proto::{self, Condition};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
+
+use crate::values::Choice;
+
+type ConditionChoice = Choice<Condition>;
+
+/// A job to wait for. A request may give only its name as a string, which means that it must succeed.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Upstream {
+    /// Its name.
+    #[schema(required = false)]
+    pub job: String,
+    /// How its run must end. The default is `succeeded`.
+    #[schema(required = false)]
+    pub on: ConditionChoice,
+}
+
+impl Upstream {
+    pub fn of(upstream: &proto::Upstream) -> Self {
+        Self { job: upstream.job.clone(), on: Choice(upstream.on()) }
+    }
+
+    pub(super) fn into_spec(self) -> proto::Upstream {
+        proto::Upstream { job: self.job, on: self.on.0.into(), groups: Vec::new() }
+    }
+}
+
+impl<'de> Deserialize<'de> for Upstream {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_struct("Upstream", &["job", "on"], NameOrObject)
+    }
+}
+
+struct NameOrObject;
+
+impl<'de> Visitor<'de> for NameOrObject {
+    type Value = Upstream;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a name, or an object with job and on")
+    }
+
+    fn visit_str<E>(self, job: &str) -> Result<Upstream, E> {
+        Ok(Upstream { job: job.to_owned(), on: Choice(Condition::Succeeded) })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Upstream, A::Error> {
+        #[derive(Deserialize)]
+        struct Object {
+            job: String,
+            on: Option<ConditionChoice>,
+        }
+        let Object { job, on } = Object::deserialize(MapAccessDeserializer::new(fields))?;
+        Ok(Upstream { job, on: on.unwrap_or(Choice(Condition::Succeeded)) })
+    }
+}

@@ -1,0 +1,60 @@
+//! Many definitions at once.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::alert::AlertRule;
+use crate::app::App;
+use crate::difference::Changes;
+use crate::group::Group;
+use crate::job::Job;
+
+/// Up to 20,000 definitions, each with its name. What is stored and not named here stays as it is.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Manifest {
+    /// Groups to create or replace.
+    pub groups: Option<Vec<Group>>,
+    /// Apps to create or replace.
+    pub apps: Option<Vec<App>>,
+    /// Jobs to create or replace.
+    pub jobs: Option<Vec<Job>>,
+    /// Alert rules to create or replace.
+    pub alerts: Option<Vec<AlertRule>>,
+}
+
+/// Whether to store the definitions.
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct ApplyQuery {
+    /// Check them and say what would change, and store nothing.
+    pub dry_run: Option<bool>,
+}
+
+/// What a manifest changed, or would change.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Applied {
+    /// True if nothing was stored.
+    pub dry_run: bool,
+    /// One for each definition.
+    #[schema(inline)]
+    pub items: Vec<AppliedDefinition>,
+}
+
+/// What became of one definition.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AppliedDefinition {
+    /// What it defines.
+    #[schema(examples("group", "app", "job", "alert"))]
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// What was done to it.
+    #[schema(examples("create", "update", "none"))]
+    pub action: String,
+    /// How it differs from what was stored.
+    pub changes: Changes,
+}

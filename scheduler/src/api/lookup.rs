@@ -1,0 +1,33 @@
+//! Finding the run that a call names, in the core or in the history.
+
+use crate::api::error::{ApiError, Reply};
+use crate::api::services::Services;
+use crate::core::Entry;
+use belfry_common::id::RunId;
+
+pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {
+    services.ledger.run(id).await?.ok_or_else(|| missing_run(services, id))
+}
+
+/// The run's id, its group and its job, without the cost of its shards.
+pub async fn find_owner(services: &Services, id: &str) -> Reply<(RunId, String, String)> {
+    let id = parse_id(id)?;
+    let (group, job) = services.ledger.owner_of(id).await?.ok_or_else(|| missing_run(services, id))?;
+    Ok((id, group, job))
+}
+
+fn missing_run(services: &Services, id: RunId) -> ApiError {
+    let mut error = unknown_run(&id.to_string());
+    if services.ledger.is_scattered {
+        error.detail.push_str(", or be kept by an earlier leader, since event_trace_rdb_url is not set");
+    }
+    error
+}
+
+pub fn parse_id(text: &str) -> Reply<RunId> {
+    text.parse().map_err(|_| unknown_run(text))
+}
+
+fn unknown_run(id: &str) -> ApiError {
+    ApiError::not_found(format!("there is no run '{id}'; it may be older than history_retention or keepRuns"))
+}

@@ -1,0 +1,10 @@
+//! Who is at the other end of a connection.
+
+use std::net::SocketAddr;
+
+/// The two ends of a request's connection.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+}
