@@ -1,15 +1,15 @@
 //! `belfry scheduler --demo`: publishes the example app through the API, as a user would, and prints
 //! what its shards do.
 
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
 use belfry_api::app::App;
 use belfry_api::job::Job;
 use belfry_api::run::Run;
 use belfry_api::submission::Submission;
 use belfry_api::values::{TextOrList, Time};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use anyhow::Context;
 use belfry_common::time::now_millis;
 use reqwest::Method;
 use url::Url;

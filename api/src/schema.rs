@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use belfry_common::proto::Named;
 use serde_json::{Value, json};
-pub use utoipa::ToSchema as Described;
 use utoipa::openapi::schema::{ArrayBuilder, ObjectBuilder, SchemaFormat, SchemaType, Type};
 use utoipa::openapi::{KnownFormat, Ref, RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
+
+pub use utoipa::ToSchema as Described;
 
 use crate::page::Page;
 use crate::values::{Choice, Confidential, Duration, Megabytes, TextOrList, Time};

@@ -3,13 +3,13 @@
 mod answer;
 mod saved_login;
 
-use belfry_api::access::{AccessToken, Login};
-use belfry_api::page::{Page, Problem};
-use belfry_api::values::Confidential;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use belfry_api::access::{AccessToken, Login};
+use belfry_api::page::{Page, Problem};
+use belfry_api::values::Confidential;
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

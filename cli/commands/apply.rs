@@ -1,16 +1,16 @@
 //! `belfry apply`.
 
-use belfry_api::manifest::{Applied, AppliedDefinition};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use belfry_api::manifest::{Applied, AppliedDefinition};
 use reqwest::Method;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::Session;
 use super::manifest_file::read_manifests;
 use super::output::{spinner, text};
-use serde::Serialize;
 
 #[derive(clap::Args)]
 pub struct Apply {

@@ -1,11 +1,11 @@
 //! `belfry import --crontab`: a job for each line, which behaves as cron does where a job can.
 
-use belfry_api::job::Job;
-use belfry_api::manifest::Manifest;
-use belfry_api::values::{Choice, TextOrList};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use belfry_api::job::Job;
+use belfry_api::manifest::Manifest;
+use belfry_api::values::{Choice, TextOrList};
 use belfry_common::hash::stable_hash;
 use belfry_common::proto::{Overlap, ScheduleSpec};
 use belfry_common::schedule::{Schedule, system_zone_name};

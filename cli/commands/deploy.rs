@@ -1,12 +1,12 @@
 //! `belfry deploy`.
 
-use belfry_api::access::Caller;
-use belfry_api::app::App;
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use belfry_api::access::Caller;
+use belfry_api::app::App;
 use belfry_common::app::{ARCHIVE_SUFFIXES, hexadecimal};
 use flate2::{Compression, write::GzEncoder};
 use futures_util::TryStreamExt;

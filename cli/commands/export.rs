@@ -5,14 +5,13 @@ use belfry_api::alert::AlertRule;
 use belfry_api::app::App;
 use belfry_api::group::Group;
 use belfry_api::job::Job;
-use belfry_api::schema::Described;
-use belfry_api::schema::fields_of;
+use belfry_api::schema::{Described, fields_of};
 use belfry_common::secret::MASK;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Session;
 use super::output::spinner;
-use serde::Serialize;
 
 #[derive(clap::Args)]
 pub struct Export {

@@ -1,12 +1,12 @@
 //! Following a run and its output, through retries and changes of leader.
 
-use belfry_api::overview::Version;
-use belfry_api::run::{Run, Shard};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use belfry_api::overview::Version;
+use belfry_api::run::{Run, Shard};
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use indicatif::ProgressBar;
 use reqwest::{Method, StatusCode};

@@ -4,10 +4,10 @@ use belfry_api::job::{ExecutionType, Explanation, Job, JobStatus};
 use belfry_api::run::Run;
 use belfry_api::values::{Choice, Duration};
 use belfry_common::time::format_duration_ms;
+use reqwest::Method;
 
 use super::Session;
 use super::output::{relative, text, text_or_dash};
-use reqwest::Method;
 
 #[derive(clap::Args)]
 pub struct List {

@@ -1,9 +1,9 @@
 //! `belfry login` and `belfry logout`.
 
-use belfry_api::access::Caller;
 use std::io::{IsTerminal, Read};
 
 use anyhow::{Context, ensure};
+use belfry_api::access::Caller;
 
 use super::Session;
 use super::output::text;
@@ -44,16 +44,16 @@ pub async fn log_out() -> anyhow::Result<()> {
 
 /// Unseen from a terminal, or else all of standard input without its last line break.
 pub(super) fn read_secret(prompt: &str) -> anyhow::Result<String> {
-    let mut secret = String::new();
-    if std::io::stdin().is_terminal() {
-        secret = rpassword::prompt_password(format!("{prompt}: "))?;
+    let secret = if std::io::stdin().is_terminal() {
+        rpassword::prompt_password(format!("{prompt}: "))?
     } else {
-        std::io::stdin()
-            .read_to_string(&mut secret)
-            .context(Usage("standard input is not UTF-8 text".into()))?;
-    }
+        let mut bytes = Vec::new();
+        std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+        let text = belfry_common::text::decode(&bytes);
+        text.map_err(|_| Usage("standard input is not UTF-8 text".into()))?.into_owned()
+    };
     let secret = secret.strip_suffix("\r\n").or(secret.strip_suffix('\n')).unwrap_or(&secret);
-    let secret = secret.strip_prefix('\u{feff}').unwrap_or(secret);
+
     ensure!(!secret.is_empty(), Usage(format!("{prompt}: none was given; type it, or pipe it in")));
     Ok(secret.to_owned())
 }

@@ -3,11 +3,6 @@
 //! YAML takes `1.10`, `007` and `true` for a number or a flag. Where a field is text, it is read as
 //! it was written instead.
 
-use belfry_api::alert::AlertRule;
-use belfry_api::app::App;
-use belfry_api::group::Group;
-use belfry_api::job::Job;
-use belfry_api::schema::{FieldKind, fields_of};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
@@ -15,6 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, ensure};
+use belfry_api::alert::AlertRule;
+use belfry_api::app::App;
+use belfry_api::group::Group;
+use belfry_api::job::Job;
+use belfry_api::schema::{FieldKind, fields_of};
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -59,7 +59,7 @@ pub(super) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Manifest> {
     Ok(all)
 }
 
-/// `-` is standard input. A byte-order mark is dropped, and may announce UTF-16.
+/// `-` is standard input.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     let read = if path == "-" {
@@ -68,12 +68,9 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
         std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
     };
     read.with_context(|| Usage(format!("cannot read {}", path.display())))?;
-    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
-    let line = || 1 + text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
-    ensure!(
-        !has_errors,
-        Usage(format!("{} is not UTF-8, at line {}; save it as that", path.display(), line()))
-    );
+    let text = belfry_common::text::decode(&bytes).map_err(|malformed| {
+        Usage(format!("{} is not UTF-8, at line {}; save it as that", path.display(), malformed.line()))
+    })?;
     Ok(text.into_owned())
 }
 

@@ -1,10 +1,10 @@
 //! What the client commands print: tables for people, JSON for scripts, and progress on a terminal.
 
-use belfry_api::page::Page;
-use belfry_api::values::Time;
 use std::io::Write;
 use std::time::Duration;
 
+use belfry_api::page::Page;
+use belfry_api::values::Time;
 use belfry_common::time::now_millis;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};

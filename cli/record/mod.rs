@@ -2,14 +2,14 @@
 
 mod command;
 
-use belfry_api::lease::{Extension, ExtensionRequest, LeaseList, LeaseRequest, LeaseResult, RecordRequest};
-use belfry_api::values::TextMap;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use belfry_api::lease::{Extension, ExtensionRequest, LeaseList, LeaseRequest, LeaseResult, RecordRequest};
 use belfry_api::values;
+use belfry_api::values::TextMap;
 use belfry_common::labels::parse_labels;
 use belfry_common::outcome::shorten_message;
 use belfry_common::proto::Outcome;
@@ -95,7 +95,8 @@ async fn record(arguments: Arguments, labels: TextMap) -> anyhow::Result<ExitCod
         ("BELFRY_RESULT", result_file.display().to_string()),
     ];
     let ending = command::run(&command, environment, duration / 2, hold_lease(&client, &id, duration)).await;
-    let verdict = verdict(&ending, &std::fs::read_to_string(result_file).unwrap_or_default());
+    let verdict =
+        verdict(&ending, &belfry_common::text::decode_lossy(&std::fs::read(result_file).unwrap_or_default()));
     if let Err(error) = report(&client, &id, &verdict).await {
         eprintln!("belfry: the result was not recorded: {error}");
     }

@@ -27,6 +27,7 @@ pub mod schedule;
 pub mod secret;
 pub mod shard_parameters;
 pub mod sharding;
+pub mod text;
 pub mod time;
 pub mod worker_message;
 pub mod yaml;

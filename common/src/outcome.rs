@@ -22,7 +22,7 @@ pub struct RawFields(pub BTreeMap<String, Box<RawValue>>);
 
 impl RawFields {
     pub fn parse(what: &str, text: &str) -> Result<Self, Invalid> {
-        let fields = serde_json::from_str(text.trim_start_matches('\u{feff}'));
+        let fields = serde_json::from_str(text);
         fields.map(Self).map_err(|error| Invalid::new(what, format!("must be one JSON object ({error})")))
     }
 
@@ -147,7 +147,8 @@ mod tests {
 
     #[test]
     fn a_state_is_kept_as_it_was_written() {
-        let text = "\u{feff}{\"state\": {\"n\": 123456789012345678901234567890}, \"sleep\": \"2s\", \"spawn\": null}\r\n";
+        let text =
+            "{\"state\": {\"n\": 123456789012345678901234567890}, \"sleep\": \"2s\", \"spawn\": null}\r\n";
         let outcome = Outcome::parse(text).unwrap();
         assert_eq!(outcome.state(), r#"{"n": 123456789012345678901234567890}"#);
         assert_eq!((outcome.sleep_ms, outcome.spawn), (Some(2000), None));

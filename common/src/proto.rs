@@ -69,6 +69,7 @@ names!(AlertEvent {
 });
 names!(PayloadKind { Command => "command", Parameter => "parameter", State => "state", Inputs => "inputs" });
 
+names!(TaskKind { Process => "process", Http => "HTTP" });
 names!(PrincipalKind { Account => "account", Token => "token" });
 names!(RunState {
     Pending => "pending", Running => "running", Blocked => "blocked", Succeeded => "succeeded", Failed => "failed",
@@ -160,6 +161,13 @@ impl Hello {
     pub fn shared_protocol(&self) -> Option<u32> {
         let oldest = self.oldest_protocol.unwrap_or(self.protocol).max(OLDEST_PROTOCOL_VERSION);
         Some(self.protocol.min(PROTOCOL_VERSION)).filter(|newest| *newest >= oldest)
+    }
+}
+
+impl Launch {
+    /// For a launch that has all its payloads.
+    pub fn task_kind(&self) -> TaskKind {
+        if self.http.is_some() { TaskKind::Http } else { TaskKind::Process }
     }
 }
 

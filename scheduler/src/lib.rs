@@ -36,5 +36,5 @@ pub use transfer::{
 #[doc(hidden)]
 pub mod measured {
     pub use crate::core::{ArchiveBatch, Config, Core, Effect, Entry, LinkId, Now, Submission};
-    pub use crate::history::{History, SqliteHistory};
+    pub use crate::history::{History, HistoryReads, SqliteHistory};
 }

@@ -28,7 +28,7 @@ fn bad_input_names_its_field_and_stores_nothing() {
         (json!({ "every": "1h", "startAt": "tomorrow" }), "startAt: 'tomorrow' is not"),
         (json!({ "every": "1h", "startAt": "2027-02-01", "endAt": "2027-01-31" }), "endAt: is before"),
         (json!({ "every": "1h", "excludeDates": ["1/2/2027"] }), "excludeDates: '1/2/2027' is not a date"),
-        (json!({ "after": [{ "job": "a", "on": "done" }] }), "after[0]: on: must be one of succeeded"),
+        (json!({ "after": [{ "job": "a", "on": "done" }] }), "after[0].on: must be one of succeeded"),
         (json!({ "after": ["a"], "cron": "@daily" }), "after: a job with after takes its times"),
         (json!({ "after": ["bad"] }), "after: a job cannot come after itself"),
         (json!({ "callback": "mailto:a@example.com" }), "callback: must be an http"),

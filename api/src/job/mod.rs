@@ -12,8 +12,6 @@ mod status;
 mod tests;
 mod upstream;
 
-use std::collections::BTreeMap;
-
 use belfry_common::names;
 use belfry_common::proto::{Handler, Overlap, ShardingStrategy};
 use serde::{Deserialize, Serialize};

@@ -2,9 +2,9 @@ use std::collections::BTreeSet;
 
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{
-    self, Backoff, Condition, Handler, JobSpec, Overlap, RetrySpec, Route, ScheduleSpec,
+    self, Backoff, Condition, Handler, JobSpec, Overlap, RetrySpec, Route, ScheduleSpec, ShardingStrategy,
+    Strings,
 };
-use belfry_common::proto::{ShardingStrategy, Strings};
 use belfry_common::secret::MASK;
 use serde_json::{Value, json};
 

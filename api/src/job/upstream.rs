@@ -6,22 +6,43 @@ use belfry_common::proto::{self, Condition};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-use utoipa::ToSchema;
+use utoipa::openapi::schema::{SchemaType, Type};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 use crate::values::Choice;
 
 type ConditionChoice = Choice<Condition>;
 
-/// A job to wait for. A request may give only its name as a string, which means that it must succeed.
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+/// A request may give only the job's name.
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Upstream {
-    /// Its name.
-    #[schema(required = false)]
     pub job: String,
-    /// How its run must end. The default is `succeeded`.
-    #[schema(required = false)]
     pub on: ConditionChoice,
 }
+
+/// A job to wait for. A request may give only its name as a string, which means that it must succeed.
+#[derive(Deserialize, ToSchema)]
+struct ObjectForm {
+    /// Its name.
+    #[schema(required = false)]
+    job: String,
+    /// How its run must end. The default is `succeeded`.
+    #[schema(inline)]
+    on: Option<ConditionChoice>,
+}
+
+impl PartialSchema for Upstream {
+    fn schema() -> RefOr<Schema> {
+        let mut schema = ObjectForm::schema();
+        if let RefOr::T(Schema::Object(object)) = &mut schema {
+            object.schema_type = SchemaType::from_iter([Type::Object, Type::String]);
+        }
+        schema
+    }
+}
+
+impl ToSchema for Upstream {}
 
 impl Upstream {
     pub fn of(upstream: &proto::Upstream) -> Self {
@@ -53,12 +74,7 @@ impl<'de> Visitor<'de> for NameOrObject {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Upstream, A::Error> {
-        #[derive(Deserialize)]
-        struct Object {
-            job: String,
-            on: Option<ConditionChoice>,
-        }
-        let Object { job, on } = Object::deserialize(MapAccessDeserializer::new(fields))?;
+        let ObjectForm { job, on } = ObjectForm::deserialize(MapAccessDeserializer::new(fields))?;
         Ok(Upstream { job, on: on.unwrap_or(Choice(Condition::Succeeded)) })
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::hash::stable_hash;
 use crate::invalid::Invalid;
-use crate::proto::{JobSpec, Overlap};
+use crate::proto::{JobSpec, Overlap, TaskKind};
 use crate::retry::RetryPolicy;
 use crate::schedule::Schedule;
 use crate::shard_parameters::parse_shard_parameters;
@@ -32,6 +32,10 @@ impl JobSpec {
 
     pub fn script_line(&self) -> Option<&str> {
         self.props.get(SCRIPT_PROP).map(|line| line.trim()).filter(|line| !line.is_empty())
+    }
+
+    pub fn task_kind(&self) -> TaskKind {
+        if self.http_url_prop().is_some() { TaskKind::Http } else { TaskKind::Process }
     }
 
     /// Whether the job has no command of its own.

@@ -5,7 +5,8 @@ use std::io::{self, Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+use belfry_common::text::without_utf8_mark;
+
 const APPLE_DOUBLE: &[u8] = b"\x00\x05\x16\x07";
 const FIRST_LINE_BYTES: u64 = 4096;
 /// A longer one has a payload behind its text.
@@ -36,17 +37,18 @@ pub(super) fn mend<R: Read>(name: &Path, mut content: R) -> io::Result<Option<Me
     {
         return io::copy(&mut content.take(MAX_SCRIPT_BYTES), &mut io::sink()).map(|_| None);
     }
-    let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&start);
+    let text = without_utf8_mark(&start);
     let is_script = text.starts_with(b"#!") || name.extension().is_some_and(|ending| ending == "sh");
     let is_windows = text.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r"));
     let mut bytes_dropped = 0;
     if is_script && (is_windows || text.len() < start.len()) {
         let rest = content.by_ref().take(MAX_SCRIPT_BYTES).read_to_end(&mut start)?;
         if (rest as u64) < MAX_SCRIPT_BYTES && !start.contains(&0) {
-            let lines = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&start).split(|byte| *byte == b'\n');
+            let lines = without_utf8_mark(&start).split(|byte| *byte == b'\n');
             let unix =
                 Vec::from_iter(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line))).join(&b'\n');
-            (bytes_dropped, start) = ((start.len() - unix.len()) as u64, unix);
+            bytes_dropped = (start.len() - unix.len()) as u64;
+            start = unix;
         }
     }
     let is_program = is_script || start.starts_with(b"\x7fELF");

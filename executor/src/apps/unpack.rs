@@ -51,8 +51,7 @@ pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyh
     let start = first_bytes(&mut content, BLOCK)?;
     let is_tar = is_tar_header(&start);
     let is_script = start.starts_with(b"#!") || start.starts_with(b"\x7fELF");
-    let opening =
-        String::from_utf8_lossy(&start).trim_start_matches(['\u{feff}', ' ', '\r', '\n']).to_lowercase();
+    let opening = belfry_common::text::decode_lossy(&start).trim_start().to_lowercase();
     let is_page = ["<!doctype html", "<html"].iter().any(|tag| opening.starts_with(tag));
     let content = Cursor::new(start).chain(content);
     if is_tar {

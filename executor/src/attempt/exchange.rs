@@ -75,7 +75,7 @@ fn read_result(folder: &Path) -> anyhow::Result<Option<Outcome>> {
     );
     let mut bytes = Vec::new();
     file.take(MAX_OUTCOME_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(Some(Outcome::parse(&String::from_utf8_lossy(&bytes))?))
+    Ok(Some(Outcome::parse(&belfry_common::text::decode_lossy(&bytes))?))
 }
 
 fn write_readable(path: &Path, content: &str) -> io::Result<()> {

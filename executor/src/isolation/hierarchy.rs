@@ -4,30 +4,28 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use belfry_common::resources::Resources;
+use procfs::ProcessCGroups;
+use procfs::process::{MountInfo, MountInfos, Process};
 
 /// The agent's own cgroup for a v1 controller, or with `None` in the v2 hierarchy.
 pub(super) fn own_cgroup(controller: Option<&str>) -> Option<PathBuf> {
-    let read = |path| fs::read_to_string(path).ok();
-    locate(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?, controller)
+    let agent = Process::myself().ok()?;
+    locate(&agent.cgroups().ok()?, &agent.mountinfo().ok()?, controller)
 }
 
-fn locate(memberships: &str, mounts: &str, controller: Option<&str>) -> Option<PathBuf> {
-    let lists = |list: &str| list.split(',').any(|name| name == controller.unwrap_or_default());
-    let own = memberships.lines().find_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-        [_, controllers, path] if lists(controllers) => Some(Path::new(path)),
-        _ => None,
+fn locate(memberships: &ProcessCGroups, mounts: &MountInfos, controller: Option<&str>) -> Option<PathBuf> {
+    let own = memberships.0.iter().find(|cgroup| match controller {
+        Some(name) => cgroup.controllers.iter().any(|own| own == name),
+        None => cgroup.hierarchy == 0,
     })?;
-    mounts.lines().find_map(|line| {
-        let (mount, filesystem) = line.split_once(" - ")?;
-        let wanted = match filesystem.split(' ').collect::<Vec<_>>()[..] {
-            ["cgroup2", ..] => controller.is_none(),
-            ["cgroup", _, options] => controller.is_some() && lists(options),
-            _ => false,
-        };
+    let is_its_hierarchy = |mount: &&MountInfo| match controller {
+        Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
+        None => mount.fs_type == "cgroup2",
+    };
+    mounts.iter().filter(is_its_hierarchy).find_map(|mount| {
         // In a container the mount may show only a part of the hierarchy.
-        let mut columns = mount.split(' ').skip(3).filter(|_| wanted);
-        let (root, mount_point) = (columns.next()?, columns.next()?);
-        Some(Path::new(mount_point).components().chain(own.strip_prefix(root).ok()?.components()).collect())
+        let below = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
+        Some(mount.mount_point.components().chain(below.components()).collect())
     })
 }
 
@@ -49,6 +47,8 @@ pub fn machine_size() -> Resources {
 
 #[cfg(test)]
 mod tests {
+    use procfs::FromRead;
+
     use super::*;
 
     #[test]
@@ -58,8 +58,10 @@ mod tests {
             31 25 0:27 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n\
             32 25 0:28 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n\
             33 25 0:29 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
+        let memberships = FromRead::from_read(memberships.as_bytes()).unwrap();
+        let mounts = FromRead::from_read(mounts.as_bytes()).unwrap();
         let find =
-            |controller| locate(memberships, mounts, controller).map(|path| path.display().to_string());
+            |controller| locate(&memberships, &mounts, controller).map(|path| path.display().to_string());
         assert_eq!(find(None).unwrap(), "/sys/fs/cgroup/unified/system.slice/belfry.service");
         assert_eq!(find(Some("cpu")).unwrap(), "/sys/fs/cgroup/cpu,cpuacct/batch");
         assert_eq!(find(Some("memory")).unwrap(), "/sys/fs/cgroup/memory");

@@ -53,7 +53,9 @@ impl Trees {
 
     pub fn start_helper(&self, command: &mut Command) -> io::Result<Child> {
         let _no_sweep_meanwhile = self.live();
-        command.spawn().inspect(|child| self.helper.store(child.id() as i32, Ordering::Relaxed))
+        let child = command.spawn()?;
+        self.helper.store(child.id() as i32, Ordering::Relaxed);
+        Ok(child)
     }
 
     pub fn create(self: &Arc<Self>, attempt: AttemptId, limits: Resources) -> Tree {
@@ -105,7 +107,7 @@ impl Tree {
     fn owns_orphan(&self, pid: i32, stat: &Stat) -> bool {
         stat.session == self.first_pid
             || self.seen.contains(&(pid, stat.started))
-            || proc_fs::has_variable(pid, &marker(self.attempt))
+            || is_marked(pid, self.attempt)
     }
 
     fn record(&self) -> PathBuf {
@@ -138,9 +140,9 @@ pub(super) fn recorded_members(data_dir: &Path, attempt: AttemptId) -> Vec<i32> 
     // The pid may belong to a stranger by now, unless its start time and the boot still match.
     let first = record.split(' ').next().and_then(|pid| pid.parse().ok());
     let session = first.filter(|pid| describe(*pid).as_ref() == Some(&record));
-    let marker = marker(attempt);
+
     let in_session = |pid: i32| proc_fs::stat(pid).is_some_and(|stat| Some(stat.session) == session);
-    let belongs = |pid: &i32| in_session(*pid) || proc_fs::has_variable(*pid, &marker);
+    let belongs = |pid: &i32| in_session(*pid) || is_marked(*pid, attempt);
     proc_fs::with_descendants(proc_fs::all_pids().filter(belongs).collect())
 }
 
@@ -152,6 +154,6 @@ fn agents_children() -> Vec<i32> {
     proc_fs::children(std::process::id() as i32)
 }
 
-fn marker(attempt: AttemptId) -> String {
-    format!("BELFRY_FENCING_TOKEN={}", attempt.0)
+fn is_marked(pid: i32, attempt: AttemptId) -> bool {
+    proc_fs::has_variable(pid, "BELFRY_FENCING_TOKEN", &attempt.0.to_string())
 }

@@ -11,7 +11,6 @@ use belfry_common::outcome::MAX_OUTCOME_BYTES;
 use belfry_common::proto::{Launch, ReasonCode};
 use belfry_common::time::format_duration_ms;
 use belfry_common::worker_message::read_message;
-pub use belfry_common::worker_message::{Answer, Heard};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -19,6 +18,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout_at};
 
+pub use belfry_common::worker_message::{Answer, Heard};
 pub use switchboard::{Door, Switchboard};
 
 use crate::attempt::InputsFile;
@@ -108,7 +108,7 @@ impl Worker {
             line if line.len() > limit => {
                 Err(bad_line(Invalid::new("the line", "is over the limit of 4 MiB")))
             }
-            line if line.ends_with(b"\n") => Ok(String::from_utf8_lossy(&line).into_owned()),
+            line if line.ends_with(b"\n") => Ok(belfry_common::text::decode_lossy(&line).into_owned()),
             _ => Err(Heard::Closed),
         }
     }

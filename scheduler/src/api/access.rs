@@ -3,15 +3,16 @@
 //! A call is checked when it arrives, and again on the core's thread at the moment when it acts: its body
 //! may be slow, or it may wait, and meanwhile its token may be revoked or its job moved.
 
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::middleware::Next;
+use axum::response::Response;
+
 use crate::api::caller::{Caller, Credential, Target};
 use crate::api::error::{Reply, forbidden, logged_out};
 use crate::api::extract::Name;
 use crate::api::lookup::find_owner;
 use crate::api::services::{Services, Shared};
-use axum::extract::{FromRequestParts, Request, State};
-use axum::http::request::Parts;
-use axum::middleware::Next;
-use axum::response::Response;
 
 /// Runs on the leader.
 pub async fn authorize(State(services): Shared, request: Request, next: Next) -> Reply<Response> {

@@ -1,10 +1,5 @@
 //! Uploaded apps between processes: agents fetch them, and the leader hands them to the other schedulers.
 
-use crate::api::auth::tokens::{same, token_of};
-use crate::api::error::internal;
-use crate::api::error::{ApiError, Reply, unauthorized};
-use crate::api::extract::Name;
-use crate::api::services::{Services, Shared};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -16,6 +11,11 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use belfry_common::app::ARTIFACT_ROUTE;
 use tokio_util::io::ReaderStream;
+
+use crate::api::auth::tokens::{same, token_of};
+use crate::api::error::{ApiError, Reply, internal, unauthorized};
+use crate::api::extract::Name;
+use crate::api::services::{Services, Shared};
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()

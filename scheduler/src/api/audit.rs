@@ -1,9 +1,5 @@
 //! Putting a caller's change in the audit trail, in the same commit as the change.
 
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply};
-use crate::api::services::Services;
-use crate::core::run_json::to_json;
 use belfry_api::access::{Principal, Secret};
 use belfry_api::difference::{Changes, Snapshot};
 use belfry_api::group::Group;
@@ -13,7 +9,11 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{AuditRecord, Named, PrincipalKind, shorten};
 use serde::Serialize;
 
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::services::Services;
 use crate::core::Core;
+use crate::core::run_json::to_json;
 
 const MAX_VALUE_BYTES: usize = 300;
 const MAX_FIELDS: usize = 40;

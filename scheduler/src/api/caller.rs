@@ -1,13 +1,14 @@
 //! Who makes a call, and what that caller may see and change.
 
-use crate::api::error::{ApiError, Reply, forbidden, logged_out, unauthorized};
-use crate::core::{Core, LoginId, Naming, RunFilter, Tag};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use belfry_common::id::{AttemptId, RunId};
 use belfry_common::proto::{JobSpec, Named, PrincipalKind, PrincipalRecord};
 use belfry_common::time::now_millis;
 use serde::{Deserialize, Serialize};
+
+use crate::api::error::{ApiError, Reply, forbidden, logged_out, unauthorized};
+use crate::core::{Core, LoginId, Naming, RunFilter, Tag};
 
 #[derive(Clone)]
 pub struct Caller {

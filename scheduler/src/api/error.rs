@@ -1,6 +1,5 @@
 //! A refused call, and how each API writes it.
 
-use crate::core::run_json::to_json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use belfry_api::page::Problem;
@@ -8,6 +7,7 @@ use belfry_common::invalid::Invalid;
 
 use crate::artifacts::Rejection;
 use crate::core::Refusal;
+use crate::core::run_json::to_json;
 use crate::driver::Unavailable;
 
 const KEPT_BYTES: usize = 1000;

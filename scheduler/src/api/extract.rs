@@ -1,18 +1,19 @@
 //! The parts of a request, with errors in our own form.
 
-use crate::api::error::{ApiError, Reply, overloaded};
-use belfry_api::input::{Dialect, Input};
 use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::{StatusCode, header, request::Parts};
+use belfry_api::input::{Dialect, Input};
 use belfry_common::invalid::require;
 use belfry_common::lenient::parse_lenient;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::api::error::{ApiError, Reply, overloaded};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_BATCH_BYTES: usize = 16 << 20;
@@ -37,11 +38,9 @@ impl<S: Sync> FromRequest<S> for Body {
     async fn from_request(request: Request, _: &S) -> Reply<Self> {
         let (parts, body) = request.into_parts();
         let (bytes, share) = read_body(&parts, body).await?;
-        // A byte-order mark, which Windows tools add, is dropped and may announce UTF-16.
-        match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => Ok(Self(text.trim().to_owned(), share)),
-            _ => Err(ApiError::bad_request("the request body is not UTF-8")),
-        }
+        let text = belfry_common::text::decode(&bytes)
+            .map_err(|_| ApiError::bad_request("the request body is not UTF-8"))?;
+        Ok(Self(text.trim().to_owned(), share))
     }
 }
 

@@ -1,19 +1,16 @@
 //! A standby passes calls to the leader, and holds them while there is none.
 
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::read_body;
-use crate::api::forwarder::{Failure, Forwarder, RETRY_PAUSE, destination, is_upload, refuse_second_hop};
-use crate::api::services::{Services, Shared};
-
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
-use futures_util::StreamExt;
-use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::read_body;
+use crate::api::forwarder::{Failure, Forwarder, RETRY_PAUSE, destination, is_upload, refuse_second_hop};
+use crate::api::services::{Services, Shared};
 use crate::standing::{Board, Standing};
 
 pub async fn to_leader(State(services): Shared, request: Request, next: Next) -> Reply<Response> {

@@ -1,16 +1,18 @@
 //! How a standby sends one call to the leader.
 
-use crate::artifacts::TRANSFER_LIMIT;
-use crate::standing::{Board, Standing};
-use crate::tls::TlsFiles;
+use std::time::Duration;
+
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header, request::Parts};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use std::time::Duration;
 use tokio::time::timeout;
+
+use crate::artifacts::TRANSFER_LIMIT;
+use crate::standing::{Board, Standing};
+use crate::tls::TlsFiles;
 
 /// On a request: it comes from a standby, and must not be passed on again.
 pub const FORWARDED: &str = "belfry-forwarded";

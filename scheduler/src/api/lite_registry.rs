@@ -1,7 +1,8 @@
 //! The connection to the ZooKeeper of Lite jobs.
 
-use belfry_sdk::lite::{self, Admin, Registry, RegistryConfig};
 use std::sync::{Arc, OnceLock};
+
+use belfry_sdk::lite::{self, Admin, Registry, RegistryConfig};
 use tokio::sync::Semaphore;
 
 /// Each call holds a thread while ZooKeeper answers.

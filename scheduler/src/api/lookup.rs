@@ -1,9 +1,10 @@
 //! Finding the run that a call names, in the core or in the history.
 
+use belfry_common::id::RunId;
+
 use crate::api::error::{ApiError, Reply};
 use crate::api::services::Services;
 use crate::core::Entry;
-use belfry_common::id::RunId;
 
 pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {
     services.ledger.run(id).await?.ok_or_else(|| missing_run(services, id))

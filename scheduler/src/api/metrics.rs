@@ -1,10 +1,5 @@
 //! `/metrics`, in Prometheus's text format. Every value is read from the core, so there is no registry.
 
-use crate::api::caller::Caller;
-use crate::api::error::Reply;
-use crate::api::services::{Services, Shared};
-use std::fmt::{Display, Write};
-
 use axum::Extension;
 use axum::extract::State;
 use axum::http::header;
@@ -12,33 +7,35 @@ use axum::response::{IntoResponse, Response};
 use belfry_common::proto::RunState;
 use belfry_common::resources::milli_to_cpu;
 use belfry_common::time::{UnixMillis, now_millis};
+use prometheus::TextEncoder;
+use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::services::{Services, Shared};
 use crate::core::{JobView, LATENESS_BOUNDS_MS, Overview};
 
 /// So that many jobs do not hold up the core for long.
 const JOBS_AT_ONCE: usize = 1000;
 
+/// Each family is encoded as it is added, since with many jobs all their samples would take much memory.
 #[derive(Default)]
-struct Page(String);
+struct Exposition(String);
 
 /// Prometheus metrics
 ///
 /// A standby answers for itself, with little more than `belfry_leader 0`.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "text/plain")))]
 pub async fn get(State(services): Shared, caller: Option<Extension<Caller>>) -> Reply<Response> {
-    let mut page = Page::default();
+    let mut page = Exposition::default();
     let leads = services.board.read(|standing| standing.epoch.is_some());
-    page.family(
-        "build_info",
-        "gauge",
-        "The version, as a label.",
-        [(label("version", env!("CARGO_PKG_VERSION")), 1)],
-    );
-    page.gauge("leader", "Whether this scheduler leads and can write the store.", u8::from(leads));
+    let version = vec![label("version", env!("CARGO_PKG_VERSION"))];
+    page.family("build_info", MetricType::GAUGE, "The version, as a label.", [(version, 1.0)]);
+    page.gauge("leader", "Whether this scheduler leads and can write the store.", leads.into());
     if let Some(Extension(caller)) = caller.filter(|_| leads) {
         let jobs = all_jobs(&services, &caller).await?;
         let (all, paused) = services.driver.read(|core| (core.overview_of_fleet(), core.is_paused())).await?;
-        page.gauge("paused", "Whether it is paused after a restore.", u8::from(paused));
+        page.gauge("paused", "Whether it is paused after a restore.", paused.into());
         page.cluster(&all);
         page.jobs(&jobs);
     }
@@ -62,132 +59,148 @@ async fn all_jobs(services: &Services, caller: &Caller) -> Reply<Vec<JobView>> {
     }
 }
 
-impl Page {
+impl Exposition {
     fn cluster(&mut self, all: &Overview) {
         let agents =
             [("ready", all.agents_ready), ("draining", all.agents_draining), ("lost", all.agents_lost)];
-        self.family(
-            "agents",
-            "gauge",
-            "Agents by state.",
-            agents.map(|(state, count)| (label("state", state), count)),
-        );
-        self.gauge("attempts_running", "Attempts that have not ended.", all.attempts);
+        let agents = agents.map(|(state, count)| (vec![label("state", state)], count as f64));
+        self.family("agents", MetricType::GAUGE, "Agents by state.", agents);
+        self.gauge("attempts_running", "Attempts that have not ended.", all.attempts as f64);
         self.gauge("cpu_cores", "What the ready agents offer.", milli_to_cpu(all.capacity.cpu_milli));
         self.gauge("cpu_used_cores", "What shards hold.", milli_to_cpu(all.used.cpu_milli));
-        self.gauge("memory_bytes", "What the ready agents offer.", all.capacity.memory_mb << 20);
-        self.gauge("memory_used_bytes", "What shards hold.", all.used.memory_mb << 20);
+        self.gauge("memory_bytes", "What the ready agents offer.", (all.capacity.memory_mb << 20) as f64);
+        self.gauge("memory_used_bytes", "What shards hold.", (all.used.memory_mb << 20) as f64);
         self.gauge(
             "history_backlog_runs",
             "Finished runs that the history does not have yet.",
-            all.history_backlog,
+            all.history_backlog as f64,
         );
-        self.gauge("store_bytes", "What the store holds.", all.store_bytes);
-        self.gauge("store_limit_bytes", "What the store may hold.", all.store_limit_bytes.unwrap_or(0));
-
-        self.family::<u8>(
+        self.gauge("store_bytes", "What the store holds.", all.store_bytes as f64);
+        self.gauge(
+            "store_limit_bytes",
+            "What the store may hold.",
+            all.store_limit_bytes.unwrap_or(0) as f64,
+        );
+        self.encode(
             "lateness_seconds",
-            "histogram",
+            MetricType::HISTOGRAM,
             "From when a run was due until it was given an agent.",
-            [],
+            vec![lateness(all)],
         );
-        let (bounds, mut count) = (LATENESS_BOUNDS_MS.map(|bound| seconds(bound as i64).to_string()), 0);
-        for (bound, runs) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(&all.lateness) {
-            count += runs;
-            self.sample("lateness_seconds_bucket", &label("le", bound), count);
-        }
-        self.sample("lateness_seconds_sum", "", seconds(all.lateness_sum_ms as i64));
-        self.sample("lateness_seconds_count", "", count);
     }
 
     fn jobs(&mut self, jobs: &[JobView]) {
-        // Prometheus keeps the label `job` for itself.
-        let labels = |job: &JobView| {
-            let spec = job.definition.spec();
-            format!("{},{}", label("job_name", &spec.name), label("group", &spec.group))
-        };
-        let jobs: Vec<_> = jobs.iter().map(|job| (labels(job), job)).collect();
-        let ended = jobs.iter().flat_map(|(labels, job)| {
+        let ended = jobs.iter().flat_map(|job| {
             [
                 ("succeeded", job.tally.succeeded),
                 ("failed", job.tally.failed),
                 ("cancelled", job.tally.cancelled),
             ]
-            .map(|(state, count)| (format!("{labels},{}", label("state", state)), count))
+            .map(|(state, count)| ([labels_of(job), vec![label("state", state)]].concat(), count as f64))
         });
-        self.family("job_runs_total", "counter", "Runs that have ended under this leader.", ended);
-        let mut each = |name, kind, help, value: &dyn Fn(&JobView) -> Option<f64>| {
-            self.family(
-                name,
-                kind,
-                help,
-                jobs.iter().filter_map(|(labels, job)| Some((labels.clone(), value(job)?))),
-            );
-        };
-        let (gauge, now) = ("gauge", now_millis());
-        each(
-            "job_missed_times_total",
-            "counter",
-            "Times skipped as missed, overlap or queueFull under this leader.",
-            &|job| Some(job.tally.missed as f64),
-        );
-        each(
-            "job_failed_attempts_total",
-            "counter",
-            "Under this leader, with each time that a service ended.",
-            &|job| Some(job.tally.failed_attempts as f64),
-        );
-        each("job_lateness_seconds", gauge, "Of the run that started last.", &|job| {
-            Some(seconds(job.tally.lateness_ms? as i64))
-        });
-        each("job_last_success_timestamp_seconds", gauge, "When a run last succeeded.", &|job| {
-            job.succeeded_at.map(seconds)
-        });
-        each("job_last_run_failed", gauge, "Whether the run that ended last failed.", &|job| {
-            Some(f64::from(job.last_run?.state() == RunState::Failed))
-        });
-        each("job_next_time_timestamp_seconds", gauge, "When it is next due.", &|job| {
-            job.next_fire_at.map(seconds)
-        });
-        each("job_enabled", gauge, "Whether it and its app are enabled.", &|job| Some(f64::from(!job.held)));
-        each("job_runs_running", gauge, "Runs that have started and not ended.", &|job| {
-            Some(job.runs_running as f64)
-        });
-        each("job_runs_waiting", gauge, "Due runs that have not started.", &|job| {
-            Some(job.runs_waiting as f64)
-        });
-        each("job_longest_wait_seconds", gauge, "Of those runs.", &|job| {
-            Some(seconds((now - job.waiting_since?).max(0)))
-        });
-        each("job_dead_letters", gauge, "Runs that used up their retries.", &|job| {
-            Some(job.dead_letters as f64)
-        });
+        self.family("job_runs_total", MetricType::COUNTER, "Runs that have ended under this leader.", ended);
+        for (name, help, value) in JOB_METRICS {
+            let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
+            self.family(name, kind, help, jobs.iter().filter_map(|job| Some((labels_of(job), value(job)?))));
+        }
     }
 
-    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family(name, "gauge", help, [(String::new(), value)]);
+    fn gauge(&mut self, name: &str, help: &str, value: f64) {
+        self.family(name, MetricType::GAUGE, help, [(Vec::new(), value)]);
     }
 
-    fn family<T: Display>(
+    fn family(
         &mut self,
         name: &str,
-        kind: &str,
+        kind: MetricType,
         help: &str,
-        samples: impl IntoIterator<Item = (String, T)>,
+        samples: impl IntoIterator<Item = (Vec<LabelPair>, f64)>,
     ) {
-        let _ = write!(self.0, "# HELP belfry_{name} {help}\n# TYPE belfry_{name} {kind}\n");
-        samples.into_iter().for_each(|(labels, value)| self.sample(name, &labels, value));
+        let metric = |(labels, value)| {
+            let mut metric = Metric::from_label(labels);
+            if kind == MetricType::COUNTER {
+                let mut counter = Counter::default();
+                counter.set_value(value);
+                metric.set_counter(counter);
+            } else {
+                let mut gauge = Gauge::default();
+                gauge.set_value(value);
+                metric.set_gauge(gauge);
+            }
+            metric
+        };
+        self.encode(name, kind, help, samples.into_iter().map(metric).collect());
     }
 
-    fn sample(&mut self, name: &str, labels: &str, value: impl Display) {
-        let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
-        let _ = writeln!(self.0, "belfry_{name}{open}{labels}{close} {value}");
+    fn encode(&mut self, name: &str, kind: MetricType, help: &str, metrics: Vec<Metric>) {
+        if metrics.is_empty() {
+            return;
+        }
+        let mut family = MetricFamily::default();
+        family.set_name(format!("belfry_{name}"));
+        family.set_help(help.to_owned());
+        family.set_field_type(kind);
+        family.set_metric(metrics);
+        TextEncoder::new().encode_utf8(&[family], &mut self.0).expect("it has a name and samples");
     }
 }
 
-/// A name holds no line break.
-fn label(name: &str, value: &str) -> String {
-    format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
+/// A name, its help, and the value for a job that has one.
+type JobMetric = (&'static str, &'static str, fn(&JobView) -> Option<f64>);
+
+const JOB_METRICS: [JobMetric; 11] = [
+    ("job_missed_times_total", "Times skipped as missed, overlap or queueFull under this leader.", |job| {
+        Some(job.tally.missed as f64)
+    }),
+    ("job_failed_attempts_total", "Under this leader, with each time that a service ended.", |job| {
+        Some(job.tally.failed_attempts as f64)
+    }),
+    ("job_lateness_seconds", "Of the run that started last.", |job| {
+        Some(seconds(job.tally.lateness_ms? as i64))
+    }),
+    ("job_last_success_timestamp_seconds", "When a run last succeeded.", |job| job.succeeded_at.map(seconds)),
+    ("job_last_run_failed", "Whether the run that ended last failed.", |job| {
+        Some(f64::from(job.last_run?.state() == RunState::Failed))
+    }),
+    ("job_next_time_timestamp_seconds", "When it is next due.", |job| job.next_fire_at.map(seconds)),
+    ("job_enabled", "Whether it and its app are enabled.", |job| Some(f64::from(!job.held))),
+    ("job_runs_running", "Runs that have started and not ended.", |job| Some(job.runs_running as f64)),
+    ("job_runs_waiting", "Due runs that have not started.", |job| Some(job.runs_waiting as f64)),
+    ("job_longest_wait_seconds", "Of those runs.", |job| {
+        Some(seconds((now_millis() - job.waiting_since?).max(0)))
+    }),
+    ("job_dead_letters", "Runs that used up their retries.", |job| Some(job.dead_letters as f64)),
+];
+
+fn lateness(all: &Overview) -> Metric {
+    let (mut buckets, mut count) = (Vec::new(), 0);
+    for (bound_ms, runs) in LATENESS_BOUNDS_MS.into_iter().zip(&all.lateness) {
+        count += runs;
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(seconds(bound_ms as i64));
+        bucket.set_cumulative_count(count);
+        buckets.push(bucket);
+    }
+    let mut histogram = Histogram::default();
+    histogram.set_bucket(buckets);
+    histogram.set_sample_count(all.lateness.iter().sum());
+    histogram.set_sample_sum(seconds(all.lateness_sum_ms as i64));
+    let mut metric = Metric::default();
+    metric.set_histogram(histogram);
+    metric
+}
+
+/// Prometheus keeps the label `job` for itself.
+fn labels_of(job: &JobView) -> Vec<LabelPair> {
+    let spec = job.definition.spec();
+    vec![label("job_name", &spec.name), label("group", &spec.group)]
+}
+
+fn label(name: &str, value: &str) -> LabelPair {
+    let mut label = LabelPair::default();
+    label.set_name(name.to_owned());
+    label.set_value(value.to_owned());
+    label
 }
 
 fn seconds(millis: UnixMillis) -> f64 {

@@ -23,10 +23,6 @@ mod services;
 mod streamed;
 mod v1;
 
-use crate::api::error::{ApiError, Reply, labelled_as_json};
-use crate::api::forwarder::refuse_second_hop;
-use crate::api::services::{Routes, Shared};
-use belfry_api::cluster::Health;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -34,6 +30,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use belfry_api::cluster::Health;
 use tokio::time::Instant;
 use utoipa_axum::routes;
 
@@ -44,6 +41,9 @@ pub use lite_registry::LiteRegistry;
 pub use server::serve;
 pub use services::Services;
 
+use crate::api::error::{ApiError, Reply, labelled_as_json};
+use crate::api::forwarder::refuse_second_hop;
+use crate::api::services::{Routes, Shared};
 use crate::offers::AgentGate;
 use auth::{login, logout, sign_on};
 

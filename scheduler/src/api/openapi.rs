@@ -88,6 +88,12 @@ fn simplify(value: &mut Value, inline: &Map<String, Value>) {
                 schema.shift_remove("$ref");
                 add_missing(schema, target);
             }
+            if let Some(Value::Array(parts)) = schema.shift_remove("allOf") {
+                // The last part has the field's own description.
+                for part in parts.iter().rev() {
+                    add_missing(schema, part);
+                }
+            }
             if let Some(Value::Array(choices)) = schema.shift_remove("oneOf") {
                 merge_choices(schema, choices);
             }

@@ -2,7 +2,6 @@
 //!
 //! Calls are served where they arrive, which is quickest. Only those beyond a few at once go to other threads.
 
-use crate::api::error::ApiError;
 use std::sync::LazyLock;
 
 use axum::extract::Request;
@@ -11,6 +10,8 @@ use axum::response::{IntoResponse, Response};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::api::error::ApiError;
 
 static IN_PLACE: Semaphore = Semaphore::const_new(16);
 

@@ -1,7 +1,5 @@
 //! Accepting connections, in HTTP/1.1 for clients and HTTP/2 for agents, on the one port.
 
-use crate::api::connections::{Connection, Connections};
-use crate::peer::Peer;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +15,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 
+use crate::api::connections::{Connection, Connections};
+use crate::peer::Peer;
 use crate::tls::Acceptors;
 
 /// A client that takes nothing of its reply for this long is dropped.

@@ -1,10 +1,17 @@
 //! What every handler can reach, and how it acts on the core for a caller.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use tokio::sync::{Mutex, RwLock};
+use tokio::time::Instant;
+use utoipa_axum::router::OpenApiRouter;
+
 use crate::api::auth::accounts::Auth;
 use crate::api::auth::provider::OidcClient;
 use crate::api::caller::Caller;
 use crate::api::error::Reply;
-
 use crate::api::forwarder::Forwarder;
 use crate::api::lite_registry::LiteRegistry;
 use crate::artifacts::Artifacts;
@@ -14,12 +21,6 @@ use crate::history::LedgerReader;
 use crate::offers::{Links, Mesos};
 use crate::payloads::Payloads;
 use crate::standing::{Board, Standing};
-use axum::extract::State;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::sync::{Mutex, RwLock};
-use tokio::time::Instant;
-use utoipa_axum::router::OpenApiRouter;
 
 pub struct Services {
     pub driver: Driver,

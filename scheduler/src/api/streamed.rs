@@ -1,13 +1,13 @@
 //! JSON replies that may be large. They are written as the client reads them, and not on the threads that
 //! carry the agents' streams.
 
-use crate::core::run_json::run_in_pieces;
 use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 
 use crate::core::Entry;
+use crate::core::run_json::run_in_pieces;
 
 /// A run up to this size is written at once, and a larger one in chunks of this size.
 const CHUNK_BYTES: usize = 64 << 10;

@@ -4,23 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use anyhow::ensure;
-use belfry_common::id::RunId;
-use belfry_common::proto::{LogRecord, LogTail, MinuteRecord, RunRecord};
+use belfry_common::proto::{LogRecord, MinuteRecord, RunRecord};
 use belfry_common::time::UnixMillis;
+use belfry_connect::sql::Value::{self, Bytes, Int, Text};
+use belfry_connect::sql::{AnySql, Connection, Database, Part, Row, Session, Table};
 use prost::Message;
 use tokio::runtime::Handle;
 
-use super::pieces::{PIECE_BYTES, pieces_of, read_entry, shards_in_first_piece};
-use super::search::{Search, stored_tags};
+use super::pieces::{PIECE_BYTES, pieces_of, shards_in_first_piece};
+use super::reads::{HistoryReads, Names};
+use super::search::stored_tags;
 use super::traces::tables;
-use super::{
-    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_log, encode_tail, lock, minutes,
-    some_entries,
-};
-use crate::core::{ArchiveBatch, Entry, RunFilter};
+use super::{History, PRUNED_AT_ONCE, TraceSearch, encode_tail, lock, minutes};
+use crate::core::ArchiveBatch;
 use crate::store::Superseded;
-use belfry_connect::sql::Value::{Bytes, Int, Text};
-use belfry_connect::sql::{AnySql, Connection, Database, Part, Row, Session, Table};
 
 const PART: Part = Part {
     name: "history",
@@ -74,30 +71,15 @@ impl SqlHistory {
         writer.check("event_trace_rdb_url")?;
         Ok(Self { writer: writer.into(), reader: session().into(), trace_reader: session().into() })
     }
+}
 
-    fn search(&self, select: &str, filter: &RunFilter) -> anyhow::Result<Vec<Row>> {
-        let job = Vec::from_iter(filter.job.as_deref().map(Text));
-        lock(&self.reader).with(|sql| sql.run(select, &job))
+impl HistoryReads for SqlHistory {
+    fn names(&self) -> Names {
+        Names { prefix: "belfry_", attempt: "attempt" }
     }
 
-    fn read(&self, select: &str, values: &[i64]) -> anyhow::Result<Vec<Row>> {
-        let values: Vec<_> = values.iter().copied().map(Int).collect();
-        lock(&self.reader).with(|sql| sql.run(select, &values))
-    }
-
-    /// Other readers get their turn between the pieces of a large run.
-    fn entries(&self, condition: &str, id: RunId) -> anyhow::Result<Vec<Entry>> {
-        let rows =
-            self.read(&format!("SELECT id, run, shards FROM belfry_runs WHERE {condition}"), &[id.0 as i64])?;
-        some_entries(rows, |row| {
-            read_entry(row.bytes(1)?, row.bytes(2)?, |number| {
-                let select = "SELECT shards FROM belfry_run_pieces WHERE run_id = ? AND piece = ?";
-                self.read(select, &[row.int(0)?, number])?
-                    .first()
-                    .map(|piece| Ok(piece.bytes(0)?.to_vec()))
-                    .transpose()
-            })
-        })
+    fn select(&self, query: &str, values: &[Value]) -> anyhow::Result<Vec<Row>> {
+        lock(&self.reader).with(|sql| sql.run(query, values))
     }
 }
 
@@ -128,11 +110,6 @@ impl History for SqlHistory {
         belfry_connect::sql::is_outage(error)
     }
 
-    fn summary(&self, id: RunId) -> anyhow::Result<Option<RunRecord>> {
-        let rows = self.read("SELECT run FROM belfry_runs WHERE id = ?", &[id.0 as i64])?;
-        rows.first().map(|row| decode(row.bytes(0)?)).transpose()
-    }
-
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
         lock(&self.writer).exclusively(|sql, _| {
             remove_runs(sql, "ended_at <= ? ORDER BY ended_at LIMIT ?", &[Int(cutoff), Int(PRUNED_AT_ONCE)])?;
@@ -150,45 +127,6 @@ impl History for SqlHistory {
 
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
         lock(&self.trace_reader).with(|sql| search.run(sql))
-    }
-
-    fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
-        Ok(self.entries("id = ?", id)?.pop())
-    }
-
-    fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
-        self.search(&Search::of(filter, "belfry_").page(filter.limit), filter)?
-            .iter()
-            .map(|row| decode(row.bytes(0)?))
-            .collect()
-    }
-
-    fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
-        let rows = self.search(&Search::of(filter, "belfry_").count(), filter)?;
-        Ok(rows.first().map_or(Ok(0), |row| row.int(0))? as u64)
-    }
-
-    fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
-        let select = "SELECT tail FROM belfry_logs WHERE run_id = ? AND item = ? AND attempt = ?";
-        let key = [run.0 as i64, item.into(), attempt_number.into()].map(Int);
-        lock(&self.reader)
-            .with(|sql| sql.run(select, &key))?
-            .first()
-            .map(|row| decode(row.bytes(0)?))
-            .transpose()
-    }
-
-    fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>> {
-        self.entries(&format!("id > ? ORDER BY id LIMIT {EXPORTED_AT_ONCE}"), id)
-    }
-
-    fn logs_after(&self, previous: &LogRecord) -> anyhow::Result<Vec<LogRecord>> {
-        let select = "SELECT run_id, item, attempt, tail FROM belfry_logs
-                      WHERE run_id >= ? AND (run_id, item, attempt) > (?, ?, ?) ORDER BY run_id, item, attempt LIMIT ?";
-        let run = previous.run_id as i64;
-        let values = [run, run, previous.item.into(), previous.number.into(), EXPORTED_AT_ONCE].map(Int);
-        let rows = lock(&self.reader).with(|sql| sql.run(select, &values))?;
-        rows.iter().map(|row| decode_log([row.int(0)?, row.int(1)?, row.int(2)?], row.bytes(3)?)).collect()
     }
 }
 
@@ -258,11 +196,7 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
     adjust_counts(sql, added)
 }
 
-fn remove_runs(
-    sql: &mut Connection,
-    condition: &str,
-    values: &[belfry_connect::sql::Value],
-) -> anyhow::Result<()> {
+fn remove_runs(sql: &mut Connection, condition: &str, values: &[Value]) -> anyhow::Result<()> {
     let (mut ids, mut removed) = (Vec::new(), BTreeMap::new());
     for row in sql.run(&format!("SELECT id, job_uid FROM belfry_runs WHERE {condition}"), values)? {
         ids.push(Int(row.int(0)?));

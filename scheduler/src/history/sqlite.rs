@@ -3,26 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, RwLock};
 
-use belfry_common::id::RunId;
-use belfry_common::proto::{LogRecord, LogTail, MinuteRecord, RunRecord};
+use belfry_common::proto::MinuteRecord;
 use belfry_common::time::{UnixMillis, now_millis};
+use belfry_connect::sql::{AnySql, Row, Value};
 use prost::Message;
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params_from_iter};
+use rusqlite::{Connection, TransactionBehavior};
 
 use super::damage::{self, DamagedHistory};
-use super::pieces::{pieces_of, read_entry, shards_in_first_piece};
-use super::search::{Search, stored_tags};
+use super::pieces::{pieces_of, shards_in_first_piece};
+use super::reads::{HistoryReads, Names};
+use super::search::stored_tags;
 use super::traces::views;
-use super::{
-    EXPORTED_AT_ONCE, History, PRUNED_AT_ONCE, TraceSearch, decode, decode_log, encode_tail, lock, minutes,
-    some_entries,
-};
-use crate::core::{ArchiveBatch, Entry, RunFilter, Tag};
+use super::{History, PRUNED_AT_ONCE, TraceSearch, encode_tail, lock, minutes};
+use crate::core::{ArchiveBatch, Entry, Tag};
 use crate::sqlite::{self, Format};
 
 const FORMAT: Format = Format {
     version: 2,
-    schema: || format!("{TABLES}; {PIECES}; {}", views::SCHEMA),
+    schema: || format!("{TABLES}; {PIECES}; {}", views::schema()),
     damage_error: |finding| DamagedHistory(finding).into(),
 };
 
@@ -159,21 +157,6 @@ impl SqliteHistory {
         Ok(())
     }
 
-    /// Other readers get their turn between the pieces of a large run.
-    fn entry(&self, id: i64) -> anyhow::Result<Option<Entry>> {
-        let blobs: Option<(Vec<u8>, Vec<u8>)> = lock(&self.reader)
-            .prepare_cached("SELECT run, shards FROM runs WHERE id = ?1")?
-            .query_row([id], |row| row.try_into())
-            .optional()?;
-        let Some((run, first)) = blobs else { return Ok(None) };
-        read_entry(&run, &first, |number| {
-            let db = lock(&self.reader);
-            let mut select =
-                db.prepare_cached("SELECT shards FROM run_pieces WHERE run_id = ?1 AND piece = ?2")?;
-            Ok(select.query_row([id, number], |row| row.get(0)).optional()?)
-        })
-    }
-
     fn store(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
         let mut db = lock(&self.writer);
         let first_pieces =
@@ -202,6 +185,20 @@ impl SqliteHistory {
     }
 }
 
+impl HistoryReads for SqliteHistory {
+    fn names(&self) -> Names {
+        Names { prefix: "", attempt: "number" }
+    }
+
+    fn select(&self, query: &str, values: &[Value]) -> anyhow::Result<Vec<Row>> {
+        self.explained(|| AnySql::query(&mut &*lock(&self.reader), query, values))
+    }
+
+    fn select_slowly(&self, query: &str, values: &[Value]) -> anyhow::Result<Vec<Row>> {
+        self.on_own_connection(|mut db| AnySql::query(&mut db, query, values))
+    }
+}
+
 impl History for SqliteHistory {
     fn archive(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
         self.write(|| self.store(batch))
@@ -213,16 +210,6 @@ impl History for SqliteHistory {
 
     fn loss(&self) -> Option<(UnixMillis, String)> {
         lock(&self.unreadable).clone().or_else(|| damage::notice(&self.path))
-    }
-
-    fn summary(&self, id: RunId) -> anyhow::Result<Option<RunRecord>> {
-        self.explained(|| {
-            let blob: Option<Vec<u8>> = lock(&self.reader)
-                .prepare_cached("SELECT run FROM runs WHERE id = ?1")?
-                .query_row([id.0 as i64], |row| row.get(0))
-                .optional()?;
-            blob.map(|blob| decode(&blob)).transpose()
-        })
     }
 
     fn prune(&self, cutoff: UnixMillis) -> anyhow::Result<Option<UnixMillis>> {
@@ -244,65 +231,6 @@ impl History for SqliteHistory {
 
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
         self.on_own_connection(|mut db| search.run(&mut db))
-    }
-
-    fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
-        self.explained(|| self.entry(id.0 as i64))
-    }
-
-    fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
-        self.explained(|| {
-            let db = lock(&self.reader);
-            let mut select = db.prepare(&Search::of(filter, "").page(filter.limit))?;
-            select
-                .query_and_then(params_from_iter(&filter.job), |row| decode(row.get_ref(0)?.as_blob()?))?
-                .collect()
-        })
-    }
-
-    fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
-        self.on_own_connection(|db| {
-            let select = Search::of(filter, "").count();
-            Ok(db.query_row(&select, params_from_iter(&filter.job), |row| row.get::<_, i64>(0))? as u64)
-        })
-    }
-
-    fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
-        self.explained(|| {
-            let blob: Option<Vec<u8>> = lock(&self.reader)
-                .prepare_cached("SELECT tail FROM logs WHERE run_id = ?1 AND item = ?2 AND number = ?3")?
-                .query_row((run.0 as i64, item, attempt_number), |row| row.get(0))
-                .optional()?;
-            blob.map(|blob| decode(&blob)).transpose()
-        })
-    }
-
-    fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>> {
-        self.explained(|| {
-            let ids: Vec<i64> = lock(&self.reader)
-                .prepare_cached("SELECT id FROM runs WHERE id > ?1 ORDER BY id LIMIT ?2")?
-                .query_map((id.0 as i64, EXPORTED_AT_ONCE), |row| row.get(0))?
-                .collect::<Result<_, _>>()?;
-            some_entries(ids, |id| self.entry(id))
-        })
-    }
-
-    fn logs_after(&self, previous: &LogRecord) -> anyhow::Result<Vec<LogRecord>> {
-        self.explained(|| {
-            let db = lock(&self.reader);
-            let mut select = db.prepare_cached(
-                "SELECT run_id, item, number, tail FROM logs WHERE (run_id, item, number) > (?1, ?2, ?3)
-             ORDER BY run_id, item, number LIMIT ?4",
-            )?;
-            let log =
-                |row: &Row| decode_log([row.get(0)?, row.get(1)?, row.get(2)?], row.get_ref(3)?.as_blob()?);
-            select
-                .query_and_then(
-                    (previous.run_id as i64, previous.item, previous.number, EXPORTED_AT_ONCE),
-                    log,
-                )?
-                .collect()
-        })
     }
 }
 

@@ -109,10 +109,9 @@ fn installed_conf_dir() -> Option<PathBuf> {
 fn read_properties(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
     let read = || {
         let bytes = std::fs::read(path)?;
-        // Java's own encoding for these files is Latin-1. A byte-order mark overrules either guess.
-        let guess =
-            if str::from_utf8(&bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-        let (text, _, _) = guess.decode(&bytes);
+        // Java's own encoding for these files is Latin-1, and release 0.1.0 opens such a file.
+        let text = belfry_common::text::decode(&bytes)
+            .unwrap_or_else(|_| encoding_rs::WINDOWS_1252.decode(&bytes).0);
         let mut pairs = Vec::new();
         PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
             .read_into(|key, value| pairs.push((key, value)))?;

@@ -62,7 +62,7 @@ impl Reader<'_> {
             let node = if_present(self.client.get_data(&path).await)
                 .with_context(|| format!("cannot read {path}"))?;
             let data = node.map(|(data, _)| data).unwrap_or_default();
-            anyhow::Ok((name, encoding_rs::UTF_8.decode(&data).0.into_owned()))
+            anyhow::Ok((name, belfry_common::text::decode_lossy(&data).into_owned()))
         };
         stream::iter(self.names(folder).await?).map(read).buffered(READS_AT_ONCE).try_collect().await
     }

@@ -6,6 +6,8 @@ use anyhow::{Context, anyhow, ensure};
 use belfry_api::app::App;
 use belfry_api::input::{Dialect, Input};
 use belfry_api::job::read_elasticjob_job;
+use belfry_common::lenient::parse_lenient;
+use belfry_common::net::{zookeeper_namespace as namespace, zookeeper_servers as servers};
 use belfry_common::proto::{AppSpec, ScheduleSpec};
 use belfry_common::schedule::{Schedule, system_zone_name};
 use serde_json::Value;
@@ -13,14 +15,11 @@ use tokio::runtime::Handle;
 
 use super::elasticjob::{Namespace, read_namespace};
 use super::{shut_out_schedulers, wall_micros};
-
 use crate::core::{Core, Now, Submission};
 use crate::settings::Settings;
 use crate::storage::StateStore;
 use crate::store::{Unusable, as_identity, ensure_identity};
 use crate::zookeeper::Ensemble;
-use belfry_common::lenient::parse_lenient;
-use belfry_common::net::{zookeeper_namespace as namespace, zookeeper_servers as servers};
 
 pub struct ImportOptions {
     /// These two default to the settings.

@@ -53,6 +53,7 @@ impl Agent {
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             borrowed: self.options.upkeep == Upkeep::Manager(None),
             fetches_payloads: true,
+            task_kinds: self.runner.task_kinds().iter().map(|kind| i32::from(*kind)).collect(),
         };
         let connection = Connection::new(self.search(), hello);
         self.link = Link::Joining(connection.outbox.clone());

@@ -1,10 +1,10 @@
 //! The accounts in the settings, and the delays that follow wrong passwords.
 
-use crate::api::auth::local_peer::is_own_user;
-use crate::api::auth::tokens::{TOKEN_LIFETIME_S, composed, new_token_id, same};
-use crate::api::error::{ApiError, Reply, unauthorized};
-use crate::peer::Peer;
-use crate::settings::Account;
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
 use anyhow::Context;
 use axum::http::{StatusCode, request::Parts};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -12,10 +12,13 @@ use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use std::collections::HashMap;
-use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+
+use crate::api::auth::local_peer::is_own_user;
+use crate::api::auth::tokens::{TOKEN_LIFETIME_S, composed, new_token_id, same};
+use crate::api::error::{ApiError, Reply, unauthorized};
+use crate::peer::Peer;
+use crate::settings::Account;
+
 const FIRST_PENALTY: Duration = Duration::from_millis(100);
 const MAX_PENALTY: Duration = Duration::from_secs(2);
 const MAX_PENALTY_QUEUE: Duration = Duration::from_secs(10);

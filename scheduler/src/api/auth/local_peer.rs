@@ -1,12 +1,11 @@
 //! Whether a request comes straight from the scheduler's own user (or root) on this machine.
 
-use crate::peer::Peer;
-use std::io::{BufRead, BufReader};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use axum::http::{header, request::Parts, uri::Authority};
 use url::Url;
 
+use crate::peer::Peer;
 use crate::settings::is_local_host;
 
 pub async fn is_own_user(request: &Parts) -> bool {
@@ -32,31 +31,16 @@ pub async fn is_own_user(request: &Parts) -> bool {
 /// The user who owns the other end, from the kernel's table of sockets.
 fn owner_of(peer: Peer) -> Option<u32> {
     // A dual-stack client, such as Java's, reaches an IPv4 address through an IPv6 socket.
-    let mapped = |address: SocketAddr| match address.ip() {
-        IpAddr::V4(ip) => SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()),
-        IpAddr::V6(_) => address,
+    let same = |one: SocketAddr, other: SocketAddr| {
+        one.ip().to_canonical() == other.ip().to_canonical() && one.port() == other.port()
     };
-    let tables = [
-        ("/proc/net/tcp", peer.remote, peer.local),
-        ("/proc/net/tcp6", mapped(peer.remote), mapped(peer.local)),
-    ];
-    tables.into_iter().find_map(|(table, from, to)| {
-        let (from, to) = (as_in_table(from), as_in_table(to));
-        BufReader::new(std::fs::File::open(table).ok()?).lines().map_while(Result::ok).find_map(|line| {
-            let columns: Vec<_> = line.split_whitespace().collect();
-            // A socket that its process has closed has no inode, and shows root as its owner.
-            let found = columns.len() > 9 && columns[1] == from && columns[2] == to && columns[9] != "0";
-            found.then(|| columns[7].parse().ok()).flatten()
-        })
-    })
-}
-
-fn as_in_table(address: SocketAddr) -> String {
-    let octets = match address.ip() {
-        IpAddr::V4(ip) => ip.octets().to_vec(),
-        IpAddr::V6(ip) => ip.octets().to_vec(),
-    };
-    let words: String =
-        octets.as_chunks().0.iter().map(|word| format!("{:08X}", u32::from_ne_bytes(*word))).collect();
-    format!("{words}:{:04X}", address.port())
+    let mut sockets =
+        [procfs::net::tcp, procfs::net::tcp6].into_iter().flat_map(|read| read().unwrap_or_default());
+    // A socket that its process has closed has no inode, and shows root as its owner.
+    let found = sockets.find(|socket| {
+        same(socket.local_address, peer.remote)
+            && same(socket.remote_address, peer.local)
+            && socket.inode != 0
+    });
+    found.map(|socket| socket.uid)
 }

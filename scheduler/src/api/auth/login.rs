@@ -1,24 +1,21 @@
 //! Logging in, and checking the token of every other call.
 
-use crate::api::auth::accounts::peer_of;
-use crate::api::auth::stored::{find_account, issue_token};
-use crate::api::auth::tokens::{login_id, token_of};
-use crate::api::caller::{Caller, CallerKind, Credential};
-use crate::api::error::internal;
-use crate::api::error::{Reply, logged_out};
-use crate::api::extract::Body;
-use crate::api::forward::pass_on;
-use crate::api::forwarder::FORWARDED;
-use crate::api::services::{Services, Shared};
-use belfry_api::access::{AccessToken, Login};
-
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use sha2::Digest;
+use belfry_api::access::{AccessToken, Login};
 
+use crate::api::auth::accounts::peer_of;
+use crate::api::auth::stored::{find_account, issue_token};
+use crate::api::auth::tokens::{login_id, token_of};
+use crate::api::caller::{Caller, CallerKind, Credential};
+use crate::api::error::{Reply, internal, logged_out};
+use crate::api::extract::Body;
+use crate::api::forward::pass_on;
+use crate::api::forwarder::FORWARDED;
+use crate::api::services::{Services, Shared};
 use crate::settings::Account;
 
 /// Trade a password for a token

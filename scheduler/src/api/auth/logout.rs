@@ -1,11 +1,11 @@
 //! Ending a login before its token expires.
 
+use axum::extract::State;
+use axum::http::StatusCode;
+
 use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply};
 use crate::api::services::Shared;
-use axum::extract::State;
-use axum::http::StatusCode;
-use sha2::Digest;
 
 /// End the login whose token makes the call
 #[utoipa::path(post, path = "/api/v1/logout", responses((status = 204)))]

@@ -3,8 +3,6 @@
 //! The browser keeps the state and the verifier between the two steps, and the nonce is a hash of the
 //! verifier. So there is no cookie, and any scheduler can finish what another began.
 
-use crate::api::auth::tokens::login_id;
-use crate::api::caller::{Caller, CallerKind};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -16,6 +14,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
+use crate::api::auth::tokens::login_id;
+use crate::api::caller::{Caller, CallerKind};
 use crate::settings::OidcSettings;
 
 const PATIENCE: Duration = Duration::from_secs(10);

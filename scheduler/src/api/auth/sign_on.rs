@@ -1,16 +1,5 @@
 //! The routes of single sign-on.
 
-use crate::api::auth::provider::OidcClient;
-use crate::api::auth::provider::Session;
-use crate::api::auth::provider::digest;
-use crate::api::auth::tokens::new_token_id;
-use crate::api::error::ApiError;
-use crate::api::error::internal;
-use crate::api::error::{Reply, unauthorized};
-use crate::api::extract::Body;
-use crate::api::services::Services;
-use crate::api::services::Shared;
-use crate::settings::OidcSettings;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -20,8 +9,14 @@ use belfry_common::invalid::check_web_url;
 use belfry_common::proto::shorten;
 use jsonwebtoken::{EncodingKey, Header};
 use serde_json::Value;
-use sha2::Digest;
 use url::Url;
+
+use crate::api::auth::provider::{OidcClient, Session, digest};
+use crate::api::auth::tokens::new_token_id;
+use crate::api::error::{ApiError, Reply, internal, unauthorized};
+use crate::api::extract::Body;
+use crate::api::services::{Services, Shared};
+use crate::settings::OidcSettings;
 
 /// Begins the name of whoever signed on, so that the provider cannot name one of our accounts.
 pub const SINGLE_SIGN_ON_PREFIX: &str = "sso:";

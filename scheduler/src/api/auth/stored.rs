@@ -1,17 +1,17 @@
 //! The passwords and tokens of stored accounts, and API tokens. Any scheduler can check a token's
 //! signature; whether it has been revoked, and what it allows, is the leader's to say.
 
-use crate::api::auth::tokens::{TOKEN_LIFETIME_S, composed, login_id, new_token_id};
-use crate::api::caller::{Caller, CallerKind, Credential};
-use crate::api::error::Reply;
-use crate::api::error::internal;
-use crate::api::services::Services;
 use argon2::Argon2;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash};
 use belfry_common::proto::{Named, PrincipalKind, PrincipalRecord};
 use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
+
+use crate::api::auth::tokens::{TOKEN_LIFETIME_S, composed, login_id, new_token_id};
+use crate::api::caller::{Caller, CallerKind, Credential};
+use crate::api::error::{Reply, internal};
+use crate::api::services::Services;
 
 /// An API token's own expiry is in its record, where it can be changed.
 const API_TOKEN_LIFETIME_S: u64 = 100 * 365 * 24 * 3600;

@@ -1,13 +1,13 @@
 //! What all kinds of token share.
 
-use crate::api::error::{Reply, unauthorized};
-use crate::core::LoginId;
+use axum::http::{header, request::Parts};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-
-use axum::http::{header, request::Parts};
 use subtle::ConstantTimeEq;
 use unicode_normalization::UnicodeNormalization;
+
+use crate::api::error::{Reply, unauthorized};
+use crate::core::LoginId;
 
 pub const TOKEN_LIFETIME_S: u64 = 24 * 3600;
 

@@ -1,9 +1,5 @@
 //! `/api/job/events`: the trace tables.
 
-use crate::api::compat::dates;
-use crate::api::error::Reply;
-use crate::api::extract::Query;
-use crate::api::services::{Services, Shared};
 use axum::Json;
 use axum::extract::State;
 use belfry_api::input::Input;
@@ -11,6 +7,10 @@ use belfry_api::values::trimmed;
 use belfry_common::invalid::Invalid;
 use serde_json::{Value, json};
 
+use crate::api::compat::dates;
+use crate::api::error::Reply;
+use crate::api::extract::Query;
+use crate::api::services::{Services, Shared};
 use crate::history::{TraceSearch, TraceTable};
 
 const MAX_PAGE_SIZE: i64 = 1000;

@@ -1,11 +1,5 @@
 //! `/api/job`.
 
-use crate::api::audit::{PUT, Subject};
-use crate::api::caller::Caller;
-use crate::api::compat::replies::{found_or_empty, write, written};
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::{Body, Name};
-use crate::api::services::Shared;
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
@@ -14,6 +8,12 @@ use belfry_api::job::{read_elasticjob_job, show_elasticjob_job};
 use belfry_common::name::check_name;
 use serde_json::Value;
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::compat::replies::{found_or_empty, write, written};
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name};
+use crate::api::services::Shared;
 use crate::core::{Core, Refusal, Submission};
 
 pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {

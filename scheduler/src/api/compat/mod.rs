@@ -9,11 +9,12 @@ mod replies;
 mod statistics;
 mod tasks;
 
-use crate::api::services::Services;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{delete, get, post, put};
+
+use crate::api::services::Services;
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()

@@ -1,17 +1,17 @@
 //! `/api/operate`. Without Mesos there is nothing to reconcile, since agents do that whenever they connect,
 //! and there is no sandbox.
 
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::Query;
-use crate::api::services::{Services, Shared};
-use serde_json::Value;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
+
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::Query;
+use crate::api::services::{Services, Shared};
 
 const RECONCILE_AT_MOST_EVERY: Duration = Duration::from_secs(10);
 

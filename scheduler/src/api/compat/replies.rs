@@ -1,13 +1,14 @@
 //! How ElasticJob answers a change and a search.
 
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+
 use crate::api::audit::Subject;
 use crate::api::caller::Caller;
 use crate::api::error::Reply;
 use crate::api::services::Services;
 use crate::core::{Core, Refusal};
-use axum::Json;
-use axum::response::{IntoResponse, Response};
-use serde_json::Value;
 
 pub async fn write(
     services: &Services,

@@ -1,15 +1,16 @@
 //! `/api/job/statistics`. A task is an attempt. Every one is counted, whatever is sampled for the traces.
 
-use crate::api::compat::dates;
-use crate::api::error::Reply;
-use crate::api::extract::{Name, Query};
-use crate::api::services::{Services, Shared};
 use axum::Json;
 use axum::extract::State;
 use belfry_api::input::Input;
 use belfry_common::proto::{JobSpec, MinuteRecord};
 use belfry_common::time::{MINUTE_MS, UnixMillis, now_millis};
 use serde_json::{Value, json};
+
+use crate::api::compat::dates;
+use crate::api::error::Reply;
+use crate::api::extract::{Name, Query};
+use crate::api::services::{Services, Shared};
 
 const HOUR: i64 = 60 * MINUTE_MS;
 const DAY: i64 = 24 * HOUR;

@@ -1,13 +1,13 @@
 //! `/api/job/tasks`: unfinished runs as ElasticJob's three queues.
 
-use crate::api::error::Reply;
-use crate::api::services::Shared;
 use axum::Json;
 use axum::extract::State;
 use belfry_common::launch::task_id;
 use belfry_common::proto::RunState;
 use serde_json::{Value, json};
 
+use crate::api::error::Reply;
+use crate::api::services::Shared;
 use crate::core::{JobView, TaskView};
 
 pub async fn ready(State(services): Shared) -> Reply<Json<Value>> {

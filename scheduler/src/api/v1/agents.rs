@@ -1,15 +1,15 @@
 //! `/api/v1/agents`.
 
+use axum::Json;
+use axum::extract::State;
+use belfry_api::cluster::{Agent, AgentList, Amounts};
+
 use crate::api::audit::Subject;
 use crate::api::caller::Caller;
 use crate::api::error::Reply;
 use crate::api::extract::{Name, Query};
 use crate::api::services::{Services, Shared};
 use crate::api::v1::paging;
-use axum::Json;
-use axum::extract::State;
-use belfry_api::cluster::{Agent, AgentList, Amounts};
-
 use crate::core::{AgentView, Core};
 
 /// List agents

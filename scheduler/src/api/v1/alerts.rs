@@ -1,17 +1,17 @@
 //! `/api/v1/alerts`, the rules, and `/api/v1/notifications`, what they and the error handlers have raised.
 
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use belfry_api::alert::{AlertRule, AlertRuleList, Notification, NotificationFilter, NotificationList};
+use belfry_common::proto::Alert;
+
 use crate::api::audit::{PUT, Subject};
 use crate::api::caller::Caller;
 use crate::api::error::Reply;
 use crate::api::extract::{Body, Name, Query};
 use crate::api::services::Shared;
 use crate::api::v1::paging;
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use belfry_api::alert::{AlertRule, AlertRuleList, Notification, NotificationFilter, NotificationList};
-use belfry_common::proto::{Alert, Named};
-
 use crate::core::Core;
 
 /// List alert rules

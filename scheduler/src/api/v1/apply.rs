@@ -3,13 +3,12 @@
 //! They are read and compared away from the core's thread, against a copy of what is stored. The core then
 //! only checks that the copy still holds, and stores them.
 
-use crate::api::audit::Subject;
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::{Body, MAX_BODY_BYTES, Query, aside_if};
-use crate::api::services::{Services, Shared};
-use crate::api::streamed::json_in_chunks;
-use crate::core::run_json::to_json;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
 use belfry_api::alert::AlertRule;
 use belfry_api::app::App;
 use belfry_api::difference::{Changes, Snapshot};
@@ -17,18 +16,19 @@ use belfry_api::group::Group;
 use belfry_api::input::{Dialect, Input};
 use belfry_api::job::Job;
 use belfry_api::manifest::{Applied, AppliedDefinition, ApplyQuery, Manifest};
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::response::Response;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::Definition;
 use belfry_common::proto::{self, AppRecord, AppSpec, AuditRecord, GroupSpec};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, MAX_BODY_BYTES, Query, aside_if};
+use crate::api::services::{Services, Shared};
+use crate::api::streamed::json_in_chunks;
+use crate::core::run_json::to_json;
 use crate::core::{Core, Definitions};
 
 /// The scheduler decides nothing else while it stores them.

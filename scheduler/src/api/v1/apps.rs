@@ -1,11 +1,5 @@
 //! `/api/v1/apps`.
 
-use crate::api::audit::{PUT, Subject};
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::services::{Services, Shared};
-use crate::api::v1::paging;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
@@ -16,6 +10,12 @@ use belfry_common::invalid::require;
 use belfry_common::name::check_name;
 use belfry_common::proto::AppSpec;
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::{Services, Shared};
+use crate::api::v1::paging;
 use crate::core::Core;
 
 /// List apps

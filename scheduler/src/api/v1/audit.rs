@@ -1,15 +1,15 @@
 //! `/api/v1/audit`.
 
-use crate::api::caller::Caller;
-use crate::api::error::Reply;
-use crate::api::extract::Query;
-use crate::api::services::Shared;
-use crate::api::v1::paging;
 use axum::Json;
 use axum::extract::State;
 use belfry_api::access::{AuditEntry, AuditEntryList, AuditFilter};
 use belfry_common::proto::AuditRecord;
 
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::extract::Query;
+use crate::api::services::Shared;
+use crate::api::v1::paging;
 use crate::core::Core;
 
 /// Who changed what, the newest first

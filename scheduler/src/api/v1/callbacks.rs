@@ -1,14 +1,14 @@
 //! `/api/v1/callbacks`: those that their receiver has not yet taken.
 
+use axum::Json;
+use axum::extract::State;
+use belfry_api::alert::{Callback, CallbackList};
+
 use crate::api::caller::Caller;
 use crate::api::error::Reply;
 use crate::api::extract::Query;
 use crate::api::services::Shared;
 use crate::api::v1::paging;
-use axum::Json;
-use axum::extract::State;
-use belfry_api::alert::{Callback, CallbackList};
-
 use crate::core::Core;
 
 /// List callbacks that have not been taken

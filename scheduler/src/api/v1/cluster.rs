@@ -1,14 +1,14 @@
 //! `/api/v1/cluster`.
 
-use crate::api::audit::Subject;
-use crate::api::caller::Caller;
-use crate::api::error::Reply;
-use crate::api::services::Shared;
 use axum::Json;
 use axum::extract::State;
 use belfry_api::cluster::Cluster;
 use belfry_api::difference::Changes;
 
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::services::Shared;
 use crate::core::Core;
 
 /// Who leads

@@ -1,17 +1,17 @@
 //! `/api/v1/groups`.
 
-use crate::api::audit::{PUT, Subject};
-use crate::api::caller::Caller;
-use crate::api::error::Reply;
-use crate::api::extract::{Body, Name, Query};
-use crate::api::services::Shared;
-use crate::api::v1::paging;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use belfry_api::cluster::Amounts;
 use belfry_api::group::{Group, GroupList, GroupUse};
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::Shared;
+use crate::api::v1::paging;
 use crate::core::{Core, GroupView};
 
 /// List groups

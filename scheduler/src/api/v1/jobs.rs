@@ -1,11 +1,5 @@
 //! `/api/v1/jobs`.
 
-use crate::api::audit::{PUT, Subject};
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::services::{Services, Shared};
-use crate::api::v1::paging;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -18,6 +12,12 @@ use belfry_api::values::Time;
 use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Named};
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::{Services, Shared};
+use crate::api::v1::paging;
 use crate::core::{Core, JobView};
 
 const MAX_WORKFLOW_SHOWN: usize = 100;

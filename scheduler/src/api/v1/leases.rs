@@ -1,12 +1,5 @@
 //! Leases: for the consumers of a pull job, and for commands that are recorded where they run.
 
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::lookup::parse_id;
-use crate::api::services::{Services, Shared};
-use crate::api::streamed::{WholeRun, json_of_pieces};
-use crate::core::run_json::to_json;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
@@ -24,6 +17,13 @@ use belfry_common::name::check_name;
 use belfry_common::outcome::{RawFields, shorten_message};
 use belfry_common::proto::{JobSpec, LogTail, RunTags, ScheduleSpec};
 
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::lookup::parse_id;
+use crate::api::services::{Services, Shared};
+use crate::api::streamed::{WholeRun, json_of_pieces};
+use crate::core::run_json::to_json;
 use crate::core::{Claim, ClaimRequest, Core, RetryWish, Submission, Verdict};
 use crate::driver::Awaited;
 

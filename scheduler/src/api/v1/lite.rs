@@ -1,22 +1,22 @@
 //! `/api/v1/lite`: the Lite jobs in a ZooKeeper, for the console. The scheduler takes no part in running them.
 
-use crate::api::audit::Subject;
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply, overloaded};
-use crate::api::extract::{Body, Name, Query};
-use crate::api::services::{Services, Shared};
-use belfry_api::difference::{Changes, Snapshot};
-use belfry_api::lite::{LiteAction, LiteDump, LiteNamespaces, Verb};
-use belfry_api::values::{Choice, trimmed};
-
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use belfry_api::difference::{Changes, Snapshot};
+use belfry_api::lite::{LiteAction, LiteDump, LiteNamespaces, Verb};
+use belfry_api::values::{Choice, trimmed};
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::proto::Named;
 use belfry_sdk::lite::{self, Action, Admin, ItemInfo, JobConfig, JobInfo, ServerInfo, Target};
 use serde::Serialize;
 use utoipa::ToSchema;
+
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply, overloaded};
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::{Services, Shared};
 
 type JobPath = Name<(String, String)>;
 

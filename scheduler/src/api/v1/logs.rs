@@ -1,12 +1,5 @@
 //! An attempt's output: from its agent while that has it, else the end that came with the result.
 
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::{Name, Query};
-use crate::api::lookup::{find, parse_id};
-use crate::api::server::WRITE_PATIENCE;
-use crate::api::services::{Services, Shared};
-use belfry_api::run::LogQuery;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +8,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use belfry_api::run::LogQuery;
 use belfry_common::id::{AttemptId, RunId};
 use belfry_common::proto::{AttemptRecord, LogChunk, ReadLog};
 use futures_util::{StreamExt, stream};
@@ -22,6 +16,12 @@ use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::SendTimeoutError;
 use tokio_stream::wrappers::ReceiverStream;
 
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Name, Query};
+use crate::api::lookup::{find, parse_id};
+use crate::api::server::WRITE_PATIENCE;
+use crate::api::services::{Services, Shared};
 use crate::core::{Core, Entry, LogSource};
 use crate::driver::{Awaited, Unavailable};
 

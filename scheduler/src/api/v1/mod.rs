@@ -21,9 +21,10 @@ mod schedules;
 mod secrets;
 mod submissions;
 
-use crate::api::services::Routes;
 use belfry_common::proto::PrincipalKind;
 use utoipa_axum::routes;
+
+use crate::api::services::Routes;
 
 /// Those that a standby answers itself.
 pub fn own_routes() -> Routes {

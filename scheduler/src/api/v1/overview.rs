@@ -1,10 +1,9 @@
 //! What the console and dashboards ask: how things stand, how they went, and when to look again.
 
-use crate::api::caller::Caller;
-use crate::api::error::Reply;
-use crate::api::extract::Query;
-use crate::api::services::Shared;
-use crate::api::v1::paging::{Paging, bad_cursor, page};
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
 use belfry_api::cluster::Amounts;
 use belfry_api::overview::{
     AgentCounts, ChangesQuery, Concern, Interval, JobCounts, Overview, PeriodQuery, RunCounts, Statistics,
@@ -12,15 +11,16 @@ use belfry_api::overview::{
 };
 use belfry_api::run::{Reason, Retry, RetryList};
 use belfry_api::values::Time;
-use std::time::Duration;
-
-use axum::Json;
-use axum::extract::State;
 use belfry_common::invalid::require;
 use belfry_common::proto::{AttemptRecord, MinuteRecord, RunState};
 use belfry_common::time::{MINUTE_MS, now_millis};
 use tokio::sync::Semaphore;
 
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::extract::Query;
+use crate::api::services::Shared;
+use crate::api::v1::paging::{Paging, bad_cursor, page};
 use crate::core::{self, TaskView};
 
 /// Within what a standby waits for the leader's answer.

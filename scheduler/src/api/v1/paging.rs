@@ -1,13 +1,13 @@
 //! `limit`, `cursor` and the shape of a list.
 
-use crate::api::error::Reply;
-use crate::api::services::Services;
 use axum::Json;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use belfry_api::input::Input;
 use belfry_api::page::{Page, PageQuery};
 use belfry_common::invalid::{Invalid, require};
 
+use crate::api::error::Reply;
+use crate::api::services::Services;
 use crate::core::Core;
 
 pub struct Paging {

@@ -1,5 +1,18 @@
 //! `/api/v1/accounts` and `/api/v1/tokens`.
 
+use std::collections::BTreeSet;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use belfry_api::access;
+use belfry_api::access::{Principal, PrincipalList, Role};
+use belfry_api::values::{Choice, Time};
+use belfry_common::invalid::require;
+use belfry_common::proto::{Named, PrincipalKind, PrincipalRecord};
+use belfry_common::secret::MASK;
+use utoipa_axum::routes;
+
 use crate::api::audit::{PUT, Subject};
 use crate::api::auth::sign_on::SINGLE_SIGN_ON_PREFIX;
 use crate::api::auth::stored::{hash_password, issue_token};
@@ -8,19 +21,6 @@ use crate::api::error::Reply;
 use crate::api::extract::{Body, Name, Query};
 use crate::api::services::{Routes, Shared};
 use crate::api::v1::paging;
-use belfry_api::access::{Principal, PrincipalList, Role};
-use belfry_api::values::{Choice, Time};
-use std::collections::BTreeSet;
-
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::{Extension, Json};
-use belfry_api::access;
-use belfry_common::invalid::require;
-use belfry_common::proto::{Named, PrincipalKind, PrincipalRecord};
-use belfry_common::secret::MASK;
-use utoipa_axum::routes;
-
 use crate::core::Core;
 
 type Kind = Extension<PrincipalKind>;

@@ -1,5 +1,15 @@
 //! Retrying and restarting runs, one at a time or from the dead letters.
 
+use std::collections::BTreeSet;
+
+use axum::Json;
+use axum::extract::State;
+use belfry_api::difference::Changes;
+use belfry_api::run::{Run, RunList};
+use belfry_api::submission::{Dismissed, LetterChoice, LetterFilter, RefusedLetter, Retried, RetriedLetter};
+use belfry_common::id::RunId;
+use belfry_common::invalid::require;
+
 use crate::api::audit::Subject;
 use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply};
@@ -8,16 +18,6 @@ use crate::api::lookup::{find, parse_id};
 use crate::api::services::{Services, Shared};
 use crate::api::streamed::WholeRun;
 use crate::api::v1::paging::{Paging, bad_cursor, page};
-use belfry_api::difference::Changes;
-use belfry_api::run::{Run, RunList};
-use belfry_api::submission::{Dismissed, LetterChoice, LetterFilter, RefusedLetter, Retried, RetriedLetter};
-use std::collections::BTreeSet;
-
-use axum::Json;
-use axum::extract::State;
-use belfry_common::id::RunId;
-use belfry_common::invalid::require;
-
 use crate::core::{Core, Repeat, RepeatKind};
 
 const MAX_LETTERS_AT_ONCE: usize = 10_000;

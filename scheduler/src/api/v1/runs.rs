@@ -1,14 +1,5 @@
 //! `/api/v1/runs`.
 
-use crate::api::audit::Subject;
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply};
-use crate::api::extract::{Name, Query};
-use crate::api::lookup::{find, parse_id};
-use crate::api::services::Shared;
-use crate::api::streamed::WholeRun;
-use crate::api::v1::paging::bad_cursor;
-use crate::api::v1::paging::{Paging, page};
 use axum::Json;
 use axum::extract::State;
 use belfry_api::run::{Count, Run, RunList, RunQuery};
@@ -19,6 +10,14 @@ use belfry_common::labels::parse_labels;
 use belfry_common::proto::{Named, RunState, RunTags};
 use belfry_common::time::UnixMillis;
 
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply};
+use crate::api::extract::{Name, Query};
+use crate::api::lookup::{find, parse_id};
+use crate::api::services::Shared;
+use crate::api::streamed::WholeRun;
+use crate::api::v1::paging::{Paging, bad_cursor, page};
 use crate::core::{Core, RunFilter, RunPosition, Tag};
 
 /// List runs, the latest first

@@ -1,8 +1,5 @@
 //! `/api/v1/schedule-preview`.
 
-use crate::api::error::Reply;
-use crate::api::extract::Query;
-use crate::api::services::Shared;
 use axum::Json;
 use axum::extract::State;
 use belfry_api::job::{PreviewLength, PreviewedTime, ScheduleFields, SchedulePreview};
@@ -10,6 +7,10 @@ use belfry_api::values::Time;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::schedule::Schedule;
 use belfry_common::time::now_millis;
+
+use crate::api::error::Reply;
+use crate::api::extract::Query;
+use crate::api::services::Shared;
 
 /// A schedule's next times
 #[utoipa::path(

@@ -1,11 +1,5 @@
 //! `/api/v1/secrets`. A value goes in, and never comes out.
 
-use crate::api::audit::{PUT, Subject};
-use crate::api::caller::Caller;
-use crate::api::error::Reply;
-use crate::api::extract::{Body, Name, Query};
-use crate::api::services::Shared;
-use crate::api::v1::paging;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -15,6 +9,12 @@ use belfry_common::invalid::Invalid;
 use belfry_common::proto::SecretRecord;
 use belfry_common::secret::MASK;
 
+use crate::api::audit::{PUT, Subject};
+use crate::api::caller::Caller;
+use crate::api::error::Reply;
+use crate::api::extract::{Body, Name, Query};
+use crate::api::services::Shared;
+use crate::api::v1::paging;
 use crate::core::Core;
 
 /// List secrets, without their values

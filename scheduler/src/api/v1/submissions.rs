@@ -1,15 +1,5 @@
 //! Asking for runs, and changing one that waits.
 
-use crate::api::audit::Subject;
-use crate::api::caller::Caller;
-use crate::api::error::{ApiError, Reply, overloaded};
-use crate::api::extract::{Body, MAX_BODY_BYTES, Name, aside_if, too_large};
-use crate::api::lookup::{find, parse_id};
-use crate::api::services::{Services, Shared};
-use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
-use crate::api::v1::paging::page;
-use crate::api::v1::runs::subject;
-use crate::core::run_json::{run_in_pieces, to_json};
 use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
@@ -28,6 +18,16 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+use crate::api::audit::Subject;
+use crate::api::caller::Caller;
+use crate::api::error::{ApiError, Reply, overloaded};
+use crate::api::extract::{Body, MAX_BODY_BYTES, Name, aside_if, too_large};
+use crate::api::lookup::{find, parse_id};
+use crate::api::services::{Services, Shared};
+use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
+use crate::api::v1::paging::page;
+use crate::api::v1::runs::subject;
+use crate::core::run_json::{run_in_pieces, to_json};
 use crate::core::{Core, Due, Entry, Submission};
 
 const MAX_BATCH: usize = 10_000;

@@ -211,12 +211,16 @@ impl Placement {
 
     fn pool_of(&mut self, line: LineId) -> PoolId {
         self.queue.line(line).pool.unwrap_or_else(|| {
-            let Size { demand, constraints, only_on, .. } = &*self.queue.line(line).size;
+            let Size { demand, constraints, task_kind, only_on, .. } = &*self.queue.line(line).size;
             let reserves =
                 self.groups.get(&demand.group).is_some_and(|group| !group.reserved_agents.is_empty());
             let group = if reserves { demand.group.clone() } else { String::new() };
-            let pool =
-                self.fleet.pool(PoolKey { constraints: constraints.clone(), group, only_on: *only_on });
+            let pool = self.fleet.pool(PoolKey {
+                constraints: constraints.clone(),
+                group,
+                task_kind: *task_kind,
+                only_on: *only_on,
+            });
             self.queue.set_pool(line, pool);
             pool
         })

@@ -82,9 +82,8 @@ impl Placement {
 
 /// The item's owner first, and then the agents that stand in for it.
 fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, size: &Size) -> Vec<AgentId> {
-    let takes_part = |id: &AgentId| {
-        fleet[*id].serves(&size.constraints, &size.demand.group) && fleet[*id].is_large_enough(&size.demand)
-    };
+    let takes_part =
+        |id: &AgentId| fleet[*id].serves(size.requirements()) && fleet[*id].is_large_enough(&size.demand);
     let mut agents: Vec<_> = fleet.all().filter(takes_part).collect();
     agents.reverse();
     if !agents.is_empty() {

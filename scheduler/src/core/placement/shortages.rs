@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belfry_common::labels::{format_labels, satisfies};
-use belfry_common::proto::{Reason, ReasonCode};
+use belfry_common::proto::{Named, Reason, ReasonCode};
 use belfry_common::resources::milli_to_cpu;
 
 use super::Placement;
@@ -82,7 +82,14 @@ impl Placement {
     fn no_agent_reason(&self, size: &Size) -> Reason {
         let agents = || self.fleet.all().map(|id| &self.fleet[id]);
         let matching = || agents().filter(|agent| satisfies(&agent.labels, &size.constraints));
-        if let Some(agent) = matching().find(|agent| agent.is_ready() && size.only_on.is_none())
+        let ready = || matching().filter(|agent| agent.is_ready());
+        if ready().next().is_some() && !ready().any(|agent| agent.can_execute(size.task_kind)) {
+            let kind = size.task_kind.name();
+            return ReasonCode::Constraint
+                .because(format!("no ready agent that it could use runs {kind} jobs"));
+        }
+        if let Some(agent) = matching()
+            .find(|agent| agent.is_ready() && agent.can_execute(size.task_kind) && size.only_on.is_none())
             && let Some(group) = agent.reserved_for.first()
         {
             let why = format!(

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Reason, ReasonCode, RunState};
 
-use crate::core::placement::fleet::AgentId;
+use crate::core::placement::fleet::{AgentId, Requirements};
 use crate::core::placement::queue::{Size, Waiter};
 use crate::core::{Core, Deadline};
 
@@ -14,7 +14,7 @@ impl Core {
     pub(in crate::core) fn broadcast_agents(&self, spec: &JobSpec) -> Vec<String> {
         let agents = self.placement.fleet().all().map(|id| &self.placement.fleet()[id]);
         agents
-            .filter(|agent| agent.serves(&spec.constraints, &spec.group))
+            .filter(|agent| agent.serves(Requirements::of_job(spec)))
             .map(|agent| agent.name.clone())
             .collect()
     }
@@ -73,7 +73,7 @@ impl Core {
         let agent = &self.placement.fleet()[id];
         if !agent.is_in_service() {
             because(ReasonCode::Drained, "is draining")
-        } else if !agent.serves(&size.constraints, &size.demand.group) {
+        } else if !agent.serves(size.requirements()) {
             because(ReasonCode::Constraint, "no longer has the labels, or is reserved for another group")
         } else if agent.total().memory_mb < size.demand.memory_mb {
             because(ReasonCode::InsufficientMemory, "has too little memory in all")

@@ -11,7 +11,7 @@ use super::run::Run;
 use super::slots::Slots;
 use crate::core::catalog::job::Job;
 use crate::core::placement::Place;
-use crate::core::placement::fleet::AgentId;
+use crate::core::placement::fleet::{AgentId, Requirements};
 use crate::core::placement::queue::{Size, Waiter, Wants};
 use crate::core::{Core, Entry};
 
@@ -93,8 +93,7 @@ impl Core {
             .as_ref()
             .and_then(|slots| slots.places()[item as usize])
             .map(|place| place.agent);
-        if agent
-            .is_some_and(|id| !self.placement.fleet()[id].serves(&job.spec().constraints, &job.spec().group))
+        if agent.is_some_and(|id| !self.placement.fleet()[id].serves(Requirements::of_job(job.spec())))
             && self.attempt_in_slot(job, item).is_none()
         {
             self.vacate_slot(uid, item);
@@ -204,7 +203,7 @@ impl Core {
             job.definition.max_concurrent_runs() > 1
                 && [run, occupant].iter().all(|run| !self.is_outdated(run))
                 && place.loan.is_none()
-                && self.placement.fleet()[place.agent].serves(&job.spec().constraints, &job.spec().group)
+                && self.placement.fleet()[place.agent].serves(Requirements::of_job(job.spec()))
         };
         place.is_some_and(can_queue)
     }

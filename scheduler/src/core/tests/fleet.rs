@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{
-    AttemptState, JobSpec, Overlap, ReasonCode, Record, Route, RunState, ShardingStrategy, record,
+    AttemptState, JobSpec, Overlap, ReasonCode, Record, Route, RunState, ShardingStrategy, TaskKind, record,
 };
 
 use super::world::{LEASE_MS, World, every, job};
@@ -315,4 +315,28 @@ fn a_delayed_broadcast_starts_behind_work_that_does_not_fit() {
     world.step();
     let launches = world.agents.iter().filter(|agent| !agent.inbox.is_empty());
     assert_eq!(launches.count(), 2, "one agent is reserved, and the others start at once");
+}
+
+#[test]
+fn an_agent_is_given_only_the_kinds_of_task_that_its_hello_lists() {
+    let mut world = World::new(&[(4000, 4096), (1000, 4096)]);
+    world.agents[0].task_kinds = vec![TaskKind::Process.into()];
+    world.agents[1].is_cut_off = true;
+    let http = job("job", 100, |spec| {
+        spec.command = None;
+        spec.props = [("http.uri", "http://127.0.0.1/"), ("http.method", "GET")]
+            .map(|(name, value)| (name.into(), value.into()))
+            .into();
+    });
+    world.core.put_job(http, None).unwrap();
+    let run = world.submit("job");
+    assert_eq!(
+        world.ledger()[&run].run.reason.as_ref().unwrap().message,
+        "no ready agent that it could use runs HTTP jobs"
+    );
+
+    // It lists none, like an agent of release 0.1.
+    world.agents[1].is_cut_off = false;
+    world.quiesce();
+    assert_eq!(world.places(run), "1");
 }

@@ -50,6 +50,7 @@ pub struct Agent {
     pub total: Resources,
     pub labels: Labels,
     pub borrowed: bool,
+    pub task_kinds: Vec<i32>,
     pub mesos: Option<MesosHost>,
     pub incarnation: u64,
     pub link: Option<LinkId>,
@@ -275,6 +276,7 @@ impl World {
             memory_mb: agent.total.memory_mb,
             labels: agent.labels.clone(),
             borrowed: agent.borrowed,
+            task_kinds: agent.task_kinds.clone(),
             attempts: running.chain(ended).collect(),
             residents: agent.queued.values().filter_map(|launch| launch.residence).collect(),
             ..Default::default()

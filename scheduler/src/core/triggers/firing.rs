@@ -139,7 +139,7 @@ impl Core {
         let mut candidates: BTreeMap<_, _> = archived.into_iter().map(|run| (run.id, run)).collect();
         candidates.extend(self.skipped_runs_in_memory(name).map(|run| (run.id, run.clone())));
         for mut run in candidates.into_values().filter(|run| run.job_uid == uid.0) {
-            let closed = position::is_in_fired_span(&self.triggers.position(uid), run.scheduled_at);
+            let closed = position::is_in_fired_span(self.triggers.position(uid), run.scheduled_at);
             if let Some(skipped) = run.skipped.as_mut().filter(|skipped| skipped.last > now && !closed) {
                 let schedule =
                     skipped.schedule.as_ref().and_then(|spec| Schedule::from_spec(spec).ok().flatten());

@@ -2,16 +2,17 @@
 
 mod rows;
 mod search;
+mod stages;
 pub(super) mod tables;
 pub(super) mod views;
 
 use belfry_common::launch::task_id;
 use belfry_common::proto::{AttemptRecord, AttemptState, RunRecord, ShardRecord, Trigger, shorten};
+use belfry_connect::traces::fit;
 
 pub use search::{TraceSearch, TraceTable};
 
 use crate::core::ArchiveBatch;
-use belfry_connect::traces::fit;
 
 /// An attempt in ElasticJob's terms.
 struct Traced<'a> {

@@ -5,12 +5,13 @@ use belfry_common::proto::ShardRecord;
 use belfry_common::time::UnixMillis;
 use rusqlite::Connection;
 
+use super::stages::{STAGES, Stage};
 use super::{Traced, traced_in};
 use crate::core::ArchiveBatch;
 use crate::history::PRUNED_AT_ONCE;
 
 /// The ids are spelt as `attempt_uuid` and `task_id` spell them.
-pub const SCHEMA: &str = "
+const ATTEMPTS: &str = "
     CREATE TABLE attempts (id INTEGER PRIMARY KEY, job TEXT NOT NULL, item INTEGER NOT NULL, agent TEXT NOT NULL,
         hostname TEXT NOT NULL, ip TEXT NOT NULL, source TEXT NOT NULL, original_task TEXT NOT NULL,
         last_state TEXT NOT NULL, failure TEXT NOT NULL, reason TEXT NOT NULL, started_at INTEGER, ended_at INTEGER);
@@ -24,21 +25,34 @@ pub const SCHEMA: &str = "
         datetime(coalesce(started_at / 1000, id / 1000000), 'unixepoch') AS start_time,
         datetime(ended_at / 1000, 'unixepoch') AS complete_time
         FROM tasks;
-    CREATE TABLE trace_steps (step INTEGER PRIMARY KEY);
-    INSERT INTO trace_steps VALUES (1), (2), (3), (4), (5), (6);
-    CREATE VIEW JOB_STATUS_TRACE_LOG AS SELECT id * 8 + step AS auto_id, id AS attempt, step, printf(uuid, step) AS id,
-        job AS job_name, original_task AS original_task_id,
-        printf('%s@-@%d@-@%s@-@%s@-@%s', job, item, kind, agent, printf(uuid, 0)) AS task_id, agent AS slave_id,
-        iif(step BETWEEN 3 AND 5, 'CLOUD_EXECUTOR', 'CLOUD_SCHEDULER') AS source, kind AS execution_type,
-        printf('[%d]', item) AS sharding_item,
-        CASE WHEN step IN (1, 3) THEN 'TASK_STAGING' WHEN step IN (2, 4) THEN 'TASK_RUNNING'
-            WHEN step = 5 AND last_state <> 'TASK_FINISHED' THEN 'TASK_ERROR' ELSE last_state END AS state,
-        CASE WHEN step = 3 THEN printf('Job ''%s'' execute begin.', job) WHEN step = 6 THEN reason
-            WHEN step = 5 AND last_state <> 'TASK_FINISHED' THEN printf('{%d=%s}', item, failure) ELSE '' END AS message,
-        datetime(CASE WHEN step = 1 THEN id / 1000 WHEN step < 5 THEN started_at ELSE ended_at END / 1000, 'unixepoch')
-            AS creation_time
-        FROM tasks CROSS JOIN trace_steps
-        WHERE (started_at IS NOT NULL OR step IN (1, 6)) AND (ended_at IS NOT NULL OR step < 5)";
+    CREATE TABLE trace_steps (step INTEGER PRIMARY KEY)";
+
+/// The stored format calls a stage a step.
+pub fn schema() -> String {
+    let by_stage = |value: fn(&Stage) -> String| {
+        let cases: String = (1..)
+            .zip(&STAGES)
+            .map(|(number, stage)| format!(" WHEN {number} THEN {}", value(stage)))
+            .collect();
+        format!("(CASE step{cases} END)")
+    };
+    let numbers: Vec<_> = (1..=STAGES.len()).map(|number| format!("({number})")).collect();
+    format!(
+        "{ATTEMPTS};
+        INSERT INTO trace_steps VALUES {numbers};
+        CREATE VIEW JOB_STATUS_TRACE_LOG AS SELECT id * 8 + step AS auto_id, id AS attempt, step,
+            printf(uuid, step) AS id, job AS job_name, original_task AS original_task_id,
+            printf('%s@-@%d@-@%s@-@%s@-@%s', job, item, kind, agent, printf(uuid, 0)) AS task_id, agent AS slave_id,
+            {source} AS source, kind AS execution_type, printf('[%d]', item) AS sharding_item, {state} AS state,
+            {message} AS message, datetime({time} / 1000, 'unixepoch') AS creation_time
+        FROM tasks CROSS JOIN trace_steps WHERE {time} IS NOT NULL",
+        numbers = numbers.join(", "),
+        source = by_stage(|stage| format!("'{}'", stage.source)),
+        state = by_stage(|stage| stage.status.as_sql().0.to_owned()),
+        message = by_stage(|stage| stage.status.as_sql().1.to_owned()),
+        time = by_stage(|stage| stage.moment.as_sql().to_owned()),
+    )
+}
 
 pub fn store(db: &Connection, batch: &ArchiveBatch) -> rusqlite::Result<()> {
     let mut insert = db.prepare_cached(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::labels::{Labels, satisfies};
-use belfry_common::proto::{AgentRecord, Demand};
+use belfry_common::proto::{AgentRecord, Demand, JobSpec, TaskKind};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
@@ -34,6 +34,8 @@ pub(in crate::core) struct Agent {
     pub labels: Labels,
     /// If any, it takes only their work.
     pub reserved_for: BTreeSet<String>,
+    /// From its `Hello`. Empty until then, and for an agent that does not say.
+    pub task_kinds: Vec<TaskKind>,
     pub isolation: String,
     pub isolation_note: Option<String>,
     /// Each with its run.
@@ -66,6 +68,20 @@ pub(in crate::core) struct Lender {
     /// What was left of the last one.
     pub offer: Offer,
     pub is_open: bool,
+}
+
+/// What work asks of an agent, apart from free capacity.
+#[derive(Clone, Copy)]
+pub(in crate::core) struct Requirements<'a> {
+    pub constraints: &'a Labels,
+    pub group: &'a str,
+    pub task_kind: TaskKind,
+}
+
+impl<'a> Requirements<'a> {
+    pub fn of_job(spec: &'a JobSpec) -> Self {
+        Self { constraints: &spec.constraints, group: &spec.group, task_kind: spec.task_kind() }
+    }
 }
 
 impl Agent {
@@ -107,13 +123,23 @@ impl Agent {
     }
 
     /// Whether such work may be planned on it.
-    pub fn serves(&self, constraints: &Labels, group: &str) -> bool {
-        self.is_in_service() && self.suits(constraints, group)
+    pub fn serves(&self, work: Requirements) -> bool {
+        self.is_in_service() && self.suits(work)
     }
 
-    pub fn suits(&self, constraints: &Labels, group: &str) -> bool {
-        satisfies(&self.labels, constraints)
-            && (self.reserved_for.is_empty() || self.reserved_for.contains(group))
+    pub fn suits(&self, work: Requirements) -> bool {
+        satisfies(&self.labels, work.constraints)
+            && (self.reserved_for.is_empty() || self.reserved_for.contains(work.group))
+            && self.can_execute(work.task_kind)
+    }
+
+    pub fn can_execute(&self, kind: TaskKind) -> bool {
+        match kind {
+            // Release 0.1 has these two, and its agents list no kinds.
+            TaskKind::Process | TaskKind::Http => {
+                self.task_kinds.is_empty() || self.task_kinds.contains(&kind)
+            }
+        }
     }
 
     /// Whether a shard would fit if nothing else were there.

@@ -9,12 +9,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Index};
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
-
 use belfry_common::proto::{AgentRecord, Demand, Hello};
 use belfry_common::resources::Resources;
 use foldhash::HashMap;
 
-pub(in crate::core) use agent::{Agent, Lender, Presence};
+pub(in crate::core) use agent::{Agent, Lender, Presence, Requirements};
 pub(in crate::core) use pools::{PoolId, PoolKey};
 
 use super::groups::Shares;
@@ -137,9 +136,7 @@ impl Fleet {
     }
 
     pub fn is_eligible(&self, id: AgentId, size: &Size) -> bool {
-        self.is_ready(id)
-            && size.only_on.is_none_or(|only| only == id)
-            && self[id].suits(&size.constraints, &size.demand.group)
+        self.is_ready(id) && size.only_on.is_none_or(|only| only == id) && self[id].suits(size.requirements())
     }
 
     /// In the order of their names, beginning after this one and going round.
@@ -280,6 +277,7 @@ impl Fleet {
         self.change_record(tx, id, |agent| {
             agent.labels.clone_from(&hello.labels);
             agent.home = hello.home;
+            agent.task_kinds = hello.task_kinds().collect();
             agent.incarnation = hello.incarnation;
             agent.local = hello.local;
             agent.borrowed = hello.borrowed;

@@ -3,10 +3,11 @@
 use std::ops::Index;
 
 use belfry_common::labels::Labels;
+use belfry_common::proto::TaskKind;
 use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 
-use super::{Agent, AgentId};
+use super::{Agent, AgentId, Requirements};
 use crate::core::placement::roster::Roster;
 
 /// Unused pools are kept, since making one reads every agent, until an agent is in about this many.
@@ -20,6 +21,7 @@ pub(in crate::core) struct PoolKey {
     pub constraints: Labels,
     /// Empty for any group that reserves no agents.
     pub group: String,
+    pub task_kind: TaskKind,
     pub only_on: Option<AgentId>,
 }
 
@@ -48,7 +50,12 @@ pub(super) struct Pools {
 
 impl PoolKey {
     pub(super) fn admits(&self, id: AgentId, agent: &Agent) -> bool {
-        self.only_on.is_none_or(|only| only == id) && agent.suits(&self.constraints, &self.group)
+        self.only_on.is_none_or(|only| only == id)
+            && agent.suits(Requirements {
+                constraints: &self.constraints,
+                group: &self.group,
+                task_kind: self.task_kind,
+            })
     }
 }
 

@@ -10,16 +10,15 @@ use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::labels::Labels;
-use belfry_common::proto::Demand;
+use belfry_common::proto::{Demand, TaskKind};
 use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
 pub(in crate::core) use stalled::{Lane, Precedence, Stall, Standing};
 
-use super::fleet::{AgentId, PoolId};
+use super::fleet::{AgentId, PoolId, Requirements};
 use super::groups::Shares;
-
 use stalled::Stalled;
 
 /// A run's place among those of its job: by when it was made, became due or was woken.
@@ -72,11 +71,18 @@ pub(in crate::core) struct Size {
     pub together: u32,
     pub priority: i32,
     pub constraints: Labels,
+    pub task_kind: TaskKind,
     pub only_on: Option<AgentId>,
     /// The most shards of one waiter on one agent.
     pub per_agent: Option<u32>,
     /// With `per_agent`, what fits depends on the waiter's own shards, so it needs a line to itself.
     pub owner: Option<Wants>,
+}
+
+impl Size {
+    pub fn requirements(&self) -> Requirements<'_> {
+        Requirements { constraints: &self.constraints, group: &self.demand.group, task_kind: self.task_kind }
+    }
 }
 
 pub(in crate::core) type LineId = usize;

@@ -56,7 +56,7 @@ fn read(
 ) -> std::result::Result<(JobConfig, Vec<String>), String> {
     let (mut own, mut foreign, mut in_foreign) = (String::new(), String::new(), false);
     let is_flow = text.trim_start().starts_with('{');
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    for line in belfry_common::text::decode_lossy(text.as_bytes()).lines() {
         if let Some((key, _)) =
             line.split_once(':').filter(|_| !is_flow && line.starts_with(char::is_alphabetic))
         {
