@@ -48,9 +48,9 @@ fn main() -> ExitCode {
         for client in 0..CLIENTS {
             let (api, job) = (&api, json!({ "command": "bin/report --all", "cron": "0 0 0 29 2 ?" }));
             scope.spawn(move || {
-                (client..MANY_JOBS)
-                    .step_by(CLIENTS)
-                    .for_each(|number| drop(api.put_job(&format!("job{number}"), job.clone())))
+                for number in (client..MANY_JOBS).step_by(CLIENTS) {
+                    api.put_job(&format!("job{number}"), job.clone());
+                }
             });
         }
     });

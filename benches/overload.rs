@@ -34,11 +34,9 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (mut answers, mut peaks) = (BTreeMap::new(), Vec::new());
     for _ in 0..2 {
-        runtime
-            .block_on(flood(&belfry))
-            .into_iter()
-            .flatten()
-            .for_each(|status| *answers.entry(status).or_insert(0) += 1);
+        for status in runtime.block_on(flood(&belfry)).into_iter().flatten() {
+            *answers.entry(status).or_insert(0) += 1;
+        }
         peaks.push(memory_mib(belfry.pid(), "VmHWM"));
     }
     println!(

@@ -64,7 +64,9 @@ fn main() -> ExitCode {
         let mut clusters = scales.map(|(_, scale)| (Cluster::filled(scale), Vec::new()));
         // In turns, so that a noisy moment falls on all of them.
         for _ in 0..ROUNDS {
-            clusters.iter_mut().for_each(|(cluster, costs)| costs.push(cluster.round()));
+            for (cluster, costs) in clusters.iter_mut() {
+                costs.push(cluster.round());
+            }
         }
         let medians = clusters.map(|(_, mut costs)| {
             costs.sort_by(|one, other| one.0.total_cmp(&other.0));
@@ -119,7 +121,9 @@ impl Cluster {
             };
             cluster.core.put_group(spec).unwrap();
         }
-        (0..scale.agents).for_each(|number| cluster.add_agent(number));
+        for number in 0..scale.agents {
+            cluster.add_agent(number);
+        }
         let stuck = |count: usize| if scale.is_clogged { count / 10 * 9 } else { 0 };
         let unfit: Vec<_> = (0..stuck(scale.jobs)).map(|number| cluster.add_job(number, false)).collect();
         cluster.jobs = (unfit.len()..scale.jobs).map(|number| cluster.add_job(number, true)).collect();
@@ -131,7 +135,9 @@ impl Cluster {
             cluster.replace_started_runs();
             cluster.step();
         }
-        (0..4).for_each(|_| _ = cluster.round());
+        for _ in 0..4 {
+            cluster.round();
+        }
         cluster
     }
 
@@ -171,8 +177,8 @@ impl Cluster {
             0 => spec.cpu_milli = 65_000 + number as u64,
             1 => spec.memory_mb = 600_000 + number as u64,
             _ => {
-                (spec.memory_mb, spec.constraints) =
-                    (1 + number as u64, [("gpu".into(), "yes".into())].into())
+                spec.memory_mb = 1 + number as u64;
+                spec.constraints = [("gpu".into(), "yes".into())].into();
             }
         }
         self.core.put_job(spec, None).unwrap();

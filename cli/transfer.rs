@@ -85,8 +85,12 @@ pub fn import(arguments: ImportArguments) -> Result<(), Failure> {
     }
     let options = ImportOptions { servers: zk, namespace, zone, dry_run };
     let report = belfry_scheduler::import(&settings.load()?, options, runtime()?.handle())?;
-    report.lines.iter().for_each(|line| println!("{line}"));
-    report.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    for line in report.lines.iter() {
+        println!("{line}");
+    }
+    for warning in report.warnings.iter() {
+        eprintln!("warning: {warning}");
+    }
     println!("{} {} apps and jobs", if dry_run { "Would import" } else { "Imported" }, report.imported);
     match report.invalid {
         0 => Ok(()),

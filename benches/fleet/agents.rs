@@ -136,8 +136,9 @@ impl Agent {
                         ..Report::default()
                     };
                     if launch.assignment().job_name != LASTING_JOB {
-                        (report.state, report.exit_code, report.ended_at) =
-                            (AttemptState::Succeeded.into(), Some(0), now);
+                        report.state = AttemptState::Succeeded.into();
+                        report.exit_code = Some(0);
+                        report.ended_at = now;
                         let result = Some(&launch.assignment().parameter).filter(|result| !result.is_empty());
                         report.outcome = result.map(|result| {
                             Outcome::parse(&result.replace('*', &"x".repeat(1000))).unwrap().into()

@@ -128,7 +128,9 @@ fn burst(belfry: &Belfry, agents: &Agents) -> f64 {
             numbers.map(|number| job(&format!("job{number}"), json!({ "cron": cron, "timeZone": "UTC" })));
         belfry.ok("POST", "/api/v1/apply", json!({ "jobs": jobs.collect::<Value>() }));
     };
-    (1..10).for_each(|part| register(part * 10_000..(part + 1) * 10_000, "0 0 0 29 2 ?"));
+    for part in 1..10 {
+        register(part * 10_000..(part + 1) * 10_000, "0 0 0 29 2 ?");
+    }
     let pid = belfry.pid();
     let due = jiff::Timestamp::from_second(now_millis() / 1000 + 15).unwrap();
     register(0..10_000, &due.strftime("%S %M %H * * ?").to_string());

@@ -69,7 +69,8 @@ impl Connection {
     fn open_in(&self, namespace: &str) -> lite::Result<Registry> {
         let mut config = RegistryConfig::new(self.zk.as_deref().ok_or_else(|| missing("--zk"))?, namespace);
         config.digest.clone_from(&self.digest);
-        (config.session_timeout, config.connection_timeout) = (self.session_timeout, self.connection_timeout);
+        config.session_timeout = self.session_timeout;
+        config.connection_timeout = self.connection_timeout;
         Registry::connect(config)
     }
 }

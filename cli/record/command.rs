@@ -81,7 +81,11 @@ async fn supervise(
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
     let is_reaped = Cell::new(false);
     let kill = if has_own_group { kill_process_group } else { kill_process };
-    let send = |signal| drop((!is_reaped.get()).then(|| kill(pid, signal).map_err(io::Error::from)));
+    let send = |signal| {
+        if !is_reaped.get() {
+            let _ = kill(pid, signal);
+        }
+    };
     let mut watchdog = start_watchdog(pid, has_own_group)?;
     let mut copying = pin!(async {
         tokio::join!(

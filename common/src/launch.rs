@@ -76,8 +76,10 @@ impl Launch {
         let (own, mut brief) = (self.assignment(), self.sharding_context());
         brief["runId"] = RunId(own.run_id).to_string().into();
         brief["scheduledAt"] = format_time(own.scheduled_at).into();
-        (brief["attempt"], brief["fencingToken"]) = (own.number.into(), self.attempt_id.into());
-        (brief["revision"], brief["stateVersion"]) = (own.revision.into(), own.state_version.into());
+        brief["attempt"] = own.number.into();
+        brief["fencingToken"] = self.attempt_id.into();
+        brief["revision"] = own.revision.into();
+        brief["stateVersion"] = own.state_version.into();
         brief["props"] = json!(own.props);
         for (name, text) in [("jobClass", &own.job_class), ("beanName", &own.bean_name)] {
             brief[name] = text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();

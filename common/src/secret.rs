@@ -113,9 +113,15 @@ impl Quotable {
         fn mask_strings(secrets: &Quotable, value: &mut Value) {
             match value {
                 Value::String(text) => *text = secrets.mask(text),
-                Value::Array(items) => items.iter_mut().for_each(|item| mask_strings(secrets, item)),
+                Value::Array(items) => {
+                    for item in items.iter_mut() {
+                        mask_strings(secrets, item);
+                    }
+                }
                 Value::Object(fields) => {
-                    fields.values_mut().for_each(|field| mask_strings(secrets, field));
+                    for field in fields.values_mut() {
+                        mask_strings(secrets, field);
+                    }
                     *fields = std::mem::take(fields)
                         .into_iter()
                         .map(|(name, field)| (secrets.mask(&name), field))
@@ -192,10 +198,14 @@ fn json_secrets(text: &str) -> Vec<String> {
     while let Some(value) = left.pop() {
         match value {
             Value::Array(items) => left.extend(items),
-            Value::Object(fields) => fields.into_iter().for_each(|field| match field {
-                (name, Value::String(secret)) if is_secret_name(&name) => secrets.push(secret),
-                (_, inner) => left.push(inner),
-            }),
+            Value::Object(fields) => {
+                for field in fields {
+                    match field {
+                        (name, Value::String(secret)) if is_secret_name(&name) => secrets.push(secret),
+                        (_, inner) => left.push(inner),
+                    }
+                }
+            }
             _ => {}
         }
     }

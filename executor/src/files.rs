@@ -28,7 +28,9 @@ pub fn remove_folder(path: &Path) {
 fn make_writable(folder: &Path) {
     if fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir()) {
         let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
-        entries(folder).for_each(|entry| make_writable(&entry));
+        for entry in entries(folder) {
+            make_writable(&entry);
+        }
     }
 }
 

@@ -102,7 +102,9 @@ fn worker_protocol(line: &str) {
         Ok(Some(Heard::Progress(progress))) => assert!(progress.percent <= 100),
         Ok(Some(Heard::Answer(answer))) => {
             let kept = [&answer.outcome.output, &answer.outcome.state];
-            kept.into_iter().flatten().for_each(|json| drop(json.parse::<Value>().unwrap()));
+            for json in kept.into_iter().flatten() {
+                json.parse::<Value>().unwrap();
+            }
         }
         _ => {}
     }

@@ -22,7 +22,9 @@ pub struct Standing {
 
 impl Standing {
     pub fn end_term(&mut self) {
-        (self.term, self.epoch, self.wants_relief) = (None, None, false);
+        self.term = None;
+        self.epoch = None;
+        self.wants_relief = false;
     }
 
     pub fn why_no_leader(&self) -> String {

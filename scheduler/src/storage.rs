@@ -84,7 +84,9 @@ impl Storage {
     pub fn checkpoint(&self) {
         let state = (self.state == StateStore::Sqlite).then(|| self.state_file());
         let history = self.database.is_none().then(|| self.history_file());
-        state.iter().chain(&history).for_each(|file| crate::sqlite::checkpoint(file));
+        for file in state.iter().chain(&history) {
+            crate::sqlite::checkpoint(file);
+        }
     }
 
     pub fn describe_store(&self) -> String {

@@ -40,7 +40,8 @@ fn each_robot_gets_its_own_form_once_for_each_shard() {
             handler,
             json!({ url_prop: format!("{}/send?key=robot-key", receiver.url), "dingtalk.keyword": "ops", "dingtalk.secret": "SECdemo" }),
         );
-        (job["shardingTotalCount"], job["retry"]) = (2.into(), json!({ "maxAttempts": 2, "delay": "0s" }));
+        job["shardingTotalCount"] = 2.into();
+        job["retry"] = json!({ "maxAttempts": 2, "delay": "0s" });
         assert!(!belfry.put_job(handler, job).to_string().contains("robot-key"));
         let run = belfry.run_to_end(handler);
         let delivered = || {
@@ -72,7 +73,9 @@ fn a_refused_alert_is_repeated_across_a_crash_and_a_silent_receiver_holds_nothin
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let props = json!({ "webhook.url": format!("http://{}", silent.local_addr().unwrap()), "webhook.readTimeoutMilliseconds": 60_000 });
     belfry.put_job("stuck", failing("WEBHOOK", props));
-    (0..10).for_each(|_| drop(belfry.run_to_end("stuck")));
+    for _ in 0..10 {
+        belfry.run_to_end("stuck");
+    }
     belfry.put_job("job", failing("WECHAT", json!({ "wechat.webhook": receiver.url })));
     belfry.run_to_end("job");
     assert_eq!(

@@ -55,7 +55,9 @@ fn every_format_is_known_by_its_content() {
 fn https_works_only_with_a_trusted_certificate() {
     let server_for = |trusted_in: Option<&Belfry>| {
         let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        trusted_in.inspect(|belfry| std::fs::write(belfry.path("ca.pem"), issued.cert.pem()).unwrap());
+        if let Some(belfry) = trusted_in {
+            std::fs::write(belfry.path("ca.pem"), issued.cert.pem()).unwrap();
+        }
         let key = issued.signing_key.serialize_der().try_into().unwrap();
         let tls =
             rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())

@@ -31,7 +31,9 @@ fn everything_moves_from_one_machine_through_every_backend_and_back() {
     );
     belfry.put_job("held", json!({ "command": "true", "disabled": true }));
     belfry.submit("held");
-    (0..30).for_each(|_| drop(belfry.run_to_end("job")));
+    for _ in 0..30 {
+        belfry.run_to_end("job");
+    }
     let (expected, token) = (everything(&belfry), belfry.token.clone());
     belfry.end(Signal::TERM);
     let file = belfry.path("backup").display().to_string();

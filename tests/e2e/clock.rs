@@ -93,10 +93,9 @@ fn s5_daylight_saving_nights() {
         let api = jump_to(&belfry, night);
         let job = |cron| json!({ "command": "true", "cron": cron, "timeZone": "America/New_York", "misfire": true });
         api.put_job("often", job("0 */15 * * * ?"));
-        dailies
-            .iter()
-            .enumerate()
-            .for_each(|(index, (cron, ..))| drop(api.put_job(&format!("daily{index}"), job(cron))));
+        for (index, (cron, ..)) in dailies.iter().enumerate() {
+            api.put_job(&format!("daily{index}"), job(cron));
+        }
         for quarter in 1..=12 {
             set_offset(&belfry, (parse_time(night).unwrap() - now_millis()) / 1000 + quarter * 900);
             wait_until("the quarter's run", || {

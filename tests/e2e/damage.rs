@@ -85,7 +85,9 @@ fn a_damaged_store_is_named_with_the_way_out_and_left_as_it_is() {
     let places = Vec::from_iter((0..whole.len()).filter(|at| whole[*at..].starts_with(b"echo kept")));
     for width in [1, 512] {
         let mut damaged = whole.clone();
-        places.iter().for_each(|at| damaged[at / width * width..][..width].fill(0));
+        for at in places.iter() {
+            damaged[at / width * width..][..width].fill(0);
+        }
         fs::write(&path, damaged).unwrap();
         let (code, said) = outcome(belfry.command());
         assert!(code == 2 && said.contains("state.db is damaged"), "{said}");
@@ -121,7 +123,9 @@ fn a_history_that_cannot_be_opened_is_kept_and_stops_neither_a_backup_nor_the_sc
 fn a_history_with_a_damaged_page_is_replaced_and_restored_without_touching_the_store() {
     let mut belfry = Belfry::start(&[]);
     belfry.put_job("job", json!({ "command": "true" }));
-    (0..30).for_each(|_| drop(belfry.run_to_end("job")));
+    for _ in 0..30 {
+        belfry.run_to_end("job");
+    }
     wait_until("the history to have them", || belfry.get("/api/job/events/executions")["total"] == 30);
     success(belfry.subcommand(&["backup", "backup.gz"]));
     belfry.put_job("newer", json!({ "command": "true" }));

@@ -52,7 +52,9 @@ fn kill_9_at_random_moments_loses_and_doubles_nothing() {
     });
 
     let mut executions = BTreeMap::new();
-    belfry.marks().into_iter().for_each(|mark| *executions.entry(mark).or_insert(0) += 1);
+    for mark in belfry.marks() {
+        *executions.entry(mark).or_insert(0) += 1;
+    }
     let ticks = belfry.assert_each_time_once("tick", 1000);
     let loads = belfry.runs("job=load&limit=1000");
     let shards = |runs: &[Value], count: usize| -> Vec<(String, i32)> {
@@ -159,7 +161,9 @@ fn an_outage_of_the_history_stops_nothing_and_loses_nothing() {
     belfry.put_job("job", json!({ "command": "echo said" }));
     let db = rusqlite::Connection::open(belfry.path("data/history.db")).unwrap();
     db.execute_batch("BEGIN IMMEDIATE").unwrap();
-    (0..25).for_each(|_| assert_eq!(belfry.output_of("job"), "said\n"));
+    for _ in 0..25 {
+        assert_eq!(belfry.output_of("job"), "said\n");
+    }
     wait_until("the complaint", || belfry.log_text().contains("cannot write the history"));
     assert_eq!(belfry.runs("").len(), 25);
     db.execute_batch("ROLLBACK").unwrap();

@@ -32,7 +32,9 @@ fn s9_the_work_of_a_dead_agent_is_lost_and_moves_only_with_failover() {
     let started = cluster.wait_for_marks(3);
     cluster.add_agent(Host::LOCAL, "b", &[]);
     cluster.agents[0].end(Signal::KILL);
-    started.iter().for_each(|mark| signal(last_word(mark) as u32, Signal::KILL));
+    for mark in started.iter() {
+        signal(last_word(mark) as u32, Signal::KILL);
+    }
 
     assert_eq!(cluster.wait_for_agent("a", "lost")["free"], json!({ "cpuCount": 0.0, "memoryMB": 0 }));
     let first_run = |job: &str| api.runs(&format!("job={job}"))[0]["id"].as_str().unwrap().to_owned();

@@ -61,7 +61,9 @@ fn prometheus_scrapes_a_cluster_and_the_example_rules_fire() {
     let api = cluster.api();
     api.put_job("a%22b%5C", json!({ "command": "false", "cron": "@yearly" }));
     api.put_job("good", json!({ "command": "true" }));
-    ["a%22b%5C", "good"].iter().for_each(|job| drop(api.run_to_end(job)));
+    for job in ["a%22b%5C", "good"].iter() {
+        api.run_to_end(job);
+    }
     let page = api.call("GET", "/metrics", "").1;
     run_in(&cluster.path(""), &format!("promtool check metrics < {}", cluster.file("metrics", &page)));
     let rules = std::fs::read_to_string(format!("{EXAMPLES}/rules.yaml")).unwrap();

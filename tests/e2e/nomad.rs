@@ -62,7 +62,9 @@ fn a_new_leader_takes_over_the_agents_and_returns_them() {
     let mut cluster =
         Cluster::empty(&zookeeper.address.to_string(), &["zk_session_timeout=2s", "nomad_idle_timeout=2s"]);
     cluster.settings.extend(nomad.settings().into_iter().chain([for_remote_agents(&cluster)]));
-    (0..2).for_each(|_| cluster.add_scheduler(Host::LOCAL));
+    for _ in 0..2 {
+        cluster.add_scheduler(Host::LOCAL);
+    }
     let command = format!("{}; {}", cluster.mark("$$"), cluster.gate());
     cluster
         .api()

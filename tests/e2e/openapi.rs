@@ -75,7 +75,9 @@ impl Tour<'_> {
     }
 
     fn visit(&mut self, routes: &[&str]) {
-        routes.iter().for_each(|route| drop(self.call(route, Value::Null)));
+        for route in routes.iter() {
+            self.call(route, Value::Null);
+        }
     }
 }
 
@@ -167,7 +169,9 @@ fn every_route_answers_as_it_is_described() {
     ]);
     tour.visit(&["DELETE lite/{shop}/jobs/{sync}"]);
     tour.visit(&["DELETE agents/{local}/drain", "DELETE jobs/{y}"]);
-    definitions.iter().for_each(|(kind, _)| tour.visit(&[&format!("DELETE {kind}/{{x}}")]));
+    for (kind, _) in definitions.iter() {
+        tour.visit(&[&format!("DELETE {kind}/{{x}}")]);
+    }
 
     assert_eq!(Vec::from_iter(tour.faults), [""; 0]);
     let not_json_or_in_other_tests = [

@@ -26,7 +26,9 @@ fn a_job_gets_its_variables_and_none_of_the_agents_secrets_or_descriptors() {
         // The fourth is `ls` reading the list.
         "FDS": "0 1 2 3",
     });
-    expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&seen[name], value, "{name}"));
+    for (name, value) in expected.as_object().unwrap().iter() {
+        assert_eq!(&seen[name], value, "{name}");
+    }
     assert_eq!(u64::from_str_radix(seen["SigIgn"].as_str().unwrap(), 16).unwrap() & 0x7fff_ffff, 0);
     assert!(seen["BELFRY_FENCING_TOKEN"].as_str().unwrap().parse::<u64>().is_ok());
     assert!(!log.contains("hunter2") && !std::path::Path::new(seen["TMPDIR"].as_str().unwrap()).exists());

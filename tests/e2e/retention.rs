@@ -19,7 +19,9 @@ fn s16_history_does_not_grow_for_ever() {
     let files =
         |belfry: &Belfry| run_in(&belfry.path("data/agent"), "find logs belfry-work/tmp -mindepth 1 | wc -l");
     for _ in 0..3 {
-        (1..700).for_each(|_| drop(belfry.submit("many")));
+        for _ in 1..700 {
+            belfry.submit("many");
+        }
         let last = belfry.submit("many");
         belfry.submit("wordy");
         // The unfinished run has its log, its folder and its inputs.

@@ -32,7 +32,9 @@ fn a_cluster_speaks_only_tls_and_takes_up_a_renewed_certificate() {
     let mut cluster = Cluster::empty(&zookeeper.address.to_string(), &settings);
     issue(&cluster, "other");
     cluster.client.client = issue(&cluster, "first");
-    (0..2).for_each(|_| cluster.add_scheduler(Host::LOCAL));
+    for _ in 0..2 {
+        cluster.add_scheduler(Host::LOCAL);
+    }
     let standby = cluster.schedulers[1].api.clone();
     cluster.add_agent(Host::LOCAL, "a", &["--join", &standby.url, "--ca-file", "first-ca.pem"]);
     wait_until("the local agents", || standby.get("/api/v1/agents")["items"].as_array().unwrap().len() == 3);

@@ -145,7 +145,8 @@ fn an_attempt_says_what_the_docs_say_and_a_stranger_is_refused() {
 fn runs_that_wait_on_the_agent_are_served_in_order_by_one_worker() {
     let mut belfry = Belfry::start(&[]);
     let mut job = daemon();
-    (job["maxConcurrentRuns"], job["timeout"]) = (5.into(), "1h".into());
+    job["maxConcurrentRuns"] = 5.into();
+    job["timeout"] = "1h".into();
     belfry.put_job("job", job.clone());
     let submit = |api: &Api, parameters: &[&str]| {
         let runs = api.submit_with("job", parameters.iter().map(|own| json!({ "parameter": own })).collect());
@@ -171,7 +172,9 @@ fn runs_that_wait_on_the_agent_are_served_in_order_by_one_worker() {
     job["memoryMB"] = 128.into();
     belfry.put_job("job", job);
     belfry.post(&format!("/api/v1/runs/{}/cancel", ids[0]));
-    ids[1..].iter().for_each(|id| drop(belfry.wait_for_state(id, "succeeded")));
+    for id in ids[1..].iter() {
+        belfry.wait_for_state(id, "succeeded");
+    }
     assert_eq!(belfry.agent()["free"]["memoryMB"].as_f64(), Some(4096.0 - 128.0));
     belfry.post("/api/v1/jobs/job/disable");
     assert_eq!(belfry.agent()["free"], belfry.agent()["total"]);
@@ -202,6 +205,8 @@ fn runs_that_wait_on_the_agent_are_taken_back_by_a_disable_and_by_a_shutdown() {
     assert_eq!(belfry.marks(), ["0"]);
     belfry.open_gate();
     belfry.restart();
-    ids[1..].iter().for_each(|id| assert_eq!(attempt_states(&belfry.finished(id), 0), ["succeeded"]));
+    for id in ids[1..].iter() {
+        assert_eq!(attempt_states(&belfry.finished(id), 0), ["succeeded"]);
+    }
     assert_eq!(belfry.marks(), ["0", "1", "2", "3", "4"]);
 }

@@ -139,13 +139,17 @@ mod tests {
             (plain.overlap(), plain.catch_up(), plain.retry().spec.max_attempts),
             (Overlap::QueueOne, 1, 1)
         );
-        let both = definition(|spec| (spec.misfire, spec.failover) = (true, true));
+        let both = definition(|spec| {
+            spec.misfire = true;
+            spec.failover = true;
+        });
         assert_eq!(
             (both.overlap(), both.catch_up(), both.retry().spec.max_attempts),
             (Overlap::QueueAll, 100, 3)
         );
         let chosen = definition(|spec| {
-            (spec.misfire, spec.catch_up) = (true, Some(0));
+            spec.misfire = true;
+            spec.catch_up = Some(0);
             spec.set_overlap(Overlap::QueueOne);
         });
         assert_eq!((chosen.overlap(), chosen.catch_up()), (Overlap::QueueOne, 0));

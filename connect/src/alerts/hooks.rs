@@ -48,8 +48,8 @@ fn compose(alert: &Alert, hook: &Hook, text: &str, now: UnixMillis) -> anyhow::R
             let mut body = json!({ "msg_type": "text", "content": { "text": text.replace("<at", "< at") } });
             if let Some(secret) = &hook.secret {
                 let second = now / 1000;
-                (body["timestamp"], body["sign"]) =
-                    (second.to_string().into(), sign(&format!("{second}\n{secret}"), "").into());
+                body["timestamp"] = second.to_string().into();
+                body["sign"] = sign(&format!("{second}\n{secret}"), "").into();
             }
             body
         }

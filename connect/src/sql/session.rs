@@ -75,7 +75,9 @@ impl Session {
             let row = rows.first().context("belfry_parts has lost a row")?;
             check_format(format_args!("its {}", part.name), row.int(1)?, part.format)?;
             let value = work(sql, row.int(0)? as u64)?;
-            sql.script("COMMIT").inspect_err(|_| commit_failed.set(true))?;
+            let committed = sql.script("COMMIT");
+            commit_failed.set(committed.is_err());
+            committed?;
             Ok(value)
         });
         outcome.map_err(|error| {

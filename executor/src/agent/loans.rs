@@ -32,7 +32,8 @@ impl Loans {
 
     pub fn vacate(&mut self, attempt: AttemptId, result: AttemptState) {
         if let Some(loan) = self.0.values_mut().find(|loan| loan.attempt == Some(attempt)) {
-            (loan.attempt, loan.last_result) = (None, Some(result));
+            loan.attempt = None;
+            loan.last_result = Some(result);
         }
     }
 

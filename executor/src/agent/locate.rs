@@ -52,7 +52,9 @@ impl Search {
         let (mut probes, mut failures) = (Probes::new(), Vec::new());
         let began = Instant::now();
         self.urls.retain(|url| !self.needs_tls || url.starts_with("https:"));
-        self.urls.iter().for_each(|url| self.probe(&mut probes, url.clone(), String::new()));
+        for url in &self.urls {
+            self.probe(&mut probes, url.clone(), String::new());
+        }
         let mut again_at = began + SEARCH_TIME;
         while Instant::now() < began + SLOW_SEARCH_TIME {
             match timeout_at(again_at, probes.join_next()).await {
@@ -72,7 +74,9 @@ impl Search {
                 },
                 Err(_) => {
                     again_at += SEARCH_TIME;
-                    self.urls.iter().for_each(|url| self.probe(&mut probes, url.clone(), String::new()));
+                    for url in &self.urls {
+                        self.probe(&mut probes, url.clone(), String::new());
+                    }
                 }
             }
         }

@@ -105,7 +105,10 @@ impl State {
 
     fn append(&mut self, report: &Report) -> io::Result<u64> {
         let bytes = report.encode_length_delimited_to_vec();
-        self.file.write_all_at(&bytes, self.length).inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        if let Err(error) = self.file.write_all_at(&bytes, self.length) {
+            let _ = self.file.set_len(self.length);
+            return Err(error);
+        }
         self.length += bytes.len() as u64;
         Ok(bytes.len() as u64)
     }
@@ -156,7 +159,9 @@ mod tests {
         let results = Results::open(path.clone()).unwrap();
         results.keep(&ended(501));
         assert!(results.all() == [1, 151, 301, 501].map(ended));
-        [1, 151, 301, 501].into_iter().for_each(|id| results.forget(AttemptId(id)));
+        for id in [1, 151, 301, 501] {
+            results.forget(AttemptId(id));
+        }
         assert_eq!(path.metadata().unwrap().len(), 0);
     }
 }

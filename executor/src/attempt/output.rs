@@ -133,7 +133,8 @@ impl Sink {
     fn write(&mut self, chunk: &[u8]) {
         let Some(log) = &self.log else {
             self.held.extend(chunk);
-            return drop(self.held.drain(..self.held.len().saturating_sub(CHUNK_BYTES)));
+            self.held.drain(..self.held.len().saturating_sub(CHUNK_BYTES));
+            return;
         };
         if let Some(error) =
             log.append(chunk).err().filter(|_| !std::mem::replace(&mut self.has_warned, true))

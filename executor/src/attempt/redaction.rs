@@ -57,8 +57,9 @@ impl Redactor {
 /// The scheduler knows only the values that the secrets have when the report arrives.
 pub(super) fn mask_report(launch: &Launch, report: &mut Report) {
     let Some(secrets) = secrets_of(launch) else { return };
-    result_texts(report.reason.as_mut(), report.outcome.as_deref_mut())
-        .for_each(|text| *text = secrets.mask(text));
+    for text in result_texts(report.reason.as_mut(), report.outcome.as_deref_mut()) {
+        *text = secrets.mask(text);
+    }
     if let Some(output) = report.outcome.as_mut().and_then(|outcome| outcome.output.as_mut()) {
         *output = secrets.mask_json(output);
     }

@@ -96,7 +96,9 @@ impl Running {
         let Order { launch, inputs, log, leash, on_news } = order;
         self.grace = Duration::from_millis(launch.kill_grace_ms);
         let mut progress = self.output.begin(log.clone());
-        self.worker.iter().for_each(|worker| worker.assign(launch, inputs.as_ref()));
+        if let Some(worker) = &self.worker {
+            worker.assign(launch, inputs.as_ref());
+        }
         let running = |progress| Report { progress, ..running_report(launch, started_at) };
         let ending = tokio::select! {
             biased;
@@ -252,7 +254,8 @@ impl Ending {
                 (AttemptState::Failed, Some(ReasonCode::ExitCode.because(describe_exit(status) + unanswered)))
             }
             Self::Answered(answer) => {
-                (report.exit_code, report.outcome) = (answer.exit_code, Some(answer.outcome.into()));
+                report.exit_code = answer.exit_code;
+                report.outcome = Some(answer.outcome.into());
                 (
                     answer.failure.as_ref().map_or(AttemptState::Succeeded, |_| AttemptState::Failed),
                     answer.failure,
@@ -265,7 +268,8 @@ impl Ending {
             }
             Self::Broken(reason) => (AttemptState::Failed, Some(reason)),
         };
-        (report.state, report.reason) = (state.into(), reason);
+        report.state = state.into();
+        report.reason = reason;
     }
 }
 

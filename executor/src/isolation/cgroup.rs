@@ -84,7 +84,10 @@ impl Cgroups {
         let usable = if cgroups.v2 { enable_controllers(&cgroups.memory) } else { Ok(()) };
         let trial = Resources { cpu_milli: 100, memory_mb: 64 };
         let usable = usable.and_then(|()| cgroups.create(AttemptId(0), trial).map(drop));
-        usable.inspect_err(|_| cgroups.remove())?;
+        if usable.is_err() {
+            cgroups.remove();
+        }
+        usable?;
         Ok(cgroups)
     }
 
@@ -213,7 +216,9 @@ impl Drop for Cgroup {
 }
 
 pub(super) fn clear_leftovers(data_dir: &Path) {
-    recorded_parents(data_dir).iter().for_each(|parent| remove_with_children(parent));
+    for parent in recorded_parents(data_dir).iter() {
+        remove_with_children(parent);
+    }
 }
 
 pub(super) fn recorded_members(data_dir: &Path, attempt: AttemptId) -> Vec<i32> {
@@ -266,7 +271,9 @@ fn subscribe_to_oom(folder: &Path) -> anyhow::Result<AsyncFd<OwnedFd>> {
 
 fn remove_with_children(folder: &Path) {
     kill_all_blocking(|| members_of(folder));
-    child_cgroups(folder).for_each(|child| remove_with_children(&child));
+    for child in child_cgroups(folder) {
+        remove_with_children(&child);
+    }
     // A process that has left the list can keep its cgroup busy for a moment longer.
     for _ in 0..100 {
         match fs::remove_dir(folder) {

@@ -76,7 +76,9 @@ impl Leases {
         match &mut self.unleased {
             None if self.held.is_empty() => self.watchdog = None,
             None => {}
-            Some(unleased) => drop(unleased.remove(&attempt)),
+            Some(unleased) => {
+                unleased.remove(&attempt);
+            }
         }
         // Or it would go on looking for the attempt's processes once the lease is over.
         if had_lease && let Some(mut watchdog) = self.watchdog.take() {

@@ -90,7 +90,9 @@ mod tests {
         let pattern: Vec<u8> = (0..=250).collect();
         let output = pattern.repeat(120_000);
         let mut log = LogFile::create(&path).unwrap();
-        output.chunks(70_001).for_each(|chunk| log.append(chunk).unwrap());
+        for chunk in output.chunks(70_001) {
+            log.append(chunk).unwrap();
+        }
         assert!(path.metadata().unwrap().len() <= 16 << 20);
         let end_start = output.len() as u64 - RING;
         for log in [log, LogFile::open(&path).unwrap()] {

@@ -80,7 +80,9 @@ impl Logs {
                 self.kept_bytes += size;
                 self.prune();
             }
-            _ => drop(fs::remove_file(&log.path)),
+            _ => {
+                let _ = fs::remove_file(&log.path);
+            }
         }
     }
 
@@ -120,7 +122,10 @@ impl Log {
             Some(file) => file.append(data),
             None => LogFile::create(&self.path).and_then(|new| file.insert(new).append(data)),
         };
-        written.inspect_err(|_| self.has_gaps.store(true, Ordering::Relaxed))?;
+        if written.is_err() {
+            self.has_gaps.store(true, Ordering::Relaxed);
+        }
+        written?;
         self.live.send_modify(|_| ());
         Ok(())
     }

@@ -39,15 +39,14 @@ pub async fn run_executor() -> anyhow::Result<()> {
                     _ = terminate.recv() => agent.stop(Ok(())),
                     order = session.next() => match order {
                         Order::Launch(_, task) => add_task(&mut agent, &session, &mut tasks, task.id),
-                        Order::Kill(task) => loan_of_task(&task).into_iter().for_each(|loan| agent.end_loan(loan)),
+                        Order::Kill(task) => { if let Some(loan) = loan_of_task(&task) { agent.end_loan(loan); } }
                         Order::Shutdown(why) => agent.stop(why.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))),
                     },
                 }
                 for (loan, result) in agent.loans.take_ended() {
-                    tasks
-                        .remove(&loan)
-                        .into_iter()
-                        .for_each(|task| session.update(task, ending(result), None));
+                    if let Some(task) = tasks.remove(&loan) {
+                        session.update(task, ending(result), None);
+                    }
                 }
             }
             agent.finish()
@@ -61,7 +60,9 @@ pub async fn run_executor() -> anyhow::Result<()> {
         |error| (TaskState::TaskFailed, Some(format!("{error:#}"))),
         |()| (TaskState::TaskKilled, None),
     );
-    tasks.into_values().for_each(|task| session.update(task, state, message.clone()));
+    for task in tasks.into_values() {
+        session.update(task, state, message.clone());
+    }
     session.finish().await;
     outcome
 }

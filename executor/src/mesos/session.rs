@@ -89,7 +89,8 @@ impl Session {
     pub fn update(&self, task: Id, state: TaskState, message: Option<String>) {
         let mut uuid: [u8; 16] = rand::random();
         // Mesos refuses a UUID whose version it does not know.
-        (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x40, uuid[8] & 0x3f | 0x80);
+        uuid[6] = uuid[6] & 0x0f | 0x40;
+        uuid[8] = uuid[8] & 0x3f | 0x80;
         let (source, uuid) = (Some(Source::Executor.into()), Some(uuid.to_vec()));
         let _ = self.updates.send(TaskStatus {
             task,
@@ -120,9 +121,9 @@ impl Subscriber {
                 Err(error) => error,
             };
             if lost_at.elapsed() >= patience {
-                return drop(
-                    self.orders.send(Order::Shutdown(Some(format!("the Mesos agent is gone: {error:#}")))),
-                );
+                let _ =
+                    self.orders.send(Order::Shutdown(Some(format!("the Mesos agent is gone: {error:#}"))));
+                return;
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -176,7 +177,9 @@ impl Subscriber {
         } else if let Some(error) = event.error {
             bail!("it says: {}", error.value);
         }
-        order.into_iter().for_each(|order| drop(self.orders.send(order)));
+        if let Some(order) = order {
+            let _ = self.orders.send(order);
+        }
         Ok(())
     }
 

@@ -77,7 +77,9 @@ unsafe fn clone_into(cgroup: &File, stack: &mut [MaybeUninit<u128>], start: *mut
     #[cfg(not(target_arch = "x86_64"))]
     unsafe {
         let mut arguments = arguments;
-        (arguments[0], arguments[5], arguments[6]) = (CLONE_INTO_CGROUP, 0, 0);
+        arguments[0] = CLONE_INTO_CGROUP;
+        arguments[5] = 0;
+        arguments[6] = 0;
         pid = libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) as i64;
         if pid == 0 {
             enter(start);

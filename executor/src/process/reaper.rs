@@ -50,8 +50,12 @@ impl Reaper {
         let ended = children.starting.remove(&thread).unwrap_or_default();
         let (pid, (sender, exit)) = (started?, oneshot::channel());
         match ended.into_iter().find(|(own, _)| *own == pid) {
-            Some((_, status)) => drop(sender.send(status)),
-            None => drop(children.waiting.insert(pid, sender)),
+            Some((_, status)) => {
+                let _ = sender.send(status);
+            }
+            None => {
+                children.waiting.insert(pid, sender);
+            }
         }
         Ok((pid, exit))
     }
@@ -69,8 +73,14 @@ impl Reaper {
 impl Children {
     fn ended(&mut self, pid: i32, status: ExitStatus) {
         match self.waiting.remove(&pid) {
-            Some(waiter) => drop(waiter.send(status)),
-            None => self.starting.values_mut().for_each(|ended| ended.push((pid, status))),
+            Some(waiter) => {
+                let _ = waiter.send(status);
+            }
+            None => {
+                for ended in self.starting.values_mut() {
+                    ended.push((pid, status));
+                }
+            }
         }
     }
 }

@@ -71,7 +71,10 @@ impl Switchboard {
         let mut worker = Worker::new(stream, TIME_TO_GREET);
         let Ok(line) = worker.next_line(MAX_HELLO_BYTES).await else { return };
         let refusal = match read_hello(&line).map(|key| self.doors().remove(&key)) {
-            Some(Some(door)) => return drop(door.send(worker)),
+            Some(Some(door)) => {
+                let _ = door.send(worker);
+                return;
+            }
             Some(None) => "the key is wrong, or another connection has used it".to_owned(),
             None => format!(
                 r#"begin with {{"type": "hello", "version": {VERSION}, "key": "$BELFRY_SOCKET_KEY"}}"#

@@ -131,7 +131,9 @@ impl Caller {
     /// Puts a job that is about to be stored within the caller's groups.
     pub fn adopt(&self, job: &mut JobSpec) -> Reply<()> {
         job.group = self.group_or_own(std::mem::take(&mut job.group))?;
-        job.after.iter_mut().for_each(|upstream| upstream.groups.clone_from(&self.groups));
+        for upstream in job.after.iter_mut() {
+            upstream.groups.clone_from(&self.groups);
+        }
         Ok(())
     }
 

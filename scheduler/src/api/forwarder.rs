@@ -94,7 +94,8 @@ impl Forwarder {
             ));
         }
         let (mut head, body) = axum::http::Response::from(response).into_parts();
-        (head.headers, head.version) = (end_to_end(head.headers), parts.version);
+        head.headers = end_to_end(head.headers);
+        head.version = parts.version;
         // An error, so that a followed log that is cut short does not look complete.
         let cut = stream::once(replaced(board.clone(), leader))
             .map(|()| Some(Err(axum::Error::new("the leader was replaced"))));

@@ -79,9 +79,15 @@ fn complete(path: &str, method: &str, operation: &mut Value) {
 /// then free of wrapper types.
 fn simplify(value: &mut Value, inline: &Map<String, Value>) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| simplify(item, inline)),
+        Value::Array(items) => {
+            for item in items.iter_mut() {
+                simplify(item, inline);
+            }
+        }
         Value::Object(schema) => {
-            schema.values_mut().for_each(|inner| simplify(inner, inline));
+            for inner in schema.values_mut() {
+                simplify(inner, inline);
+            }
             let target =
                 schema.get("$ref").and_then(|name| inline.get(name.as_str()?.strip_prefix(SCHEMAS)?));
             if let Some(target) = target {

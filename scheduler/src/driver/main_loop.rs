@@ -103,7 +103,9 @@ impl MainLoop {
                 let mut reads = VecDeque::new();
                 let led = self.lead(core, term, &mut reads);
                 // Whatever comes next answers them.
-                reads.into_iter().for_each(|read| drop(self.sender.send(Input::Read(read))));
+                for read in reads {
+                    let _ = self.sender.send(Input::Read(read));
+                }
                 led
             });
             self.parts.board.update(|standing| standing.epoch = None);
@@ -194,7 +196,9 @@ impl MainLoop {
             let first = self.inbox.recv_timeout(idle_time.unwrap_or(Duration::MAX)).ok();
             if self.term() != Some(term) {
                 // Whatever comes next answers it.
-                first.into_iter().for_each(|input| drop(self.sender.send(input)));
+                if let Some(input) = first {
+                    let _ = self.sender.send(input);
+                }
                 return Ok(());
             }
             let (mut answers, began) = (Vec::new(), Instant::now());
@@ -231,7 +235,9 @@ impl MainLoop {
             // "It is already so" must not be said by a leader that has been replaced.
             let committed = self.step(&mut core, !answers.is_empty());
             let outcome = committed.as_ref().map(|()| &core).map_err(store_down);
-            answers.into_iter().for_each(|answer| answer(outcome.clone()));
+            for answer in answers {
+                answer(outcome.clone());
+            }
             stepped_at = Instant::now();
             while stepped_at.elapsed() <= TIME_SLICE
                 && let Some(read) = reads.pop_front()
@@ -338,9 +344,13 @@ impl MainLoop {
             && let Ok(input) = self.inbox.recv_timeout(left)
         {
             match input {
-                input if self.parts.board.read(&is_over) => drop(self.sender.send(input)),
+                input if self.parts.board.read(&is_over) => {
+                    let _ = self.sender.send(input);
+                }
                 Input::Change(change) => {
-                    change(Err(why.clone())).into_iter().for_each(|answer| answer(Err(why.clone())))
+                    if let Some(answer) = change(Err(why.clone())) {
+                        answer(Err(why.clone()));
+                    }
                 }
                 Input::Read(read) => read(stored.ok_or_else(|| why.clone())),
                 Input::Wait(_, _, mut call) => {

@@ -190,7 +190,8 @@ impl Runner {
             self.terms += 1;
             self.board.update(|standing| {
                 standing.term.get_or_insert(self.terms);
-                (standing.leader, standing.obstacle) = (None, None);
+                standing.leader = None;
+                standing.obstacle = None;
             });
             let _ = timeout(patience / 4, self.board.until_changed(&known, part)).await;
         }
@@ -208,7 +209,8 @@ impl Runner {
             }
             self.board.update(|standing| {
                 standing.end_term();
-                (standing.leader, standing.obstacle) = (Some(leader), None);
+                standing.leader = Some(leader);
+                standing.obstacle = None;
             });
             if timeout(patience, changes.changed()).await.is_err() {
                 // The version keeps a leader that has just spoken, so a stalled standby can do no harm.

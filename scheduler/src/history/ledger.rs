@@ -61,7 +61,9 @@ impl LedgerReader {
     /// The runs that match any of the filters, which differ only in their group.
     pub async fn runs(&self, mut filters: Vec<RunFilter>) -> Result<Page, Unavailable> {
         let (limit, may_be_archived) = (filters[0].limit, filters[0].state.is_none_or(RunState::is_final));
-        filters.iter_mut().for_each(|filter| filter.limit += 1);
+        for filter in filters.iter_mut() {
+            filter.limit += 1;
+        }
         let for_core = filters.clone();
         let live = self
             .driver

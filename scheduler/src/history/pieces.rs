@@ -43,7 +43,8 @@ pub fn read_entry(
     let (mut number, mut length) = (1, first.len());
     while length == PIECE_BYTES && shards.len() != run.shard_count as usize {
         let Some(next) = piece(number)? else { return Ok(None) };
-        (number, length) = (number + 1, next.len());
+        number = number + 1;
+        length = next.len();
         unread.extend(next);
         take_whole_shards(&mut unread, &mut shards)?;
     }

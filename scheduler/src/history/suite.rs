@@ -73,7 +73,8 @@ fn check_backend(history: &dyn History) {
     assert_eq!(history.run(RunId(9)).unwrap(), None);
 
     let [mut counted, mut withdrawn] = [7, 5].map(|id| run(id, "a", RunState::Skipped));
-    (counted.run.count, withdrawn.run.count) = (9, 0);
+    counted.run.count = 9;
+    withdrawn.run.count = 0;
     history.archive(&batch([counted.clone(), withdrawn], [log(2, 3, 2)])).unwrap();
     assert_eq!((history.run(RunId(7)).unwrap(), history.run(RunId(5)).unwrap()), (Some(counted), None));
     let tail = |run, number| history.log_tail(RunId(run), 0, number).unwrap();

@@ -69,7 +69,9 @@ impl Links {
             (Some(held), Kind::Acknowledge(attempt)) => held.push(attempt),
             (held, order) => {
                 let held = held.iter_mut().flat_map(|held| held.drain(..)).map(Kind::Acknowledge);
-                [order].into_iter().chain(held).for_each(|order| (open.deliver)(link, order));
+                for order in [order].into_iter().chain(held) {
+                    (open.deliver)(link, order);
+                }
             }
         }
     }
@@ -78,7 +80,9 @@ impl Links {
     pub fn hold_acknowledgements(&self, link: LinkId, holds: bool) {
         if let Some(open) = self.table().links.get_mut(&link) {
             let held = std::mem::replace(&mut open.held, holds.then(Vec::new));
-            held.into_iter().flatten().for_each(|attempt| (open.deliver)(link, Kind::Acknowledge(attempt)));
+            for attempt in held.into_iter().flatten() {
+                (open.deliver)(link, Kind::Acknowledge(attempt));
+            }
         }
     }
 

@@ -68,7 +68,9 @@ impl Surroundings {
         problem: Option<String>,
     ) {
         if *known != problem {
-            problem.iter().for_each(|problem| tracing::warn!("{problem}"));
+            if let Some(problem) = &problem {
+                tracing::warn!("{problem}");
+            }
             known.clone_from(&problem);
             self.driver.tell(move |core| core.set_source_problem(source, problem)).await;
         }

@@ -199,10 +199,10 @@ impl Scheduler {
             None if outcome.is_ok() => self.wind_down().await,
             None => {}
         }
-        outcome.inspect(|()| {
-            self.storage.checkpoint();
-            tracing::info!("stopped");
-        })
+        outcome?;
+        self.storage.checkpoint();
+        tracing::info!("stopped");
+        Ok(())
     }
 
     async fn serve(&mut self) -> anyhow::Result<()> {

@@ -87,7 +87,9 @@ pub(super) fn read_lite_registry(values: &Values) -> anyhow::Result<Option<Regis
     Ok(servers.map(|servers| {
         // Each call names its own namespace.
         let mut config = RegistryConfig::new(servers, "any");
-        (config.digest, config.connection_timeout, config.max_retries) = (login, Duration::from_secs(3), 1);
+        config.digest = login;
+        config.connection_timeout = Duration::from_secs(3);
+        config.max_retries = 1;
         config
     }))
 }

@@ -174,7 +174,9 @@ mod tests {
 
     fn reload(stored: &BTreeMap<u64, ZkSegment>) -> SegmentLog {
         let mut log = SegmentLog::default();
-        stored.iter().for_each(|(number, segment)| log.replay(*number, segment.clone()));
+        for (number, segment) in stored.iter() {
+            log.replay(*number, segment.clone());
+        }
         log
     }
 
@@ -199,7 +201,9 @@ mod tests {
                     .collect();
                 expected.extend(changes.clone());
                 let Append { added, removed } = log.append(next, changes);
-                removed.iter().for_each(|number| drop(stored.remove(number).unwrap()));
+                for number in removed.iter() {
+                    stored.remove(number).unwrap();
+                }
                 for segment in added {
                     stored.insert(next, segment);
                     next += 1;

@@ -104,7 +104,9 @@ impl Store for SqlStore {
             sql.upsert("belfry_records", &["path"], &["record"], &stored)?;
             sql.run_for_list("DELETE FROM belfry_records WHERE path IN ()", &deleted).map(drop)
         })?;
-        encoded.iter().for_each(|(path, record)| self.sizes.set(path, *record));
+        for (path, record) in encoded.iter() {
+            self.sizes.set(path, *record);
+        }
         Ok(())
     }
 

@@ -200,7 +200,9 @@ fn zookeeper() {
     let nodes = || runtime.block_on(client.get_children(path)).unwrap().0.len();
     let mut store = open();
     let epoch = clear(&mut *store);
-    (0..1000).for_each(|round| store.commit(epoch, &[put("a", &round.to_string())]).unwrap());
+    for round in 0..1000 {
+        store.commit(epoch, &[put("a", &round.to_string())]).unwrap();
+    }
     assert!(nodes() <= 130, "old segments are cleaned away: {}", nodes());
 
     // A leader that stops between the chunks of a commit.

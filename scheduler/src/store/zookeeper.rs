@@ -102,7 +102,8 @@ impl Store for ZkStore {
     }
 
     fn release(&mut self) {
-        (self.claimed, self.log) = (None, None);
+        self.claimed = None;
+        self.log = None;
     }
 }
 
@@ -171,7 +172,8 @@ impl Nodes {
                 self.ensemble.make_folder(&client, "store").await?;
                 continue;
             };
-            (head.format, head.epoch) = (FORMAT_VERSION, wall_micros.max(head.epoch + 1));
+            head.format = FORMAT_VERSION;
+            head.epoch = wall_micros.max(head.epoch + 1);
             let version = match client.set_data(&self.head_path, &head.encode_to_vec(), Some(version)).await {
                 Ok(stat) => stat.version,
                 // The old leader committed in between.

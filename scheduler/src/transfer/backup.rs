@@ -48,9 +48,13 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
             Some(record::Kind::App(app)) => {
                 uploads.extend(app.spec.as_ref().and_then(|app| artifact_digest(&app.url)).map(str::to_owned))
             }
-            Some(record::Kind::Minute(minute)) => drop(stored_minutes.insert(minute.id)),
+            Some(record::Kind::Minute(minute)) => {
+                stored_minutes.insert(minute.id);
+            }
             Some(record::Kind::Sequence(sequence)) => last_id = *sequence,
-            Some(record::Kind::Run(run)) => drop(stored_runs.insert(run.id, run.archived)),
+            Some(record::Kind::Run(run)) => {
+                stored_runs.insert(run.id, run.archived);
+            }
             _ => {}
         }
         file.add(Kind::Record(record)).with_context(cannot_write)?;

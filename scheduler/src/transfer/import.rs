@@ -152,7 +152,9 @@ impl Importer<'_> {
                 .and_then(|(_, item)| item.parse().ok())
                 .filter(|item| *item < shard_count)
             {
-                Some(item) => drop(items.insert(item)),
+                Some(item) => {
+                    items.insert(item);
+                }
                 None => self.warn(format!(
                     "job '{job}': the failover '{node}' names none of its shards, and is left out"
                 )),

@@ -87,11 +87,9 @@ fn for_new_cluster(mut record: Record) -> Option<Record> {
         // An agent may since have finished and forgotten a live attempt, which must then count as lost
         // rather than be sent to it again.
         Some(Kind::Shard(shard)) => {
-            shard
-                .attempts
-                .iter_mut()
-                .filter(|attempt| !attempt.state().is_final())
-                .for_each(|attempt| attempt.incarnation = 0);
+            for attempt in shard.attempts.iter_mut().filter(|attempt| !attempt.state().is_final()) {
+                attempt.incarnation = 0;
+            }
         }
         _ => {}
     }

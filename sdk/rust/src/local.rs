@@ -87,7 +87,8 @@ impl<'a> LocalExecutor<'a> {
 
     /// Sets the state that a durable job begins with, as if this version had saved it.
     pub fn state(mut self, version: u64, state: impl Into<Value>) -> Self {
-        (self.first.state_version, self.first.state) = (version, Some(state.into()));
+        self.first.state_version = version;
+        self.first.state = Some(state.into());
         self
     }
 
@@ -120,12 +121,14 @@ impl<'a> LocalExecutor<'a> {
         let (mut ended, progress) = (ShardResult::default(), Arc::new(Mutex::new(Vec::new())));
         loop {
             ended.steps += 1;
-            (attempt.attempt, attempt.fencing_token) = (ended.steps, ended.steps.into());
+            attempt.attempt = ended.steps;
+            attempt.fencing_token = ended.steps.into();
             let seen = progress.clone();
             let on_progress = move |percent, text: &str| lock(&seen).push((percent, text.to_owned()));
             let mut result = self.jobs.run(Context::new(attempt.clone(), self.canceller(), on_progress));
             let mut text = |key| result.remove(key).and_then(|text| text.as_str().map(str::to_owned));
-            (ended.error, ended.message) = (text("error"), text("message"));
+            ended.error = text("error");
+            ended.message = text("message");
             ended.output = result.remove("output").unwrap_or(ended.output);
             attempt.state = result.remove("state").or(attempt.state);
             attempt.state_version = result.get("stateVersion").and_then(Value::as_u64).unwrap_or_default();

@@ -87,7 +87,8 @@ fn read_orders(
     for order in lines.map_while(io::Result::ok).map(|line| serde_json::from_str::<Value>(&line)) {
         let context = match order {
             Ok(order) if order["type"] == "attempt" => {
-                (current, canceller) = (order["id"].clone(), Canceller::default());
+                current = order["id"].clone();
+                canceller = Canceller::default();
                 let (id, writer) = (current.clone(), writer.clone());
                 let on_progress = move |percent, text: &str| {
                     drop(

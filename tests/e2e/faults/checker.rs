@@ -121,9 +121,9 @@ impl Evidence {
                 "a request made two runs"
             );
         }
-        acknowledged.iter().for_each(|(parameter, id)| {
+        for (parameter, id) in acknowledged.iter() {
             assert_eq!(runs.get(parameter.as_str()), Some(id), "a request was lost")
-        });
+        }
     }
 
     /// Starts that found another copy of their shard alive.

@@ -37,11 +37,12 @@ fn run(seed: u64, fault_count: usize) {
     let mut zookeepers = start_zookeepers(&network.hosts[ZOOKEEPERS]);
     let servers: Vec<_> = zookeepers.iter().map(|zookeeper| zookeeper.address.to_string()).collect();
     let mut cluster = Cluster::empty(&servers.join(","), SETTINGS);
-    network.hosts[SCHEDULERS].iter().for_each(|host| cluster.add_scheduler(*host));
-    network.hosts[AGENTS]
-        .iter()
-        .zip(["a", "b", "c"])
-        .for_each(|(host, name)| cluster.add_agent(*host, name, &["--cpu", "3", "--memory-mb", "8192"]));
+    for host in network.hosts[SCHEDULERS].iter() {
+        cluster.add_scheduler(*host);
+    }
+    for (host, name) in network.hosts[AGENTS].iter().zip(["a", "b", "c"]) {
+        cluster.add_agent(*host, name, &["--cpu", "3", "--memory-mb", "8192"]);
+    }
     define_jobs(&cluster);
     let began = now_millis();
 
@@ -92,7 +93,9 @@ fn start_zookeepers(hosts: &[Host]) -> Vec<ZooKeeper> {
         ZooKeeper::prepare((host.ip, 2181).into(), &settings, id, |program| host.command(program))
     };
     let mut zookeepers: Vec<_> = hosts.iter().enumerate().map(prepare).collect();
-    zookeepers.iter_mut().for_each(|zookeeper| zookeeper.server.start());
+    for zookeeper in zookeepers.iter_mut() {
+        zookeeper.server.start();
+    }
     zookeepers.iter_mut().for_each(ZooKeeper::wait_until_serving);
     zookeepers
 }

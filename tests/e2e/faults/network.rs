@@ -49,14 +49,15 @@ impl Network {
             "chain input {{ type filter hook input priority 0; ip saddr {{ {} }} drop; }}",
             sources.join(", ")
         );
-        deaf.iter().for_each(|index| {
+        for index in deaf.iter() {
             run_on(self.hosts[*index], &format!("nft 'add table inet cut{number} {{ {chain}; }}'"))
-        });
+        }
     }
 
     pub fn heal(&self, number: usize, deaf: &[usize]) {
-        deaf.iter()
-            .for_each(|index| run_on(self.hosts[*index], &format!("nft delete table inet cut{number}")));
+        for index in deaf.iter() {
+            run_on(self.hosts[*index], &format!("nft delete table inet cut{number}"));
+        }
     }
 }
 

@@ -77,8 +77,8 @@ fn an_application_brings_its_own_strategy_pool_handler_and_listeners() {
     let (site, diary) = (site!(), Diary::default());
     let mut config = listened(12, &["late", "early"]);
     config.sharding_item_parameters = "11=last".into();
-    (config.job_sharding_strategy_type, config.job_executor_service_handler_type) =
-        (Some("LAST".into()), Some("WIDE".into()));
+    config.job_sharding_strategy_type = Some("LAST".into());
+    config.job_executor_service_handler_type = Some("WIDE".into());
     let together = Arc::new(Barrier::new(12));
     let work = Work::simple("Sync", move |context: &Context| {
         together.wait();

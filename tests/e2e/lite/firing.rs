@@ -34,8 +34,8 @@ fn three_processes_get_the_allocations_of_each_strategy() {
         ("AVG_ALLOCATION", "AABBCCAB"),
     ] {
         update(&site, |config| {
-            (config.job_sharding_strategy_type, config.sharding_total_count) =
-                (Some(strategy.into()), expected.len() as u32)
+            config.job_sharding_strategy_type = Some(strategy.into());
+            config.sharding_total_count = expected.len() as u32;
         });
         assert_eq!(owners(&site.fire(expected.len()), &all), expected, "{strategy}");
     }
@@ -81,7 +81,8 @@ fn restarting_an_idle_instance_reruns_nothing() {
     wait_until("all to be idle", || !site.lite("items sync").contains("RUNNING"));
     all[0].end(Signal::KILL);
     all[1].end(Signal::TERM);
-    (all[0], all[1]) = (site.instance(3, &[]), site.instance(2, &[]));
+    all[0] = site.instance(3, &[]);
+    all[1] = site.instance(2, &[]);
     wait_until("the dead session to expire", || site.admin().job("sync").unwrap().instance_count == 3);
     // A failover would come before this firing.
     assert_eq!(owners(&site.fire(10), &all), "AAABBBCCCA");

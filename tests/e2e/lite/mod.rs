@@ -151,19 +151,23 @@ impl Site {
     }
 
     fn hold(&self, items: &[usize]) {
-        items.iter().for_each(|item| drop(self.file(&format!("hold-{item}"), "")));
+        for item in items.iter() {
+            self.file(&format!("hold-{item}"), "");
+        }
     }
 
     fn let_go(&self, items: &[usize]) {
-        items.iter().for_each(|item| std::fs::remove_file(self.path(&format!("hold-{item}"))).unwrap());
+        for item in items.iter() {
+            std::fs::remove_file(self.path(&format!("hold-{item}"))).unwrap();
+        }
     }
 
     /// The letters of the instances that ran each item of the latest scheduled time that has all ten.
     fn latest_whole_firing(&self, instances: &[Server]) -> Option<(String, String)> {
         let mut by_time = BTreeMap::<_, Vec<_>>::new();
-        self.marked("end")
-            .into_iter()
-            .for_each(|mark| by_time.entry(mark.time.clone()).or_default().push(mark));
+        for mark in self.marked("end") {
+            by_time.entry(mark.time.clone()).or_default().push(mark);
+        }
         by_time
             .into_iter()
             .rev()

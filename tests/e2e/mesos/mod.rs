@@ -47,7 +47,9 @@ fn a_daemon_keeps_its_pids_across_a_change_of_leader_and_a_restart_of_mesos() {
     let (zookeeper, mut mesos) = (zookeeper!(), Mesos::alone());
     let mut cluster = Cluster::empty(&zookeeper.address.to_string(), &[]);
     cluster.settings.extend(mesos.settings().into_iter().chain([for_remote_agents(&cluster)]));
-    (0..2).for_each(|_| cluster.add_scheduler(Host::LOCAL));
+    for _ in 0..2 {
+        cluster.add_scheduler(Host::LOCAL);
+    }
     let service = json!({ "command": format!("{}; exec sleep 600", cluster.mark("$$")), "jobExecutionType": "DAEMON", "shardingTotalCount": 3 });
     cluster.api().put_job("service", service);
     cluster.api().put_job("probe", json!({ "command": "echo ok" }));
@@ -153,7 +155,9 @@ fn another_framework_gets_offers_while_this_one_waits_and_none_come_when_it_is_i
     let id = first.submit("huge");
     wait_until("the reason", || first.explain("huge")["code"] == "insufficientMemory");
     second.put_job("job", json!({ "command": "echo ok" }));
-    (0..3).for_each(|_| assert_eq!(second.output_of("job"), "ok\n"));
+    for _ in 0..3 {
+        assert_eq!(second.output_of("job"), "ok\n");
+    }
     let framework = first.framework();
     let metric = format!(
         "master/frameworks/{}/{}/roles/*/suppressed",
@@ -176,7 +180,9 @@ fn attributes_are_labels_and_a_roles_reservation_is_used_first() {
         json!({ "command": command, "cpuCount": 1.5, "constraints": { "rack": "a", "n": 3 } }),
     );
     belfry.put_job("elsewhere", json!({ "command": "true", "constraints": { "rack": "b" } }));
-    ["job", "elsewhere"].into_iter().for_each(|job| drop(belfry.submit(job)));
+    for job in ["job", "elsewhere"] {
+        belfry.submit(job);
+    }
     belfry.wait_for_marks(1);
     assert_eq!(
         (belfry.message("elsewhere").as_str(), &belfry.framework()["tasks"][0]["role"]),

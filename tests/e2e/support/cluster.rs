@@ -51,7 +51,9 @@ impl Cluster {
     /// The first scheduler leads, and the agents, named `a`, `b` and so on, have joined it.
     pub fn start(zookeeper: &ZooKeeper, schedulers: usize, agents: usize, settings: &[&str]) -> Self {
         let mut cluster = Self::empty(&zookeeper.address.to_string(), settings);
-        (0..schedulers).for_each(|_| cluster.add_scheduler(Host::LOCAL));
+        for _ in 0..schedulers {
+            cluster.add_scheduler(Host::LOCAL);
+        }
         for name in ('a'..).take(agents) {
             cluster.add_agent(Host::LOCAL, &name.to_string(), &[]);
         }
@@ -215,7 +217,9 @@ impl Drop for Cluster {
             }
             agent.stop();
         }
-        self.schedulers.iter_mut().for_each(|scheduler| scheduler.server.stop());
+        for scheduler in self.schedulers.iter_mut() {
+            scheduler.server.stop();
+        }
         for log in
             self.schedulers.iter().map(|scheduler| &scheduler.server).chain(&self.agents).map(Server::log)
         {

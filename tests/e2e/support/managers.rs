@@ -185,21 +185,29 @@ impl Scratch for OnPlatform {
 impl Drop for OnPlatform {
     fn drop(&mut self) {
         self.belfry.crash_if_running();
-        self.mesos.take().iter_mut().for_each(|mesos| drop(mesos.adopt_frameworks(&self.belfry.log_text())));
+        if let Some(mut mesos) = self.mesos.take() {
+            mesos.adopt_frameworks(&self.belfry.log_text());
+        }
         self.nomad = None;
     }
 }
 
 impl Drop for Mesos {
     fn drop(&mut self) {
-        self.frameworks.iter().for_each(|id| self.tear_down(id));
+        for id in &self.frameworks {
+            self.tear_down(id);
+        }
     }
 }
 
 impl Drop for Nomad {
     fn drop(&mut self) {
-        self.list("jobs", "ID").iter().for_each(|job| self.delete(&format!("job/{job}")));
-        self.list("vars", "Path").iter().for_each(|path| self.delete(&format!("var/{path}")));
+        for job in self.list("jobs", "ID").iter() {
+            self.delete(&format!("job/{job}"));
+        }
+        for path in self.list("vars", "Path").iter() {
+            self.delete(&format!("var/{path}"));
+        }
         wait_until("the allocations to end", || self.live_allocations() == 0);
         self.delete(&format!("namespace/{}", self.namespace));
     }

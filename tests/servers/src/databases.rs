@@ -129,7 +129,9 @@ impl Database {
                 format!("CREATE USER belfry IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON belfry.* TO belfry"),
             ],
         };
-        setup.iter().for_each(|statement| drop(succeed(&mut database.client(None, statement))));
+        for statement in setup.iter() {
+            succeed(&mut database.client(None, statement));
+        }
         database
     }
 

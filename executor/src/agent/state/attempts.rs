@@ -45,7 +45,9 @@ impl Agent {
         self.alive += 1;
         match slot.map(|slot| self.busy_slots.entry(slot)) {
             Some(Entry::Occupied(mut waiting)) => return waiting.get_mut().push_back((launch, stop)),
-            Some(Entry::Vacant(idle)) => drop(idle.insert(VecDeque::new())),
+            Some(Entry::Vacant(idle)) => {
+                idle.insert(VecDeque::new());
+            }
             None => {}
         }
         self.begin(launch, stop);
@@ -76,7 +78,9 @@ impl Agent {
     }
 
     pub(super) fn stop_attempts(&mut self) {
-        self.attempts.values_mut().for_each(|attempt| attempt.keep_running = None);
+        for attempt in self.attempts.values_mut() {
+            attempt.keep_running = None;
+        }
         self.evict(|_, _| true);
         self.decline_waiting(|_| true);
     }
@@ -90,7 +94,9 @@ impl Agent {
             waiting.retain(|(launch, _)| !is_meant(launch));
         }
         self.alive -= declined.len();
-        declined.into_iter().for_each(|id| self.decline(id));
+        for id in declined {
+            self.decline(id);
+        }
     }
 
     pub(super) fn on_ended(&mut self, report: Report, worker: Option<Running>) {
@@ -99,7 +105,9 @@ impl Agent {
         // The next leader must not charge room for a result that only awaits its acknowledgement.
         attempt.size = Resources::default();
         let home = attempt.home.take();
-        worker.into_iter().for_each(|worker| self.keep_resident(worker, home));
+        if let Some(worker) = worker {
+            self.keep_resident(worker, home);
+        }
         // The watchdog knows a worker by the attempt that started it.
         if !self.stayed.contains(&id) {
             self.leases.end(id);
@@ -114,7 +122,9 @@ impl Agent {
         let Some(slot) = self.attempts[&id].slot else { return };
         match self.busy_slots.get_mut(&slot).and_then(VecDeque::pop_front) {
             Some((launch, stop)) => self.begin(launch, stop),
-            None => drop(self.busy_slots.remove(&slot)),
+            None => {
+                self.busy_slots.remove(&slot);
+            }
         }
     }
 
@@ -126,7 +136,9 @@ impl Agent {
 
     /// Takes up the results of the agent before, and reports what it was still running as lost.
     pub(super) fn recover(&mut self) {
-        self.journal.results.all().into_iter().for_each(|report| self.track_ended(report));
+        for report in self.journal.results.all() {
+            self.track_ended(report);
+        }
         for (id, _) in attempt_entries(&self.runner.temp_root) {
             if !self.attempts.contains_key(&id) {
                 let reason = ReasonCode::AgentLost

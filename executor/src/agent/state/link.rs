@@ -106,9 +106,9 @@ impl Agent {
             self.newest_leader = welcome;
         }
         self.runner.payloads.fetcher.follow(Some(self.search()));
-        self.attempts
-            .values()
-            .for_each(|attempt| self.send(agent_message::Kind::Report(attempt.report.clone())));
+        for attempt in self.attempts.values() {
+            self.send(agent_message::Kind::Report(attempt.report.clone()));
+        }
     }
 
     pub(super) fn on_disconnected(&mut self, error: anyhow::Error) {

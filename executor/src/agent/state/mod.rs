@@ -105,7 +105,9 @@ impl Agent {
         let (machine, reaper, temp_root) = (machine_size(), Reaper::start()?, work_dir.join("tmp"));
         ensure_folder(&temp_root, 0o711)?;
         let isolation = Isolation::start(&options.data_dir, options.cgroups, reaper.clone())?;
-        isolation.note().inspect(|note| tracing::warn!("{note}"));
+        if let Some(note) = isolation.note() {
+            tracing::warn!("{note}");
+        }
         let mut agent = Self {
             machine,
             home: journal.home(),
@@ -207,7 +209,8 @@ impl Agent {
             return self.stop(Ok(()));
         }
         tracing::info!("draining: waiting for {} attempts; signal again to stop them now", self.alive);
-        (self.exit, self.drain_until) = (Some(Ok(())), Some(Instant::now() + self.options.drain_timeout));
+        self.exit = Some(Ok(()));
+        self.drain_until = Some(Instant::now() + self.options.drain_timeout);
         self.evict(|_, _| true);
         self.send_even_if_joining(agent_message::Kind::Leaving(Leaving {}));
         self.decline_waiting(|_| true);

@@ -115,7 +115,9 @@ pub async fn apply(
                 core.check_manifest(&manifest)?;
             } else {
                 core.apply_manifest(manifest)?;
-                audit_entries.into_iter().for_each(|entry| core.audit(entry));
+                for entry in audit_entries {
+                    core.audit(entry);
+                }
             }
             Ok(true)
         };

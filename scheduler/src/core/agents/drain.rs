@@ -28,7 +28,9 @@ impl Core {
         }
         let mut daemons: Vec<_> = self.placement.fleet()[agent].slots.iter().map(|(job, _)| *job).collect();
         daemons.dedup();
-        daemons.into_iter().for_each(|job| self.retry_runs_of(job));
+        for job in daemons {
+            self.retry_runs_of(job);
+        }
         self.review_broadcasts_on(agent);
         if !self.placement.fleet()[agent].is_in_service() && !self.placement.fleet()[agent].is_lost() {
             self.stop_services_on(agent);

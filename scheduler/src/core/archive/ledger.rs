@@ -148,11 +148,15 @@ impl Core {
     }
 
     pub(in crate::core) fn pin_runs_of(&mut self, reader: &Entry) {
-        reader.runs_read().for_each(|id| self.archive.ledger.pin(id));
+        for id in reader.runs_read() {
+            self.archive.ledger.pin(id);
+        }
     }
 
     pub(in crate::core) fn unpin_runs_of(&mut self, reader: &Entry) {
-        reader.runs_read().for_each(|id| self.unpin(id));
+        for id in reader.runs_read() {
+            self.unpin(id);
+        }
     }
 
     /// Stores a skipped run's new count, also if only the history still had the run.

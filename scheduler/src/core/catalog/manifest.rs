@@ -84,7 +84,9 @@ impl Core {
             if self.catalog.apps.get(&name).is_none_or(|stored| stored.spec != app) {
                 self.store_app(app);
             }
-            disabled.into_iter().for_each(|flag| self.set_app_disabled(&name, flag).expect("it is stored"));
+            if let Some(flag) = disabled {
+                self.set_app_disabled(&name, flag).expect("it is stored");
+            }
         }
         // In this order the stored jobs never form a cycle, not even for a moment.
         for (definition, disabled) in order.iter().filter_map(|name| jobs.remove(name)) {

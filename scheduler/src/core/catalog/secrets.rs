@@ -27,7 +27,9 @@ impl Core {
         }
         if self.catalog.secrets.get(&secret.name).is_some_and(|stored| stored.value != secret.value) {
             let users = self.catalog.jobs().filter(|job| uses(job.spec(), &secret.name));
-            Vec::from_iter(users.map(|job| job.uid)).into_iter().for_each(|job| self.evict_workers(job));
+            for job in Vec::from_iter(users.map(|job| job.uid)) {
+                self.evict_workers(job);
+            }
         }
         let updated_at = self.tx.wall();
         self.catalog.insert_secret(&mut self.tx, SecretRecord { updated_at, ..secret });
@@ -82,7 +84,9 @@ impl Core {
             return;
         };
         let secrets = LazyCell::new(|| self.catalog.secrets_of(spec));
-        result_texts(report.reason.as_mut(), Some(outcome)).for_each(|text| *text = secrets.mask(text));
+        for text in result_texts(report.reason.as_mut(), Some(outcome)) {
+            *text = secrets.mask(text);
+        }
         // Later jobs read an output, so it is not changed for a mere guess from a variable's name.
         if let Some(output) = outcome.output.as_mut().filter(|_| !spec.secrets.is_empty()) {
             let stored = Quotable::of(self.catalog.secret_variables(spec).map(|(_, value)| value));

@@ -170,7 +170,9 @@ impl Core {
             }
         }
         // Their consumers could not extend them while there was no leader.
-        claims.into_iter().for_each(|claim| self.renew_claim(claim));
+        for claim in claims {
+            self.renew_claim(claim);
+        }
         Ok(())
     }
 
@@ -246,8 +248,11 @@ impl Core {
         let shard = self.edit_shard(run_id, item);
         let oldest_number = shard.attempts[0].number;
         let attempt = shard.attempts.last_mut().expect("it is live");
-        (attempt.state, attempt.exit_code, attempt.reason) = (report.state, report.exit_code, report.reason);
-        (attempt.message, attempt.error) = (outcome.message.take(), outcome.error.take());
+        attempt.state = report.state;
+        attempt.exit_code = report.exit_code;
+        attempt.reason = report.reason;
+        attempt.message = outcome.message.take();
+        attempt.error = outcome.error.take();
         attempt.started_at = report.started_at.or(attempt.started_at);
         attempt.host = report.host.or(attempt.host.take());
         attempt.ended_at = report.ended_at.or(Some(now));

@@ -40,7 +40,9 @@ impl Core {
             }
             self.retry_runs_of(uid);
         }
-        (0..self.slot_count(uid)).for_each(|item| self.vacate_if_misplaced(uid, item));
+        for item in 0..self.slot_count(uid) {
+            self.vacate_if_misplaced(uid, item);
+        }
         self.seek_slots(uid);
         let job = &self.catalog[uid];
         if active
@@ -116,7 +118,9 @@ impl Core {
     }
 
     pub(in crate::core) fn release_slots(&mut self, uid: JobUid) {
-        (0..self.slot_count(uid)).for_each(|item| self.vacate_slot(uid, item));
+        for item in 0..self.slot_count(uid) {
+            self.vacate_slot(uid, item);
+        }
         self.runs.of_mut(uid).slots = None;
         self.placement.queue_mut().remove(Waiter::daemon(uid));
     }
@@ -276,7 +280,11 @@ impl Core {
         // From here on each live attempt has room of its own, and the first gets the slot's.
         match self.runs_in_slot(&self.catalog[uid], item).count() {
             0 => self.placement.give_room_back(&mut self.tx, place, &demand),
-            live => (1..live).for_each(|_| self.placement.fleet_mut().take(place.agent, &demand)),
+            live => {
+                for _ in 1..live {
+                    self.placement.fleet_mut().take(place.agent, &demand);
+                }
+            }
         }
     }
 

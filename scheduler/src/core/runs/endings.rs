@@ -34,7 +34,9 @@ impl Core {
     }
 
     pub(in crate::core) fn stop_runs(&mut self, ids: Vec<RunId>, reason: &Reason) {
-        ids.into_iter().for_each(|id| self.stop_run(id, reason.clone()));
+        for id in ids {
+            self.stop_run(id, reason.clone());
+        }
     }
 
     /// The run ends once the last of its processes is gone. Does nothing if it has ended.

@@ -43,7 +43,9 @@ impl Core {
     }
 
     pub(in crate::core) fn resume_lease_waits(&mut self) {
-        self.runs.lease_waits.clone().values().for_each(|wait| self.count_lease_from_now(wait));
+        for wait in self.runs.lease_waits.clone().values() {
+            self.count_lease_from_now(wait);
+        }
     }
 
     pub(in crate::core) fn end_lease_wait(&mut self, attempt: AttemptId) {

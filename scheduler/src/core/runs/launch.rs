@@ -66,7 +66,9 @@ impl Core {
             _ if http.is_some() => (Vec::new(), Vec::new()),
             (Some(Command::Argv(argv)), _) => {
                 let mut argv = argv.items.clone();
-                argv.iter_mut().take(1).for_each(|program| *program = in_app(program));
+                if let Some(program) = argv.first_mut() {
+                    *program = in_app(program);
+                }
                 let words = app.map_or(Vec::new(), |_| argv.clone());
                 (argv, words)
             }

@@ -90,7 +90,8 @@ impl Core {
         // Rounded up, so that the next attempt never starts early.
         let (delay_ms, now) = (delay_ms + 1, self.tx.now());
         let shard = self.edit_shard(id, item);
-        (shard.retry_at, shard.wait_ms) = (Some(now.wall() + delay_ms as i64), Some(delay_ms));
+        shard.retry_at = Some(now.wall() + delay_ms as i64);
+        shard.wait_ms = Some(delay_ms);
         self.tx.set_deadline(Deadline::Wait(id, item), now.monotonic_ms + delay_ms);
     }
 
@@ -159,7 +160,9 @@ impl Core {
             return Err(Refusal::Conflict(format!("the tree is at its limit of {MAX_DEPTH} levels")));
         }
         let mut counts = BTreeMap::<_, usize>::new();
-        children.iter().for_each(|child| *counts.entry(&child.job).or_default() += 1);
+        for child in children.iter() {
+            *counts.entry(&child.job).or_default() += 1;
+        }
         for (name, count) in counts {
             let job = self.catalog.find(name)?;
             if !parent.group.is_empty() && job.spec().group != parent.group {

@@ -39,7 +39,10 @@ fn take(world: &mut World) -> Vec<String> {
 
 #[test]
 fn a_run_that_waits_or_runs_too_long_is_told_of_once_under_any_leader() {
-    let mut world = with_rule(|rule| (rule.waiting_ms, rule.running_ms) = (Some(2000), Some(5000)));
+    let mut world = with_rule(|rule| {
+        rule.waiting_ms = Some(2000);
+        rule.running_ms = Some(5000);
+    });
     world.submit("job");
     world.submit("job");
     world.wait(1900);
@@ -60,13 +63,18 @@ fn a_run_that_waits_or_runs_too_long_is_told_of_once_under_any_leader() {
 
 #[test]
 fn a_backlog_or_dead_letters_are_told_of_again_only_after_halving() {
-    let mut world = with_rule(|rule| (rule.backlog, rule.dead_letters) = (Some(4), Some(2)));
+    let mut world = with_rule(|rule| {
+        rule.backlog = Some(4);
+        rule.dead_letters = Some(2);
+    });
     world.core.submit_all("job", vec![Default::default(); 6]).unwrap();
     assert_eq!(take(&mut world), ["Job 'job' has 5 due runs waiting, over the limit of 4."]);
     world.change_leader();
     world.finish_all(0);
     world.submit("job");
-    (0..4).for_each(|_| world.finish_all(1));
+    for _ in 0..4 {
+        world.finish_all(1);
+    }
     assert_eq!(take(&mut world), ["Job 'job' has 3 dead letters, over the limit of 2."]);
     world.core.submit_all("job", vec![Default::default(); 4]).unwrap();
     assert_eq!(take(&mut world).len(), 1);
@@ -74,11 +82,14 @@ fn a_backlog_or_dead_letters_are_told_of_again_only_after_halving() {
 
 #[test]
 fn a_row_of_missed_times_is_one_alert_and_other_jobs_are_left_out() {
-    let mut world =
-        with_rule(|rule| (rule.on, rule.job) = (vec![AlertEvent::Missed.into()], Some("tick".into())));
+    let mut world = with_rule(|rule| {
+        rule.on = vec![AlertEvent::Missed.into()];
+        rule.job = Some("tick".into());
+    });
     for name in ["tick", "other"] {
         world.put(job(name, 100, |spec| {
-            (spec.schedule, spec.overlap) = (every(1000), Some(Overlap::Skip.into()))
+            spec.schedule = every(1000);
+            spec.overlap = Some(Overlap::Skip.into());
         }));
     }
     world.crash(true, 5000);

@@ -9,7 +9,9 @@ const AGENT: &[(u64, u64)] = &[(1000, 4096)];
 
 fn daemon(edit: impl FnOnce(&mut JobSpec)) -> JobSpec {
     job("job", 100, |spec| {
-        (spec.daemon, spec.schedule, spec.max_concurrent_runs) = (true, every(86_400_000), Some(5));
+        spec.daemon = true;
+        spec.schedule = every(86_400_000);
+        spec.max_concurrent_runs = Some(5);
         edit(spec);
     })
 }

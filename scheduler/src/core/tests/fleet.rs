@@ -42,7 +42,10 @@ impl World {
 }
 
 fn routed(route: Route, shard_count: u32) -> JobSpec {
-    job("job", 100, |spec| (spec.route, spec.shard_count) = (Some(route.into()), shard_count))
+    job("job", 100, |spec| {
+        spec.route = Some(route.into());
+        spec.shard_count = shard_count;
+    })
 }
 
 #[test]
@@ -93,7 +96,8 @@ fn a_consistent_hash_outlasts_the_leader_and_moves_only_the_shards_of_an_agent_t
 fn a_strategy_places_a_daemons_room_too_and_yields_when_the_owner_is_full() {
     let spec = |name, daemon| {
         job(name, 300, |spec| {
-            (spec.daemon, spec.shard_count) = (daemon, 4);
+            spec.daemon = daemon;
+            spec.shard_count = 4;
             spec.set_sharding_strategy(ShardingStrategy::AvgAllocation);
         })
     };
@@ -108,8 +112,10 @@ fn a_strategy_places_a_daemons_room_too_and_yields_when_the_owner_is_full() {
 fn a_run_starts_no_more_shards_than_its_limit_also_after_a_takeover() {
     for daemon in [false, true] {
         let edit = |spec: &mut JobSpec| {
-            (spec.shard_count, spec.max_concurrent_shards, spec.daemon, spec.schedule) =
-                (5, Some(2), daemon, every(3_600_000))
+            spec.shard_count = 5;
+            spec.max_concurrent_shards = Some(2);
+            spec.daemon = daemon;
+            spec.schedule = every(3_600_000);
         };
         let mut world = World::with_job(&[(1000, 4096)], job("job", 100, edit));
         world.submit("job");
@@ -159,10 +165,14 @@ fn a_broadcast_waits_for_a_busy_or_absent_agent_and_fails_only_the_shard_of_one_
 #[test]
 fn a_daemon_leaves_an_agent_that_is_drained_or_loses_its_label_once_its_fire_has_ended() {
     let mut world = World::new(THREE);
-    world.agents.iter_mut().for_each(|agent| agent.labels = [("zone".into(), "a".into())].into());
+    for agent in world.agents.iter_mut() {
+        agent.labels = [("zone".into(), "a".into())].into();
+    }
     let constraints = world.agents[0].labels.clone();
     world.put(job("job", 100, |spec| {
-        (spec.daemon, spec.schedule, spec.constraints) = (true, every(3_600_000), constraints)
+        spec.daemon = true;
+        spec.schedule = every(3_600_000);
+        spec.constraints = constraints;
     }));
     let id = world.submit("job");
     world.drain(0, true);
@@ -173,7 +183,8 @@ fn a_daemon_leaves_an_agent_that_is_drained_or_loses_its_label_once_its_fire_has
         (RunState::Succeeded, "1")
     );
     world.agents[1].labels.clear();
-    world.restart_agent(1).inspect(|link| world.core.agent_disconnected(*link));
+    let link = world.restart_agent(1).unwrap();
+    world.core.agent_disconnected(link);
     world.quiesce();
     assert_eq!(world.places_of_a_run("job"), "2");
     world.drain(2, true);
@@ -242,7 +253,10 @@ fn a_service_that_a_drain_has_stopped_is_not_lost_if_the_drain_is_undone() {
 
 #[test]
 fn an_exclusive_job_waits_for_a_deleted_one_of_its_name() {
-    let spec = job("job", 100, |spec| (spec.daemon, spec.exclusive) = (true, true));
+    let spec = job("job", 100, |spec| {
+        spec.daemon = true;
+        spec.exclusive = true;
+    });
     let mut world = World::with_job(&[(1000, 4096); 2], spec.clone());
     world.cut_off(0);
     world.core.delete_job("job").unwrap();
@@ -261,7 +275,10 @@ fn an_exclusive_job_waits_for_a_deleted_one_of_its_name() {
 fn a_catch_up_that_is_changed_during_the_pause_decides_about_the_times_before() {
     for period in [1000, 2000] {
         let spec = |catch_up, period| {
-            job("job", 100, |spec| (spec.schedule, spec.catch_up) = (every(period), Some(catch_up)))
+            job("job", 100, |spec| {
+                spec.schedule = every(period);
+                spec.catch_up = Some(catch_up);
+            })
         };
         let mut world = World::with_job(THREE, spec(100, 1000));
         world.store.insert(Key::Paused, Record { kind: Some(record::Kind::Paused(true)) });
@@ -276,7 +293,9 @@ fn a_catch_up_that_is_changed_during_the_pause_decides_about_the_times_before() 
 #[test]
 fn light_work_leaves_borrowed_agents_idle() {
     let mut world = World::new(&[(1000, 4000); 3]);
-    world.agents.iter_mut().for_each(|agent| agent.borrowed = true);
+    for agent in world.agents.iter_mut() {
+        agent.borrowed = true;
+    }
     world.put(job("job", 300, |spec| spec.shard_count = 4));
     world.submit("job");
     assert_eq!(world.running(), [3, 1, 0]);
@@ -286,7 +305,9 @@ fn light_work_leaves_borrowed_agents_idle() {
 fn only_the_oldest_few_sizes_reserve_agents_and_the_next_moves_up() {
     let mut world =
         World::with_job(&[(1000, 4096); 8], job("small", 500, |spec| spec.set_overlap(Overlap::Allow)));
-    (0..8).for_each(|_| _ = world.submit("small"));
+    for _ in 0..8 {
+        world.submit("small");
+    }
     let large = [900, 901, 902, 903, 904, 905].map(|cpu_milli| {
         let name = format!("large{cpu_milli}");
         world.core.put_job(job(&name, cpu_milli, |_| {}), None).unwrap();

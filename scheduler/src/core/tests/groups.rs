@@ -6,7 +6,8 @@ use super::world::{World, job};
 
 fn member(name: &str, cpu_milli: u64, memory_mb: u64) -> JobSpec {
     job(name, cpu_milli, |spec| {
-        (spec.group, spec.memory_mb) = (name.into(), memory_mb);
+        spec.group = name.into();
+        spec.memory_mb = memory_mb;
         spec.set_overlap(Overlap::Allow);
     })
 }
@@ -31,7 +32,9 @@ fn a_flood_leaves_another_group_its_share_as_room_comes_free() {
     flood(&mut world, "flood", 30);
     world.wait(11_000);
     flood(&mut world, "quiet", 10);
-    (0..6).for_each(|_| world.finish("flood", 0, ""));
+    for _ in 0..6 {
+        world.finish("flood", 0, "");
+    }
     assert_eq!([running_of(&world, "flood"), running_of(&world, "quiet")], [4, 4]);
     world.core.put_group(GroupSpec { weight: 3, ..GroupSpec::named("quiet") }).unwrap();
     world.change_leader();
@@ -44,7 +47,9 @@ fn a_flood_leaves_another_group_its_share_as_room_comes_free() {
 fn shares_are_of_each_groups_dominant_resource() {
     let mut world = World::with_job(&[(9000, 18_000)], member("memory", 1000, 4000));
     world.put(member("cpu", 3000, 1000));
-    ["memory", "cpu"].iter().for_each(|name| flood(&mut world, name, 10));
+    for name in ["memory", "cpu"].iter() {
+        flood(&mut world, name, 10);
+    }
     world.quiesce();
     assert_eq!([running_of(&world, "memory"), running_of(&world, "cpu")], [3, 2]);
 }
@@ -53,7 +58,9 @@ fn shares_are_of_each_groups_dominant_resource() {
 fn groups_take_turns_where_only_one_shard_fits() {
     let mut world = World::with_job(&[(1000, 1000)], member("a", 1000, 100));
     world.put(member("b", 1000, 100));
-    ["a", "b"].iter().for_each(|name| flood(&mut world, name, 5));
+    for name in ["a", "b"].iter() {
+        flood(&mut world, name, 5);
+    }
     world.quiesce();
     for name in ["a", "b", "a", "b"] {
         world.finish(name, 0, "");
@@ -65,7 +72,9 @@ fn groups_take_turns_where_only_one_shard_fits() {
 fn priority_comes_before_shares_and_age() {
     let mut world = World::with_job(&[(2000, 1000)], member("low", 1000, 100));
     world.put(JobSpec { priority: 5, ..member("high", 1000, 100) });
-    ["low", "high"].iter().for_each(|name| flood(&mut world, name, 3));
+    for name in ["low", "high"].iter() {
+        flood(&mut world, name, 3);
+    }
     world.quiesce();
     assert_eq!([running_of(&world, "low"), running_of(&world, "high")], [0, 2]);
 }

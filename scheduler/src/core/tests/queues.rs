@@ -121,7 +121,10 @@ fn a_success_closes_the_waiting_alternatives_of_its_tenant() {
 
 #[test]
 fn an_expired_lease_is_a_lost_attempt_whose_report_is_refused() {
-    let mut world = pull_job(|spec| (spec.failover, spec.timeout_ms) = (true, Some(2500)));
+    let mut world = pull_job(|spec| {
+        spec.failover = true;
+        spec.timeout_ms = Some(2500);
+    });
     let id = world.submit("job");
     let first = world.core.claim("job", &request(None)).unwrap().id;
     world.wait(900);
@@ -169,8 +172,13 @@ fn retries_end_at_an_excepted_code_or_at_the_deadline() {
         deadline_ms: Some(5000),
         ..RetrySpec::usual()
     };
-    let mut world =
-        World::with_job(AGENT, job("job", 100, |spec| (spec.retry, spec.keep_runs) = (Some(retry), Some(1))));
+    let mut world = World::with_job(
+        AGENT,
+        job("job", 100, |spec| {
+            spec.retry = Some(retry);
+            spec.keep_runs = Some(1);
+        }),
+    );
     let ending = |world: &World, id| {
         (
             world.entry(id).run.reason.unwrap().code(),
@@ -227,7 +235,10 @@ fn a_callback_is_tried_until_it_is_taken_also_by_the_next_leader() {
 
 #[test]
 fn jitter_delays_the_start_but_not_the_time_and_an_edit_loses_none() {
-    let spec = job("job", 100, |spec| (spec.schedule, spec.jitter_ms) = (every(20_000), Some(19_000)));
+    let spec = job("job", 100, |spec| {
+        spec.schedule = every(20_000);
+        spec.jitter_ms = Some(19_000);
+    });
     let mut world = World::with_job(AGENT, spec.clone());
     let offset = (world.core.job("job").unwrap().next_fire_at.unwrap() - START - 20_000) as u64;
     assert!((100..19_000).contains(&offset), "{offset}");

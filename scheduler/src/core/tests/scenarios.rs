@@ -15,8 +15,10 @@ fn each_overlap_policy_decides_what_becomes_of_a_time_at_the_limit() {
         (Overlap::Replace, &["1 cancelled", "2 cancelled", "3 cancelled", "4 running"]),
         (Overlap::Allow, &["1 running", "2 running", "3 running", "4 running"]),
     ] {
-        let spec =
-            job("tick", 100, |spec| (spec.schedule, spec.overlap) = (every(1000), Some(overlap.into())));
+        let spec = job("tick", 100, |spec| {
+            spec.schedule = every(1000);
+            spec.overlap = Some(overlap.into());
+        });
         let mut world = World::with_job(&[(1000, 4096)], spec);
         world.wait(4500);
         assert_eq!(world.timeline(), expected, "{overlap:?}");
@@ -27,7 +29,10 @@ fn each_overlap_policy_decides_what_becomes_of_a_time_at_the_limit() {
 fn an_outage_runs_the_newest_times_oldest_first_and_counts_the_rest() {
     let mut world = World::with_job(
         &[(1000, 4096)],
-        job("tick", 100, |spec| (spec.schedule, spec.catch_up) = (every(1000), Some(2))),
+        job("tick", 100, |spec| {
+            spec.schedule = every(1000);
+            spec.catch_up = Some(2);
+        }),
     );
     world.crash(true, 1_000_500);
     world.quiesce();
@@ -89,7 +94,9 @@ fn an_app_costs_its_cpu_once_per_agent_and_its_memory_once_per_shard() {
     let mut world = World::new(&[(2000, 1000), (1500, 1000)]);
     world.core.publish_app(AppSpec { url: "file:///shop".into(), ..AppSpec::named("shop") }).unwrap();
     world.put(job("sync", 500, |spec| {
-        (spec.app, spec.shard_count, spec.memory_mb) = (Some("shop".into()), 4, 64)
+        spec.app = Some("shop".into());
+        spec.shard_count = 4;
+        spec.memory_mb = 64;
     }));
     world.submit("sync");
     let free: Vec<_> = world
@@ -113,7 +120,10 @@ fn a_gang_starts_whole_and_is_not_starved_on_several_agents() {
         &[(1000, 4096), (1000, 4096)],
         job("small", 400, |spec| spec.set_overlap(Overlap::Allow)),
     );
-    world.put(job("gang", 1000, |spec| (spec.gang, spec.shard_count) = (true, 2)));
+    world.put(job("gang", 1000, |spec| {
+        spec.gang = true;
+        spec.shard_count = 2;
+    }));
     world.submit("small");
     let gang = world.submit("gang");
     assert!(
@@ -144,7 +154,10 @@ fn work_that_only_a_daemon_keeps_out_reserves_nothing() {
 fn a_silent_agent_loses_only_its_unfinished_shards_and_its_late_result_changes_nothing() {
     let mut world = World::with_job(
         &[(1000, 4096), (1000, 4096)],
-        job("pair", 600, |spec| (spec.shard_count, spec.failover) = (2, true)),
+        job("pair", 600, |spec| {
+            spec.shard_count = 2;
+            spec.failover = true;
+        }),
     );
     let run = world.submit("pair");
     let mut cut_off = world.agents.pop().unwrap();
@@ -201,7 +214,8 @@ fn a_job_that_keeps_being_replaced_is_not_starved() {
         World::with_job(&[(1000, 4096)], job("small", 200, |spec| spec.set_overlap(Overlap::Allow)));
     world.submit("small");
     world.put(job("big", 1000, |spec| {
-        (spec.schedule, spec.overlap) = (every(3000), Some(Overlap::Replace.into()))
+        spec.schedule = every(3000);
+        spec.overlap = Some(Overlap::Replace.into());
     }));
     world.wait(16_000);
     world.submit("small");
@@ -212,8 +226,11 @@ fn a_job_that_keeps_being_replaced_is_not_starved() {
 
 #[test]
 fn a_scheduled_daemon_that_cannot_have_all_its_room_takes_none() {
-    let spec =
-        job("wide", 100, |spec| (spec.daemon, spec.schedule, spec.shard_count) = (true, every(1000), 11));
+    let spec = job("wide", 100, |spec| {
+        spec.daemon = true;
+        spec.schedule = every(1000);
+        spec.shard_count = 11;
+    });
     let mut world = World::with_job(&[(1000, 4096)], spec);
     world.put(job("whole", 1000, |_| {}));
     world.wait(11_000);
@@ -239,7 +256,12 @@ fn a_cancelled_service_stays_stopped_through_an_update_under_way_and_a_new_app()
     let mut world = World::new(&[(2000, 4096)]);
     let app = AppSpec { url: "file:///shop".into(), ..AppSpec::named("shop") };
     world.core.publish_app(app.clone()).unwrap();
-    let service = |cpu| job("service", cpu, |spec| (spec.daemon, spec.app) = (true, Some("shop".into())));
+    let service = |cpu| {
+        job("service", cpu, |spec| {
+            spec.daemon = true;
+            spec.app = Some("shop".into());
+        })
+    };
     world.put(service(100));
     world.core.put_job(service(200), None).unwrap();
     assert!(world.core.cancel(*world.ledger().keys().next().unwrap()));

@@ -64,9 +64,13 @@ impl Simulation {
             ticks_per_crash,
         };
         simulation.world.defect = defect;
-        (0..3).for_each(|index| simulation.relabel(index));
+        for index in 0..3 {
+            simulation.relabel(index);
+        }
         simulation.publish_app();
-        STEADY.iter().map(|(name, _)| *name).chain(CHANGING).for_each(|name| simulation.define(name));
+        for name in STEADY.iter().map(|(name, _)| *name).chain(CHANGING) {
+            simulation.define(name);
+        }
         // The other seeds leave the agents to the scheduled jobs.
         let has_traffic = seed % 4 < 2 && defect.is_none();
         if has_traffic {
@@ -98,7 +102,9 @@ impl Simulation {
                 0..200 => self.world.pass(self.rng.random_range(0..900)),
                 200..650 => self.exchange(agent),
                 650..800 => self.end_a_process(agent),
-                800..860 => drop(self.world.archive()),
+                800..860 => {
+                    self.world.archive();
+                }
                 860..900 => submitted.extend(self.submit()),
                 900..965 => self.operate(),
                 965..990 => self.break_link(agent),
@@ -198,13 +204,19 @@ impl Simulation {
         let (name, disable) = (self.any_job(), self.rng.random_ratio(1, 4));
         match self.rng.random_range(0..14) {
             0..4 => self.define(name),
-            4..7 => drop(self.world.core.set_job_disabled(name, disable)),
-            7 => drop(self.world.core.set_app_disabled("app", disable)),
+            4..7 => {
+                let _ = self.world.core.set_job_disabled(name, disable);
+            }
+            7 => {
+                let _ = self.world.core.set_app_disabled("app", disable);
+            }
             8 => self.publish_app(),
             12 | 13 => {
                 drop(self.world.core.set_drained(&format!("agent{}", self.rng.random_range(0..3)), disable))
             }
-            9 if CHANGING.contains(&name) => drop(self.world.core.delete_job(name)),
+            9 if CHANGING.contains(&name) => {
+                let _ = self.world.core.delete_job(name);
+            }
             _ => {
                 let runs = self
                     .world
@@ -241,8 +253,9 @@ impl Simulation {
                 spec.app = rng.random_bool(0.5).then(|| "app".into());
                 spec.shard_count = rng.random_range(1..5);
                 spec.memory_mb = *[64, 200, 700].choose(rng).unwrap();
-                (spec.daemon, spec.gang, spec.failover) =
-                    (rng.random_bool(0.3), rng.random_bool(0.3), rng.random());
+                spec.daemon = rng.random_bool(0.3);
+                spec.gang = rng.random_bool(0.3);
+                spec.failover = rng.random();
                 spec.catch_up = Some(rng.random_range(0..4));
                 spec.max_concurrent_runs = Some(if spec.daemon { 1 } else { rng.random_range(1..3) });
                 if spec.daemon && spec.schedule.is_some() && spec.shard_count == 1 {
@@ -250,7 +263,9 @@ impl Simulation {
                 }
                 spec.set_overlap(*Overlap::ALL.choose(rng).unwrap());
                 if name == STEADY[1].0 || name == CHANGING[0] {
-                    (spec.exclusive, spec.max_concurrent_runs, spec.cpu_milli) = (true, Some(1), 100);
+                    spec.exclusive = true;
+                    spec.max_concurrent_runs = Some(1);
+                    spec.cpu_milli = 100;
                 }
                 choose_placement(rng, spec);
                 // A scheduler with Mesos refuses broadcasts.
@@ -299,7 +314,11 @@ fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {
     match rng.random_range(0..5) {
         0 => spec.set_route(*Route::ALL.choose(rng).unwrap()),
         1 => spec.set_sharding_strategy(*ShardingStrategy::ALL.choose(rng).unwrap()),
-        2 if !spec.daemon => (spec.broadcast, spec.gang, spec.shard_count) = (true, false, 1),
+        2 if !spec.daemon => {
+            spec.broadcast = true;
+            spec.gang = false;
+            spec.shard_count = 1;
+        }
         _ => {}
     }
     if rng.random_ratio(1, 4) {

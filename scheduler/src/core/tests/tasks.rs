@@ -126,7 +126,10 @@ fn a_restart_stops_the_tree_and_begins_from_the_initial_state() {
 
 #[test]
 fn a_retry_resumes_only_the_failed_shards_and_keeps_the_others_outputs() {
-    let (mut world, id) = world_with(|spec| (spec.shard_count, spec.keep_runs) = (2, Some(1)));
+    let (mut world, id) = world_with(|spec| {
+        spec.shard_count = 2;
+        spec.keep_runs = Some(1);
+    });
     world.finish("parent", 0, r#"{"output": "kept"}"#);
     world.finish("parent", 1, r#"{"state": 5}"#);
     world.submit("parent");
@@ -177,12 +180,17 @@ fn a_restarted_child_keeps_its_place_in_the_tree() {
 fn a_run_has_one_retry_at_a_time_which_always_runs_something() {
     let gang_daemon = |count| {
         job("job", 100, |spec| {
-            (spec.daemon, spec.gang, spec.shard_count, spec.schedule) = (true, true, count, every(3_600_000))
+            spec.daemon = true;
+            spec.gang = true;
+            spec.shard_count = count;
+            spec.schedule = every(3_600_000);
         })
     };
     let mut world = World::with_job(&[(2000, 4000)], gang_daemon(3));
     let id = world.submit("job");
-    [0, 0, 1].into_iter().for_each(|code| world.finish("job", code, ""));
+    for code in [0, 0, 1] {
+        world.finish("job", code, "");
+    }
     let first = world.repeat(RepeatKind::Retry, id).unwrap();
     assert!(
         world

@@ -40,25 +40,37 @@ impl Traffic {
             .put_group(GroupSpec { max_shards: Some(GROUP_SHARDS as u32), ..GroupSpec::named(GROUP) })
             .unwrap();
         for spec in [
-            job("root", 100, |spec| (spec.schedule, spec.jitter_ms) = (every(ROOT_PERIOD as u64), Some(900))),
+            job("root", 100, |spec| {
+                spec.schedule = every(ROOT_PERIOD as u64);
+                spec.jitter_ms = Some(900);
+            }),
             job("step", 100, |spec| {
-                (spec.after, spec.shard_count) = (after(&[("root", Condition::Succeeded)]), 2)
+                spec.after = after(&[("root", Condition::Succeeded)]);
+                spec.shard_count = 2;
             }),
             job("join", 100, |spec| {
                 spec.after = after(&[("root", Condition::Finished), ("step", Condition::Succeeded)]);
                 spec.after_timeout_ms = Some(15_000);
             }),
             job("task", 100, |spec| {
-                (spec.group, spec.shard_count, spec.max_concurrent_runs) = (GROUP.into(), 2, Some(2));
-                (spec.retry, spec.priority, spec.max_shards_per_agent) = (retry(Some(60_000)), 1, Some(1));
+                spec.group = GROUP.into();
+                spec.shard_count = 2;
+                spec.max_concurrent_runs = Some(2);
+                spec.retry = retry(Some(60_000));
+                spec.priority = 1;
+                spec.max_shards_per_agent = Some(1);
             }),
             job("child", 100, |spec| {
-                (spec.group, spec.priority) = (GROUP.into(), 1);
+                spec.group = GROUP.into();
+                spec.priority = 1;
                 spec.set_overlap(Overlap::Allow);
             }),
             job("queue", 100, |spec| {
-                (spec.command, spec.pull, spec.close_alternatives) = (None, true, true);
-                (spec.retry, spec.callback) = (retry(None), Some("http://127.0.0.1/done".into()));
+                spec.command = None;
+                spec.pull = true;
+                spec.close_alternatives = true;
+                spec.retry = retry(None);
+                spec.callback = Some("http://127.0.0.1/done".into());
             }),
         ] {
             world.core.put_job(spec, None).unwrap();
@@ -76,11 +88,15 @@ impl Traffic {
             0..3 => return submit(world, rng, due),
             3..7 => self.lease(world, rng),
             7..12 => self.report(world, rng),
-            12 => drop(world.core.wake(run)),
-            13 => drop(world.core.edit_run(run, |run| {
-                run.due = due;
-                Ok(())
-            })),
+            12 => {
+                let _ = world.core.wake(run);
+            }
+            13 => {
+                let _ = world.core.edit_run(run, |run| {
+                    run.due = due;
+                    Ok(())
+                });
+            }
             14 => return Vec::from_iter(world.repeat(RepeatKind::Retry, run)),
             15 if rng.random() => return Vec::from_iter(world.repeat(RepeatKind::Restart, run)),
             _ => self.answer_callbacks(world, rng.random()),
@@ -177,9 +193,15 @@ impl Traffic {
         let Some(&lease) = self.leases.iter().rev().take(3).choose(rng) else { return };
         let retry = *[RetryWish::ByPolicy, RetryWish::After(900), RetryWish::Never].choose(rng).unwrap();
         match rng.random_range(0..3) {
-            0 => drop(world.core.extend_claim(lease, None, None)),
-            1 => drop(world.core.finish_claim(lease, Verdict { succeeded: true, ..Verdict::default() })),
-            _ => drop(world.core.finish_claim(lease, Verdict { retry, ..Verdict::default() })),
+            0 => {
+                let _ = world.core.extend_claim(lease, None, None);
+            }
+            1 => {
+                let _ = world.core.finish_claim(lease, Verdict { succeeded: true, ..Verdict::default() });
+            }
+            _ => {
+                let _ = world.core.finish_claim(lease, Verdict { retry, ..Verdict::default() });
+            }
         }
     }
 }

@@ -79,14 +79,19 @@ fn a_retry_of_the_root_reaches_the_last_step() {
     world.finish("root", 1, "");
     world.repeat(RepeatKind::Retry, root).unwrap();
     world.quiesce();
-    (0..3).for_each(|_| world.finish_all(0));
+    for _ in 0..3 {
+        world.finish_all(0);
+    }
     assert_eq!(world.timeline_of("join"), ["0 skipped", "0 succeeded"]);
     assert!(!has_joins(&world));
 }
 
 #[test]
 fn skipped_times_are_counted_once_in_every_step_and_a_backfill_runs_them() {
-    let mut world = diamond(|spec| (spec.schedule, spec.catch_up) = (every(1000), Some(0)));
+    let mut world = diamond(|spec| {
+        spec.schedule = every(1000);
+        spec.catch_up = Some(0);
+    });
     world.crash(true, 30 * 86_400_000);
     world.core.set_job_disabled("root", true).unwrap();
     world.wait(5000);
@@ -95,7 +100,9 @@ fn skipped_times_are_counted_once_in_every_step_and_a_backfill_runs_them() {
     assert_eq!(world.core.backfill("root", START + 7000, START + 8000).unwrap().len(), 2);
     world.put(job("root", 100, |_| {}));
     world.core.set_job_disabled("root", false).unwrap();
-    (0..5).for_each(|_| world.finish_all(0));
+    for _ in 0..5 {
+        world.finish_all(0);
+    }
     assert_eq!(world.timeline_of("join")[1..], ["7 succeeded", "8 succeeded"]);
 }
 
@@ -104,11 +111,16 @@ fn roots_that_catch_up_differently_still_give_each_time_once() {
     for catch_ups in [[1, 3], [3, 1]] {
         let mut world = World::new(&[(4000, 4000)]);
         for (name, catch_up) in ["a", "b"].into_iter().zip(catch_ups) {
-            world.put(job(name, 100, |spec| (spec.schedule, spec.catch_up) = (every(1000), Some(catch_up))));
+            world.put(job(name, 100, |spec| {
+                spec.schedule = every(1000);
+                spec.catch_up = Some(catch_up);
+            }));
         }
         world.put(step("join", &[("a", Condition::Succeeded), ("b", Condition::Succeeded)]));
         world.crash(true, 10_000);
-        (0..5).for_each(|_| world.finish_all(0));
+        for _ in 0..5 {
+            world.finish_all(0);
+        }
         let mut runs: Vec<_> = world
             .ledger()
             .into_values()
@@ -148,7 +160,9 @@ fn runs_that_are_submitted_together_each_get_their_steps() {
         world.change_leader();
     }
     world.wait(100);
-    (0..12).for_each(|_| world.finish_all(0));
+    for _ in 0..12 {
+        world.finish_all(0);
+    }
     assert_eq!(world.timeline_of("join"), ["0 succeeded"; 9]);
 }
 

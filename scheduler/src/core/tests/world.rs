@@ -383,9 +383,13 @@ impl World {
             Kind::Kill(id) if agent.unleased.remove(&id).or_else(|| agent.queued.remove(&id)).is_some() => {
                 self.report(index, id, AttemptState::Killed, None)
             }
-            Kind::Kill(id) if agent.processes.contains_key(&id) => drop(agent.dying.insert(id)),
+            Kind::Kill(id) if agent.processes.contains_key(&id) => {
+                agent.dying.insert(id);
+            }
             Kind::Kill(id) if !knows(agent, id) => self.report(index, id, AttemptState::Killed, None),
-            Kind::Acknowledge(id) => drop(agent.results.remove(&id)),
+            Kind::Acknowledge(id) => {
+                agent.results.remove(&id);
+            }
             _ => {}
         }
         true

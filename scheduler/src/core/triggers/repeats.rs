@@ -57,8 +57,8 @@ impl Core {
         };
         let mut only_items = Vec::new();
         if kind == RepeatKind::Retry && old.started_at.is_none() {
-            (lineage.resumes, lineage.resumed_children) =
-                (old.lineage().resumes, old.lineage().resumed_children.clone());
+            lineage.resumes = old.lineage().resumes;
+            lineage.resumed_children = old.lineage().resumed_children.clone();
             let resumed = self
                 .resumed_by(old)
                 .or_else(|| related.iter().find(|entry| Some(entry.run.id) == lineage.resumes));
@@ -98,7 +98,9 @@ impl Core {
         if repeats_time {
             self.reopen_steps_after(&old.job_name, old.scheduled_at, &related);
         }
-        related.into_iter().chain([original]).for_each(|entry| self.recall(entry));
+        for entry in related.into_iter().chain([original]) {
+            self.recall(entry);
+        }
         self.dismiss_dead_letter(id);
         Ok(new)
     }
@@ -118,15 +120,15 @@ impl Core {
             let shard = Arc::make_mut(shard);
             shard.output.clone_from(&old.output);
             if shard.state() == RunState::Pending {
-                (shard.saved_state, shard.children) = (old.saved_state.clone(), old.children.clone());
-                (shard.revision, shard.state_version) = (old.revision, old.state_version);
+                shard.saved_state = old.saved_state.clone();
+                shard.children = old.children.clone();
+                shard.revision = old.revision;
+                shard.state_version = old.state_version;
             }
         }
-        entry
-            .shards
-            .iter()
-            .flat_map(|shard| &shard.children)
-            .for_each(|child| self.archive.pin(RunId(*child)));
+        for child in entry.shards.iter().flat_map(|shard| &shard.children) {
+            self.archive.pin(RunId(*child));
+        }
     }
 
     /// The parent that still counts the run among its children: its id, its shard, and the run's place there.
@@ -198,12 +200,12 @@ impl Core {
                 }
             }
             if is_possible && !self.triggers.workflows.is_open(job, time) {
-                self.triggers
-                    .workflows
-                    .touching(job, time, time)
-                    .into_iter()
-                    .for_each(|from| self.drop_join(job, from));
-                arrived.values().for_each(|run| self.archive.pin(RunId(*run)));
+                for from in self.triggers.workflows.touching(job, time, time) {
+                    self.drop_join(job, from);
+                }
+                for run in arrived.values() {
+                    self.archive.pin(RunId(*run));
+                }
                 self.time_join(JoinRecord {
                     job_uid: job.0,
                     from: time,

@@ -152,12 +152,15 @@ impl Core {
             run.scheduled_at = self.take_time(job, new.due);
             run.delayed = run.scheduled_at > self.tx.wall();
         }
-        let replaced = self.take_delayed(id).is_none().then(|| {
+        let mut replaced = None;
+        if self.take_delayed(id).is_none() {
             self.stop_seeking_room(id);
-            self.take_run(id).entry
-        });
+            replaced = Some(self.take_run(id).entry);
+        }
         self.create_run(new.fill(run));
-        replaced.iter().for_each(|entry| self.unpin_runs_of(entry));
+        if let Some(entry) = &replaced {
+            self.unpin_runs_of(entry);
+        }
         self.admit(job);
         Ok(())
     }

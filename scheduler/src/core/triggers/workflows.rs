@@ -237,7 +237,9 @@ impl Core {
         let due =
             self.tx.now().rest_of(self.catalog.get(job)?.definition.after_timeout_ms(), join.expires_at);
         self.tx.set_deadline(Deadline::Join(job, join.from), due);
-        join.arrived.values().filter(|_| !join.closed).for_each(|run| self.archive.pin(RunId(*run)));
+        for run in join.arrived.values().filter(|_| !join.closed) {
+            self.archive.pin(RunId(*run));
+        }
         self.triggers.workflows.insert(&mut self.tx, join);
         Some(())
     }
@@ -263,7 +265,9 @@ impl Core {
         for job in self.downstream_of(root) {
             let mut joins = self.triggers.workflows.touching(job, from, through);
             joins.retain(|from| self.triggers.workflows.joins[&(job, *from)].closed);
-            joins.into_iter().for_each(|from| self.drop_join(job, from));
+            for from in joins {
+                self.drop_join(job, from);
+            }
         }
     }
 
@@ -331,7 +335,9 @@ impl Core {
 
         if is_open {
             self.archive.pin(arrival.run);
-            replaced.into_iter().for_each(|run| self.unpin(RunId(run)));
+            if let Some(run) = replaced {
+                self.unpin(RunId(run));
+            }
             let wanted =
                 after.iter().find(|upstream| upstream.job == arrival.job).expect("it is a dependent").on();
             if !wanted.is_met_by(arrival.state) {
@@ -392,7 +398,9 @@ impl Core {
         let join = self.triggers.workflows.remove(&mut self.tx, job, from).expect("the join exists");
 
         if !join.closed {
-            join.arrived.values().for_each(|run| self.unpin(RunId(*run)));
+            for run in join.arrived.values() {
+                self.unpin(RunId(*run));
+            }
         }
         self.triggers.workflows.insert(&mut self.tx, JoinRecord { closed: true, ..join });
     }

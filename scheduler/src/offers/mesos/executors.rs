@@ -43,18 +43,25 @@ impl Framework {
         };
         self.around.links.send(link, Kind::Welcome(Welcome { protocol, ..self.welcome.clone() }));
         let id = definition.id.value.clone();
-        self.hosts.get_mut(&own.mesos_agent).into_iter().for_each(|host| host.failed_starts = 0);
+        if let Some(host) = self.hosts.get_mut(&own.mesos_agent) {
+            host.failed_starts = 0;
+        }
         let executor =
             self.executors.entry(id.clone()).or_insert_with(|| Executor::new(definition, own.mesos_agent));
-        executor.link.replace(link).into_iter().for_each(|earlier| self.around.links.close(earlier));
-        (executor.heard_at, executor.sandbox) = (Some(Instant::now()), own.sandbox);
+        if let Some(earlier) = executor.link.replace(link) {
+            self.around.links.close(earlier);
+        }
+        executor.heard_at = Some(Instant::now());
+        executor.sandbox = own.sandbox;
         executor.is_retiring |= hello.leaving;
         self.executor_of_link.insert(link, id.clone());
         for superseded in hello.attempts.iter().filter(|known| !self.loan_of_attempt.contains_key(&known.id))
         {
             self.around.links.send(link, Kind::Kill(superseded.id));
         }
-        own.loans.into_iter().for_each(|loan| self.note_arrival(&id, loan));
+        for loan in own.loans {
+            self.note_arrival(&id, loan);
+        }
         true
     }
 
@@ -114,7 +121,8 @@ impl Framework {
     /// A task that is not known is killed when the master next lists it, or with its idle executor.
     fn note_arrival(&mut self, executor: &str, loan: u64) {
         if let Some(task) = self.tasks.get_mut(&loan) {
-            (task.executor, task.has_arrived) = (Some(executor.to_owned()), true);
+            task.executor = Some(executor.to_owned());
+            task.has_arrived = true;
             self.send_attempt(loan);
         }
     }

@@ -193,9 +193,9 @@ impl Framework {
             self.around
                 .driver
                 .change(|core| {
-                    joining
-                        .into_iter()
-                        .for_each(|(link, name, id, labels)| core.lender_joined(link, name, id, labels))
+                    for (link, name, id, labels) in joining {
+                        core.lender_joined(link, name, id, labels);
+                    }
                 })
                 .await?;
         }
@@ -223,7 +223,8 @@ impl Framework {
         } else if !self.is_suppressed && !self.hosts.is_empty() {
             self.call(call(Type::Suppress));
         }
-        (self.is_waiting, self.is_suppressed) = (is_waiting, !is_waiting && !self.hosts.is_empty());
+        self.is_waiting = is_waiting;
+        self.is_suppressed = !is_waiting && !self.hosts.is_empty();
     }
 
     pub async fn set_problem(&mut self, problem: Option<String>) {
@@ -233,7 +234,8 @@ impl Framework {
     async fn take_news(&mut self, news: News) -> Result<(), Unavailable> {
         match news {
             News::Subscribed(id, calls) => {
-                (self.master, self.is_suppressed) = (Some((id, calls)), false);
+                self.master = Some((id, calls));
+                self.is_suppressed = false;
                 self.set_problem(None).await;
                 self.survey();
             }
@@ -265,17 +267,18 @@ impl Framework {
                 self.reconcile(self.tasks.values().map(TaskState::reference).collect())
             }
             Command::Reconcile { explicit: false } => self.reconcile_all(),
-            Command::Sandboxes(app, reply) => drop(reply.send(self.sandboxes(&app))),
+            Command::Sandboxes(app, reply) => {
+                let _ = reply.send(self.sandboxes(&app));
+            }
         }
     }
 }
 
 impl Drop for Framework {
     fn drop(&mut self) {
-        self.host_of_link
-            .keys()
-            .chain(self.executor_of_link.keys())
-            .for_each(|link| self.around.links.close(*link));
+        for link in self.host_of_link.keys().chain(self.executor_of_link.keys()) {
+            self.around.links.close(*link);
+        }
     }
 }
 

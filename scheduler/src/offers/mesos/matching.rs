@@ -65,7 +65,11 @@ impl Framework {
         }
         self.around
             .driver
-            .change(|core| offered.into_iter().for_each(|(link, offer)| core.lender_offers(link, offer)))
+            .change(|core| {
+                for (link, offer) in offered {
+                    core.lender_offers(link, offer);
+                }
+            })
             .await?;
         // A step's orders are sent before its answer, so these are all that the offers came to.
         let mut borrowed = Vec::new();
@@ -124,8 +128,8 @@ impl Framework {
         let executor = running.or_else(|| self.add_executor(&host, &app, pool))?;
         self.executors.get_mut(&executor.id.value)?.busy_at = Instant::now();
         let task = self.tasks.get_mut(&loan)?;
-        (task.executor, task.remind_at) =
-            (Some(executor.id.value.clone()), Some(Instant::now() + REMIND_AFTER));
+        task.executor = Some(executor.id.value.clone());
+        task.remind_at = Some(Instant::now() + REMIND_AFTER);
         pool.tasks.push(TaskInfo {
             name: format!("{} shard {}", task.loan.job_name, task.loan.item),
             id: task.reference().task,

@@ -19,7 +19,9 @@ impl Framework {
     pub async fn obey(&mut self, link: LinkId, order: Kind) {
         match order {
             // Outside an offer it is an earlier leader's, whose executor gets as long to connect as an agent.
-            Kind::Borrow(loan) => drop(self.track(link, loan, self.settings.agent_timeout)),
+            Kind::Borrow(loan) => {
+                self.track(link, loan, self.settings.agent_timeout);
+            }
             Kind::Repay(loan) => self.repay(loan),
             Kind::Launch(launch) => self.launch(*launch),
             Kind::Kill(attempt) => self.kill_attempt(link, attempt).await,
@@ -39,9 +41,9 @@ impl Framework {
                     .attempts
                     .first()
                     .and_then(|attempt| self.link_of_task(*self.loan_of_attempt.get(attempt)?));
-                executor
-                    .into_iter()
-                    .for_each(|executor| self.around.links.send(executor, Kind::Lease(lease.clone())));
+                if let Some(executor) = executor {
+                    self.around.links.send(executor, Kind::Lease(lease.clone()));
+                }
             }
             Kind::ReadLog(read) => self.read_log(link, read),
             Kind::Evict(residence) => {
@@ -113,7 +115,8 @@ impl Framework {
 
     fn repay(&mut self, loan: u64) {
         if let Some(task) = self.tasks.get_mut(&loan) {
-            (task.is_repaid, task.remind_at) = (true, Some(Instant::now() + REMIND_AFTER));
+            task.is_repaid = true;
+            task.remind_at = Some(Instant::now() + REMIND_AFTER);
             self.kill_task(self.tasks[&loan].reference());
         }
     }

@@ -54,10 +54,14 @@ impl Framework {
     pub fn take_failure(&mut self, failure: Failure) {
         match (failure.executor, failure.agent) {
             (Some(id), _) => {
-                self.executors.get_mut(&id.value).into_iter().for_each(|executor| executor.is_retiring = true)
+                if let Some(executor) = self.executors.get_mut(&id.value) {
+                    executor.is_retiring = true;
+                }
             }
             (None, Some(id)) => {
-                self.hosts.get_mut(&id.value).into_iter().for_each(|host| host.seen_at = None)
+                if let Some(host) = self.hosts.get_mut(&id.value) {
+                    host.seen_at = None;
+                }
             }
             (None, None) => {}
         }
@@ -87,7 +91,11 @@ impl Framework {
         }
         self.around
             .driver
-            .change(|core| lost.into_iter().for_each(|(link, loan, loss)| core.loan_lost(link, loan, loss)))
+            .change(|core| {
+                for (link, loan, loss) in lost {
+                    core.loan_lost(link, loan, loss);
+                }
+            })
             .await
     }
 
@@ -120,7 +128,9 @@ impl Framework {
                 );
                 let has_alternative =
                     self.hosts.iter().any(|(id, other)| *id != host && other.failed_starts == 0);
-                self.hosts.get_mut(&host).into_iter().for_each(|host| host.failed_starts += 1);
+                if let Some(host) = self.hosts.get_mut(&host) {
+                    host.failed_starts += 1;
+                }
                 self.shun(&host, &why, has_alternative).await;
                 if has_alternative { LoanLoss::Unused(why) } else { LoanLoss::Unusable(why) }
             }

@@ -36,12 +36,12 @@ impl Framework {
         let now = Instant::now();
         self.next_upkeep = now + UPKEEP_EVERY;
         if now - due > STALL {
-            self.executors
-                .values_mut()
-                .for_each(|executor| executor.heard_at = executor.heard_at.map(|_| now));
-            self.tasks
-                .values_mut()
-                .for_each(|task| task.arrive_by = task.arrive_by.max(now + self.settings.agent_timeout));
+            for executor in self.executors.values_mut() {
+                executor.heard_at = executor.heard_at.map(|_| now);
+            }
+            for task in self.tasks.values_mut() {
+                task.arrive_by = task.arrive_by.max(now + self.settings.agent_timeout);
+            }
         }
         if now >= self.next_survey {
             self.survey();
@@ -56,7 +56,9 @@ impl Framework {
     /// Compares notes with the master on every task, and has it offer every agent once.
     pub fn survey(&mut self) {
         self.next_survey = Instant::now() + self.settings.reconcile_every;
-        self.tasks.values_mut().for_each(|task| task.remind_at = Some(Instant::now()));
+        for task in self.tasks.values_mut() {
+            task.remind_at = Some(Instant::now());
+        }
         self.reconcile_all();
         self.call(call(Type::Revive));
         self.is_suppressed = false;
@@ -89,7 +91,9 @@ impl Framework {
             task.remind_at = Some(now + REMIND_AFTER);
             if task.is_repaid { &mut repaid } else { &mut unconfirmed }.push(task.reference());
         }
-        repaid.into_iter().for_each(|task| self.kill_task(task));
+        for task in repaid {
+            self.kill_task(task);
+        }
         self.reconcile(unconfirmed);
     }
 
@@ -119,7 +123,9 @@ impl Framework {
         }
         for executor in retired.iter().filter_map(|id| self.executors.remove(id)).collect::<Vec<_>>() {
             // A master that has only just started drops the call, and the executor would stay for ever.
-            executor.link.inspect(|link| self.around.links.send(*link, Kind::Dismiss(Dismiss {})));
+            if let Some(link) = executor.link {
+                self.around.links.send(link, Kind::Dismiss(Dismiss {}));
+            }
             let shutdown =
                 Some(Shutdown { executor: executor.definition.id, agent: executor.host.as_str().into() });
             self.call(SchedulerCall { shutdown, ..call(Type::Shutdown) });

@@ -78,7 +78,9 @@ fn write_all(session: &mut Session, rows: &Receiver<Row>) {
             })
         };
         while has_rows && let Err(error) = store() {
-            job.take().inspect(|job| warn(job, format_args!("its traces wait for the {error:#}")));
+            if let Some(job) = &job.take() {
+                warn(job, format_args!("its traces wait for the {error:#}"));
+            }
             std::thread::sleep(RETRY_PAUSE);
         }
     }

@@ -162,9 +162,15 @@ impl Fleet {
             match room.min(allowance(id)) {
                 0 => {}
                 shards if !self[id].is_offering() => unoffered += shards,
-                shards if is_reserved(id) => (kept, first_kept) = (kept + shards, first_kept.or(Some(id))),
+                shards if is_reserved(id) => {
+                    kept = kept + shards;
+                    first_kept = first_kept.or(Some(id));
+                }
                 shards if open + shards >= wanted => return Ok(first_open.unwrap_or(id)),
-                shards => (open, first_open) = (open + shards, first_open.or(Some(id))),
+                shards => {
+                    open = open + shards;
+                    first_open = first_open.or(Some(id));
+                }
             }
         }
         Err(match first_kept {

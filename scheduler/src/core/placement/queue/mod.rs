@@ -262,7 +262,9 @@ impl Queue {
     ) -> bool {
         let is_untried = |id: &LineId| Some((self.lines[*id].head(), *id)) > passed;
         let fitting: Vec<_> = self.stalled.fitting(pool, lane, free).filter(is_untried).collect();
-        fitting.iter().for_each(|id| self.wake(*id));
+        for id in fitting.iter() {
+            self.wake(*id);
+        }
         !fitting.is_empty()
     }
 
@@ -270,7 +272,9 @@ impl Queue {
     pub fn wake_relieved(&mut self, shares: &Shares) {
         for group in shares.changed_since(self.relieved_at) {
             let relieved: Vec<_> = self.stalled.relieved(group, shares.of(group).last_returned).collect();
-            relieved.into_iter().for_each(|id| self.wake(id));
+            for id in relieved {
+                self.wake(id);
+            }
         }
         self.relieved_at = shares.changes();
     }
@@ -281,7 +285,9 @@ impl Queue {
             .stalled
             .foremost(lanes, lines_of_each)
             .filter(|(head, _)| self.waiting_since(*head) <= since);
-        Vec::from_iter(due).into_iter().for_each(|(_, id)| self.wake(id));
+        for (_, id) in Vec::from_iter(due) {
+            self.wake(id);
+        }
     }
 
     fn put_to_sleep(&mut self, id: LineId) {

@@ -29,8 +29,8 @@ pub(super) fn read(fields: &Fields) -> std::result::Result<JobConfig, String> {
 pub(super) fn write(stored: &Fields, config: &JobConfig) -> Result<String> {
     let (mut fields, mut wanted) = (stored.clone(), json!(config));
     let streams = config.props.get(STREAMING_PROP).map(|flag| flag.eq_ignore_ascii_case("true"));
-    (wanted["scriptCommandLine"], wanted["streamingProcess"]) =
-        (json!(config.props.get(SCRIPT_PROP)), json!(streams));
+    wanted["scriptCommandLine"] = json!(config.props.get(SCRIPT_PROP));
+    wanted["streamingProcess"] = json!(streams);
     for (key, value) in fields.iter_mut().filter(|(key, _)| !wanted[key].is_null()) {
         value.clone_from(&wanted[key]);
     }

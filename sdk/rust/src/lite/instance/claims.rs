@@ -101,10 +101,9 @@ impl Instance {
         items
             .retain(|item| item.owner.as_ref() == Some(&self.id) && !item.is_disabled && item.number < count);
         // The answer to an earlier try may have been lost.
-        items
-            .iter()
-            .filter(|item| item.is_claimed_by(claim.mark.run))
-            .for_each(|item| claim.add(item.number));
+        for item in items.iter().filter(|item| item.is_claimed_by(claim.mark.run)) {
+            claim.add(item.number);
+        }
         let free: Vec<_> =
             items.iter().filter(|item| !item.is_busy() && !item.has_had(claim.mark.occasion)).collect();
         for piece in free.chunks(CLAIMS_AT_ONCE) {
@@ -119,7 +118,9 @@ impl Instance {
             if !nodes.commit(&changes)? {
                 return Ok(None);
             }
-            piece.iter().for_each(|item| claim.add(item.number));
+            for item in piece.iter() {
+                claim.add(item.number);
+            }
         }
         Ok(Some(items.iter().map(|item| item.number).collect()))
     }

@@ -103,7 +103,9 @@ impl Instance {
     /// Lets the alerts and traces out before the program may end.
     pub(super) fn finish(&self) {
         lock(&self.outbox).wait_until_sent();
-        self.host.traces.iter().for_each(|traces| traces.flush());
+        if let Some(traces) = &self.host.traces {
+            traces.flush();
+        }
         self.update(|state| state.session = None);
         self.advance_to(Phase::Gone);
     }

@@ -97,7 +97,9 @@ impl Instance {
                 state.phase = phase;
             }
             if phase == Phase::Cancelling {
-                state.claims.values().for_each(|claim| claim.cancel_all());
+                for claim in state.claims.values() {
+                    claim.cancel_all();
+                }
             }
             self.yields.store(true, Ordering::Relaxed);
         });

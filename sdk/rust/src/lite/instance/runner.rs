@@ -110,7 +110,9 @@ impl Instance {
             true => tracer.state("TASK_FINISHED", String::new()),
             false => tracer.state("TASK_ERROR", format!("{{{}}}", listed.join(", "))),
         }
-        setup.listeners.iter().for_each(|listener| _ = call(listener, Stage::Completed));
+        for listener in setup.listeners.iter() {
+            call(listener, Stage::Completed);
+        }
         Ok(())
     }
 

@@ -102,7 +102,8 @@ impl Watcher<'_> {
                 Err(error) if nodes.has_ended() => return Err(error),
                 Err(error) => {
                     self.suspend(&error);
-                    (chores.everything, patience) = (true, self.instance.host.registry.config().pause(0));
+                    chores.everything = true;
+                    patience = self.instance.host.registry.config().pause(0);
                 }
             }
             let mut event = self.next_event(&mut events, patience);
@@ -189,7 +190,9 @@ impl Watcher<'_> {
         if all {
             instance.renew_claims(nodes)?;
             instance.update(|state| state.session = Some(nodes.clone()));
-            self.complaint.take().inspect(|_| tracing::info!("job '{}' goes on", instance.job));
+            if self.complaint.take().is_some() {
+                tracing::info!("job '{}' goes on", instance.job);
+            }
         }
         Ok(())
     }

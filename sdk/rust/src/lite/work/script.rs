@@ -28,7 +28,9 @@ pub(super) fn run(context: &Context, told: &str) -> crate::Result {
     let words = words(&context.attempt.props)?;
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).arg(told).envs(variables(context)).stdin(Stdio::null()).process_group(0);
-    SECRET_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+    for name in SECRET_VARIABLES.iter() {
+        command.env_remove(name);
+    }
     // Otherwise the script of a killed instance would go on beside its own failover.
     #[cfg(target_os = "linux")]
     // SAFETY: the closure makes one system call, and touches no memory or lock.
