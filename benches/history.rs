@@ -17,7 +17,7 @@ use belfry_common::proto::{
     AttemptRecord, AttemptState, MinuteRecord, RunRecord, RunState, RunTags, ShardRecord,
 };
 use belfry_common::time::{format_time, now_millis};
-use belfry_scheduler::measured::{ArchiveBatch, Entry, History, SqliteHistory};
+use belfry_scheduler::measured::{ArchiveBatch, History, RunWithShards, SqliteHistory};
 use measure::{Targets, folder_on_disk, lateness_in, report};
 use serde_json::{Value, json};
 use support::{Belfry, id_of, millis};
@@ -92,7 +92,7 @@ fn fill(path: &Path, first_at: i64) {
 }
 
 /// One in 97 has failed, and one in 11 has a tenant.
-fn run(number: i64, first_at: i64) -> Entry {
+fn run(number: i64, first_at: i64) -> RunWithShards {
     let (time, job) = (first_at + number * (SPAN_MS / RUNS), number % JOBS);
     let (id, started_at, ended_at) = (time as u64 * 1000, Some(time), Some(time + 50));
     let (state, result) = match number % 97 {
@@ -123,7 +123,7 @@ fn run(number: i64, first_at: i64) -> Entry {
         ended_at,
         ..Default::default()
     };
-    Entry {
+    RunWithShards {
         run,
         shards: vec![ShardRecord { run_id: id, state, attempts: vec![attempt], ..Default::default() }.into()],
     }

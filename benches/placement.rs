@@ -22,10 +22,10 @@ use rand::{RngExt, SeedableRng};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const ENDS_IN_A_STEP: usize = 500;
+const ENDS_IN_A_TICK: usize = 500;
 /// Long enough for waiting work to reserve agents during the measurement.
-const STEP_MS: u64 = 100;
-const STEPS_IN_A_ROUND: usize = 40;
+const TICK_MS: u64 = 100;
+const TICKS_IN_A_ROUND: usize = 40;
 const ROUNDS: usize = 15;
 const GROUPS: usize = 8;
 const ZONES: usize = 4;
@@ -133,7 +133,7 @@ impl Cluster {
         cluster.started = scale.waiting_runs - stuck(scale.waiting_runs);
         while cluster.started > 0 {
             cluster.replace_started_runs();
-            cluster.step();
+            cluster.tick();
         }
         for _ in 0..4 {
             cluster.round();
@@ -185,16 +185,16 @@ impl Cluster {
         name
     }
 
-    /// Microseconds for each attempt: in the steps, and with submitting and ending it too.
+    /// Microseconds for each attempt: in the ticks, and with submitting and ending it too.
     fn round(&mut self) -> (f64, f64) {
         let (began, mut placing, mut placed) = (Instant::now(), Duration::ZERO, 0);
-        for _ in 0..STEPS_IN_A_ROUND {
+        for _ in 0..TICKS_IN_A_ROUND {
             self.now = Now {
-                wall_micros: self.now.wall_micros + 1000 * STEP_MS as i64,
-                monotonic_ms: self.now.monotonic_ms + STEP_MS,
+                wall_micros: self.now.wall_micros + 1000 * TICK_MS as i64,
+                monotonic_ms: self.now.monotonic_ms + TICK_MS,
             };
             self.core.set_time(self.now);
-            for (link, attempt_id) in self.live.drain(..ENDS_IN_A_STEP) {
+            for (link, attempt_id) in self.live.drain(..ENDS_IN_A_TICK) {
                 self.core.agent_reported(
                     link,
                     Report { attempt_id, state: AttemptState::Succeeded.into(), ..Report::default() },
@@ -202,7 +202,7 @@ impl Cluster {
             }
             self.replace_started_runs();
             let before = self.live.len();
-            placing += self.step();
+            placing += self.tick();
             placed += self.live.len() - before;
         }
         let each = |time: Duration| time.as_secs_f64() * 1e6 / placed as f64;
@@ -215,11 +215,11 @@ impl Cluster {
         }
     }
 
-    fn step(&mut self) -> Duration {
+    fn tick(&mut self) -> Duration {
         let began = Instant::now();
-        let step = self.core.settle();
+        let tick = self.core.settle();
         let took = began.elapsed();
-        for effect in step.effects {
+        for effect in tick.effects {
             match effect {
                 Effect::Send(link, order) => {
                     let Kind::Launch(launch) = *order else { continue };

@@ -1,4 +1,4 @@
-//! A daemon's resident worker, which is this program again: how late a fire reaches it, and how many runs it takes.
+//! A daemon's warm worker, which is this program again: how late a fire reaches it, and how many runs it takes.
 //! `docs/performance.md` gives the method.
 
 #[allow(dead_code, unused_imports)]

@@ -6,8 +6,8 @@ cd "$(dirname -- "$0")/.."
 host=$(rustc -vV | sed -n 's/^host: //p')
 target=$(readlink -m -- "${CARGO_TARGET_DIR:-target}")
 if [ -z "$binary" ]; then
-    cargo build --release --locked
-    binary=$target/release/belfry
+    cargo build --profile dist --locked
+    binary=$target/dist/belfry
 fi
 name=belfry-$("$binary" --version | cut -d ' ' -f 2)-$host
 stage=$(mktemp -d)

@@ -8,7 +8,7 @@ use belfry_common::labels::parse_labels;
 use belfry_common::name::check_name;
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use belfry_common::time::parse_duration;
-use belfry_executor::{AgentOptions, Upkeep, run_agent};
+use belfry_executor::{AgentOptions, Supervisor, run_agent};
 use url::Url;
 
 use crate::{Failure, serve_as_agent};
@@ -98,7 +98,7 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
         ca_file: arguments.ca_file.map(std::path::absolute).transpose()?,
         cgroups: true,
         drain_timeout: arguments.drain_timeout,
-        upkeep: if arguments.disposable { Upkeep::Manager(None) } else { Upkeep::Operator },
+        supervisor: if arguments.disposable { Supervisor::Manager(None) } else { Supervisor::Operator },
     })
 }
 

@@ -6,14 +6,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_transport(false)
         .btree_map(".")
         // Most runs have none of these, and there may be very many runs.
-        .boxed(".belfry.RunRecord.pinned")
+        .boxed(".belfry.RunRecord.definition_copy")
         .boxed(".belfry.RunRecord.skipped")
         .boxed(".belfry.RunRecord.tags")
         .boxed(".belfry.RunRecord.lineage")
         .boxed(".belfry.Report.outcome")
         .boxed(".belfry.Report.host")
         .boxed(".belfry.AttemptRecord.host")
-        // Each link keeps room for many messages, and most are small.
+        // Each link keeps space for many messages, and most are small.
         .boxed(".belfry.LeaderMessage.kind.launch")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(descriptors)?;

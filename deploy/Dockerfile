@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked
+RUN cargo build --profile dist --locked
 
 # Jobs run in the agent's container, so build on this image to add what they need.
 FROM debian:bookworm-slim
@@ -10,7 +10,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home --home-dir /var/lib/belfry belfry
-COPY --from=build /source/target/release/belfry /usr/local/bin/belfry
+COPY --from=build /source/target/dist/belfry /usr/local/bin/belfry
 USER 10001
 WORKDIR /var/lib/belfry
 EXPOSE 8899

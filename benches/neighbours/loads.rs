@@ -138,7 +138,7 @@ pub fn many_waiting_groups(belfry: &Belfry, scale: usize) {
     belfry.run_to_end("root");
     // From then on, waiting work also reserves agents.
     std::thread::sleep(Duration::from_secs(10));
-    // It has room for one shard at a time.
+    // It has capacity for one shard at a time.
     let _agent = simulated_agents(belfry, 1);
     wait_for("the last group", || {
         (belfry.get("/api/v1/run-count?state=pending")["count"] == 0).then_some(())

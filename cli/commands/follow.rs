@@ -17,7 +17,7 @@ use super::output::{self, progress, text};
 use crate::client::{Answer, Client, Refused, Unavailable};
 
 /// Longer than a change of leader or a restart takes.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// A busy scheduler changes all the time.
 const LOOK_AT_MOST_EVERY: Duration = Duration::from_millis(100);
@@ -81,7 +81,7 @@ impl<'a> Watch<'a> {
                 self.client.get::<Version>(&["changes"], &[("since", &self.version)]).await?.body.version;
             Ok((version, self.client.get(self.path, &[]).await?))
         };
-        let (version, found) = patiently(look).await?;
+        let (version, found) = with_retries(look).await?;
         self.version = version;
         Ok(found)
     }
@@ -124,8 +124,8 @@ pub(super) async fn read_logs(
                 reading.attempt.map_or(number > after, |only| *number == only && *after != u64::MAX)
             });
             // Without following, one at a time keeps the shards in order.
-            let has_room = busy.len() < if reading.follows { LOGS_AT_ONCE } else { 1 };
-            if let Some(attempt) = next.filter(|_| has_room && busy.insert(item)) {
+            let has_capacity = busy.len() < if reading.follows { LOGS_AT_ONCE } else { 1 };
+            if let Some(attempt) = next.filter(|_| has_capacity && busy.insert(item)) {
                 *after = if reading.attempt.is_some() { u64::MAX } else { attempt };
                 let printer = Printer {
                     bar: &bar,
@@ -139,14 +139,14 @@ pub(super) async fn read_logs(
                 copies.push(copy(client, &id, printer, reading.follows));
             }
         }
-        let awaits_news = reading.follows && run.ended_at.is_none();
-        if copies.is_empty() && !awaits_news {
+        let awaits_changes = reading.follows && run.ended_at.is_none();
+        if copies.is_empty() && !awaits_changes {
             return Ok(run);
         }
         show_progress(&bar, &run, reading.follows, &mut told);
         tokio::select! {
             Some(shard) = copies.next() => { busy.remove(&shard?); }
-            Some(newer) = updates.next(), if awaits_news => run = newer?,
+            Some(newer) = updates.next(), if awaits_changes => run = newer?,
         }
     }
 }
@@ -187,7 +187,9 @@ async fn copy(client: &Client, run: &str, mut printer: Printer<'_>, follows: boo
         (["runs", run, "logs"], [("shard", shard.as_str()), ("attempt", &attempt), ("follow", &follow)]);
     let mut shown = 0;
     'again: loop {
-        let mut response = match patiently(async || client.send(Method::GET, &path, &query, Ok).await).await {
+        let mut response = match with_retries(async || client.send(Method::GET, &path, &query, Ok).await)
+            .await
+        {
             // A service forgets its old attempts.
             Err(error) if matches!(error.downcast_ref(), Some(Refused(StatusCode::NOT_FOUND, _))) => break,
             response => response?,
@@ -240,13 +242,13 @@ impl Printer<'_> {
     }
 }
 
-async fn patiently<T>(call: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+async fn with_retries<T>(call: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
     let mut failing_since = None;
     loop {
         match call().await {
             Err(error)
                 if error.is::<Unavailable>()
-                    && failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_PATIENCE =>
+                    && failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_TIMEOUT =>
             {
                 tokio::time::sleep(RETRY_PAUSE).await
             }

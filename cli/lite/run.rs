@@ -10,7 +10,7 @@ use belfry_sdk::lite::{Admin, Lite, RunningJob, Work};
 
 use super::{Connection, read_config};
 
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -67,6 +67,6 @@ async fn stop_when_asked(mut signals: StopSignals, job: Arc<RunningJob>) {
     signals.next().await;
     tracing::info!("leaving once the running items have ended; a second signal, or 30 s, cancels them");
     job.shut_down();
-    let _ = tokio::time::timeout(STOP_PATIENCE, signals.next()).await;
+    let _ = tokio::time::timeout(STOP_TIMEOUT, signals.next()).await;
     job.cancel();
 }

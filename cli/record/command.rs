@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 const LOG_BYTES: usize = 64 << 10;
 const ERROR_BYTES: usize = 2400;
 /// For output that is still on its way. What the command left behind may hold the pipes open for ever.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Ending {
     /// As a shell would say it.
@@ -119,7 +119,7 @@ async fn supervise(
             () = &mut copying => is_copied = true,
             // It also holds the lease.
             () = &mut stopping => {}
-            () = tokio::time::sleep(OUTPUT_PATIENCE) => is_copied = seen.writes_under_way.get() == 0,
+            () = tokio::time::sleep(OUTPUT_TIMEOUT) => is_copied = seen.writes_under_way.get() == 0,
         }
     }
     Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))

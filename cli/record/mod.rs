@@ -20,7 +20,7 @@ use crate::Failure;
 use crate::client::{Client, Connection, Refused};
 use command::Ending;
 
-const REPORT_PATIENCE: Duration = Duration::from_secs(60);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
@@ -145,7 +145,7 @@ async fn report(client: &Client, id: &str, verdict: &LeaseResult) -> anyhow::Res
             )
             .await
         {
-            Err(error) if !error.is::<Refused>() && began.elapsed() < REPORT_PATIENCE => {
+            Err(error) if !error.is::<Refused>() && began.elapsed() < REPORT_TIMEOUT => {
                 tokio::time::sleep(RETRY_PAUSE).await
             }
             outcome => return outcome.map(drop),

@@ -50,7 +50,7 @@ pub struct Hook {
     pub url: String,
     pub keyword: String,
     pub secret: Option<String>,
-    pub patience: Duration,
+    pub wait_limit: Duration,
 }
 
 impl Handler {
@@ -137,7 +137,7 @@ fn read_hook(handler: Handler, props: Props) -> Result<Hook, Invalid> {
         url: props.url(&prop(if handler == Handler::Webhook { "url" } else { "webhook" }))?,
         keyword: props.0.get(&prop("keyword")).cloned().unwrap_or_default(),
         secret: props.word(&prop("secret")).map(str::to_owned),
-        patience: Duration::from_millis((connecting + reading).min(60_000)),
+        wait_limit: Duration::from_millis((connecting + reading).min(60_000)),
     })
 }
 

@@ -1,6 +1,6 @@
 //! The error for input that breaks a rule.
 
-/// Says which field is wrong and how to mend it.
+/// Says which field is wrong and how to correct it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {problem}")]
 pub struct Invalid {

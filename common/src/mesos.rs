@@ -21,11 +21,11 @@ pub fn readable(name: &str) -> String {
     name.chars().take(60).map(plain).collect()
 }
 
-pub fn task_id(job_name: &str, loan: u64) -> Id {
-    Id { value: format!("{}.{loan:014x}", readable(job_name)) }
+pub fn task_id(job_name: &str, allocation: u64) -> Id {
+    Id { value: format!("{}.{allocation:014x}", readable(job_name)) }
 }
 
-pub fn loan_of_task(task: &Id) -> Option<u64> {
+pub fn allocation_of_task(task: &Id) -> Option<u64> {
     u64::from_str_radix(task.value.rsplit_once('.')?.1, 16).ok()
 }
 
@@ -83,14 +83,14 @@ mod tests {
     }
 
     #[test]
-    fn any_name_gives_a_short_plain_id_that_leads_back_to_its_loan() {
+    fn any_name_gives_a_short_plain_id_that_leads_back_to_its_allocation() {
         for name in ["..", "a\\b.c d", &"🙂".repeat(100)] {
             let id = task_id(name, u64::MAX);
             assert!(
                 id.value.len() <= 80
                     && id.value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte))
             );
-            assert_eq!(loan_of_task(&id), Some(u64::MAX));
+            assert_eq!(allocation_of_task(&id), Some(u64::MAX));
         }
     }
 }

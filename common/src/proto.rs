@@ -7,7 +7,7 @@ pub const PROTOCOL_VERSION: u32 = 1;
 /// Stays at most the version of the release before, so that a cluster can be upgraded one process at a time.
 pub const OLDEST_PROTOCOL_VERSION: u32 = 1;
 
-/// Room for the `Hello` of an agent with a very large number of attempts.
+/// Space for the `Hello` of an agent with a very large number of attempts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// Begins the last words of an executor that no leader ever welcomed, and that therefore ran nothing.

@@ -8,8 +8,8 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, ClientBuilder, Response};
 
 /// Delivers a callback or an alert.
-pub async fn post(id: u64, url: &str, json: String, patience: Duration) -> anyhow::Result<Response> {
-    let request = client()?.post(url).header("Belfry-Delivery", format!("{id:014x}")).timeout(patience);
+pub async fn post(id: u64, url: &str, json: String, wait_limit: Duration) -> anyhow::Result<Response> {
+    let request = client()?.post(url).header("Belfry-Delivery", format!("{id:014x}")).timeout(wait_limit);
     // The URL may hold a secret.
     let response = request
         .header(CONTENT_TYPE, "application/json")

@@ -12,7 +12,7 @@ mod mesos;
 mod process;
 mod worker;
 
-pub use agent::{AgentOptions, Upkeep, WrongToken, run_agent};
+pub use agent::{AgentOptions, Supervisor, WrongToken, run_agent};
 pub use apps::try_unpacking;
 pub use lease::run_watchdog;
 pub use mesos::run_executor;

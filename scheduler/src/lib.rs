@@ -4,19 +4,18 @@
 mod api;
 mod artifacts;
 mod core;
-mod courier;
+mod delivery;
 mod driver;
 mod election;
 mod history;
 mod logging;
-mod offers;
 mod payloads;
 mod peer;
+mod providers;
 mod service;
 mod settings;
 mod signals;
 mod sqlite;
-mod standing;
 mod storage;
 mod store;
 mod tls;
@@ -35,6 +34,6 @@ pub use transfer::{
 /// For the benchmarks, which drive these without the rest.
 #[doc(hidden)]
 pub mod measured {
-    pub use crate::core::{ArchiveBatch, Config, Core, Effect, Entry, LinkId, Now, Submission};
+    pub use crate::core::{ArchiveBatch, Config, Core, Effect, LinkId, Now, RunWithShards, Submission};
     pub use crate::history::{History, HistoryReads, SqliteHistory};
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
-fn a_scheduled_daemon_holds_its_room_between_fires_until_it_is_disabled() {
+fn a_scheduled_daemon_holds_its_capacity_between_fires_until_it_is_disabled() {
     let mut belfry = Belfry::start(&[]);
     let job = json!({ "command": belfry.mark("$BELFRY_SHARD"), "jobExecutionType": "DAEMON", "every": "300ms", "shardingTotalCount": 2, "cpuCount": 0.75 });
     belfry.put_job("daemon", job);

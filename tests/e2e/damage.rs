@@ -18,7 +18,7 @@ const DAMAGES: [Damage; 4] = [
 ];
 
 #[test]
-fn a_full_disk_gets_503_loses_nothing_and_mends_when_there_is_room() {
+fn a_full_disk_gets_503_loses_nothing_and_mends_when_there_is_capacity() {
     needs!(is_root() && succeeds("unshare --mount true"), "root, for a mount namespace");
     let mut belfry = Belfry::stopped(&[]);
     let mut command = Command::new("unshare");

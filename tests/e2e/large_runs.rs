@@ -74,7 +74,7 @@ fn results_stop_at_the_stores_limit(api: &Api, setting: &str) {
     let reason = &run["reason"];
     assert!(reason["code"] == "queueFull" && reason["message"].to_string().contains(setting), "{reason}");
 
-    // The room of a finished run comes free once the history has it.
+    // The capacity of a finished run comes free once the history has it.
     api.put_job("pulled", json!({ "pull": true, "shardingTotalCount": 40 }));
     wait_until("the history to have it", || {
         api.get("/api/job/events/executions?isSuccess=false")["total"] == 40 - kept

@@ -238,7 +238,7 @@ fn a_digest_keeps_others_out() {
 }
 
 #[test]
-fn a_full_store_answers_429_until_there_is_room() {
+fn a_full_store_answers_429_until_there_is_capacity() {
     let zookeeper = zookeeper!();
     let cluster = Cluster::start(&zookeeper, 1, 0, &["zk_max_mb=1"]);
     let api = cluster.api();

@@ -31,6 +31,7 @@ mod import;
 mod kubernetes;
 mod large_launches;
 mod large_runs;
+mod layers;
 mod leadership;
 mod limits;
 mod lite;

@@ -1,11 +1,11 @@
-//! Matching work with room.
+//! Matching work with capacity.
 
 use serde_json::json;
 
 use crate::support::*;
 
 #[test]
-fn shards_run_in_waves_within_the_agents_room() {
+fn shards_run_in_waves_within_the_agents_capacity() {
     let belfry = Belfry::start(&["agent_cpu=1"]);
     let command = format!("{}; {}; {}", belfry.mark("1"), belfry.gate(), belfry.mark("-1"));
     belfry.put_job("waves", json!({ "command": command, "shardingTotalCount": 7, "cpuCount": 0.3 }));

@@ -29,7 +29,7 @@ on_every_platform!(
     the_quick_start_runs_its_shards,
     each_kind_of_failure_is_named_and_retried,
     a_cancel_ends_the_whole_tree_and_a_log_can_be_followed,
-    a_daemon_keeps_its_room_and_a_service_its_process,
+    a_daemon_keeps_its_capacity_and_a_service_its_process,
     results_outlast_a_crash_of_the_scheduler,
     a_shard_fails_over_when_its_agent_is_killed,
     a_task_finds_its_state_after_a_sleep,
@@ -105,7 +105,7 @@ fn a_cancel_ends_the_whole_tree_and_a_log_can_be_followed(belfry: OnPlatform) {
     assert!(followed.text().unwrap() == whole && belfry.log(&id, "") == whole);
 }
 
-fn a_daemon_keeps_its_room_and_a_service_its_process(belfry: OnPlatform) {
+fn a_daemon_keeps_its_capacity_and_a_service_its_process(belfry: OnPlatform) {
     belfry.put_job(
         "daemon",
         json!({ "command": "true", "jobExecutionType": "DAEMON", "every": "200ms", "shardingTotalCount": 2 }),

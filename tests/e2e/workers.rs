@@ -167,7 +167,7 @@ fn runs_that_wait_on_the_agent_are_served_in_order_by_one_worker() {
         assert!(millis(&pair[0]["attempts"][0]["endedAt"]) <= millis(&pair[1]["attempts"][0]["startedAt"]));
     }
 
-    // Its room is given up and taken anew while runs wait in it.
+    // Its capacity is given up and taken anew while runs wait in it.
     let ids = submit(&belfry, &["deaf", "", "", "", "", "", ""]);
     job["memoryMB"] = 128.into();
     belfry.put_job("job", job);

@@ -17,7 +17,7 @@ const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 pub(super) async fn send(id: u64, alert: &Alert, hook: &Hook, text: &str) -> anyhow::Result<()> {
     let (url, body) = compose(alert, hook, &format!("{}{text}", hook.keyword), now_millis())?;
-    let mut response = post(id, url.as_str(), body.to_string(), hook.patience).await?;
+    let mut response = post(id, url.as_str(), body.to_string(), hook.wait_limit).await?;
     let (code, message) = match alert.handler() {
         Handler::Wechat | Handler::Dingtalk => ("errcode", "errmsg"),
         Handler::Lark => ("code", "msg"),
@@ -94,7 +94,7 @@ mod tests {
     #[test]
     fn dingtalk_and_lark_are_signed_each_in_its_own_way() {
         let (url, secret) = ("https://robot.example/send?access_token=t".into(), Some("SECdemo".into()));
-        let hook = Hook { url, secret, keyword: String::new(), patience: Default::default() };
+        let hook = Hook { url, secret, keyword: String::new(), wait_limit: Default::default() };
         let composed = |handler: Handler| {
             compose(&Alert { handler: handler.into(), ..Default::default() }, &hook, "", 1_700_000_000_000)
                 .unwrap()

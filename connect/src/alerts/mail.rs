@@ -11,7 +11,7 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 
 use super::hooks::escape_markup;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn send(mail: Mail, text: &str) -> anyhow::Result<()> {
     let parameters = || {
@@ -40,7 +40,7 @@ pub(super) async fn send(mail: Mail, text: &str) -> anyhow::Result<()> {
     let html = format!("<pre>{}</pre>", escape_markup(&text));
     let message = message.multipart(MultiPart::alternative_plain_html(text, html))?;
     let server = server.build::<Tokio1Executor>();
-    let answer = tokio::time::timeout(PATIENCE, server.send(message))
+    let answer = tokio::time::timeout(TIMEOUT, server.send(message))
         .await
         .ok()
         .context("the mail server took over 30 s")??;

@@ -156,12 +156,12 @@ impl Connection {
         while !rows.is_empty() {
             let mut bytes = 0;
             let fits = |row: &&[Value; N]| {
-                let had_room = bytes < BYTES_AT_ONCE;
+                let had_capacity = bytes < BYTES_AT_ONCE;
                 bytes += row
                     .iter()
                     .map(|value| if let Value::Bytes(data) = value { data.len() } else { 0 })
                     .sum::<usize>();
-                had_room
+                had_capacity
             };
             let (piece, rest) = rows.split_at(rows.iter().take(ROWS_AT_ONCE).take_while(fits).count());
             let values = vec![marks(N); piece.len()].join(", ");

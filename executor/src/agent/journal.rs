@@ -42,12 +42,12 @@ impl Journal {
     }
 
     /// The folder's own id. On a disk that cannot be written, each start has another.
-    pub fn home(&self) -> u64 {
+    pub fn data_dir_id(&self) -> u64 {
         let path = self.leader.with_file_name("home");
         fs::read_to_string(&path).ok().and_then(|text| text.parse().ok()).unwrap_or_else(|| {
-            let home: u64 = rand::random();
-            let _ = replace_file(&path, home.to_string().as_bytes());
-            home
+            let data_dir_id: u64 = rand::random();
+            let _ = replace_file(&path, data_dir_id.to_string().as_bytes());
+            data_dir_id
         })
     }
 

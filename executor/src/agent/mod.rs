@@ -1,10 +1,10 @@
 //! The agent: it offers this machine to a leader, runs what it is told, and keeps each result until the
 //! leader has stored it. One task owns its state, and everything reaches that task as an event.
 
+mod allocations;
 mod connection;
 mod fetch;
 mod journal;
-mod loans;
 mod locate;
 mod options;
 mod results;
@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use fetch::Fetcher;
 pub use locate::WrongToken;
-pub use options::{AgentOptions, Upkeep};
+pub use options::{AgentOptions, Supervisor};
 pub(crate) use state::Agent;
 
 /// Runs until the agent is signalled or dismissed, or has been an idle orphan for a minute.

@@ -31,12 +31,12 @@ pub struct AgentOptions {
     pub cgroups: bool,
     /// How long a signal lets attempts finish before they are stopped.
     pub drain_timeout: Duration,
-    pub upkeep: Upkeep,
+    pub supervisor: Supervisor,
 }
 
 /// Who started the agent, which decides when it ends by itself.
 #[derive(Clone, PartialEq)]
-pub enum Upkeep {
+pub enum Supervisor {
     /// It never does.
     Operator,
     /// It follows that scheduler's assignment. If that is the only one, it stops when told to by its leader.
@@ -60,7 +60,7 @@ impl AgentOptions {
             )
         };
         Ok(Self {
-            upkeep: Upkeep::Scheduler { is_alone: assignment.cluster_name.is_none() },
+            supervisor: Supervisor::Scheduler { is_alone: assignment.cluster_name.is_none() },
             name: assignment.cluster_name.unwrap_or_else(|| "local".to_owned()),
             ca_file: assignment.ca_file.map(PathBuf::from),
             labels: assignment.labels,

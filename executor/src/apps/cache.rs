@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use url::Url;
 
 use super::confined::Confined;
-use super::{Depots, fetch, layout, unpack};
+use super::{ArtifactSources, fetch, layout, unpack};
 use crate::files::{blocking, ensure_folder, entries, remove_folder, replace_file};
 
 const MAX_CACHED_BYTES: u64 = 10 << 30;
@@ -53,7 +53,7 @@ enum Slot {
 pub struct AppCache {
     folder: PathBuf,
     slots: Mutex<HashMap<Key, Slot>>,
-    pub depots: watch::Sender<Depots>,
+    pub artifact_sources: watch::Sender<ArtifactSources>,
 }
 
 pub struct CachedApp {
@@ -65,7 +65,7 @@ pub struct CachedApp {
 impl AppCache {
     pub fn open(folder: PathBuf) -> std::io::Result<Arc<Self>> {
         ensure_folder(&folder, 0o711)?;
-        let cache = Self { folder, slots: Mutex::default(), depots: Default::default() };
+        let cache = Self { folder, slots: Mutex::default(), artifact_sources: Default::default() };
         for folder in entries(&cache.folder) {
             match fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
                 Some(manifest) => {
@@ -108,8 +108,8 @@ impl AppCache {
 
     async fn fill(self: Arc<Self>, key: Key, source: AppSource, outcome: watch::Sender<Option<Fetched>>) {
         let folder = self.folder.join(format!("{:x}-{:08x}", key.generation, rand::random::<u32>()));
-        let depots = self.depots.borrow().clone();
-        match install(&folder, key.clone(), source, &depots).await {
+        let artifact_sources = self.artifact_sources.borrow().clone();
+        match install(&folder, key.clone(), source, &artifact_sources).await {
             Ok(manifest) => {
                 let app =
                     Arc::new(CachedApp { folder, manifest, discarded: key.only_for_run.is_some().into() });
@@ -218,11 +218,16 @@ impl Drop for CachedApp {
     }
 }
 
-async fn install(folder: &Path, key: Key, source: AppSource, depots: &Depots) -> anyhow::Result<Manifest> {
+async fn install(
+    folder: &Path,
+    key: Key,
+    source: AppSource,
+    artifact_sources: &ArtifactSources,
+) -> anyhow::Result<Manifest> {
     let (url, shown) = (Url::parse(&source.url)?, mask_url(&source.url));
     let (download, draft, root) = (folder.join("download"), folder.join("unpacking"), folder.join("files"));
     ensure_folder(folder, 0o700)?;
-    fetch::download(&source, &url, depots, &download)
+    fetch::download(&source, &url, artifact_sources, &download)
         .await
         .with_context(|| format!("the download of {shown} failed"))?;
     let name = percent_decode_str(url.path()).decode_utf8_lossy();

@@ -10,7 +10,7 @@ use belfry_common::proto::AppLimits;
 use belfry_connect::disk::{Reserve, Sparing};
 use cap_std::fs::Dir;
 
-use super::portable::{Mended, mend};
+use super::portable::{Normalized, normalize};
 use crate::files::entries;
 
 pub(super) struct Confined {
@@ -54,7 +54,7 @@ impl Confined {
         modified: Option<SystemTime>,
         content: impl Read,
     ) -> anyhow::Result<Option<u64>> {
-        let Some(Mended { content, is_program, bytes_dropped }) = mend(name, content)? else {
+        let Some(Normalized { content, is_program, bytes_dropped }) = normalize(name, content)? else {
             return self.count_entry().map(|()| None);
         };
         let (path, mode) = (self.make_way(name)?, if is_program { mode | 0o555 } else { mode });

@@ -16,12 +16,12 @@ use tokio::time::timeout;
 use url::{Host, Url};
 
 const STALL_LIMIT: Duration = Duration::from_secs(30);
-const DEPOT_CONNECT_LIMIT: Duration = Duration::from_secs(2);
+const SOURCE_CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const TOTAL_LIMIT: Duration = Duration::from_secs(3600);
 
 /// How to ask the schedulers for an app that was uploaded to them.
 #[derive(Clone, Default)]
-pub struct Depots {
+pub struct ArtifactSources {
     pub urls: Vec<String>,
     pub token: String,
     pub ca_file: Option<PathBuf>,
@@ -30,7 +30,7 @@ pub struct Depots {
 pub(super) async fn download(
     source: &AppSource,
     url: &Url,
-    depots: &Depots,
+    artifact_sources: &ArtifactSources,
     destination: &Path,
 ) -> anyhow::Result<()> {
     let Some(digest) = artifact_digest(&source.url) else {
@@ -38,11 +38,13 @@ pub(super) async fn download(
     };
     let source = AppSource { sha256: source.sha256.clone().or(Some(digest.to_owned())), ..source.clone() };
     let mut failure = anyhow!("no scheduler is known");
-    for depot in &depots.urls {
-        let url = Url::parse(&format!("{depot}{ARTIFACT_ROUTE}/{digest}"))?;
-        match download_from(&source, &url, Some(depots), destination).await {
+    for artifact_source in &artifact_sources.urls {
+        let url = Url::parse(&format!("{artifact_source}{ARTIFACT_ROUTE}/{digest}"))?;
+        match download_from(&source, &url, Some(artifact_sources), destination).await {
             Ok(()) => return Ok(()),
-            Err(error) => failure = error.context(format!("no scheduler gave it; the last was {depot}")),
+            Err(error) => {
+                failure = error.context(format!("no scheduler gave it; the last was {artifact_source}"))
+            }
         }
     }
     Err(failure)
@@ -51,7 +53,7 @@ pub(super) async fn download(
 async fn download_from(
     source: &AppSource,
     url: &Url,
-    depots: Option<&Depots>,
+    artifact_sources: Option<&ArtifactSources>,
     destination: &Path,
 ) -> anyhow::Result<()> {
     let limit = source.limits.unwrap_or_default().fetched_bytes;
@@ -61,7 +63,7 @@ async fn download_from(
         match url.scheme() {
             "file" => from_file(url, &mut sink).await,
             "ftp" => from_ftp(url, &mut sink).await,
-            _ => from_http(request(url, depots)?, &mut sink).await,
+            _ => from_http(request(url, artifact_sources)?, &mut sink).await,
         }
     };
     timeout(TOTAL_LIMIT, transfer).await.context("it took more than an hour")??;
@@ -102,7 +104,7 @@ impl Sink {
 
     async fn copy(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<()> {
         let mut buffer = vec![0; 64 << 10];
-        while let count @ 1.. = patiently(reader.read(&mut buffer)).await? {
+        while let count @ 1.. = with_retries(reader.read(&mut buffer)).await? {
             self.write(&buffer[..count]).await?;
         }
         Ok(())
@@ -115,29 +117,36 @@ async fn from_file(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
     sink.copy(&mut File::open(path).await?).await
 }
 
-fn request(url: &Url, depots: Option<&Depots>) -> anyhow::Result<reqwest::RequestBuilder> {
+fn request(url: &Url, artifact_sources: Option<&ArtifactSources>) -> anyhow::Result<reqwest::RequestBuilder> {
     let builder = || {
         // A referer would hand the URL, which may hold a secret, to wherever a redirect leads.
         let builder = reqwest::Client::builder().no_gzip().referer(false).user_agent("belfry");
-        if depots.is_some() { builder.no_proxy().connect_timeout(DEPOT_CONNECT_LIMIT) } else { builder }
+        if artifact_sources.is_some() {
+            builder.no_proxy().connect_timeout(SOURCE_CONNECT_LIMIT)
+        } else {
+            builder
+        }
     };
-    let client = match depots.and_then(|depots| depots.ca_file.as_ref()) {
+    let client = match artifact_sources.and_then(|artifact_sources| artifact_sources.ca_file.as_ref()) {
         Some(path) => {
             builder().tls_certs_only(reqwest::Certificate::from_pem_bundle(&std::fs::read(path)?)?).build()?
         }
         // Loading the system's certificates fails on a machine that has none, which plain HTTP can live with.
         None => belfry_connect::web::build_client(builder)?,
     };
-    Ok(depots.into_iter().fold(client.get(url.clone()), |request, depots| request.bearer_auth(&depots.token)))
+    Ok(artifact_sources.into_iter().fold(client.get(url.clone()), |request, artifact_sources| {
+        request.bearer_auth(&artifact_sources.token)
+    }))
 }
 
 async fn from_http(request: reqwest::RequestBuilder, sink: &mut Sink) -> anyhow::Result<()> {
     // The library's errors would print the URL with its secrets.
-    let mut response = patiently(async { request.send().await.map_err(reqwest::Error::without_url) }).await?;
+    let mut response =
+        with_retries(async { request.send().await.map_err(reqwest::Error::without_url) }).await?;
     ensure!(response.status() == reqwest::StatusCode::OK, "the server answered {}", response.status());
     sink.check_size(response.content_length().unwrap_or(0))?;
     loop {
-        let chunk = patiently(async { response.chunk().await.map_err(reqwest::Error::without_url) }).await;
+        let chunk = with_retries(async { response.chunk().await.map_err(reqwest::Error::without_url) }).await;
         match chunk.with_context(|| format!("it broke off after {} bytes", sink.length))? {
             Some(chunk) => sink.write(&chunk).await?,
             None => return Ok(()),
@@ -155,23 +164,25 @@ async fn from_ftp(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
         "the URL holds a line break"
     );
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let mut ftp = patiently(AsyncFtpStream::connect((host, url.port().unwrap_or(21)))).await?;
+    let mut ftp = with_retries(AsyncFtpStream::connect((host, url.port().unwrap_or(21)))).await?;
     // The data must come from the server that was asked, whatever address it names.
     ftp.set_passive_nat_workaround(true);
     if matches!(url.host(), Some(Host::Ipv6(_))) {
         ftp.set_mode(Mode::ExtendedPassive);
     }
-    patiently(ftp.login(&user, &password)).await?;
-    patiently(ftp.transfer_type(FileType::Binary)).await?;
-    let announced = patiently(ftp.size(&path)).await.ok().map(|size| size as u64);
+    with_retries(ftp.login(&user, &password)).await?;
+    with_retries(ftp.transfer_type(FileType::Binary)).await?;
+    let announced = with_retries(ftp.size(&path)).await.ok().map(|size| size as u64);
     sink.check_size(announced.unwrap_or(0))?;
-    let mut transfer = patiently(ftp.retr_as_stream(&path)).await?;
+    let mut transfer = with_retries(ftp.retr_as_stream(&path)).await?;
     sink.copy(&mut transfer).await?;
-    patiently(transfer.finish()).await?;
+    with_retries(transfer.finish()).await?;
     ensure!(announced.is_none_or(|size| size == sink.length), "it broke off after {} bytes", sink.length);
     Ok(())
 }
 
-async fn patiently<T, E: Into<anyhow::Error>>(step: impl Future<Output = Result<T, E>>) -> anyhow::Result<T> {
+async fn with_retries<T, E: Into<anyhow::Error>>(
+    step: impl Future<Output = Result<T, E>>,
+) -> anyhow::Result<T> {
     timeout(STALL_LIMIT, step).await.ok().context("the server was silent for 30 s")?.map_err(Into::into)
 }

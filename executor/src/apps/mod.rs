@@ -11,5 +11,5 @@ mod unpack;
 mod tests;
 
 pub use cache::{AppCache, CachedApp};
-pub use fetch::Depots;
+pub use fetch::ArtifactSources;
 pub use unpack::try_unpacking;

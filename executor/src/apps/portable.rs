@@ -1,4 +1,4 @@
-//! Mending what macOS and Windows do to an app's files.
+//! Undoing what macOS and Windows do to an app's files.
 
 use std::ffi::OsStr;
 use std::io::{self, Cursor, Read};
@@ -13,7 +13,7 @@ const FIRST_LINE_BYTES: u64 = 4096;
 const MAX_SCRIPT_BYTES: u64 = 4 << 20;
 
 /// A file as it should be written.
-pub(super) struct Mended<R> {
+pub(super) struct Normalized<R> {
     pub content: io::Chain<Cursor<Vec<u8>>, R>,
     /// Whether it needs an execute bit, whatever the archive says.
     pub is_program: bool,
@@ -29,7 +29,7 @@ pub(super) fn with_slashes(name: &[u8]) -> PathBuf {
 }
 
 /// `None` for the attributes that macOS packs beside a file, which `lib/*` or `*.sh` would take for the real thing.
-pub(super) fn mend<R: Read>(name: &Path, mut content: R) -> io::Result<Option<Mended<R>>> {
+pub(super) fn normalize<R: Read>(name: &Path, mut content: R) -> io::Result<Option<Normalized<R>>> {
     let mut start = Vec::new();
     content.by_ref().take(FIRST_LINE_BYTES).read_to_end(&mut start)?;
     if name.file_name().is_some_and(|name| name.as_bytes().starts_with(b"._"))
@@ -52,5 +52,5 @@ pub(super) fn mend<R: Read>(name: &Path, mut content: R) -> io::Result<Option<Me
         }
     }
     let is_program = is_script || start.starts_with(b"\x7fELF");
-    Ok(Some(Mended { content: Cursor::new(start).chain(content), is_program, bytes_dropped }))
+    Ok(Some(Normalized { content: Cursor::new(start).chain(content), is_program, bytes_dropped }))
 }

@@ -5,23 +5,23 @@ use belfry_common::proto::{AttemptState, Outcome, ReasonCode, Report};
 use belfry_common::time::now_millis;
 use belfry_connect::http_job::{NoAnswer, exchange, is_success};
 
-use super::leash::interruption;
+use super::stop_signals::interruption;
 use super::{Order, running_report};
 
 pub(super) async fn send(order: &mut Order<impl Fn(Report)>) -> Report {
-    let Order { launch, log, leash, on_news, .. } = order;
+    let Order { launch, log, stop_signals, on_progress, .. } = order;
     let (request, lease, mut started_at) =
-        (launch.http.clone().unwrap_or_default(), leash.lease.clone(), None);
+        (launch.http.clone().unwrap_or_default(), stop_signals.lease.clone(), None);
     let exchange = async {
         lease.granted().await;
-        on_news(running_report(launch, *started_at.insert(now_millis())));
+        on_progress(running_report(launch, *started_at.insert(now_millis())));
         exchange(request, &launch.sharding_context().to_string(), |body| drop(log.append(body))).await
     };
     let id = AttemptId(launch.attempt_id);
     let failed = |code: ReasonCode, what: String| Report::ended(id, AttemptState::Failed, code.because(what));
     let report = tokio::select! {
         biased;
-        why = interruption(launch, leash) => {
+        why = interruption(launch, stop_signals) => {
             let (state, reason) = why.outcome(launch);
             Report::ended(id, state, reason)
         }

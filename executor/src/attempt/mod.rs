@@ -4,13 +4,13 @@
 
 mod exchange;
 mod http;
-mod leash;
 mod output;
 mod payloads;
 mod process;
 mod progress;
 mod redaction;
 mod running;
+mod stop_signals;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,17 +20,17 @@ use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report, Tas
 use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::Semaphore;
 
-pub use leash::Leash;
 pub use payloads::{InputsFile, Payloads};
 pub use running::Running;
+pub use stop_signals::StopSignals;
 
 use crate::apps::AppCache;
 use crate::files::remove_folder;
 use crate::isolation::Isolation;
 use crate::logs::Log;
 use crate::process::Reaper;
-use crate::worker::Switchboard;
-use leash::{Interruption, interruption};
+use crate::worker::WorkerListener;
+use stop_signals::{Interruption, interruption};
 
 /// What all attempts on a machine share.
 pub struct Runner {
@@ -38,7 +38,7 @@ pub struct Runner {
     pub payloads: Payloads,
     pub isolation: Isolation,
     pub reaper: Reaper,
-    pub switchboard: Arc<Switchboard>,
+    pub worker_listener: Arc<WorkerListener>,
     /// Holds each process's `TMPDIR`.
     pub temp_root: PathBuf,
     /// Each start takes a thread, and a burst must not make one for every attempt.
@@ -51,9 +51,9 @@ pub struct Order<F> {
     /// Set if its inputs were fetched, and so are not in the launch.
     pub inputs: Option<Arc<InputsFile>>,
     pub log: Arc<Log>,
-    pub leash: Leash,
+    pub stop_signals: StopSignals,
     /// Is told of its start and its progress.
-    pub on_news: F,
+    pub on_progress: F,
 }
 
 impl Runner {
@@ -65,16 +65,16 @@ impl Runner {
     pub async fn run(
         self: Arc<Self>,
         mut order: Order<impl Fn(Report)>,
-        resident: Option<Running>,
+        warm_worker: Option<Running>,
     ) -> (Report, Option<Running>) {
         if let Err(mut report) = self.fetch_payloads(&mut order).await {
             report.ended_at = Some(now_millis());
             report.tail = order.log.finish();
-            return (report, resident);
+            return (report, warm_worker);
         }
-        let (launch, lease) = (order.launch.clone(), order.leash.lease.clone());
-        let (mut report, resident) = match launch.task_kind() {
-            TaskKind::Process => self.run_process(&mut order, resident).await,
+        let (launch, lease) = (order.launch.clone(), order.stop_signals.lease.clone());
+        let (mut report, warm_worker) = match launch.task_kind() {
+            TaskKind::Process => self.run_process(&mut order, warm_worker).await,
             TaskKind::Http => (http::send(&mut order).await, None),
         };
         // Killed by the watchdog, or not started, while the agent was stalled.
@@ -86,7 +86,7 @@ impl Runner {
         redaction::mask_report(&launch, &mut report);
         report.ended_at = report.ended_at.or_else(|| Some(now_millis()));
         report.tail = order.log.finish();
-        (report, resident)
+        (report, warm_worker)
     }
 
     async fn fetch_payloads(&self, order: &mut Order<impl Fn(Report)>) -> Result<(), Report> {
@@ -96,7 +96,7 @@ impl Runner {
         let id = AttemptId(order.launch.attempt_id);
         let fetched = tokio::select! {
             biased;
-            why = interruption(&order.launch, &mut order.leash) => Err(why.outcome(&order.launch)),
+            why = interruption(&order.launch, &mut order.stop_signals) => Err(why.outcome(&order.launch)),
             fetched = self.payloads.complete(&order.launch) => {
                 fetched.map_err(|error| (AttemptState::Failed, launch_failure(error)))
             }

@@ -14,8 +14,8 @@ use super::progress::ProgressScanner;
 use super::redaction::Redactor;
 use crate::logs::Log;
 
-/// Output can still arrive after the last process has ended only if one escaped its container.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// Output can still arrive after the last process has ended only if one escaped its process scope.
+const TIMEOUT: Duration = Duration::from_secs(1);
 const CHUNK_BYTES: usize = 64 << 10;
 /// As much as a pipe can be made to hold.
 const MAX_CHUNKS_WAITING: usize = 16;
@@ -80,7 +80,7 @@ impl Output {
     /// Once its processes are gone.
     pub async fn finish(&mut self) {
         if let Some(mut copying) = self.copying.take()
-            && tokio::time::timeout(PATIENCE, &mut copying).await.is_err()
+            && tokio::time::timeout(TIMEOUT, &mut copying).await.is_err()
         {
             copying.abort();
         }

@@ -11,13 +11,13 @@ use belfry_common::resources::Resources;
 use belfry_common::time::{UnixMillis, now_millis};
 use tokio::time::timeout;
 
-use super::leash::interruption;
-use super::{InputsFile, Leash, Order, Runner, Running, exchange, launch_failure};
+use super::stop_signals::interruption;
+use super::{InputsFile, Order, Runner, Running, StopSignals, exchange, launch_failure};
 use crate::apps::CachedApp;
 use crate::files::blocking;
-use crate::isolation::Container;
+use crate::isolation::ProcessScope;
 use crate::process::{Child, Identity, Program, find_program, job_environment};
-use crate::worker::Door;
+use crate::worker::PendingConnection;
 
 /// After this the starts under way may be hanging on a file system, and must not hold up the others.
 const WAIT_FOR_A_THREAD: Duration = Duration::from_secs(2);
@@ -27,11 +27,11 @@ impl Runner {
     pub(super) async fn run_process(
         self: Arc<Self>,
         order: &mut Order<impl Fn(Report)>,
-        resident: Option<Running>,
+        warm_worker: Option<Running>,
     ) -> (Report, Option<Running>) {
-        let started = match resident {
-            Some(resident) => Ok((resident, now_millis())),
-            None => self.start(&order.launch, order.inputs.clone(), &mut order.leash).await,
+        let started = match warm_worker {
+            Some(warm_worker) => Ok((warm_worker, now_millis())),
+            None => self.start(&order.launch, order.inputs.clone(), &mut order.stop_signals).await,
         };
         match started {
             Ok((running, started_at)) => running.serve(order, started_at).await,
@@ -43,13 +43,13 @@ impl Runner {
         self: Arc<Self>,
         launch: &Arc<Launch>,
         inputs: Option<Arc<InputsFile>>,
-        leash: &mut Leash,
+        stop_signals: &mut StopSignals,
     ) -> Result<(Running, UnixMillis), Report> {
-        let (id, lease) = (AttemptId(launch.attempt_id), leash.lease.clone());
+        let (id, lease) = (AttemptId(launch.attempt_id), stop_signals.lease.clone());
         let failed = |reason| Report::ended(id, AttemptState::Failed, reason);
         let ((identity, app), turn) = tokio::select! {
             biased;
-            why = interruption(launch, leash) => {
+            why = interruption(launch, stop_signals) => {
                 let (state, reason) = why.outcome(launch);
                 return Err(Report::ended(id, state, reason));
             }
@@ -60,16 +60,16 @@ impl Runner {
         };
         let launch = launch.clone();
         let started = blocking(move || {
-            let door = self.switchboard.open_door();
-            let (container, child, started_at) = self.spawn(
+            let pending_connection = self.worker_listener.expect_connection();
+            let (scope, child, started_at) = self.spawn(
                 &launch,
                 inputs.as_deref(),
                 identity.as_ref(),
                 app.as_deref(),
-                &door,
+                &pending_connection,
                 lease.deadline(),
             )?;
-            Ok((Running::new(&launch, self.temp_dir(id), container, child, door, app)?, started_at))
+            Ok((Running::new(&launch, self.temp_dir(id), scope, child, pending_connection, app)?, started_at))
         });
         let started = started.await;
         drop(turn);
@@ -94,9 +94,9 @@ impl Runner {
         inputs: Option<&InputsFile>,
         identity: Option<&Identity>,
         app: Option<&CachedApp>,
-        door: &Door,
+        pending_connection: &PendingConnection,
         not_after: Option<u64>,
-    ) -> anyhow::Result<(Container, Child, UnixMillis)> {
+    ) -> anyhow::Result<(ProcessScope, Child, UnixMillis)> {
         let id = AttemptId(launch.attempt_id);
         let temp_dir = self.temp_dir(id);
         let mut environment = job_environment(identity, &temp_dir);
@@ -107,7 +107,7 @@ impl Runner {
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
         make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;
-        environment.extend(launch.variables().into_iter().chain(door.variables()));
+        environment.extend(launch.variables().into_iter().chain(pending_connection.variables()));
         let (work_dir, search_path) = match app {
             Some(app) => app.prepare(&launch.entry_words, &environment["PATH"]),
             None => (temp_dir, environment["PATH"].clone()),
@@ -116,19 +116,19 @@ impl Runner {
             find_program(launch.argv.first().context("the command is empty")?, &search_path, &work_dir)?;
         environment.insert("PATH".into(), search_path);
         let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
-        let mut container = self.isolation.contain(id, limits, launch.lease_ms.is_some())?;
+        let mut scope = self.isolation.create_scope(id, limits, launch.lease_ms.is_some())?;
         let program = Program {
             path,
             argv: &launch.arguments(),
             environment: &environment,
             work_dir: &work_dir,
             identity,
-            cgroup: container.entry(),
+            cgroup: scope.entry(),
             not_after,
         };
         let started_at = now_millis();
         let child = program.spawn(&self.reaper)?;
-        container.started(child.pid);
-        Ok((container, child, started_at))
+        scope.started(child.pid);
+        Ok((scope, child, started_at))
     }
 }

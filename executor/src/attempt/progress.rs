@@ -17,8 +17,8 @@ impl ProgressScanner {
         let mut newest = None;
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             let could_match = !self.line.is_empty() || piece[0] == PREFIX[0];
-            let room = if could_match { MAX_LINE_BYTES - self.line.len() } else { 1 };
-            self.line.extend(&piece[..piece.len().min(room)]);
+            let space = if could_match { MAX_LINE_BYTES - self.line.len() } else { 1 };
+            self.line.extend(&piece[..piece.len().min(space)]);
             if piece.ends_with(b"\n") {
                 newest = parse(&self.line).or(newest);
                 self.line.clear();

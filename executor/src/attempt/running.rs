@@ -15,34 +15,34 @@ use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::leash::{Interruption, interruption};
 use super::output::Output;
 use super::redaction::Redactor;
+use super::stop_signals::{Interruption, interruption};
 use super::{InputsFile, Order, exchange, running_report};
 use crate::apps::CachedApp;
 use crate::files::blocking;
-use crate::isolation::Container;
+use crate::isolation::ProcessScope;
 use crate::process::Child;
-use crate::worker::{Answer, Door, Heard, Worker};
+use crate::worker::{Answer, Heard, PendingConnection, Worker};
 
 /// An attempt that ends sooner is reported only once.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// A dying worker's exit and the end of its socket come in either order.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A shell's exit code for a command that it cannot find.
 const NOT_FOUND: i32 = 127;
 
 pub struct Running {
-    /// The attempt that started it, which names its container and its folder.
+    /// The attempt that started it, which names its process scope and its folder.
     pub id: AttemptId,
     /// Is dropped when its processes are gone.
     pub on_gone: Option<oneshot::Sender<()>>,
     temp_dir: PathBuf,
-    container: Container,
+    scope: ProcessScope,
     exit: Exit,
     output: Output,
-    door: Door,
+    pending_connection: PendingConnection,
     worker: Option<Worker>,
     grace: Duration,
     app: Option<Arc<CachedApp>>,
@@ -50,7 +50,7 @@ pub struct Running {
 
 struct Exit {
     status: Option<ExitStatus>,
-    news: oneshot::Receiver<ExitStatus>,
+    notice: oneshot::Receiver<ExitStatus>,
 }
 
 enum Ending {
@@ -66,21 +66,21 @@ impl Running {
     pub(super) fn new(
         launch: &Launch,
         temp_dir: PathBuf,
-        container: Container,
+        scope: ProcessScope,
         child: Child,
-        door: Door,
+        pending_connection: PendingConnection,
         app: Option<Arc<CachedApp>>,
     ) -> std::io::Result<Self> {
         let (exit, output) =
-            (Exit { status: None, news: child.exit }, Output::new(child.output, Redactor::of(launch))?);
+            (Exit { status: None, notice: child.exit }, Output::new(child.output, Redactor::of(launch))?);
         Ok(Self {
             id: AttemptId(launch.attempt_id),
             on_gone: None,
             temp_dir,
-            container,
+            scope,
             exit,
             output,
-            door,
+            pending_connection,
             worker: None,
             grace: Duration::ZERO,
             app,
@@ -93,7 +93,7 @@ impl Running {
         order: &mut Order<impl Fn(Report)>,
         started_at: UnixMillis,
     ) -> (Report, Option<Self>) {
-        let Order { launch, inputs, log, leash, on_news } = order;
+        let Order { launch, inputs, log, stop_signals, on_progress } = order;
         self.grace = Duration::from_millis(launch.kill_grace_ms);
         let mut progress = self.output.begin(log.clone());
         if let Some(worker) = &self.worker {
@@ -102,12 +102,12 @@ impl Running {
         let running = |progress| Report { progress, ..running_report(launch, started_at) };
         let ending = tokio::select! {
             biased;
-            ending = self.follow(launch, inputs.as_ref(), interruption(launch, leash)) => ending,
-            never = relay(&mut progress, |progress| on_news(running(progress))) => match never {},
+            ending = self.follow(launch, inputs.as_ref(), interruption(launch, stop_signals)) => ending,
+            never = relay(&mut progress, |progress| on_progress(running(progress))) => match never {},
         };
         let is_sound =
             matches!(ending, Ending::Answered(_) | Ending::Interrupted(Interruption::Stopped, Some(_)));
-        if is_sound && launch.residence.is_some() && self.exit.status.is_none() {
+        if is_sound && launch.worker_slot.is_some() && self.exit.status.is_none() {
             self.output.pause();
             let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
             ending.describe(launch, None, true, &mut report);
@@ -123,28 +123,28 @@ impl Running {
         if let (Some(reason), Some(cause)) = (&mut report.reason, cause) {
             reason.message += &format!(": {cause}");
         }
-        let Self { container, temp_dir, on_gone, .. } = { self };
-        let container = if ended_by_itself { container.recycle() } else { Some(container) };
+        let Self { scope, temp_dir, on_gone, .. } = { self };
+        let scope = if ended_by_itself { scope.recycle() } else { Some(scope) };
         let has_result = !was_worker && exchange::has_result(&temp_dir);
-        if container.is_none() && !has_result {
+        if scope.is_none() && !has_result {
             return (report, None);
         }
         let report = blocking(move || {
             if has_result {
                 exchange::collect(&temp_dir, &mut report);
             }
-            drop((container, on_gone));
+            drop((scope, on_gone));
             report
         });
         (report.await, None)
     }
 
     /// For a worker between attempts. Completes if it dies, hangs or goes over its memory.
-    pub async fn falls_ill(&mut self) {
+    pub async fn fails_while_idle(&mut self) {
         let Some(worker) = &mut self.worker else { return };
         tokio::select! {
             () = self.exit.wait() => {}
-            () = self.container.memory_exceeded() => {}
+            () = self.scope.memory_exceeded() => {}
             () = async { while matches!(worker.listen(0).await, Heard::Progress(_)) {} } => {}
         }
         self.grace = Duration::ZERO;
@@ -166,15 +166,15 @@ impl Running {
         let why = loop {
             tokio::select! {
                 biased;
-                worker = self.door.visitor(), if self.worker.is_none() => {
+                worker = self.pending_connection.connected(), if self.worker.is_none() => {
                     self.worker.insert(worker).welcome(launch, inputs);
                 }
-                () = self.exit.wait() => return timeout(LAST_WORDS, self.answer(launch)).await.unwrap_or(Ending::Exited),
+                () = self.exit.wait() => return timeout(EXIT_TIMEOUT, self.answer(launch)).await.unwrap_or(Ending::Exited),
                 why = &mut interrupted => break why,
-                () = self.container.memory_exceeded() => break Interruption::OutOfMemory,
+                () = self.scope.memory_exceeded() => break Interruption::OutOfMemory,
                 ending = hear(self.worker.as_mut(), launch, &self.output), if self.worker.is_some() => {
                     if matches!(ending, Ending::Exited) {
-                        let _ = timeout(LAST_WORDS, self.exit.wait()).await;
+                        let _ = timeout(EXIT_TIMEOUT, self.exit.wait()).await;
                     }
                     return ending;
                 }
@@ -211,7 +211,7 @@ impl Running {
         };
         self.empty(grace).await;
         match ending {
-            Ending::Exited if self.container.kernel_killed_for_memory() => {
+            Ending::Exited if self.scope.kernel_killed_for_memory() => {
                 Ending::Interrupted(Interruption::OutOfMemory, None)
             }
             ending => ending,
@@ -225,8 +225,8 @@ impl Running {
     }
 
     async fn empty(&mut self, grace: Duration) {
-        self.container.empty(grace).await;
-        let _ = timeout(LAST_WORDS, self.exit.wait()).await;
+        self.scope.empty(grace).await;
+        let _ = timeout(EXIT_TIMEOUT, self.exit.wait()).await;
         self.output.finish().await;
         self.app = None;
     }
@@ -234,8 +234,8 @@ impl Running {
 
 impl Exit {
     async fn wait(&mut self) {
-        if !self.news.is_terminated() {
-            self.status = (&mut self.news).await.ok();
+        if !self.notice.is_terminated() {
+            self.status = (&mut self.notice).await.ok();
         }
     }
 }

@@ -239,15 +239,15 @@ fn recorded_parents(data_dir: &Path) -> Vec<PathBuf> {
 fn delegate_v2(own: &Path) -> anyhow::Result<PathBuf> {
     let parent = own.parent().filter(|_| own.ends_with(OWN_LEAF)).unwrap_or(own);
     let is_root = !parent.join("cgroup.type").exists();
-    let residents = if is_root { Vec::new() } else { direct_members_of(parent) };
+    let warm_workers = if is_root { Vec::new() } else { direct_members_of(parent) };
     let is_belfry =
         |pid: &i32| fs::read_link(format!("/proc/{pid}/exe")).ok() == std::env::current_exe().ok();
     ensure!(
-        residents.iter().all(is_belfry),
+        warm_workers.iter().all(is_belfry),
         "{} is shared with other programs; start Belfry in a cgroup of its own, such as a systemd unit with Delegate=yes",
         parent.display()
     );
-    for pid in residents {
+    for pid in warm_workers {
         let leaf = parent.join(OWN_LEAF);
         fs::create_dir_all(&leaf).with_context(|| format!("cannot create {}", leaf.display()))?;
         set(&leaf, "cgroup.procs", pid)?;

@@ -30,7 +30,7 @@ pub enum Isolation {
 }
 
 /// One attempt's processes.
-pub enum Container {
+pub enum ProcessScope {
     Cgroup(Cgroup),
     Tree(Tree),
 }
@@ -68,16 +68,16 @@ impl Isolation {
     }
 
     /// The watchdog finds an attempt that `is_watched` by its id.
-    pub fn contain(
+    pub fn create_scope(
         &self,
         attempt: AttemptId,
         limits: Resources,
         is_watched: bool,
-    ) -> anyhow::Result<Container> {
+    ) -> anyhow::Result<ProcessScope> {
         match self {
-            Self::Cgroups(cgroups) if is_watched => cgroups.create(attempt, limits).map(Container::Cgroup),
-            Self::Cgroups(cgroups) => cgroups.reuse_or_create(attempt, limits).map(Container::Cgroup),
-            Self::Trees(trees, _) => Ok(Container::Tree(trees.create(attempt, limits))),
+            Self::Cgroups(cgroups) if is_watched => cgroups.create(attempt, limits).map(ProcessScope::Cgroup),
+            Self::Cgroups(cgroups) => cgroups.reuse_or_create(attempt, limits).map(ProcessScope::Cgroup),
+            Self::Trees(trees, _) => Ok(ProcessScope::Tree(trees.create(attempt, limits))),
         }
     }
 
@@ -96,7 +96,7 @@ impl Isolation {
     }
 }
 
-impl Container {
+impl ProcessScope {
     pub fn entry(&self) -> Option<&CgroupEntry> {
         if let Self::Cgroup(cgroup) = self { Some(&cgroup.entry) } else { None }
     }

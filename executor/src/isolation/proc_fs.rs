@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use procfs::process::{Process, all_processes};
 
-const EXEC_PATIENCE_MS: u32 = 100;
+const EXEC_TIMEOUT_MS: u32 = 100;
 
 pub(super) struct Stat {
     pub is_zombie: bool,
@@ -58,7 +58,7 @@ pub(super) fn has_variable(pid: i32, name: &str, value: &str) -> bool {
     let read = || Process::new(pid).and_then(|process| process.environ()).unwrap_or_default();
     let mut all = read();
     // It reads as empty in the middle of an exec, which is just where a new orphan tends to be.
-    for _ in 0..EXEC_PATIENCE_MS {
+    for _ in 0..EXEC_TIMEOUT_MS {
         if !all.is_empty() {
             break;
         }

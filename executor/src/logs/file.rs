@@ -9,7 +9,7 @@ use std::path::Path;
 
 const HEADER: u64 = 8;
 const HEAD: u64 = 8 << 20;
-/// A little under half of the 16 MiB limit, leaving room for the note about what was dropped.
+/// A little under half of the 16 MiB limit, leaving space for the note about what was dropped.
 const RING: u64 = HEAD - 4096;
 
 pub(super) struct LogFile {
@@ -44,8 +44,8 @@ impl LogFile {
 
     pub fn append(&mut self, mut data: &[u8]) -> io::Result<()> {
         while !data.is_empty() {
-            let (position, room) = locate(self.length);
-            let (now, later) = data.split_at(data.len().min(room as usize));
+            let (position, space) = locate(self.length);
+            let (now, later) = data.split_at(data.len().min(space as usize));
             self.file.write_all_at(now, position)?;
             self.length += now.len() as u64;
             data = later;
@@ -64,8 +64,8 @@ impl LogFile {
         let mut data = vec![0; limit.min(unbroken_end - start) as usize];
         let mut filled = 0;
         while filled < data.len() {
-            let (position, room) = locate(start + filled as u64);
-            let end = data.len().min(filled + room as usize);
+            let (position, space) = locate(start + filled as u64);
+            let end = data.len().min(filled + space as usize);
             self.file.read_exact_at(&mut data[filled..end], position)?;
             filled = end;
         }

@@ -21,7 +21,7 @@ const CHUNK_BYTES: u64 = 256 << 10;
 const MAX_KEPT_BYTES: u64 = 1 << 30;
 /// What a log counts as at least, which also bounds how many there are.
 const BLOCK_BYTES: u64 = 4096;
-const FOLLOW_PATIENCE: Duration = Duration::from_secs(10);
+const FOLLOW_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Logs {
     folder: PathBuf,
@@ -154,7 +154,7 @@ impl Log {
         if !(request.wait && chunk.live && chunk.data.is_empty()) {
             return chunk;
         }
-        let _ = tokio::time::timeout(FOLLOW_PATIENCE, changes.changed()).await;
+        let _ = tokio::time::timeout(FOLLOW_TIMEOUT, changes.changed()).await;
         read_now().await
     }
 

@@ -1,4 +1,4 @@
-//! `belfry executor`: an agent for one app on one Mesos agent, whose room is its Mesos tasks.
+//! `belfry executor`: an agent for one app on one Mesos agent, whose capacity is its Mesos tasks.
 //!
 //! It learns where its schedulers are from its first task. It reports a task running as soon as it has it,
 //! and ended when it is told to kill it and no process is left in it.
@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use belfry_common::mesos::{Id, TaskInfo, TaskState, loan_of_task};
+use belfry_common::mesos::{Id, TaskInfo, TaskState, allocation_of_task};
 use belfry_common::proto::{AttemptState, Contact, ExecutorHello};
 use prost::Message;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use crate::agent::{Agent, AgentOptions, Upkeep};
+use crate::agent::{Agent, AgentOptions, Supervisor};
 use session::{Order, Session};
 
 const WAIT_FOR_FIRST_TASK: Duration = Duration::from_secs(60);
@@ -39,12 +39,12 @@ pub async fn run_executor() -> anyhow::Result<()> {
                     _ = terminate.recv() => agent.stop(Ok(())),
                     order = session.next() => match order {
                         Order::Launch(_, task) => add_task(&mut agent, &session, &mut tasks, task.id),
-                        Order::Kill(task) => { if let Some(loan) = loan_of_task(&task) { agent.end_loan(loan); } }
+                        Order::Kill(task) => { if let Some(allocation) = allocation_of_task(&task) { agent.end_allocation(allocation); } }
                         Order::Shutdown(why) => agent.stop(why.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))),
                     },
                 }
-                for (loan, result) in agent.loans.take_ended() {
-                    if let Some(task) = tasks.remove(&loan) {
+                for (allocation, result) in agent.allocations.take_ended() {
+                    if let Some(task) = tasks.remove(&allocation) {
                         session.update(task, ending(result), None);
                     }
                 }
@@ -68,11 +68,11 @@ pub async fn run_executor() -> anyhow::Result<()> {
 }
 
 fn add_task(agent: &mut Agent, session: &Session, tasks: &mut BTreeMap<u64, Id>, task: Id) {
-    let Some(loan) = loan_of_task(&task) else {
+    let Some(allocation) = allocation_of_task(&task) else {
         return session.update(task, TaskState::TaskError, Some("it is not a task of Belfry's".into()));
     };
-    if tasks.insert(loan, task.clone()).is_none() {
-        agent.add_loan(loan);
+    if tasks.insert(allocation, task.clone()).is_none() {
+        agent.add_allocation(allocation);
         session.update(task, TaskState::TaskRunning, None);
     }
 }
@@ -102,7 +102,7 @@ fn options(definition: Vec<u8>, task: &TaskInfo) -> anyhow::Result<AgentOptions>
         mesos_agent: task.agent.value.clone(),
         definition,
         sandbox: on_host,
-        loans: Vec::new(),
+        allocations: Vec::new(),
     };
     Ok(AgentOptions {
         name: session::variable("MESOS_EXECUTOR_ID")?,
@@ -116,6 +116,6 @@ fn options(definition: Vec<u8>, task: &TaskInfo) -> anyhow::Result<AgentOptions>
         work_dir: None,
         cgroups: true,
         drain_timeout: Duration::ZERO,
-        upkeep: Upkeep::Manager(Some(hello)),
+        supervisor: Supervisor::Manager(Some(hello)),
     })
 }

@@ -75,8 +75,8 @@ impl Session {
             unacknowledged_tasks: BTreeMap::new(),
             unacknowledged_updates: Vec::new(),
         };
-        let patience = recovery.as_deref().and_then(parse_duration).unwrap_or_default();
-        Ok(Self { orders, updates, task: tokio::spawn(subscriber.run(patience)) })
+        let wait_limit = recovery.as_deref().and_then(parse_duration).unwrap_or_default();
+        Ok(Self { orders, updates, task: tokio::spawn(subscriber.run(wait_limit)) })
     }
 
     pub async fn next(&mut self) -> Order {
@@ -109,7 +109,7 @@ impl Session {
 }
 
 impl Subscriber {
-    async fn run(mut self, patience: Duration) {
+    async fn run(mut self, wait_limit: Duration) {
         let mut lost_at = Instant::now();
         loop {
             let error = match self.subscribe().await {
@@ -120,7 +120,7 @@ impl Subscriber {
                 }
                 Err(error) => error,
             };
-            if lost_at.elapsed() >= patience {
+            if lost_at.elapsed() >= wait_limit {
                 let _ =
                     self.orders.send(Order::Shutdown(Some(format!("the Mesos agent is gone: {error:#}"))));
                 return;

@@ -1,6 +1,6 @@
 //! The worker protocol, as `docs/workers.md` specifies it: JSON lines on a loopback socket.
 
-mod switchboard;
+mod worker_listener;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout_at};
 
 pub use belfry_common::worker_message::{Answer, Heard};
-pub use switchboard::{Door, Switchboard};
+pub use worker_listener::{PendingConnection, WorkerListener};
 
 use crate::attempt::InputsFile;
 
@@ -33,7 +33,7 @@ pub struct Worker {
     /// A queue, so that a worker that does not read cannot hold up its own supervision.
     outbox: UnboundedSender<Output>,
     heard_at: Instant,
-    patience: Duration,
+    wait_limit: Duration,
 }
 
 enum Output {
@@ -42,16 +42,22 @@ enum Output {
 }
 
 impl Worker {
-    fn new(stream: TcpStream, patience: Duration) -> Self {
+    fn new(stream: TcpStream, wait_limit: Duration) -> Self {
         let _ = stream.set_nodelay(true);
         let ((reader, writer), (outbox, outputs)) = (stream.into_split(), mpsc::unbounded_channel());
         tokio::spawn(write_outputs(outputs, writer));
-        Self { reader: BufReader::new(reader), line: Vec::new(), outbox, heard_at: Instant::now(), patience }
+        Self {
+            reader: BufReader::new(reader),
+            line: Vec::new(),
+            outbox,
+            heard_at: Instant::now(),
+            wait_limit,
+        }
     }
 
     /// Answers its hello, and gives it the attempt that started it.
     pub fn welcome(&mut self, launch: &Launch, inputs: Option<&Arc<InputsFile>>) {
-        self.patience = Duration::from_millis(launch.heartbeat_timeout_ms);
+        self.wait_limit = Duration::from_millis(launch.heartbeat_timeout_ms);
         self.send(
             json!({ "type": "hello", "version": VERSION, "heartbeatMs": launch.heartbeat_timeout_ms / 5 })
                 .to_string(),
@@ -95,9 +101,11 @@ impl Worker {
 
     async fn next_line(&mut self, limit: usize) -> Result<String, Heard> {
         let mut reader = (&mut self.reader).take((limit + 1 - self.line.len()) as u64);
-        if timeout_at(self.heard_at + self.patience, reader.read_until(b'\n', &mut self.line)).await.is_err()
+        if timeout_at(self.heard_at + self.wait_limit, reader.read_until(b'\n', &mut self.line))
+            .await
+            .is_err()
         {
-            let silence = format_duration_ms(self.patience.as_millis() as u64);
+            let silence = format_duration_ms(self.wait_limit.as_millis() as u64);
             return Err(Heard::Fault(
                 ReasonCode::WorkerSilent
                     .because(format!("had a worker that was silent for {silence} (heartbeatTimeout)")),

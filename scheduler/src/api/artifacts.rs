@@ -24,14 +24,14 @@ pub fn routes() -> Router<Arc<Services>> {
 }
 
 async fn give(State(services): Shared, Name(digest): Name, request: Parts) -> Reply<Response> {
-    let stored = || services.board.read(|standing| Some(standing.identity.as_ref()?.agent_token.clone()));
+    let stored = || services.leadership.read(|current| Some(current.identity.as_ref()?.agent_token.clone()));
     let given = token_of(&request)?;
     if !services.agent_token.clone().or_else(stored).is_some_and(|token| same(&token, given)) {
         check_peer(&services, &request)?;
     }
     let path = services
         .artifacts
-        .shelf
+        .store
         .find(&digest)
         .ok_or_else(|| ApiError::not_found("this scheduler has no such upload"))?;
     let file = tokio::fs::File::open(path).await.map_err(internal)?;
@@ -53,7 +53,7 @@ async fn sweep(
     Json(in_use): Json<BTreeSet<String>>,
 ) -> Reply<StatusCode> {
     check_peer(&services, &request)?;
-    tokio::task::block_in_place(|| services.artifacts.shelf.sweep(&in_use));
+    tokio::task::block_in_place(|| services.artifacts.store.sweep(&in_use));
     Ok(StatusCode::NO_CONTENT)
 }
 

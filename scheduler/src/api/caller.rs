@@ -87,7 +87,9 @@ impl Caller {
             None => Ok(()),
             Some(Target::Job(name)) => self.check_job(core, name),
             Some(Target::Secret(name)) => self.check_secret(core, name),
-            Some(Target::Lease(id)) => core.find_claim(*id).map_or(Ok(()), |(run, _)| check_run(run)),
+            Some(Target::Lease(id)) => {
+                core.find_consumer_lease(*id).map_or(Ok(()), |(run, _)| check_run(run))
+            }
             Some(Target::RunToRead(id)) => check_run(*id),
             Some(Target::RunToChange(id, job)) => check_run(*id).and_then(|()| self.check_job(core, job)),
         }

@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use crate::artifacts::TRANSFER_LIMIT;
-use crate::standing::{Board, Standing};
+use crate::election::leadership::{Leadership, LeadershipWatch};
 use crate::tls::TlsFiles;
 
 /// On a request: it comes from a standby, and must not be passed on again.
@@ -26,7 +26,7 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub struct Forwarder {
     pub client: reqwest::Client,
     /// How long a call may wait for a leader.
-    pub patience: Duration,
+    pub wait_limit: Duration,
 }
 
 pub enum Failure {
@@ -43,17 +43,17 @@ impl Forwarder {
         if let Some(authorities) = tls.map_or(Ok(Some(Vec::new())), TlsFiles::authorities)? {
             builder = builder.tls_certs_only(authorities);
         }
-        Ok(Self { client: builder.build()?, patience: session_timeout + Duration::from_secs(2) })
+        Ok(Self { client: builder.build()?, wait_limit: session_timeout + Duration::from_secs(2) })
     }
 
     /// Whether a call that this standby passed on would be served.
-    pub async fn check_leader(&self, board: &Board) -> Result<(), String> {
-        let known = board.read(|standing| {
-            Some(standing.leader.as_ref().filter(|_| standing.obstacle.is_none())?.url.clone())
+    pub async fn check_leader(&self, leadership: &LeadershipWatch) -> Result<(), String> {
+        let known = leadership.read(|current| {
+            Some(current.leader.as_ref().filter(|_| current.obstacle.is_none())?.url.clone())
         });
-        let leader = known.ok_or_else(|| board.read(Standing::why_no_leader))?;
+        let leader = known.ok_or_else(|| leadership.read(Leadership::why_no_leader))?;
         let (probe, ()) = Request::get("/healthz").body(()).expect("it is valid").into_parts();
-        match timeout(PROBE_LIMIT, self.send(board, leader.clone(), &probe, Bytes::new())).await {
+        match timeout(PROBE_LIMIT, self.send(leadership, leader.clone(), &probe, Bytes::new())).await {
             Ok(Ok(response)) if response.status().is_success() => Ok(()),
             Ok(Err(Failure::Harmless(why) | Failure::Unclear(why))) => Err(why),
             Ok(Ok(_)) | Err(_) => Err(format!("the leader at {leader} is not serving")),
@@ -62,7 +62,7 @@ impl Forwarder {
 
     pub async fn send(
         &self,
-        board: &Board,
+        leadership: &LeadershipWatch,
         leader: String,
         parts: &Parts,
         body: impl Into<reqwest::Body>,
@@ -85,7 +85,7 @@ impl Forwarder {
                 }
                 Ok(Err(_)) | Err(_) => return Err(failure(false, "did not answer".into())),
             },
-            () = replaced(board.clone(), leader.clone()) => return Err(failure(false, "was replaced before it answered".into())),
+            () = replaced(leadership.clone(), leader.clone()) => return Err(failure(false, "was replaced before it answered".into())),
         };
         if response.headers().contains_key(NOT_LEADER) {
             return Err(failure(
@@ -97,7 +97,7 @@ impl Forwarder {
         head.headers = end_to_end(head.headers);
         head.version = parts.version;
         // An error, so that a followed log that is cut short does not look complete.
-        let cut = stream::once(replaced(board.clone(), leader))
+        let cut = stream::once(replaced(leadership.clone(), leader))
             .map(|()| Some(Err(axum::Error::new("the leader was replaced"))));
         let whole = body
             .into_data_stream()
@@ -120,13 +120,13 @@ pub fn refuse_second_hop(headers: &HeaderMap) -> Option<Response> {
 }
 
 /// `Some(None)` is this scheduler.
-pub fn destination(standing: &Standing) -> Option<Option<String>> {
-    standing.term.map(|_| None).or_else(|| Some(Some(standing.leader.as_ref()?.url.clone())))
+pub fn destination(current: &Leadership) -> Option<Option<String>> {
+    current.term.map(|_| None).or_else(|| Some(Some(current.leader.as_ref()?.url.clone())))
 }
 
 /// A leader that has only just stepped down still answers the calls that it took, so it gets a moment.
-async fn replaced(board: Board, leader: String) {
-    board.until(|standing| destination(standing).filter(|now| now.as_ref() != Some(&leader))).await;
+async fn replaced(leadership: LeadershipWatch, leader: String) {
+    leadership.until(|current| destination(current).filter(|now| now.as_ref() != Some(&leader))).await;
     tokio::time::sleep(5 * RETRY_PAUSE).await;
 }
 

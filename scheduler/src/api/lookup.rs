@@ -4,22 +4,22 @@ use belfry_common::id::RunId;
 
 use crate::api::error::{ApiError, Reply};
 use crate::api::services::Services;
-use crate::core::Entry;
+use crate::core::RunWithShards;
 
-pub async fn find(services: &Services, id: RunId) -> Reply<Entry> {
-    services.ledger.run(id).await?.ok_or_else(|| missing_run(services, id))
+pub async fn find(services: &Services, id: RunId) -> Reply<RunWithShards> {
+    services.run_reader.run(id).await?.ok_or_else(|| missing_run(services, id))
 }
 
 /// The run's id, its group and its job, without the cost of its shards.
 pub async fn find_owner(services: &Services, id: &str) -> Reply<(RunId, String, String)> {
     let id = parse_id(id)?;
-    let (group, job) = services.ledger.owner_of(id).await?.ok_or_else(|| missing_run(services, id))?;
+    let (group, job) = services.run_reader.owner_of(id).await?.ok_or_else(|| missing_run(services, id))?;
     Ok((id, group, job))
 }
 
 fn missing_run(services: &Services, id: RunId) -> ApiError {
     let mut error = unknown_run(&id.to_string());
-    if services.ledger.is_scattered {
+    if services.run_reader.is_scattered {
         error.detail.push_str(", or be kept by an earlier leader, since event_trace_rdb_url is not set");
     }
     error

@@ -28,7 +28,7 @@ struct Exposition(String);
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "text/plain")))]
 pub async fn get(State(services): Shared, caller: Option<Extension<Caller>>) -> Reply<Response> {
     let mut page = Exposition::default();
-    let leads = services.board.read(|standing| standing.epoch.is_some());
+    let leads = services.leadership.read(|current| current.epoch.is_some());
     let version = vec![label("version", env!("CARGO_PKG_VERSION"))];
     page.family("build_info", MetricType::GAUGE, "The version, as a label.", [(version, 1.0)]);
     page.gauge("leader", "Whether this scheduler leads and can write the store.", leads.into());
@@ -92,9 +92,9 @@ impl Exposition {
     fn jobs(&mut self, jobs: &[JobView]) {
         let ended = jobs.iter().flat_map(|job| {
             [
-                ("succeeded", job.tally.succeeded),
-                ("failed", job.tally.failed),
-                ("cancelled", job.tally.cancelled),
+                ("succeeded", job.metrics.succeeded),
+                ("failed", job.metrics.failed),
+                ("cancelled", job.metrics.cancelled),
             ]
             .map(|(state, count)| ([labels_of(job), vec![label("state", state)]].concat(), count as f64))
         });
@@ -150,13 +150,13 @@ type JobMetric = (&'static str, &'static str, fn(&JobView) -> Option<f64>);
 
 const JOB_METRICS: [JobMetric; 11] = [
     ("job_missed_times_total", "Times skipped as missed, overlap or queueFull under this leader.", |job| {
-        Some(job.tally.missed as f64)
+        Some(job.metrics.missed as f64)
     }),
     ("job_failed_attempts_total", "Under this leader, with each time that a service ended.", |job| {
-        Some(job.tally.failed_attempts as f64)
+        Some(job.metrics.failed_attempts as f64)
     }),
     ("job_lateness_seconds", "Of the run that started last.", |job| {
-        Some(seconds(job.tally.lateness_ms? as i64))
+        Some(seconds(job.metrics.lateness_ms? as i64))
     }),
     ("job_last_success_timestamp_seconds", "When a run last succeeded.", |job| job.succeeded_at.map(seconds)),
     ("job_last_run_failed", "Whether the run that ended last failed.", |job| {

@@ -44,7 +44,7 @@ pub use services::Services;
 use crate::api::error::{ApiError, Reply, labelled_as_json};
 use crate::api::forwarder::refuse_second_hop;
 use crate::api::services::{Routes, Shared};
-use crate::offers::AgentGate;
+use crate::providers::AgentGate;
 use auth::{login, logout, sign_on};
 
 pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
@@ -107,7 +107,7 @@ async fn health(State(services): Shared, headers: HeaderMap) -> Reply<Response> 
         None => services.driver.change(|_| ()).await?,
         Some(_) if let Some(refusal) = refuse_second_hop(&headers) => return Ok(refusal),
         Some(forwarder) => {
-            forwarder.check_leader(&services.board).await.map_err(ApiError::unavailable)?;
+            forwarder.check_leader(&services.leadership).await.map_err(ApiError::unavailable)?;
             services.signing_key().await?;
         }
     }

@@ -20,9 +20,9 @@ use crate::peer::Peer;
 use crate::tls::Acceptors;
 
 /// A client that takes nothing of its reply for this long is dropped.
-pub const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a request's headers to arrive, and for an HTTP/2 peer to show that it is there.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_BYTE_OF_TLS: u8 = 22;
 const NEEDS_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 29\r\n\r\nthis port needs an https URL\n";
 
@@ -42,7 +42,7 @@ pub async fn serve(listener: TcpListener, router: axum::Router, tls: Option<Arc<
                 );
             }
             Err(error) => {
-                // Most likely out of descriptors, which only closing connections can mend.
+                // Most likely out of descriptors, which only closing connections can correct.
                 tracing::warn!("cannot accept a connection: {error}");
                 connections.evict_longest_idle();
                 tokio::time::sleep(Duration::from_millis(200)).await;
@@ -60,12 +60,12 @@ async fn serve_connection(
     let peer = Peer { remote: stream.peer_addr().ok()?, local: stream.local_addr().ok()? };
     stream.set_nodelay(true).ok()?;
     let mut first = [0];
-    timeout(PATIENCE, stream.peek(&mut first)).await.ok()?.ok()?;
+    timeout(TIMEOUT, stream.peek(&mut first)).await.ok()?.ok()?;
     match tls {
         None => serve_http(stream, peer, connection, routes).await,
         Some(tls) if first == [FIRST_BYTE_OF_TLS] => {
             serve_http(
-                timeout(PATIENCE, tls.current().accept(stream)).await.ok()?.ok()?,
+                timeout(TIMEOUT, tls.current().accept(stream)).await.ok()?.ok()?,
                 peer,
                 connection,
                 routes,
@@ -100,10 +100,10 @@ async fn serve_http(
         routes.call(request).map_ok(|response| response.map(|body| body.map_err(hold_call)))
     });
     let mut stream = TimeoutWriter::new(stream);
-    stream.set_timeout(Some(WRITE_PATIENCE));
+    stream.set_timeout(Some(WRITE_TIMEOUT));
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(PATIENCE);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(TIMEOUT);
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(TIMEOUT);
     builder.serve_connection(TokioIo::new(Box::pin(stream)), service).await.ok()
 }
 

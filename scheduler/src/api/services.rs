@@ -16,15 +16,16 @@ use crate::api::forwarder::Forwarder;
 use crate::api::lite_registry::LiteRegistry;
 use crate::artifacts::Artifacts;
 use crate::core::Core;
+use crate::driver::links::Links;
 use crate::driver::{Driver, Unavailable};
-use crate::history::LedgerReader;
-use crate::offers::{Links, Mesos};
+use crate::election::leadership::{Leadership, LeadershipWatch};
+use crate::history::RunReader;
 use crate::payloads::Payloads;
-use crate::standing::{Board, Standing};
+use crate::providers::Mesos;
 
 pub struct Services {
     pub driver: Driver,
-    pub ledger: LedgerReader,
+    pub run_reader: RunReader,
     pub links: Links,
     pub payloads: Payloads,
     pub auth: Auth,
@@ -32,7 +33,7 @@ pub struct Services {
     pub artifacts: Arc<Artifacts>,
     /// Without one, the store's own holds.
     pub agent_token: Option<String>,
-    pub board: Board,
+    pub leadership: LeadershipWatch,
     /// Set in a cluster.
     pub forwarder: Option<Forwarder>,
     /// Each call holds it for reading, so that a scheduler that is stopping can wait for them.
@@ -55,16 +56,16 @@ pub type Shared = State<Arc<Services>>;
 
 impl Services {
     pub fn stands_by(&self) -> bool {
-        self.forwarder.is_some() && self.board.read(|standing| standing.term.is_none())
+        self.forwarder.is_some() && self.leadership.read(|current| current.term.is_none())
     }
 
     /// The key that signs tokens. A new standby may have to wait for it.
     pub async fn signing_key(&self) -> Result<Vec<u8>, Unavailable> {
-        let patience = self.forwarder.as_ref().map_or(Duration::ZERO, |forwarder| forwarder.patience);
-        let key = self.board.until(|standing| Some(standing.identity.as_ref()?.signing_key.clone()));
-        tokio::time::timeout(patience, key)
+        let wait_limit = self.forwarder.as_ref().map_or(Duration::ZERO, |forwarder| forwarder.wait_limit);
+        let key = self.leadership.until(|current| Some(current.identity.as_ref()?.signing_key.clone()));
+        tokio::time::timeout(wait_limit, key)
             .await
-            .map_err(|_| Unavailable::Down(self.board.read(Standing::why_no_leader)))
+            .map_err(|_| Unavailable::Down(self.leadership.read(Leadership::why_no_leader)))
     }
 
     /// Makes a change, if the caller still may.
@@ -76,7 +77,7 @@ impl Services {
         self.act_and_read(caller, change, |_, value| value).await
     }
 
-    /// The same, with a look at what the step made of the change.
+    /// The same, with a look at what the tick made of the change.
     pub async fn act_and_read<T: 'static, U: Send + 'static>(
         &self,
         caller: &Caller,

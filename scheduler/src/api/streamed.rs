@@ -6,14 +6,14 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 
-use crate::core::Entry;
+use crate::core::RunWithShards;
 use crate::core::run_json::run_in_pieces;
 
 /// A run up to this size is written at once, and a larger one in chunks of this size.
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// A run with its shards.
-pub struct WholeRun(pub Entry);
+pub struct WholeRun(pub RunWithShards);
 
 impl IntoResponse for WholeRun {
     fn into_response(self) -> Response {

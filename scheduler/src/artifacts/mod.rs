@@ -1,7 +1,7 @@
 //! Apps that were uploaded. They are too large for the store, so every scheduler keeps a copy, and the
 //! leader sees to it that each has them all.
 
-mod shelf;
+mod store;
 
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -22,23 +22,23 @@ use tokio::task::block_in_place;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
-pub use shelf::{Draft, Shelf};
+pub use store::{ArtifactStore, Draft};
 
 use crate::driver::Driver;
-use crate::standing::Board;
+use crate::election::leadership::LeadershipWatch;
 
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 pub const TRANSFER_LIMIT: Duration = Duration::from_secs(1800);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Artifacts {
-    pub shelf: Shelf,
+    pub store: ArtifactStore,
     pub max_bytes: u64,
     pub own_url: String,
-    pub board: Board,
+    pub leadership: LeadershipWatch,
     /// Set in a cluster.
     pub client: Option<Client>,
-    pub news: Notify,
+    pub notice: Notify,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +58,7 @@ impl Artifacts {
         chunks: impl Stream<Item = Result<Bytes, E>>,
         expected: Option<&str>,
     ) -> Result<String, Rejection> {
-        let (mut chunks, mut draft, mut length) = (pin!(chunks), block_in_place(|| self.shelf.begin())?, 0);
+        let (mut chunks, mut draft, mut length) = (pin!(chunks), block_in_place(|| self.store.begin())?, 0);
         let stalled = |_| Rejection::Broken("stalled for 30 s".into());
         while let Some(chunk) = timeout(STALL_LIMIT, chunks.next()).await.map_err(stalled)? {
             let chunk = chunk.map_err(|error| Rejection::Broken(format!("broke off: {error}")))?;
@@ -80,9 +80,9 @@ impl Artifacts {
     /// For an app that is about to be published.
     pub fn check(&self, app: &AppSpec) -> Result<(), Invalid> {
         let Some(digest) = artifact_digest(&app.url) else { return Ok(()) };
-        self.news.notify_one();
+        self.notice.notify_one();
         require(
-            self.shelf.find(digest).is_some(),
+            self.store.find(digest).is_some(),
             "appURL",
             "names an upload that is not here; deploy the app again",
         )
@@ -91,7 +91,7 @@ impl Artifacts {
     /// Returns once every live scheduler has it.
     pub async fn spread(&self, digest: &str) -> anyhow::Result<()> {
         let give = async |peer: String| {
-            let gone = self.board.until(|standing| (!standing.schedulers.contains(&peer)).then_some(()));
+            let gone = self.leadership.until(|current| (!current.schedulers.contains(&peer)).then_some(()));
             tokio::select! {
                 given = self.give(&peer, digest) => given.with_context(|| format!("the scheduler at {peer} did not take the upload")),
                 () = gone => Ok(()),
@@ -102,10 +102,11 @@ impl Artifacts {
 
     /// While this scheduler leads, brings each that joins up to date, and has all forget what is unused.
     pub async fn keep(self: Arc<Self>, driver: Driver) {
-        let part = |standing: &crate::standing::Standing| (standing.epoch, standing.schedulers.clone());
+        let part =
+            |current: &crate::election::leadership::Leadership| (current.epoch, current.schedulers.clone());
         let mut complaint = String::new();
         loop {
-            let known = self.board.read(part);
+            let known = self.leadership.read(part);
             let in_use = match known.0 {
                 Some(_) => driver.read(|core| core.artifacts_in_use()).await.ok(),
                 None => None,
@@ -119,8 +120,8 @@ impl Artifacts {
             }
             complaint = failure.unwrap_or_default();
             tokio::select! {
-                _ = self.board.until_changed(&known, part) => {}
-                () = self.news.notified() => {}
+                _ = self.leadership.until_changed(&known, part) => {}
+                () = self.notice.notified() => {}
                 () = tokio::time::sleep(RETRY_AFTER), if !complaint.is_empty() => {}
             }
         }
@@ -131,7 +132,7 @@ impl Artifacts {
         for digest in in_use {
             outcome = outcome.and(async { self.obtain(digest).await.and(self.spread(digest).await) }.await);
         }
-        block_in_place(|| self.shelf.sweep(in_use));
+        block_in_place(|| self.store.sweep(in_use));
         // One that misses this is told the next time.
         for peer in self.peers() {
             let _ =
@@ -141,13 +142,13 @@ impl Artifacts {
     }
 
     async fn obtain(&self, digest: &str) -> anyhow::Result<()> {
-        for peer in self.peers().iter().take_while(|_| self.shelf.find(digest).is_none()) {
+        for peer in self.peers().iter().take_while(|_| self.store.find(digest).is_none()) {
             let answer = timeout(STALL_LIMIT, self.request(Method::GET, peer, digest)?.send()).await;
             if let Some(answer) = answer.ok().and_then(|answer| answer.ok()?.error_for_status().ok()) {
                 let _ = self.receive(answer.bytes_stream(), Some(digest)).await;
             }
         }
-        self.shelf
+        self.store
             .find(digest)
             .map(drop)
             .with_context(|| format!("none that is live has {digest}; deploy its app again"))
@@ -159,7 +160,7 @@ impl Artifacts {
         if asked.map_err(root_cause)?.status().is_success() {
             return Ok(());
         }
-        let file = tokio::fs::File::open(self.shelf.find(digest).context("it is not here")?).await?;
+        let file = tokio::fs::File::open(self.store.find(digest).context("it is not here")?).await?;
         let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
         let sent = self.request(Method::PUT, peer, digest)?.body(body).timeout(TRANSFER_LIMIT).send().await;
         let answer = sent.map_err(root_cause)?;
@@ -171,14 +172,13 @@ impl Artifacts {
 
     /// What schedulers show one another. Agents, who know only the join token, cannot store an upload.
     pub fn peer_token(&self) -> Option<String> {
-        let key = self.board.read(|standing| Some(standing.identity.as_ref()?.signing_key.clone()))?;
+        let key = self.leadership.read(|current| Some(current.identity.as_ref()?.signing_key.clone()))?;
         Some(hexadecimal(&Sha256::new().chain_update(key).chain_update("artifacts").finalize()))
     }
 
     fn peers(&self) -> Vec<String> {
-        self.board.read(|standing| {
-            standing.schedulers.iter().filter(|url| **url != self.own_url).cloned().collect()
-        })
+        self.leadership
+            .read(|current| current.schedulers.iter().filter(|url| **url != self.own_url).cloned().collect())
     }
 
     fn request(&self, method: Method, peer: &str, name: &str) -> anyhow::Result<RequestBuilder> {

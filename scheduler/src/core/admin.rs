@@ -14,7 +14,7 @@ impl Core {
 
     pub fn put_principal(&mut self, record: PrincipalRecord) -> Result<PrincipalRecord, Refusal> {
         if self.access.principal(record.kind(), &record.name).is_err() {
-            self.check_store_room()?;
+            self.check_store_space()?;
         }
         self.access.put_principal(&mut self.tx, record)
     }
@@ -42,7 +42,7 @@ impl Core {
     pub fn put_group(&mut self, spec: GroupSpec) -> Result<(), Refusal> {
         spec.validate()?;
         if !self.placement.groups().contains_key(&spec.name) {
-            self.check_store_room()?;
+            self.check_store_space()?;
             require(
                 self.placement.groups().len() < MAX_GROUPS,
                 "name",

@@ -1,7 +1,7 @@
 //! Every decision of the scheduler, as a deterministic state machine.
 //!
 //! The core has no clock, socket, lock or `async`. Its driver sets the time, calls a method for each
-//! event, and then calls [`Core::settle`]. The writes of that step must be committed before any of its
+//! event, and then calls [`Core::settle`]. The writes of that tick must be committed before any of its
 //! effects is performed or any answer is given. No decision may depend on `HashMap` order.
 //!
 //! Its state is divided among the owners that are the fields of [`Core`], each in its own folder with private
@@ -30,32 +30,32 @@ use belfry_common::time::UnixMillis;
 
 pub use access::Access;
 pub use access::logouts::LoginId;
-pub use agents::loans::LoanLoss;
+pub use agents::allocations::AllocationLoss;
 pub use agents::presence::LinkId;
-pub use agents::sources::{Appetite, Need};
+pub use agents::providers::{DemandVersion, PendingDemand};
 pub use archive::archiving::{ArchiveBatch, ArchiveItem, Refused};
 pub use archive::run_index::{RunFilter, RunPosition, Tag};
 pub use catalog::manifest::Definitions;
-pub use monitoring::deliveries::{Delivery, Letter};
-pub use monitoring::tally::{JobTally, LATENESS_BOUNDS_MS};
+pub use monitoring::deliveries::{Delivery, DeliveryBody};
+pub use monitoring::metrics::{JobMetrics, LATENESS_BOUNDS_MS};
 pub use placement::groups::GroupView;
 pub use placement::shortages::Naming;
 pub use placement::usage::Offer;
-pub use runs::attempts::RetryWish;
-pub use runs::claims::{Claim, ClaimNews, ClaimRequest, Verdict};
+pub use runs::attempts::RetryOverride;
+pub use runs::consumer_leases::{ConsumerLease, ConsumerRequest, ConsumerResult, ConsumerWakeup};
 pub use runs::payloads::{Inputs, PayloadSource};
-pub use state::entry::Entry;
 pub use state::keys::{Key, Write};
 pub use state::loading::Loader;
+pub use state::run_with_shards::RunWithShards;
 pub use state::store_limits::StoreLimit;
-pub use state::tx::{Effect, Now, Step};
+pub use state::tx::{Effect, Now, Tick};
 pub use triggers::repeats::{Repeat, RepeatKind};
 pub use triggers::submissions::{Due, Submission};
 pub use views::overview::{Concern, Overview};
 pub use views::queries::{AgentView, JobView, LogSource, TaskView};
 pub use views::run_json;
 
-use state::entry::StoredRun;
+use state::run_with_shards::StoredRun;
 use state::table::{HashTable, Stored, Table};
 use state::timers::Timers;
 use state::tx::{Deadline, Tx};
@@ -89,7 +89,7 @@ pub struct Config {
     pub max_backlog_log_bytes: usize,
     pub store_limit: Option<StoreLimit>,
     pub user: Option<String>,
-    /// Why the source of room cannot run broadcasts, if it cannot.
+    /// Why the provider cannot run broadcasts, if it cannot.
     pub no_broadcasts: Option<&'static str>,
     pub app_limits: AppLimits,
     pub logs_each_run: bool,
@@ -126,8 +126,8 @@ impl Core {
         format!("{:x}-{:x}", self.status.epoch(), self.tx.version())
     }
 
-    /// Acts on due timers and on the events since the last step, and hands over the outcome.
-    pub fn settle(&mut self) -> Step {
+    /// Acts on due timers and on the events since the last tick, and hands over the outcome.
+    pub fn settle(&mut self) -> Tick {
         self.within_budget(Self::meet_next_due_deadline);
         self.within_budget(Self::fire_next_due_schedule);
         self.within_budget(Self::wake_next_due_shard);
@@ -137,23 +137,23 @@ impl Core {
         self.expire_finished_runs();
         self.shed_archived_runs();
         loop {
-            self.draw_consequences();
+            self.run_follow_ups();
             self.release_due_runs();
             if self.launch_hold().is_none() {
                 self.place_waiting_work();
                 self.start_daemon_shards();
             }
-            if !self.runs.has_consequences() {
+            if !self.runs.has_follow_ups() {
                 break;
             }
         }
-        self.placement.finish_step();
+        self.placement.finish_tick();
         self.check_thresholds();
         self.send_deliveries();
         self.sample_load();
         self.announce_end_of_hold();
         self.finish_workload();
-        self.take_step()
+        self.take_tick()
     }
 
     fn meet_next_due_deadline(&mut self) -> Option<()> {
@@ -161,7 +161,7 @@ impl Core {
         match deadline {
             Deadline::Wait(run, item) => self.end_wait(run, item),
             Deadline::Budget(run) => self.end_budget(run),
-            Deadline::Claim(attempt) => self.expire_claim(attempt),
+            Deadline::ConsumerLease(attempt) => self.expire_consumer_lease(attempt),
             Deadline::Join(job, time) => self.expire_join(job, time),
             Deadline::Delivery(id) => self.monitoring.note_delivery_due(id),
             Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),

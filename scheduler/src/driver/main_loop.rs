@@ -16,28 +16,28 @@ use super::logouts::Logouts;
 use super::waiting::WaitingCalls;
 use super::{Answer, Input, Parts, Read, Unavailable, event_input};
 use crate::core::{Core, Effect, Loader, Now};
-use crate::courier::deliver;
-use crate::standing::Standing;
+use crate::delivery::deliver;
+use crate::election::leadership::Leadership;
 use crate::store::{Superseded, Unusable, as_identity, ensure_identity};
 
 const MAX_BATCH: usize = 4096;
-/// For the changes before a step, and again for the reads after it, so that no flood makes a timer later.
+/// For the changes before a tick, and again for the reads after it, so that no flood makes a timer later.
 const TIME_SLICE: Duration = Duration::from_millis(20);
-/// While work waits for room, a commit this soon after the last one waits for more events to share it.
+/// While work waits for space, a commit this soon after the last one waits for more events to share it.
 const GATHER_FOR: Duration = Duration::from_millis(4);
-/// Gathering ends once one in this many live attempts may have ended, so it leaves little room idle.
+/// Gathering ends once one in this many live attempts may have ended, so it leaves little space idle.
 const GATHER_SHARE: usize = 4;
 /// More, as of a large manifest, are logged by another thread.
 const AUDIT_LINES_AT_ONCE: usize = 100;
 const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
 /// A leader that cannot write the store for this long lets another try.
-const ASK_FOR_RELIEF_AFTER: Duration = Duration::from_secs(2);
+const STEP_DOWN_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) struct MainLoop {
     parts: Parts,
     inbox: Receiver<Input>,
     sender: Sender<Input>,
-    stepped: watch::Sender<()>,
+    ticked: watch::Sender<()>,
     waiting: WaitingCalls,
     logouts: Logouts,
     started: Instant,
@@ -47,9 +47,9 @@ pub(super) struct MainLoop {
 }
 
 /// Changes when a standby should read the identity again: a new leader may have made or restored it.
-pub(super) fn identity_cue(standing: &Standing) -> Option<Option<u64>> {
-    let reachable = !standing.schedulers.is_empty();
-    reachable.then(|| standing.leader.as_ref().and_then(|leader| leader.epoch))
+pub(super) fn identity_cue(current: &Leadership) -> Option<Option<u64>> {
+    let reachable = !current.schedulers.is_empty();
+    reachable.then(|| current.leader.as_ref().and_then(|leader| leader.epoch))
 }
 
 impl MainLoop {
@@ -57,14 +57,14 @@ impl MainLoop {
         parts: Parts,
         inbox: Receiver<Input>,
         sender: Sender<Input>,
-        stepped: watch::Sender<()>,
+        ticked: watch::Sender<()>,
         logouts: Logouts,
     ) -> Self {
         Self {
             parts,
             inbox,
             sender,
-            stepped,
+            ticked,
             waiting: WaitingCalls::default(),
             logouts,
             started: Instant::now(),
@@ -73,7 +73,7 @@ impl MainLoop {
         }
     }
 
-    /// Returns only with an error that waiting cannot mend. `started` is dropped if that comes first.
+    /// Returns only with an error that waiting cannot correct. `started` is dropped if that comes first.
     pub fn run(mut self, started: oneshot::Sender<()>) -> anyhow::Error {
         let Err(error) = self.serve(started);
         error
@@ -108,7 +108,7 @@ impl MainLoop {
                 }
                 led
             });
-            self.parts.board.update(|standing| standing.epoch = None);
+            self.parts.leadership.update(|current| current.epoch = None);
             self.logouts.copy_from(None);
             self.waiting.refuse_all(&led.as_ref().map_or_else(store_down, |()| not_leading()));
             let Err(error) = led else { break };
@@ -127,11 +127,11 @@ impl MainLoop {
                 tracing::error!("cannot write to the store, and will keep trying: {error:#}");
                 (Instant::now(), self.parts.alone.then(|| self.load().ok()).flatten().map(|(core, _)| core))
             });
-            if since.elapsed() >= ASK_FOR_RELIEF_AFTER {
-                self.parts.board.update(|standing| standing.wants_relief = standing.term == Some(term));
+            if since.elapsed() >= STEP_DOWN_AFTER {
+                self.parts.leadership.update(|current| current.wants_step_down = current.term == Some(term));
             }
-            self.refuse(&store_down(&error), stored.as_ref(), Some(RETRY_STORE_AFTER), |standing| {
-                standing.term != Some(term)
+            self.refuse(&store_down(&error), stored.as_ref(), Some(RETRY_STORE_AFTER), |current| {
+                current.term != Some(term)
             });
         }
         self.parts.store.release();
@@ -141,18 +141,18 @@ impl MainLoop {
     /// Returns when a term begins. Meanwhile it reads the keys with which a standby checks tokens.
     fn stand_by(&mut self) -> anyhow::Result<()> {
         while self.term().is_none() {
-            let cue = self.parts.board.read(identity_cue);
+            let cue = self.parts.leadership.read(identity_cue);
             let mut retry_after = None;
             match cue.map(|_| self.parts.store.identity()).transpose() {
                 Ok(Some(identity @ Some(_))) => {
-                    self.parts.board.update(|standing| standing.identity = identity)
+                    self.parts.leadership.update(|current| current.identity = identity)
                 }
                 Ok(_) => {}
                 Err(error) if error.is::<Unusable>() => return Err(error),
                 Err(_) => retry_after = Some(RETRY_STORE_AFTER),
             }
-            self.refuse(&not_leading(), None, retry_after, |standing| {
-                standing.term.is_some() || identity_cue(standing) != cue
+            self.refuse(&not_leading(), None, retry_after, |current| {
+                current.term.is_some() || identity_cue(current) != cue
             });
         }
         Ok(())
@@ -160,7 +160,7 @@ impl MainLoop {
 
     fn take_lead(&mut self, term: u64) -> anyhow::Result<Core> {
         let wall_micros = self.now().wall_micros as u64;
-        let epoch = self.parts.store.claim(wall_micros).context("cannot write to the store")?;
+        let epoch = self.parts.store.begin_epoch(wall_micros).context("cannot write to the store")?;
         let (mut core, identity) = self.load().context("cannot read the store")?;
         let identity = ensure_identity(&mut *self.parts.store, epoch, identity)?;
         core.set_cluster_id(&identity.cluster_id);
@@ -168,10 +168,10 @@ impl MainLoop {
         core.set_store_bytes(self.parts.store.bytes());
         core.lead(epoch);
         self.logouts.copy_from(Some(&core));
-        self.step(&mut core, false)?;
-        self.parts.board.update(|standing| {
-            standing.identity = Some(identity);
-            standing.epoch = (standing.term == Some(term)).then_some(epoch);
+        self.tick(&mut core, false)?;
+        self.parts.leadership.update(|current| {
+            current.identity = Some(identity);
+            current.epoch = (current.term == Some(term)).then_some(epoch);
         });
         if !self.parts.alone {
             tracing::info!("leading with epoch {epoch}");
@@ -203,7 +203,7 @@ impl MainLoop {
             }
             let (mut answers, began) = (Vec::new(), Instant::now());
             let wanted =
-                if core.appetite().is_waiting { core.live_attempt_count() / GATHER_SHARE } else { 0 };
+                if core.demand_version().is_waiting { core.live_attempt_count() / GATHER_SHARE } else { 0 };
             let gather_until =
                 (stepped_at + GATHER_FOR).min(idle_from + idle_time.unwrap_or(GATHER_FOR).min(GATHER_FOR));
             let later = (1..MAX_BATCH).map_while(|count| match count < wanted {
@@ -226,14 +226,14 @@ impl MainLoop {
                     }
                     Input::GiveUp(awaited, number) => self.waiting.remove(&awaited, number),
                 }
-                if began.elapsed() > TIME_SLICE || core.has_enough_for_a_step() {
+                if began.elapsed() > TIME_SLICE || core.has_enough_for_a_tick() {
                     break;
                 }
             }
             self.try_waiting_calls(&mut core, &mut answers);
             core.set_time(self.now());
             // "It is already so" must not be said by a leader that has been replaced.
-            let committed = self.step(&mut core, !answers.is_empty());
+            let committed = self.tick(&mut core, !answers.is_empty());
             let outcome = committed.as_ref().map(|()| &core).map_err(store_down);
             for answer in answers {
                 answer(outcome.clone());
@@ -261,24 +261,24 @@ impl MainLoop {
         }
     }
 
-    fn step(&mut self, core: &mut Core, needs_fence: bool) -> anyhow::Result<()> {
-        let appetite = core.appetite().version;
-        let step = core.settle();
-        if !step.writes.is_empty() || needs_fence || step.needs_fence {
-            self.parts.store.commit(core.epoch(), &step.writes)?;
+    fn tick(&mut self, core: &mut Core, needs_fence: bool) -> anyhow::Result<()> {
+        let demand_version = core.demand_version().version;
+        let tick = core.settle();
+        if !tick.writes.is_empty() || needs_fence || tick.needs_fence {
+            self.parts.store.commit(core.epoch(), &tick.writes)?;
             core.set_store_bytes(self.parts.store.bytes());
         }
-        self.logouts.note(&step.writes);
-        self.waiting.note(&step);
-        if !step.writes.is_empty()
-            || !step.effects.is_empty()
-            || step.has_news
-            || core.appetite().version != appetite
+        self.logouts.note(&tick.writes);
+        self.waiting.note(&tick);
+        if !tick.writes.is_empty()
+            || !tick.effects.is_empty()
+            || tick.has_changes
+            || core.demand_version().version != demand_version
         {
-            self.stepped.send_replace(());
+            self.ticked.send_replace(());
         }
         let mut audited = Vec::new();
-        for effect in step.effects {
+        for effect in tick.effects {
             match effect {
                 Effect::Send(link, message) => self.parts.links.send(link, *message),
                 Effect::Close(link) => self.parts.links.close(link),
@@ -334,17 +334,17 @@ impl MainLoop {
         why: &Unavailable,
         stored: Option<&Core>,
         time: Option<Duration>,
-        is_over: impl Fn(&Standing) -> bool,
+        is_over: impl Fn(&Leadership) -> bool,
     ) {
-        // Those who wait for a step must look again.
-        self.stepped.send_replace(());
+        // Those who wait for a tick must look again.
+        self.ticked.send_replace(());
         let began = Instant::now();
-        while !self.parts.board.read(&is_over)
+        while !self.parts.leadership.read(&is_over)
             && let Some(left) = time.unwrap_or(Duration::MAX).checked_sub(began.elapsed())
             && let Ok(input) = self.inbox.recv_timeout(left)
         {
             match input {
-                input if self.parts.board.read(&is_over) => {
+                input if self.parts.leadership.read(&is_over) => {
                     let _ = self.sender.send(input);
                 }
                 Input::Change(change) => {
@@ -374,7 +374,7 @@ impl MainLoop {
     }
 
     fn term(&self) -> Option<u64> {
-        self.parts.board.read(|standing| standing.term)
+        self.parts.leadership.read(|current| current.term)
     }
 
     fn now(&self) -> Now {

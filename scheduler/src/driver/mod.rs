@@ -1,6 +1,7 @@
 //! The one loop around the core: feed it a batch of events, commit its writes in one transaction, and
 //! only then perform its effects and answer. After a failed commit the core is thrown away and reloaded.
 
+pub mod links;
 mod logouts;
 mod main_loop;
 mod waiting;
@@ -16,9 +17,9 @@ use tokio::task::JoinHandle;
 pub use waiting::Awaited;
 
 use crate::core::{Config, Core, LoginId};
+use crate::driver::links::Links;
+use crate::election::leadership::{Leadership, LeadershipWatch};
 use crate::history::Archiver;
-use crate::offers::Links;
-use crate::standing::{Board, Standing};
 use crate::store::Store;
 use logouts::Logouts;
 use main_loop::MainLoop;
@@ -65,7 +66,7 @@ pub struct Driver {
     inbox: Sender<Input>,
     calls: Arc<Semaphore>,
     events: Arc<Semaphore>,
-    steps: watch::Receiver<()>,
+    ticks: watch::Receiver<()>,
     logouts: Logouts,
 }
 
@@ -74,7 +75,7 @@ pub struct Parts {
     pub store: Box<dyn Store>,
     pub archiver: Archiver,
     pub links: Links,
-    pub board: Board,
+    pub leadership: LeadershipWatch,
     /// There is no election, so this scheduler is meant to be the only one.
     pub alone: bool,
 }
@@ -84,12 +85,12 @@ impl Driver {
     /// handle gives the error if the loop ends.
     pub async fn start(parts: Parts) -> anyhow::Result<(Self, JoinHandle<anyhow::Error>)> {
         let (sender, inbox) = mpsc::channel();
-        let (stepped, steps) = watch::channel(());
-        let board = parts.board.clone();
+        let (ticked, ticks) = watch::channel(());
+        let leadership = parts.leadership.clone();
         let (start, started) = oneshot::channel();
         let (end, ended) = oneshot::channel();
         let logouts = Logouts::default();
-        let main = MainLoop::new(parts, inbox, sender.clone(), stepped, logouts.clone());
+        let main = MainLoop::new(parts, inbox, sender.clone(), ticked, logouts.clone());
         std::thread::Builder::new().name("core".into()).spawn(move || end.send(main.run(start)))?;
         let ended = tokio::spawn(async {
             ended.await.unwrap_or_else(|_| {
@@ -101,8 +102,8 @@ impl Driver {
         }
         let (calls, events) =
             (Semaphore::new(MAX_WAITING_CALLS).into(), Semaphore::new(MAX_WAITING_EVENTS).into());
-        let driver = Self { inbox: sender, calls, events, steps, logouts };
-        tokio::spawn(driver.clone().wake_on_news(board));
+        let driver = Self { inbox: sender, calls, events, ticks, logouts };
+        tokio::spawn(driver.clone().wake_on_changes(leadership));
         Ok((driver, ended))
     }
 
@@ -119,7 +120,7 @@ impl Driver {
         self.change_and_read(change, |_, value| value).await
     }
 
-    /// The same, with a look at what the step made of the change, such as where it placed a new run.
+    /// The same, with a look at what the tick made of the change, such as where it placed a new run.
     pub async fn change_and_read<T: 'static, U: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Core) -> T + Send + 'static,
@@ -156,11 +157,11 @@ impl Driver {
         }));
     }
 
-    /// Tries `change` until it gives a value, and answers once that is durable. `None` if `patience` ends first.
+    /// Tries `change` until it gives a value, and answers once that is durable. `None` if `wait_limit` ends first.
     pub async fn change_when<T: Send + 'static>(
         &self,
         awaited: Awaited,
-        patience: Duration,
+        wait_limit: Duration,
         mut change: impl FnMut(&mut Core) -> Option<T> + Send + 'static,
     ) -> Result<Option<T>, Unavailable> {
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
@@ -180,7 +181,7 @@ impl Driver {
         };
         self.send(Input::Wait(awaited.clone(), number, Box::new(call)));
         let in_line = GiveUpOnDrop(self, awaited, number);
-        if let Ok(answer) = tokio::time::timeout(patience, &mut answer).await {
+        if let Ok(answer) = tokio::time::timeout(wait_limit, &mut answer).await {
             return answer.unwrap_or_else(|_| Err(stopped())).map(Some);
         }
         // The change may have been made at this very moment, and then its value must not be lost.
@@ -200,27 +201,27 @@ impl Driver {
         self.logouts.contains(login) == Some(true)
     }
 
-    /// Asks again after each step that wrote or did something, until `query` gives a value. So it is not for
+    /// Asks again after each tick that wrote or did something, until `query` gives a value. So it is not for
     /// what many callers may wait on for long.
     pub async fn until<T: Send + 'static>(
         &self,
         query: impl Fn(&Core) -> Option<T> + Clone + Send + 'static,
     ) -> Result<T, Unavailable> {
-        let mut steps = self.steps.clone();
+        let mut ticks = self.ticks.clone();
         loop {
-            steps.mark_unchanged();
+            ticks.mark_unchanged();
             if let Some(value) = self.read(query.clone()).await? {
                 return Ok(value);
             }
-            steps.changed().await.map_err(|_| stopped())?;
+            ticks.changed().await.map_err(|_| stopped())?;
         }
     }
 
-    async fn wake_on_news(self, board: Board) {
-        let news = |standing: &Standing| (standing.term, main_loop::identity_cue(standing));
-        let mut known = news(&Standing::default());
+    async fn wake_on_changes(self, leadership: LeadershipWatch) {
+        let notice = |current: &Leadership| (current.term, main_loop::identity_cue(current));
+        let mut known = notice(&Leadership::default());
         loop {
-            known = board.until_changed(&known, news).await;
+            known = leadership.until_changed(&known, notice).await;
             self.send(event_input(|_| ()));
         }
     }

@@ -1,17 +1,17 @@
-//! Calls that wait for something in the core. A step tries only those that it may concern.
+//! Calls that wait for something in the core. A tick tries only those that it may concern.
 
 use std::collections::BTreeMap;
 
 use belfry_common::id::{AttemptId, RunId};
 
 use super::{Answer, Unavailable};
-use crate::core::{ClaimNews, Core, Key, Step};
+use crate::core::{ConsumerWakeup, Core, Key, Tick};
 
 /// Calls that await the same thing form a line. If the first must go on waiting, so must the rest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Awaited {
     /// A shard to lease.
-    Claim { job: String, tenant: Option<String>, run: Option<RunId>, groups: Vec<String> },
+    ConsumerLease { job: String, tenant: Option<String>, run: Option<RunId>, groups: Vec<String> },
     /// The end of this attempt, or without one the shard's first.
     Attempt { run: RunId, item: u32, attempt: Option<AttemptId> },
 }
@@ -54,21 +54,21 @@ impl WaitingCalls {
         Some(answer)
     }
 
-    pub fn note(&mut self, step: &Step) {
+    pub fn note(&mut self, tick: &Tick) {
         if self.lines.is_empty() {
             return;
         }
-        for news in &step.claim_news {
-            match news {
-                ClaimNews::All => self.due.extend(self.lines.iter().filter_map(by_first_call)),
-                ClaimNews::Job(job) => self.wake_consumers(job, None),
-                ClaimNews::Offer(job, tenant) => {
+        for notice in &tick.consumer_wakeups {
+            match notice {
+                ConsumerWakeup::All => self.due.extend(self.lines.iter().filter_map(by_first_call)),
+                ConsumerWakeup::Job(job) => self.wake_consumers(job, None),
+                ConsumerWakeup::Offer(job, tenant) => {
                     self.wake_consumers(job, Some(&None));
                     self.wake_consumers(job, Some(tenant));
                 }
             }
         }
-        for write in &step.writes {
+        for write in &tick.writes {
             match write.key {
                 Key::Run(run) => self.wake_followers(run, 0, u32::MAX),
                 Key::Shard(run, item) => self.wake_followers(run, item, item),
@@ -87,14 +87,16 @@ impl WaitingCalls {
 
     /// All of the job's, or only those that ask for this tenant.
     fn wake_consumers(&mut self, of_job: &str, only: Option<&Option<String>>) {
-        let first = Awaited::Claim {
+        let first = Awaited::ConsumerLease {
             job: of_job.to_owned(),
             tenant: only.cloned().flatten(),
             run: None,
             groups: Vec::new(),
         };
         let is_meant = |awaited: &Awaited| match awaited {
-            Awaited::Claim { job, tenant, .. } => job == of_job && only.is_none_or(|only| only == tenant),
+            Awaited::ConsumerLease { job, tenant, .. } => {
+                job == of_job && only.is_none_or(|only| only == tenant)
+            }
             Awaited::Attempt { .. } => false,
         };
         self.due.extend(
@@ -120,12 +122,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_waiting_call_is_tried_first_and_only_those_that_news_concerns() {
+    fn the_longest_waiting_call_is_tried_first_and_only_those_that_notice_concerns() {
         let (mut calls, (tried, order)) = (WaitingCalls::default(), mpsc::channel());
         let waiting =
             [("job", Some("z")), ("job", Some("a")), ("other", None), ("job", Some("z")), ("job", None)];
         for (number, (job, tenant)) in (0..).zip(waiting) {
-            let awaited = Awaited::Claim {
+            let awaited = Awaited::ConsumerLease {
                 job: job.into(),
                 tenant: tenant.map(Into::into),
                 run: None,
@@ -141,15 +143,15 @@ mod tests {
                 }),
             );
         }
-        let mut tried_after = |news| {
+        let mut tried_after = |notice| {
             let mut core = Core::default();
-            calls.note(&Step { claim_news: [news].into(), ..core.settle() });
+            calls.note(&Tick { consumer_wakeups: [notice].into(), ..core.settle() });
             while calls.has_due() {
                 calls.try_next(&mut core);
             }
             Vec::from_iter(order.try_iter())
         };
-        assert_eq!(tried_after(ClaimNews::Offer("job".into(), Some("a".into()))), [1, 4]);
-        assert_eq!(tried_after(ClaimNews::Job("job".into())), [0, 1, 4]);
+        assert_eq!(tried_after(ConsumerWakeup::Offer("job".into(), Some("a".into()))), [1, 4]);
+        assert_eq!(tried_after(ConsumerWakeup::Job("job".into())), [0, 1, 4]);
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 
 /// A scheduler that was just killed may take a moment to let go.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Held until it is dropped or the process ends.
 pub struct DataDirLock {
@@ -22,11 +22,11 @@ pub fn lock_data_dir(data_dir: &Path) -> anyhow::Result<DataDirLock> {
         File::create(data_dir.join("scheduler.lock"))
     };
     let lock = open().with_context(|| format!("data_dir: cannot use {}", data_dir.display()))?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match lock.try_lock() {
             Ok(()) => return Ok(DataDirLock { _lock: lock }),
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(PATIENCE / 50),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(TIMEOUT / 50),
             Err(TryLockError::WouldBlock) => {
                 bail!(
                     "data_dir: another scheduler is using {}; stop it, or choose another folder",

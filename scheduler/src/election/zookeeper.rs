@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use zookeeper_client::{Client, CreateMode, Error, OneshotWatcher};
 
-use crate::standing::{Board, Standing};
+use crate::election::leadership::{Leadership, LeadershipWatch};
 use crate::storage::Storage;
 use crate::store::Unusable;
 use crate::zookeeper::{Ensemble, failure, if_present};
@@ -33,13 +33,25 @@ pub struct Election {
 
 impl Election {
     /// The caller holds the lock on `data_dir`.
-    pub fn enter(ensemble: Ensemble, url: String, storage: &Storage, board: Board) -> anyhow::Result<Self> {
+    pub fn enter(
+        ensemble: Ensemble,
+        url: String,
+        storage: &Storage,
+        leadership: LeadershipWatch,
+    ) -> anyhow::Result<Self> {
         let folder = storage.data_dir.metadata()?;
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let digest = Sha256::digest(format!("{boot} {} {} {url}", folder.dev(), folder.ino()));
         let prefix = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "-";
-        let runner =
-            Runner { ensemble, url, store: storage.state.name(), prefix, board, terms: 0, seat: None };
+        let runner = Runner {
+            ensemble,
+            url,
+            store: storage.state.name(),
+            prefix,
+            leadership,
+            terms: 0,
+            candidate_node: None,
+        };
         let (stop, stopped) = oneshot::channel();
         Ok(Self { stop, task: tokio::spawn(runner.run(stopped)) })
     }
@@ -79,10 +91,10 @@ struct Runner {
     store: &'static str,
     /// Begins the names of our nodes, so that one left by an earlier session or process is recognised.
     prefix: String,
-    board: Board,
+    leadership: LeadershipWatch,
     terms: u64,
     /// Our node, and the session that owns it.
-    seat: Option<(Client, String)>,
+    candidate_node: Option<(Client, String)>,
 }
 
 impl Runner {
@@ -96,11 +108,11 @@ impl Runner {
             if error.is::<Unusable>() {
                 return Err(error);
             }
-            self.seat = None;
+            self.candidate_node = None;
             sleep(RETRY_PAUSE).await;
         }
-        self.board.update(Standing::end_term);
-        if let Some((client, path)) = &self.seat {
+        self.leadership.update(Leadership::end_term);
+        if let Some((client, path)) = &self.candidate_node {
             let _ = timeout(WITHDRAW_LIMIT, client.delete(path, None)).await;
         }
         Ok(())
@@ -123,7 +135,7 @@ impl Runner {
             (format!("{folder}/{}", self.prefix), self.ensemble.node(CreateMode::EphemeralSequential));
         let (_, number) = client.create(&start, &self.describe(None), &node).await.map_err(failure)?;
         let own = format!("{start}{number}");
-        self.seat = Some((client.clone(), own.clone()));
+        self.candidate_node = Some((client.clone(), own.clone()));
         loop {
             let (names, line_changes) = client.list_and_watch_children(&folder).await.map_err(failure)?;
             let mut line: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
@@ -141,7 +153,7 @@ impl Runner {
                 if elasticjob_runs {
                     let path = self.ensemble.elasticjob_path("ha/election");
                     self.step_aside(format!("an ElasticJob scheduler holds {path}; stop it"));
-                    self.board.update(|standing| standing.leader = None);
+                    self.leadership.update(|current| current.leader = None);
                     std::future::pending().await
                 } else if line[0] == own {
                     self.lead(client, &own, line.len() > 1).await
@@ -175,25 +187,25 @@ impl Runner {
     }
 
     async fn lead(&mut self, client: &Client, own: &str, has_standby: bool) -> anyhow::Result<Infallible> {
-        let patience = self.ensemble.session_timeout;
-        let part = |standing: &Standing| (standing.epoch, standing.wants_relief);
+        let wait_limit = self.ensemble.session_timeout;
+        let part = |current: &Leadership| (current.epoch, current.wants_step_down);
         loop {
-            let known @ (epoch, wants_relief) = self.board.read(part);
-            if wants_relief && has_standby {
-                self.board.update(Standing::end_term);
+            let known @ (epoch, wants_step_down) = self.leadership.read(part);
+            if wants_step_down && has_standby {
+                self.leadership.update(Leadership::end_term);
                 if_present(client.delete(own, None).await)?;
                 bail!("this scheduler cannot write the store, so it lets another try");
             }
-            let pulse = timeout(patience / 2, client.set_data(own, &self.describe(epoch), None)).await;
+            let pulse = timeout(wait_limit / 2, client.set_data(own, &self.describe(epoch), None)).await;
             if_present(pulse.ok().context("ZooKeeper does not confirm that this scheduler leads")?)?
                 .context("this scheduler was silent for too long, and was deposed")?;
             self.terms += 1;
-            self.board.update(|standing| {
-                standing.term.get_or_insert(self.terms);
-                standing.leader = None;
-                standing.obstacle = None;
+            self.leadership.update(|current| {
+                current.term.get_or_insert(self.terms);
+                current.leader = None;
+                current.obstacle = None;
             });
-            let _ = timeout(patience / 4, self.board.until_changed(&known, part)).await;
+            let _ = timeout(wait_limit / 4, self.leadership.until_changed(&known, part)).await;
         }
     }
 
@@ -201,18 +213,18 @@ impl Runner {
         while let Some((data, stat, changes)) = if_present(client.get_and_watch_data(first).await)? {
             let leader =
                 Candidate::decode(&data[..]).with_context(|| format!("{first} is not a scheduler's node"))?;
-            let (url, patience) = (leader.url.clone(), Duration::from_millis(leader.patience_ms));
-            if self.board.read(|standing| {
-                standing.obstacle.is_some() || standing.leader.as_ref().is_none_or(|known| known.url != url)
+            let (url, wait_limit) = (leader.url.clone(), Duration::from_millis(leader.timeout_ms));
+            if self.leadership.read(|current| {
+                current.obstacle.is_some() || current.leader.as_ref().is_none_or(|known| known.url != url)
             }) {
                 tracing::info!("standing by for the leader at {url}");
             }
-            self.board.update(|standing| {
-                standing.end_term();
-                standing.leader = Some(leader);
-                standing.obstacle = None;
+            self.leadership.update(|current| {
+                current.end_term();
+                current.leader = Some(leader);
+                current.obstacle = None;
             });
-            if timeout(patience, changes.changed()).await.is_err() {
+            if timeout(wait_limit, changes.changed()).await.is_err() {
                 // The version keeps a leader that has just spoken, so a stalled standby can do no harm.
                 match client.delete(first, Some(stat.version)).await {
                     Ok(()) => tracing::warn!("the leader at {url} is silent, and was deposed"),
@@ -221,7 +233,7 @@ impl Runner {
                 }
             }
         }
-        self.board.update(|standing| standing.leader = None);
+        self.leadership.update(|current| current.leader = None);
         std::future::pending().await
     }
 
@@ -234,7 +246,7 @@ impl Runner {
             );
         }
         urls.sort();
-        self.board.update(|standing| standing.schedulers = urls);
+        self.leadership.update(|current| current.schedulers = urls);
         Ok(())
     }
 
@@ -252,17 +264,17 @@ impl Runner {
     }
 
     fn step_aside(&self, why: String) {
-        if self.board.read(|standing| standing.obstacle.as_ref() != Some(&why)) {
+        if self.leadership.read(|current| current.obstacle.as_ref() != Some(&why)) {
             tracing::warn!("not leading: {why}");
         }
-        self.board.update(|standing| {
-            standing.end_term();
-            standing.obstacle = Some(why);
+        self.leadership.update(|current| {
+            current.end_term();
+            current.obstacle = Some(why);
         });
     }
 
     fn describe(&self, epoch: Option<u64>) -> Vec<u8> {
-        let patience_ms = self.ensemble.session_timeout.as_millis() as u64;
-        Candidate { url: self.url.clone(), epoch, patience_ms }.encode_to_vec()
+        let timeout_ms = self.ensemble.session_timeout.as_millis() as u64;
+        Candidate { url: self.url.clone(), epoch, timeout_ms }.encode_to_vec()
     }
 }

@@ -66,7 +66,7 @@ fn run(
                 Ok(refused) => {
                     // Also without a finished run, there are traces and minutes to prune one day.
                     let ends =
-                        batch.runs.iter().map(|entry| entry.run.last_changed_at()).chain([now_millis()]);
+                        batch.runs.iter().map(|records| records.run.last_changed_at()).chain([now_millis()]);
                     earliest_end = ends.chain(earliest_end).min();
                     drop(batch);
                     done(Ok(refused));

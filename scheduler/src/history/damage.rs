@@ -29,7 +29,7 @@ pub(super) fn set_aside(path: &Path, finding: &anyhow::Error) -> io::Result<()> 
 /// Since when a damaged file lies beside the one at `path`, and what to do.
 pub(super) fn notice(path: &Path) -> Option<(UnixMillis, String)> {
     let time_in = |name: &str| name.strip_prefix(PREFIX)?.split('.').next()?.parse().ok();
-    let names = fs::read_dir(path.parent()?).ok()?.flatten().map(|entry| entry.file_name());
+    let names = fs::read_dir(path.parent()?).ok()?.flatten().map(|records| records.file_name());
     let since: UnixMillis = names.filter_map(|name| time_in(name.to_str()?)).max()?;
     Some((since, format!("history.db was damaged. {}", advice(Path::new(&format!("{PREFIX}{since}.db"))))))
 }

@@ -27,19 +27,19 @@ pub fn archive_what_is_taken(history: &dyn History, batch: &ArchiveBatch) -> any
 
 /// `None` for a batch of one. Logs stay ahead of runs.
 fn halves(batch: &ArchiveBatch) -> Option<(ArchiveBatch, ArchiveBatch)> {
-    fn split<T>(items: &mut Vec<T>, room: &mut usize) -> Vec<T> {
-        let kept = items.len().min(*room);
-        *room -= kept;
+    fn split<T>(items: &mut Vec<T>, space: &mut usize) -> Vec<T> {
+        let kept = items.len().min(*space);
+        *space -= kept;
         items.split_off(kept)
     }
     let count = batch.logs.len() + batch.unfinished.len() + batch.runs.len() + batch.minutes.len();
-    let (mut first, mut room) = (batch.clone(), count / 2);
+    let (mut first, mut space) = (batch.clone(), count / 2);
     let second = ArchiveBatch {
         epoch: batch.epoch,
-        logs: split(&mut first.logs, &mut room),
-        unfinished: split(&mut first.unfinished, &mut room),
-        runs: split(&mut first.runs, &mut room),
-        minutes: split(&mut first.minutes, &mut room),
+        logs: split(&mut first.logs, &mut space),
+        unfinished: split(&mut first.unfinished, &mut space),
+        runs: split(&mut first.runs, &mut space),
+        minutes: split(&mut first.minutes, &mut space),
         keep_runs: batch.keep_runs.clone(),
     };
     (count > 1).then_some((first, second))

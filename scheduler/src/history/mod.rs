@@ -3,10 +3,10 @@
 mod archiver;
 mod damage;
 mod isolation;
-mod ledger;
 mod minutes;
 mod pieces;
 mod reads;
+mod run_reader;
 mod search;
 mod sql;
 mod sqlite;
@@ -24,8 +24,8 @@ use prost::Message;
 
 pub use archiver::Archiver;
 pub use damage::DamagedHistory;
-pub use ledger::LedgerReader;
 pub use reads::HistoryReads;
+pub use run_reader::RunReader;
 pub use sql::SqlHistory;
 pub use sqlite::SqliteHistory;
 pub use traces::{TraceSearch, TraceTable};

@@ -1,4 +1,4 @@
-//! A run's shards as stored bytes: a `LedgerEntry` without its run, cut into pieces that any database takes.
+//! A run's shards as stored bytes: a `ArchivedRun` without its run, cut into pieces that any database takes.
 //!
 //! Every piece but the last is exactly `PIECE_BYTES` long, so a piece of that length says that more may follow.
 
@@ -10,15 +10,15 @@ use prost::Message;
 use prost::encoding::message;
 
 use super::decode;
-use crate::core::Entry;
+use crate::core::RunWithShards;
 
 pub const PIECE_BYTES: usize = 1 << 20;
-/// Of `LedgerEntry` in `store.proto`.
+/// Of `ArchivedRun` in `store.proto`.
 const SHARDS_FIELD: u32 = 2;
 
 /// At least one. Each is encoded only when it is asked for.
-pub fn pieces_of(entry: &Entry) -> impl Iterator<Item = Vec<u8>> {
-    let (mut shards, mut rest) = (entry.shards.iter(), Some(Vec::new()));
+pub fn pieces_of(records: &RunWithShards) -> impl Iterator<Item = Vec<u8>> {
+    let (mut shards, mut rest) = (records.shards.iter(), Some(Vec::new()));
     std::iter::from_fn(move || {
         let mut piece = rest.take()?;
         while piece.len() <= PIECE_BYTES
@@ -32,11 +32,11 @@ pub fn pieces_of(entry: &Entry) -> impl Iterator<Item = Vec<u8>> {
 }
 
 /// `piece` gives the further ones, from number 1. `None` if one has gone, as the run is being pruned.
-pub fn read_entry(
+pub fn read_run(
     run: &[u8],
     first: &[u8],
     mut piece: impl FnMut(i64) -> anyhow::Result<Option<Vec<u8>>>,
-) -> anyhow::Result<Option<Entry>> {
+) -> anyhow::Result<Option<RunWithShards>> {
     let run: RunRecord = decode(run)?;
     let (mut shards, mut unread) = (Vec::new(), first.to_vec());
     take_whole_shards(&mut unread, &mut shards)?;
@@ -49,7 +49,7 @@ pub fn read_entry(
         take_whole_shards(&mut unread, &mut shards)?;
     }
     anyhow::ensure!(unread.is_empty(), crate::sqlite::Damaged);
-    Ok(Some(Entry { run, shards }))
+    Ok(Some(RunWithShards { run, shards }))
 }
 
 /// Those that are whole in a run's first piece.

@@ -6,9 +6,9 @@ use belfry_connect::sql::Row;
 use belfry_connect::sql::Value::{self, Int, Text};
 
 use super::decode;
-use super::pieces::read_entry;
+use super::pieces::read_run;
 use super::search::Search;
-use crate::core::{Entry, RunFilter};
+use crate::core::{RunFilter, RunWithShards};
 
 const EXPORTED_AT_ONCE: i64 = 200;
 const EXPORTED_BYTES_AT_ONCE: usize = 16 << 20;
@@ -32,7 +32,7 @@ pub trait HistoryReads {
         self.select(query, values)
     }
 
-    fn run(&self, id: RunId) -> anyhow::Result<Option<Entry>> {
+    fn run(&self, id: RunId) -> anyhow::Result<Option<RunWithShards>> {
         Ok(entries(self, "id = ?", id)?.pop())
     }
 
@@ -63,7 +63,7 @@ pub trait HistoryReads {
     }
 
     /// The next few in the order of their ids, for a backup.
-    fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<Entry>> {
+    fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<RunWithShards>> {
         entries(self, &format!("id > ? ORDER BY id LIMIT {EXPORTED_AT_ONCE}"), id)
     }
 
@@ -92,7 +92,11 @@ pub trait HistoryReads {
 
 /// Stops once they are enough for one call of `runs_after`. Other readers get their turn between the pieces of a
 /// large run.
-fn entries(history: &(impl HistoryReads + ?Sized), condition: &str, id: RunId) -> anyhow::Result<Vec<Entry>> {
+fn entries(
+    history: &(impl HistoryReads + ?Sized),
+    condition: &str,
+    id: RunId,
+) -> anyhow::Result<Vec<RunWithShards>> {
     let prefix = history.names().prefix;
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for row in history
@@ -103,9 +107,9 @@ fn entries(history: &(impl HistoryReads + ?Sized), condition: &str, id: RunId) -
             let found = history.select(&query, &[Int(row.int(0)?), Int(number)])?;
             found.first().map(|piece| Ok(piece.bytes(0)?.to_vec())).transpose()
         };
-        let Some(entry) = read_entry(row.bytes(1)?, row.bytes(2)?, piece)? else { continue };
-        bytes += entry.record_sizes().sum::<usize>();
-        entries.push(entry);
+        let Some(records) = read_run(row.bytes(1)?, row.bytes(2)?, piece)? else { continue };
+        bytes += records.record_sizes().sum::<usize>();
+        entries.push(records);
         if bytes >= EXPORTED_BYTES_AT_ONCE {
             break;
         }

@@ -150,16 +150,19 @@ fn store_logs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<()> 
 
 /// Gives how many runs each of the batch's jobs now has.
 fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTreeMap<i64, i64>> {
-    let (withdrawn, entries): (Vec<_>, Vec<_>) = batch.runs.iter().partition(|entry| entry.is_withdrawn());
-    for entry in withdrawn {
-        remove_runs(sql, "id = ?", &[Int(entry.run.id as i64)])?;
+    let (withdrawn, entries): (Vec<_>, Vec<_>) =
+        batch.runs.iter().partition(|records| records.is_withdrawn());
+    for records in withdrawn {
+        remove_runs(sql, "id = ?", &[Int(records.run.id as i64)])?;
     }
-    let ids: Vec<_> = entries.iter().map(|entry| Int(entry.run.id as i64)).collect();
+    let ids: Vec<_> = entries.iter().map(|records| Int(records.run.id as i64)).collect();
     let known = sql.run_for_list("SELECT id FROM belfry_runs WHERE id IN ()", &ids)?;
     let known = known.iter().map(|row| row.int(0)).collect::<anyhow::Result<BTreeSet<_>>>()?;
-    let first_piece = |entry| pieces_of(entry).next().unwrap_or_default();
-    let encoded: Vec<_> =
-        entries.iter().map(|entry| (&entry.run, entry.run.encode_to_vec(), first_piece(entry))).collect();
+    let first_piece = |records| pieces_of(records).next().unwrap_or_default();
+    let encoded: Vec<_> = entries
+        .iter()
+        .map(|records| (&records.run, records.run.encode_to_vec(), first_piece(records)))
+        .collect();
     let (mut rows, mut added) = (Vec::new(), BTreeMap::new());
     for (run, record, first) in &encoded {
         let id = run.id as i64;
@@ -182,16 +185,16 @@ fn store_runs(sql: &mut Connection, batch: &ArchiveBatch) -> anyhow::Result<BTre
         &["job", "state", "scheduled_at", "ended_at", "run", "shards", "job_uid"],
         &rows,
     )?;
-    for (entry, _) in entries.iter().zip(&encoded).filter(|(_, (.., first))| first.len() == PIECE_BYTES) {
-        for (number, piece) in (0..).zip(pieces_of(entry)).skip(1) {
-            let row = [Int(entry.run.id as i64), Int(number), Bytes(&piece)];
+    for (records, _) in entries.iter().zip(&encoded).filter(|(_, (.., first))| first.len() == PIECE_BYTES) {
+        for (number, piece) in (0..).zip(pieces_of(records)).skip(1) {
+            let row = [Int(records.run.id as i64), Int(number), Bytes(&piece)];
             sql.upsert("belfry_run_pieces", &["run_id", "piece"], &["shards"], &[row])?;
         }
     }
     let tags_of = |run: &RunRecord| {
         Vec::from_iter(stored_tags(run).map(|tag| [Int(run.id as i64), Int(tag.0), Int(run.scheduled_at)]))
     };
-    let tags: Vec<_> = entries.iter().flat_map(|entry| tags_of(&entry.run)).collect();
+    let tags: Vec<_> = entries.iter().flat_map(|records| tags_of(&records.run)).collect();
     sql.upsert("belfry_run_tags", &["run_id", "tag"], &["scheduled_at"], &tags)?;
     adjust_counts(sql, added)
 }

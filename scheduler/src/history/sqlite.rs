@@ -15,7 +15,7 @@ use super::reads::{HistoryReads, Names};
 use super::search::stored_tags;
 use super::traces::views;
 use super::{History, PRUNED_AT_ONCE, TraceSearch, encode_tail, lock, minutes};
-use crate::core::{ArchiveBatch, Entry, Tag};
+use crate::core::{ArchiveBatch, RunWithShards, Tag};
 use crate::sqlite::{self, Format};
 
 const FORMAT: Format = Format {
@@ -159,8 +159,11 @@ impl SqliteHistory {
 
     fn store(&self, batch: &ArchiveBatch) -> anyhow::Result<()> {
         let mut db = lock(&self.writer);
-        let first_pieces =
-            batch.runs.iter().map(|entry| store_further_pieces(&db, entry)).collect::<Result<Vec<_>, _>>()?;
+        let first_pieces = batch
+            .runs
+            .iter()
+            .map(|records| store_further_pieces(&db, records))
+            .collect::<Result<Vec<_>, _>>()?;
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for log in &batch.logs {
             let (run, tail) = (log.run_id as i64, encode_tail(log));
@@ -171,8 +174,8 @@ impl SqliteHistory {
                 .prepare_cached("DELETE FROM logs WHERE run_id = ?1 AND item = ?2 AND number < ?3")?
                 .execute((run, log.item, log.oldest_number))?;
         }
-        for (entry, first_piece) in batch.runs.iter().zip(first_pieces) {
-            store_run(&transaction, entry, &first_piece)?;
+        for (records, first_piece) in batch.runs.iter().zip(first_pieces) {
+            store_run(&transaction, records, &first_piece)?;
         }
         views::store(&transaction, batch)?;
         minutes::store(&mut &*transaction, &batch.minutes)?;
@@ -248,13 +251,13 @@ fn remove_runs(db: &Connection, condition: &str, values: [i64; 2]) -> anyhow::Re
 
 /// Gives the first. Each of the others is a commit of its own, since syncing a very large one would hold up
 /// the store's commits on the same disk. Nothing reads them until the run's row is there.
-fn store_further_pieces(db: &Connection, entry: &Entry) -> rusqlite::Result<Vec<u8>> {
-    let mut pieces = pieces_of(entry);
+fn store_further_pieces(db: &Connection, records: &RunWithShards) -> rusqlite::Result<Vec<u8>> {
+    let mut pieces = pieces_of(records);
     let first = pieces.next().unwrap_or_default();
     for (number, piece) in (1i64..).zip(pieces) {
         raise_format(db)?;
         db.prepare_cached("INSERT OR REPLACE INTO run_pieces VALUES (?1, ?2, ?3)")?.execute((
-            entry.run.id as i64,
+            records.run.id as i64,
             number,
             piece,
         ))?;
@@ -262,9 +265,9 @@ fn store_further_pieces(db: &Connection, entry: &Entry) -> rusqlite::Result<Vec<
     Ok(first)
 }
 
-fn store_run(db: &Connection, entry: &Entry, first_piece: &[u8]) -> rusqlite::Result<usize> {
-    let run = &entry.run;
-    if entry.is_withdrawn() {
+fn store_run(db: &Connection, records: &RunWithShards, first_piece: &[u8]) -> rusqlite::Result<usize> {
+    let run = &records.run;
+    if records.is_withdrawn() {
         return db.prepare_cached("DELETE FROM runs WHERE id = ?1")?.execute([run.id as i64]);
     }
     for Tag(tag) in stored_tags(run) {

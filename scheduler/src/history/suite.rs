@@ -10,7 +10,7 @@ use belfry_test_servers::{Kind, database};
 use super::isolation::archive_what_is_taken;
 use super::pieces::PIECE_BYTES;
 use super::{History, SqlHistory, SqliteHistory};
-use crate::core::{ArchiveBatch, ArchiveItem, Entry, RunFilter, RunPosition, Tag};
+use crate::core::{ArchiveBatch, ArchiveItem, RunFilter, RunPosition, RunWithShards, Tag};
 use crate::store::Superseded;
 use belfry_connect::sql::Database;
 
@@ -19,7 +19,7 @@ fn uid_of(job: &str) -> JobUid {
 }
 
 /// Two runs share each scheduled time, and each ends at the time that is its id.
-fn run(id: u64, job: &str, state: RunState) -> Entry {
+fn run(id: u64, job: &str, state: RunState) -> RunWithShards {
     let (scheduled_at, ended_at) = (id as i64 / 2, Some(id as i64));
     let run = RunRecord {
         id,
@@ -31,7 +31,7 @@ fn run(id: u64, job: &str, state: RunState) -> Entry {
         count: 1,
         ..Default::default()
     };
-    Entry::new(run, vec![ShardRecord { run_id: id, ..Default::default() }])
+    RunWithShards::new(run, vec![ShardRecord { run_id: id, ..Default::default() }])
 }
 
 fn log(run_id: u64, number: u32, oldest_number: u32) -> LogRecord {
@@ -39,7 +39,10 @@ fn log(run_id: u64, number: u32, oldest_number: u32) -> LogRecord {
     LogRecord { run_id, number, oldest_number, tail, ..Default::default() }
 }
 
-fn batch(runs: impl IntoIterator<Item = Entry>, logs: impl IntoIterator<Item = LogRecord>) -> ArchiveBatch {
+fn batch(
+    runs: impl IntoIterator<Item = RunWithShards>,
+    logs: impl IntoIterator<Item = LogRecord>,
+) -> ArchiveBatch {
     let (runs, logs) = (runs.into_iter().map(Arc::new).collect(), logs.into_iter().map(Arc::new).collect());
     ArchiveBatch { epoch: 5, runs, logs, ..Default::default() }
 }
@@ -109,7 +112,7 @@ fn check_backend(history: &dyn History) {
     assert!(history.run(RunId(10)).unwrap() == Some(large.clone()));
     let exported = history.runs_after(RunId(9)).unwrap();
     assert!(exported.len() == 1 && exported[0] == large, "a large run is enough for one call");
-    assert!(history.runs_after(RunId(10)).unwrap().iter().map(|entry| entry.run.id).eq(11..211));
+    assert!(history.runs_after(RunId(10)).unwrap().iter().map(|records| records.run.id).eq(11..211));
     assert_eq!(history.summary(RunId(10)).unwrap(), Some(large.run));
     check_piece_boundaries(history);
     check_tags(history);
@@ -121,25 +124,25 @@ fn check_piece_boundaries(history: &dyn History) {
     for (id, (length, count)) in
         (1300..).zip((PIECE_BYTES - 10..PIECE_BYTES - 6).flat_map(|length| [(length, 1), (length, 2)]))
     {
-        let mut entry = run(id, "edge", RunState::Succeeded);
-        entry.run.shard_count = count;
-        entry.shards = vec![
+        let mut records = run(id, "edge", RunState::Succeeded);
+        records.run.shard_count = count;
+        records.shards = vec![
             ShardRecord { output: Some("x".repeat(length)), ..Default::default() }.into();
             count as usize
         ];
-        history.archive(&batch([entry.clone()], [])).unwrap();
-        assert!(history.run(RunId(id)).unwrap() == Some(entry), "{count} of {length}");
+        history.archive(&batch([records.clone()], [])).unwrap();
+        assert!(history.run(RunId(id)).unwrap() == Some(records), "{count} of {length}");
     }
 }
 
 fn check_tags(history: &dyn History) {
     let tagged = |id: u64| {
-        let mut entry = run(id, ["even", "odd"][id as usize % 2], RunState::Succeeded);
+        let mut records = run(id, ["even", "odd"][id as usize % 2], RunState::Succeeded);
         let labels = [("tier".to_owned(), (id % 5).to_string())].into();
-        entry.run.tags =
+        records.run.tags =
             RunTags { tenant: Some((id % 3).to_string()), labels, ..Default::default() }.stored();
-        entry.run.group = if id < 1520 { "early".into() } else { String::new() };
-        entry
+        records.run.group = if id < 1520 { "early".into() } else { String::new() };
+        records
     };
     for _ in 0..2 {
         history.archive(&batch((1500..1540).map(tagged), [])).unwrap();

@@ -6,9 +6,9 @@ use anyhow::Context;
 use belfry_common::proto::LocalAssignment;
 
 use crate::Logging;
-use crate::offers::{LocalAgent, write_private};
+use crate::election::leadership::Leadership;
+use crate::providers::{LocalAgent, write_private};
 use crate::settings::Settings;
-use crate::standing::Standing;
 
 pub(super) struct AgentSetup {
     pub data_dir: PathBuf,
@@ -20,9 +20,9 @@ pub(super) struct AgentSetup {
 }
 
 impl AgentSetup {
-    pub fn new_token(&self, standing: &Standing) -> Option<String> {
+    pub fn new_token(&self, current: &Leadership) -> Option<String> {
         let token =
-            self.token_setting.as_ref().or(standing.identity.as_ref().map(|identity| &identity.agent_token));
+            self.token_setting.as_ref().or(current.identity.as_ref().map(|identity| &identity.agent_token));
         token.filter(|token| self.token.as_ref() != Some(token)).cloned()
     }
 

@@ -15,15 +15,16 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::api::{self, Auth, Forwarder, OidcClient, Services};
-use crate::artifacts::{Artifacts, Shelf};
+use crate::artifacts::{ArtifactStore, Artifacts};
+use crate::driver::links::Links;
 use crate::driver::{Driver, Parts};
+use crate::election::leadership::LeadershipWatch;
 use crate::election::{DataDirLock, Election, lock_data_dir};
-use crate::history::{Archiver, LedgerReader};
-use crate::offers::{AgentGate, Links, Mesos, Surroundings, start_nomad};
+use crate::history::{Archiver, RunReader};
 use crate::payloads::Payloads;
+use crate::providers::{AgentGate, Mesos, ProviderContext, start_nomad};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
-use crate::standing::Board;
 use crate::storage::{StateStore, Storage};
 use crate::store::Unusable;
 use crate::tls::{Acceptors, TlsFiles};
@@ -61,8 +62,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
 
     let opening = storage.clone();
     let (store, history) = tokio::task::spawn_blocking(move || opening.open(&Handle::current())).await??;
-    let (links, board) = (Links::default(), Board::default());
-    board.update(|standing| standing.term = alone.then_some(0));
+    let (links, leadership) = (Links::default(), LeadershipWatch::default());
+    leadership.update(|current| current.term = alone.then_some(0));
     let archiver = Archiver::start(history.clone(), settings.core.history_retention_ms)?;
     let trouble = archiver.trouble();
     let parts = Parts {
@@ -70,15 +71,15 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         store,
         archiver,
         links: links.clone(),
-        board: board.clone(),
+        leadership: leadership.clone(),
         alone,
     };
     let (driver, driver_ended) = Driver::start(parts).await?;
 
-    let around = Surroundings {
+    let around = ProviderContext {
         driver: driver.with_own_allowance(),
         links: links.clone(),
-        board: board.clone(),
+        leadership: leadership.clone(),
         url: url.clone(),
         agent_token: settings.agent_token.clone(),
         ca_pem: settings.tls.as_ref().map(TlsFiles::authority_pem).transpose().map_err(unusable)?.flatten(),
@@ -97,16 +98,16 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         mesos: mesos.clone(),
         driver: driver.clone(),
         links: links.clone(),
-        board: board.clone(),
+        leadership: leadership.clone(),
         token: settings.agent_token.clone(),
     };
     let artifacts = Arc::new(Artifacts {
-        shelf: Shelf::in_data_dir(&storage.data_dir),
+        store: ArtifactStore::in_data_dir(&storage.data_dir),
         max_bytes: settings.core.app_limits.fetched_bytes,
         own_url: url.clone(),
-        board: board.clone(),
+        leadership: leadership.clone(),
         client: forwarder.as_ref().map(|forwarder| forwarder.client.clone()),
-        news: Default::default(),
+        notice: Default::default(),
     });
     tokio::spawn(artifacts.clone().keep(driver.with_own_allowance()));
     let services = Arc::new(Services {
@@ -114,7 +115,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         payloads,
         agent_token: settings.agent_token.clone(),
         single_sign_on: settings.oidc.clone().map(OidcClient::new).transpose().map_err(unusable)?,
-        ledger: LedgerReader {
+        run_reader: RunReader {
             driver: driver.clone(),
             history,
             trouble,
@@ -123,7 +124,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         driver,
         links,
         auth: Auth::new(&settings.accounts, settings.legacy_token),
-        board: board.clone(),
+        leadership: leadership.clone(),
         forwarder,
         calls: Default::default(),
         mesos,
@@ -156,7 +157,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         }),
         local_agent: None,
     };
-    if let Some(token) = board.read(|standing| agents.new_token(standing)) {
+    if let Some(token) = leadership.read(|current| agents.new_token(current)) {
         agents.use_token(token)?;
     }
 
@@ -166,7 +167,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let election = storage
         .ensemble
         .clone()
-        .map(|ensemble| Election::enter(ensemble, url, &storage, board))
+        .map(|ensemble| Election::enter(ensemble, url, &storage, leadership))
         .transpose()?;
     Ok(Scheduler {
         local_url,
@@ -220,7 +221,7 @@ impl Scheduler {
                     self.election = None;
                     return Err(error);
                 }
-                token = self.services.board.until(|standing| self.agents.new_token(standing)) => self.agents.use_token(token)?,
+                token = self.services.leadership.until(|current| self.agents.new_token(current)) => self.agents.use_token(token)?,
             }
         }
     }

@@ -6,14 +6,14 @@ use tokio::time::timeout;
 
 use super::{Scheduler, WAIT_FOR_LOCAL_AGENT};
 use crate::election::Election;
-use crate::offers::LocalAgent;
+use crate::providers::LocalAgent;
 
 const WAIT_FOR_ATTEMPTS: Duration = Duration::from_secs(30);
 /// Attempts that are being killed get their `killGrace`, up to this.
 const WAIT_FOR_KILLS: Duration = Duration::from_secs(15);
 const WAIT_FOR_CALLS: Duration = Duration::from_secs(2);
 /// For the answers to those calls to be written.
-const LAST_WORDS: Duration = Duration::from_millis(50);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(50);
 
 impl Scheduler {
     pub(super) async fn hand_over(&mut self, election: Election) {
@@ -25,7 +25,7 @@ impl Scheduler {
             }
         }
         let _no_more_calls = timeout(WAIT_FOR_CALLS, self.services.calls.write()).await;
-        tokio::time::sleep(LAST_WORDS).await;
+        tokio::time::sleep(EXIT_TIMEOUT).await;
     }
 
     pub(super) async fn wind_down(&mut self) {
@@ -51,9 +51,9 @@ impl Scheduler {
         }
     }
 
-    async fn wait_for_attempts(&mut self, patience: Duration) {
+    async fn wait_for_attempts(&mut self, wait_limit: Duration) {
         tokio::select! {
-            _ = timeout(patience, self.services.driver.until(|core| (core.local_attempt_count() == 0).then_some(()))) => {}
+            _ = timeout(wait_limit, self.services.driver.until(|core| (core.local_attempt_count() == 0).then_some(()))) => {}
             () = self.signals.next() => {}
         }
     }

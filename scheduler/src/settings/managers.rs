@@ -8,7 +8,7 @@ use url::Url;
 
 use super::Values;
 use super::parse::{amount, header_text, labels, number, positive, second_or_more};
-use crate::offers::{Master, MesosSettings, NomadSettings};
+use crate::providers::{Master, MesosSettings, NomadSettings};
 
 pub(super) fn read_mesos(values: &Values, agent_timeout_ms: u64) -> anyhow::Result<Option<MesosSettings>> {
     let (principal, secret) = (values.text("mesos_principal"), values.text("mesos_secret"));

@@ -27,7 +27,7 @@ pub use sources::SettingsSources;
 
 use crate::Logging;
 use crate::core::Config;
-use crate::offers::{MesosSettings, NomadSettings};
+use crate::providers::{MesosSettings, NomadSettings};
 use crate::storage::{StateStore, Storage};
 use crate::tls::TlsFiles;
 use crate::zookeeper::Ensemble;

@@ -45,7 +45,7 @@ fn an_unchanged_elasticjob_file_is_read() {
     ];
     let cluster = load(&files, &[], &[]).unwrap();
     assert!(
-        matches!(&cluster.mesos.unwrap().master, crate::offers::Master::Elected(masters) if masters.namespace == "mesos")
+        matches!(&cluster.mesos.unwrap().master, crate::providers::Master::Elected(masters) if masters.namespace == "mesos")
     );
     assert_eq!(cluster.storage.ensemble.unwrap().own_path("x"), "/elasticjob-cloud/belfry/x");
     assert!(cluster.local_agent.is_none());

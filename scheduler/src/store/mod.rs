@@ -25,7 +25,7 @@ const FORMAT_VERSION: u32 = 2;
 /// Every method blocks.
 pub trait Store: Send {
     /// Begins a new epoch, max(previous + 1, `wall_micros`). From then on every older one fails to commit.
-    fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64>;
+    fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64>;
 
     /// All the records as they were at one moment, also while another leads.
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()>;

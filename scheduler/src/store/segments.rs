@@ -79,17 +79,17 @@ impl SegmentLog {
     pub fn append(&mut self, first_number: u64, mut changes: BTreeMap<String, Option<Vec<u8>>>) -> Append {
         let mut append = Append { removed: self.loosest(), ..Append::default() };
         self.remove_segments(&append.removed, &mut changes);
-        let mut room = 0;
+        let mut space = 0;
         for (key, value) in changes {
             if value.is_none() && !self.entries.contains_key(key.as_str()) {
                 continue;
             }
             let size = size_of_change(&key, value.as_deref());
-            if size > room {
+            if size > space {
                 append.added.push(ZkSegment::default());
-                room = SEGMENT_BYTES;
+                space = SEGMENT_BYTES;
             }
-            room = room.saturating_sub(size);
+            space = space.saturating_sub(size);
             append.added.last_mut().expect("pushed above").changes.push(ZkChange { key, value });
         }
         for (number, segment) in (first_number..).zip(&append.added) {
@@ -130,9 +130,9 @@ impl SegmentLog {
         ranked.sort_unstable();
         let mut copied = 0;
         let within_budget = |number: &u64| {
-            let had_room = copied < SEGMENT_BYTES;
+            let had_capacity = copied < SEGMENT_BYTES;
             copied += self.segments[number].needed_bytes;
-            had_room
+            had_capacity
         };
         ranked
             .into_iter()

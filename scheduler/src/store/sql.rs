@@ -55,7 +55,7 @@ impl SqlStore {
 }
 
 impl Store for SqlStore {
-    fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
+    fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
         self.session.exclusively(|sql, previous| {
             let epoch = wall_micros.max(previous + 1);
             PART.raise_format(sql)?;

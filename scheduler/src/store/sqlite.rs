@@ -41,8 +41,8 @@ impl SqliteStore {
 }
 
 impl Store for SqliteStore {
-    fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
-        FORMAT.explain(&self.path, self.file.claim(wall_micros))
+    fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
+        FORMAT.explain(&self.path, self.file.begin_epoch(wall_micros))
     }
 
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
@@ -71,7 +71,7 @@ impl Store for SqliteStore {
 }
 
 impl Records {
-    fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
+    fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let raise = "UPDATE fence SET epoch = max(epoch + 1, ?1) RETURNING epoch";
         let epoch: i64 = transaction.query_row(raise, [wall_micros as i64], |row| row.get(0))?;

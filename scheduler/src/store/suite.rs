@@ -33,7 +33,7 @@ fn texts(store: &mut dyn Store) -> BTreeMap<String, String> {
 }
 
 fn clear(store: &mut dyn Store) -> u64 {
-    let epoch = store.claim(0).unwrap();
+    let epoch = store.begin_epoch(0).unwrap();
     let writes: Vec<_> = texts(store).keys().map(|name| delete(name)).collect();
     store.commit(epoch, &writes).unwrap();
     epoch
@@ -48,7 +48,7 @@ fn check_backend(open: Open) {
 fn keeps_commits_and_fences_old_leaders(open: Open) {
     let mut first = open();
     assert_eq!((first.load().unwrap(), first.identity().unwrap()), (Vec::new(), None));
-    let epoch = first.claim(1000).unwrap();
+    let epoch = first.begin_epoch(1000).unwrap();
     assert_eq!(epoch, 1000);
     let identity = ensure_identity(&mut *first, epoch, None).unwrap();
     let names = ["a", "A", "a ", "b", "报表🙂", "?'\\"];
@@ -58,7 +58,7 @@ fn keeps_commits_and_fences_old_leaders(open: Open) {
 
     let mut second = open();
     assert_eq!(second.identity().unwrap(), Some(identity.clone()));
-    assert_eq!(second.claim(5).unwrap(), 1001, "an epoch grows even if the clock went back");
+    assert_eq!(second.begin_epoch(5).unwrap(), 1001, "an epoch grows even if the clock went back");
     assert!(first.commit(epoch, &[put("a", "3"), put("c", "3")]).unwrap_err().is::<Superseded>());
     let expected = [("?'\\", "1"), ("A", "1"), ("a", "2"), ("a ", "1"), ("报表🙂", "1")];
     assert_eq!(texts(&mut *second), expected.map(|(name, text)| (name.to_owned(), text.to_owned())).into());
@@ -67,7 +67,7 @@ fn keeps_commits_and_fences_old_leaders(open: Open) {
         ensure_identity(&mut *second, 1001, records.iter().find_map(super::as_identity)).unwrap(),
         identity
     );
-    assert_eq!(first.claim(0).unwrap(), 1002);
+    assert_eq!(first.begin_epoch(0).unwrap(), 1002);
     assert!(second.commit(1001, &[]).unwrap_err().is::<Superseded>(), "an empty commit checks the epoch too");
 }
 
@@ -148,20 +148,20 @@ fn check_sql_backend(server: &belfry_test_servers::Database) {
         // Whether it gets in again before the next leader or is fenced depends on who is quicker.
         let commit = scope.spawn(move || frozen.commit(epoch, &[put("a", "frozen")]));
         wait_until("the freeze", || proxy.has_cut());
-        assert!(next.claim(0).unwrap() > epoch, "a frozen leader does not keep its lock");
+        assert!(next.begin_epoch(0).unwrap() > epoch, "a frozen leader does not keep its lock");
         assert_eq!(commit.join().unwrap().is_ok(), texts(&mut *next).contains_key("a"));
     });
 
     server.sql("UPDATE belfry_parts SET format = 1");
     open().load().unwrap();
     assert_eq!(server.sql("SELECT format FROM belfry_parts"), "1", "reading leaves an older format");
-    next.claim(0).unwrap();
+    next.begin_epoch(0).unwrap();
     assert_eq!(server.sql("SELECT format FROM belfry_parts"), "2");
 
     server.sql("UPDATE belfry_parts SET format = 3");
     let before = server.sql("SELECT * FROM belfry_parts");
     assert!(format!("{:#}", connect(&server.url()).err().unwrap()).contains("has format version 3"));
-    assert!(next.claim(0).unwrap_err().is::<Unusable>());
+    assert!(next.begin_epoch(0).unwrap_err().is::<Unusable>());
     assert_eq!(server.sql("SELECT * FROM belfry_parts"), before);
 }
 
@@ -215,7 +215,7 @@ fn zookeeper() {
         });
         wait_until("the last chunk", || proxy.has_cut());
         assert_eq!(texts(&mut *store), BTreeMap::new());
-        let epoch = store.claim(0).unwrap();
+        let epoch = store.begin_epoch(0).unwrap();
         store.commit(epoch, &[put("c", "new")]).unwrap();
         let error = commit.join().unwrap().unwrap_err();
         assert!(error.is::<Superseded>(), "{error:#}");
@@ -224,6 +224,6 @@ fn zookeeper() {
 
     let newer = ZkHead { format: 3, ..Default::default() }.encode_to_vec();
     runtime.block_on(client.set_data(path, &newer, None)).unwrap();
-    assert!(store.claim(0).unwrap_err().to_string().contains("has format version 3"));
+    assert!(store.begin_epoch(0).unwrap_err().to_string().contains("has format version 3"));
     assert_eq!(runtime.block_on(client.get_data(path)).unwrap().0, newer);
 }

@@ -20,7 +20,7 @@ use super::{FORMAT_VERSION, Store, Superseded, Unusable, as_identity, check_form
 use crate::core::{Key, Write};
 use crate::zookeeper::{Ensemble, failure, if_present};
 
-/// Of the nodes in one request, which leaves room for their paths and for deletions.
+/// Of the nodes in one request, which leaves space for their paths and for deletions.
 const MAX_REQUEST_BYTES: usize = 768 << 10;
 const READS_AT_ONCE: usize = 16;
 const MAX_LOAD_TRIES: usize = 500;
@@ -30,7 +30,7 @@ pub struct ZkStore {
     nodes: Nodes,
 
     /// As this scheduler last wrote it, with its version.
-    claimed: Option<(ZkHead, i32)>,
+    begun: Option<(ZkHead, i32)>,
     /// `None` until it is loaded, and after a failed commit.
     log: Option<Log>,
 }
@@ -61,15 +61,15 @@ struct Request {
 impl ZkStore {
     pub fn new(ensemble: Ensemble, runtime: Handle) -> Self {
         let nodes = Nodes { head_path: ensemble.own_path("store"), ensemble, client: None };
-        Self { runtime, nodes, claimed: None, log: None }
+        Self { runtime, nodes, begun: None, log: None }
     }
 }
 
 impl Store for ZkStore {
-    fn claim(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
+    fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
         self.release();
-        let (head, version) = self.runtime.block_on(self.nodes.claim(wall_micros))?;
-        Ok(self.claimed.insert((head, version)).0.epoch)
+        let (head, version) = self.runtime.block_on(self.nodes.begin_epoch(wall_micros))?;
+        Ok(self.begun.insert((head, version)).0.epoch)
     }
 
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
@@ -79,7 +79,7 @@ impl Store for ZkStore {
 
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
         let (mut head, mut version) =
-            self.claimed.take().filter(|(head, _)| head.epoch == epoch).ok_or(Superseded)?;
+            self.begun.take().filter(|(head, _)| head.epoch == epoch).ok_or(Superseded)?;
         let mut log = self.log.take().map_or_else(|| self.runtime.block_on(self.nodes.read_log()), Ok)?;
         let requests = match writes {
             [] => vec![Request { version, ..Request::default() }],
@@ -88,7 +88,7 @@ impl Store for ZkStore {
         for request in &requests {
             version = self.runtime.block_on(self.nodes.write(request))?;
         }
-        self.claimed = Some((head, version));
+        self.begun = Some((head, version));
         self.log = Some(log);
         Ok(())
     }
@@ -102,7 +102,7 @@ impl Store for ZkStore {
     }
 
     fn release(&mut self) {
-        self.claimed = None;
+        self.begun = None;
         self.log = None;
     }
 }
@@ -164,7 +164,7 @@ impl Nodes {
         Ok(Some((head, stat.version)))
     }
 
-    async fn claim(&mut self, wall_micros: u64) -> anyhow::Result<(ZkHead, i32)> {
+    async fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<(ZkHead, i32)> {
         let client = self.client().await?;
         self.ensemble.check_protection(&client).await?;
         loop {

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use belfry_common::app::artifact_digest;
 use belfry_common::id::RunId;
-use belfry_common::proto::{ArtifactPiece, LedgerEntry, LogRecord, backup_item::Kind, record};
+use belfry_common::proto::{ArchivedRun, ArtifactPiece, LogRecord, backup_item::Kind, record};
 use tokio::runtime::Handle;
 
 use super::Contents;
 use super::file::Writer;
-use crate::artifacts::Shelf;
+use crate::artifacts::ArtifactStore;
 use crate::history::{DamagedHistory, History};
 use crate::settings::Settings;
 use crate::storage::StateStore;
@@ -80,7 +80,7 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
         }
     }
     for sha256 in uploads {
-        let Some(upload) = Shelf::in_data_dir(&storage.data_dir).find(&sha256) else {
+        let Some(upload) = ArtifactStore::in_data_dir(&storage.data_dir).find(&sha256) else {
             tracing::warn!(
                 "the upload {sha256} is left out, since it is not in data_dir; back up on a scheduler's machine"
             );
@@ -102,11 +102,11 @@ fn copy_history(
 ) -> anyhow::Result<()> {
     let Moment { last_id, stored_runs, stored_minutes } = moment;
     let mut entries = history.runs_after(RunId(0))?;
-    while let Some(last) = entries.last().map(|entry| entry.id()) {
-        for entry in entries {
-            if entry.run.id <= *last_id && stored_runs.get(&entry.run.id) != Some(&false) {
-                let shards = entry.shards.into_iter().map(Arc::unwrap_or_clone).collect();
-                add(Kind::Run(LedgerEntry { run: Some(entry.run), shards }))?;
+    while let Some(last) = entries.last().map(|records| records.id()) {
+        for records in entries {
+            if records.run.id <= *last_id && stored_runs.get(&records.run.id) != Some(&false) {
+                let shards = records.shards.into_iter().map(Arc::unwrap_or_clone).collect();
+                add(Kind::Run(ArchivedRun { run: Some(records.run), shards }))?;
             }
         }
         entries = history.runs_after(last)?;

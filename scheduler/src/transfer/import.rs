@@ -62,7 +62,7 @@ pub fn import(settings: &Settings, options: ImportOptions, runtime: &Handle) -> 
     }
     let _lock = shut_out_schedulers(storage, runtime)?;
     let mut store = storage.open_store(runtime)?;
-    let epoch = store.claim(wall_micros())?;
+    let epoch = store.begin_epoch(wall_micros())?;
     let records = store.load()?;
     ensure_identity(&mut *store, epoch, records.iter().find_map(as_identity))?;
     let (mut core, report) = fill(records)?;

@@ -10,8 +10,8 @@ use prost::Message;
 use tokio::runtime::Handle;
 
 use super::{Contents, file, shut_out_schedulers, wall_micros};
-use crate::artifacts::{Draft, Shelf};
-use crate::core::{ArchiveBatch, Core, Entry, Key, Now, Write};
+use crate::artifacts::{ArtifactStore, Draft};
+use crate::core::{ArchiveBatch, Core, Key, Now, RunWithShards, Write};
 use crate::election::name_store;
 use crate::history::History;
 use crate::settings::Settings;
@@ -53,9 +53,9 @@ pub fn restore(
         "{} is not empty; add --replace to discard its apps, jobs and unfinished runs",
         settings.storage.describe_store()
     );
-    let epoch = store.claim(wall_micros())?;
+    let epoch = store.begin_epoch(wall_micros())?;
     restore_history(path, &*history, epoch)?;
-    restore_uploads(path, &Shelf::in_data_dir(&settings.storage.data_dir))?;
+    restore_uploads(path, &ArtifactStore::in_data_dir(&settings.storage.data_dir))?;
     let old = store.load()?;
     let mut changes: BTreeMap<_, _> = old.iter().filter_map(Key::of).map(|key| (key, None)).collect();
     changes.extend(records.into_iter().filter_map(|record| Some((Key::of(&record)?, Some(record)))));
@@ -74,7 +74,7 @@ pub fn restore_history_only(settings: &Settings, path: &Path, runtime: &Handle) 
     file::read(path, |_| Ok(()))?;
     let _lock = shut_out_schedulers(&settings.storage, runtime)?;
     let (mut store, history) = settings.storage.open(runtime)?;
-    restore_history(path, &*history, store.claim(wall_micros())?)
+    restore_history(path, &*history, store.begin_epoch(wall_micros())?)
 }
 
 /// The keys stay, so that logins and agents go on working.
@@ -83,7 +83,7 @@ fn for_new_cluster(mut record: Record) -> Option<Record> {
         Some(Kind::Paused(_)) => return None,
         Some(Kind::Identity(identity)) => identity.cluster_id = random_id(),
         // The backup may be moving to a new machine, whose local agent has the old one's name.
-        Some(Kind::Agent(agent)) => agent.home = 0,
+        Some(Kind::Agent(agent)) => agent.data_dir_id = 0,
         // An agent may since have finished and forgotten a live attempt, which must then count as lost
         // rather than be sent to it again.
         Some(Kind::Shard(shard)) => {
@@ -101,11 +101,12 @@ fn restore_history(path: &Path, history: &dyn History, epoch: u64) -> anyhow::Re
     let (mut batch, mut bytes) = (empty(), 0);
     file::read(path, |item| {
         match item {
-            backup_item::Kind::Run(entry) => {
-                bytes += entry.encoded_len();
-                batch
-                    .runs
-                    .push(Arc::new(Entry::new(entry.run.context("a run has no record")?, entry.shards)));
+            backup_item::Kind::Run(records) => {
+                bytes += records.encoded_len();
+                batch.runs.push(Arc::new(RunWithShards::new(
+                    records.run.context("a run has no record")?,
+                    records.shards,
+                )));
             }
             backup_item::Kind::Log(log) => {
                 bytes += log.encoded_len();
@@ -126,14 +127,14 @@ fn restore_history(path: &Path, history: &dyn History, epoch: u64) -> anyhow::Re
 }
 
 /// The leader later gives them to the other schedulers.
-fn restore_uploads(path: &Path, shelf: &Shelf) -> anyhow::Result<()> {
+fn restore_uploads(path: &Path, store: &ArtifactStore) -> anyhow::Result<()> {
     let mut open: Option<(String, Draft)> = None;
     file::read(path, |item| {
         let backup_item::Kind::Artifact(piece) = item else { return Ok(()) };
         open.take_if(|(digest, _)| *digest != piece.sha256).map(|(_, draft)| draft.finish()).transpose()?;
         let (_, draft) = match &mut open {
             Some(open) => open,
-            none => none.insert((piece.sha256, shelf.begin()?)),
+            none => none.insert((piece.sha256, store.begin()?)),
         };
         Ok(draft.write(&piece.data)?)
     })?;

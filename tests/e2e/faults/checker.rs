@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{AttemptState, LedgerEntry, RunRecord, RunState, ShardRecord};
+use belfry_common::proto::{ArchivedRun, AttemptState, RunRecord, RunState, ShardRecord};
 use prost::Message;
 
 use crate::support::*;
@@ -38,7 +38,7 @@ impl Evidence {
             for row in select.query_map([], |row| <(Vec<u8>, Vec<u8>)>::try_from(row)).unwrap() {
                 let (run, shards) = row.unwrap();
                 let (run, shards) =
-                    (RunRecord::decode(&run[..]).unwrap(), LedgerEntry::decode(&shards[..]).unwrap().shards);
+                    (RunRecord::decode(&run[..]).unwrap(), ArchivedRun::decode(&shards[..]).unwrap().shards);
                 let known = runs.entry(run.id).or_insert_with(|| (run.clone(), shards.clone()));
                 assert!(
                     known.1 == shards && known.0.state == run.state,

@@ -52,13 +52,14 @@ fn run(seed: u64, fault_count: usize) {
         &AtomicBool::new(false),
         Nemesis { network: &network, zookeepers: &mut zookeepers, cluster: &mut cluster },
     );
-    let tally = std::thread::scope(|scope| {
+    let counts = std::thread::scope(|scope| {
         let clients: Vec<_> =
             apis.iter().map(|api| scope.spawn(move || submit_until(api, is_over))).collect();
-        let tally = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| nemesis.run(seed, fault_count)));
+        let counts =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| nemesis.run(seed, fault_count)));
         is_over.store(true, Ordering::SeqCst);
         acknowledged.extend(clients.into_iter().flat_map(|client| client.join().unwrap()));
-        tally.unwrap()
+        counts.unwrap()
     });
     let ended = now_millis();
 
@@ -80,7 +81,7 @@ fn run(seed: u64, fault_count: usize) {
         .iter()
         .map(|scheduler| scheduler.server.log().matches("leading with epoch").count())
         .sum();
-    println!("seed {seed}: {fault_count} faults in {} s: {tally:?}", (ended - began) / 1000);
+    println!("seed {seed}: {fault_count} faults in {} s: {counts:?}", (ended - began) / 1000);
     println!("{takeovers} takeovers, {} requests acknowledged, {}", acknowledged.len(), evidence.summary());
     println!("second copies of the service that is not exclusive: {}", evidence.overlaps("service"));
 }

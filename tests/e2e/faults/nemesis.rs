@@ -35,7 +35,7 @@ impl Nemesis<'_> {
     /// Returns with all repaired, and gives how many faults there were of each kind.
     pub fn run(&mut self, seed: u64, count: usize) -> BTreeMap<&'static str, usize> {
         let mut rng = StdRng::seed_from_u64(seed);
-        let (mut active, mut tally) = (Vec::<(Instant, Repair)>::new(), BTreeMap::new());
+        let (mut active, mut counts) = (Vec::<(Instant, Repair)>::new(), BTreeMap::new());
         for number in 0..count {
             let next_at = Instant::now() + Duration::from_millis(rng.random_range(500..4500));
             while let Some(soonest) = active
@@ -57,7 +57,7 @@ impl Nemesis<'_> {
             let first = at_leader.then(|| self.leader()).flatten().unwrap_or(drawn);
             let victim = (first..).map(|host| host % AGENTS.end).find(|host| !is_down(*host)).unwrap();
             let (kind, repair) = self.strike(&mut rng, number, victim);
-            *tally.entry(kind).or_default() += 1;
+            *counts.entry(kind).or_default() += 1;
             active.push((
                 Instant::now() + Duration::from_millis(*[500, 2500, 5000, 9000].choose(&mut rng).unwrap()),
                 repair,
@@ -68,7 +68,7 @@ impl Nemesis<'_> {
             std::thread::sleep(at.saturating_duration_since(Instant::now()));
             self.repair(repair);
         }
-        tally
+        counts
     }
 
     fn strike(&mut self, rng: &mut StdRng, number: usize, victim: usize) -> (&'static str, Repair) {

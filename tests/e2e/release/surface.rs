@@ -16,7 +16,26 @@ const FILE: &str = "surface.txt";
 const REQUESTS: &str = "AlertRule App Backfill Group Job LetterChoice LiteAction LiteConfig Login Manifest Principal \
     Progress RunChange Secret SignOnFinish SignOnStart Submission Upstream Verdict";
 /// Stores and agents rely only on the numbers, so a name may change.
-const RENAMED_IN_PROTOBUF: &[(&str, &str)] = &[];
+const RENAMED_IN_PROTOBUF: &[(&str, &str)] = &[
+    ("LedgerEntry", "ArchivedRun"),
+    ("Loan", "Allocation"),
+    ("MemoRecord", "ProviderStateRecord"),
+    ("Residence", "WorkerSlot"),
+    ("borrow", "allocate"),
+    ("borrowed", "autoscaled"),
+    ("claim_ms", "consumer_lease_ms"),
+    ("home", "data_dir_id"),
+    ("lender_id", "provider_id"),
+    ("loan", "allocation"),
+    ("loan_arrived", "allocation_arrived"),
+    ("loans", "allocations"),
+    ("memo", "provider_state"),
+    ("patience_ms", "timeout_ms"),
+    ("pinned", "definition_copy"),
+    ("repay", "release"),
+    ("residence", "worker_slot"),
+    ("residents", "warm_workers"),
+];
 const PYTHON_NAMES: &str = "
 import belfry_sdk, inspect, re
 for name in belfry_sdk.__all__:

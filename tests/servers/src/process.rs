@@ -86,10 +86,10 @@ pub fn free_port() -> u16 {
     static CLAIMS: Mutex<Vec<TcpListener>> = Mutex::new(Vec::new());
     loop {
         let port = 12_000 + ((std::process::id() * 251 + NEXT.fetch_add(1, Ordering::Relaxed)) % 9000) as u16;
-        if let (Ok(claim), Ok(_)) =
+        if let (Ok(reserve), Ok(_)) =
             (TcpListener::bind(("127.0.0.1", port + 10_000)), TcpListener::bind(("127.0.0.1", port)))
         {
-            CLAIMS.lock().unwrap().push(claim);
+            CLAIMS.lock().unwrap().push(reserve);
             return port;
         }
     }

@@ -11,18 +11,18 @@ use belfry_common::resources::Resources;
 use tokio::sync::oneshot;
 
 use super::{Agent, Attempt, Event, Link};
-use crate::attempt::{Leash, Order, Running};
+use crate::attempt::{Order, Running, StopSignals};
 use crate::files::{attempt_entries, blocking};
 
 impl Agent {
-    pub fn add_loan(&mut self, loan: u64) {
-        self.loans.add(loan);
-        self.send_even_if_joining(agent_message::Kind::LoanArrived(loan));
+    pub fn add_allocation(&mut self, allocation: u64) {
+        self.allocations.add(allocation);
+        self.send_even_if_joining(agent_message::Kind::AllocationArrived(allocation));
     }
 
-    pub fn end_loan(&mut self, loan: u64) {
-        self.evict(|_, own| own == Some(loan));
-        if let Some(attempt) = self.loans.end(loan).and_then(|id| self.attempts.get_mut(&id)) {
+    pub fn end_allocation(&mut self, allocation: u64) {
+        self.evict(|_, own| own == Some(allocation));
+        if let Some(attempt) = self.allocations.end(allocation).and_then(|id| self.attempts.get_mut(&id)) {
             attempt.keep_running = None;
         }
     }
@@ -32,16 +32,20 @@ impl Agent {
         if self.attempts.contains_key(&id) {
             return;
         }
-        if self.exit.is_some() || launch.loan.is_some_and(|loan| !self.loans.occupy(loan, id)) {
+        if self.exit.is_some()
+            || launch.allocation.is_some_and(|allocation| !self.allocations.occupy(allocation, id))
+        {
             return self.decline(id);
         }
         let (keep_running, stop) = oneshot::channel();
         let size = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
         let starting = Report { attempt_id: id.0, ..Default::default() };
-        let home = launch.residence.map(|residence| (residence, launch.loan));
-        let slot = launch.residence.map(|residence| (residence.job_uid, residence.item));
-        self.attempts
-            .insert(id, Attempt { size, report: starting, keep_running: Some(keep_running), home, slot });
+        let keep_worker_in = launch.worker_slot.map(|worker_slot| (worker_slot, launch.allocation));
+        let slot = launch.worker_slot.map(|worker_slot| (worker_slot.job_uid, worker_slot.item));
+        self.attempts.insert(
+            id,
+            Attempt { size, report: starting, keep_running: Some(keep_running), keep_worker_in, slot },
+        );
         self.alive += 1;
         match slot.map(|slot| self.busy_slots.entry(slot)) {
             Some(Entry::Occupied(mut waiting)) => return waiting.get_mut().push_back((launch, stop)),
@@ -55,19 +59,20 @@ impl Agent {
 
     fn begin(&mut self, launch: Launch, stop: oneshot::Receiver<()>) {
         let id = AttemptId(launch.attempt_id);
-        let leash = Leash { stop, lease: self.leases.begin(id, launch.lease_ms, &self.runner.isolation) };
+        let stop_signals =
+            StopSignals { stop, lease: self.leases.begin(id, launch.lease_ms, &self.runner.isolation) };
         let (runner, journal, events, log) =
             (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
-        let resident = self.call_resident(launch.residence);
+        let warm_worker = self.call_warm_worker(launch.worker_slot);
         tokio::spawn(async move {
             let order = Order {
                 launch: Arc::new(launch),
                 inputs: None,
                 log,
-                leash,
-                on_news: |news| drop(events.send(Event::Progress(news))),
+                stop_signals,
+                on_progress: |notice| drop(events.send(Event::Progress(notice))),
             };
-            let (report, worker) = runner.clone().run(order, resident.await).await;
+            let (report, worker) = runner.clone().run(order, warm_worker.await).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.
             journal.results.keep(&report);
             if worker.is_none() && runner.remove_unused_temp_dir(id).is_err() {
@@ -102,18 +107,18 @@ impl Agent {
     pub(super) fn on_ended(&mut self, report: Report, worker: Option<Running>) {
         let id = AttemptId(report.attempt_id);
         let attempt = self.attempts.get_mut(&id).expect("an attempt is tracked until it is acknowledged");
-        // The next leader must not charge room for a result that only awaits its acknowledgement.
+        // The next leader must not charge capacity for a result that only awaits its acknowledgement.
         attempt.size = Resources::default();
-        let home = attempt.home.take();
+        let keep_worker_in = attempt.keep_worker_in.take();
         if let Some(worker) = worker {
-            self.keep_resident(worker, home);
+            self.keep_warm_worker(worker, keep_worker_in);
         }
         // The watchdog knows a worker by the attempt that started it.
         if !self.stayed.contains(&id) {
             self.leases.end(id);
         }
         self.alive -= 1;
-        self.loans.vacate(id, report.state());
+        self.allocations.vacate(id, report.state());
         self.busy_at = Instant::now();
         if !matches!(self.link, Link::Up(_)) {
             self.sync_results();
@@ -175,7 +180,13 @@ impl Agent {
         self.send(agent_message::Kind::Report(report.clone()));
         self.attempts.insert(
             AttemptId(report.attempt_id),
-            Attempt { size: Resources::default(), report, keep_running: None, home: None, slot: None },
+            Attempt {
+                size: Resources::default(),
+                report,
+                keep_running: None,
+                keep_worker_in: None,
+                slot: None,
+            },
         );
     }
 

@@ -11,8 +11,8 @@ use belfry_common::proto::{
 use super::{Agent, Attempt, Event, Link};
 use crate::agent::connection::Connection;
 use crate::agent::locate::{Search, WrongToken};
-use crate::agent::{AgentOptions, Upkeep};
-use crate::apps::Depots;
+use crate::agent::{AgentOptions, Supervisor};
+use crate::apps::ArtifactSources;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const ORPHAN_LIFETIME: Duration = Duration::from_secs(60);
@@ -34,24 +34,24 @@ impl Agent {
             oldest_protocol: Some(OLDEST_PROTOCOL_VERSION),
             labels: self.options.labels.clone(),
             name: self.options.name.clone(),
-            home: self.home,
+            data_dir_id: self.data_dir_id,
             incarnation: self.incarnation,
             cpu_milli: self.options.cpu_milli.unwrap_or(self.machine.cpu_milli),
             memory_mb: self.options.memory_mb.unwrap_or(self.machine.memory_mb),
             attempts: self.attempts.iter().map(known).collect(),
             isolation: self.runner.isolation.name().to_owned(),
             isolation_note: self.runner.isolation.note(),
-            local: self.options.upkeep == Upkeep::Scheduler { is_alone: true },
-            executor: match &self.options.upkeep {
-                Upkeep::Manager(Some(executor)) => {
-                    Some(ExecutorHello { loans: self.loans.ids(), ..executor.clone() })
+            local: self.options.supervisor == Supervisor::Scheduler { is_alone: true },
+            executor: match &self.options.supervisor {
+                Supervisor::Manager(Some(executor)) => {
+                    Some(ExecutorHello { allocations: self.allocations.ids(), ..executor.clone() })
                 }
                 _ => None,
             },
             leaving: self.exit.is_some(),
-            residents: self.residences(),
+            warm_workers: self.worker_slots(),
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            borrowed: self.options.upkeep == Upkeep::Manager(None),
+            autoscaled: self.options.supervisor == Supervisor::Manager(None),
             fetches_payloads: true,
             task_kinds: self.runner.task_kinds().iter().map(|kind| i32::from(*kind)).collect(),
         };
@@ -79,7 +79,7 @@ impl Agent {
     }
 
     /// The token goes only where the stream itself would take it.
-    pub(super) fn name_depots(&self) {
+    pub(super) fn name_artifact_sources(&self) {
         let AgentOptions { join, token, ca_file, .. } = &self.options;
         let needs_tls = self.needs_tls();
         let others = self
@@ -87,11 +87,15 @@ impl Agent {
             .iter()
             .filter(|url| !join.contains(url) && (!needs_tls || url.starts_with("https:")));
         let urls = join.iter().chain(others).cloned().collect();
-        self.runner.apps.depots.send_replace(Depots { urls, token: token.clone(), ca_file: ca_file.clone() });
+        self.runner.apps.artifact_sources.send_replace(ArtifactSources {
+            urls,
+            token: token.clone(),
+            ca_file: ca_file.clone(),
+        });
     }
 
     pub(super) fn on_welcome(&mut self, welcome: Welcome) {
-        self.name_depots();
+        self.name_artifact_sources();
         let Link::Joining(outbox) = &self.link else { return };
         self.link = Link::Up(outbox.clone());
         self.last_complaint.clear();
@@ -118,9 +122,9 @@ impl Agent {
         }
         self.link = Link::Down { retry_at: Instant::now() + RECONNECT_PAUSE };
         self.runner.payloads.fetcher.follow(None);
-        // An agent that has joined before keeps its attempts while an operator mends the token.
+        // An agent that has joined before keeps its attempts while an operator corrects the token.
         if error.is::<WrongToken>()
-            && !matches!(self.options.upkeep, Upkeep::Scheduler { .. })
+            && !matches!(self.options.supervisor, Supervisor::Scheduler { .. })
             && self.alive == 0
         {
             return self.stop(Err(error));
@@ -149,11 +153,11 @@ impl Agent {
     }
 
     pub(super) fn stop_if_orphaned(&mut self) {
-        let lifetime = match self.options.upkeep {
-            Upkeep::Operator => Duration::MAX,
-            Upkeep::Manager(_) if self.newest_leader.epoch == 0 => TIME_TO_JOIN,
-            Upkeep::Manager(_) if !self.attempts.is_empty() => RESULT_LIFETIME,
-            Upkeep::Manager(_) | Upkeep::Scheduler { .. } => ORPHAN_LIFETIME,
+        let lifetime = match self.options.supervisor {
+            Supervisor::Operator => Duration::MAX,
+            Supervisor::Manager(_) if self.newest_leader.epoch == 0 => TIME_TO_JOIN,
+            Supervisor::Manager(_) if !self.attempts.is_empty() => RESULT_LIFETIME,
+            Supervisor::Manager(_) | Supervisor::Scheduler { .. } => ORPHAN_LIFETIME,
         };
         if self.alive == 0 && self.busy_at.elapsed() >= lifetime {
             let has_joined = self.newest_leader.epoch != 0;

@@ -2,7 +2,7 @@
 
 mod attempts;
 mod link;
-mod residents;
+mod warm_workers;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use std::time::{Duration, Instant};
 
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
-    Launch, Leaving, Report, Residence, Welcome, agent_message, leader_message::Kind,
+    Launch, Leaving, Report, Welcome, WorkerSlot, agent_message, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{Semaphore, oneshot};
 use tonic::transport::ClientTlsConfig;
 
+use super::allocations::Allocations;
 use super::connection::Outbox;
 use super::journal::Journal;
-use super::loans::Loans;
 use super::locate::tls_config;
-use super::{AgentOptions, Upkeep};
+use super::{AgentOptions, Supervisor};
 use crate::apps::AppCache;
 use crate::attempt::{Payloads, Runner, Running};
 use crate::files::ensure_folder;
@@ -29,8 +29,8 @@ use crate::isolation::{Isolation, machine_size};
 use crate::lease::Leases;
 use crate::logs::Logs;
 use crate::process::{Program, Reaper};
-use crate::worker::Switchboard;
-use residents::{Resident, Slot};
+use crate::worker::WorkerListener;
+use warm_workers::{Slot, WarmWorker};
 
 /// How long a stopping agent waits for its last results to be acknowledged.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -41,7 +41,7 @@ enum Event {
     Progress(Report),
     /// With the worker, if it could stay.
     Ended(Report, Option<Box<Running>>),
-    ResidentGone(AttemptId),
+    WarmWorkerGone(AttemptId),
 }
 
 enum Link {
@@ -55,16 +55,16 @@ struct Attempt {
     report: Report,
     /// Dropping it stops the attempt.
     keep_running: Option<oneshot::Sender<()>>,
-    /// Where its worker may stay afterwards, and in which loan.
-    home: Option<(Residence, Option<u64>)>,
+    /// Where its worker may stay afterwards, and in which allocation.
+    keep_worker_in: Option<(WorkerSlot, Option<u64>)>,
     slot: Option<Slot>,
 }
 
 pub struct Agent {
-    pub loans: Loans,
+    pub allocations: Allocations,
     options: AgentOptions,
     machine: Resources,
-    home: u64,
+    data_dir_id: u64,
     incarnation: u64,
     runner: Arc<Runner>,
     journal: Arc<Journal>,
@@ -82,7 +82,7 @@ pub struct Agent {
     attempts: BTreeMap<AttemptId, Attempt>,
     alive: usize,
     /// Workers between attempts.
-    residents: BTreeMap<Slot, Resident>,
+    warm_workers: BTreeMap<Slot, WarmWorker>,
     /// For each daemon's slot that has an attempt, those that wait behind it.
     busy_slots: BTreeMap<Slot, VecDeque<(Launch, oneshot::Receiver<()>)>>,
     /// Every worker that has stayed and is not yet gone, busy or not.
@@ -110,25 +110,28 @@ impl Agent {
         }
         let mut agent = Self {
             machine,
-            home: journal.home(),
+            data_dir_id: journal.data_dir_id(),
             incarnation: rand::random(),
             runner: Arc::new(Runner {
                 apps: AppCache::open(work_dir.join("apps"))?,
                 payloads: Payloads::open(work_dir.join("inputs"))?,
                 isolation,
                 reaper,
-                switchboard: Switchboard::start(),
+                worker_listener: WorkerListener::start(),
                 temp_root,
                 starts: Semaphore::new((machine.cpu_milli.div_ceil(500) as usize).clamp(2, 64)).into(),
             }),
             newest_leader: journal.newest_leader(),
             journal: Arc::new(journal),
             logs: Logs::open(options.data_dir.join("logs"))?,
-            leases: Leases::new(options.data_dir.clone(), matches!(options.upkeep, Upkeep::Manager(_))),
+            leases: Leases::new(
+                options.data_dir.clone(),
+                matches!(options.supervisor, Supervisor::Manager(_)),
+            ),
             options,
             events,
             inbox,
-            loans: Loans::default(),
+            allocations: Allocations::default(),
             drain_until: None,
             link: Link::Down { retry_at: Instant::now() },
             tls,
@@ -136,7 +139,7 @@ impl Agent {
             last_complaint: String::new(),
             attempts: BTreeMap::new(),
             alive: 0,
-            residents: BTreeMap::new(),
+            warm_workers: BTreeMap::new(),
             busy_slots: BTreeMap::new(),
             stayed: BTreeSet::new(),
             busy_at: Instant::now(),
@@ -161,7 +164,7 @@ impl Agent {
             Event::Disconnected(error) => self.on_disconnected(error),
             Event::Progress(report) => self.note_report(report),
             Event::Ended(report, worker) => self.on_ended(report, worker.map(|worker| *worker)),
-            Event::ResidentGone(id) => self.on_resident_gone(id),
+            Event::WarmWorkerGone(id) => self.on_warm_worker_gone(id),
         }
         self.ask_for_leases();
     }
@@ -188,7 +191,7 @@ impl Agent {
         if !matches!(self.link, Link::Down { retry_at } if retry_at <= Instant::now()) {
             return;
         }
-        if matches!(self.options.upkeep, Upkeep::Scheduler { .. }) {
+        if matches!(self.options.supervisor, Supervisor::Scheduler { .. }) {
             self.follow_assignment();
         }
         self.stop_if_orphaned();
@@ -257,17 +260,17 @@ impl Agent {
                 }
             }
             Kind::Evict(evicted) => {
-                self.evict(|home, _| home == evicted);
-                self.decline_waiting(|waiting| waiting.residence == Some(evicted));
+                self.evict(|slot, _| slot == evicted);
+                self.decline_waiting(|waiting| waiting.worker_slot == Some(evicted));
             }
             Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
             Kind::Schedulers(urls) => {
                 self.schedulers = urls.items;
-                self.name_depots();
+                self.name_artifact_sources();
             }
             Kind::NameTaken(_) => self.stop_attempts(),
             Kind::Dismiss(_) => self.stop(Ok(())),
-            Kind::Refusal(_) | Kind::Heartbeat(_) | Kind::Borrow(_) | Kind::Repay(_) => {}
+            Kind::Refusal(_) | Kind::Heartbeat(_) | Kind::Allocate(_) | Kind::Release(_) => {}
         }
     }
 }

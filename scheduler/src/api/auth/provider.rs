@@ -18,7 +18,7 @@ use crate::api::auth::tokens::login_id;
 use crate::api::caller::{Caller, CallerKind};
 use crate::settings::OidcSettings;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Anyone can make the scheduler call the provider.
 const MAX_AT_ONCE: usize = 16;
 
@@ -50,7 +50,7 @@ pub struct Session {
 
 impl OidcClient {
     pub fn new(settings: OidcSettings) -> anyhow::Result<Self> {
-        let mut builder = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
+        let mut builder = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
         if settings.issuer.starts_with("http:") {
             builder = builder.no_proxy().tls_certs_only([]);
         } else if let Some(authorities) = settings.authorities.clone() {

@@ -74,7 +74,7 @@ pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> 
 
 async fn page(services: &Services, search: TraceSearch, show: fn(Cells) -> Value) -> Reply<Json<Value>> {
     let columns = search.table.columns();
-    let (total, rows) = services.ledger.traces(search).await?;
+    let (total, rows) = services.run_reader.traces(search).await?;
     let position = |name: &str| columns.iter().position(|column| *column == name).expect("it is a column");
     let rows: Value = rows.iter().map(|row| show(&|name| row[position(name)].clone())).collect();
     Ok(Json(json!({ "total": total, "rows": rows })))

@@ -30,7 +30,7 @@ pub async fn result_of_period(State(services): Shared, Name(period): Name) -> Re
         "lastMinute" => (last_whole(MINUTE_MS), "MINUTE"),
         _ => ([now, now], "DAY"),
     };
-    let mut sum = MinuteRecord::in_stretches(&services.ledger.minutes(edges[0]).await?, &edges)[0];
+    let mut sum = MinuteRecord::in_stretches(&services.run_reader.minutes(edges[0]).await?, &edges)[0];
     if interval == "DAY" {
         sum.start = now;
     }
@@ -55,7 +55,7 @@ pub async fn running_jobs(State(services): Shared, Query(query): Query) -> Reply
 
 /// As each day ended, or stands now.
 pub async fn registered_jobs(State(services): Shared) -> Reply<Json<Value>> {
-    let (minutes, now) = (services.ledger.minutes(1).await?, now_millis());
+    let (minutes, now) = (services.run_reader.minutes(1).await?, now_millis());
     let first = minutes.iter().map(|minute| minute.start).find(|start| *start > 0).unwrap_or(now).min(now);
     // Days differ in length, and this lands in the next whatever it is.
     let next_day = |start: &i64| (*start <= now).then(|| dates::start_of_day(start + DAY + DAY / 2));
@@ -108,7 +108,7 @@ async fn series(
         return Ok(Json(json!([])));
     }
     let end = now_millis() / MINUTE_MS + 1;
-    let minutes = services.ledger.minutes(end * MINUTE_MS - length).await?;
+    let minutes = services.run_reader.minutes(end * MINUTE_MS - length).await?;
     let first = minutes.first().map_or(end, |minute| minute.start / MINUTE_MS).max(end - length / MINUTE_MS);
     let edges: Vec<_> = (first..=end).map(|minute| minute * MINUTE_MS).collect();
     let rows = MinuteRecord::in_stretches(&minutes, &edges);

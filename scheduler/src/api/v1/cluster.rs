@@ -17,10 +17,10 @@ use crate::core::Core;
 #[utoipa::path(get, path = "/api/v1/cluster", responses((status = 200, body = Cluster)))]
 pub async fn status(State(services): Shared) -> Reply<Json<Cluster>> {
     let mut failure = None;
-    if services.board.read(|standing| standing.term.is_some()) {
+    if services.leadership.read(|current| current.term.is_some()) {
         match services.driver.change(|core| (core.epoch(), core.is_paused())).await {
             Ok((epoch, paused)) => {
-                let known = services.board.read(|standing| standing.schedulers.clone());
+                let known = services.leadership.read(|current| current.schedulers.clone());
                 let schedulers = if known.is_empty() { vec![services.url.clone()] } else { known };
                 return Ok(Json(Cluster {
                     role: "leader".to_owned(),
@@ -36,13 +36,13 @@ pub async fn status(State(services): Shared) -> Reply<Json<Cluster>> {
         }
     }
     if let Some(forwarder) = services.forwarder.as_ref().filter(|_| failure.is_none()) {
-        failure = forwarder.check_leader(&services.board).await.err();
+        failure = forwarder.check_leader(&services.leadership).await.err();
     }
-    Ok(Json(services.board.read(|standing| Cluster {
+    Ok(Json(services.leadership.read(|current| Cluster {
         role: "standby".to_owned(),
-        leader: standing.leader.as_ref().map(|leader| leader.url.clone()),
-        epoch: standing.leader.as_ref().and_then(|leader| leader.epoch),
-        schedulers: standing.schedulers.clone(),
+        leader: current.leader.as_ref().map(|leader| leader.url.clone()),
+        epoch: current.leader.as_ref().and_then(|leader| leader.epoch),
+        schedulers: current.schedulers.clone(),
         paused: None,
         problem: Some(failure),
     })))

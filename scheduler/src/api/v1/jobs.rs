@@ -132,7 +132,7 @@ pub async fn disable(State(services): Shared, Name(name): Name, caller: Caller) 
 /// Bring a schedule that is ahead of the clock back to now
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/reset", responses((status = 200, body = Job)))]
 pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
-    let skipped = services.ledger.skips_reaching_the_future(&name).await?;
+    let skipped = services.run_reader.skips_reaching_the_future(&name).await?;
     change(&services, caller, "reset", name, |core, name| Ok(core.reset_schedule(name, skipped)?)).await
 }
 

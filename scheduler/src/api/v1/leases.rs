@@ -24,7 +24,7 @@ use crate::api::lookup::parse_id;
 use crate::api::services::{Services, Shared};
 use crate::api::streamed::{WholeRun, json_of_pieces};
 use crate::core::run_json::to_json;
-use crate::core::{Claim, ClaimRequest, Core, RetryWish, Submission, Verdict};
+use crate::core::{ConsumerLease, ConsumerRequest, ConsumerResult, Core, RetryOverride, Submission};
 use crate::driver::Awaited;
 
 const DEFAULT_DURATION_MS: u64 = 30_000;
@@ -43,28 +43,28 @@ const LOG_BYTES: usize = 64 << 10;
 pub async fn take(State(services): Shared, Name(job): Name, caller: Caller, body: Body) -> Reply<Response> {
     let LeaseRequest { consumer, duration, wait, max, tenant, run_id } = body.read()?;
     let run = run_id.map(|id| parse_id(&id)).transpose()?;
-    let request = ClaimRequest { tenant, run, ..read_request(consumer, duration, &caller)? };
+    let request = ConsumerRequest { tenant, run, ..read_request(consumer, duration, &caller)? };
     let (wait_ms, max) = (wait.map_or(0, |wait| wait.0), max.unwrap_or(1));
     require((1..=MAX_AT_ONCE).contains(&max), "max", "must be from 1 to 100")?;
-    let awaited = Awaited::Claim {
+    let awaited = Awaited::ConsumerLease {
         job: job.clone(),
         tenant: request.tenant.clone(),
         run: request.run,
         groups: request.groups.clone(),
     };
-    let claim = move |core: &mut Core| -> Reply<Vec<Claim>> {
+    let lease = move |core: &mut Core| -> Reply<Vec<ConsumerLease>> {
         caller.confirm(core)?;
-        core.check_claimable(&job)?;
-        Ok(std::iter::from_fn(|| core.claim(&job, &request)).take(max as usize).collect())
+        core.check_leasable(&job)?;
+        Ok(std::iter::from_fn(|| core.lease(&job, &request)).take(max as usize).collect())
     };
     let unless_empty =
-        move |core: &mut Core| Some(claim(core)).filter(|claims| !claims.as_ref().is_ok_and(Vec::is_empty));
-    let patience = std::time::Duration::from_millis(wait_ms.min(MAX_WAIT_MS));
-    let claims = services.driver.change_when(awaited, patience, unless_empty).await?.transpose()?;
+        move |core: &mut Core| Some(lease(core)).filter(|leases| !leases.as_ref().is_ok_and(Vec::is_empty));
+    let wait_limit = std::time::Duration::from_millis(wait_ms.min(MAX_WAIT_MS));
+    let leases = services.driver.change_when(awaited, wait_limit, unless_empty).await?.transpose()?;
     let mut pieces = vec![Bytes::from(r#"{"items":["#)];
-    for (index, claim) in claims.into_iter().flatten().enumerate() {
+    for (index, lease) in leases.into_iter().flatten().enumerate() {
         pieces.extend((index > 0).then(|| Bytes::from(",")));
-        pieces.extend(show(&services, claim).await);
+        pieces.extend(show(&services, lease).await);
     }
     pieces.push(r#"],"next":null}"#.into());
     Ok(json_of_pieces(pieces))
@@ -97,7 +97,7 @@ pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, bo
     submission.validate()?;
     let schedule = Some(ScheduleSpec { time_zone: services.time_zone.clone(), ..Default::default() });
     let actor = caller.clone();
-    let record = services.act(&caller, move |core| -> Reply<Claim> {
+    let record = services.act(&caller, move |core| -> Reply<ConsumerLease> {
         if core.job(&job).is_err() {
             let mut spec =
                 JobSpec { pull: true, max_concurrent_runs: Some(1), schedule, ..JobSpec::named(&job) };
@@ -126,7 +126,7 @@ pub async fn extend(
     let ExtensionRequest { duration, progress } = body.read()?;
     let (duration_ms, progress) = (check_duration(duration)?, progress.map(Progress::into_record));
     let expires_at =
-        services.act(&caller, move |core| core.extend_claim(id, duration_ms, progress)).await??;
+        services.act(&caller, move |core| core.extend_consumer_lease(id, duration_ms, progress)).await??;
     Ok(Json(Extension { expires_at: expires_at.map(Time), stop: expires_at.is_none() }))
 }
 
@@ -146,8 +146,8 @@ pub async fn finish(
     Query(mut query): Query,
     body: Body,
 ) -> Reply<Response> {
-    let (id, verdict) = (parse_lease(&id)?, read_verdict(body.required()?)?);
-    let finish = move |core: &mut Core| core.finish_claim(id, verdict);
+    let (id, result) = (parse_lease(&id)?, read_result(body.required()?)?);
+    let finish = move |core: &mut Core| core.finish_consumer_lease(id, result);
     if query.take::<BriefQuery>()?.brief.unwrap_or(false) {
         let run = services
             .act_and_read(&caller, finish, |core, run| run.map(|run| core.run_summary(run)))
@@ -162,13 +162,13 @@ fn read_request(
     consumer: Option<String>,
     duration: Option<Duration>,
     caller: &Caller,
-) -> Result<ClaimRequest, Invalid> {
+) -> Result<ConsumerRequest, Invalid> {
     let named = trimmed(consumer);
     if let Some(name) = &named {
         check_name("consumer", name)?;
     }
     let duration_ms = check_duration(duration)?.unwrap_or(DEFAULT_DURATION_MS);
-    Ok(ClaimRequest {
+    Ok(ConsumerRequest {
         consumer: named.unwrap_or_else(|| caller.name.clone()),
         duration_ms,
         tenant: None,
@@ -183,7 +183,7 @@ fn check_duration(duration: Option<Duration>) -> Result<Option<u64>, Invalid> {
     require(is_sound, "duration", "must be from 100ms to 24h").map(|()| duration_ms)
 }
 
-fn read_verdict(text: &str) -> Result<Verdict, Invalid> {
+fn read_result(text: &str) -> Result<ConsumerResult, Invalid> {
     let mut raw = RawFields::parse("the request body", text)?;
     // The fields that a result file has too are read as one, which keeps a state digit for digit.
     let outcome = raw.take_outcome()?;
@@ -193,13 +193,14 @@ fn read_verdict(text: &str) -> Result<Verdict, Invalid> {
         Input::of(rest, Dialect::V1)?.read()?;
     let exit_code = exit_code.map(|code| code.clamp(i32::MIN.into(), i32::MAX.into()) as i32);
     let retry = match (retry_at, retry_delay, retry) {
-        (None, None, None | Some(true)) => RetryWish::ByPolicy,
-        (None, None, Some(false)) => RetryWish::Never,
-        (Some(Time(time)), None, None | Some(true)) => RetryWish::At(time),
-        (None, Some(Duration(delay)), None | Some(true)) => RetryWish::After(delay),
+        (None, None, None | Some(true)) => RetryOverride::ByPolicy,
+        (None, None, Some(false)) => RetryOverride::Never,
+        (Some(Time(time)), None, None | Some(true)) => RetryOverride::At(time),
+        (None, Some(Duration(delay)), None | Some(true)) => RetryOverride::After(delay),
         _ => return Err(Invalid::new("retryAt", "give only one of retryAt, retryDelay and retry")),
     };
-    let implied = if retry == RetryWish::ByPolicy { exit_code.map(|code| code == 0) } else { Some(false) };
+    let implied =
+        if retry == RetryOverride::ByPolicy { exit_code.map(|code| code == 0) } else { Some(false) };
     let succeeded = status.map(|Choice(status)| status == Status::Succeeded).or(implied);
     let log = log.map(|log| {
         let offset = log.len().saturating_sub(LOG_BYTES);
@@ -208,7 +209,7 @@ fn read_verdict(text: &str) -> Result<Verdict, Invalid> {
 
     let succeeded = succeeded.ok_or_else(|| Invalid::new("status", "is required: succeeded or failed"))?;
     require(
-        !succeeded || retry == RetryWish::ByPolicy,
+        !succeeded || retry == RetryOverride::ByPolicy,
         "status",
         "only a failure is retried; to run again, give sleep",
     )?;
@@ -217,7 +218,7 @@ fn read_verdict(text: &str) -> Result<Verdict, Invalid> {
         "status",
         "only a success can sleep or spawn; to try again, give retryDelay",
     )?;
-    Ok(Verdict { succeeded, exit_code, outcome, log, retry })
+    Ok(ConsumerResult { succeeded, exit_code, outcome, log, retry })
 }
 
 /// A command line that is too long is cut, since refusing it would keep the command from running.
@@ -237,30 +238,30 @@ fn parse_lease(id: &str) -> Reply<AttemptId> {
 }
 
 /// As the pieces of one text. The leases of one run share the piece with their inputs.
-async fn show(services: &Services, claim: Claim) -> [Bytes; 3] {
-    let mut opening = to_json(&show_without_inputs(&claim));
+async fn show(services: &Services, lease: ConsumerLease) -> [Bytes; 3] {
+    let mut opening = to_json(&show_without_inputs(&lease));
     opening.pop();
     opening.push_str(r#","inputs":"#);
-    let inputs = match claim.inputs {
+    let inputs = match lease.inputs {
         Some(inputs) => services.payloads.of_inputs(inputs).await,
         None => "[]".into(),
     };
     [opening.into(), inputs, "}".into()]
 }
 
-fn show_without_inputs(claim: &Claim) -> Lease {
+fn show_without_inputs(lease: &ConsumerLease) -> Lease {
     Lease {
-        id: claim.id.to_string(),
-        expires_at: Time(claim.expires_at),
-        fencing_token: claim.id.0,
-        run: Run::summary(&claim.run),
-        shard: claim.item,
-        attempt: claim.attempt,
-        parameter: claim.parameter.clone(),
-        shard_parameter: claim.shard_parameter.clone(),
-        state: stored_json(claim.state.as_deref()),
-        state_version: claim.state_version,
-        revision: claim.revision,
+        id: lease.id.to_string(),
+        expires_at: Time(lease.expires_at),
+        fencing_token: lease.id.0,
+        run: Run::summary(&lease.run),
+        shard: lease.item,
+        attempt: lease.attempt,
+        parameter: lease.parameter.clone(),
+        shard_parameter: lease.shard_parameter.clone(),
+        state: stored_json(lease.state.as_deref()),
+        state_version: lease.state_version,
+        revision: lease.revision,
         inputs: None,
     }
 }

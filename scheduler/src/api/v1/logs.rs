@@ -20,9 +20,9 @@ use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply};
 use crate::api::extract::{Name, Query};
 use crate::api::lookup::{find, parse_id};
-use crate::api::server::WRITE_PATIENCE;
+use crate::api::server::WRITE_TIMEOUT;
 use crate::api::services::{Services, Shared};
-use crate::core::{Core, Entry, LogSource};
+use crate::core::{Core, LogSource, RunWithShards};
 use crate::driver::{Awaited, Unavailable};
 
 /// Read or follow an attempt's output
@@ -61,8 +61,8 @@ pub async fn get(
 }
 
 /// `None` if no attempt was asked for by number and the shard has had none.
-fn select(entry: &Entry, item: u32, number: Option<u32>) -> Reply<Option<AttemptRecord>> {
-    let attempts = match entry.shards.get(item as usize) {
+fn select(records: &RunWithShards, item: u32, number: Option<u32>) -> Reply<Option<AttemptRecord>> {
+    let attempts = match records.shards.get(item as usize) {
         Some(shard) => &shard.attempts[..],
         None if item == 0 => &[],
         None => return Err(ApiError::not_found(format!("shard: the run has no shard {item}"))),
@@ -121,7 +121,7 @@ impl Reader {
 
     async fn send_tail(&mut self, attempt: &AttemptRecord) -> Option<()> {
         let tail = match self.source(attempt).await.map(|source| source.tail) {
-            Ok(None) => self.services.ledger.archived_tail(self.run, self.item, attempt.number).await,
+            Ok(None) => self.services.run_reader.archived_tail(self.run, self.item, attempt.number).await,
             other => other,
         };
         match tail {
@@ -151,7 +151,7 @@ impl Reader {
             self.is_cut = true;
             return None;
         }
-        let sent = self.sender.send_timeout(data, WRITE_PATIENCE).await;
+        let sent = self.sender.send_timeout(data, WRITE_TIMEOUT).await;
         self.is_cut = matches!(sent, Err(SendTimeoutError::Timeout(_)));
         sent.ok()
     }

@@ -36,7 +36,7 @@ static POLLS: Semaphore = Semaphore::const_new(MAX_POLLS);
 #[utoipa::path(get, path = "/api/v1/overview", responses((status = 200, body = Overview)))]
 pub async fn get(State(services): Shared, caller: Caller) -> Reply<Json<Overview>> {
     let mut all = services.driver.read(move |core| core.overview(|group| caller.sees(group))).await?;
-    for (since, message) in services.ledger.problems().await {
+    for (since, message) in services.run_reader.problems().await {
         all.concerns
             .insert(0, core::Concern { kind: "history", name: None, run: None, since: Some(since), message });
         all.concern_count += 1;
@@ -76,11 +76,11 @@ pub async fn statistics(State(services): Shared, Query(query): Query) -> Reply<J
     let step = ((period + STEPS * MINUTE_MS - 1) / (STEPS * MINUTE_MS)) * MINUTE_MS;
     let last = now_millis() / step + 1;
     let edges: Vec<_> = (last - (period + step - 1) / step..=last).map(|index| index * step).collect();
-    let stretches = MinuteRecord::in_stretches(&services.ledger.minutes(edges[0]).await?, &edges);
+    let stretches = MinuteRecord::in_stretches(&services.run_reader.minutes(edges[0]).await?, &edges);
     Ok(Json(Statistics {
         step: belfry_api::values::Duration(step as u64),
         items: stretches.iter().map(Interval::of).collect(),
-        partial: services.ledger.is_scattered,
+        partial: services.run_reader.is_scattered,
     }))
 }
 

@@ -142,11 +142,11 @@ fn apply(core: &mut Core, caller: &Caller, kind: RepeatKind, repeat: Repeat) -> 
 async fn gather(services: &Services, id: RunId) -> Reply<Repeat> {
     let (original, mut related) = (find(services, id).await?, Vec::new());
     for read in original.runs_read().collect::<BTreeSet<_>>() {
-        related.extend(services.ledger.run(read).await?);
+        related.extend(services.run_reader.run(read).await?);
     }
     let name = original.run.job_name.clone();
     for job in services.driver.read(move |core| core.workflow_around(&name)).await? {
-        related.extend(services.ledger.latest_at(&job, original.run.scheduled_at).await?);
+        related.extend(services.run_reader.latest_at(&job, original.run.scheduled_at).await?);
     }
     Ok(Repeat { original, related })
 }

@@ -30,7 +30,7 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
     let filter = read_filter(query.take()?)?;
     let Paging { limit, after } = Paging::read(query)?;
     let before = after.map_or(Some(filter.before), |key| parse_position(&key)).ok_or_else(bad_cursor)?;
-    let found = services.ledger.runs(caller.narrow(RunFilter { before, limit, ..filter })?).await?;
+    let found = services.run_reader.runs(caller.narrow(RunFilter { before, limit, ..filter })?).await?;
     let next = found.next.map(|last| format!("{} {}", last.scheduled_at, last.id));
     let mut shown = page(found.runs.iter().map(Run::summary).collect(), next.as_deref());
     shown.partial = found.partial;
@@ -45,10 +45,10 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
 )]
 pub async fn count(State(services): Shared, caller: Caller, Query(query): Query) -> Reply<Json<Count>> {
     let filter = read_filter(query.read()?)?;
-    let is_partial = services.ledger.is_scattered && filter.state.is_none_or(RunState::is_final);
+    let is_partial = services.run_reader.is_scattered && filter.state.is_none_or(RunState::is_final);
     let mut count = 0;
     for filter in caller.narrow(filter)? {
-        count += services.ledger.count(filter).await?;
+        count += services.run_reader.count(filter).await?;
     }
     Ok(Json(Count { count, partial: is_partial.then_some(true) }))
 }
@@ -56,9 +56,9 @@ pub async fn count(State(services): Shared, caller: Caller, Query(query): Query)
 /// Read a run with its shards
 #[utoipa::path(get, path = "/api/v1/runs/{id}", responses((status = 200, body = Run)))]
 pub async fn get(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
-    let entry = find(&services, parse_id(&id)?).await?;
-    caller.check(&entry.run.group)?;
-    Ok(WholeRun(entry))
+    let records = find(&services, parse_id(&id)?).await?;
+    caller.check(&records.run.group)?;
+    Ok(WholeRun(records))
 }
 
 /// Stop a run and its descendants
@@ -70,14 +70,14 @@ pub async fn cancel(State(services): Shared, Name(id): Name, caller: Caller) -> 
         actor.does(core, "cancel", subject(core, id), |core| core.cancel(id).then_some(()).ok_or(()))
     };
     let was_unfinished = services.act(&caller, cancel).await?.is_ok();
-    let entry = find(&services, id).await?;
-    if !was_unfinished && entry.run.state() != RunState::Cancelled {
+    let records = find(&services, id).await?;
+    if !was_unfinished && records.run.state() != RunState::Cancelled {
         return Err(ApiError::conflict(format!(
             "run {id} has already ended as {}",
-            entry.run.state().name()
+            records.run.state().name()
         )));
     }
-    Ok(WholeRun(entry))
+    Ok(WholeRun(records))
 }
 
 /// End a run's wait now
@@ -87,8 +87,8 @@ pub async fn wake(State(services): Shared, Name(id): Name, caller: Caller) -> Re
     let woken = services
         .act(&caller.clone(), move |core| caller.does(core, "wake", subject(core, id), |core| core.wake(id)))
         .await?;
-    let entry = find(&services, id).await?;
-    Ok(woken.map(|()| WholeRun(entry))?)
+    let records = find(&services, id).await?;
+    Ok(woken.map(|()| WholeRun(records))?)
 }
 
 pub fn subject(core: &Core, id: RunId) -> Subject {

@@ -28,7 +28,7 @@ use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
 use crate::api::v1::paging::page;
 use crate::api::v1::runs::subject;
 use crate::core::run_json::{run_in_pieces, to_json};
-use crate::core::{Core, Due, Entry, Submission};
+use crate::core::{Core, Due, RunWithShards, Submission};
 
 const MAX_BATCH: usize = 10_000;
 const SHOWN_AT_ONCE: usize = 100;
@@ -66,7 +66,7 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
             Ok(show_batch(job.clone(), accept(&services, &caller, job, batch).await?))
         }
         one => match accept(&services, &caller, job.clone(), vec![read_submission(one)?]).await?.remove(0) {
-            Shown::Whole(entry) => Ok(WholeRun(entry).into_response()),
+            Shown::Whole(records) => Ok(WholeRun(records).into_response()),
             Shown::OutsideGroups(_) => Err(ApiError::conflict(
                 "idempotencyKey: it was used while the job was in another group; use a new key",
             )),
@@ -87,8 +87,8 @@ pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body:
     let edited = services
         .act(&caller.clone(), move |core| caller.does(core, "update", subject(core, id), edit))
         .await?;
-    let entry = find(&services, id).await?;
-    Ok(edited.map(|()| WholeRun(entry))?)
+    let records = find(&services, id).await?;
+    Ok(edited.map(|()| WholeRun(records))?)
 }
 
 /// Run a schedule's past times
@@ -177,7 +177,7 @@ fn read_due(at: Option<Time>, delay: Option<Duration>) -> Result<Due, Invalid> {
 
 /// What the reply has of a run that was asked for.
 enum Shown {
-    Whole(Entry),
+    Whole(RunWithShards),
     Summary(RunRecord),
     /// Its idempotency key has outlived its record.
     Forgotten(RunId),
@@ -188,7 +188,7 @@ enum Shown {
 impl Shown {
     fn into_pieces(self, job: &str) -> Box<dyn Iterator<Item = String> + Send> {
         let text = match self {
-            Self::Whole(entry) => return Box::new(run_in_pieces(entry)),
+            Self::Whole(records) => return Box::new(run_in_pieces(records)),
             Self::Summary(run) => to_json(&Run::summary(&run)),
             Self::Forgotten(id) | Self::OutsideGroups(id) => {
                 to_json(&RunReference { id: id.to_string(), job_name: job.to_owned() })
@@ -229,12 +229,12 @@ async fn accept(
     for shown in &mut runs {
         if let Shown::Forgotten(id) = *shown {
             let archived = match is_single {
-                true => services.ledger.run(id).await.ok().flatten().map(Shown::Whole),
-                false => services.ledger.archived_summary(id).await.ok().flatten().map(Shown::Summary),
+                true => services.run_reader.run(id).await.ok().flatten().map(Shown::Whole),
+                false => services.run_reader.archived_summary(id).await.ok().flatten().map(Shown::Summary),
             };
             *shown = archived.unwrap_or(Shown::Forgotten(id));
         }
-        if let Shown::Whole(Entry { run, .. }) | Shown::Summary(run) = shown
+        if let Shown::Whole(RunWithShards { run, .. }) | Shown::Summary(run) = shown
             && !caller.sees(&run.group)
         {
             *shown = Shown::OutsideGroups(RunId(run.id));

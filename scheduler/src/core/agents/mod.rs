@@ -1,7 +1,7 @@
-//! What agents and their sources tell the core. It has no state of its own: agents are kept by `Placement`, and
+//! What agents and their providers tell the core. It has no state of its own: agents are kept by `Placement`, and
 //! their attempts by `Runs`.
 
+pub(super) mod allocations;
 mod drain;
-pub(super) mod loans;
 pub(super) mod presence;
-pub(super) mod sources;
+pub(super) mod providers;

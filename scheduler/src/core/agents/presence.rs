@@ -22,7 +22,7 @@ const STALL_MS: u64 = 1000;
 /// How long a lost agent stays in the list.
 const REMEMBER_LOST_MS: u64 = 24 * 3_600_000;
 
-/// One connection to a source of room. Messages on a link that was replaced are ignored.
+/// One connection to a provider. Messages on a link that was replaced are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
@@ -58,7 +58,7 @@ impl Core {
         }
     }
 
-    /// Takes a lost agent off the list, for a source that knows that it will not be back.
+    /// Takes a lost agent off the list, for a provider that knows that it will not be back.
     pub fn forget_agent(&mut self, name: &str) {
         if let Some(id) = self.placement.fleet().find(name).filter(|id| self.placement.fleet()[*id].is_lost())
         {
@@ -80,7 +80,7 @@ impl Core {
         if self.placement.fleet()[id].attempts.contains_key(&attempt) {
             self.update_attempt(id, report);
         } else if ended {
-            self.placement.fleet_mut().drop_stray(id, attempt);
+            self.placement.fleet_mut().drop_superseded(id, attempt);
         }
         if ended {
             self.tx.send(link, Kind::Acknowledge(attempt.0));
@@ -98,12 +98,13 @@ impl Core {
     pub fn agent_disconnected(&mut self, link: LinkId) {
         let Some(id) = self.placement.fleet().on_link(link) else { return };
         let agent = &self.placement.fleet()[id];
-        let was_leaving = agent.presence() == Presence::Leaving(link) || agent.borrowed && agent.is_drained();
+        let was_leaving =
+            agent.presence() == Presence::Leaving(link) || agent.autoscaled && agent.is_drained();
         if was_leaving && agent.attempts.is_empty() {
             self.mark_lost(id);
         } else {
             self.placement.fleet_mut().set_presence(&mut self.tx, id, Presence::Away);
-            if self.placement.fleet()[id].lender.is_some() {
+            if self.placement.fleet()[id].offer_state.is_some() {
                 self.expect_word_from(id);
             }
         }
@@ -209,7 +210,7 @@ impl Core {
         // One that is only away keeps its name too, or two of one name would swap at each change of leader.
         let is_another = |other: &&Agent| {
             other.link().is_some() && other.incarnation != hello.incarnation
-                || !other.is_lost() && ![0, hello.home].contains(&other.home)
+                || !other.is_lost() && ![0, hello.data_dir_id].contains(&other.data_dir_id)
         };
         match self
             .placement
@@ -230,20 +231,20 @@ impl Core {
     fn reconcile(&mut self, id: AgentId, link: LinkId, hello: &Hello) {
         let expected = self.placement.fleet()[id].attempts.clone();
         let superseded = hello.attempts.iter().filter(|known| !expected.contains_key(&AttemptId(known.id)));
-        let strays: BTreeMap<_, _> = superseded
+        let superseded_attempts: BTreeMap<_, _> = superseded
             .map(|known| (AttemptId(known.id), bounded(known.cpu_milli, known.memory_mb)))
             .collect();
-        for attempt in strays.keys() {
+        for attempt in superseded_attempts.keys() {
             self.tx.send(link, Kind::Kill(attempt.0));
         }
         self.placement.fleet_mut().set_size(
             &mut self.tx,
             id,
             bounded(hello.cpu_milli, hello.memory_mb),
-            strays,
+            superseded_attempts,
         );
-        // A lender's hello lists none, so an attempt that it leaves out may well be running.
-        let lists_attempts = self.placement.fleet()[id].lender.is_none();
+        // An offer-based agent's hello lists none, so an attempt that it leaves out may well be running.
+        let lists_attempts = self.placement.fleet()[id].offer_state.is_none();
         let known: BTreeSet<_> = hello.attempts.iter().map(|known| AttemptId(known.id)).collect();
         for attempt in expected.into_keys() {
             // The end of an earlier one may have ended it too.
@@ -260,7 +261,7 @@ impl Core {
                 self.resend_launch(id, attempt);
             }
         }
-        self.reconcile_residents(id, link, &hello.residents);
+        self.reconcile_warm_workers(id, link, &hello.warm_workers);
         if self.placement.fleet()[id].is_overbooked() {
             self.vacate_idle_slots(id);
         }
@@ -274,9 +275,9 @@ impl Core {
         self.update_attempt(agent, Report::ended(attempt, AttemptState::Lost, reason));
     }
 
-    /// A lender has nothing to say between offers, so its source watches over its loans instead.
+    /// An offer-based agent has nothing to say between offers, so its provider watches over its allocations instead.
     fn expect_word_from(&mut self, id: AgentId) {
-        if self.placement.fleet()[id].lender.is_some() && self.placement.fleet()[id].link().is_some() {
+        if self.placement.fleet()[id].offer_state.is_some() && self.placement.fleet()[id].link().is_some() {
             return self.tx.cancel_deadline(Deadline::AgentSilence(id));
         }
         self.tx

@@ -7,7 +7,7 @@ use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::proto::{LogRecord, MinuteRecord, RunRecord, RunState, ShardRecord};
 use belfry_common::time::UnixMillis;
 
-use crate::core::{Core, Deadline, Effect, Entry, Key, Stored, Table};
+use crate::core::{Core, Deadline, Effect, Key, RunWithShards, Stored, Table};
 
 /// Lets runs gather, so that the history's commits do not compete with each launch for the disk.
 const ARCHIVE_DELAY_MS: u64 = 200;
@@ -23,10 +23,10 @@ const RETRIED_AT_ONCE: usize = 50;
 #[derive(Clone, Debug, Default)]
 pub struct ArchiveBatch {
     pub epoch: u64,
-    pub runs: Vec<Arc<Entry>>,
+    pub runs: Vec<Arc<RunWithShards>>,
     pub logs: Vec<Arc<LogRecord>>,
     /// For the trace tables: unfinished runs, each with one shard whose attempts have changed.
-    pub unfinished: Vec<Entry>,
+    pub unfinished: Vec<RunWithShards>,
     pub minutes: Vec<MinuteRecord>,
     /// The `keepRuns` of the jobs concerned. By uid, since an earlier job of the name may be another group's.
     pub keep_runs: BTreeMap<JobUid, u32>,
@@ -76,7 +76,7 @@ impl Stored for Arc<LogRecord> {
 impl ArchiveBatch {
     pub fn items(&self) -> Vec<ArchiveItem> {
         let logs = self.logs.iter().map(|log| ArchiveItem::Log(AttemptId(log.attempt_id)));
-        let runs = self.runs.iter().map(|entry| ArchiveItem::Run(entry.id()));
+        let runs = self.runs.iter().map(|records| ArchiveItem::Run(records.id()));
         logs.chain(runs).chain(self.minutes.iter().map(|minute| ArchiveItem::Minute(minute.id))).collect()
     }
 }
@@ -111,7 +111,7 @@ impl Core {
     /// The history has stored the batch that was last sent to it, but for what it refused.
     pub fn archived(&mut self, mut refused: Refused) {
         let Some(items) = self.archive.archiving.in_flight.take() else { return };
-        let mut is_mended = false;
+        let mut has_recovered = false;
         for item in items {
             if let ArchiveItem::Log(attempt) = item
                 && !self.archive.archiving.refused.contains_key(&item)
@@ -121,12 +121,12 @@ impl Core {
             match refused.remove(&item) {
                 Some(why) => self.set_aside(item, why),
                 None => {
-                    is_mended |= self.archive.archiving.refused.remove(&item).is_some();
+                    has_recovered |= self.archive.archiving.refused.remove(&item).is_some();
                     self.note_archived(item);
                 }
             }
         }
-        if is_mended {
+        if has_recovered {
             self.retry_refused();
         }
         self.plan_archiving();
@@ -201,13 +201,13 @@ impl Core {
             && bytes < BYTES_IN_A_BATCH
             && let Some(id) = self.archive.archiving.unsent_runs.pop_first()
         {
-            let entry = self.shared_entry(id).expect("a run stays until it is archived");
-            if let Some(job) = self.catalog.get(entry.job()) {
+            let records = self.shared_run(id).expect("a run stays until it is archived");
+            if let Some(job) = self.catalog.get(records.job()) {
                 batch.keep_runs.insert(job.uid, job.definition.keep_runs());
             }
-            shards += entry.shards.len().max(1);
-            bytes += entry.record_sizes().sum::<usize>();
-            batch.runs.push(entry);
+            shards += records.shards.len().max(1);
+            bytes += records.record_sizes().sum::<usize>();
+            batch.runs.push(records);
         }
     }
 
@@ -217,7 +217,9 @@ impl Core {
             && !self.tx.workload().has_spent(budget)
             && let Some((id, item)) = self.archive.archiving.shards_to_trace.pop_first()
         {
-            let Some(Entry { run, shards }) = self.runs.get(id).map(|run| &*run.entry) else { continue };
+            let Some(RunWithShards { run, shards }) = self.runs.get(id).map(|run| &*run.records) else {
+                continue;
+            };
             let (RunRecord { trigger, untraced, job_name, .. }, shard) = (run, &shards[item as usize]);
             let run = RunRecord {
                 trigger: *trigger,
@@ -226,16 +228,16 @@ impl Core {
                 ..Default::default()
             };
             let traced = ShardRecord { item, attempts: shard.attempts.clone(), ..Default::default() };
-            batch.unfinished.push(Entry::new(run, vec![traced]));
+            batch.unfinished.push(RunWithShards::new(run, vec![traced]));
             if shard.state() == RunState::Running {
-                self.runs[id].entry.write_shard(&mut self.tx, item);
+                self.runs[id].records.write_shard(&mut self.tx, item);
             }
         }
     }
 
     fn unsent_minutes(&self) -> impl Iterator<Item = &MinuteRecord> {
         self.monitoring
-            .tally()
+            .metrics()
             .closed_minutes()
             .filter(|minute| !self.archive.archiving.is_held(ArchiveItem::Minute(minute.id)))
     }

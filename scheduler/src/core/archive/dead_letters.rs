@@ -41,7 +41,7 @@ impl Core {
             .flat_map(move |ids| ids.range(..before).rev());
         let all =
             job.is_none().then(|| self.archive.dead_letters.records.range(..before).rev().map(|(id, _)| id));
-        of_job.chain(all.into_iter().flatten()).filter_map(|id| Some(&self.entry(*id)?.run))
+        of_job.chain(all.into_iter().flatten()).filter_map(|id| Some(&self.run_with_shards(*id)?.run))
     }
 
     pub fn is_dead_letter(&self, id: RunId) -> bool {
@@ -86,7 +86,7 @@ impl Core {
         letters.by_job.entry(letter.job_name.clone()).or_default().insert(id);
         letters.by_expiry.insert((letter.expires_at, id));
         letters.records.insert(&mut self.tx, id, letter);
-        self.archive.ledger.pin(id);
+        self.archive.finished_runs.pin(id);
     }
 
     pub(in crate::core) fn dismiss_dead_letters_of(&mut self, job: &str) {

@@ -2,19 +2,19 @@
 
 pub(super) mod archiving;
 mod dead_letters;
-mod ledger;
+mod finished_runs;
 pub(super) mod run_index;
 
 use belfry_common::id::RunId;
 
 use archiving::Archiving;
 use dead_letters::DeadLetters;
-use ledger::Ledger;
+use finished_runs::FinishedRuns;
 use run_index::RunIndex;
 
 #[derive(Default)]
 pub(super) struct Archive {
-    ledger: Ledger,
+    finished_runs: FinishedRuns,
     archiving: Archiving,
     dead_letters: DeadLetters,
 }
@@ -22,21 +22,21 @@ pub(super) struct Archive {
 impl Archive {
     /// Of all runs in memory, finished or not.
     pub fn index(&self) -> &RunIndex {
-        &self.ledger.index
+        &self.finished_runs.index
     }
 
     pub fn index_mut(&mut self) -> &mut RunIndex {
-        &mut self.ledger.index
+        &mut self.finished_runs.index
     }
 
     /// Keeps the run in the store until `Core::unpin`.
     pub fn pin(&mut self, id: RunId) {
-        self.ledger.pin(id);
+        self.finished_runs.pin(id);
     }
 
     #[cfg(test)]
     pub fn pins(&self) -> &foldhash::HashMap<RunId, u32> {
-        self.ledger.pins()
+        self.finished_runs.pins()
     }
 
     pub fn archiving(&self) -> &Archiving {

@@ -51,9 +51,9 @@ impl Tag {
         Self::all_in(run.tags()).chain((!run.group.is_empty()).then(|| Self::group(&run.group)))
     }
 
-    /// The index keeps the shelf in the lowest bits, which makes its entries a quarter smaller.
-    fn on(self, shelf: Shelf) -> i64 {
-        self.0 & !7 | shelf as i64
+    /// The index keeps the bucket in the lowest bits, which makes its entries a quarter smaller.
+    fn on(self, bucket: Bucket) -> i64 {
+        self.0 & !7 | bucket as i64
     }
 }
 
@@ -91,47 +91,47 @@ impl RunFilter {
 }
 
 /// A `RunState` by its number, or `DELAYED`.
-pub(in crate::core) type Shelf = usize;
+pub(in crate::core) type Bucket = usize;
 
 /// The pending runs that are kept packed until they are due.
-pub(in crate::core) const DELAYED: Shelf = 7;
-pub(in crate::core) const UNFINISHED: [Shelf; 4] =
-    [RunState::Pending as Shelf, RunState::Running as Shelf, RunState::Blocked as Shelf, DELAYED];
+pub(in crate::core) const DELAYED: Bucket = 7;
+pub(in crate::core) const UNFINISHED: [Bucket; 4] =
+    [RunState::Pending as Bucket, RunState::Running as Bucket, RunState::Blocked as Bucket, DELAYED];
 
-type Shelves = [BTreeSet<RunPosition>; DELAYED + 1];
+type Buckets = [BTreeSet<RunPosition>; DELAYED + 1];
 
 #[derive(Default)]
 pub(in crate::core) struct RunIndex {
-    all: Shelves,
-    by_job: HashMap<String, Box<Shelves>>,
+    all: Buckets,
+    by_job: HashMap<String, Box<Buckets>>,
     by_tag: BTreeSet<(i64, RunPosition)>,
 }
 
 impl RunIndex {
     pub fn insert(&mut self, run: &RunRecord) {
-        self.insert_on(run.state() as Shelf, run);
+        self.insert_on(run.state() as Bucket, run);
     }
 
     pub fn remove(&mut self, run: &RunRecord) {
-        self.remove_from(run.state() as Shelf, run);
+        self.remove_from(run.state() as Bucket, run);
     }
 
-    pub fn insert_on(&mut self, shelf: Shelf, run: &RunRecord) {
+    pub fn insert_on(&mut self, bucket: Bucket, run: &RunRecord) {
         let position = RunPosition::of(run);
-        self.all[shelf].insert(position);
+        self.all[bucket].insert(position);
         match self.by_job.get_mut(&run.job_name) {
-            Some(shelves) => shelves[shelf].insert(position),
-            None => self.by_job.entry(run.job_name.clone()).or_default()[shelf].insert(position),
+            Some(buckets) => buckets[bucket].insert(position),
+            None => self.by_job.entry(run.job_name.clone()).or_default()[bucket].insert(position),
         };
-        self.by_tag.extend(Tag::all_of(run).map(|tag| (tag.on(shelf), position)));
+        self.by_tag.extend(Tag::all_of(run).map(|tag| (tag.on(bucket), position)));
     }
 
-    pub fn remove_from(&mut self, shelf: Shelf, run: &RunRecord) {
+    pub fn remove_from(&mut self, bucket: Bucket, run: &RunRecord) {
         let position = RunPosition::of(run);
-        self.all[shelf].remove(&position);
-        self.edit_job(&run.job_name, |shelves| shelves[shelf].remove(&position));
+        self.all[bucket].remove(&position);
+        self.edit_job(&run.job_name, |buckets| buckets[bucket].remove(&position));
         for tag in Tag::all_of(run) {
-            self.by_tag.remove(&(tag.on(shelf), position));
+            self.by_tag.remove(&(tag.on(bucket), position));
         }
     }
 
@@ -141,37 +141,37 @@ impl RunIndex {
 
     /// Takes the job's delayed runs from under its name.
     pub fn disown_delayed(&mut self, job: &str) -> BTreeSet<RunPosition> {
-        self.edit_job(job, |shelves| std::mem::take(&mut shelves[DELAYED])).unwrap_or_default()
+        self.edit_job(job, |buckets| std::mem::take(&mut buckets[DELAYED])).unwrap_or_default()
     }
 
     pub fn page(&self, filter: &RunFilter) -> Vec<RunId> {
-        let latest = |shelf| self.matches(shelf, filter).rev().take(filter.limit);
-        let mut page: Vec<_> = shelves_of(filter).flat_map(latest).collect();
+        let latest = |bucket| self.matches(bucket, filter).rev().take(filter.limit);
+        let mut page: Vec<_> = buckets_of(filter).flat_map(latest).collect();
         page.sort_unstable_by(|a, b| b.cmp(a));
         page.into_iter().take(filter.limit).map(|position| position.id).collect()
     }
 
     /// In no order, and without the limit.
-    pub fn find<'a>(&'a self, filter: &'a RunFilter) -> impl Iterator<Item = (Shelf, RunId)> {
-        shelves_of(filter)
-            .flat_map(move |shelf| self.matches(shelf, filter).map(move |found| (shelf, found.id)))
+    pub fn find<'a>(&'a self, filter: &'a RunFilter) -> impl Iterator<Item = (Bucket, RunId)> {
+        buckets_of(filter)
+            .flat_map(move |bucket| self.matches(bucket, filter).map(move |found| (bucket, found.id)))
     }
 
     pub fn unfinished<'a>(&'a self, filter: &'a RunFilter) -> impl Iterator<Item = RunId> {
-        UNFINISHED.into_iter().flat_map(|shelf| self.matches(shelf, filter)).map(|position| position.id)
+        UNFINISHED.into_iter().flat_map(|bucket| self.matches(bucket, filter)).map(|position| position.id)
     }
 
     /// Earliest first.
     pub fn matches<'a>(
         &'a self,
-        shelf: Shelf,
+        bucket: Bucket,
         filter: &'a RunFilter,
     ) -> impl DoubleEndedIterator<Item = RunPosition> {
         let runs = filter.job.as_ref().map_or(Some(&self.all), |job| self.by_job.get(job).map(Box::as_ref));
-        let runs = runs.map(|shelves| &shelves[shelf]);
+        let runs = runs.map(|buckets| &buckets[bucket]);
         let (first, end) = (RunPosition::first_at(filter.earliest).min(filter.before), filter.before);
         let lead = filter.tags.first().copied().or(filter.group.filter(|_| filter.job.is_none()));
-        let tagged = lead.map(|tag| self.by_tag.range((tag.on(shelf), first)..(tag.on(shelf), end)));
+        let tagged = lead.map(|tag| self.by_tag.range((tag.on(bucket), first)..(tag.on(bucket), end)));
         let tagged = tagged.into_iter().flatten().map(|(_, position)| position);
         let tagged = tagged.filter(move |position| runs.is_some_and(|runs| runs.contains(position)));
         let untagged =
@@ -181,24 +181,24 @@ impl RunIndex {
                 .tags
                 .iter()
                 .chain(&filter.group)
-                .all(|tag| self.by_tag.contains(&(tag.on(shelf), *position)))
+                .all(|tag| self.by_tag.contains(&(tag.on(bucket), *position)))
         })
     }
 
-    fn edit_job<T>(&mut self, job: &str, edit: impl FnOnce(&mut Shelves) -> T) -> Option<T> {
-        let shelves = self.by_job.get_mut(job)?;
-        let outcome = edit(shelves);
-        if shelves.iter().all(BTreeSet::is_empty) {
+    fn edit_job<T>(&mut self, job: &str, edit: impl FnOnce(&mut Buckets) -> T) -> Option<T> {
+        let buckets = self.by_job.get_mut(job)?;
+        let outcome = edit(buckets);
+        if buckets.iter().all(BTreeSet::is_empty) {
             self.by_job.remove(job);
         }
         Some(outcome)
     }
 }
 
-fn shelves_of(filter: &RunFilter) -> impl Iterator<Item = Shelf> {
-    (0..=DELAYED).filter(|shelf| {
-        filter
-            .state
-            .is_none_or(|state| *shelf == state as Shelf || *shelf == DELAYED && state == RunState::Pending)
+fn buckets_of(filter: &RunFilter) -> impl Iterator<Item = Bucket> {
+    (0..=DELAYED).filter(|bucket| {
+        filter.state.is_none_or(|state| {
+            *bucket == state as Bucket || *bucket == DELAYED && state == RunState::Pending
+        })
     })
 }

@@ -39,7 +39,7 @@ impl Core {
     pub fn publish_app(&mut self, spec: AppSpec) -> Result<(), Refusal> {
         spec.validate()?;
         if !self.catalog.apps.contains_key(&spec.name) {
-            self.check_store_room()?;
+            self.check_store_space()?;
         }
         self.check_jobs_of(&spec, |_| true)?;
         self.store_app(spec);
@@ -98,8 +98,8 @@ impl Core {
         }
         // A run may still use the app although its job has since moved to another.
         let uses_app = |run: &Run| run.definition.as_ref().is_some_and(|own| own.spec().app() == name);
-        let users = self.runs.all().filter(|run| uses_app(run) && self.catalog.contains(run.entry.job()));
-        for run in users.map(|run| run.entry.id()).collect::<BTreeSet<_>>() {
+        let users = self.runs.all().filter(|run| uses_app(run) && self.catalog.contains(run.records.job()));
+        for run in users.map(|run| run.records.id()).collect::<BTreeSet<_>>() {
             self.stop_run(run, ReasonCode::Cancelled.because("its app was deleted"));
         }
         self.catalog.apps.remove(&mut self.tx, name.to_owned());

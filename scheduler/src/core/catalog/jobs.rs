@@ -12,7 +12,7 @@ use super::apps::check_app_of;
 use super::job::Job;
 use crate::core::runs::run::Run;
 use crate::core::state::store_limits::Growth;
-use crate::core::{ClaimNews, Core, Refusal};
+use crate::core::{ConsumerWakeup, Core, Refusal};
 
 impl Core {
     /// Creates or replaces a job, and sets its disable flag if one is given. Storing what is already
@@ -39,7 +39,7 @@ impl Core {
         }
         match self.catalog.find(&spec.name) {
             Ok(stored) if spec.encoded_len() <= stored.spec().encoded_len() => Ok(()),
-            _ => self.check_store_room_for(Growth::once(spec.encoded_len())),
+            _ => self.check_store_space_for(Growth::once(spec.encoded_len())),
         }
     }
 
@@ -123,7 +123,7 @@ impl Core {
         self.keep_revision(uid);
         self.evict_workers(uid);
         self.triggers.relink_job(uid, old.spec(), definition.spec());
-        self.tx.tell_consumers(ClaimNews::Job(old.spec().name.clone()));
+        self.tx.tell_consumers(ConsumerWakeup::Job(old.spec().name.clone()));
         let job = self.catalog.remove_job(&mut self.tx, uid);
         let job = Job {
             definition: Arc::new(definition),
@@ -138,7 +138,7 @@ impl Core {
         self.arm_schedule(uid);
         // A run that started under a service's definition would never end, so none may wait for one.
         // A daemon's slots hold one run, and have no place for one that comes back from being blocked.
-        let has_waited = |run: &Run| run.blocked_shards > 0 || run.entry.run.state() != RunState::Running;
+        let has_waited = |run: &Run| run.blocked_shards > 0 || run.records.run.state() != RunState::Running;
         let outdated = |run: &Run| match run.definition {
             None => becomes_service || run.is_service(),
             Some(_) => run.is_service() || becomes_daemon && has_waited(run),
@@ -160,12 +160,12 @@ impl Core {
         self.triggers.remove_job(&mut self.tx, uid, job.spec());
         self.placement.forget_job(uid);
         self.monitoring.forget_job(uid);
-        self.tx.tell_consumers(ClaimNews::Job(job.spec().name.clone()));
+        self.tx.tell_consumers(ConsumerWakeup::Job(job.spec().name.clone()));
         self.dismiss_dead_letters_of(&job.spec().name);
         for id in runs.unfinished_runs() {
-            // Those that have no process can wait for the next steps.
-            if self.has_enough_for_a_step() && !runs.started.contains(&id) {
-                self.stop_seeking_room(id);
+            // Those that have no process can wait for the next ticks.
+            if self.has_enough_for_a_tick() && !runs.started.contains(&id) {
+                self.withdraw_request(id);
                 self.orphan_run(id);
             } else {
                 self.stop_run(id, job_was_deleted());
@@ -179,7 +179,7 @@ impl Core {
     fn widen_unstarted_runs(&mut self, uid: JobUid) {
         for id in self.runs.of(uid).unfinished_runs() {
             let run = &self.runs[id];
-            if run.definition.is_none() && !run.entry.run.only_items.is_empty() {
+            if run.definition.is_none() && !run.records.run.only_items.is_empty() {
                 self.edit_record(id).only_items.clear();
             }
         }

@@ -38,13 +38,13 @@ impl Core {
             "would pass the limit of 200",
         )?;
         if new_groups + new_rules > 0 || apps.keys().any(|name| !self.catalog.apps.contains_key(name)) {
-            self.check_store_room()?;
+            self.check_store_space()?;
         }
         let stored_bytes = |name| self.catalog.find(name).map_or(0, |job| job.definition.size_bytes());
         let growth: usize =
             jobs.iter().map(|(name, (job, _))| job.size_bytes().saturating_sub(stored_bytes(name))).sum();
         if growth > 0 {
-            self.check_store_room_for(Growth::once(growth))?;
+            self.check_store_space_for(Growth::once(growth))?;
         }
         for (name, group) in groups {
             group.validate().map_err(|error| error.of("group", name))?;

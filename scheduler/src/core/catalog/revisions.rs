@@ -44,7 +44,7 @@ impl Revisions {
     fn of_run(&self, run: &RunRecord) -> Option<RevisionId> {
         let job = JobUid(run.job_uid);
         let (id, _) = self.definitions.range((job, run.job_revision)..=(job, u64::MAX)).next()?;
-        run.pinned.is_none().then_some(*id)
+        run.definition_copy.is_none().then_some(*id)
     }
 }
 
@@ -74,7 +74,7 @@ impl Core {
 
     /// For a started run that is being loaded.
     pub(in crate::core) fn restore_definition(&mut self, run: &RunRecord) -> anyhow::Result<Arc<Definition>> {
-        if let Some(spec) = &run.pinned {
+        if let Some(spec) = &run.definition_copy {
             return Ok(Arc::new(Definition::restore((**spec).clone())?));
         }
         let revisions = &mut self.catalog.revisions;
@@ -96,18 +96,18 @@ impl Core {
                 revisions.definitions.remove(&mut self.tx, id);
             }
         }
-        run.pinned = None;
+        run.definition_copy = None;
         run.job_revision = 0;
     }
 
     /// Whether it started with a definition that its job no longer has.
     pub(in crate::core) fn is_outdated(&self, run: &Run) -> bool {
         let Some(own) = &run.definition else { return false };
-        self.catalog.get(run.entry.job()).is_none_or(|job| !Arc::ptr_eq(own, &job.definition))
+        self.catalog.get(run.records.job()).is_none_or(|job| !Arc::ptr_eq(own, &job.definition))
     }
 
     pub(in crate::core) fn earlier_definitions(&self) -> impl Iterator<Item = &Definition> {
-        let with_copy = self.runs.all().filter(|run| run.entry.run.pinned.is_some());
+        let with_copy = self.runs.all().filter(|run| run.records.run.definition_copy.is_some());
         let kept = self.catalog.revisions.definitions.values().map(Arc::as_ref);
         kept.chain(with_copy.filter_map(|run| run.definition.as_deref()))
     }

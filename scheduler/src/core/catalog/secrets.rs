@@ -22,7 +22,7 @@ impl Core {
             check_name("group", &secret.group)?;
         }
         if !self.catalog.secrets.contains_key(&secret.name) {
-            self.check_store_room()?;
+            self.check_store_space()?;
             require(self.catalog.secrets.len() < MAX_SECRETS, "name", "there are 10,000 secrets, the limit")?;
         }
         if self.catalog.secrets.get(&secret.name).is_some_and(|stored| stored.value != secret.value) {

@@ -11,7 +11,7 @@ use belfry_common::proto::{
 };
 use belfry_common::time::format_time;
 
-use crate::core::{Core, Effect, Entry, Refusal};
+use crate::core::{Core, Effect, Refusal, RunWithShards};
 
 pub(in crate::core) const MAX_RULES: usize = 200;
 /// WeCom takes 2,048 bytes, and a keyword or a count may be added.
@@ -27,7 +27,7 @@ impl Core {
             Some(stored) if *stored == rule => return Ok(()),
             Some(_) => {}
             None => {
-                self.check_store_room()?;
+                self.check_store_space()?;
                 require(
                     self.monitoring.alert_rules.len() < MAX_RULES,
                     "name",
@@ -68,7 +68,7 @@ impl Core {
 
     /// For a shard that will not be tried again.
     pub(in crate::core) fn handle_failure(&mut self, id: RunId, item: u32) {
-        let shard = &self.runs[id].entry.shards[item as usize];
+        let shard = &self.runs[id].records.shards[item as usize];
         let cause = format!("shard {item} {}", shard.failure().map_or("failed", |reason| &reason.message));
         self.handle_error(id, &cause, Some(item));
     }
@@ -83,14 +83,14 @@ impl Core {
         }
         if handler.sends() {
             let detail =
-                item.map(|item| self.last_words(&run.entry.shards[item as usize])).unwrap_or_default();
+                item.map(|item| self.failure_detail(&run.records.shards[item as usize])).unwrap_or_default();
             // ElasticJob's wording, which its users' filters and keywords may match.
             let text = format!(
                 "Job '{}' exception occur in job processing, caused by {cause} (run {id})\n{detail}",
                 spec.name
             );
             let alert = self.alert_about(
-                &run.entry.run,
+                &run.records.run,
                 AlertEvent::Failed,
                 self.catalog.secrets_of(spec).mask(&text),
             );
@@ -99,20 +99,20 @@ impl Core {
     }
 
     /// For a run that has just ended or been recorded as skipped.
-    pub(in crate::core) fn alert_of_end(&mut self, entry: &Entry, definition: Option<&Definition>) {
-        let run = &entry.run;
+    pub(in crate::core) fn alert_of_end(&mut self, records: &RunWithShards, definition: Option<&Definition>) {
+        let run = &records.run;
         let Some(reason) = run.reason.as_ref().filter(|_| !self.monitoring.alert_rules.is_empty()) else {
             return;
         };
         let (job, time) = (&run.job_name, format_time(run.scheduled_at));
         let (event, text) = match (run.state(), reason.code()) {
             (RunState::Failed, _) => {
-                let failed = entry.shards.iter().find(|shard| shard.state() == RunState::Failed);
-                let detail = failed.map(|shard| self.last_words(shard)).unwrap_or_default();
+                let failed = records.shards.iter().find(|shard| shard.state() == RunState::Failed);
+                let detail = failed.map(|shard| self.failure_detail(shard)).unwrap_or_default();
                 let text = format!(
                     "Job '{job}' failed for {time}: {} (run {})\n{detail}",
                     reason.message,
-                    entry.id()
+                    records.id()
                 );
                 let secrets = definition.map(|definition| self.catalog.secrets_of(definition.spec()));
                 (AlertEvent::Failed, secrets.unwrap_or_default().mask(&text))
@@ -131,7 +131,7 @@ impl Core {
     /// A service never fails for good, so it is told of when it keeps ending, once until it is healthy again.
     pub(in crate::core) fn alert_of_crash_loop(&mut self, id: RunId, item: u32) {
         let run = &self.runs[id];
-        let (record, shard) = (&run.entry.run, &run.entry.shards[item as usize]);
+        let (record, shard) = (&run.records.run, &run.records.shards[item as usize]);
         let Some(definition) = run.definition.as_ref().filter(|_| shard.failures == CRASHES_IN_A_LOOP) else {
             return;
         };
@@ -139,7 +139,7 @@ impl Core {
         let text = format!(
             "Service '{job}' has ended {CRASHES_IN_A_LOOP} times in a row: shard {item} {} (run {id})\n{}",
             shard.failure().map_or("exited", |reason| &reason.message),
-            self.last_words(shard)
+            self.failure_detail(shard)
         );
         let alert = self.alert_about(
             record,
@@ -193,11 +193,11 @@ impl Core {
     }
 
     /// What the shard's last attempt said beyond its reason, or else the end of its output.
-    fn last_words(&self, shard: &ShardRecord) -> String {
+    fn failure_detail(&self, shard: &ShardRecord) -> String {
         let Some(attempt) = shard.attempts.last() else { return String::new() };
-        let is_news =
+        let is_new =
             |said: &String| attempt.reason.as_ref().is_none_or(|reason| !reason.message.contains(said));
-        attempt.error.clone().or_else(|| attempt.message.clone().filter(is_news)).unwrap_or_else(|| {
+        attempt.error.clone().or_else(|| attempt.message.clone().filter(is_new)).unwrap_or_else(|| {
             let tail = self.archive.archiving().log(AttemptId(attempt.id)).and_then(|log| log.tail.as_ref());
             let output = String::from_utf8_lossy(tail.map_or(&[][..], |tail| &tail.data));
             let start =

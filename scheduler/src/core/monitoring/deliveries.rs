@@ -5,17 +5,17 @@ use std::sync::Arc;
 use belfry_common::id::RunId;
 use belfry_common::proto::{Alert, DeliveryRecord, RunRecord};
 
-use crate::core::{Core, Effect, Entry};
+use crate::core::{Core, Effect, RunWithShards};
 
 #[derive(Debug)]
 pub struct Delivery {
     pub id: u64,
-    pub letter: Letter,
+    pub body: DeliveryBody,
 }
 
 #[derive(Debug)]
-pub enum Letter {
-    Callback(String, Arc<Entry>),
+pub enum DeliveryBody {
+    Callback(String, Arc<RunWithShards>),
     Alert(Alert),
 }
 
@@ -23,7 +23,7 @@ impl Core {
     /// The oldest first, from after this id, each with its run.
     pub fn callbacks_after(&self, id: u64) -> impl Iterator<Item = (&DeliveryRecord, &RunRecord)> {
         let waiting = self.monitoring.outbox.waiting_after(id);
-        waiting.filter_map(|record| Some((record, &self.entry(RunId(record.run_id?))?.run)))
+        waiting.filter_map(|record| Some((record, &self.run_with_shards(RunId(record.run_id?))?.run)))
     }
 
     /// The newest first, from before this id.
@@ -61,8 +61,8 @@ impl Core {
     pub(in crate::core) fn send_deliveries(&mut self) {
         if !self.status.is_paused() {
             for id in self.monitoring.outbox.take_due() {
-                match self.letter_of(id) {
-                    Ok(letter) => self.tx.emit(Effect::Deliver(Delivery { id, letter }.into())),
+                match self.body_of(id) {
+                    Ok(body) => self.tx.emit(Effect::Deliver(Delivery { id, body }.into())),
                     Err(why) => self.monitoring.outbox.give_up(&mut self.tx, id, why),
                 }
             }
@@ -70,13 +70,13 @@ impl Core {
         self.unpin_delivered_runs();
     }
 
-    fn letter_of(&self, id: u64) -> Result<Letter, &'static str> {
+    fn body_of(&self, id: u64) -> Result<DeliveryBody, &'static str> {
         let record = self.monitoring.outbox.record(id).expect("it is waiting");
         if let Some(alert) = &record.alert {
-            return self.readdressed(alert).map(Letter::Alert).ok_or("its rule or handler is gone");
+            return self.readdressed(alert).map(DeliveryBody::Alert).ok_or("its rule or handler is gone");
         }
-        let run = self.shared_entry(RunId(record.run_id())).ok_or("its run is missing")?;
-        Ok(Letter::Callback(record.receiver.clone(), run))
+        let run = self.shared_run(RunId(record.run_id())).ok_or("its run is missing")?;
+        Ok(DeliveryBody::Callback(record.receiver.clone(), run))
     }
 
     fn unpin_delivered_runs(&mut self) {

@@ -2,8 +2,8 @@
 
 pub(super) mod alerts;
 pub(super) mod deliveries;
+pub(super) mod metrics;
 mod outbox;
-pub(super) mod tally;
 mod thresholds;
 
 use belfry_common::id::JobUid;
@@ -11,8 +11,8 @@ use belfry_common::proto::{AlertRule, MinuteRecord};
 use belfry_common::time::UnixMillis;
 
 use crate::core::{Table, Tx};
+use metrics::{JobMetrics, Metrics};
 use outbox::Outbox;
-use tally::{JobTally, Tally};
 use thresholds::Thresholds;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub(super) struct Monitoring {
     alert_rules: Table<AlertRule>,
     thresholds: Thresholds,
     outbox: Outbox,
-    tally: Tally,
+    metrics: Metrics,
 }
 
 impl Monitoring {
@@ -40,32 +40,32 @@ impl Monitoring {
         self.outbox.note_due(id);
     }
 
-    pub fn tally(&self) -> &Tally {
-        &self.tally
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
     }
 
-    pub fn tally_of(&self, job: JobUid) -> JobTally {
-        self.tally.jobs.get(&job).copied().unwrap_or_default()
+    pub fn metrics_of(&self, job: JobUid) -> JobMetrics {
+        self.metrics.jobs.get(&job).copied().unwrap_or_default()
     }
 
     pub fn count_attempt_begun(&mut self, job: JobUid) {
-        self.tally.attempt_began(job);
+        self.metrics.attempt_began(job);
     }
 
     pub fn forget_job(&mut self, job: JobUid) {
-        self.tally.jobs.remove(&job);
+        self.metrics.jobs.remove(&job);
     }
 
     pub fn insert_minute(&mut self, tx: &mut Tx, minute: MinuteRecord) {
-        self.tally.minutes.insert(tx, minute.id, minute);
+        self.metrics.minutes.insert(tx, minute.id, minute);
     }
 
     pub fn remove_minute(&mut self, tx: &mut Tx, id: u64) {
-        self.tally.minutes.remove(tx, id);
+        self.metrics.minutes.remove(tx, id);
     }
 
     /// When it next has something to do.
     pub fn next_time(&self) -> Option<UnixMillis> {
-        [self.thresholds.overdue_at.earliest(), self.tally.end_of_minute()].into_iter().flatten().min()
+        [self.thresholds.overdue_at.earliest(), self.metrics.end_of_minute()].into_iter().flatten().min()
     }
 }

@@ -12,7 +12,7 @@ use crate::core::{Core, Timers};
 #[derive(Default)]
 pub(in crate::core) struct Thresholds {
     pub overdue_at: Timers<RunId, UnixMillis>,
-    /// Those whose counts have changed in this step.
+    /// Those whose counts have changed in this tick.
     jobs_to_check: BTreeSet<JobUid>,
     /// By job, event and rule: the limits that are passed. One is armed again when the count has halved.
     passed: BTreeSet<(JobUid, AlertEvent, String)>,
@@ -25,7 +25,7 @@ impl Core {
             return;
         }
         let run = &self.runs[id];
-        let (record, job) = (&run.entry.run, run.entry.job());
+        let (record, job) = (&run.records.run, run.records.job());
         let limits = self.monitoring.alert_rules.values().filter_map(|rule| time_limit(rule, run));
         match limits.filter(|limit| *limit > record.alerted_ms).min() {
             Some(limit) => self
@@ -39,8 +39,8 @@ impl Core {
     }
 
     pub(in crate::core) fn unwatch_run(&mut self, run: &Run) {
-        self.monitoring.thresholds.overdue_at.cancel(run.entry.id());
-        self.watch_job(run.entry.job());
+        self.monitoring.thresholds.overdue_at.cancel(run.records.id());
+        self.watch_job(run.records.job());
     }
 
     pub(in crate::core) fn watch_job(&mut self, job: JobUid) {
@@ -53,7 +53,7 @@ impl Core {
     pub(in crate::core) fn review_thresholds(&mut self, rule: &str) {
         self.monitoring.thresholds.passed.retain(|(.., own)| own != rule);
         self.monitoring.thresholds.overdue_at = Timers::default();
-        for id in self.runs.all().map(|run| run.entry.id()).collect::<Vec<_>>() {
+        for id in self.runs.all().map(|run| run.records.id()).collect::<Vec<_>>() {
             self.watch_run(id);
         }
         self.monitoring.thresholds.jobs_to_check.extend(self.catalog.names().values());
@@ -80,7 +80,7 @@ impl Core {
 
     fn alert_of_overdue(&mut self, id: RunId) {
         let run = &self.runs[id];
-        let record = &run.entry.run;
+        let record = &run.records.run;
         let limits = Vec::from_iter(
             self.monitoring
                 .alert_rules
@@ -150,7 +150,7 @@ impl Core {
 }
 
 fn time_limit(rule: &AlertRule, run: &Run) -> Option<u64> {
-    let record = &run.entry.run;
+    let record = &run.records.run;
     let limit = match record.state() {
         RunState::Pending => rule.waiting_ms,
         RunState::Running if !run.is_service() => rule.running_ms,

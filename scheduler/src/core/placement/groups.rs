@@ -9,7 +9,7 @@ use belfry_common::resources::{Resources, milli_to_cpu};
 
 use super::Placement;
 use super::fleet::AgentId;
-use super::queue::{Size, Standing};
+use super::queue::{RequestClass, ShareRank};
 use crate::core::{Refusal, Tx};
 
 pub(in crate::core) const MAX_GROUPS: usize = 10_000;
@@ -21,16 +21,16 @@ const WHOLE: u128 = 1 << 40;
 pub struct GroupUsage {
     pub resources: Resources,
     pub shards: u64,
-    /// Rises each time that any group takes room.
+    /// Rises each time that any group takes capacity.
     last_served: u64,
-    /// The same for giving room back.
+    /// The same for giving capacity back.
     pub(in crate::core) last_returned: u64,
 }
 
 #[derive(Default)]
 pub(in crate::core) struct Shares {
     by_group: foldhash::HashMap<String, GroupUsage>,
-    /// Counts each time that room is taken or given back.
+    /// Counts each time that capacity is taken or given back.
     changes: u64,
     /// The groups by the count at their last change.
     by_change: BTreeMap<u64, String>,
@@ -57,7 +57,7 @@ impl Shares {
         self.changes
     }
 
-    /// The groups that have taken or given back room since there had been this many changes.
+    /// The groups that have taken or given back capacity since there had been this many changes.
     pub fn changed_since(&self, changes: u64) -> impl Iterator<Item = &str> {
         self.by_change.range(changes + 1..).map(|(_, group)| group.as_str())
     }
@@ -113,14 +113,14 @@ impl Placement {
             self.reserving_groups.insert(spec.name.clone());
         }
         self.groups.insert(tx, spec.name.clone(), spec);
-        self.fleet.reshaped();
+        self.fleet.note_topology_change();
         has_changed
     }
 
     /// Returns whether it had `reservedAgents`. Then each agent needs `update_reserved_for`.
     pub fn remove_group(&mut self, tx: &mut Tx, name: &str) -> bool {
         self.groups.remove(tx, name.to_owned());
-        self.fleet.reshaped();
+        self.fleet.note_topology_change();
         self.reserving_groups.remove(name)
     }
 
@@ -143,7 +143,7 @@ impl Placement {
     }
 
     /// The lowest goes first: the dominant share for its weight, and then who was served longest ago.
-    pub(in crate::core) fn standing_of(&self, group: &str) -> Standing {
+    pub(in crate::core) fn share_rank_of(&self, group: &str) -> ShareRank {
         let (usage, all) = (self.fleet.shares.of(group), self.fleet.capacity());
         let share = |used: u64, total: u64| u128::from(used) * WHOLE / u128::from(total.max(1));
         let dominant = share(usage.resources.cpu_milli, all.cpu_milli)
@@ -152,15 +152,15 @@ impl Placement {
     }
 
     /// How many more such shards the group's quotas allow.
-    pub(in crate::core) fn quota_room(&self, demand: &Demand) -> u64 {
-        self.quotas(demand).map(|quota| quota.room()).min().unwrap_or(u64::MAX)
+    pub(in crate::core) fn quota_capacity(&self, demand: &Demand) -> u64 {
+        self.quotas(demand).map(|quota| quota.capacity()).min().unwrap_or(u64::MAX)
     }
 
-    pub(in crate::core) fn quota_reason(&self, size: &Size) -> Option<Reason> {
-        let Quota { field, limit, used, each } = self.quotas(&size.demand).min_by_key(Quota::room)?;
+    pub(in crate::core) fn quota_reason(&self, class: &RequestClass) -> Option<Reason> {
+        let Quota { field, limit, used, each } = self.quotas(&class.demand).min_by_key(Quota::capacity)?;
         let amount = |value: u64| if field == "cpuCount" { milli_to_cpu(value) } else { value as f64 };
-        let [limit, used, needed] = [limit, used, each * u64::from(size.together)].map(amount);
-        let group = &size.demand.group;
+        let [limit, used, needed] = [limit, used, each * u64::from(class.together)].map(amount);
+        let group = &class.demand.group;
         Some(ReasonCode::Quota.because(format!(
             "group '{group}' uses {used} of its {field} quota of {limit}, and this needs {needed}"
         )))
@@ -200,7 +200,7 @@ struct Quota {
 }
 
 impl Quota {
-    fn room(&self) -> u64 {
+    fn capacity(&self) -> u64 {
         self.limit.saturating_sub(self.used) / self.each
     }
 }

@@ -1,13 +1,13 @@
-//! Which waiting work gets which agent's room. It knows agents, groups and the sizes of what waits, and nothing
-//! of jobs or runs but their ids. It hands out one grant at a time, and `runs/starting.rs` launches it.
+//! Which waiting work gets which agent's capacity. It knows agents, groups and what each piece of work asks for,
+//! and nothing of jobs or runs but their ids. It hands out one grant at a time, and `runs/starting.rs` launches it.
 
 pub(super) mod fleet;
-mod gains;
+mod freed;
 pub(super) mod groups;
 pub(super) mod pass;
 pub(super) mod queue;
 mod reservations;
-mod roster;
+mod resource_index;
 mod route;
 pub(super) mod shortages;
 pub(super) mod usage;
@@ -16,14 +16,14 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::JobUid;
-use belfry_common::proto::{Demand, GroupSpec, Loan, MemoRecord, leader_message::Kind};
+use belfry_common::proto::{Allocation, Demand, GroupSpec, ProviderStateRecord, leader_message::Kind};
 use foldhash::HashMap;
 
 use crate::core::{Table, Tx};
 use fleet::{AgentId, Fleet};
 use queue::Queue;
 use route::RouteMemory;
-use shortages::NoRoomReasons;
+use shortages::NoCapacityReasons;
 use usage::Offer;
 
 #[derive(Default)]
@@ -34,20 +34,20 @@ pub(super) struct Placement {
     /// Those with `reservedAgents`.
     reserving_groups: BTreeSet<String>,
     routes: HashMap<JobUid, RouteMemory>,
-    /// The lenders whose offers end with this step.
+    /// The offer-based agents whose offers end with this tick.
     open_offers: Vec<AgentId>,
-    memos: Table<MemoRecord>,
-    source_problems: BTreeMap<&'static str, String>,
-    /// Those that have been asked for since the last step.
-    no_room_reasons: RefCell<NoRoomReasons>,
-    appetite_version: u64,
+    provider_states: Table<ProviderStateRecord>,
+    provider_problems: BTreeMap<&'static str, String>,
+    /// Those that have been asked for since the last tick.
+    no_capacity_reasons: RefCell<NoCapacityReasons>,
+    demand_changes: u64,
 }
 
-/// Room on an agent that has been taken for one shard.
+/// Capacity on an agent that has been taken for one shard.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Binding {
     pub agent: AgentId,
-    pub loan: Option<u64>,
+    pub allocation: Option<u64>,
 }
 
 impl Placement {
@@ -71,39 +71,44 @@ impl Placement {
         &self.groups
     }
 
-    pub fn appetite_version(&self) -> u64 {
-        self.appetite_version
+    pub fn demand_changes(&self) -> u64 {
+        self.demand_changes
     }
 
     pub fn forget_job(&mut self, job: JobUid) {
         self.routes.remove(&job);
     }
 
-    /// On a lender, it also tells the source to take it.
-    pub fn take_room(
+    /// On an offer-based agent, it also tells the provider to take it.
+    pub fn allocate(
         &mut self,
         tx: &mut Tx,
         agent: AgentId,
         demand: &Demand,
         job_name: &str,
         item: u32,
-    ) -> Place {
+    ) -> Binding {
         self.fleet.take(agent, demand);
-        let (Some(link), Some(_)) = (self.fleet[agent].link(), &self.fleet[agent].lender) else {
-            return Place { agent, loan: None };
+        let (Some(link), Some(_)) = (self.fleet[agent].link(), &self.fleet[agent].offer_state) else {
+            return Binding { agent, allocation: None };
         };
         let id = tx.next_id();
-        let loan =
-            Loan { id, demand: Some(demand.clone()), job_name: job_name.to_owned(), item, attempt_id: None };
-        tx.send(link, Kind::Borrow(loan));
-        Place { agent, loan: Some(id) }
+        let allocation = Allocation {
+            id,
+            demand: Some(demand.clone()),
+            job_name: job_name.to_owned(),
+            item,
+            attempt_id: None,
+        };
+        tx.send(link, Kind::Allocate(allocation));
+        Binding { agent, allocation: Some(id) }
     }
 
-    pub fn give_room_back(&mut self, tx: &mut Tx, place: Place, demand: &Demand) {
-        self.fleet.give_back(place.agent, demand);
-        self.fleet.note_busy(place.agent, tx.monotonic_ms());
-        if let Some((link, loan)) = self.fleet[place.agent].link().zip(place.loan) {
-            tx.send(link, Kind::Repay(loan));
+    pub fn release(&mut self, tx: &mut Tx, binding: Binding, demand: &Demand) {
+        self.fleet.give_back(binding.agent, demand);
+        self.fleet.note_busy(binding.agent, tx.monotonic_ms());
+        if let Some((link, allocation)) = self.fleet[binding.agent].link().zip(binding.allocation) {
+            tx.send(link, Kind::Release(allocation));
         }
     }
 
@@ -112,30 +117,30 @@ impl Placement {
         self.open_offers.push(agent);
     }
 
-    /// Closes the offers, and forgets the reasons that were worked out before this step.
-    pub fn finish_step(&mut self) {
+    /// Closes the offers, and forgets the reasons that were worked out before this tick.
+    pub fn finish_tick(&mut self) {
         for agent in std::mem::take(&mut self.open_offers) {
             self.fleet.close_offer(agent);
         }
-        self.no_room_reasons.take();
+        self.no_capacity_reasons.take();
     }
 
-    pub fn set_source_problem(&mut self, source: &'static str, problem: Option<String>) {
+    pub fn set_provider_problem(&mut self, provider: &'static str, problem: Option<String>) {
         match problem {
-            Some(problem) => self.source_problems.insert(source, problem),
-            None => self.source_problems.remove(source),
+            Some(problem) => self.provider_problems.insert(provider, problem),
+            None => self.provider_problems.remove(provider),
         };
     }
 
-    pub fn memo(&self, name: &str) -> Option<&MemoRecord> {
-        self.memos.get(name)
+    pub fn provider_state(&self, name: &str) -> Option<&ProviderStateRecord> {
+        self.provider_states.get(name)
     }
 
-    pub fn set_memo(&mut self, tx: &mut Tx, name: &str, value: Option<String>) {
+    pub fn set_provider_state(&mut self, tx: &mut Tx, name: &str, value: Option<String>) {
         let name = name.to_owned();
         match value {
-            Some(value) => self.memos.insert(tx, name.clone(), MemoRecord { name, value }),
-            None => self.memos.remove(tx, name),
+            Some(value) => self.provider_states.insert(tx, name.clone(), ProviderStateRecord { name, value }),
+            None => self.provider_states.remove(tx, name),
         };
     }
 }

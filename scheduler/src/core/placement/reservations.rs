@@ -1,4 +1,4 @@
-//! Keeping an agent's freed room for work that has waited long, so that small work cannot starve it.
+//! Keeping an agent's freed capacity for work that has waited long, so that small work cannot starve it.
 //!
 //! Each pass of placement makes them anew in its own order, so they hold back only the work behind them.
 
@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::Placement;
 use super::fleet::AgentId;
-use super::queue::{Lane, LineId, Waiter};
+use super::queue::{ClassQueueId, Lane, QueueEntry};
 
 const RESERVE_AFTER_MS: u64 = 10_000;
 /// More would idle much of a busy cluster, and each would have to be looked at in every pass.
@@ -21,7 +21,7 @@ const AGENTS_COMPARED: usize = 64;
 /// What one pass knows.
 #[derive(Default)]
 pub(in crate::core) struct Reserving {
-    earlier: HashMap<Waiter, Vec<AgentId>>,
+    earlier: HashMap<QueueEntry, Vec<AgentId>>,
     holders: HashMap<Lane, usize>,
 }
 
@@ -40,19 +40,19 @@ impl Placement {
         reserving
     }
 
-    /// Keeps enough agents for the waiter, or none.
+    /// Keeps enough agents for the queue entry, or none.
     pub(in crate::core) fn reserve_if_due(
         &mut self,
-        waiter: Waiter,
-        line: LineId,
+        queue_entry: QueueEntry,
+        class_queue: ClassQueueId,
         reserving: &mut Reserving,
         now_ms: u64,
     ) {
-        if now_ms - self.queue.waiting_since(waiter) < RESERVE_AFTER_MS {
+        if now_ms - self.queue.waiting_since(queue_entry) < RESERVE_AFTER_MS {
             return;
         }
-        let (line, fleet) = (self.queue.line(line), &self.fleet);
-        let (size, lane) = (&line.size, line.lane());
+        let (class_queue, fleet) = (self.queue.class_queue(class_queue), &self.fleet);
+        let (class, lane) = (&class_queue.class, class_queue.lane());
         let (pool, holders) = (lane.0, reserving.holders.entry(lane).or_default());
         *holders += 1;
         if *holders > HOLDERS_IN_A_LANE {
@@ -60,25 +60,27 @@ impl Placement {
         }
         let shards_on = |agent: AgentId| match self.queue.reservations.contains_key(&agent) {
             true => 0,
-            false => {
-                fleet[agent].room_when_empty(&size.demand).shards().min(self.allowance(waiter, size, agent))
-            }
+            false => fleet[agent].capacity_when_empty(&class.demand).shards().min(self.allowance(
+                queue_entry,
+                class,
+                agent,
+            )),
         };
-        // Changing agents would give away the room that has been saved up so far.
-        let mut kept = reserving.earlier.remove(&waiter).unwrap_or_default();
-        kept.retain(|agent| fleet.is_eligible(*agent, size));
+        // Changing agents would give away the capacity that has been saved up so far.
+        let mut kept = reserving.earlier.remove(&queue_entry).unwrap_or_default();
+        kept.retain(|agent| fleet.is_eligible(*agent, class));
         kept.sort_unstable();
         let others = std::iter::once_with(|| {
             let usable = fleet
-                .largest_first(pool, size)
+                .largest_first(pool, class)
                 .filter(|agent| kept.binary_search(agent).is_err() && shards_on(*agent) > 0);
-            let mut others: Vec<_> = usable.take(size.together as usize + AGENTS_COMPARED).collect();
+            let mut others: Vec<_> = usable.take(class.together as usize + AGENTS_COMPARED).collect();
             others.sort_by_cached_key(|agent| (Reverse(fleet[*agent].free()), *agent));
             others
         });
-        let (mut chosen, mut missing) = (Vec::new(), u64::from(size.together));
+        let (mut chosen, mut missing) = (Vec::new(), u64::from(class.together));
         for agent in kept.iter().copied().chain(others.flatten()).filter(|agent| shards_on(*agent) > 0) {
-            chosen.push((agent, waiter));
+            chosen.push((agent, queue_entry));
             missing = missing.saturating_sub(shards_on(agent));
             if missing == 0 {
                 break;

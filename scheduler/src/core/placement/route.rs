@@ -1,4 +1,4 @@
-//! Which of the agents with room a shard goes to. A route is a preference: work never waits for it.
+//! Which of the agents with capacity a shard goes to. A route is a preference: work never waits for it.
 
 use belfry_common::hash::stable_hash as hash;
 use belfry_common::id::JobUid;
@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::Placement;
 use super::fleet::{AgentId, Fleet};
 use super::pass::Grant;
-use super::queue::Size;
+use super::queue::RequestClass;
 use crate::core::Tx;
 
 /// Where a job's shards last went. A new leader starts afresh.
@@ -33,40 +33,43 @@ impl Placement {
         spec: &JobSpec,
         item: u32,
     ) -> Option<AgentId> {
-        let &Grant { waiter, ref size, pool, emptiest } = grant;
+        let &Grant { queue_entry, ref class, pool, emptiest } = grant;
         let (fleet, memory) = (&self.fleet, self.routes.get(&job));
-        let has_room = |id: &AgentId| {
-            fleet.is_eligible(*id, size)
+        let has_capacity = |id: &AgentId| {
+            fleet.is_eligible(*id, class)
                 && fleet[*id].is_offering()
-                && fleet[*id].room_now(&size.demand).shards() > 0
-                && !self.queue.is_reserved_against(*id, waiter)
-                && self.allowance(waiter, size, *id) > 0
+                && fleet[*id].capacity_now(&class.demand).shards() > 0
+                && !self.queue.is_reserved_against(*id, queue_entry)
+                && self.allowance(queue_entry, class, *id) > 0
         };
         if spec.sharding_strategy.is_some() {
-            return by_strategy(fleet, spec, item, size).into_iter().find(has_room);
+            return by_strategy(fleet, spec, item, class).into_iter().find(has_capacity);
         }
         let highest_score = |seed: u64| {
-            fleet.emptiest_first(pool, size).filter(has_room).max_by_key(|id| hash(seed, &fleet[*id].name))
+            fleet
+                .emptiest_first(pool, class)
+                .filter(has_capacity)
+                .max_by_key(|id| hash(seed, &fleet[*id].name))
         };
         let agent = match spec.route() {
-            // Spreading over borrowed agents would keep them all from ever being idle for long.
+            // Spreading over autoscaled agents would keep them all from ever being idle for long.
             Route::Spread if spec.route.is_none() && fleet[emptiest].could_be_returned() => {
                 return fleet
-                    .emptiest_first(pool, size)
+                    .emptiest_first(pool, class)
                     .filter(|id| !fleet[*id].could_be_returned())
-                    .find(has_room);
+                    .find(has_capacity);
             }
             Route::Spread => return None,
-            Route::Pack => return fleet.emptiest_first(pool, size).rev().find(has_room),
+            Route::Pack => return fleet.emptiest_first(pool, class).rev().find(has_capacity),
             Route::Random => return highest_score(hash(tx.last_id(), "") ^ u64::from(item)),
             // Rendezvous hashing: an agent that comes or goes moves only its own shards.
             Route::ConsistentHash => return highest_score(hash(item.into(), &spec.name)),
             Route::RoundRobin => {
-                fleet.round_from(memory.map_or("", |memory| &memory.last_agent)).find(has_room)?
+                fleet.round_from(memory.map_or("", |memory| &memory.last_agent)).find(has_capacity)?
             }
             Route::Lru => fleet
                 .all()
-                .filter(has_room)
+                .filter(has_capacity)
                 .min_by_key(|id| memory.and_then(|memory| memory.last_used.get(id)))?,
         };
         let memory = self.routes.entry(job).or_default();
@@ -81,9 +84,9 @@ impl Placement {
 }
 
 /// The item's owner first, and then the agents that stand in for it.
-fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, size: &Size) -> Vec<AgentId> {
+fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, class: &RequestClass) -> Vec<AgentId> {
     let takes_part =
-        |id: &AgentId| fleet[*id].serves(size.requirements()) && fleet[*id].is_large_enough(&size.demand);
+        |id: &AgentId| fleet[*id].serves(class.requirements()) && fleet[*id].is_large_enough(&class.demand);
     let mut agents: Vec<_> = fleet.all().filter(takes_part).collect();
     agents.reverse();
     if !agents.is_empty() {

@@ -1,4 +1,4 @@
-//! What the shards on one agent add up to, with each app's CPU charged once, and the room that leaves.
+//! What the shards on one agent add up to, with each app's CPU charged once, and the capacity that leaves.
 
 use std::collections::BTreeSet;
 
@@ -8,13 +8,13 @@ use belfry_common::resources::Resources;
 #[derive(Default)]
 pub(in crate::core) struct Usage {
     pub resources: Resources,
-    /// Each app with the CPU that it was charged, and its shards. Apps that cost nothing are here too, for lenders.
+    /// Each app with the CPU that it was charged, and its shards. Apps that cost nothing are here too, for offers.
     apps: Vec<(String, u64, u32)>,
 }
 
-/// Room on one agent, as a given demand finds it.
+/// Capacity on one agent, as a given demand finds it.
 #[derive(Clone, Copy)]
-pub(in crate::core) struct Room {
+pub(in crate::core) struct Capacity {
     pub available: Resources,
     /// What the first shard would take, with its app's CPU unless that is already charged.
     pub first_costs: Resources,
@@ -22,7 +22,7 @@ pub(in crate::core) struct Room {
     pub shards_by_memory: u64,
 }
 
-impl Room {
+impl Capacity {
     fn of(available: Resources, first_costs: Resources, demand: &Demand) -> Self {
         let for_shards = available.saturating_sub(first_costs.saturating_sub(demand.size()));
         let (shards_by_cpu, shards_by_memory) =
@@ -65,11 +65,11 @@ impl Usage {
         self.resources -= self.cost(demand);
     }
 
-    pub fn room(&self, total: Resources, demand: &Demand) -> Room {
-        Room::of(total.saturating_sub(self.resources), self.cost(demand), demand)
+    pub fn capacity(&self, total: Resources, demand: &Demand) -> Capacity {
+        Capacity::of(total.saturating_sub(self.resources), self.cost(demand), demand)
     }
 
-    /// The same on a lender, where each app takes at least `least_per_app`.
+    /// The same on an offer-based agent, where each app takes at least `least_per_app`.
     pub fn as_offer(&self, total: Resources, least_per_app: Resources) -> Offer {
         let running_apps: BTreeSet<_> =
             self.apps.iter().map(|(name, cpu_milli, _)| (name.clone(), *cpu_milli)).collect();
@@ -81,7 +81,7 @@ impl Usage {
     }
 }
 
-/// What a lender has free for the moment.
+/// What an offer-based agent has free for the moment.
 #[derive(Clone, Debug, Default)]
 pub struct Offer {
     pub resources: Resources,
@@ -104,8 +104,8 @@ impl Offer {
         }
     }
 
-    pub(in crate::core) fn room(&self, demand: &Demand) -> Room {
-        Room::of(self.resources, self.cost_of_app(demand) + demand.size(), demand)
+    pub(in crate::core) fn capacity(&self, demand: &Demand) -> Capacity {
+        Capacity::of(self.resources, self.cost_of_app(demand) + demand.size(), demand)
     }
 
     pub(in crate::core) fn take(&mut self, demand: &Demand) {

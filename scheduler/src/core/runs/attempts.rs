@@ -12,9 +12,9 @@ use belfry_common::time::UnixMillis;
 use prost::Message;
 
 use super::tasks;
-use crate::core::placement::Place;
+use crate::core::placement::Binding;
 use crate::core::placement::fleet::AgentId;
-use crate::core::{Core, Deadline, Entry, LinkId};
+use crate::core::{Core, Deadline, LinkId, RunWithShards};
 
 /// Lost attempts that `failover` repeats without counting them against `retry`.
 const EXCUSED_LOSSES: u32 = 10;
@@ -27,7 +27,7 @@ const SERVICE_HEALTHY_MS: i64 = 60_000;
 
 /// What is asked for if an attempt has failed, beside the job's policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum RetryWish {
+pub enum RetryOverride {
     #[default]
     ByPolicy,
     /// It was not the shard's fault, so it does not count.
@@ -38,16 +38,22 @@ pub enum RetryWish {
 }
 
 impl Core {
-    /// Starts a ready shard's next attempt in room that the caller has already taken.
-    pub(in crate::core) fn launch_attempt(&mut self, run_id: RunId, item: u32, place: Place, demand: Demand) {
-        let Place { agent, loan } = place;
+    /// Starts a ready shard's next attempt in capacity that the caller has already taken.
+    pub(in crate::core) fn launch_attempt(
+        &mut self,
+        run_id: RunId,
+        item: u32,
+        binding: Binding,
+        demand: Demand,
+    ) {
+        let Binding { agent, allocation } = binding;
         let exclusive =
             self.runs[run_id].definition.as_ref().is_some_and(|definition| definition.spec().exclusive);
         let attempt = AttemptRecord {
             agent: self.placement.fleet()[agent].name.clone(),
             incarnation: self.placement.fleet()[agent].incarnation,
             demand: Some(demand),
-            loan,
+            allocation,
             lease_ms: exclusive.then_some(self.config.exclusive_lease_ms),
             ..Default::default()
         };
@@ -69,7 +75,7 @@ impl Core {
         let is_service = run.is_service();
         let shard = self.edit_shard(run_id, item);
         shard.set_state(RunState::Running);
-        // Most shards have one, and a vector would make room for four.
+        // Most shards have one, and a vector would make capacity for four.
         shard.attempts.reserve_exact(1);
         let last = shard.attempts.last();
         shard.waiting_ms += last.map_or(0, |last| (now - last.ended_at()).max(0) as u64);
@@ -80,7 +86,7 @@ impl Core {
         });
         forget_old_attempts(shard, is_service);
         self.runs.live_attempts.insert(id, (run_id, item));
-        self.monitoring.count_attempt_begun(self.runs[run_id].entry.job());
+        self.monitoring.count_attempt_begun(self.runs[run_id].records.job());
         id
     }
 
@@ -99,11 +105,11 @@ impl Core {
     }
 
     pub(in crate::core) fn link_to(&self, attempt: &AttemptRecord) -> Option<LinkId> {
-        self.placement.fleet().link_of(&attempt.agent).filter(|_| attempt.claim_ms.is_none())
+        self.placement.fleet().link_of(&attempt.agent).filter(|_| attempt.consumer_lease_ms.is_none())
     }
 
     pub(in crate::core) fn last_attempt(&self, run: RunId, item: u32) -> &AttemptRecord {
-        self.runs[run].entry.shards[item as usize].attempts.last().expect("the shard has had an attempt")
+        self.runs[run].records.shards[item as usize].attempts.last().expect("the shard has had an attempt")
     }
 
     /// Takes in the state of a live attempt.
@@ -115,8 +121,14 @@ impl Core {
         // It is stored a moment later, if it has not ended by then. Until that, its agent would tell the next leader.
         if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
             self.tx.announce();
-            let attempt =
-                self.runs.get_mut(run).entry.edit_shard_lazily(item).attempts.last_mut().expect("it is live");
+            let attempt = self
+                .runs
+                .get_mut(run)
+                .records
+                .edit_shard_lazily(item)
+                .attempts
+                .last_mut()
+                .expect("it is live");
             attempt.set_state(AttemptState::Running);
             attempt.started_at = report.started_at;
             attempt.host = report.host;
@@ -128,30 +140,30 @@ impl Core {
     /// Not worth a commit: it is stored with the shard's next change.
     pub(in crate::core) fn note_progress(&mut self, run: RunId, item: u32, progress: Option<Progress>) {
         let attempt =
-            self.runs.get_mut(run).entry.edit_shard_lazily(item).attempts.last_mut().expect("it is live");
+            self.runs.get_mut(run).records.edit_shard_lazily(item).attempts.last_mut().expect("it is live");
         attempt.progress = progress.or(attempt.progress.take());
     }
 
     /// Charges a loaded run's live attempts to their agents, and resumes its waits.
     pub(in crate::core) fn restore_attempts(&mut self, id: RunId) -> anyhow::Result<()> {
         let Some(definition) = self.runs[id].definition.clone() else { return Ok(()) };
-        let entry = Entry::clone(&self.runs[id].entry);
-        let (in_slots, now) = (self.holds_slots(entry.job()), self.tx.now());
+        let records = RunWithShards::clone(&self.runs[id].records);
+        let (in_slots, now) = (self.holds_slots(records.job()), self.tx.now());
         if let Some(budget) = definition.retry().spec.deadline_ms {
             self.tx.set_deadline(
                 Deadline::Budget(id),
-                now.rest_of(budget, entry.run.started_at() + budget as i64),
+                now.rest_of(budget, records.run.started_at() + budget as i64),
             );
         }
-        let mut claims = Vec::new();
-        for shard in &entry.shards {
+        let mut leases = Vec::new();
+        for shard in &records.shards {
             match (shard.state(), shard.retry_at, shard.wait_ms) {
                 (RunState::Running, ..) => {
                     let attempt = shard.attempts.last().context("a running shard has no attempt")?;
                     self.runs.live_attempts.insert(AttemptId(attempt.id), (id, shard.item));
-                    self.monitoring.count_attempt_begun(entry.job());
-                    if attempt.claim_ms.is_some() {
-                        claims.push(AttemptId(attempt.id));
+                    self.monitoring.count_attempt_begun(records.job());
+                    if attempt.consumer_lease_ms.is_some() {
+                        leases.push(AttemptId(attempt.id));
                         continue;
                     }
                     let agent = self.placement.fleet_mut().find_or_add(&mut self.tx, &attempt.agent);
@@ -170,8 +182,8 @@ impl Core {
             }
         }
         // Their consumers could not extend them while there was no leader.
-        for claim in claims {
-            self.renew_claim(claim);
+        for lease in leases {
+            self.renew_consumer_lease(lease);
         }
         Ok(())
     }
@@ -183,12 +195,12 @@ impl Core {
         let moved =
             was_moving || self.runs[run_id].is_service() && self.placement.fleet()[agent].is_drained();
         let run = &self.runs[run_id];
-        let (job, name) = (run.entry.job(), &self.placement.fleet()[agent].name);
+        let (job, name) = (run.records.job(), &self.placement.fleet()[agent].name);
         // Neither a move nor an agent that shut down before the process started is the shard's fault.
         let mut blameless = false;
         if report.state() == AttemptState::Killed {
             blameless = moved || report.started_at.is_none();
-            report.reason = Some(match &run.entry.run.reason {
+            report.reason = Some(match &run.records.run.reason {
                 Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),
                 None if moved => {
                     ReasonCode::Drained.because(format!("was stopped: agent '{name}' is draining"))
@@ -203,19 +215,22 @@ impl Core {
             });
         }
         let attempt = self.edit_shard(run_id, item).attempts.last_mut().expect("it is live");
-        let (demand, loan) = (attempt.demand.take().unwrap_or_default(), attempt.loan.take());
+        let (demand, allocation) = (attempt.demand.take().unwrap_or_default(), attempt.allocation.take());
         let is_handed_back = blameless && report.started_at.is_none() && self.was_only_queued(run_id);
         if is_handed_back {
             self.runs.live_attempts.remove(&id);
             self.count_attempt(run_id, AttemptState::Killed);
             self.unstart_run(run_id);
         } else {
-            self.conclude_attempt(report, if blameless { RetryWish::AtNoCost } else { RetryWish::ByPolicy });
+            self.conclude_attempt(
+                report,
+                if blameless { RetryOverride::AtNoCost } else { RetryOverride::ByPolicy },
+            );
         }
         if self.holds_slots(job) {
             self.reuse_slot(job, item);
         } else {
-            self.placement.give_room_back(&mut self.tx, Place { agent, loan }, &demand);
+            self.placement.release(&mut self.tx, Binding { agent, allocation }, &demand);
         }
         if is_handed_back {
             return self.await_turn_again(run_id);
@@ -227,7 +242,7 @@ impl Core {
     }
 
     /// Records the result, and finishes the shard, blocks it or sets the time of its next attempt.
-    pub(in crate::core) fn conclude_attempt(&mut self, mut report: Report, wish: RetryWish) {
+    pub(in crate::core) fn conclude_attempt(&mut self, mut report: Report, retry_override: RetryOverride) {
         let id = AttemptId(report.attempt_id);
         let (run_id, item) = self.runs.live_attempts.remove(&id).expect("it is live");
         self.runs.resent_launches.remove(&id);
@@ -260,7 +275,7 @@ impl Core {
         shard.running_ms += lifetime(attempt).max(0) as u64;
         // A state that counts on a wait must not be saved without it.
         if succeeded || !outcome.waits() {
-            tasks::save_step(shard, &mut outcome);
+            tasks::save_checkpoint(shard, &mut outcome);
         }
         if let Some(tail) = report.tail.filter(|tail| !tail.data.is_empty()) {
             self.keep_log(LogRecord {
@@ -280,7 +295,7 @@ impl Core {
         } else if succeeded && outcome.waits() {
             self.block_shard(run_id, item, *outcome);
         } else {
-            self.retry_or_fail(run_id, item, wish);
+            self.retry_or_fail(run_id, item, retry_override);
         }
     }
 
@@ -288,23 +303,23 @@ impl Core {
         // It may have been waiting under `maxConcurrentShards`, or have been woken at once.
         // The other shards of a broadcast are each in the queue already.
         let run = &self.runs[run_id];
-        if run.has_shard_limit() || run.wants_room() && !run.is_broadcast() {
-            self.seek_room(run_id);
+        if run.has_shard_limit() || run.needs_capacity() && !run.is_broadcast() {
+            self.request_capacity(run_id);
         }
         self.finish_run_if_done(run_id);
     }
 
-    fn retry_or_fail(&mut self, run_id: RunId, item: u32, wish: RetryWish) {
+    fn retry_or_fail(&mut self, run_id: RunId, item: u32, retry_override: RetryOverride) {
         let now = self.tx.wall();
         let run = &self.runs[run_id];
         let definition = run.definition.clone().expect("the run has started");
         let last_start =
-            definition.retry().spec.deadline_ms.map(|budget| run.entry.run.started_at() + budget as i64);
-        let wish = if run.entry.run.recorded { RetryWish::Never } else { wish };
-        let delay = count_failure(self.edit_shard(run_id, item), &definition, wish, now);
+            definition.retry().spec.deadline_ms.map(|budget| run.records.run.started_at() + budget as i64);
+        let retry_override = if run.records.run.recorded { RetryOverride::Never } else { retry_override };
+        let delay = count_failure(self.edit_shard(run_id, item), &definition, retry_override, now);
         match delay.filter(|delay| last_start.is_none_or(|last| now + (*delay as i64) < last)) {
             Some(delay) => {
-                if definition.is_service() && wish != RetryWish::AtNoCost {
+                if definition.is_service() && retry_override != RetryOverride::AtNoCost {
                     self.alert_of_crash_loop(run_id, item);
                 }
                 self.edit_shard(run_id, item).set_state(RunState::Pending);
@@ -344,16 +359,16 @@ fn forget_old_attempts(shard: &mut ShardRecord, is_service: bool) {
 fn count_failure(
     shard: &mut ShardRecord,
     definition: &Definition,
-    wish: RetryWish,
+    retry_override: RetryOverride,
     now: UnixMillis,
 ) -> Option<u64> {
     let (attempt, policy) = (shard.attempts.last()?, definition.retry());
-    let asked = match wish {
-        RetryWish::AtNoCost => return Some(0),
-        RetryWish::Never => return None,
-        RetryWish::ByPolicy => None,
-        RetryWish::After(delay) => Some(delay),
-        RetryWish::At(time) => Some((time - now).max(0) as u64),
+    let asked = match retry_override {
+        RetryOverride::AtNoCost => return Some(0),
+        RetryOverride::Never => return None,
+        RetryOverride::ByPolicy => None,
+        RetryOverride::After(delay) => Some(delay),
+        RetryOverride::At(time) => Some((time - now).max(0) as u64),
     };
     let lost = attempt.state() == AttemptState::Lost;
     if definition.is_service() {

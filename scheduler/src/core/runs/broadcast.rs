@@ -6,7 +6,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Reason, ReasonCode, RunState};
 
 use crate::core::placement::fleet::{AgentId, Requirements};
-use crate::core::placement::queue::{Size, Waiter};
+use crate::core::placement::queue::{QueueEntry, RequestClass};
 use crate::core::{Core, Deadline};
 
 impl Core {
@@ -20,33 +20,33 @@ impl Core {
     }
 
     /// Queues each shard that may start for its own agent, and fails those whose agent cannot take them.
-    pub(in crate::core) fn seek_room_on_each_agent(&mut self, id: RunId) {
+    pub(in crate::core) fn request_capacity_on_each_agent(&mut self, id: RunId) {
         let run = &self.runs[id];
-        let (definition, turn) = (run.definition.clone().expect("the run has started"), run.turn);
-        let size = self.size_for(definition.spec(), 1, None);
+        let (definition, order) = (run.definition.clone().expect("the run has started"), run.order);
+        let class = self.class_for(definition.spec(), 1, None);
         let free_places = definition.max_concurrent_shards().saturating_sub(run.running_shards);
-        let (mut wanted, mut hopeless) = (Vec::new(), Vec::new());
+        let (mut wanted, mut infeasible) = (Vec::new(), Vec::new());
         for &item in &run.ready {
-            match self.agent_of_shard(&run.entry.run.agents[item as usize], &size) {
+            match self.agent_of_shard(&run.records.run.agents[item as usize], &class) {
                 Ok(_) if wanted.len() == free_places => break,
                 Ok(agent) => wanted.push((item, agent)),
-                Err(reason) => hopeless.push((item, reason)),
+                Err(reason) => infeasible.push((item, reason)),
             }
         }
         let queued: BTreeSet<_> = wanted.iter().map(|(item, _)| *item).collect();
         for item in
             std::mem::replace(&mut self.runs.get_mut(id).queued_shards, queued.clone()).difference(&queued)
         {
-            self.placement.queue_mut().remove(Waiter::shard(turn, *item));
+            self.placement.queue_mut().remove(QueueEntry::shard(order, *item));
         }
         for (item, agent) in wanted {
             self.placement.queue_mut().insert(
-                Waiter::shard(turn, item),
-                Size { only_on: Some(agent), ..size.clone() },
+                QueueEntry::shard(order, item),
+                RequestClass { only_on: Some(agent), ..class.clone() },
                 self.tx.monotonic_ms(),
             );
         }
-        for (item, reason) in hopeless {
+        for (item, reason) in infeasible {
             self.runs.get_mut(id).ready.remove(&item);
             self.edit_shard(id, item).reason = Some(reason);
             self.handle_failure(id, item);
@@ -59,11 +59,11 @@ impl Core {
     /// Looks again at the shards that wait for an agent which has changed or gone.
     pub(in crate::core) fn review_broadcasts_on(&mut self, agent: AgentId) {
         for id in self.placement.queue().runs_waiting_for(agent) {
-            self.seek_room(id);
+            self.request_capacity(id);
         }
     }
 
-    fn agent_of_shard(&self, name: &str, size: &Size) -> Result<AgentId, Reason> {
+    fn agent_of_shard(&self, name: &str, class: &RequestClass) -> Result<AgentId, Reason> {
         let because =
             |code: ReasonCode, why: &str| Err(code.because(format!("could not start: agent '{name}' {why}")));
         let Some(id) = self.placement.fleet().find(name).filter(|id| !self.placement.fleet()[*id].is_lost())
@@ -73,11 +73,11 @@ impl Core {
         let agent = &self.placement.fleet()[id];
         if !agent.is_in_service() {
             because(ReasonCode::Drained, "is draining")
-        } else if !agent.serves(size.requirements()) {
+        } else if !agent.serves(class.requirements()) {
             because(ReasonCode::Constraint, "no longer has the labels, or is reserved for another group")
-        } else if agent.total().memory_mb < size.demand.memory_mb {
+        } else if agent.total().memory_mb < class.demand.memory_mb {
             because(ReasonCode::InsufficientMemory, "has too little memory in all")
-        } else if !agent.is_large_enough(&size.demand) {
+        } else if !agent.is_large_enough(&class.demand) {
             because(ReasonCode::InsufficientCpu, "has too little CPU in all")
         } else {
             Ok(id)

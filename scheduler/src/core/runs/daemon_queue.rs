@@ -7,7 +7,7 @@ use belfry_common::proto::RunState;
 use super::run::Run;
 use crate::core::catalog::job::Job;
 use crate::core::catalog::job_was_updated;
-use crate::core::{Core, Deadline, Entry, StoredRun};
+use crate::core::{Core, Deadline, RunWithShards, StoredRun};
 
 impl Run {
     pub(in crate::core) fn is_served_in_turn(&self) -> bool {
@@ -19,23 +19,24 @@ impl Core {
     /// Whether its launch, if sent again, would begin beside the attempts that it was to follow.
     pub(in crate::core) fn has_lost_its_queue(&self, id: RunId, item: u32) -> bool {
         let run = &self.runs[id];
-        run.is_served_in_turn() && (self.is_outdated(run) || self.residence(run.entry.job(), item).is_none())
+        run.is_served_in_turn()
+            && (self.is_outdated(run) || self.worker_slot(run.records.job(), item).is_none())
     }
 
     /// For a run whose attempt never began.
     pub(in crate::core) fn was_only_queued(&self, id: RunId) -> bool {
         let run = &self.runs[id];
-        let is_first = matches!(&run.entry.shards[..], [only] if only.attempts.last().is_some_and(|last| last.number == 1));
-        run.is_served_in_turn() && is_first && !run.is_stopping() && self.catalog.contains(run.entry.job())
+        let is_first = matches!(&run.records.shards[..], [only] if only.attempts.last().is_some_and(|last| last.number == 1));
+        run.is_served_in_turn() && is_first && !run.is_stopping() && self.catalog.contains(run.records.job())
     }
 
     pub(in crate::core) fn unstart_run(&mut self, id: RunId) {
-        self.stop_seeking_room(id);
+        self.withdraw_request(id);
         self.tx.cancel_deadline(Deadline::Budget(id));
-        // The shard is gone by the end of the step, so this deletes its record.
-        self.runs[id].entry.write_shard(&mut self.tx, 0);
+        // The shard is gone by the end of the tick, so this deletes its record.
+        self.runs[id].records.write_shard(&mut self.tx, 0);
         let is_outdated = self.is_outdated(&self.runs[id]);
-        let mut run = self.take_run(id).entry.into_entry(&mut self.tx).run;
+        let mut run = self.take_run(id).records.into_entry(&mut self.tx).run;
         self.release_definition(&mut run);
         run.set_state(RunState::Pending);
         // It was to run all of its one shard, and the job may have more by now.
@@ -44,18 +45,18 @@ impl Core {
         }
         run.started_at = None;
         run.shard_count = 0;
-        let entry = StoredRun::new(&mut self.tx, Entry { run, shards: Vec::new() });
-        self.insert_run(Run::new(entry, None));
+        let records = StoredRun::new(&mut self.tx, RunWithShards { run, shards: Vec::new() });
+        self.insert_run(Run::new(records, None));
     }
 
     pub(in crate::core) fn await_turn_again(&mut self, id: RunId) {
-        let entry = &self.runs[id].entry;
-        let job = &self.catalog[entry.job()];
-        match self.catalog.disabled_reason(job).filter(|_| entry.run.trigger().is_scheduled()) {
+        let records = &self.runs[id].records;
+        let job = &self.catalog[records.job()];
+        match self.catalog.disabled_reason(job).filter(|_| records.run.trigger().is_scheduled()) {
             Some(reason) => self.skip_queued_run(id, reason),
             // Under a service's definition it would never end.
             None if job.definition.is_service() => self.stop_run(id, job_was_updated()),
-            None => self.tend_job(entry.job()),
+            None => self.reconcile_job(records.job()),
         }
     }
 

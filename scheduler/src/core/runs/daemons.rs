@@ -1,7 +1,7 @@
-//! DAEMON jobs: the room that each shard holds between attempts, and the one run of a service.
+//! DAEMON jobs: the capacity that each shard holds between attempts, and the one run of a service.
 //!
-//! While a job has `Slots`, each of its live attempts runs in its shard's slot and takes no room of its
-//! own. Acquiring and releasing slots hand the room over, so it is always charged exactly once.
+//! While a job has `Slots`, each of its live attempts runs in its shard's slot and takes no capacity of its
+//! own. Acquiring and releasing slots hand the capacity over, so it is always charged exactly once.
 
 use anyhow::Context;
 use belfry_common::id::{JobUid, RunId};
@@ -10,10 +10,10 @@ use belfry_common::proto::{AttemptRecord, Demand, Reason, RunState, SlotRecord, 
 use super::run::Run;
 use super::slots::Slots;
 use crate::core::catalog::job::Job;
-use crate::core::placement::Place;
+use crate::core::placement::Binding;
 use crate::core::placement::fleet::{AgentId, Requirements};
-use crate::core::placement::queue::{Size, Waiter, Wants};
-use crate::core::{Core, Entry};
+use crate::core::placement::queue::{QueueEntry, RequestClass, Work};
+use crate::core::{Core, RunWithShards};
 
 impl Core {
     pub(in crate::core) fn holds_slots(&self, job: JobUid) -> bool {
@@ -21,7 +21,7 @@ impl Core {
     }
 
     /// Makes the job's slots and its service run match its definition and its flags.
-    pub(in crate::core) fn tend_daemon(&mut self, uid: JobUid) {
+    pub(in crate::core) fn reconcile_daemon(&mut self, uid: JobUid) {
         let job = &self.catalog[uid];
         let active = job.spec().daemon && !job.service_stopped && self.catalog.disabled_reason(job).is_none();
         let wanted = active.then(|| (self.catalog.demand_of(job.spec()), job.spec().shard_count));
@@ -30,10 +30,10 @@ impl Core {
             .of(job.uid)
             .slots
             .as_ref()
-            .map(|slots| (slots.demand().clone(), slots.places().len() as u32));
+            .map(|slots| (slots.demand().clone(), slots.bindings().len() as u32));
         if held != wanted {
             self.release_slots(uid);
-            // A run of another size finishes first, or the new slots could take the room it still needs.
+            // A run of another size finishes first, or the new slots could take the capacity it still needs.
             if let Some((demand, count)) = wanted.filter(|(demand, count)| self.runs_fit(uid, demand, *count))
             {
                 self.acquire_slots(uid, demand, count);
@@ -66,10 +66,10 @@ impl Core {
         *self.slots(uid).missing().first().expect("a waiting daemon lacks a slot")
     }
 
-    /// Turns room that the caller has taken into a slot. Returns whether more are missing.
-    pub(in crate::core) fn fill_next_slot(&mut self, uid: JobUid, place: Place) -> bool {
+    /// Turns capacity that the caller has taken into a slot. Returns whether more are missing.
+    pub(in crate::core) fn fill_next_slot(&mut self, uid: JobUid, binding: Binding) -> bool {
         let item = self.next_missing_slot(uid);
-        self.fill_slot(uid, item, place);
+        self.fill_slot(uid, item, binding);
 
         self.retry_runs_of(uid);
         !self.slots(uid).missing().is_empty()
@@ -93,8 +93,8 @@ impl Core {
             .of(job.uid)
             .slots
             .as_ref()
-            .and_then(|slots| slots.places()[item as usize])
-            .map(|place| place.agent);
+            .and_then(|slots| slots.bindings()[item as usize])
+            .map(|binding| binding.agent);
         if agent.is_some_and(|id| !self.placement.fleet()[id].serves(Requirements::of_job(job.spec())))
             && self.attempt_in_slot(job, item).is_none()
         {
@@ -103,10 +103,12 @@ impl Core {
         }
     }
 
-    /// Gives up the slot, if there is one, whose loan has ended.
-    pub(in crate::core) fn vacate_loan(&mut self, agent: AgentId, loan: u64) {
+    /// Gives up the slot, if there is one, whose allocation has ended.
+    pub(in crate::core) fn vacate_allocation(&mut self, agent: AgentId, allocation: u64) {
         for (uid, item) in self.placement.fleet()[agent].slots.clone() {
-            if self.slots(uid).places()[item as usize].is_some_and(|place| place.loan == Some(loan)) {
+            if self.slots(uid).bindings()[item as usize]
+                .is_some_and(|binding| binding.allocation == Some(allocation))
+            {
                 self.vacate_slot(uid, item);
                 self.seek_slots(uid);
             }
@@ -122,7 +124,7 @@ impl Core {
             self.vacate_slot(uid, item);
         }
         self.runs.of_mut(uid).slots = None;
-        self.placement.queue_mut().remove(Waiter::daemon(uid));
+        self.placement.queue_mut().remove(QueueEntry::daemon(uid));
     }
 
     /// Looks again at the runs whose turn has come, after the job's slots changed or came within reach.
@@ -131,7 +133,7 @@ impl Core {
         for id in
             self.runs.of(job.uid).admitted.union(&self.runs.of(job.uid).started).copied().collect::<Vec<_>>()
         {
-            self.seek_room(id);
+            self.request_capacity(id);
         }
     }
 
@@ -143,13 +145,13 @@ impl Core {
 
     pub(in crate::core) fn slot_record(&self, uid: JobUid, item: u32) -> Option<SlotRecord> {
         let slots = self.runs.by_job.get(&uid)?.slots.as_ref()?;
-        let Place { agent, loan } = (*slots.places().get(item as usize)?)?;
+        let Binding { agent, allocation } = (*slots.bindings().get(item as usize)?)?;
         Some(SlotRecord {
             job_uid: uid.0,
             item,
             agent: self.placement.fleet()[agent].name.clone(),
             demand: Some(slots.demand().clone()),
-            loan,
+            allocation,
         })
     }
 
@@ -162,23 +164,23 @@ impl Core {
         self.runs.of_mut(uid).slots.get_or_insert_with(|| Slots::vacant(uid, demand.clone(), count));
         let agent = self.placement.fleet_mut().find_or_add(&mut self.tx, &record.agent);
         self.placement.fleet_mut().take(agent, &demand);
-        self.fill_slot(uid, record.item, Place { agent, loan: record.loan });
+        self.fill_slot(uid, record.item, Binding { agent, allocation: record.allocation });
         Ok(())
     }
 
     fn start_in_slots(&mut self, id: RunId) {
         let run = &self.runs[id];
-        let job = &self.catalog[run.entry.job()];
+        let job = &self.catalog[run.records.job()];
         let Some(slots) = &self.runs.of(job.uid).slots else { return };
         let reachable = |item: u32| {
-            let place =
-                slots.places()[item as usize].filter(|place| self.placement.fleet().is_ready(place.agent))?;
-            Some((item, place)).filter(|_| self.may_join_slot(run, item))
+            let binding = slots.bindings()[item as usize]
+                .filter(|binding| self.placement.fleet().is_ready(binding.agent))?;
+            Some((item, binding)).filter(|_| self.may_join_slot(run, item))
         };
         let wanted: Vec<_> = match run.definition {
             Some(_) => run.ready.iter().copied().collect(),
             None => {
-                let shards = Entry::untried_shards(&run.entry.run, job.spec().shard_count);
+                let shards = RunWithShards::untried_shards(&run.records.run, job.spec().shard_count);
                 shards.iter().filter(|shard| !shard.state().is_final()).map(|shard| shard.item).collect()
             }
         };
@@ -187,29 +189,29 @@ impl Core {
             return;
         }
         let demand = slots.demand().clone();
-        for (item, place) in startable {
+        for (item, binding) in startable {
             self.start_run(id);
-            if !self.runs[id].wants_room() {
+            if !self.runs[id].needs_capacity() {
                 return;
             }
-            self.launch_attempt(id, item, place, demand.clone());
+            self.launch_attempt(id, item, binding, demand.clone());
         }
     }
 
     /// Whether the slot is idle, or its agent can keep the attempt until those before it have ended.
     pub(in crate::core) fn may_join_slot(&self, run: &Run, item: u32) -> bool {
-        let job = &self.catalog[run.entry.job()];
-        let place =
-            self.runs.of(job.uid).slots.as_ref().and_then(|slots| *slots.places().get(item as usize)?);
+        let job = &self.catalog[run.records.job()];
+        let binding =
+            self.runs.of(job.uid).slots.as_ref().and_then(|slots| *slots.bindings().get(item as usize)?);
         let Some((occupant, _)) = self.runs_in_slot(job, item).next() else { return true };
         // A run from before an update is not in the agent's queue, or is about to be handed back.
-        let can_queue = |place: Place| {
+        let can_queue = |binding: Binding| {
             job.definition.max_concurrent_runs() > 1
                 && [run, occupant].iter().all(|run| !self.is_outdated(run))
-                && place.loan.is_none()
-                && self.placement.fleet()[place.agent].serves(Requirements::of_job(job.spec()))
+                && binding.allocation.is_none()
+                && self.placement.fleet()[binding.agent].serves(Requirements::of_job(job.spec()))
         };
-        place.is_some_and(can_queue)
+        binding.is_some_and(can_queue)
     }
 
     /// After an attempt in it has ended.
@@ -230,7 +232,7 @@ impl Core {
         let same_size = |attempt: &AttemptRecord| attempt.demand.as_ref() == Some(demand);
         self.runs.of(job.uid).started.len() == 1
             && !self.runs[*id].is_broadcast()
-            && self.runs[*id].entry.run.shard_count == count
+            && self.runs[*id].records.run.shard_count == count
             && self.runs[*id].definition.as_ref().is_some_and(|started| {
                 !started.spec().pull && self.catalog.demand_of(started.spec()) == *demand
             })
@@ -241,10 +243,13 @@ impl Core {
         self.runs.of_mut(uid).slots = Some(Slots::vacant(uid, demand, count));
         for item in 0..count {
             let busy = self.attempt_in_slot(&self.catalog[uid], item);
-            if let Some(place) = busy.and_then(|attempt| {
-                Some(Place { agent: self.placement.fleet().find(&attempt.agent)?, loan: attempt.loan })
+            if let Some(binding) = busy.and_then(|attempt| {
+                Some(Binding {
+                    agent: self.placement.fleet().find(&attempt.agent)?,
+                    allocation: attempt.allocation,
+                })
             }) {
-                self.fill_slot(uid, item, place);
+                self.fill_slot(uid, item, binding);
             }
         }
     }
@@ -253,36 +258,36 @@ impl Core {
         let job = &self.catalog[uid];
         if let Some(slots) = self.runs.of(job.uid).slots.as_ref().filter(|slots| !slots.missing().is_empty())
         {
-            // A fire ends only when every shard has run, so part of the room would be held for nothing.
+            // A fire ends only when every shard has run, so part of the capacity would be held for nothing.
             let all_or_none = job.spec().gang || !job.definition.is_service();
             let together = if all_or_none { slots.missing().len() as u32 } else { 1 };
-            let size = Size {
+            let size = RequestClass {
                 demand: slots.demand().clone(),
-                ..self.size_for(job.spec(), together, Some(Wants::Slots(uid)))
+                ..self.class_for(job.spec(), together, Some(Work::Slots(uid)))
             };
-            self.placement.queue_mut().insert(Waiter::daemon(uid), size, self.tx.monotonic_ms());
+            self.placement.queue_mut().insert(QueueEntry::daemon(uid), size, self.tx.monotonic_ms());
         }
     }
 
-    fn fill_slot(&mut self, uid: JobUid, item: u32, place: Place) {
+    fn fill_slot(&mut self, uid: JobUid, item: u32, binding: Binding) {
         let slots = self.runs.of_mut(uid).slots.as_mut().expect("the job holds slots");
-        slots.fill(&mut self.tx, item, place);
+        slots.fill(&mut self.tx, item, binding);
         let demand = slots.demand().clone();
-        self.placement.fleet_mut().hold(place.agent, (uid, item), &demand);
+        self.placement.fleet_mut().hold(binding.agent, (uid, item), &demand);
     }
 
     fn vacate_slot(&mut self, uid: JobUid, item: u32) {
         let slots = self.runs.of_mut(uid).slots.as_mut().expect("the job holds slots");
-        let Some(place) = slots.vacate(&mut self.tx, item) else { return };
+        let Some(binding) = slots.vacate(&mut self.tx, item) else { return };
         let demand = slots.demand().clone();
-        self.placement.fleet_mut().stop_holding(place.agent, (uid, item), &demand);
-        self.evict_worker(place.agent, uid, item);
-        // From here on each live attempt has room of its own, and the first gets the slot's.
+        self.placement.fleet_mut().stop_holding(binding.agent, (uid, item), &demand);
+        self.evict_worker(binding.agent, uid, item);
+        // From here on each live attempt has capacity of its own, and the first gets the slot's.
         match self.runs_in_slot(&self.catalog[uid], item).count() {
-            0 => self.placement.give_room_back(&mut self.tx, place, &demand),
+            0 => self.placement.release(&mut self.tx, binding, &demand),
             live => {
                 for _ in 1..live {
-                    self.placement.fleet_mut().take(place.agent, &demand);
+                    self.placement.fleet_mut().take(binding.agent, &demand);
                 }
             }
         }
@@ -300,13 +305,13 @@ impl Core {
     ) -> impl Iterator<Item = (&'a Run, &'a AttemptRecord)> {
         self.runs.of(job.uid).started.iter().map(|id| &self.runs[*id]).filter_map(move |run| {
             let shard =
-                run.entry.shards.get(item as usize).filter(|shard| shard.state() == RunState::Running)?;
+                run.records.shards.get(item as usize).filter(|shard| shard.state() == RunState::Running)?;
             Some((run, shard.attempts.last()?))
         })
     }
 
     fn slot_count(&self, uid: JobUid) -> u32 {
-        self.runs.of(uid).slots.as_ref().map_or(0, |slots| slots.places().len() as u32)
+        self.runs.of(uid).slots.as_ref().map_or(0, |slots| slots.bindings().len() as u32)
     }
 
     fn slots(&self, uid: JobUid) -> &Slots {

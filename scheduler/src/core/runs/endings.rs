@@ -6,10 +6,10 @@ use belfry_common::proto::{Reason, ReasonCode, RunRecord, RunState};
 use belfry_common::time::format_duration_ms;
 
 use crate::core::triggers::workflows::Arrival;
-use crate::core::{Core, Deadline, Entry, RunFilter, Tag};
+use crate::core::{Core, Deadline, RunFilter, RunWithShards, Tag};
 
-/// Put off to the end of the step, since the caller may be going through runs, and a tree may be deep.
-pub(in crate::core) enum Consequence {
+/// Put off to the end of the tick, since the caller may be going through runs, and a tree may be deep.
+pub(in crate::core) enum FollowUp {
     StopChildren(RunId),
     ChildEnded(RunId, u32),
     Arrival(Arrival),
@@ -23,9 +23,9 @@ impl Core {
         }
         let run = &self.runs[id];
         if run.is_service()
-            && self.catalog.get(run.entry.job()).is_some_and(|job| job.definition.is_service())
+            && self.catalog.get(run.records.job()).is_some_and(|job| job.definition.is_service())
         {
-            let job = run.entry.job();
+            let job = run.records.job();
             self.catalog.stop_service(&mut self.tx, job);
             self.release_slots(job);
         }
@@ -46,10 +46,10 @@ impl Core {
         }
         self.edit_record(id).reason = Some(reason);
         self.runs.get_mut(id).ready.clear();
-        self.stop_seeking_room(id);
+        self.withdraw_request(id);
         self.stop_children_soon(id);
-        for item in 0..self.runs[id].entry.run.shard_count {
-            match self.runs[id].entry.shards[item as usize].state() {
+        for item in 0..self.runs[id].records.run.shard_count {
+            match self.runs[id].records.shards[item as usize].state() {
                 RunState::Running => self.kill_attempt(id, item),
                 // The run's own record says it, so the shard's, which may be large, is not written again.
                 RunState::Pending | RunState::Blocked => self.end_shard(id, item, RunState::Cancelled),
@@ -73,14 +73,14 @@ impl Core {
     /// Turns a scheduled run that has not started into a skipped one.
     pub(in crate::core) fn skip_queued_run(&mut self, id: RunId, reason: Reason) {
         // Only a job's newest skipped run may count more times.
-        self.edit_position(self.runs[id].entry.job()).open_skip = None;
+        self.edit_position(self.runs[id].records.job()).open_skip = None;
         self.finish_run(id, RunState::Skipped, Some(reason));
     }
 
     pub(in crate::core) fn finish_shard(&mut self, id: RunId, item: u32, state: RunState) {
         self.end_shard(id, item, state);
-        if self.runs[id].entry.shards[item as usize].is_stored() {
-            self.runs[id].entry.write_shard(&mut self.tx, item);
+        if self.runs[id].records.shards[item as usize].is_stored() {
+            self.runs[id].records.write_shard(&mut self.tx, item);
         }
     }
 
@@ -88,7 +88,7 @@ impl Core {
         self.clear_wait(id, item);
         let run = self.runs.get_mut(id);
         run.unfinished_shards -= 1;
-        run.entry.edit_shard_lazily(item).set_state(state);
+        run.records.edit_shard_lazily(item).set_state(state);
     }
 
     pub(in crate::core) fn finish_run_if_done(&mut self, id: RunId) {
@@ -96,7 +96,7 @@ impl Core {
         if run.unfinished_shards > 0 {
             return self.update_blocked(id);
         }
-        let (state, reason) = match (&run.entry.run.reason, failure_of(&run.entry)) {
+        let (state, reason) = match (&run.records.run.reason, failure_of(&run.records)) {
             (Some(stop), _) if stop.code() == ReasonCode::Deadline => (RunState::Failed, Some(stop.clone())),
             (Some(stop), _) => (RunState::Cancelled, Some(stop.clone())),
             (None, Some(failure)) => (RunState::Failed, Some(failure)),
@@ -105,47 +105,47 @@ impl Core {
         self.finish_run(id, state, reason);
     }
 
-    pub(in crate::core) fn draw_consequences(&mut self) {
-        while let Some(consequence) = self.runs.consequences.pop_front() {
-            match consequence {
-                Consequence::StopChildren(parent) => self.stop_children(parent),
-                Consequence::ChildEnded(parent, item) => self.on_child_ended(parent, item),
-                Consequence::Arrival(arrival) => self.pass_downstream(&arrival),
+    pub(in crate::core) fn run_follow_ups(&mut self) {
+        while let Some(follow_up) = self.runs.follow_ups.pop_front() {
+            match follow_up {
+                FollowUp::StopChildren(parent) => self.stop_children(parent),
+                FollowUp::ChildEnded(parent, item) => self.on_child_ended(parent, item),
+                FollowUp::Arrival(arrival) => self.pass_downstream(&arrival),
             }
         }
     }
 
     fn finish_run(&mut self, id: RunId, state: RunState, reason: Option<Reason>) {
-        self.stop_seeking_room(id);
+        self.withdraw_request(id);
         self.stop_children_soon(id);
         self.tx.cancel_deadline(Deadline::RunEnd(id));
         self.tx.cancel_deadline(Deadline::Budget(id));
         let definition = self.definition_of(&self.runs[id]).cloned();
-        let mut entry = self.take_run(id).entry.into_entry(&mut self.tx);
-        entry.run.set_state(state);
-        entry.run.reason = reason;
-        entry.run.ended_at = Some(self.tx.wall());
-        if entry.run.started_at.is_some() {
-            self.release_definition(&mut entry.run);
+        let mut records = self.take_run(id).records.into_entry(&mut self.tx);
+        records.run.set_state(state);
+        records.run.reason = reason;
+        records.run.ended_at = Some(self.tx.wall());
+        if records.run.started_at.is_some() {
+            self.release_definition(&mut records.run);
         }
-        self.unpin_runs_of(&entry);
-        let lineage = entry.run.lineage();
+        self.unpin_runs_of(&records);
+        let lineage = records.run.lineage();
         if let Some(parent) = lineage.parent_run {
-            self.runs.follow_up(Consequence::ChildEnded(RunId(parent), lineage.parent_item));
+            self.runs.follow_up(FollowUp::ChildEnded(RunId(parent), lineage.parent_item));
         }
-        self.announce_end(&entry.run);
-        self.count_end(&entry.run);
-        self.alert_of_end(&entry, definition.as_deref());
+        self.announce_end(&records.run);
+        self.count_end(&records.run);
+        self.alert_of_end(&records, definition.as_deref());
         if let Some(definition) = definition {
-            self.apply_end_policies(&entry.run, &definition);
+            self.apply_end_policies(&records.run, &definition);
         }
-        let job = entry.job();
-        let deleted_name = (!self.catalog.contains(job)).then(|| entry.run.job_name.clone());
-        let had_started = entry.run.started_at.is_some();
-        self.enter_ledger(entry);
+        let job = records.job();
+        let deleted_name = (!self.catalog.contains(job)).then(|| records.run.job_name.clone());
+        let had_started = records.run.started_at.is_some();
+        self.add_finished_run(records);
         match deleted_name {
             Some(name) if had_started => self.retry_runs_named(&name),
-            _ => self.tend_job(job),
+            _ => self.reconcile_job(job),
         }
     }
 
@@ -179,8 +179,8 @@ impl Core {
     }
 }
 
-fn failure_of(entry: &Entry) -> Option<Reason> {
-    let mut failed = entry.shards.iter().filter(|shard| shard.state() == RunState::Failed);
+fn failure_of(records: &RunWithShards) -> Option<Reason> {
+    let mut failed = records.shards.iter().filter(|shard| shard.state() == RunState::Failed);
     let first = failed.next()?;
     let cause = first.failure().cloned().unwrap_or_default();
     let others = match failed.count() {

@@ -27,7 +27,7 @@ impl Core {
     pub(in crate::core) fn await_lease_of(&mut self, attempt: AttemptId) {
         let (run, item) = self.runs.live_attempts[&attempt];
         let Some(mut lease_ms) = self.last_attempt(run, item).lease_ms else { return };
-        let job_name = self.runs[run].entry.run.job_name.clone();
+        let job_name = self.runs[run].records.run.job_name.clone();
         if let Some(earlier) = self.runs.lease_waits.get(&job_name) {
             lease_ms = lease_ms.max(earlier.lease_ms);
             self.tx.cancel_deadline(Deadline::LeaseWait(AttemptId(earlier.attempt_id)));
@@ -62,7 +62,7 @@ impl Core {
         }
     }
 
-    /// Why the job may start no attempt, whatever room there is.
+    /// Why the job may start no attempt, whatever capacity there is.
     pub(in crate::core) fn hold_on(&self, job: &Job) -> Option<Reason> {
         let lease_wait = || {
             let lease = format_duration_ms(self.runs.lease_waits.get(&job.spec().name)?.lease_ms);

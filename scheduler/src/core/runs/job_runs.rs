@@ -4,21 +4,21 @@ use std::collections::BTreeSet;
 
 use belfry_common::id::RunId;
 
-use super::claims::Claimable;
+use super::consumer_leases::PullQueue;
 use super::slots::Slots;
-use crate::core::placement::queue::Turn;
+use crate::core::placement::queue::QueueOrder;
 
 #[derive(Default)]
 pub(in crate::core) struct JobRuns {
     /// Unfinished runs that are due are in exactly one of these four sets. First: behind `maxConcurrentRuns`.
-    pub waiting: BTreeSet<Turn>,
-    /// Their turn has come, and they look for room.
+    pub waiting: BTreeSet<QueueOrder>,
+    /// Their turn has come, and they look for capacity.
     pub admitted: BTreeSet<RunId>,
     pub started: BTreeSet<RunId>,
     pub blocked: BTreeSet<RunId>,
     /// The runs in `waiting` and `admitted` that stand for a scheduled time.
     pub scheduled_unstarted: BTreeSet<RunId>,
-    pub claimable: Claimable,
+    pub pull_queue: PullQueue,
     pub slots: Option<Slots>,
 }
 
@@ -28,7 +28,7 @@ impl JobRuns {
     }
 
     pub fn unfinished_runs(&self) -> Vec<RunId> {
-        let waiting = self.waiting.iter().map(|turn| &turn.id);
+        let waiting = self.waiting.iter().map(|order| &order.id);
         waiting.chain(&self.admitted).chain(&self.started).chain(&self.blocked).copied().collect()
     }
 }

@@ -13,15 +13,15 @@ impl Core {
     /// may no longer serve an earlier one.
     pub(in crate::core) fn describe_launch(&self, run_id: RunId, item: u32) -> Launch {
         let run = &self.runs[run_id];
-        let (definition, shard) = (run.started_with(), &run.entry.shards[item as usize]);
+        let (definition, shard) = (run.started_with(), &run.records.shards[item as usize]);
         let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
         let mut launch = self.launch_with_payloads(run, item);
         let assignment = Assignment {
             job_name: spec.name.clone(),
             run_id: run_id.0,
-            scheduled_at: run.entry.run.scheduled_at,
+            scheduled_at: run.records.run.scheduled_at,
             item,
-            shard_count: run.entry.run.shard_count,
+            shard_count: run.records.run.shard_count,
             shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
             number: attempt.number,
             agent: attempt.agent.clone(),
@@ -46,10 +46,10 @@ impl Core {
             kill_grace_ms: definition.kill_grace_ms(),
             user: self.config.user.clone(),
             lease_ms: attempt.lease_ms,
-            loan: attempt.loan,
+            allocation: attempt.allocation,
             assignment: Some(assignment),
             heartbeat_timeout_ms: definition.heartbeat_timeout_ms(),
-            residence: self.residence(run.entry.job(), item).filter(|_| !self.is_outdated(run)),
+            worker_slot: self.worker_slot(run.records.job(), item).filter(|_| !self.is_outdated(run)),
             ..launch
         }
     }

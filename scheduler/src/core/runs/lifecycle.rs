@@ -8,21 +8,21 @@ use belfry_common::proto::{RunRecord, RunState, ShardRecord, Trigger};
 use belfry_common::time::UnixMillis;
 
 use super::run::Run;
-use crate::core::placement::queue::{Size, Waiter, Wants};
-use crate::core::{Core, Deadline, Entry, StoredRun};
+use crate::core::placement::queue::{QueueEntry, RequestClass, Work};
+use crate::core::{Core, Deadline, RunWithShards, StoredRun};
 
 impl Core {
     pub(in crate::core) fn edit_record(&mut self, run: RunId) -> &mut RunRecord {
-        self.runs.get_mut(run).entry.edit(&mut self.tx)
+        self.runs.get_mut(run).records.edit(&mut self.tx)
     }
 
     pub(in crate::core) fn edit_shard(&mut self, run: RunId, item: u32) -> &mut ShardRecord {
-        self.runs.get_mut(run).entry.edit_shard(&mut self.tx, item)
+        self.runs.get_mut(run).records.edit_shard(&mut self.tx, item)
     }
 
     /// The one that it started with, or else would start with. `None` if its job was deleted before that.
     pub(in crate::core) fn definition_of<'a>(&'a self, run: &'a Run) -> Option<&'a Arc<Definition>> {
-        run.definition.as_ref().or_else(|| Some(&self.catalog.get(run.entry.job())?.definition))
+        run.definition.as_ref().or_else(|| Some(&self.catalog.get(run.records.job())?.definition))
     }
 
     pub(in crate::core) fn new_run_record(
@@ -51,46 +51,48 @@ impl Core {
         if run.delayed {
             self.delay_run(&run);
         } else {
-            let entry = StoredRun::new(&mut self.tx, Entry { run, shards: Vec::new() });
-            self.pin_runs_of(&entry);
-            self.insert_run(Run::new(entry, None));
+            let records = StoredRun::new(&mut self.tx, RunWithShards { run, shards: Vec::new() });
+            self.pin_runs_of(&records);
+            self.insert_run(Run::new(records, None));
             self.admit(job);
         }
         id
     }
 
     pub(in crate::core) fn insert_run(&mut self, run: Run) {
-        let id = run.entry.id();
-        if let Some(runs) = self.runs.by_job.get_mut(&run.entry.job()) {
-            match run.entry.run.state() {
+        let id = run.records.id();
+        if let Some(runs) = self.runs.by_job.get_mut(&run.records.job()) {
+            match run.records.run.state() {
                 RunState::Running => runs.started.insert(id),
                 RunState::Blocked => runs.blocked.insert(id),
-                _ => runs.waiting.insert(run.turn),
+                _ => runs.waiting.insert(run.order),
             };
-            if run.definition.is_none() && run.entry.run.trigger().is_scheduled() {
+            if run.definition.is_none() && run.records.run.trigger().is_scheduled() {
                 runs.scheduled_unstarted.insert(id);
             }
         }
-        self.archive.index_mut().insert(&run.entry.run);
+        self.archive.index_mut().insert(&run.records.run);
         self.runs.by_id.insert(id, run);
         self.watch_run(id);
     }
 
     pub(in crate::core) fn take_run(&mut self, id: RunId) -> Run {
         let mut run = self.runs.by_id.remove(&id).expect("the run is unfinished");
-        run.entry.edit(&mut self.tx).alerted_ms = 0;
+        run.records.edit(&mut self.tx).alerted_ms = 0;
         self.unwatch_run(&run);
-        self.announce_free_turn(run.entry.job(), id);
-        self.tx.workload().add_bytes(run.entry.run.initial_state().len() + run.entry.run.parameter().len());
-        if let Some(runs) = self.runs.by_job.get_mut(&run.entry.job()) {
-            runs.waiting.remove(&run.turn);
+        self.wake_consumers_below_run_limit(run.records.job(), id);
+        self.tx
+            .workload()
+            .add_bytes(run.records.run.initial_state().len() + run.records.run.parameter().len());
+        if let Some(runs) = self.runs.by_job.get_mut(&run.records.job()) {
+            runs.waiting.remove(&run.order);
             for set in
                 [&mut runs.admitted, &mut runs.started, &mut runs.blocked, &mut runs.scheduled_unstarted]
             {
                 set.remove(&id);
             }
         }
-        self.archive.index_mut().remove(&run.entry.run);
+        self.archive.index_mut().remove(&run.records.run);
         run
     }
 
@@ -98,13 +100,13 @@ impl Core {
     pub(in crate::core) fn replan(&mut self, uid: JobUid) {
         let admitted = std::mem::take(&mut self.runs.of_mut(uid).admitted);
         for id in &admitted {
-            let turn = self.runs[*id].turn;
-            self.runs.of_mut(uid).waiting.insert(turn);
+            let order = self.runs[*id].order;
+            self.runs.of_mut(uid).waiting.insert(order);
         }
-        self.tend_daemon(uid);
+        self.reconcile_daemon(uid);
         self.admit(uid);
         for id in admitted.union(&self.runs.of(uid).started).copied().collect::<Vec<_>>() {
-            self.seek_room(id);
+            self.request_capacity(id);
         }
     }
 
@@ -112,83 +114,84 @@ impl Core {
     /// applies when a run is leased, or a tenant without a consumer could take up all the turns.
     pub(in crate::core) fn admit(&mut self, uid: JobUid) {
         while let Some(job) = self.catalog.get(uid)
-            && (job.spec().pull || self.runs.has_free_turn(job))
-            && let Some(turn) = self.runs.of_mut(uid).waiting.pop_first()
+            && (job.spec().pull || self.runs.is_below_run_limit(job))
+            && let Some(order) = self.runs.of_mut(uid).waiting.pop_first()
         {
-            self.runs.of_mut(uid).admitted.insert(turn.id);
-            self.seek_room(turn.id);
+            self.runs.of_mut(uid).admitted.insert(order.id);
+            self.request_capacity(order.id);
         }
         self.arm_delayed(uid);
     }
 
     /// Puts the run where placement or a consumer will find it, or takes it from there if it may start nothing.
-    pub(in crate::core) fn seek_room(&mut self, id: RunId) {
+    pub(in crate::core) fn request_capacity(&mut self, id: RunId) {
         let run = &self.runs[id];
-        let job = self.catalog.get(run.entry.job()).filter(|job| {
-            run.wants_room()
-                && !self.runs.of(job.uid).waiting.contains(&run.turn)
+        let job = self.catalog.get(run.records.job()).filter(|job| {
+            run.needs_capacity()
+                && !self.runs.of(job.uid).waiting.contains(&run.order)
                 && self.hold_on(job).is_none()
         });
         let Some(job) = job.filter(|job| !self.waits_behind_another(job, id)) else {
-            return self.stop_seeking_room(id);
+            return self.withdraw_request(id);
         };
         let spec = run.definition.as_ref().unwrap_or(&job.definition).spec();
         if spec.pull {
-            self.stop_seeking_room(id);
+            self.withdraw_request(id);
             self.offer_to_consumers(id);
         } else if run.is_broadcast() {
-            self.seek_room_on_each_agent(id);
+            self.request_capacity_on_each_agent(id);
         } else if self.runs.of(job.uid).slots.is_none() {
             let together = if spec.gang && run.definition.is_none() { spec.shard_count } else { 1 };
-            let size = self.size_for(spec, together, run.definition.is_some().then_some(Wants::Attempts(id)));
-            self.placement.queue_mut().insert(run.waiter, size, self.tx.monotonic_ms());
+            let class =
+                self.class_for(spec, together, run.definition.is_some().then_some(Work::Attempts(id)));
+            self.placement.queue_mut().insert(run.queue_entry, class, self.tx.monotonic_ms());
             self.withdraw_from_consumers(id);
         } else {
-            self.stop_seeking_room(id);
+            self.withdraw_request(id);
             self.runs.daemon_runs_to_try.insert(id);
         }
     }
 
     /// Gives the run the place and the waiting time of one that it replaced before that could start.
     /// Otherwise a job that is replaced often would never wait long enough to reserve an agent.
-    pub(in crate::core) fn inherit_place(&mut self, id: RunId, replaced: Waiter, since: u64) {
-        let own = self.runs[id].waiter;
+    pub(in crate::core) fn inherit_place(&mut self, id: RunId, replaced: QueueEntry, since: u64) {
+        let own = self.runs[id].queue_entry;
         let inherited = own.in_place_of(replaced);
-        self.runs.get_mut(id).waiter = inherited;
-        if let Some(size) = self.placement.queue().size_of(own).map(|size| Size::clone(size)) {
+        self.runs.get_mut(id).queue_entry = inherited;
+        if let Some(class) = self.placement.queue().class_of(own).map(|class| RequestClass::clone(class)) {
             self.placement.queue_mut().remove(own);
-            self.placement.queue_mut().insert(inherited, size, since);
+            self.placement.queue_mut().insert(inherited, class, since);
             self.placement.queue_mut().pass_reservations(replaced, inherited);
         }
     }
 
-    pub(in crate::core) fn stop_seeking_room(&mut self, id: RunId) {
-        self.placement.queue_mut().remove(self.runs[id].waiter);
+    pub(in crate::core) fn withdraw_request(&mut self, id: RunId) {
+        self.placement.queue_mut().remove(self.runs[id].queue_entry);
         self.runs.daemon_runs_to_try.remove(&id);
         self.withdraw_from_consumers(id);
         for item in std::mem::take(&mut self.runs.get_mut(id).queued_shards) {
-            self.placement.queue_mut().remove(Waiter::shard(self.runs[id].turn, item));
+            self.placement.queue_mut().remove(QueueEntry::shard(self.runs[id].order, item));
         }
     }
 
     /// Counts the run as started. The first time, that fixes its definition and makes its shards.
     pub(in crate::core) fn start_run(&mut self, id: RunId) {
-        if self.runs[id].entry.run.state() == RunState::Running {
+        if self.runs[id].records.run.state() == RunState::Running {
             return;
         }
         let mut run = self.take_run(id);
-        let job = run.entry.job();
-        run.entry.edit(&mut self.tx).set_state(RunState::Running);
+        let job = run.records.job();
+        run.records.edit(&mut self.tx).set_state(RunState::Running);
         if run.definition.is_none() {
             let definition = self.catalog[job].definition.clone();
-            let record = run.entry.into_entry(&mut self.tx).run;
-            let entry = self.with_shards(record, &definition);
+            let record = run.records.into_entry(&mut self.tx).run;
+            let records = self.with_shards(record, &definition);
             if let Some(budget) = definition.retry().spec.deadline_ms {
                 self.tx.set_deadline(Deadline::Budget(id), self.tx.monotonic_ms() + budget);
             }
-            run = Run { waiter: run.waiter, ..Run::new(entry, Some(definition)) };
+            run = Run { queue_entry: run.queue_entry, ..Run::new(records, Some(definition)) };
         } else {
-            run.entry.edit(&mut self.tx).resumed_at = Some(self.tx.wall());
+            run.records.edit(&mut self.tx).resumed_at = Some(self.tx.wall());
         }
         self.insert_run(run);
         self.arm_delayed(job);
@@ -198,27 +201,27 @@ impl Core {
     pub(in crate::core) fn update_blocked(&mut self, id: RunId) {
         let run = &self.runs[id];
         let is_blocked = run.blocked_shards == run.unfinished_shards;
-        if is_blocked == (run.entry.run.state() == RunState::Blocked) {
+        if is_blocked == (run.records.run.state() == RunState::Blocked) {
             return;
         }
-        self.stop_seeking_room(id);
+        self.withdraw_request(id);
         let mut run = self.take_run(id);
-        let record = run.entry.edit(&mut self.tx);
+        let record = run.records.edit(&mut self.tx);
         record.set_state(if is_blocked { RunState::Blocked } else { RunState::Pending });
         record.resumed_at = Some(self.tx.wall());
-        // Behind what waits already, so that a task of many steps starves no other.
-        run.turn.since = self.tx.next_id();
-        run.waiter = Waiter::run(run.turn);
-        let job = run.entry.job();
+        // Behind what waits already, so that a task of many checkpoints starves no other.
+        run.order.since = self.tx.next_id();
+        run.queue_entry = QueueEntry::run(run.order);
+        let job = run.records.job();
         self.insert_run(run);
         self.tx.announce();
-        self.tend_job(job);
+        self.reconcile_job(job);
     }
 
     /// After a run has given up its turn.
-    pub(in crate::core) fn tend_job(&mut self, job: JobUid) {
+    pub(in crate::core) fn reconcile_job(&mut self, job: JobUid) {
         if self.catalog.contains(job) {
-            self.tend_daemon(job);
+            self.reconcile_daemon(job);
             self.admit(job);
         }
     }
@@ -236,8 +239,8 @@ impl Core {
                 earlier.filter(|agents| !agents.is_empty()).unwrap_or_else(|| self.broadcast_agents(spec));
             run.shard_count = run.agents.len() as u32;
         }
-        let mut entry = Entry { shards: Entry::untried_shards(&run, run.shard_count), run };
-        self.resume_shards(&mut entry);
-        StoredRun::new(&mut self.tx, entry)
+        let mut records = RunWithShards { shards: RunWithShards::untried_shards(&run, run.shard_count), run };
+        self.resume_shards(&mut records);
+        StoredRun::new(&mut self.tx, records)
     }
 }

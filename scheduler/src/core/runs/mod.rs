@@ -2,7 +2,7 @@
 
 pub(super) mod attempts;
 mod broadcast;
-pub(super) mod claims;
+pub(super) mod consumer_leases;
 mod daemon_queue;
 mod daemons;
 pub(super) mod endings;
@@ -11,12 +11,12 @@ pub(super) mod job_runs;
 mod launch;
 mod lifecycle;
 pub(super) mod payloads;
-mod residents;
 mod results;
 pub(super) mod run;
 mod slots;
 mod starting;
 pub(super) mod tasks;
+mod warm_workers;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Index;
@@ -28,7 +28,7 @@ use foldhash::HashMap;
 
 use crate::core::catalog::job::Job;
 use crate::core::{Table, Timers};
-use endings::Consequence;
+use endings::FollowUp;
 use job_runs::JobRuns;
 use run::Run;
 
@@ -43,13 +43,13 @@ pub(super) struct Runs {
     resent_launches: HashMap<AttemptId, u32>,
     /// Blocked shards with a `wakeAt`.
     wake_times: Timers<(RunId, u32), UnixMillis>,
-    /// What the ends of runs in this step mean for other runs.
-    consequences: VecDeque<Consequence>,
-    /// Daemon runs that may have a shard to start in room that they already hold.
+    /// What the ends of runs in this tick mean for other runs.
+    follow_ups: VecDeque<FollowUp>,
+    /// Daemon runs that may have a shard to start in capacity that they already hold.
     daemon_runs_to_try: BTreeSet<RunId>,
     /// By the name of the job.
     lease_waits: Table<LeaseWaitRecord>,
-    /// At the end of the last step.
+    /// At the end of the last tick.
     were_launches_held: bool,
 }
 
@@ -83,7 +83,7 @@ impl Runs {
         &self.lease_waits
     }
 
-    pub fn has_free_turn(&self, job: &Job) -> bool {
+    pub fn is_below_run_limit(&self, job: &Job) -> bool {
         let runs = self.of(job.uid);
         // A daemon gets its slot back only once its runs have ended.
         let limit =
@@ -107,13 +107,13 @@ impl Runs {
         self.by_job.remove(&job).expect("the job exists")
     }
 
-    /// Has it done before the step ends.
-    pub fn follow_up(&mut self, consequence: Consequence) {
-        self.consequences.push_back(consequence);
+    /// Has it done before the tick ends.
+    pub fn follow_up(&mut self, follow_up: FollowUp) {
+        self.follow_ups.push_back(follow_up);
     }
 
-    pub fn has_consequences(&self) -> bool {
-        !self.consequences.is_empty()
+    pub fn has_follow_ups(&self) -> bool {
+        !self.follow_ups.is_empty()
     }
 
     fn get_mut(&mut self, id: RunId) -> &mut Run {

@@ -10,7 +10,7 @@ use belfry_common::proto::{AttemptState, Launch, Payload, PayloadKind, ReasonCod
 use super::run::Run;
 use crate::core::placement::fleet::AgentId;
 use crate::core::run_json::runs_as_inputs;
-use crate::core::{Core, Entry, Refusal};
+use crate::core::{Core, Refusal, RunWithShards};
 
 /// A burst of launches must not keep the orders behind it waiting on a slow link.
 const MAX_INLINE_BYTES: usize = 8 << 10;
@@ -24,13 +24,13 @@ pub enum PayloadSource {
     Command(Box<Launch>),
     Text(String),
     /// Writing them as JSON is left to another thread.
-    Inputs(Vec<Arc<Entry>>),
+    Inputs(Vec<Arc<RunWithShards>>),
 }
 
 /// The runs that an attempt is given to read.
 pub struct Inputs {
     pub payload: Payload,
-    pub runs: Vec<Arc<Entry>>,
+    pub runs: Vec<Arc<RunWithShards>>,
 }
 
 impl Core {
@@ -55,7 +55,7 @@ impl Core {
             }
             PayloadKind::Parameter => PayloadSource::Text(run.parameter().to_owned()),
             PayloadKind::State => {
-                PayloadSource::Text(run.entry.state_of(item).unwrap_or_default().to_owned())
+                PayloadSource::Text(run.records.state_of(item).unwrap_or_default().to_owned())
             }
             PayloadKind::Inputs => PayloadSource::Inputs(self.input_runs(run, item)),
         })
@@ -78,7 +78,7 @@ impl Core {
     pub(in crate::core) fn resend_launch(&mut self, agent: AgentId, attempt: AttemptId) {
         let (run, item) = self.runs.live_attempts[&attempt];
         let is_large = !self.describe_launch(run, item).payloads.is_empty();
-        if is_large && self.placement.fleet()[agent].lender.is_none() {
+        if is_large && self.placement.fleet()[agent].offer_state.is_none() {
             let resends = self.runs.resent_launches.entry(attempt).or_default();
             *resends += 1;
             if *resends > MAX_RESENDS {
@@ -108,14 +108,14 @@ impl Core {
         if goes_inline(PayloadKind::Parameter, run.parameter().len() <= MAX_INLINE_BYTES) {
             launch.assignment.get_or_insert_default().parameter = run.parameter().to_owned();
         }
-        if let Some(state) = run.entry.state_of(item)
+        if let Some(state) = run.records.state_of(item)
             && goes_inline(PayloadKind::State, state.len() <= MAX_INLINE_BYTES)
         {
             launch.state = Some(state.to_owned());
         }
         let ids = input_ids(run, item);
-        let inputs = || ids.iter().filter_map(|id| self.entry(RunId(*id)));
-        let sizes = inputs().flat_map(Entry::record_sizes).map(|bytes| bytes + JSON_OVERHEAD_BYTES);
+        let inputs = || ids.iter().filter_map(|id| self.run_with_shards(RunId(*id)));
+        let sizes = inputs().flat_map(RunWithShards::record_sizes).map(|bytes| bytes + JSON_OVERHEAD_BYTES);
         if !ids.is_empty() && goes_inline(PayloadKind::Inputs, fits_inline(sizes)) {
             launch.inputs = Some(runs_as_inputs(inputs()));
         }
@@ -133,8 +133,8 @@ impl Core {
         found.ok_or_else(|| Refusal::NotFound("the attempt has been given up".into()))
     }
 
-    fn input_runs(&self, run: &Run, item: u32) -> Vec<Arc<Entry>> {
-        input_ids(run, item).iter().filter_map(|id| self.shared_entry(RunId(*id))).collect()
+    fn input_runs(&self, run: &Run, item: u32) -> Vec<Arc<RunWithShards>> {
+        input_ids(run, item).iter().filter_map(|id| self.shared_run(RunId(*id))).collect()
     }
 
     fn command_sizes(&self, definition: &Definition) -> impl Iterator<Item = usize> {
@@ -143,10 +143,10 @@ impl Core {
     }
 
     fn name_payload(&self, run: &Run, item: u32, kind: PayloadKind) -> Payload {
-        let (record, shard) = (&run.entry.run, &run.entry.shards[item as usize]);
+        let (record, shard) = (&run.records.run, &run.records.shards[item as usize]);
         // A run that is handed back may be edited before it starts again.
         let of_run = format!("run/{}/{}/{}", record.id, record.started_at(), record.job_revision);
-        let of_attempt = || format!("attempt/{}", self.last_attempt(run.entry.id(), item).id);
+        let of_attempt = || format!("attempt/{}", self.last_attempt(run.records.id(), item).id);
         let key = match kind {
             PayloadKind::Command => {
                 let definition = match record.job_revision {
@@ -166,8 +166,8 @@ impl Core {
 
 /// The children that the shard spawned last, or else the run's upstream runs.
 fn input_ids(run: &Run, item: u32) -> &[u64] {
-    let children = &run.entry.shards[item as usize].children;
-    if children.is_empty() { &run.entry.run.lineage().inputs } else { children }
+    let children = &run.records.shards[item as usize].children;
+    if children.is_empty() { &run.records.run.lineage().inputs } else { children }
 }
 
 /// It reads no further than it must.

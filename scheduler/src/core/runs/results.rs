@@ -11,15 +11,15 @@ use crate::core::{Core, Refusal};
 const ALWAYS_KEPT_BYTES: usize = 256;
 
 impl Core {
-    /// Makes room for what the outcome adds to its shard, and gives the amount.
-    pub(in crate::core) fn make_room_for_result(
+    /// Makes space for what the outcome adds to its shard, and gives the amount.
+    pub(in crate::core) fn make_space_for_result(
         &mut self,
         run: RunId,
         item: u32,
         outcome: &Outcome,
     ) -> Result<usize, Refusal> {
-        let entry = &self.runs[run].entry;
-        let shard = &entry.shards[item as usize];
+        let records = &self.runs[run].records;
+        let shard = &records.shards[item as usize];
         let children = outcome.spawn.iter().flat_map(|spawn| &spawn.items);
         let bytes = outcome.output().len().saturating_sub(shard.output().len())
             + outcome.state().len().saturating_sub(shard.saved_state().len())
@@ -27,9 +27,9 @@ impl Core {
         if bytes > ALWAYS_KEPT_BYTES {
             let started_runs = self
                 .catalog
-                .get(entry.job())
+                .get(records.job())
                 .map_or(1, |job| self.runs.of(job.uid).started.len() + self.runs.of(job.uid).blocked.len());
-            self.make_store_room(Growth { bytes, times: entry.shards.len() * started_runs })?;
+            self.make_store_space(Growth { bytes, times: records.shards.len() * started_runs })?;
         }
         Ok(bytes)
     }
@@ -42,12 +42,12 @@ impl Core {
         report: &mut Report,
         outcome: &mut Outcome,
     ) {
-        if self.check_store_room().is_err() {
+        if self.check_store_space().is_err() {
             for text in result_texts(report.reason.as_mut(), Some(outcome)) {
                 *text = shorten(std::mem::take(text), ALWAYS_KEPT_BYTES);
             }
         }
-        match self.make_room_for_result(run, item, outcome) {
+        match self.make_space_for_result(run, item, outcome) {
             Ok(bytes) => self.note_growth(bytes),
             Err(full) => {
                 *outcome = Outcome {

@@ -1,4 +1,4 @@
-//! Turning the room that placement grants into attempts and daemons' slots.
+//! Turning the capacity that placement grants into attempts and daemons' slots.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use belfry_common::proto::{JobSpec, Reason, ReasonCode};
 
 use crate::core::Core;
 use crate::core::placement::pass::Grant;
-use crate::core::placement::queue::{Size, Wants};
+use crate::core::placement::queue::{RequestClass, Work};
 
 impl Core {
     /// Why nothing at all is launched now.
@@ -36,9 +36,9 @@ impl Core {
         }
     }
 
-    /// `owner` is the waiter, once it may have shards on agents.
-    pub(super) fn size_for(&self, spec: &JobSpec, together: u32, owner: Option<Wants>) -> Size {
-        Size {
+    /// `owner` is the queue entry, once it may have shards on agents.
+    pub(super) fn class_for(&self, spec: &JobSpec, together: u32, owner: Option<Work>) -> RequestClass {
+        RequestClass {
             demand: self.catalog.demand_of(spec),
             together,
             priority: spec.priority,
@@ -50,57 +50,57 @@ impl Core {
         }
     }
 
-    /// Starts the shards that must start together. From then on the waiter asks for one at a time.
+    /// Starts the shards that must start together. From then on the queue entry asks for one at a time.
     fn use_grant(&mut self, mut grant: Grant) {
-        let (waiter, together) = (grant.waiter, grant.size.together);
-        let owner = grant.size.per_agent.and(Some(waiter.wants));
-        if together > 1 || grant.size.owner != owner {
-            grant.size = Arc::new(Size { together: 1, owner, ..Size::clone(&grant.size) });
+        let (queue_entry, together) = (grant.queue_entry, grant.class.together);
+        let owner = grant.class.per_agent.and(Some(queue_entry.work));
+        if together > 1 || grant.class.owner != owner {
+            grant.class = Arc::new(RequestClass { together: 1, owner, ..RequestClass::clone(&grant.class) });
         }
         for left in (0..together).rev() {
             let wants_more = self.place_next_shard(&grant);
             if !wants_more {
-                self.placement.queue_mut().remove(waiter);
+                self.placement.queue_mut().remove(queue_entry);
                 return;
             }
             if left == 0 || !self.placement.renew(&mut grant) {
                 break;
             }
         }
-        self.placement.queue_mut().requeue(waiter, grant.size, self.tx.monotonic_ms());
+        self.placement.queue_mut().requeue(queue_entry, grant.class, self.tx.monotonic_ms());
     }
 
-    /// Returns whether the waiter wants more room.
+    /// Returns whether the queue entry wants more capacity.
     fn place_next_shard(&mut self, grant: &Grant) -> bool {
-        let demand = &grant.size.demand;
-        match grant.waiter.wants {
-            Wants::Attempts(id) => {
+        let demand = &grant.class.demand;
+        match grant.queue_entry.work {
+            Work::Attempts(id) => {
                 self.start_run(id);
                 let run = &self.runs[id];
                 let Some(&item) = run.ready.first().filter(|_| !run.is_broadcast()) else {
-                    self.seek_room(id);
+                    self.request_capacity(id);
                     self.finish_run_if_done(id);
                     return false;
                 };
                 let spec = run.started_with().spec();
-                let agent = self.placement.route(&self.tx, grant, run.entry.job(), spec, item);
-                let place = self.placement.take_room(&mut self.tx, agent, demand, &spec.name, item);
-                self.launch_attempt(id, item, place, demand.clone());
-                self.runs[id].wants_room()
+                let agent = self.placement.route(&self.tx, grant, run.records.job(), spec, item);
+                let binding = self.placement.allocate(&mut self.tx, agent, demand, &spec.name, item);
+                self.launch_attempt(id, item, binding, demand.clone());
+                self.runs[id].needs_capacity()
             }
-            Wants::Shard(id, item) => {
+            Work::Shard(id, item) => {
                 self.start_run(id);
                 self.runs.get_mut(id).queued_shards.remove(&item);
-                let job_name = &self.runs[id].entry.run.job_name;
-                let place = self.placement.take_room(&mut self.tx, grant.emptiest, demand, job_name, item);
-                self.launch_attempt(id, item, place, demand.clone());
+                let job_name = &self.runs[id].records.run.job_name;
+                let binding = self.placement.allocate(&mut self.tx, grant.emptiest, demand, job_name, item);
+                self.launch_attempt(id, item, binding, demand.clone());
                 false
             }
-            Wants::Slots(job) => {
+            Work::Slots(job) => {
                 let (spec, item) = (self.catalog[job].spec(), self.next_missing_slot(job));
                 let agent = self.placement.route(&self.tx, grant, job, spec, item);
-                let place = self.placement.take_room(&mut self.tx, agent, demand, &spec.name, item);
-                self.fill_next_slot(job, place)
+                let binding = self.placement.allocate(&mut self.tx, agent, demand, &spec.name, item);
+                self.fill_next_slot(job, binding)
             }
         }
     }

@@ -7,7 +7,7 @@ use belfry_common::proto::{
     Child, Lineage, Named, Outcome, Reason, ReasonCode, RunRecord, RunState, RunTags, ShardRecord, Trigger,
 };
 
-use super::endings::Consequence;
+use super::endings::FollowUp;
 use crate::core::{Core, Deadline, Due, Refusal, RunFilter, Submission, Tag};
 
 const MAX_DEPTH: u32 = 100;
@@ -25,8 +25,8 @@ impl Core {
             let ended = || Refusal::Conflict(format!("run {id} has ended"));
             return self.triggers.delayed().get(id).map(drop).ok_or_else(ended);
         };
-        for item in 0..run.entry.run.shard_count {
-            let shard = &self.runs[id].entry.shards[item as usize];
+        for item in 0..run.records.run.shard_count {
+            let shard = &self.runs[id].records.shards[item as usize];
             if shard.state() == RunState::Running {
                 self.edit_shard(id, item).woken_early = true;
             } else if shard.state() == RunState::Blocked || shard.retry_at.is_some() {
@@ -45,14 +45,14 @@ impl Core {
         let is_daemon = run
             .definition
             .iter()
-            .chain(self.catalog.get(run.entry.job()).map(|job| &job.definition))
+            .chain(self.catalog.get(run.records.job()).map(|job| &job.definition))
             .any(|definition| definition.spec().daemon);
-        if is_daemon || run.entry.run.recorded {
+        if is_daemon || run.records.run.recorded {
             return Err(ReasonCode::BadResult
                 .because("asked to sleep or spawn, which a DAEMON or a recorded run cannot"));
         }
         let children = outcome.spawn.as_ref().map_or(&[][..], |spawn| &spawn.items);
-        self.check_children(&run.entry.run, children).map_err(|refusal| {
+        self.check_children(&run.records.run, children).map_err(|refusal| {
             let code = if matches!(refusal, Refusal::QueueFull(_)) {
                 ReasonCode::QueueFull
             } else {
@@ -81,7 +81,7 @@ impl Core {
         }
         match outcome.spawn {
             Some(spawn) if !spawn.items.is_empty() => self.spawn_children(id, item, spawn.items),
-            Some(_) => self.runs.consequences.push_back(Consequence::ChildEnded(id, item)),
+            Some(_) => self.runs.follow_ups.push_back(FollowUp::ChildEnded(id, item)),
             None => {}
         }
     }
@@ -100,7 +100,7 @@ impl Core {
         self.edit_shard(id, item).set_state(RunState::Pending);
         self.runs.get_mut(id).ready.insert(item);
         self.update_blocked(id);
-        self.seek_room(id);
+        self.request_capacity(id);
     }
 
     pub(in crate::core) fn wake_next_due_shard(&mut self) -> Option<()> {
@@ -112,7 +112,7 @@ impl Core {
     /// The caller must then give the shard another state.
     pub(in crate::core) fn clear_wait(&mut self, id: RunId, item: u32) {
         let run = self.runs.get_mut(id);
-        let shard = run.entry.edit_shard_lazily(item);
+        let shard = run.records.edit_shard_lazily(item);
         run.blocked_shards -= usize::from(shard.state() == RunState::Blocked);
         let had_time = shard.retry_at.is_some();
         forget_wait(shard);
@@ -123,7 +123,7 @@ impl Core {
     }
 
     pub(in crate::core) fn on_child_ended(&mut self, parent: RunId, item: u32) {
-        let shard = self.runs.get(parent).map(|run| &run.entry.shards[item as usize]);
+        let shard = self.runs.get(parent).map(|run| &run.records.shards[item as usize]);
         if shard
             .is_some_and(|shard| shard.awaits_children && self.unfinished_children(shard).next().is_none())
         {
@@ -138,8 +138,8 @@ impl Core {
 
     /// No child outlives its parent.
     pub(in crate::core) fn stop_children_soon(&mut self, id: RunId) {
-        if self.runs[id].entry.shards.iter().any(|shard| !shard.children.is_empty()) {
-            self.runs.consequences.push_back(Consequence::StopChildren(id));
+        if self.runs[id].records.shards.iter().any(|shard| !shard.children.is_empty()) {
+            self.runs.follow_ups.push_back(FollowUp::StopChildren(id));
         }
     }
 
@@ -147,10 +147,11 @@ impl Core {
         let named =
             RunFilter { tags: vec![Tag::new("parentId", &parent.to_string())], ..RunFilter::default() };
         let is_spawned = |id: &RunId| {
-            self.runs.get(*id).is_some_and(|run| run.entry.run.lineage().parent_run == Some(parent.0))
+            self.runs.get(*id).is_some_and(|run| run.records.run.lineage().parent_run == Some(parent.0))
         };
         let children = self.archive.index().unfinished(&named).filter(is_spawned).collect();
-        let state = self.entry(parent).map(|entry| entry.run.state()).filter(|state| state.is_final());
+        let state =
+            self.run_with_shards(parent).map(|records| records.run.state()).filter(|state| state.is_final());
         let why = format!("its parent {parent} ended as {}", state.unwrap_or(RunState::Cancelled).name());
         self.stop_runs(children, &ReasonCode::Cancelled.because(why));
     }
@@ -168,13 +169,13 @@ impl Core {
             if !parent.group.is_empty() && job.spec().group != parent.group {
                 return Err(Refusal::Conflict(format!("job '{name}' is not in group '{}'", parent.group)));
             }
-            self.check_queue_room(job, count)?;
+            self.check_queue_limit(job, count)?;
         }
-        self.check_room_for_runs(children.len())
+        self.check_unfinished_limit(children.len())
     }
 
     fn spawn_children(&mut self, parent: RunId, item: u32, children: Vec<Child>) {
-        let record = &self.runs[parent].entry.run;
+        let record = &self.runs[parent].records.run;
         let tags = RunTags {
             parent_id: Some(parent.to_string()),
             tenant: record.tags().tenant.clone(),
@@ -202,7 +203,7 @@ pub(in crate::core) fn forget_wait(shard: &mut ShardRecord) {
 }
 
 /// Keeps what the outcome has for the shard's next attempt and for other runs.
-pub(in crate::core) fn save_step(shard: &mut ShardRecord, outcome: &mut Outcome) {
+pub(in crate::core) fn save_checkpoint(shard: &mut ShardRecord, outcome: &mut Outcome) {
     shard.revision += u64::from(outcome.state.is_some() || outcome.waits());
     shard.output = outcome.output.take().or(shard.output.take());
     if let Some(state) = outcome.state.take() {

@@ -13,7 +13,7 @@ pub enum Key {
     Identity,
     Sequence,
     Paused,
-    Memo(String),
+    ProviderState(String),
     Agent(String),
     App(String),
     Job(JobUid),
@@ -44,7 +44,7 @@ impl Key {
             Kind::Identity(_) => Self::Identity,
             Kind::Sequence(_) => Self::Sequence,
             Kind::Paused(_) => Self::Paused,
-            Kind::Memo(memo) => Self::Memo(memo.name.clone()),
+            Kind::ProviderState(provider_state) => Self::ProviderState(provider_state.name.clone()),
             Kind::Agent(agent) => Self::Agent(agent.name.clone()),
             Kind::App(app) => Self::App(app.spec.as_ref()?.name.clone()),
             Kind::Job(job) => Self::Job(JobUid(job.uid)),
@@ -62,7 +62,7 @@ impl Key {
             Kind::Delivery(delivery) => Self::Delivery(delivery.id),
             Kind::AlertRule(rule) => Self::AlertRule(rule.name.clone()),
             Kind::Secret(secret) => Self::Secret(secret.name.clone()),
-            Kind::Audit(entry) => Self::Audit(entry.id),
+            Kind::Audit(records) => Self::Audit(records.id),
             Kind::Minute(minute) => Self::Minute(minute.id),
             Kind::Revision(revision) => Self::Revision(JobUid(revision.job_uid), revision.through),
             Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
@@ -75,7 +75,7 @@ impl Key {
             Self::Identity => "identity".to_owned(),
             Self::Sequence => "sequence".to_owned(),
             Self::Paused => "paused".to_owned(),
-            Self::Memo(name) => format!("memo/{name}"),
+            Self::ProviderState(name) => format!("memo/{name}"),
             Self::Agent(name) => format!("agent/{name}"),
             Self::App(name) => format!("app/{name}"),
             Self::Job(job) => format!("job/{job}"),
@@ -139,7 +139,7 @@ stored! {
     GroupSpec: String => Key::Group;
     JoinRecord: (JobUid, UnixMillis) => |(job, time)| Key::Join(job, time);
     LeaseWaitRecord: String => Key::LeaseWait;
-    MemoRecord: String => Key::Memo;
+    ProviderStateRecord: String => Key::ProviderState;
     MinuteRecord: u64 => Key::Minute;
     PositionRecord: JobUid => Key::Position;
     PrincipalRecord: (PrincipalKind, String) => |(kind, name)| Key::Principal(kind, name);

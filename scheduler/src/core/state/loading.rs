@@ -15,7 +15,7 @@ use crate::core::catalog::apps::App;
 use crate::core::catalog::job::Job;
 use crate::core::runs::run::Run;
 use crate::core::runs::tasks::forget_wait;
-use crate::core::{Config, Core, Entry, Key, LoginId, Now, StoredRun, Tx};
+use crate::core::{Config, Core, Key, LoginId, Now, RunWithShards, StoredRun, Tx};
 
 /// Takes the records one at a time and in any order, so that they need never all be in memory decoded.
 #[derive(Default)]
@@ -40,7 +40,11 @@ impl Loader {
             Kind::Identity(_) => {}
             Kind::Sequence(sequence) => core.tx.restore_sequence(sequence),
             Kind::Paused(paused) => core.status.set_paused(&mut core.tx, paused),
-            Kind::Memo(memo) => core.placement.set_memo(&mut core.tx, &memo.name, Some(memo.value)),
+            Kind::ProviderState(provider_state) => core.placement.set_provider_state(
+                &mut core.tx,
+                &provider_state.name,
+                Some(provider_state.value),
+            ),
             Kind::Agent(agent) => core.placement.fleet_mut().restore(&mut core.tx, agent),
             Kind::App(record) => {
                 let app = App::from_record(record).context("an app record has no definition")?;
@@ -70,7 +74,7 @@ impl Loader {
             Kind::Delivery(delivery) => core.restore_delivery(delivery),
             Kind::AlertRule(rule) => core.monitoring.insert_rule(&mut core.tx, rule),
             Kind::Secret(secret) => core.catalog.insert_secret(&mut core.tx, secret),
-            Kind::Audit(entry) => core.access.insert_audit_entry(&mut core.tx, entry),
+            Kind::Audit(records) => core.access.insert_audit_entry(&mut core.tx, records),
             Kind::Minute(minute) => core.monitoring.insert_minute(&mut core.tx, minute),
             Kind::Revision(revision) => core.restore_revision(revision)?,
             Kind::Logout(logout) => {
@@ -145,26 +149,28 @@ impl Core {
     }
 
     fn restore_run(&mut self, record: RunRecord, stored: Vec<ShardRecord>) -> anyhow::Result<()> {
-        let mut entry = Entry { shards: Entry::untried_shards(&record, record.shard_count), run: record };
+        let mut records =
+            RunWithShards { shards: RunWithShards::untried_shards(&record, record.shard_count), run: record };
         for mut shard in stored {
-            if entry.run.reason.is_some() && matches!(shard.state(), RunState::Pending | RunState::Blocked) {
+            if records.run.reason.is_some() && matches!(shard.state(), RunState::Pending | RunState::Blocked)
+            {
                 shard.set_state(RunState::Cancelled);
                 forget_wait(&mut shard);
             }
             let item = shard.item as usize;
-            *entry.shards.get_mut(item).context("it has more shards than it says")? = Arc::new(shard);
+            *records.shards.get_mut(item).context("it has more shards than it says")? = Arc::new(shard);
         }
-        if entry.run.state().is_final() {
-            self.enter_ledger(entry);
+        if records.run.state().is_final() {
+            self.add_finished_run(records);
             return Ok(());
         }
-        let definition = entry.run.started_at.map(|_| self.restore_definition(&entry.run)).transpose()?;
-        let id = entry.id();
-        if !self.catalog.contains(entry.job()) {
+        let definition = records.run.started_at.map(|_| self.restore_definition(&records.run)).transpose()?;
+        let id = records.id();
+        if !self.catalog.contains(records.job()) {
             self.orphan_run(id);
         }
-        self.pin_runs_of(&entry);
-        self.insert_run(Run::new(StoredRun::unchanged(entry), definition));
+        self.pin_runs_of(&records);
+        self.insert_run(Run::new(StoredRun::unchanged(records), definition));
         self.restore_attempts(id)
     }
 }

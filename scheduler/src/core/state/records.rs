@@ -1,9 +1,9 @@
-//! The core's state as records: what a step writes.
+//! The core's state as records: what a tick writes.
 
 use belfry_common::proto::{Record, record::Kind};
 use prost::Message;
 
-use crate::core::{Core, Key, Step, Write};
+use crate::core::{Core, Key, Tick, Write};
 
 /// Of `Record` in `store.proto`.
 const RUN_FIELD: u8 = 6;
@@ -11,22 +11,22 @@ const SHARD_FIELD: u8 = 7;
 const LENGTH_DELIMITED: u8 = 2;
 
 impl Core {
-    /// What has changed since the last step.
+    /// What has changed since the last tick.
     pub fn take_writes(&mut self) -> Vec<Write> {
         let changed = self.tx.take_changed();
         changed.into_iter().map(|key| Write { value: self.encoded(&key), key }).collect()
     }
 
-    pub(in crate::core) fn take_step(&mut self) -> Step {
-        let step = self.tx.finish();
-        Step { writes: self.take_writes(), ..step }
+    pub(in crate::core) fn take_tick(&mut self) -> Tick {
+        let tick = self.tx.finish();
+        Tick { writes: self.take_writes(), ..tick }
     }
 
     pub(in crate::core) fn encoded(&self, key: &Key) -> Option<Vec<u8>> {
         Some(match key {
             Key::Run(run) => encode_as(RUN_FIELD, &*self.record_of(*run)?),
             Key::Shard(run, item) => {
-                let shard = self.entry(*run)?.shards.get(*item as usize);
+                let shard = self.run_with_shards(*run)?.shards.get(*item as usize);
                 encode_as(SHARD_FIELD, shard.filter(|shard| shard.is_stored())?.as_ref())
             }
             _ => Record { kind: Some(self.stored_form(key)?) }.encode_to_vec(),
@@ -39,7 +39,7 @@ impl Core {
             Key::Identity => unreachable!("the identity is written once, before any core exists"),
             Key::Sequence => Kind::Sequence(self.tx.last_id()),
             Key::Paused => Kind::Paused(status.is_paused().then_some(true)?),
-            Key::Memo(name) => Kind::Memo(placement.memo(name)?.clone()),
+            Key::ProviderState(name) => Kind::ProviderState(placement.provider_state(name)?.clone()),
             Key::Agent(name) => Kind::Agent(placement.fleet()[placement.fleet().find(name)?].to_record()),
             Key::App(name) => Kind::App(catalog.apps().get(name)?.to_record()),
             Key::Job(job) => Kind::Job(catalog.get(*job)?.to_record()),
@@ -57,7 +57,7 @@ impl Core {
             Key::AlertRule(name) => Kind::AlertRule(monitoring.alert_rules().get(name)?.clone()),
             Key::Secret(name) => Kind::Secret(catalog.secrets().get(name)?.clone()),
             Key::Audit(id) => Kind::Audit(access.audit_entry(*id)?.clone()),
-            Key::Minute(id) => Kind::Minute(*monitoring.tally().minutes.get(id)?),
+            Key::Minute(id) => Kind::Minute(*monitoring.metrics().minutes.get(id)?),
             Key::Revision(job, through) => Kind::Revision(catalog.revisions().record(*job, *through)?),
             Key::Logout(login) => Kind::Logout(access.has_logged_out(*login).then(|| login.to_record())?),
         })

@@ -9,7 +9,7 @@ pub(in crate::core) struct Status {
     is_shutting_down: bool,
     /// After a restore. The only field that is stored.
     is_paused: bool,
-    /// What the store held after the last commit, and what this step has added.
+    /// What the store held after the last commit, and what this tick has added.
     store_bytes: usize,
 }
 

@@ -36,11 +36,11 @@ impl Core {
         self.status.set_store_bytes(bytes);
     }
 
-    pub(in crate::core) fn check_store_room(&self) -> Result<(), Refusal> {
-        self.check_store_room_for(Growth::once(0))
+    pub(in crate::core) fn check_store_space(&self) -> Result<(), Refusal> {
+        self.check_store_space_for(Growth::once(0))
     }
 
-    pub(in crate::core) fn check_store_room_for(&self, growth: Growth) -> Result<(), Refusal> {
+    pub(in crate::core) fn check_store_space_for(&self, growth: Growth) -> Result<(), Refusal> {
         let eighths = if growth.bytes * growth.times > LITTLE_BYTES { 7 } else { 8 };
         let how = if eighths == 8 { "at" } else { "too near" };
         match self.config.store_limit {
@@ -53,23 +53,23 @@ impl Core {
         }
     }
 
-    /// Makes room for what is about to be stored, or refuses it.
-    pub(in crate::core) fn make_store_room(&mut self, growth: Growth) -> Result<(), Refusal> {
+    /// Makes space for what is about to be stored, or refuses it.
+    pub(in crate::core) fn make_store_space(&mut self, growth: Growth) -> Result<(), Refusal> {
         for _ in 0..SHED_AT_ONCE {
-            if self.check_store_room_for(growth).is_ok() || !self.evict_oldest_run() {
+            if self.check_store_space_for(growth).is_ok() || !self.evict_oldest_run() {
                 break;
             }
         }
-        self.check_store_room_for(growth)
+        self.check_store_space_for(growth)
     }
 
-    /// Counts what this step adds until the store itself does.
+    /// Counts what this tick adds until the store itself does.
     pub(in crate::core) fn note_growth(&mut self, bytes: usize) {
         self.status.set_store_bytes(self.status.store_bytes() + bytes);
         self.tx.workload().add_bytes(bytes);
     }
 
-    pub(in crate::core) fn check_room_for_runs(&self, count: usize) -> Result<(), Refusal> {
+    pub(in crate::core) fn check_unfinished_limit(&self, count: usize) -> Result<(), Refusal> {
         let limit = self.config.max_unfinished_runs;
         if count == 0 {
             return Ok(());
@@ -77,7 +77,7 @@ impl Core {
         if self.runs.count() + self.triggers.delayed().len() + count > limit {
             return Err(Refusal::QueueFull(format!("the store is at its limit of {limit} unfinished runs")));
         }
-        self.check_store_room()
+        self.check_store_space()
     }
 
     /// The store's limit, if the store is so near it that large things are refused.

@@ -1,4 +1,4 @@
-//! The step that is under way: its time, the records that it has changed, and what is to be done once they are stored.
+//! The tick that is under way: its time, the records that it has changed, and what is to be done once they are stored.
 
 use std::collections::BTreeSet;
 
@@ -9,21 +9,21 @@ use belfry_common::time::UnixMillis;
 use super::timers::Timers;
 use super::workload::Workload;
 use crate::core::placement::fleet::AgentId;
-use crate::core::{ArchiveBatch, ClaimNews, Delivery, Key, LinkId, Write};
+use crate::core::{ArchiveBatch, ConsumerWakeup, Delivery, Key, LinkId, Write};
 
 #[derive(Default)]
 pub(in crate::core) struct Tx {
     now: Now,
     /// The last id that was handed out.
     sequence: u64,
-    /// Rises with each step that a reader may want to know of.
+    /// Rises with each tick that a reader may want to know of.
     version: u64,
     deadlines: Timers<Deadline, u64>,
     workload: Workload,
     /// Records that come from the store are not written back to it.
     is_loading: bool,
     changed: foldhash::HashSet<Key>,
-    step: Step,
+    tick: Tick,
 }
 
 /// Schedules follow the wall clock; deadlines follow the monotonic one.
@@ -39,7 +39,7 @@ pub(in crate::core) enum Deadline {
     Wait(RunId, u32),
     /// The end of a run's `retry.deadline`.
     Budget(RunId),
-    Claim(AttemptId),
+    ConsumerLease(AttemptId),
     Join(JobUid, UnixMillis),
     Delivery(u64),
     AgentSilence(AgentId),
@@ -53,14 +53,14 @@ pub(in crate::core) enum Deadline {
 
 /// What a batch of events came to.
 #[derive(Default)]
-pub struct Step {
+pub struct Tick {
     pub writes: Vec<Write>,
     pub effects: Vec<Effect>,
     /// Even without writes, the store must confirm the epoch before the effects are performed.
     pub needs_fence: bool,
     /// Even without writes, something has changed that a reader may be waiting for.
-    pub has_news: bool,
-    pub claim_news: BTreeSet<ClaimNews>,
+    pub has_changes: bool,
+    pub consumer_wakeups: BTreeSet<ConsumerWakeup>,
 }
 
 #[derive(Debug)]
@@ -143,8 +143,8 @@ impl Tx {
         self.sequence
     }
 
-    /// Has the record written with this step, or deleted if it is gone. Returns whether it was not marked yet.
-    /// Only the containers of stored records call it; `tests/layers.rs` lists them.
+    /// Has the record written with this tick, or deleted if it is gone. Returns whether it was not marked yet.
+    /// Only the containers of stored records call it; `tests/e2e/layers.rs` lists them.
     pub fn mark(&mut self, key: Key) -> bool {
         !self.is_loading && self.changed.insert(key)
     }
@@ -183,7 +183,7 @@ impl Tx {
     }
 
     pub fn emit(&mut self, effect: Effect) {
-        self.step.effects.push(effect);
+        self.tick.effects.push(effect);
     }
 
     pub fn send(&mut self, link: LinkId, message: leader_message::Kind) {
@@ -191,22 +191,22 @@ impl Tx {
     }
 
     pub fn require_fence(&mut self) {
-        self.step.needs_fence = true;
+        self.tick.needs_fence = true;
     }
 
     /// For a change that writes nothing, and that a reader may still be waiting for.
     pub fn announce(&mut self) {
-        self.step.has_news = true;
+        self.tick.has_changes = true;
     }
 
-    pub fn tell_consumers(&mut self, news: ClaimNews) {
-        self.step.claim_news.insert(news);
+    pub fn tell_consumers(&mut self, notice: ConsumerWakeup) {
+        self.tick.consumer_wakeups.insert(notice);
     }
 
-    /// Gives the step without its writes, which `take_changed` names.
-    pub(super) fn finish(&mut self) -> Step {
-        self.version += u64::from(!self.changed.is_empty() || self.step.has_news);
-        std::mem::take(&mut self.step)
+    /// Gives the tick without its writes, which `take_changed` names.
+    pub(super) fn finish(&mut self) -> Tick {
+        self.version += u64::from(!self.changed.is_empty() || self.tick.has_changes);
+        std::mem::take(&mut self.tick)
     }
 
     /// In order.

@@ -1,12 +1,12 @@
-//! Cutting long work into steps, so that timers and calls are served in between.
+//! Cutting long work into ticks, so that timers and calls are served in between.
 //!
-//! Work is measured in the bytes that it makes a step write, with a fixed amount for each small thing done.
+//! Work is measured in the bytes that it makes a tick write, with a fixed amount for each small thing done.
 
 use std::collections::VecDeque;
 
 use crate::core::{Core, Key};
 
-/// For the events before a step, and again for each kind of work in it.
+/// For the events before a tick, and again for each kind of work in it.
 const BUDGET_BYTES: usize = 2 << 20;
 /// A thousand small things use up a budget.
 const SMALL_THING_BYTES: usize = 2 << 10;
@@ -14,7 +14,7 @@ const SMALL_THING_BYTES: usize = 2 << 10;
 #[derive(Default)]
 pub(in crate::core) struct Workload {
     done: usize,
-    /// A budget ran out in this step, and in the last one.
+    /// A budget ran out in this tick, and in the last one.
     is_cut: bool,
     was_cut: bool,
     /// Records that nothing reads any more, each with its size.
@@ -22,7 +22,7 @@ pub(in crate::core) struct Workload {
     discarded_bytes: usize,
 }
 
-/// The amount of work done at which one kind of work stops for this step.
+/// The amount of work done at which one kind of work stops for this tick.
 #[derive(Clone, Copy)]
 pub(in crate::core) struct Budget(usize);
 
@@ -39,14 +39,14 @@ impl Workload {
         Budget(self.done + BUDGET_BYTES)
     }
 
-    /// If it is, the next step comes at once.
+    /// If it is, the next tick comes at once.
     pub fn has_spent(&mut self, budget: Budget) -> bool {
         let is_spent = self.done >= budget.0;
         self.is_cut |= is_spent;
         is_spent
     }
 
-    /// Deletes the record in this step or a later one. If a crash comes first, the loader finds it again.
+    /// Deletes the record in this tick or a later one. If a crash comes first, the loader finds it again.
     pub fn discard(&mut self, key: Key, bytes: usize) {
         self.discarded.push_back((key, bytes));
         self.discarded_bytes += bytes;
@@ -59,7 +59,7 @@ impl Workload {
 
 impl Core {
     /// Whether the events so far are enough for one commit.
-    pub fn has_enough_for_a_step(&self) -> bool {
+    pub fn has_enough_for_a_tick(&self) -> bool {
         self.tx.work_so_far().done >= BUDGET_BYTES
     }
 

@@ -3,7 +3,7 @@
 use belfry_common::proto::{AlertEvent, AlertRule, Handler, Overlap, RetrySpec};
 
 use super::world::{World, every, job};
-use crate::core::Letter;
+use crate::core::DeliveryBody;
 
 fn with_rule(edit: impl FnOnce(&mut AlertRule)) -> World {
     let mut world = World::with_job(
@@ -24,7 +24,7 @@ fn take(world: &mut World) -> Vec<String> {
     world.quiesce();
     while !world.deliveries.is_empty() {
         let delivery = world.deliveries.remove(0);
-        let Letter::Alert(alert) = delivery.letter else { panic!("it is a callback") };
+        let DeliveryBody::Alert(alert) = delivery.body else { panic!("it is a callback") };
         let text = alert.text.split(" (run").next().unwrap();
         texts.push(if alert.held_back > 0 {
             format!("{} held back", alert.held_back)
@@ -157,7 +157,7 @@ fn a_receiver_that_was_down_is_not_flooded_and_a_waiting_alert_follows_its_rule(
     rule.props.insert("webhook.url".into(), "http://127.0.0.2/".into());
     world.core.put_alert_rule(rule.clone()).unwrap();
     world.wait(60_000);
-    assert!(matches!(&world.deliveries[0].letter, Letter::Alert(alert) if alert.props == rule.props));
+    assert!(matches!(&world.deliveries[0].body, DeliveryBody::Alert(alert) if alert.props == rule.props));
     world.core.delete_alert_rule("rule").unwrap();
     fail_for_a_minute(&mut world);
     world.wait(60_000);

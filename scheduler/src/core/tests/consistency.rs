@@ -1,4 +1,4 @@
-//! After every step, memory must equal what a new leader would load. The loader counts all derived state afresh,
+//! After every tick, memory must equal what a new leader would load. The loader counts all derived state afresh,
 //! so the loaded core is also the recount.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -49,7 +49,7 @@ fn keys_marked_by_hand(core: &Core) -> Vec<Key> {
         keys.extend(agent.slots.iter().map(|(job, item)| Key::Slot(*job, *item)));
     }
     for id in core.archive.index().page(&RunFilter::default()) {
-        let shard_count = core.entry(id).map_or(0, |entry| entry.shards.len() as u32);
+        let shard_count = core.run_with_shards(id).map_or(0, |records| records.shards.len() as u32);
         keys.push(Key::Run(id));
         keys.extend((0..shard_count).map(|item| Key::Shard(id, item)));
     }
@@ -68,7 +68,7 @@ fn without_lazy_fields(bytes: &[u8]) -> Record {
                 attempt.progress = None;
             }
         }
-        Some(Kind::Agent(agent)) if agent.lender_id.is_some() => {
+        Some(Kind::Agent(agent)) if agent.provider_id.is_some() => {
             agent.cpu_milli = 0;
             agent.memory_mb = 0;
         }
@@ -84,7 +84,7 @@ fn run_sets(core: &Core) -> BTreeMap<&str, [BTreeSet<RunId>; 4]> {
         let (name, runs) = (job.spec().name.as_str(), core.runs.of(job.uid));
         let delayed = core.archive.index().delayed_of(name).into_iter().flatten().map(|position| position.id);
         let pending =
-            runs.waiting.iter().map(|turn| turn.id).chain(runs.admitted.iter().copied()).chain(delayed);
+            runs.waiting.iter().map(|order| order.id).chain(runs.admitted.iter().copied()).chain(delayed);
         let scheduled = runs.scheduled_unstarted.clone();
         sets.insert(name, [pending.collect(), scheduled, runs.started.clone(), runs.blocked.clone()]);
     }
@@ -95,7 +95,7 @@ fn shard_counts(core: &Core) -> BTreeMap<RunId, (RunState, &BTreeSet<u32>, [usiz
     let mut counts = BTreeMap::new();
     for run in core.runs.all().filter(|run| run.definition.is_some()) {
         let shards = [run.running_shards, run.blocked_shards, run.unfinished_shards];
-        counts.insert(run.entry.id(), (run.entry.run.state(), &run.ready, shards));
+        counts.insert(run.records.id(), (run.records.run.state(), &run.ready, shards));
     }
     counts
 }

@@ -28,7 +28,7 @@ fn they_are_cancelled_when_the_job_becomes_a_service() {
     world.put(job("job", 100, |spec| spec.daemon = true));
     assert_eq!(runs.map(|id| world.state(id)), [RunState::Running, RunState::Cancelled, RunState::Cancelled]);
     world.finish_all(0);
-    assert_eq!(world.entry(running_run(&world)).run.trigger(), Trigger::Service);
+    assert_eq!(world.run_with_shards(running_run(&world)).run.trigger(), Trigger::Service);
 }
 
 #[test]
@@ -72,5 +72,5 @@ fn they_get_a_secret_as_it_is_when_they_begin() {
     world.finish_all(0);
     let second = world.process_of("job");
     assert_eq!((first.env["DB"].as_str(), second.env["DB"].as_str()), ("before", "after"));
-    assert_ne!(first.residence, second.residence, "a worker would keep the old value");
+    assert_ne!(first.worker_slot, second.worker_slot, "a worker would keep the old value");
 }

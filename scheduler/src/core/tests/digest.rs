@@ -8,7 +8,7 @@ use prost::Message;
 use sha2::Sha256;
 use sha2::digest::Digest as _;
 
-use crate::core::{Effect, Key, Letter};
+use crate::core::{DeliveryBody, Effect, Key};
 
 #[derive(Clone, Default)]
 pub struct Digest(Sha256);
@@ -26,14 +26,14 @@ impl Digest {
             Effect::Close(link) => self.add("close", link.0.to_be_bytes()),
             Effect::Archive(batch) => self.add(
                 "archive",
-                Vec::from_iter(batch.runs.iter().flat_map(|entry| entry.run.encode_to_vec())),
+                Vec::from_iter(batch.runs.iter().flat_map(|records| records.run.encode_to_vec())),
             ),
-            Effect::Deliver(delivery) => match &delivery.letter {
-                Letter::Callback(url, entry) => self.add(url, entry.run.encode_to_vec()),
-                Letter::Alert(alert) => self.add("alert", alert.encode_to_vec()),
+            Effect::Deliver(delivery) => match &delivery.body {
+                DeliveryBody::Callback(url, records) => self.add(url, records.run.encode_to_vec()),
+                DeliveryBody::Alert(alert) => self.add("alert", alert.encode_to_vec()),
             },
             Effect::Warn(message) => self.add("warn", message),
-            Effect::Audited(entry) => self.add("audit", entry.encode_to_vec()),
+            Effect::Audited(records) => self.add("audit", records.encode_to_vec()),
             Effect::Failure { job, cause, .. } => self.add(job, cause),
             Effect::RunEnded { job, run, .. } => self.add(job, run.to_string()),
         }

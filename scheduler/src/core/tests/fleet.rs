@@ -15,7 +15,7 @@ const THREE: &[(u64, u64)] = &[(1000, 4096); 3];
 impl World {
     /// The number of the agent of each shard's last attempt, or `-`.
     fn places(&self, run: RunId) -> String {
-        let shards = &self.ledger()[&run].shards;
+        let shards = &self.all_runs()[&run].shards;
         shards
             .iter()
             .map(|shard| {
@@ -49,7 +49,7 @@ fn routed(route: Route, shard_count: u32) -> JobSpec {
 }
 
 #[test]
-fn each_route_chooses_among_the_agents_with_room() {
+fn each_route_chooses_among_the_agents_with_capacity() {
     let sizes = [(300, 4096), (200, 4096), (400, 4096)];
     for (route, shard_count, runs) in [
         (Route::Spread, 4, ["2021", "2021"]),
@@ -93,7 +93,7 @@ fn a_consistent_hash_outlasts_the_leader_and_moves_only_the_shards_of_an_agent_t
 }
 
 #[test]
-fn a_strategy_places_a_daemons_room_too_and_yields_when_the_owner_is_full() {
+fn a_strategy_places_a_daemons_capacity_too_and_yields_when_the_owner_is_full() {
     let spec = |name, daemon| {
         job(name, 300, |spec| {
             spec.daemon = daemon;
@@ -151,14 +151,17 @@ fn a_broadcast_waits_for_a_busy_or_absent_agent_and_fails_only_the_shard_of_one_
         "noAgent: a shard must wait for its own agent; agent 'agent2' is not connected"
     );
     world.wait(10_000);
-    let entry = &world.ledger()[&id];
+    let records = &world.all_runs()[&id];
     let failures: Vec<_> =
-        entry.shards.iter().map(|shard| shard.failure().map(|reason| reason.message.as_str())).collect();
+        records.shards.iter().map(|shard| shard.failure().map(|reason| reason.message.as_str())).collect();
     let [lost, small] = [
         "could not start: agent 'agent2' is lost",
         "could not start: agent 'agent3' has too little memory in all",
     ];
-    assert_eq!((entry.run.state(), failures), (RunState::Failed, vec![None, None, Some(lost), Some(small)]));
+    assert_eq!(
+        (records.run.state(), failures),
+        (RunState::Failed, vec![None, None, Some(lost), Some(small)])
+    );
     assert_eq!(world.places_of_a_run("each"), "01-");
 }
 
@@ -179,7 +182,7 @@ fn a_daemon_leaves_an_agent_that_is_drained_or_loses_its_label_once_its_fire_has
     assert_eq!(world.running(), [1, 0, 0]);
     world.finish_all(0);
     assert_eq!(
-        (world.ledger()[&id].run.state(), world.places_of_a_run("job").as_str()),
+        (world.all_runs()[&id].run.state(), world.places_of_a_run("job").as_str()),
         (RunState::Succeeded, "1")
     );
     world.agents[1].labels.clear();
@@ -197,7 +200,7 @@ fn the_next_run_of_an_exclusive_job_waits_a_whole_lease_from_the_loss_and_again_
     let first = world.submit("job");
     world.cut_off(0);
     world.wait(10_000);
-    assert_eq!(world.ledger()[&first].run.state(), RunState::Failed);
+    assert_eq!(world.all_runs()[&first].run.state(), RunState::Failed);
     world.submit("job");
     world.wait(LEASE_MS - 1000);
     world.crash(true, 0);
@@ -213,8 +216,8 @@ fn a_lease_is_granted_only_behind_the_fence() {
     world.submit("job");
     world.ask_for_leases(0);
     world.leader_receives(0);
-    let step = world.core.settle();
-    assert!(step.writes.is_empty() && step.effects.len() == 1 && step.needs_fence);
+    let tick = world.core.settle();
+    assert!(tick.writes.is_empty() && tick.effects.len() == 1 && tick.needs_fence);
 }
 
 #[test]
@@ -227,7 +230,7 @@ fn a_store_that_fills_sheds_archived_runs_and_then_refuses_new_work() {
     assert_eq!(stored_runs(&world), 1);
     world.core.config.store_limit = Some(StoreLimit { bytes: 8 << 20, setting: "store_max_mb" });
     world.core.set_store_bytes(6 << 20);
-    world.step();
+    world.tick();
     assert_eq!(stored_runs(&world), 0);
     world.core.set_store_bytes(9 << 20);
     assert!(
@@ -244,7 +247,7 @@ fn a_service_that_a_drain_has_stopped_is_not_lost_if_the_drain_is_undone() {
     let mut world = World::with_job(&[(1000, 4096)], job("job", 100, |spec| spec.daemon = true));
     world.core.set_drained("agent0", true).unwrap();
     world.drain(0, false);
-    let attempts = &world.ledger().pop_first().unwrap().1.shards[0].attempts;
+    let attempts = &world.all_runs().pop_first().unwrap().1.shards[0].attempts;
     assert_eq!(
         (attempts[0].state(), attempts[0].reason.as_ref().unwrap().code()),
         (AttemptState::Killed, ReasonCode::Drained)
@@ -291,10 +294,10 @@ fn a_catch_up_that_is_changed_during_the_pause_decides_about_the_times_before() 
 }
 
 #[test]
-fn light_work_leaves_borrowed_agents_idle() {
+fn light_work_leaves_autoscaled_agents_idle() {
     let mut world = World::new(&[(1000, 4000); 3]);
     for agent in world.agents.iter_mut() {
-        agent.borrowed = true;
+        agent.autoscaled = true;
     }
     world.put(job("job", 300, |spec| spec.shard_count = 4));
     world.submit("job");
@@ -315,8 +318,9 @@ fn only_the_oldest_few_sizes_reserve_agents_and_the_next_moves_up() {
     });
     world.wait(10_000);
     let later = [(); 6].map(|()| world.submit("small"));
-    let waiting =
-        |world: &World| later.iter().filter(|id| world.entry(**id).run.started_at.is_none()).count();
+    let waiting = |world: &World| {
+        later.iter().filter(|id| world.run_with_shards(**id).run.started_at.is_none()).count()
+    };
     assert_eq!(waiting(&world), 2, "four agents are reserved, and four take one more");
     for (cancelled, still_waiting) in large.into_iter().zip([2, 2, 1, 0]) {
         world.core.cancel(cancelled);
@@ -333,7 +337,7 @@ fn a_delayed_broadcast_starts_behind_work_that_does_not_fit() {
     world.submit("hog");
     world.wait(11_900);
     world.pass(100);
-    world.step();
+    world.tick();
     let launches = world.agents.iter().filter(|agent| !agent.inbox.is_empty());
     assert_eq!(launches.count(), 2, "one agent is reserved, and the others start at once");
 }
@@ -352,7 +356,7 @@ fn an_agent_is_given_only_the_kinds_of_task_that_its_hello_lists() {
     world.core.put_job(http, None).unwrap();
     let run = world.submit("job");
     assert_eq!(
-        world.ledger()[&run].run.reason.as_ref().unwrap().message,
+        world.all_runs()[&run].run.reason.as_ref().unwrap().message,
         "no ready agent that it could use runs HTTP jobs"
     );
 

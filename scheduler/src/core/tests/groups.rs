@@ -26,7 +26,7 @@ fn running_of(world: &World, name: &str) -> usize {
 }
 
 #[test]
-fn a_flood_leaves_another_group_its_share_as_room_comes_free() {
+fn a_flood_leaves_another_group_its_share_as_capacity_comes_free() {
     let mut world = World::with_job(&[(8000, 8000)], member("flood", 1000, 100));
     world.put(member("quiet", 1000, 100));
     flood(&mut world, "flood", 30);

@@ -29,7 +29,7 @@ impl World {
             running_apps.iter().map(|(_, cpu_milli)| Resources { cpu_milli: *cpu_milli, memory_mb: 0 });
         let resources = tasks().map(Demand::size).chain(of_apps).fold(agent.total, Resources::saturating_sub);
         self.core
-            .lender_offers(link, Offer { resources, total: agent.total, running_apps, ..Offer::default() });
+            .agent_offers(link, Offer { resources, total: agent.total, running_apps, ..Offer::default() });
     }
 
     /// Does the host's part of an order. Returns whether the order is also for an executor.
@@ -37,15 +37,15 @@ impl World {
         let agent = &mut self.agents[index];
         let Some(host) = &mut agent.mesos else { return true };
         match order {
-            Kind::Borrow(task) if agent.welcomed => {
+            Kind::Allocate(task) if agent.welcomed => {
                 host.tasks.insert(task.id, task.demand.clone().unwrap());
             }
-            Kind::Borrow(task) => {
+            Kind::Allocate(task) => {
                 host.listed.insert(task.id);
             }
-            Kind::Repay(_) if self.defect == Some(Defect::TaskOutlivesRelease) => {}
-            Kind::Repay(task) => self.end_task(index, *task),
-            Kind::Launch(launch) => return host.tasks.contains_key(&launch.loan()),
+            Kind::Release(_) if self.defect == Some(Defect::TaskOutlivesRelease) => {}
+            Kind::Release(task) => self.end_task(index, *task),
+            Kind::Launch(launch) => return host.tasks.contains_key(&launch.allocation()),
             _ => {}
         }
         true
@@ -66,9 +66,9 @@ impl World {
     fn end_task(&mut self, index: usize, task: u64) {
         let agent = &mut self.agents[index];
         agent.mesos.as_mut().unwrap().tasks.remove(&task);
-        agent.unleased.retain(|_, launch| launch.loan != Some(task));
-        agent.queued.retain(|_, launch| launch.loan != Some(task));
-        let inside = agent.processes.values().filter(|launch| launch.loan == Some(task));
+        agent.unleased.retain(|_, launch| launch.allocation != Some(task));
+        agent.queued.retain(|_, launch| launch.allocation != Some(task));
+        let inside = agent.processes.values().filter(|launch| launch.allocation == Some(task));
         for attempt in Vec::from_iter(inside.map(|launch| launch.attempt_id)) {
             self.agents[index].dying.insert(attempt);
             self.exit(index, attempt, 137);

@@ -17,7 +17,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    pub fn after_step(&mut self, world: &World) {
+    pub fn after_tick(&mut self, world: &World) {
         no_agent_is_overbooked(world);
         no_exclusive_shard_has_two_copies(world);
         runs_keep_to_their_shard_limit(world);
@@ -28,7 +28,7 @@ impl Checker {
             let is_service = run.definition.as_ref().unwrap().is_service();
             assert_eq!(run.is_service(), is_service, "a run began under a definition of another kind");
             assert!(
-                !run.wants_room() || world.core.waiting_reason(run.entry.id()).is_some(),
+                !run.needs_capacity() || world.core.waiting_reason(run.records.id()).is_some(),
                 "a waiting shard has no reason"
             );
         }
@@ -55,16 +55,16 @@ impl Checker {
 
     /// For a world in which every job has been deleted and everything has settled.
     pub fn at_end(&self, world: &World) {
-        let ledger = world.ledger();
-        assert!(self.acknowledged.iter().all(|id| ledger.contains_key(id)), "an acknowledged run was lost");
+        let all_runs = world.all_runs();
+        assert!(self.acknowledged.iter().all(|id| all_runs.contains_key(id)), "an acknowledged run was lost");
         let mut recorded = BTreeSet::new();
-        for entry in ledger.values() {
-            assert!(entry.run.state().is_final(), "a run never finished");
-            for attempt in entry.shards.iter().flat_map(|shard| &shard.attempts) {
+        for records in all_runs.values() {
+            assert!(records.run.state().is_final(), "a run never finished");
+            for attempt in records.shards.iter().flat_map(|shard| &shard.attempts) {
                 recorded.insert(attempt.id);
                 assert!(attempt.state().is_final() && !world.core.is_live(AttemptId(attempt.id)));
                 if matches!(attempt.state(), AttemptState::Succeeded | AttemptState::Failed)
-                    && attempt.claim_ms.is_none()
+                    && attempt.consumer_lease_ms.is_none()
                 {
                     assert_eq!(
                         world.executed[&attempt.id], attempt.exit_code,
@@ -73,8 +73,8 @@ impl Checker {
                 }
             }
         }
-        let forgotten = |entry: &crate::core::Entry| {
-            entry
+        let forgotten = |records: &crate::core::RunWithShards| {
+            records
                 .shards
                 .iter()
                 .filter_map(|shard| shard.attempts.first())
@@ -83,7 +83,7 @@ impl Checker {
         };
         let unrecorded = world.executed.keys().filter(|id| !recorded.contains(id)).count();
         assert!(
-            unrecorded <= ledger.values().map(forgotten).sum(),
+            unrecorded <= all_runs.values().map(forgotten).sum(),
             "a process ran that the ledger does not know"
         );
         assert!(
@@ -110,12 +110,12 @@ impl Checker {
 /// Each multiple of `period` in `(after, through]` is one run, or is counted by one skipped run.
 pub fn every_time_is_accounted_once(world: &World, job: &str, period: i64, after: i64, through: i64) {
     let mut times = BTreeSet::new();
-    for entry in world
-        .ledger()
+    for records in world
+        .all_runs()
         .values()
-        .filter(|entry| entry.run.job_name == job && entry.run.trigger().is_scheduled())
+        .filter(|records| records.run.job_name == job && records.run.trigger().is_scheduled())
     {
-        for time in (0..entry.run.count as i64).map(|nth| entry.run.scheduled_at + nth * period) {
+        for time in (0..records.run.count as i64).map(|nth| records.run.scheduled_at + nth * period) {
             assert!(times.insert(time), "a time of {job} is in the ledger twice");
         }
     }
@@ -158,8 +158,11 @@ fn a_daemon_serves_one_run_at_a_time(world: &World) {
     let runs = live.map(|launch| &world.core.runs[RunId(launch.assignment().run_id)]);
     let mut jobs = BTreeSet::new();
     for run in runs.filter(|run| run.is_served_in_turn()) {
-        let is_still_so = world.core.catalog.get(run.entry.job()).is_some_and(|job| job.serves_in_turn());
-        assert!(jobs.insert(run.entry.job()) || !is_still_so, "a daemon runs two processes in room for one");
+        let is_still_so = world.core.catalog.get(run.records.job()).is_some_and(|job| job.serves_in_turn());
+        assert!(
+            jobs.insert(run.records.job()) || !is_still_so,
+            "a daemon runs two processes in room for one"
+        );
     }
 }
 

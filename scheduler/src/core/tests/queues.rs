@@ -4,7 +4,9 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{AttemptState, JobSpec, ReasonCode, RetrySpec, RunState, RunTags};
 
 use super::world::{START, World, every, job};
-use crate::core::{ClaimRequest, Due, Key, Letter, Refusal, RepeatKind, RetryWish, Submission, Verdict};
+use crate::core::{
+    ConsumerRequest, ConsumerResult, DeliveryBody, Due, Key, Refusal, RepeatKind, RetryOverride, Submission,
+};
 
 const AGENT: &[(u64, u64)] = &[(4000, 4000)];
 
@@ -19,8 +21,8 @@ fn later(millis: u64, tenant: &str) -> Submission {
     Submission { due: Due::After(millis), tags, ..Submission::default() }
 }
 
-fn request(tenant: Option<&str>) -> ClaimRequest {
-    ClaimRequest {
+fn request(tenant: Option<&str>) -> ConsumerRequest {
+    ConsumerRequest {
         consumer: "consumer".into(),
         duration_ms: 1000,
         tenant: tenant.map(str::to_owned),
@@ -57,10 +59,10 @@ fn more_than_a_queue_may_fall_due_and_none_is_dropped_or_hidden_from_its_tenant(
     let last = world.core.submit("job", later(200, "quiet")).unwrap();
     world.wait(300);
     assert!(matches!(world.core.submit("job", Submission::default()), Err(Refusal::QueueFull(_))));
-    assert_eq!(world.core.claim("job", &request(Some("quiet"))).unwrap().run.id, last.0);
+    assert_eq!(world.core.lease("job", &request(Some("quiet"))).unwrap().run.id, last.0);
     let mut take = || {
-        world.step();
-        world.core.claim("job", &request(None))
+        world.tick();
+        world.core.lease("job", &request(None))
     };
     assert_eq!(std::iter::from_fn(&mut take).count(), 80);
 }
@@ -87,7 +89,7 @@ fn a_key_holds_for_a_day_and_a_conflict_refuses_the_whole_batch() {
         assert!(matches!(world.core.submit_all("job", batch), Err(Refusal::Conflict(_))));
     }
     world.wait(100);
-    assert_eq!(world.ledger().len(), 1);
+    assert_eq!(world.all_runs().len(), 1);
     assert!(!world.store.keys().any(|key| matches!(key, Key::Idempotency(_))));
     assert_ne!(world.core.submit("job", keyed("k", 6)).unwrap(), first);
 }
@@ -116,7 +118,7 @@ fn a_success_closes_the_waiting_alternatives_of_its_tenant() {
         ids.map(|id| world.state(id)),
         [RunState::Cancelled, RunState::Pending, RunState::Pending, RunState::Succeeded]
     );
-    assert_eq!(world.entry(ids[0]).run.reason.unwrap().code(), ReasonCode::Correlated);
+    assert_eq!(world.run_with_shards(ids[0]).run.reason.unwrap().code(), ReasonCode::Correlated);
 }
 
 #[test]
@@ -126,19 +128,27 @@ fn an_expired_lease_is_a_lost_attempt_whose_report_is_refused() {
         spec.timeout_ms = Some(2500);
     });
     let id = world.submit("job");
-    let first = world.core.claim("job", &request(None)).unwrap().id;
+    let first = world.core.lease("job", &request(None)).unwrap().id;
     world.wait(900);
     world.change_leader();
     world.wait(1000);
-    assert!(world.core.claim("job", &request(None)).is_none() && world.core.find_claim(first).is_ok());
+    assert!(
+        world.core.lease("job", &request(None)).is_none() && world.core.find_consumer_lease(first).is_ok()
+    );
     world.pass(1);
-    assert!(world.core.finish_claim(first, Verdict { succeeded: true, ..Verdict::default() }).is_err());
+    assert!(
+        world
+            .core
+            .finish_consumer_lease(first, ConsumerResult { succeeded: true, ..ConsumerResult::default() })
+            .is_err()
+    );
     world.wait(1200);
-    let second = world.core.claim("job", &request(None)).unwrap().id;
-    while world.core.extend_claim(second, None, None).is_ok() {
+    let second = world.core.lease("job", &request(None)).unwrap().id;
+    while world.core.extend_consumer_lease(second, None, None).is_ok() {
         world.wait(500);
     }
-    let states: Vec<_> = world.entry(id).shards[0].attempts.iter().map(|attempt| attempt.state()).collect();
+    let states: Vec<_> =
+        world.run_with_shards(id).shards[0].attempts.iter().map(|attempt| attempt.state()).collect();
     assert_eq!(states, [AttemptState::Lost, AttemptState::TimedOut]);
 }
 
@@ -148,14 +158,17 @@ fn a_consumers_retry_time_is_kept_within_the_budget_and_the_end_is_a_dead_letter
     let id = world.submit("job");
     world.submit("job");
     for _ in 0..3 {
-        let claim = world.core.claim("job", &request(None)).unwrap();
-        assert_eq!(claim.run.id, id.0);
+        let lease = world.core.lease("job", &request(None)).unwrap();
+        assert_eq!(lease.run.id, id.0);
         world
             .core
-            .finish_claim(claim.id, Verdict { retry: RetryWish::After(5000), ..Verdict::default() })
+            .finish_consumer_lease(
+                lease.id,
+                ConsumerResult { retry: RetryOverride::After(5000), ..ConsumerResult::default() },
+            )
             .unwrap();
         world.wait(5000);
-        assert_eq!(world.why("job").starts_with("noConsumer"), claim.attempt == 3, "{}", world.why("job"));
+        assert_eq!(world.why("job").starts_with("noConsumer"), lease.attempt == 3, "{}", world.why("job"));
         world.wait(100);
     }
     world.change_leader();
@@ -181,9 +194,9 @@ fn retries_end_at_an_excepted_code_or_at_the_deadline() {
     );
     let ending = |world: &World, id| {
         (
-            world.entry(id).run.reason.unwrap().code(),
+            world.run_with_shards(id).run.reason.unwrap().code(),
             world.state(id),
-            world.entry(id).shards[0].attempts.len(),
+            world.run_with_shards(id).shards[0].attempts.len(),
         )
     };
     let excepted = world.submit("job");
@@ -226,7 +239,7 @@ fn a_callback_is_tried_until_it_is_taken_also_by_the_next_leader() {
     world.change_leader();
     let delivery = world.deliveries.pop().unwrap();
     assert!(
-        matches!(&delivery.letter, Letter::Callback(_, run) if run.id() == id && run.run.state() == RunState::Failed)
+        matches!(&delivery.body, DeliveryBody::Callback(_, run) if run.id() == id && run.run.state() == RunState::Failed)
     );
     world.core.delivered(delivery.id, Ok(()));
     world.change_leader();

@@ -81,7 +81,7 @@ fn dst_skip_records_the_time_that_the_gap_swallowed() {
         spec.schedule = Some(ScheduleSpec { cron, time_zone, skip_dst_gap: true, ..Default::default() })
     }));
     world.wait(2000);
-    let run = world.ledger().pop_first().unwrap().1.run;
+    let run = world.all_runs().pop_first().unwrap().1.run;
     assert_eq!(
         (format_time(run.scheduled_at).as_str(), run.reason.unwrap().code().name()),
         ("2027-03-14T07:00:00Z", "dstGap")
@@ -189,8 +189,8 @@ fn a_service_backs_off_and_keeps_its_last_twenty_attempts() {
         pauses.push((world.now.monotonic_ms - failed_at) / 1000);
     }
     assert_eq!(pauses[..8], [1, 2, 4, 8, 16, 32, 60, 60]);
-    let attempts = &world.ledger().pop_first().unwrap().1.shards[0].attempts;
-    assert_eq!((world.ledger().len(), attempts.len(), attempts[19].number), (1, 20, 23));
+    let attempts = &world.all_runs().pop_first().unwrap().1.shards[0].attempts;
+    assert_eq!((world.all_runs().len(), attempts.len(), attempts[19].number), (1, 20, 23));
 }
 
 #[test]
@@ -225,7 +225,7 @@ fn a_job_that_keeps_being_replaced_is_not_starved() {
 }
 
 #[test]
-fn a_scheduled_daemon_that_cannot_have_all_its_room_takes_none() {
+fn a_scheduled_daemon_that_cannot_have_all_its_capacity_takes_none() {
     let spec = job("wide", 100, |spec| {
         spec.daemon = true;
         spec.schedule = every(1000);
@@ -264,7 +264,7 @@ fn a_cancelled_service_stays_stopped_through_an_update_under_way_and_a_new_app()
     };
     world.put(service(100));
     world.core.put_job(service(200), None).unwrap();
-    assert!(world.core.cancel(*world.ledger().keys().next().unwrap()));
+    assert!(world.core.cancel(*world.all_runs().keys().next().unwrap()));
     world.quiesce();
     world.core.publish_app(app).unwrap();
     world.wait(2000);
@@ -278,7 +278,7 @@ fn a_cancelled_service_stays_stopped_through_an_update_under_way_and_a_new_app()
 fn an_attempt_that_a_leaving_agent_never_started_costs_no_try() {
     let mut world = World::with_job(&[(1000, 4096)], job("once", 100, |_| {}));
     let run = world.core.submit("once", Default::default()).unwrap();
-    world.step();
+    world.tick();
     let Some(Kind::Launch(launch)) = world.agents[0].inbox.pop_front() else { panic!("no launch") };
     world.agents[0].inbox.push_back(Kind::Kill(launch.attempt_id));
     world.wait(200);

@@ -14,7 +14,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::mesos::MesosHost;
 use super::promises::{Checker, every_time_is_accounted_once};
-use super::traffic::{Traffic, step_result};
+use super::traffic::{Traffic, task_result};
 use super::world::{Defect, START, ToLeader, World, every, job};
 use crate::core::{Due, Key, Submission};
 
@@ -76,10 +76,10 @@ impl Simulation {
         if has_traffic {
             Traffic::define_jobs(&mut simulation.world);
         }
-        simulation.world.step();
+        simulation.world.tick();
         for _ in 0..TICKS {
-            simulation.tick(has_traffic);
-            simulation.checker.after_step(&simulation.world);
+            simulation.play_tick(has_traffic);
+            simulation.checker.after_tick(&simulation.world);
         }
         simulation.wind_down();
         Summary {
@@ -88,7 +88,7 @@ impl Simulation {
         }
     }
 
-    fn tick(&mut self, has_traffic: bool) {
+    fn play_tick(&mut self, has_traffic: bool) {
         let mut submitted = Vec::new();
         if has_traffic {
             submitted = self.traffic.act(&mut self.world, &mut self.rng);
@@ -123,7 +123,7 @@ impl Simulation {
             self.traffic.forget_holders();
             self.latest_wall = self.latest_wall.max(self.world.now.wall());
         } else {
-            self.world.step();
+            self.world.tick();
             self.checker.acknowledged.append(&mut submitted);
         }
     }
@@ -161,7 +161,7 @@ impl Simulation {
         if let Some(attempt) = self.world.agents[index].processes.keys().copied().choose(&mut self.rng) {
             let env = self.world.agents[index].processes[&attempt].variables();
             let revision = (env["BELFRY_JOB"] == "task").then(|| env["BELFRY_REVISION"].parse().unwrap());
-            let result = revision.map_or(String::new(), |revision| step_result(revision, &mut self.rng));
+            let result = revision.map_or(String::new(), |revision| task_result(revision, &mut self.rng));
             self.world.exit_with(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap(), &result);
         }
     }
@@ -232,8 +232,8 @@ impl Simulation {
 
     fn reset(&mut self) {
         let name = self.any_job();
-        let archived = self.world.history.values().filter(|entry| entry.run.state() == RunState::Skipped);
-        let archived = archived.map(|entry| entry.run.clone()).collect();
+        let archived = self.world.history.values().filter(|records| records.run.state() == RunState::Skipped);
+        let archived = archived.map(|records| records.run.clone()).collect();
         let _ = self.world.core.reset_schedule(name, archived);
     }
 
@@ -277,7 +277,7 @@ impl Simulation {
     fn wind_down(&mut self) {
         let world = &mut self.world;
         world.move_wall_clock(self.latest_wall - world.now.wall());
-        world.step();
+        world.tick();
         for (name, period) in STEADY {
             every_time_is_accounted_once(world, name, period as i64, START, self.latest_wall);
         }
@@ -343,9 +343,15 @@ fn the_promises_hold_through_faults() {
     let seeds = std::env::var("BELFRY_SIM_SEEDS").unwrap_or_else(|_| USUAL_SEEDS.into());
     let is_usual = seeds == USUAL_SEEDS;
     let (first, end) = seeds.split_once("..").expect("BELFRY_SIM_SEEDS is FIRST..END");
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).collect();
     let run = |seed| outcome(seed, None).unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
-    let summaries: Vec<_> = seeds.clone().map(run).collect();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let summaries: Vec<_> = std::thread::scope(|scope| {
+        let shares = seeds.chunks(seeds.len().div_ceil(threads));
+        let running: Vec<_> =
+            shares.map(|seeds| scope.spawn(move || Vec::from_iter(seeds.iter().copied().map(run)))).collect();
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     if is_usual {
         check_digests(&summaries);
     }
@@ -362,7 +368,7 @@ fn the_promises_hold_through_faults() {
         "Api true",
     ];
     let missed: Vec<_> = wanted.iter().filter(|case| !reached.contains(**case)).collect();
-    assert!(missed.is_empty() || seeds.count() < 40, "the seeds never reached {missed:?}");
+    assert!(missed.is_empty() || seeds.len() < 40, "the seeds never reached {missed:?}");
 }
 
 /// A change that only moves or renames code leaves the digests as they are.
@@ -392,7 +398,7 @@ fn defects_put_in_on_purpose_are_caught() {
     for (defect, symptom) in [
         (Defect::ActBeforeCommit, "a process ran that the ledger does not know"),
         (Defect::PositionCommittedLate, "is in the ledger twice"),
-        (Defect::AgentHidesStrays, "an agent is overbooked"),
+        (Defect::AgentHidesSuperseded, "an agent is overbooked"),
         (Defect::AgentOutstaysLease, "an exclusive shard has two live copies"),
         (Defect::OfferIgnoresTasks, "an agent is overbooked"),
         (Defect::TaskOutlivesRelease, "a Mesos task was never ended"),

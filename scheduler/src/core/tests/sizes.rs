@@ -9,7 +9,7 @@ use prost::Message;
 use super::world::{World, every, job};
 use crate::core::{ArchiveItem, Due, Key, Submission};
 
-const ROOMY: &[(u64, u64)] = &[(1_000_000, 1 << 30)];
+const LARGE: &[(u64, u64)] = &[(1_000_000, 1 << 30)];
 
 fn after(jobs: &[&str]) -> Vec<Upstream> {
     jobs.iter().map(|name| Upstream { job: (*name).into(), ..Default::default() }).collect()
@@ -46,7 +46,7 @@ impl World {
 
     /// Wakes every run of `job`, and gives the `VERSION` that each then finds.
     fn versions_of_woken_runs(&mut self) -> String {
-        let ids = Vec::from_iter(self.ledger().into_keys());
+        let ids = Vec::from_iter(self.all_runs().into_keys());
         let version = |id| {
             self.core.wake(id).unwrap();
             self.quiesce();
@@ -60,7 +60,7 @@ impl World {
 
 #[test]
 fn an_earlier_definition_is_stored_once_and_only_while_a_run_uses_it() {
-    let mut world = World::with_job(ROOMY, described("a"));
+    let mut world = World::with_job(LARGE, described("a"));
     world.put_to_sleep(20);
     let before = world.stored_bytes();
     world.put(described("b"));
@@ -80,13 +80,13 @@ fn an_earlier_definition_is_stored_once_and_only_while_a_run_uses_it() {
 
 #[test]
 fn runs_of_format_1_keep_their_definitions() {
-    let mut world = World::with_job(ROOMY, described("b"));
+    let mut world = World::with_job(LARGE, described("b"));
     world.put_to_sleep(2);
     let mut copy = Some(described("a").into());
     for record in world.store.values_mut() {
         if let Record { kind: Some(record::Kind::Run(run)) } = record {
             run.job_revision = 0;
-            run.pinned = copy.take();
+            run.definition_copy = copy.take();
         }
     }
     world.change_leader();
@@ -100,10 +100,10 @@ fn runs_of_format_1_keep_their_definitions() {
 
 #[test]
 fn a_wide_run_starts_and_leaves_the_store_over_several_steps_and_a_crash_leaves_nothing_behind() {
-    let mut world = World::with_job(ROOMY, job("job", 100, |spec| spec.shard_count = 3000));
+    let mut world = World::with_job(LARGE, job("job", 100, |spec| spec.shard_count = 3000));
     let shards = |world: &World| world.count_keys(|key| matches!(key, Key::Shard(..)));
     world.core.submit("job", Submission::default()).unwrap();
-    world.step();
+    world.tick();
     assert!((1..1100).contains(&shards(&world)) && world.core.idle_time() == Some(Duration::ZERO));
     world.quiesce();
     assert_eq!(world.running(), [3000]);
@@ -111,7 +111,7 @@ fn a_wide_run_starts_and_leaves_the_store_over_several_steps_and_a_crash_leaves_
     world.wait(300);
 
     world.core.delete_job("job").unwrap();
-    world.step();
+    world.tick();
     assert!((1900..3000).contains(&shards(&world)));
     world.change_leader();
     assert_eq!(shards(&world), 0);
@@ -122,32 +122,32 @@ fn a_deleted_jobs_many_runs_are_all_cancelled_also_by_the_next_leader() {
     let mut world = World::with_job(&[], job("job", 100, |_| {}));
     world.lift_limits();
     world.core.submit_all("job", vec![Submission::default(); 5000]).unwrap();
-    world.step();
+    world.tick();
     world.core.delete_job("job").unwrap();
-    world.step();
+    world.tick();
     assert!(world.core.runs.count() > 0);
     world.change_leader();
     assert_eq!(
-        world.ledger().values().filter(|entry| entry.run.state() == RunState::Cancelled).count(),
+        world.all_runs().values().filter(|records| records.run.state() == RunState::Cancelled).count(),
         5000
     );
 }
 
 #[test]
 fn cancelling_a_run_does_not_write_its_sleeping_shards_again() {
-    let mut world = World::with_job(ROOMY, job("job", 100, |spec| spec.shard_count = 3));
+    let mut world = World::with_job(LARGE, job("job", 100, |spec| spec.shard_count = 3));
     let id = world.submit("job");
     for _ in 0..2 {
         world.finish("job", 0, r#"{"sleep": "1h", "state": "large"}"#);
     }
     world.core.cancel(id);
     assert!(!world.core.tx.changed().any(|key| matches!(key, Key::Shard(..))));
-    world.step();
-    let before = world.entry(id);
+    world.tick();
+    let before = world.run_with_shards(id);
     world.crash(true, 0);
-    assert_eq!(world.entry(id).shards[..2], before.shards[..2]);
+    assert_eq!(world.run_with_shards(id).shards[..2], before.shards[..2]);
     world.quiesce();
-    assert!(world.entry(id).shards.iter().all(|shard| shard.state() == RunState::Cancelled));
+    assert!(world.run_with_shards(id).shards.iter().all(|shard| shard.state() == RunState::Cancelled));
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn very_many_disabled_jobs_take_turns_and_every_time_is_still_counted() {
     for _ in 0..30 {
         world.pass(1000);
         counted += world.core.triggers.next_fires().count_due(world.now.wall());
-        world.step();
+        world.tick();
     }
     assert!((2900..3200).contains(&counted), "{counted}");
     world.core.set_job_disabled("job999", false).unwrap();
@@ -184,10 +184,10 @@ fn submitted_and_woken_runs_never_share_a_time_with_each_other_or_the_schedule()
     world.wait(5000);
     let times = BTreeSet::from_iter(
         world
-            .ledger()
+            .all_runs()
             .values()
-            .filter(|entry| entry.run.job_name == "first")
-            .map(|entry| entry.run.scheduled_at),
+            .filter(|records| records.run.job_name == "first")
+            .map(|records| records.run.scheduled_at),
     );
     assert_eq!(times.len(), world.timeline_of("first").len());
     assert!(times.len() > 4010);
@@ -195,7 +195,7 @@ fn submitted_and_woken_runs_never_share_a_time_with_each_other_or_the_schedule()
 
 #[test]
 fn a_step_has_a_limit_of_times_that_wait_for_an_upstream_job() {
-    let mut world = World::with_job(ROOMY, job("quick", 100, |_| {}));
+    let mut world = World::with_job(LARGE, job("quick", 100, |_| {}));
     world.put(job("never", 100, |_| {}));
     world.put(job("step", 100, |spec| spec.after = after(&["quick", "never"])));
     for _ in 0..400 {
@@ -203,7 +203,8 @@ fn a_step_has_a_limit_of_times_that_wait_for_an_upstream_job() {
         world.submit("quick");
         world.finish_all(0);
     }
-    let skipped = Vec::from_iter(world.ledger().into_values().filter(|entry| entry.run.job_name == "step"));
+    let skipped =
+        Vec::from_iter(world.all_runs().into_values().filter(|records| records.run.job_name == "step"));
     assert_eq!(skipped.len(), 400 - 30);
     assert!(skipped[0].run.reason.as_ref().unwrap().message.contains("job_state_queue_size"));
     assert_eq!(world.count_keys(|key| matches!(key, Key::Join(..))), 30 + 300);
@@ -211,11 +212,11 @@ fn a_step_has_a_limit_of_times_that_wait_for_an_upstream_job() {
 
 #[test]
 fn what_the_history_refuses_is_tried_again_until_it_is_taken() {
-    let mut world = World::with_job(ROOMY, job("job", 100, |_| {}));
+    let mut world = World::with_job(LARGE, job("job", 100, |_| {}));
     let id = world.submit("job");
     world.finish_all(0);
     world.pass(300);
-    world.step();
+    world.tick();
     world.archiving.take().unwrap();
     world.core.archived([(ArchiveItem::Run(id), "no".to_owned())].into());
     world.wait(29_000);
@@ -225,7 +226,7 @@ fn what_the_history_refuses_is_tried_again_until_it_is_taken() {
 }
 
 #[test]
-fn room_that_comes_free_goes_round_many_groups_in_turn() {
+fn capacity_that_comes_free_goes_round_many_groups_in_turn() {
     let mut world = World::new(&[(100, 4096)]);
     world.lift_limits();
     let names = Vec::from_iter((0..100).map(|number| format!("job{number}")));

@@ -23,7 +23,7 @@ fn world_with(edit: impl FnOnce(&mut JobSpec)) -> (World, RunId) {
 }
 
 #[test]
-fn a_sleeping_run_holds_no_room_and_no_turn_and_then_waits_for_one() {
+fn a_sleeping_run_holds_no_capacity_and_no_turn_and_then_waits_for_one() {
     let (mut world, id) = world_with(|_| {});
     let other = world.submit("parent");
     world.wait(300);
@@ -39,7 +39,7 @@ fn a_sleeping_run_holds_no_room_and_no_turn_and_then_waits_for_one() {
     let told = ["BELFRY_ATTEMPT", "BELFRY_REVISION", "BELFRY_STATE_VERSION"]
         .map(|name| launch.variables()[name].clone());
     assert_eq!(
-        (launch.state(), told.join(" ").as_str(), world.entry(id).shards[0].waiting_ms),
+        (launch.state(), told.join(" ").as_str(), world.run_with_shards(id).shards[0].waiting_ms),
         ("1", "2 1 7", 5100)
     );
 }
@@ -73,11 +73,11 @@ fn a_step_is_saved_whole_or_not_at_all() {
     let (mut world, id) = world_with(|spec| spec.failover = true);
     world.finish("parent", 0, r#"{"state": 1, "spawn": [{"job": "child"}, {"job": "nobody"}]}"#);
     assert_eq!(
-        world.entry(id).shards[0].failure().unwrap().message,
+        world.run_with_shards(id).shards[0].failure().unwrap().message,
         "could not spawn: there is no job 'nobody'"
     );
     world.wait(1100);
-    assert_eq!((world.process_of("parent").state(), world.ledger().len()), ("0", 1));
+    assert_eq!((world.process_of("parent").state(), world.all_runs().len()), ("0", 1));
     world.finish("parent", 1, r#"{"state": "checkpoint"}"#);
     world.wait(2100);
     assert_eq!(world.process_of("parent").state(), r#""checkpoint""#);
@@ -89,7 +89,7 @@ fn steps_do_not_count_as_failures_and_keep_a_bounded_record() {
     for _ in 0..120 {
         world.finish("parent", 0, r#"{"spawn": []}"#);
     }
-    let shard = &world.entry(id).shards[0];
+    let shard = &world.run_with_shards(id).shards[0];
     assert_eq!((shard.revision, shard.attempts.len(), shard.attempts[99].number), (120, 100, 121));
 }
 
@@ -116,10 +116,10 @@ fn a_restart_stops_the_tree_and_begins_from_the_initial_state() {
     let new = world.repeat(RepeatKind::Restart, id).unwrap();
     world.quiesce();
     let (cancelled, others): (Vec<_>, Vec<_>) =
-        world.ledger().into_values().partition(|entry| entry.run.state() == RunState::Cancelled);
+        world.all_runs().into_values().partition(|records| records.run.state() == RunState::Cancelled);
     assert_eq!((cancelled.len(), others.len(), world.running()), (5, 1, vec![1]));
     assert_eq!(
-        (world.process_of("parent").state(), world.entry(new).run.lineage().retry_of),
+        (world.process_of("parent").state(), world.run_with_shards(new).run.lineage().retry_of),
         ("0", Some(id.0))
     );
 }
@@ -144,7 +144,7 @@ fn a_retry_resumes_only_the_failed_shards_and_keeps_the_others_outputs() {
     assert_eq!((world.running(), world.process_of("parent").state()), (vec![1], "5"));
     world.finish_all(0);
     assert_eq!(
-        (world.state(retry), world.entry(retry).shards[0].output()),
+        (world.state(retry), world.run_with_shards(retry).shards[0].output()),
         (RunState::Succeeded, r#""kept""#)
     );
 }
@@ -156,7 +156,7 @@ fn a_daemon_cannot_block() {
     world.put(job("parent", 1000, |spec| spec.daemon = true));
     assert_eq!(world.state(id), RunState::Cancelled);
     world.finish("parent", 0, r#"{"sleep": "1h"}"#);
-    let service = world.ledger().pop_last().unwrap().1;
+    let service = world.all_runs().pop_last().unwrap().1;
     assert_eq!(service.shards[0].failure().unwrap().code(), ReasonCode::BadResult);
 }
 
@@ -164,11 +164,11 @@ fn a_daemon_cannot_block() {
 fn a_restarted_child_keeps_its_place_in_the_tree() {
     let (mut world, id) = world_with(|_| {});
     world.finish("parent", 0, r#"{"spawn": [{"job": "child"}]}"#);
-    let child = RunId(world.entry(id).shards[0].children[0]);
+    let child = RunId(world.run_with_shards(id).shards[0].children[0]);
     let new = world.repeat(RepeatKind::Restart, child).unwrap();
     world.change_leader();
     assert_eq!(
-        (world.state(id), world.entry(id).shards[0].children.clone()),
+        (world.state(id), world.run_with_shards(id).shards[0].children.clone()),
         (RunState::Blocked, vec![new.0])
     );
     world.core.cancel(id);

@@ -9,7 +9,9 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::world::{World, every, job};
-use crate::core::{ClaimRequest, Due, Key, Letter, RepeatKind, RetryWish, Submission, Verdict};
+use crate::core::{
+    ConsumerRequest, ConsumerResult, DeliveryBody, Due, Key, RepeatKind, RetryOverride, Submission,
+};
 
 pub const GROUP: &str = "team";
 pub const GROUP_SHARDS: usize = 3;
@@ -106,7 +108,7 @@ impl Traffic {
 
     pub fn answer_callbacks(&mut self, world: &mut World, accept: bool) {
         for delivery in std::mem::take(&mut world.deliveries) {
-            if let Letter::Callback(_, run) = &delivery.letter {
+            if let DeliveryBody::Callback(_, run) = &delivery.body {
                 self.called_back.extend(accept.then_some(run.run.id));
             }
             world.core.delivered(delivery.id, if accept { Ok(()) } else { Err("down".into()) });
@@ -121,7 +123,7 @@ impl Traffic {
     /// For a world in which the root has been deleted and its runs have ended.
     pub fn each_step_has_each_time_once(world: &World) {
         let times_of = |job: &str| {
-            let runs = world.ledger().into_values().map(|entry| entry.run);
+            let runs = world.all_runs().into_values().map(|records| records.run);
             let firsts = runs.filter(|run| {
                 run.job_name == job && run.trigger() != Trigger::Api && run.lineage().retry_of.is_none()
             });
@@ -138,9 +140,9 @@ impl Traffic {
 
     /// For a world in which everything has settled. Gives what became of the runs, to show what was reached.
     pub fn at_end(&self, world: &World) -> BTreeSet<String> {
-        let (ledger, mut keys, mut reached) = (world.ledger(), BTreeSet::new(), BTreeSet::new());
-        for entry in ledger.values() {
-            let run = &entry.run;
+        let (all_runs, mut keys, mut reached) = (world.all_runs(), BTreeSet::new(), BTreeSet::new());
+        for records in all_runs.values() {
+            let run = &records.run;
             assert!(
                 !run.delayed
                     || run.started_at.is_none()
@@ -155,11 +157,11 @@ impl Traffic {
             }
             if let Some(parent) = run.lineage().parent_run {
                 assert!(
-                    ledger[&RunId(parent)].shards.iter().any(|shard| shard.revision > 0),
+                    all_runs[&RunId(parent)].shards.iter().any(|shard| shard.revision > 0),
                     "a child was spawned without its step"
                 );
             }
-            let attempts = entry.shards.iter().flat_map(|shard| &shard.attempts);
+            let attempts = records.shards.iter().flat_map(|shard| &shard.attempts);
             let reasons = run.reason.iter().chain(attempts.flat_map(|attempt| &attempt.reason));
             reached.extend(reasons.map(|reason| format!("{:?}", reason.code())));
             reached.extend(
@@ -172,42 +174,48 @@ impl Traffic {
 
     fn lease(&mut self, world: &mut World, rng: &mut StdRng) {
         let tenant = rng.random_bool(0.3).then(|| "a".to_owned());
-        let request = ClaimRequest {
+        let request = ConsumerRequest {
             consumer: "consumer".into(),
             duration_ms: 4000,
             tenant,
             run: None,
             groups: Vec::new(),
         };
-        if let Some(claim) = world.core.claim("queue", &request) {
-            let earlier = self.holders.insert((claim.run.id, claim.item), claim.id);
+        if let Some(lease) = world.core.lease("queue", &request) {
+            let earlier = self.holders.insert((lease.run.id, lease.item), lease.id);
             assert!(
-                earlier.is_none_or(|earlier| world.core.find_claim(earlier).is_err()),
+                earlier.is_none_or(|earlier| world.core.find_consumer_lease(earlier).is_err()),
                 "two consumers hold one run"
             );
-            self.leases.push(claim.id);
+            self.leases.push(lease.id);
         }
     }
 
     fn report(&mut self, world: &mut World, rng: &mut StdRng) {
         let Some(&lease) = self.leases.iter().rev().take(3).choose(rng) else { return };
-        let retry = *[RetryWish::ByPolicy, RetryWish::After(900), RetryWish::Never].choose(rng).unwrap();
+        let retry =
+            *[RetryOverride::ByPolicy, RetryOverride::After(900), RetryOverride::Never].choose(rng).unwrap();
         match rng.random_range(0..3) {
             0 => {
-                let _ = world.core.extend_claim(lease, None, None);
+                let _ = world.core.extend_consumer_lease(lease, None, None);
             }
             1 => {
-                let _ = world.core.finish_claim(lease, Verdict { succeeded: true, ..Verdict::default() });
+                let _ = world.core.finish_consumer_lease(
+                    lease,
+                    ConsumerResult { succeeded: true, ..ConsumerResult::default() },
+                );
             }
             _ => {
-                let _ = world.core.finish_claim(lease, Verdict { retry, ..Verdict::default() });
+                let _ = world
+                    .core
+                    .finish_consumer_lease(lease, ConsumerResult { retry, ..ConsumerResult::default() });
             }
         }
     }
 }
 
 /// What a task's process writes. Its state is the number of its steps.
-pub fn step_result(revision: u64, rng: &mut StdRng) -> String {
+pub fn task_result(revision: u64, rng: &mut StdRng) -> String {
     let spawn = r#", "spawn": [{"job": "child"}, {"job": "child"}]"#;
     let wait =
         ["", r#", "sleep": "800ms""#, r#", "sleep": "1h""#, spawn, &format!(r#"{spawn}, "sleep": "2s""#)]

@@ -26,7 +26,7 @@ fn diamond(root: impl FnOnce(&mut JobSpec)) -> World {
 }
 
 fn last_run(world: &World, job: &str) -> RunId {
-    world.ledger().values().rfind(|entry| entry.run.job_name == job).unwrap().id()
+    world.all_runs().values().rfind(|records| records.run.job_name == job).unwrap().id()
 }
 
 fn has_joins(world: &World) -> bool {
@@ -58,7 +58,7 @@ fn a_retry_goes_on_from_the_failed_step_even_days_later() {
     for (job, code) in [("root", 0), ("left", 1), ("right", 0), ("alarm", 0)] {
         world.finish(job, code, "");
     }
-    let why = world.entry(last_run(&world, "join")).run.reason.unwrap().message;
+    let why = world.run_with_shards(last_run(&world, "join")).run.reason.unwrap().message;
     assert_eq!(why, "job 'left' ended as failed, and this step runs on succeeded");
     world.wait(500);
     world.crash(true, 72 * 3_600_000);
@@ -122,9 +122,9 @@ fn roots_that_catch_up_differently_still_give_each_time_once() {
             world.finish_all(0);
         }
         let mut runs: Vec<_> = world
-            .ledger()
+            .all_runs()
             .into_values()
-            .map(|entry| entry.run)
+            .map(|records| records.run)
             .filter(|run| run.job_name == "join")
             .collect();
         let last = runs.pop().unwrap();
@@ -144,7 +144,7 @@ fn a_join_times_out_once() {
     world.finish("right", 0, "");
     world.wait(9000);
     world.finish("left", 0, "");
-    let why = world.entry(last_run(&world, "join")).run.reason.unwrap().message;
+    let why = world.run_with_shards(last_run(&world, "join")).run.reason.unwrap().message;
     assert_eq!(
         (why.as_str(), world.timeline_of("join").len()),
         ("job 'left' had not ended after 2s (afterTimeout)", 1)

@@ -13,7 +13,9 @@ use belfry_common::resources::Resources;
 
 use super::digest::Digest;
 use super::mesos::MesosHost;
-use crate::core::{ArchiveBatch, Config, Core, Delivery, Effect, Entry, Key, LinkId, LoanLoss, Now, Step};
+use crate::core::{
+    AllocationLoss, ArchiveBatch, Config, Core, Delivery, Effect, Key, LinkId, Now, RunWithShards, Tick,
+};
 
 /// 2027-01-01T00:00:00Z
 pub const START: i64 = 1_798_761_600_000;
@@ -25,7 +27,7 @@ pub const LEASE_MS: u64 = 15_000;
 pub enum Defect {
     ActBeforeCommit,
     PositionCommittedLate,
-    AgentHidesStrays,
+    AgentHidesSuperseded,
     AgentOutstaysLease,
     OfferIgnoresTasks,
     TaskOutlivesRelease,
@@ -49,7 +51,7 @@ pub struct Agent {
     pub name: String,
     pub total: Resources,
     pub labels: Labels,
-    pub borrowed: bool,
+    pub autoscaled: bool,
     pub task_kinds: Vec<i32>,
     pub mesos: Option<MesosHost>,
     pub incarnation: u64,
@@ -74,7 +76,7 @@ pub struct World {
     pub store: BTreeMap<Key, Record>,
     /// The keys of the last commit.
     pub last_written: Vec<Key>,
-    pub history: BTreeMap<RunId, Entry>,
+    pub history: BTreeMap<RunId, RunWithShards>,
     pub archiving: Option<ArchiveBatch>,
     pub deliveries: Vec<Delivery>,
     pub agents: Vec<Agent>,
@@ -142,8 +144,8 @@ impl World {
         }
     }
 
-    pub fn step(&mut self) {
-        let Step { mut writes, effects, .. } = self.core.settle();
+    pub fn tick(&mut self) {
+        let Tick { mut writes, effects, .. } = self.core.settle();
         if self.defect == Some(Defect::JobWriteDropped) {
             writes.retain(|write| !matches!(write.key, Key::Job(_)) || !self.store.contains_key(&write.key));
         }
@@ -170,9 +172,9 @@ impl World {
         }
     }
 
-    /// The leader dies in the middle of a step, and another takes over after `outage_ms`.
+    /// The leader dies in the middle of a tick, and another takes over after `outage_ms`.
     pub fn crash(&mut self, committed: bool, outage_ms: u64) {
-        let Step { mut writes, effects, .. } = self.core.settle();
+        let Tick { mut writes, effects, .. } = self.core.settle();
         if self.defect == Some(Defect::PositionCommittedLate) {
             writes.retain(|write| {
                 !matches!(write.key, Key::Position(_)) || !self.store.contains_key(&write.key)
@@ -193,7 +195,7 @@ impl World {
         let epoch = self.core.epoch() + 1;
         self.core = self.reload();
         self.core.lead(epoch);
-        self.step();
+        self.tick();
     }
 
     pub fn pass(&mut self, millis: u64) {
@@ -234,7 +236,7 @@ impl World {
                 }
                 self.make_offer(index);
             }
-            self.step();
+            self.tick();
             busy |= self.archive() || self.core.has_work_left();
             if !busy && self.agents.iter().all(|agent| agent.inbox.is_empty() && agent.outbox.is_empty()) {
                 return;
@@ -243,7 +245,7 @@ impl World {
     }
 
     pub fn connect(&mut self, index: usize) {
-        let hides_strays = self.defect == Some(Defect::AgentHidesStrays);
+        let hides_superseded = self.defect == Some(Defect::AgentHidesSuperseded);
         let agent = &mut self.agents[index];
         if agent.link.is_some() || agent.is_cut_off {
             return;
@@ -255,7 +257,7 @@ impl World {
             return agent.outbox.push_back(ToLeader::HostJoins);
         }
         let running =
-            agent.processes.values().chain(agent.unleased.values()).map(|launch| match hides_strays {
+            agent.processes.values().chain(agent.unleased.values()).map(|launch| match hides_superseded {
                 true => KnownAttempt { id: launch.attempt_id, ..Default::default() },
                 false => KnownAttempt {
                     id: launch.attempt_id,
@@ -275,10 +277,10 @@ impl World {
             cpu_milli: agent.total.cpu_milli,
             memory_mb: agent.total.memory_mb,
             labels: agent.labels.clone(),
-            borrowed: agent.borrowed,
+            autoscaled: agent.autoscaled,
             task_kinds: agent.task_kinds.clone(),
             attempts: running.chain(ended).collect(),
-            residents: agent.queued.values().filter_map(|launch| launch.residence).collect(),
+            warm_workers: agent.queued.values().filter_map(|launch| launch.worker_slot).collect(),
             ..Default::default()
         }));
     }
@@ -326,11 +328,14 @@ impl World {
             Some((link, ToLeader::Hello(hello))) => self.core.agent_joined(link, hello),
             Some((link, ToLeader::Report(report))) => self.core.agent_reported(link, report),
             Some((link, ToLeader::Lease(lease))) => self.core.agent_asks_lease(link, lease),
-            Some((link, ToLeader::HostJoins)) => {
-                self.core.lender_joined(link, agent.name.clone(), agent.name.clone(), agent.labels.clone())
-            }
+            Some((link, ToLeader::HostJoins)) => self.core.offer_based_agent_joined(
+                link,
+                agent.name.clone(),
+                agent.name.clone(),
+                agent.labels.clone(),
+            ),
             Some((link, ToLeader::TaskLost(task))) => {
-                self.core.loan_lost(link, task, LoanLoss::Lost("its task is gone".into()))
+                self.core.allocation_lost(link, task, AllocationLoss::Lost("its task is gone".into()))
             }
             None => return false,
         }
@@ -360,7 +365,8 @@ impl World {
                 agent.queued.insert(launch.attempt_id, *launch);
             }
             Kind::Evict(evicted) => {
-                let handed_back = agent.queued.extract_if(.., |_, launch| launch.residence == Some(evicted));
+                let handed_back =
+                    agent.queued.extract_if(.., |_, launch| launch.worker_slot == Some(evicted));
                 for (id, _) in Vec::from_iter(handed_back) {
                     self.report(index, id, AttemptState::Killed, None);
                 }
@@ -435,23 +441,23 @@ impl World {
     /// Stores the batch that is out, and tells the core.
     pub fn archive(&mut self) -> bool {
         let Some(batch) = self.archiving.take() else { return false };
-        for entry in batch.runs {
-            self.history.insert(entry.id(), Entry::clone(&entry));
+        for records in batch.runs {
+            self.history.insert(records.id(), RunWithShards::clone(&records));
         }
-        self.history.retain(|_, entry| !entry.is_withdrawn());
+        self.history.retain(|_, records| !records.is_withdrawn());
         self.core.archived(Default::default());
         true
     }
 
     /// Every run, as a reader sees it.
-    pub fn ledger(&self) -> BTreeMap<RunId, Entry> {
+    pub fn all_runs(&self) -> BTreeMap<RunId, RunWithShards> {
         let mut runs = self.history.clone();
         let stored = self
             .store
             .keys()
             .filter_map(|key| if let Key::Run(id) = key { self.core.run(*id) } else { None });
-        runs.extend(stored.map(|entry| (entry.id(), entry)));
-        runs.retain(|_, entry| !entry.is_withdrawn());
+        runs.extend(stored.map(|records| (records.id(), records)));
+        runs.retain(|_, records| !records.is_withdrawn());
         runs
     }
 
@@ -525,7 +531,7 @@ impl World {
 }
 
 fn share_a_slot(one: &Launch, other: &Launch) -> bool {
-    one.residence
-        .zip(other.residence)
+    one.worker_slot
+        .zip(other.worker_slot)
         .is_some_and(|(one, other)| (one.job_uid, one.item) == (other.job_uid, other.item))
 }

@@ -1,5 +1,5 @@
 //! Runs that were submitted for later. There may be millions, so each stays encoded until it is due and
-//! its job has room in its queue.
+//! its job has space in its queue.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use prost::Message;
 use crate::core::archive::run_index::DELAYED;
 use crate::core::catalog::job_was_deleted;
 use crate::core::runs::run::Run;
-use crate::core::{ClaimNews, Core, Entry, Key, RunPosition, Stored, StoredRun, Table, Timers};
+use crate::core::{ConsumerWakeup, Core, Key, RunPosition, RunWithShards, Stored, StoredRun, Table, Timers};
 
 /// Orphans are cancelled only as fast as the history takes them, so that they hold up nothing else.
 const MAX_BACKLOG_FOR_ORPHANS: usize = 2000;
@@ -76,7 +76,7 @@ impl Core {
     /// Makes it an ordinary waiting run if it is delayed. Returns whether it is unfinished.
     pub(in crate::core) fn unpack_run(&mut self, id: RunId) -> bool {
         if let Some(run) = self.take_delayed(id) {
-            self.insert_run(Run::new(StoredRun::unchanged(Entry { run, shards: Vec::new() }), None));
+            self.insert_run(Run::new(StoredRun::unchanged(RunWithShards { run, shards: Vec::new() }), None));
         }
         self.runs.contains(id)
     }
@@ -115,7 +115,7 @@ impl Core {
             }
             if self.catalog[job].spec().pull && self.runs.of(job).unstarted_count() >= self.config.queue_size
             {
-                self.tx.tell_consumers(ClaimNews::Job(self.catalog[job].spec().name.clone()));
+                self.tx.tell_consumers(ConsumerWakeup::Job(self.catalog[job].spec().name.clone()));
             }
             self.admit(job);
         }

@@ -13,7 +13,7 @@ use belfry_common::time::{UnixMillis, format_time};
 
 use super::workflows::Arrival;
 use crate::core::triggers::position;
-use crate::core::{Core, Entry, Refusal};
+use crate::core::{Core, Refusal, RunWithShards};
 
 /// A sitting leader that finds a time later than this was stalled, or its clock jumped: an outage.
 const LATE_LIMIT_MS: i64 = 5000;
@@ -182,11 +182,11 @@ impl Core {
             schedule.next_after(self.triggers.position(uid).accounted_through).filter(|time| *time <= through)
         {
             let in_queue = self.runs.of(uid).scheduled_unstarted.first().and_then(|id| {
-                let waiter = self.runs[*id].waiter;
+                let queue_entry = self.runs[*id].queue_entry;
                 self.placement
                     .queue()
-                    .size_of(waiter)
-                    .map(|_| (*id, waiter, self.placement.queue().waiting_since(waiter)))
+                    .class_of(queue_entry)
+                    .map(|_| (*id, queue_entry, self.placement.queue().waiting_since(queue_entry)))
             });
             match self.objection(uid, schedule, time, trigger) {
                 Some(reason) => self.skip_times(uid, Times::one(time), reason),
@@ -194,8 +194,10 @@ impl Core {
                     position::note_fired(self.edit_position(uid), Span { from: time, through: time });
                     let record = self.new_run_record(uid, trigger, time);
                     let id = self.create_run(record);
-                    if let Some((_, waiter, since)) = in_queue.filter(|(old, ..)| !self.runs.contains(*old)) {
-                        self.inherit_place(id, waiter, since);
+                    if let Some((_, queue_entry, since)) =
+                        in_queue.filter(|(old, ..)| !self.runs.contains(*old))
+                    {
+                        self.inherit_place(id, queue_entry, since);
                     }
                 }
             }
@@ -242,7 +244,7 @@ impl Core {
             + self.runs.of(job.uid).blocked.len()
             + self.runs.of(job.uid).unstarted_count()
             < 2;
-        if !has_few && let Err(full) = self.check_room_for_runs(1) {
+        if !has_few && let Err(full) = self.check_unfinished_limit(1) {
             return Some(ReasonCode::QueueFull.because(full.to_string()));
         }
         let size = self.config.queue_size;
@@ -263,7 +265,7 @@ impl Core {
             .filter(|id| !self.runs[*id].is_stopping())
             .collect();
         let excess = (staying.len() + 1).saturating_sub(limit);
-        let scheduled = staying.into_iter().filter(|id| self.runs[*id].entry.run.trigger().is_scheduled());
+        let scheduled = staying.into_iter().filter(|id| self.runs[*id].records.run.trigger().is_scheduled());
         let reason = ReasonCode::Overlap.because(format!("replaced by the run of {}", format_time(time)));
         for id in scheduled.take(excess).collect::<Vec<_>>() {
             if self.runs[id].definition.is_some() {
@@ -299,8 +301,8 @@ impl Core {
             .triggers
             .position(uid)
             .open_skip
-            .and_then(|id| self.entry(RunId(id)))
-            .map(|entry| &entry.run);
+            .and_then(|id| self.run_with_shards(RunId(id)))
+            .map(|records| &records.run);
         let id = match open.filter(|run| run.reason.as_ref() == Some(&reason) && follows_on(run)) {
             Some(open) => {
                 let id = RunId(open.id);
@@ -321,9 +323,9 @@ impl Core {
                     lineage: retry_of.map(|_| Lineage { retry_of, ..Default::default() }.into()),
                     ..self.new_run_record(uid, trigger, times.first)
                 };
-                let (id, entry) = (RunId(run.id), Entry { run, shards: Vec::new() });
-                self.alert_of_end(&entry, None);
-                self.enter_ledger(entry);
+                let (id, records) = (RunId(run.id), RunWithShards { run, shards: Vec::new() });
+                self.alert_of_end(&records, None);
+                self.add_finished_run(records);
                 id
             }
         };

@@ -9,9 +9,9 @@ use belfry_common::proto::{
 };
 use belfry_common::time::UnixMillis;
 
-use crate::core::state::entry::result_bytes;
+use crate::core::state::run_with_shards::result_bytes;
 use crate::core::state::store_limits::Growth;
-use crate::core::{Core, Entry, Refusal, RunFilter, RunPosition};
+use crate::core::{Core, Refusal, RunFilter, RunPosition, RunWithShards};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RepeatKind {
@@ -21,9 +21,9 @@ pub enum RepeatKind {
 
 /// The core may have forgotten all of these, so the caller gets them from the ledger.
 pub struct Repeat {
-    pub original: Entry,
+    pub original: RunWithShards,
     /// The runs that the original read, and the latest of its time of each job in [`Core::workflow_around`].
-    pub related: Vec<Entry>,
+    pub related: Vec<RunWithShards>,
 }
 
 impl Core {
@@ -40,11 +40,11 @@ impl Core {
     pub fn repeat(&mut self, kind: RepeatKind, repeat: Repeat) -> Result<RunId, Refusal> {
         let Repeat { original, related } = repeat;
         let id = original.id();
-        let original = self.entry(id).cloned().unwrap_or(original);
+        let original = self.run_with_shards(id).cloned().unwrap_or(original);
         let job = self.check_repeat(kind, &original)?;
         if kind == RepeatKind::Retry {
             // The new run gets a copy of each shard's output and state.
-            self.check_store_room_for(Growth::once(
+            self.check_store_space_for(Growth::once(
                 original.shards.iter().map(|shard| result_bytes(shard)).sum(),
             ))?;
         }
@@ -61,7 +61,7 @@ impl Core {
             lineage.resumed_children = old.lineage().resumed_children.clone();
             let resumed = self
                 .resumed_by(old)
-                .or_else(|| related.iter().find(|entry| Some(entry.run.id) == lineage.resumes));
+                .or_else(|| related.iter().find(|records| Some(records.run.id) == lineage.resumes));
             if resumed.is_some_and(|resumed| has_same_shards(&resumed.run, self.catalog[job].spec())) {
                 only_items.clone_from(&old.only_items);
             }
@@ -98,25 +98,25 @@ impl Core {
         if repeats_time {
             self.reopen_steps_after(&old.job_name, old.scheduled_at, &related);
         }
-        for entry in related.into_iter().chain([original]) {
-            self.recall(entry);
+        for records in related.into_iter().chain([original]) {
+            self.recall(records);
         }
         self.dismiss_dead_letter(id);
         Ok(new)
     }
 
-    pub(in crate::core) fn resumed_by(&self, run: &RunRecord) -> Option<&Entry> {
-        self.entry(RunId(run.lineage().resumes?))
+    pub(in crate::core) fn resumed_by(&self, run: &RunRecord) -> Option<&RunWithShards> {
+        self.run_with_shards(RunId(run.lineage().resumes?))
     }
 
     /// Gives a starting retry the states of its shards, and the outputs of those that need not run again.
-    pub(in crate::core) fn resume_shards(&mut self, entry: &mut Entry) {
+    pub(in crate::core) fn resume_shards(&mut self, records: &mut RunWithShards) {
         let Some(earlier) =
-            self.resumed_by(&entry.run).filter(|earlier| earlier.shards.len() == entry.shards.len())
+            self.resumed_by(&records.run).filter(|earlier| earlier.shards.len() == records.shards.len())
         else {
             return;
         };
-        for (shard, old) in entry.shards.iter_mut().zip(&earlier.shards) {
+        for (shard, old) in records.shards.iter_mut().zip(&earlier.shards) {
             let shard = Arc::make_mut(shard);
             shard.output.clone_from(&old.output);
             if shard.state() == RunState::Pending {
@@ -126,7 +126,7 @@ impl Core {
                 shard.state_version = old.state_version;
             }
         }
-        for child in entry.shards.iter().flat_map(|shard| &shard.children) {
+        for child in records.shards.iter().flat_map(|shard| &shard.children) {
             self.archive.pin(RunId(*child));
         }
     }
@@ -135,16 +135,16 @@ impl Core {
     fn place_in_tree(&self, run: &RunRecord) -> Option<(RunId, u32, usize)> {
         let (parent, item) = (RunId(run.lineage().parent_run?), run.lineage().parent_item);
         let shard =
-            &self.runs.get(parent).filter(|parent| !parent.is_stopping())?.entry.shards[item as usize];
+            &self.runs.get(parent).filter(|parent| !parent.is_stopping())?.records.shards[item as usize];
         Some((parent, item, shard.children.iter().position(|child| *child == run.id)?))
     }
 
-    fn check_repeat(&self, kind: RepeatKind, original: &Entry) -> Result<JobUid, Refusal> {
+    fn check_repeat(&self, kind: RepeatKind, original: &RunWithShards) -> Result<JobUid, Refusal> {
         let (run, id) = (&original.run, original.id());
         let job = self.catalog.find(&run.job_name)?;
         let same_time = RunFilter::of_job(&run.job_name).latest_at(run.scheduled_at);
         let repeats_it = |other: &RunId| {
-            self.runs.get(*other).is_some_and(|other| other.entry.run.lineage().retry_of == Some(id.0))
+            self.runs.get(*other).is_some_and(|other| other.records.run.lineage().retry_of == Some(id.0))
         };
         let under_way = self.archive.index().unfinished(&same_time).find(repeats_it);
         let problem = match (kind, run.state()) {
@@ -153,7 +153,7 @@ impl Core {
             _ if run.recorded => Some("was only recorded; run its command again".to_owned()),
             (_, RunState::Pending) if run.started_at.is_none() => Some("has not started".to_owned()),
             (RepeatKind::Restart, _)
-                if self.runs.get(id).is_some_and(|run| run.entry.run.lineage().superseded) =>
+                if self.runs.get(id).is_some_and(|run| run.records.run.lineage().superseded) =>
             {
                 Some("is already being restarted".to_owned())
             }
@@ -170,12 +170,12 @@ impl Core {
         if let Some(problem) = problem {
             return Err(Refusal::Conflict(format!("run {id} {problem}")));
         }
-        self.check_queue_room(job, 1)?;
-        self.check_room_for_runs(1).map(|()| job.uid)
+        self.check_queue_limit(job, 1)?;
+        self.check_unfinished_limit(1).map(|()| job.uid)
     }
 
     /// Opens a join again for each skipped step that this repeat could let run.
-    fn reopen_steps_after(&mut self, root: &str, time: UnixMillis, related: &[Entry]) {
+    fn reopen_steps_after(&mut self, root: &str, time: UnixMillis, related: &[RunWithShards]) {
         let mut repeating = BTreeSet::from([root.to_owned()]);
         for job in self.downstream_of(root) {
             let definition = self.catalog[job].definition.clone();
@@ -225,7 +225,7 @@ impl Core {
         &self,
         job: &str,
         time: UnixMillis,
-        related: &[Entry],
+        related: &[RunWithShards],
     ) -> Option<(RunId, RunState, String)> {
         let own = self
             .archive
@@ -235,7 +235,7 @@ impl Core {
             .and_then(|id| self.record_of(id));
         let given = related
             .iter()
-            .map(|entry| &entry.run)
+            .map(|records| &records.run)
             .filter(|run| run.job_name == job && run.scheduled_at == time);
         // Of two copies of a run the last is taken, which is the core's.
         let latest = given.chain(own.as_deref()).max_by_key(|run| RunPosition::of(run))?;
@@ -243,8 +243,8 @@ impl Core {
     }
 }
 
-fn unsuccessful(entry: &Entry) -> impl Iterator<Item = &ShardRecord> {
-    entry
+fn unsuccessful(records: &RunWithShards) -> impl Iterator<Item = &ShardRecord> {
+    records
         .shards
         .iter()
         .map(Arc::as_ref)

@@ -94,7 +94,7 @@ impl Core {
         let bytes = self.check_batch(job, &batch)?;
         if bytes > 0 {
             let delayed = self.archive.index().delayed_of(job_name).map_or(0, BTreeSet::len);
-            self.make_store_room(Growth {
+            self.make_store_space(Growth {
                 bytes,
                 times: 1
                     + self.runs.of(job.uid).unstarted_count()
@@ -125,7 +125,8 @@ impl Core {
         id: RunId,
         edit: impl FnOnce(&mut Submission) -> Result<(), Invalid>,
     ) -> Result<(), Refusal> {
-        let unstarted = || Some(self.runs.get(id).filter(|run| run.definition.is_none())?.entry.run.clone());
+        let unstarted =
+            || Some(self.runs.get(id).filter(|run| run.definition.is_none())?.records.run.clone());
         let old = self
             .triggers
             .delayed
@@ -154,12 +155,12 @@ impl Core {
         }
         let mut replaced = None;
         if self.take_delayed(id).is_none() {
-            self.stop_seeking_room(id);
-            replaced = Some(self.take_run(id).entry);
+            self.withdraw_request(id);
+            replaced = Some(self.take_run(id).records);
         }
         self.create_run(new.fill(run));
-        if let Some(entry) = &replaced {
-            self.unpin_runs_of(entry);
+        if let Some(records) = &replaced {
+            self.unpin_runs_of(records);
         }
         self.admit(job);
         Ok(())
@@ -191,8 +192,8 @@ impl Core {
             "to",
             &format!("the range holds {count} times, over the limit of 10,000"),
         )?;
-        self.check_queue_room(job, count as usize)?;
-        self.check_room_for_runs(count as usize)?;
+        self.check_queue_limit(job, count as usize)?;
+        self.check_unfinished_limit(count as usize)?;
         self.forget_closed_joins(job_name, from, to);
         let times = std::iter::successors(schedule.next_after(from - 1), |time| schedule.next_after(*time));
         let create = |time| {
@@ -214,7 +215,7 @@ impl Core {
     }
 
     /// Whether the job takes this many more due runs.
-    pub(in crate::core) fn check_queue_room(&self, job: &Job, count: usize) -> Result<(), Refusal> {
+    pub(in crate::core) fn check_queue_limit(&self, job: &Job, count: usize) -> Result<(), Refusal> {
         let (name, waiting, size) =
             (&job.spec().name, self.runs.of(job.uid).unstarted_count(), self.config.queue_size);
         if job.definition.is_service() {
@@ -301,8 +302,8 @@ impl Core {
         if !new_keys.is_empty() && self.triggers.idempotency_keys.len() + new_keys.len() > limit {
             return Err(Refusal::QueueFull(format!("the store is at its limit of {limit} idempotency keys")));
         }
-        self.check_queue_room(job, due)?;
-        self.check_room_for_runs(new)?;
+        self.check_queue_limit(job, due)?;
+        self.check_unfinished_limit(new)?;
         Ok(bytes)
     }
 }

@@ -13,7 +13,7 @@ use belfry_common::time::{UnixMillis, format_duration_ms, format_time};
 use foldhash::HashMap;
 
 use super::firing::{Skip, Times};
-use crate::core::runs::endings::Consequence;
+use crate::core::runs::endings::FollowUp;
 use crate::core::{Core, Deadline, Refusal, RunFilter, Table, Tx};
 
 #[derive(Default)]
@@ -183,7 +183,7 @@ impl Core {
 
     pub(in crate::core) fn send_downstream(&mut self, arrival: Arrival) {
         *self.triggers.workflows.arriving.entry((arrival.times.first, arrival.job.clone())).or_default() += 1;
-        self.runs.follow_up(Consequence::Arrival(arrival));
+        self.runs.follow_up(FollowUp::Arrival(arrival));
     }
 
     pub(in crate::core) fn pass_downstream(&mut self, arrival: &Arrival) {
@@ -367,7 +367,7 @@ impl Core {
 
     fn run_step(&mut self, uid: JobUid, time: UnixMillis) {
         let (job, join) = (&self.catalog[uid], &self.triggers.workflows.joins[&(uid, time)]);
-        if let Err(full) = self.check_queue_room(job, 1).and_then(|()| self.check_room_for_runs(1)) {
+        if let Err(full) = self.check_queue_limit(job, 1).and_then(|()| self.check_unfinished_limit(1)) {
             return self.skip_step(
                 uid,
                 Times::one(time),

@@ -5,7 +5,7 @@ use belfry_common::proto::{Named, PositionRecord, Reason, ReasonCode, RunState};
 use belfry_common::time::{UnixMillis, format_time};
 
 use crate::core::catalog::job::Job;
-use crate::core::placement::queue::{Waiter, Wants};
+use crate::core::placement::queue::{QueueEntry, Work};
 use crate::core::runs::run::Run;
 use crate::core::triggers::position;
 use crate::core::{Core, Naming, Refusal};
@@ -33,9 +33,9 @@ impl Core {
                 format_time(self.triggers.position(job.uid).accounted_through)
             )));
         }
-        reasons.extend(self.shortage_reason(Waiter::daemon(job.uid), naming));
+        reasons.extend(self.shortage_reason(QueueEntry::daemon(job.uid), naming));
         reasons.extend(self.upstream_reason(job.uid));
-        let waiting = self.runs.of(job.uid).waiting.iter().take(RUNS_EXPLAINED).map(|turn| turn.id);
+        let waiting = self.runs.of(job.uid).waiting.iter().take(RUNS_EXPLAINED).map(|order| order.id);
         let others =
             [&self.runs.of(job.uid).started, &self.runs.of(job.uid).admitted, &self.runs.of(job.uid).blocked]
                 .map(|runs| runs.iter().take(RUNS_EXPLAINED).copied());
@@ -51,7 +51,7 @@ impl Core {
                 || self
                     .runs
                     .get(*id)
-                    .is_none_or(|run| run.definition.is_none() || run.entry.run.group == job.spec().group)
+                    .is_none_or(|run| run.definition.is_none() || run.records.run.group == job.spec().group)
         };
         for reason in runs.filter(is_visible).filter_map(|id| self.explain_run(id, naming)) {
             if !reasons.iter().any(|known| known.code == reason.code) {
@@ -80,25 +80,27 @@ impl Core {
             });
         };
         if run.is_stopping() {
-            return run.entry.run.reason.clone();
+            return run.records.run.reason.clone();
         }
-        let job = self.catalog.get(run.entry.job())?;
-        if !run.wants_room() {
+        let job = self.catalog.get(run.records.job())?;
+        if !run.needs_capacity() {
             let own = limit_reason(run).or_else(|| retry_reason(run)).or_else(|| self.blocked_reason(run));
             return own.map(|own| self.hold_on(job).unwrap_or(own));
         }
         let is_pulled = self.definition_of(run)?.spec().pull;
-        let lacks_turn = self.runs.of(job.uid).waiting.contains(&run.turn)
+        let is_held_by_run_limit = self.runs.of(job.uid).waiting.contains(&run.order)
             || is_pulled && self.runs.is_at_limit(job) && !self.runs.of(job.uid).started.contains(&id);
         self.hold_on(job)
-            .or_else(|| lacks_turn.then(|| turn_reason(job)))
+            .or_else(|| is_held_by_run_limit.then(|| run_limit_reason(job)))
             .or_else(|| self.launch_hold())
             .or_else(|| {
                 is_pulled.then(|| ReasonCode::NoConsumer.because("it waits for a consumer to lease it"))
             })
-            .or_else(|| self.shortage_reason(run.waiter, naming))
-            .or_else(|| self.shortage_reason(Waiter::shard(run.turn, *run.queued_shards.first()?), naming))
-            .or_else(|| self.shortage_reason(Waiter::daemon(job.uid), naming))
+            .or_else(|| self.shortage_reason(run.queue_entry, naming))
+            .or_else(|| {
+                self.shortage_reason(QueueEntry::shard(run.order, *run.queued_shards.first()?), naming)
+            })
+            .or_else(|| self.shortage_reason(QueueEntry::daemon(job.uid), naming))
             .or_else(|| self.absent_agent_reason(job))
             .or_else(|| {
                 let is_busy = self.runs.of(job.uid).slots.is_some() && !self.may_join_slot(run, 0)
@@ -109,21 +111,19 @@ impl Core {
             })
     }
 
-    fn shortage_reason(&self, waiter: Waiter, naming: Naming) -> Option<Reason> {
-        let job_of = |wants| match wants {
-            Wants::Attempts(run) | Wants::Shard(run, _) => {
-                self.owner_of(run).map(|(group, job)| (job, group))
-            }
-            Wants::Slots(job) => {
+    fn shortage_reason(&self, queue_entry: QueueEntry, naming: Naming) -> Option<Reason> {
+        let job_of = |work| match work {
+            Work::Attempts(run) | Work::Shard(run, _) => self.owner_of(run).map(|(group, job)| (job, group)),
+            Work::Slots(job) => {
                 self.catalog.get(job).map(|job| (job.spec().name.clone(), job.spec().group.clone()))
             }
         };
-        self.placement.shortage_reason(waiter, naming, &job_of)
+        self.placement.shortage_reason(queue_entry, naming, &job_of)
     }
 
     fn blocked_reason(&self, run: &Run) -> Option<Reason> {
         let shard = run
-            .entry
+            .records
             .shards
             .iter()
             .take_while(|_| run.blocked_shards > 0)
@@ -146,10 +146,10 @@ impl Core {
             .of(job.uid)
             .slots
             .as_ref()?
-            .places()
+            .bindings()
             .iter()
             .flatten()
-            .find(|place| !self.placement.fleet().is_ready(place.agent))?;
+            .find(|binding| !self.placement.fleet().is_ready(binding.agent))?;
         let name = &self.placement.fleet()[absent.agent].name;
         Some(
             ReasonCode::NoAgent
@@ -158,7 +158,7 @@ impl Core {
     }
 }
 
-fn turn_reason(job: &Job) -> Reason {
+fn run_limit_reason(job: &Job) -> Reason {
     let limit = job.definition.max_concurrent_runs();
     ReasonCode::Overlap
         .because(format!("it waits for an earlier run to finish (maxConcurrentRuns is {limit})"))
@@ -173,7 +173,7 @@ fn limit_reason(run: &Run) -> Option<Reason> {
 }
 
 fn retry_reason(run: &Run) -> Option<Reason> {
-    let delayed = run.entry.shards.iter().filter(|shard| shard.state() == RunState::Pending);
+    let delayed = run.records.shards.iter().filter(|shard| shard.state() == RunState::Pending);
     let shard = delayed.min_by_key(|shard| shard.retry_at)?;
     let last = shard.attempts.last()?.reason.as_ref().map_or("ended", |reason| &reason.message);
     let at = format_time(shard.retry_at?);

@@ -8,10 +8,10 @@ use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
 use crate::core::archive::archiving::Rejection;
-use crate::core::archive::run_index::Shelf;
+use crate::core::archive::run_index::Bucket;
 use crate::core::catalog::job::Job;
 use crate::core::runs::run::Run;
-use crate::core::state::entry::result_bytes;
+use crate::core::state::run_with_shards::result_bytes;
 use crate::core::{ArchiveItem, Core, RunFilter, RunPosition};
 
 /// A shorter wait is ordinary.
@@ -69,8 +69,8 @@ impl Core {
             history_backlog: self.archive.archiving().backlog(),
             store_bytes: self.status.store_bytes(),
             store_limit_bytes: self.config.store_limit.map(|limit| limit.bytes),
-            lateness: self.monitoring.tally().lateness.to_vec(),
-            lateness_sum_ms: self.monitoring.tally().lateness_sum_ms,
+            lateness: self.monitoring.metrics().lateness.to_vec(),
+            lateness_sum_ms: self.monitoring.metrics().lateness_sum_ms,
             ..Overview::default()
         };
         let general = |kind, name, message| Concern { kind, name, run: None, since: None, message };
@@ -123,10 +123,10 @@ impl Core {
     fn full_store(&self, sees: impl Fn(&str) -> bool) -> Option<Concern> {
         let limit = self.near_limit()?;
         let mut by_job = BTreeMap::<_, usize>::new();
-        for Run { entry, .. } in self.runs.all().filter(|run| sees(&run.entry.run.group)) {
-            let results: usize = entry.shards.iter().map(|shard| result_bytes(shard)).sum();
-            *by_job.entry(&entry.run.job_name).or_default() +=
-                results + entry.run.parameter().len() + entry.run.initial_state().len();
+        for Run { records, .. } in self.runs.all().filter(|run| sees(&run.records.run.group)) {
+            let results: usize = records.shards.iter().map(|shard| result_bytes(shard)).sum();
+            *by_job.entry(&records.run.job_name).or_default() +=
+                results + records.run.parameter().len() + records.run.initial_state().len();
         }
         let largest =
             by_job.into_iter().max_by_key(|(_, bytes)| *bytes).filter(|(_, bytes)| *bytes >= 1 << 20);
@@ -159,7 +159,7 @@ impl Core {
                 }
                 ArchiveItem::Minute(_) => None,
             };
-            let run = id.and_then(|id| self.entry(id)).map(|entry| &entry.run);
+            let run = id.and_then(|id| self.run_with_shards(id)).map(|records| &records.run);
             if sees(run.map_or("", |run| &run.group)) {
                 let (count, ..) = by_job.entry(run.map(|run| &run.job_name)).or_insert((0, id, rejection));
                 *count += 1;
@@ -187,9 +187,9 @@ impl Core {
             .first()
             .copied()
             .into_iter()
-            .chain(self.runs.of(job.uid).waiting.first().map(|turn| turn.id));
+            .chain(self.runs.of(job.uid).waiting.first().map(|order| order.id));
         let since = |id: RunId| {
-            let run = &self.runs[id].entry.run;
+            let run = &self.runs[id].records.run;
             run.resumed_at.unwrap_or(run.scheduled_at.max(id.0 as i64 / 1000))
         };
         first.map(|id| (since(id), id)).min()
@@ -199,7 +199,7 @@ impl Core {
     pub(in crate::core) fn last_crash_of(&self, job: &Job) -> Option<(RunId, Option<UnixMillis>)> {
         let run = self.runs.of(job.uid).started.first().filter(|_| job.definition.is_service())?;
         let shard = self.runs[*run]
-            .entry
+            .records
             .shards
             .iter()
             .find(|shard| crate::core::monitoring::alerts::is_in_crash_loop(shard))?;
@@ -237,14 +237,15 @@ impl Core {
             }
             Trouble::Missed => {
                 let is_miss = |found: &RunPosition| {
-                    let reason = self.entry(found.id).and_then(|entry| entry.run.reason.as_ref());
+                    let reason =
+                        self.run_with_shards(found.id).and_then(|records| records.run.reason.as_ref());
                     reason.map(|reason| reason.code()).is_some_and(ReasonCode::is_miss)
                 };
                 let filter = RunFilter::of_job(name);
                 let run = self
                     .archive
                     .index()
-                    .matches(RunState::Skipped as Shelf, &filter)
+                    .matches(RunState::Skipped as Bucket, &filter)
                     .rfind(is_miss)
                     .map(|found| found.id);
                 ("missed", run, run.and_then(reason_of).unwrap_or("it missed a scheduled time".into()))

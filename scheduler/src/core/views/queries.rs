@@ -14,12 +14,12 @@ use belfry_common::proto::{
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
-use crate::core::archive::run_index::{Shelf, UNFINISHED};
+use crate::core::archive::run_index::{Bucket, UNFINISHED};
 use crate::core::catalog::job::Job;
 use crate::core::placement::fleet::Agent;
 use crate::core::runs::run::Run;
 use crate::core::triggers::position;
-use crate::core::{Core, Entry, JobTally, LinkId, Now, Refusal, RunFilter};
+use crate::core::{Core, JobMetrics, LinkId, Now, Refusal, RunFilter, RunWithShards};
 
 pub struct JobView {
     pub uid: JobUid,
@@ -38,7 +38,7 @@ pub struct JobView {
     pub succeeded_at: Option<UnixMillis>,
     /// When the longest waiting of its due runs was due.
     pub waiting_since: Option<UnixMillis>,
-    pub tally: JobTally,
+    pub metrics: JobMetrics,
 }
 
 pub struct AgentView {
@@ -48,7 +48,7 @@ pub struct AgentView {
     pub labels: Labels,
     pub reserved_for: Vec<String>,
     pub attempts: usize,
-    /// For how long it has had no attempt and held no daemon's room.
+    /// For how long it has had no attempt and held no daemon's capacity.
     pub idle_ms: Option<u64>,
     pub total: Resources,
     pub free: Resources,
@@ -126,15 +126,15 @@ impl Core {
     }
 
     /// An unfinished run comes with the reason why it waits, and one that has not started with its shards to be.
-    pub fn run(&self, id: RunId) -> Option<Entry> {
+    pub fn run(&self, id: RunId) -> Option<RunWithShards> {
         let run = self.record_with_reason(id)?;
         let shards = match self.catalog.get(JobUid(run.job_uid)) {
             Some(job) if run.state() == RunState::Pending && run.started_at.is_none() => {
-                Entry::untried_shards(&*self.record_of(id)?, job.spec().shard_count)
+                RunWithShards::untried_shards(&*self.record_of(id)?, job.spec().shard_count)
             }
-            _ => self.entry(id).map_or(Vec::new(), |entry| entry.shards.clone()),
+            _ => self.run_with_shards(id).map_or(Vec::new(), |records| records.shards.clone()),
         };
-        Some(Entry { run, shards })
+        Some(RunWithShards { run, shards })
     }
 
     /// Without its initial state, which may be large and is never shown.
@@ -159,8 +159,9 @@ impl Core {
 
     /// How many of the matching runs the history does not have.
     pub fn count_unarchived(&self, filter: &RunFilter) -> u64 {
-        let is_new = |(shelf, id): &(Shelf, RunId)| {
-            UNFINISHED.contains(shelf) || self.entry(*id).is_some_and(|entry| !entry.run.archived)
+        let is_new = |(bucket, id): &(Bucket, RunId)| {
+            UNFINISHED.contains(bucket)
+                || self.run_with_shards(*id).is_some_and(|records| !records.run.archived)
         };
         self.archive.index().find(filter).filter(is_new).count() as u64
     }
@@ -195,7 +196,7 @@ impl Core {
         wanted: impl Fn(&str, &AttemptRecord) -> bool,
     ) -> Vec<TaskView> {
         let mut found = Vec::new();
-        for Entry { run, shards } in self.runs.all().map(|run| &*run.entry) {
+        for RunWithShards { run, shards } in self.runs.all().map(|run| &*run.records) {
             for shard in shards.iter().filter(|shard| shard.state() == state) {
                 found.extend(
                     shard
@@ -223,7 +224,7 @@ impl Core {
 
     pub fn awaits_first_attempt(&self, run: RunId, item: u32) -> bool {
         let is_untried =
-            |run: &Run| run.entry.shards.get(item as usize).is_none_or(|shard| shard.attempts.is_empty());
+            |run: &Run| run.records.shards.get(item as usize).is_none_or(|shard| shard.attempts.is_empty());
         self.runs.get(run).map_or_else(|| self.triggers.delayed().get(run).is_some(), is_untried)
     }
 
@@ -251,7 +252,7 @@ impl Core {
             last_run: self.triggers.position(job.uid).last_run,
             succeeded_at: self.triggers.position(job.uid).succeeded_at,
             waiting_since: self.longest_waiting(job).map(|(since, _)| since),
-            tally: self.monitoring.tally_of(job.uid),
+            metrics: self.monitoring.metrics_of(job.uid),
         }
     }
 }

@@ -6,7 +6,7 @@ use belfry_api::run::{Run, Shard};
 use belfry_common::proto::{MAX_MESSAGE_BYTES, Named};
 use serde::Serialize;
 
-use crate::core::Entry;
+use crate::core::RunWithShards;
 
 /// Half of what one message to an agent may hold.
 const MAX_INPUT_BYTES: usize = MAX_MESSAGE_BYTES / 2;
@@ -21,19 +21,19 @@ struct TruncatedRun<'a> {
 }
 
 /// A run whose shards would pass the limit comes without them, and says so.
-pub fn runs_as_inputs<'a>(runs: impl Iterator<Item = &'a Entry>) -> String {
-    let mut room = MAX_INPUT_BYTES;
+pub fn runs_as_inputs<'a>(runs: impl Iterator<Item = &'a RunWithShards>) -> String {
+    let mut space = MAX_INPUT_BYTES;
     let mut texts = Vec::new();
-    for entry in runs {
-        match run_within(entry, room) {
+    for records in runs {
+        match run_within(records, space) {
             Some(whole) => {
-                room -= whole.len();
+                space -= whole.len();
                 texts.push(whole);
             }
             None => texts.push(to_json(&TruncatedRun {
-                id: entry.id().to_string(),
-                job_name: &entry.run.job_name,
-                state: entry.run.state().name(),
+                id: records.id().to_string(),
+                job_name: &records.run.job_name,
+                state: records.run.state().name(),
                 truncated: true,
             })),
         }
@@ -42,12 +42,12 @@ pub fn runs_as_inputs<'a>(runs: impl Iterator<Item = &'a Entry>) -> String {
 }
 
 /// The run with its shards, as the pieces of one text. A whole run as a `Value` takes thirty times its size.
-pub fn run_in_pieces(entry: impl Borrow<Entry>) -> impl Iterator<Item = String> {
-    let mut opening = to_json(&Run::summary(&entry.borrow().run));
+pub fn run_in_pieces(records: impl Borrow<RunWithShards>) -> impl Iterator<Item = String> {
+    let mut opening = to_json(&Run::summary(&records.borrow().run));
     opening.pop();
     opening.push_str(r#","shards":["#);
-    let shards = (0..entry.borrow().shards.len()).map(move |index| {
-        let mut piece = to_json(&Shard::of(&entry.borrow().shards[index]));
+    let shards = (0..records.borrow().shards.len()).map(move |index| {
+        let mut piece = to_json(&Shard::of(&records.borrow().shards[index]));
         if index > 0 {
             piece.insert(0, ',');
         }
@@ -61,9 +61,9 @@ pub fn to_json(reply: &impl Serialize) -> String {
 }
 
 /// Gives up as soon as the text passes the limit.
-fn run_within(entry: &Entry, limit: usize) -> Option<String> {
+fn run_within(records: &RunWithShards, limit: usize) -> Option<String> {
     let mut whole = String::new();
-    for piece in run_in_pieces(entry) {
+    for piece in run_in_pieces(records) {
         whole.push_str(&piece);
         if whole.len() > limit {
             return None;

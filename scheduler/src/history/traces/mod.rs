@@ -67,7 +67,7 @@ impl<'a> Traced<'a> {
 /// Of a run that sampling leaves out, only the failures.
 fn traced_in(batch: &ArchiveBatch) -> impl Iterator<Item = Traced<'_>> {
     let entries = batch.unfinished.iter().chain(batch.runs.iter().map(AsRef::as_ref));
-    entries.flat_map(|entry| entry.shards.iter().map(move |shard| (&entry.run, shard))).flat_map(
+    entries.flat_map(|records| records.shards.iter().map(move |shard| (&records.run, shard))).flat_map(
         |(run, shard)| {
             let wanted = shard.attempts.iter().enumerate().filter(|(_, attempt)| match attempt.state() {
                 AttemptState::Starting => false,

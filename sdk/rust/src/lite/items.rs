@@ -25,7 +25,7 @@ pub(super) struct Occasion {
     pub trigger: Option<i64>,
 }
 
-/// An item's latest claim. It is the value of `sharding/N`, which ElasticJob leaves empty and never reads.
+/// An item's latest lock. It is the value of `sharding/N`, which ElasticJob leaves empty and never reads.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Mark {
     #[serde(flatten)]
@@ -38,7 +38,7 @@ pub(super) struct Mark {
     pub latest: Latest,
 }
 
-/// The latest scheduled time and trigger for which an item has been claimed. Instances may be several
+/// The latest scheduled time and trigger for which an item has been locked. Instances may be several
 /// firings apart, and one that is behind must not take the item back in time.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Latest {
@@ -80,7 +80,7 @@ impl Item {
         format!("{}/{child}", item_path(self.number))
     }
 
-    /// Whether it has been claimed for this occasion, or for a later one of its kind.
+    /// Whether it has been locked for this occasion, or for a later one of its kind.
     pub fn has_had(&self, occasion: Occasion) -> bool {
         let Some(Mark { occasion: last, latest, .. }) = &self.mark else { return false };
         // What a wrong clock or another ensemble wrote must not silence the job.
@@ -93,7 +93,7 @@ impl Item {
         is_passed || *last == occasion
     }
 
-    /// Writes a claim's mark, unless the item has changed since it was read.
+    /// Writes a lock's mark, unless the item has changed since it was read.
     pub fn marking(&self, mark: &Mark) -> Change {
         let mut latest = self.mark.as_ref().map(|earlier| earlier.latest).unwrap_or_default();
         match mark.occasion.trigger {
@@ -104,7 +104,7 @@ impl Item {
         Change::Set(item_path(self.number), as_json(&Mark { latest, ..mark.clone() }), Some(self.version))
     }
 
-    pub fn is_claimed_by(&self, run: u64) -> bool {
+    pub fn is_locked_by(&self, run: u64) -> bool {
         self.mark.as_ref().is_some_and(|mark| mark.run == run)
     }
 
@@ -118,7 +118,7 @@ impl Item {
         self.workers().next().is_some()
     }
 
-    /// Deletes those nodes, unless it has been claimed again meanwhile.
+    /// Deletes those nodes, unless it has been locked again meanwhile.
     pub fn clearing(&self) -> Vec<Change> {
         let deletions = self.workers().map(|(child, _)| Change::Delete(self.path(child), None));
         [Change::Check(item_path(self.number), Some(self.version))].into_iter().chain(deletions).collect()
@@ -158,7 +158,7 @@ impl Nodes {
         Ok(self.read_each(numbers, read)?.into_iter().flatten().collect())
     }
 
-    /// Takes the item out of the queue for failover, if this run's claim is what waits there.
+    /// Takes the item out of the queue for failover, if this run's lock is what waits there.
     pub(super) fn unqueueing(&self, item: u32, run: u64) -> Result<Option<Change>> {
         let queued = self.text(&orphan_path(item))?.and_then(|text| Mark::read(&text));
         Ok(queued.filter(|mark| mark.run == run).map(|_| Change::Delete(orphan_path(item), None)))
@@ -169,7 +169,7 @@ impl Nodes {
 mod tests {
     use super::*;
 
-    fn claimed_for(occasions: &[(Occasion, u32)]) -> Item {
+    fn locked_for(occasions: &[(Occasion, u32)]) -> Item {
         occasions.iter().fold(Item::default(), |item, &(occasion, attempt)| {
             let Change::Set(_, text, _) = item.marking(&Mark { occasion, attempt, ..Mark::default() }) else {
                 panic!()
@@ -182,10 +182,10 @@ mod tests {
     fn an_item_never_goes_back_in_time_unless_its_mark_cannot_be_true() {
         let time = |scheduled_at| Occasion { scheduled_at, trigger: None };
         let trigger = |id| Occasion { scheduled_at: 0, trigger: Some(id) };
-        let item = claimed_for(&[(time(25), 1), (trigger(7), 1), (time(15), 2)]);
+        let item = locked_for(&[(time(25), 1), (trigger(7), 1), (time(15), 2)]);
         assert_eq!([20, 25, 30].map(|at| item.has_had(time(at))), [true, true, false]);
         assert_eq!([6, 7, 8].map(|id| item.has_had(trigger(id))), [true, true, false]);
-        let odd = claimed_for(&[(time(now_millis() + 2 * MINUTE_MS), 1), (trigger(999), 1)]);
+        let odd = locked_for(&[(time(now_millis() + 2 * MINUTE_MS), 1), (trigger(999), 1)]);
         assert_eq!([time(now_millis()), trigger(8)].map(|occasion| odd.has_had(occasion)), [false, false]);
     }
 }

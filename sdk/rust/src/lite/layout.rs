@@ -9,11 +9,11 @@ pub const CONFIG: &str = "config";
 pub const INSTANCES: &str = "instances";
 pub const SERVERS: &str = "servers";
 pub const TRIGGERS: &str = "trigger";
-/// Every claim raises its version, which stops a resharding that has not seen the claim.
+/// Every lock raises its version, which stops a resharding that has not seen the lock.
 pub const ITEMS: &str = "sharding";
 pub const LEADER: &str = "leader/election/instance";
 pub const ELECTION_LATCH: &str = "leader/election/latch";
-/// The occasion of the last resharding. Its new version stops a claim that has not seen that.
+/// The occasion of the last resharding. Its new version stops a lock that has not seen that.
 pub const SHARDING: &str = "leader/sharding";
 /// Empty, or the occasion that waits for it.
 pub const SHARDING_DUE: &str = "leader/sharding/necessary";

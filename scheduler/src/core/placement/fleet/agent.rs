@@ -10,7 +10,7 @@ use belfry_common::time::UnixMillis;
 
 use super::pools::{PoolId, Rank};
 use crate::core::LinkId;
-use crate::core::placement::usage::{Offer, Room, Usage};
+use crate::core::placement::usage::{Capacity, Offer, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::core) enum Presence {
@@ -27,10 +27,10 @@ pub(in crate::core) enum Presence {
 #[derive(Default)]
 pub(in crate::core) struct Agent {
     pub name: String,
-    pub home: u64,
+    pub data_dir_id: u64,
     pub incarnation: u64,
     pub local: bool,
-    pub borrowed: bool,
+    pub autoscaled: bool,
     pub labels: Labels,
     /// If any, it takes only their work.
     pub reserved_for: BTreeSet<String>,
@@ -43,12 +43,12 @@ pub(in crate::core) struct Agent {
     pub slots: BTreeSet<(JobUid, u32)>,
     /// The attempts of services that a drain is stopping.
     pub moving: BTreeSet<AttemptId>,
-    /// When it last joined or had room given back, on the monotonic clock.
+    /// When it last joined or had capacity given back, on the monotonic clock.
     pub busy_at_ms: u64,
     pub heard_at_ms: u64,
-    pub lender: Option<Lender>,
+    pub offer_state: Option<OfferState>,
     pub(super) pools: Vec<PoolId>,
-    pub(super) has_gained: bool,
+    pub(super) has_freed: bool,
     pub(super) presence: Presence,
     /// An operator has said that it must take no more work.
     pub(super) drained: bool,
@@ -56,14 +56,14 @@ pub(in crate::core) struct Agent {
     pub(super) used: Usage,
     /// The part of `used` that daemons hold, which no waiting will free.
     pub(super) held: Usage,
-    /// Superseded attempts that still take room until they have been killed.
-    pub(super) strays: BTreeMap<AttemptId, Resources>,
+    /// Superseded attempts that still take capacity until they have been killed.
+    pub(super) superseded_attempts: BTreeMap<AttemptId, Resources>,
 }
 
-/// An agent whose room is not the scheduler's to keep: it can be taken only while an offer is open.
+/// An agent whose capacity is not the scheduler's to keep: it can be taken only while an offer is open.
 #[derive(Default)]
-pub(in crate::core) struct Lender {
-    /// What its source calls it.
+pub(in crate::core) struct OfferState {
+    /// What its provider calls it.
     pub id: String,
     /// What was left of the last one.
     pub offer: Offer,
@@ -106,7 +106,7 @@ impl Agent {
     }
 
     pub fn could_be_returned(&self) -> bool {
-        self.borrowed && self.attempts.is_empty() && self.slots.is_empty()
+        self.autoscaled && self.attempts.is_empty() && self.slots.is_empty()
     }
 
     pub fn is_drained(&self) -> bool {
@@ -144,7 +144,7 @@ impl Agent {
 
     /// Whether a shard would fit if nothing else were there.
     pub fn is_large_enough(&self, demand: &Demand) -> bool {
-        Usage::default().room(self.total, demand).shards() > 0
+        Usage::default().capacity(self.total, demand).shards() > 0
     }
 
     pub fn to_record(&self) -> AgentRecord {
@@ -154,8 +154,8 @@ impl Agent {
             cpu_milli: self.total.cpu_milli,
             memory_mb: self.total.memory_mb,
             drained: self.drained,
-            home: self.home,
-            lender_id: self.lender.as_ref().map(|lender| lender.id.clone()),
+            data_dir_id: self.data_dir_id,
+            provider_id: self.offer_state.as_ref().map(|offer_state| offer_state.id.clone()),
             lost_at: if let Presence::Lost(since) = self.presence { Some(since) } else { None },
         }
     }
@@ -165,9 +165,9 @@ impl Agent {
     }
 
     pub fn free(&self) -> Resources {
-        self.lender
+        self.offer_state
             .as_ref()
-            .map_or(self.total.saturating_sub(self.used.resources), |lender| lender.offer.resources)
+            .map_or(self.total.saturating_sub(self.used.resources), |offer_state| offer_state.offer.resources)
     }
 
     pub fn pools(&self) -> &[PoolId] {
@@ -180,25 +180,28 @@ impl Agent {
     }
 
     pub fn is_overbooked(&self) -> bool {
-        self.lender.is_none() && !self.total.covers(self.used.resources)
+        self.offer_state.is_none() && !self.total.covers(self.used.resources)
     }
 
-    pub fn room_now(&self, demand: &Demand) -> Room {
-        self.lender
-            .as_ref()
-            .map_or_else(|| self.used.room(self.total, demand), |lender| lender.offer.room(demand))
+    pub fn capacity_now(&self, demand: &Demand) -> Capacity {
+        self.offer_state.as_ref().map_or_else(
+            || self.used.capacity(self.total, demand),
+            |offer_state| offer_state.offer.capacity(demand),
+        )
     }
 
-    /// Whether its room may be taken at this moment.
+    /// Whether its capacity may be taken at this moment.
     pub fn is_offering(&self) -> bool {
-        self.lender.as_ref().is_none_or(|lender| lender.is_open)
+        self.offer_state.as_ref().is_none_or(|offer_state| offer_state.is_open)
     }
 
-    /// The room once every transient attempt has ended.
-    pub fn room_when_empty(&self, demand: &Demand) -> Room {
-        match &self.lender {
-            Some(lender) => self.held.as_offer(self.total, lender.offer.least_per_app).room(demand),
-            None => self.held.room(self.total, demand),
+    /// The capacity once every transient attempt has ended.
+    pub fn capacity_when_empty(&self, demand: &Demand) -> Capacity {
+        match &self.offer_state {
+            Some(offer_state) => {
+                self.held.as_offer(self.total, offer_state.offer.least_per_app).capacity(demand)
+            }
+            None => self.held.capacity(self.total, demand),
         }
     }
 }

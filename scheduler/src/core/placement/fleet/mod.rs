@@ -1,4 +1,4 @@
-//! The agents and their room: the one place where resources are taken and given back.
+//! The agents and their capacity: the one place where resources are taken and given back.
 
 mod agent;
 mod pools;
@@ -13,11 +13,11 @@ use belfry_common::proto::{AgentRecord, Demand, Hello};
 use belfry_common::resources::Resources;
 use foldhash::HashMap;
 
-pub(in crate::core) use agent::{Agent, Lender, Presence, Requirements};
+pub(in crate::core) use agent::{Agent, OfferState, Presence, Requirements};
 pub(in crate::core) use pools::{PoolId, PoolKey};
 
 use super::groups::Shares;
-use super::queue::Size;
+use super::queue::RequestClass;
 use super::usage::Offer;
 use crate::core::{Key, LinkId, Tx};
 use pools::Pools;
@@ -33,8 +33,8 @@ pub(in crate::core) enum Shortage {
     /// It fits what was last offered, and waits for that to be offered again.
     NoOffer,
     /// It would fit, but for `maxShardsPerAgent`.
-    Crowded,
-    NoRoom,
+    PerAgentLimit,
+    NoCapacity,
     Quota,
 }
 
@@ -48,12 +48,12 @@ pub(in crate::core) struct Fleet {
     capacity: Resources,
     pub(super) shares: Shares,
     next_id: u64,
-    /// Since placement last looked, room has come free other than by an offer.
-    pub(super) gained_room: bool,
-    /// The agents that have gained room or made an offer since then.
-    gainers: Vec<AgentId>,
-    /// Since then, the room of an otherwise empty agent may have changed.
-    is_reshaped: bool,
+    /// Since placement last looked, capacity has come free other than by an offer.
+    pub(super) freed_capacity: bool,
+    /// The agents that have freed capacity or made an offer since then.
+    freed_agents: Vec<AgentId>,
+    /// Since then, the capacity of an otherwise empty agent may have changed.
+    topology_changed: bool,
 }
 
 impl Fleet {
@@ -80,11 +80,11 @@ impl Fleet {
         let id = self.find_or_add(tx, &record.name);
         let agent = self.agent_mut(id);
         agent.total = Resources { cpu_milli: record.cpu_milli, memory_mb: record.memory_mb };
-        agent.lender = record.lender_id.map(|id| Lender { id, ..Lender::default() });
+        agent.offer_state = record.provider_id.map(|id| OfferState { id, ..OfferState::default() });
         agent.presence = record.lost_at.map_or(Presence::Away, Presence::Lost);
         agent.labels = record.labels;
         agent.drained = record.drained;
-        agent.home = record.home;
+        agent.data_dir_id = record.data_dir_id;
     }
 
     pub fn forget(&mut self, tx: &mut Tx, id: AgentId) {
@@ -112,9 +112,9 @@ impl Fleet {
     }
 
     /// The ready agents that the work may use. It reads them all, so placement asks a pool instead.
-    pub fn eligible<'a>(&'a self, size: &'a Size) -> impl Iterator<Item = AgentId> + 'a {
-        let any = size.only_on.is_none().then(|| self.all());
-        any.into_iter().flatten().chain(size.only_on).filter(|id| self.is_eligible(*id, size))
+    pub fn eligible<'a>(&'a self, class: &'a RequestClass) -> impl Iterator<Item = AgentId> + 'a {
+        let any = class.only_on.is_none().then(|| self.all());
+        any.into_iter().flatten().chain(class.only_on).filter(|id| self.is_eligible(*id, class))
     }
 
     pub fn pool(&mut self, key: PoolKey) -> PoolId {
@@ -126,17 +126,23 @@ impl Fleet {
     }
 
     /// Those with a shard's CPU and memory free, by their free CPU.
-    pub fn emptiest_first(&self, pool: PoolId, size: &Size) -> impl DoubleEndedIterator<Item = AgentId> {
-        self.pools[pool].by_free.covering(size.demand.size()).rev()
+    pub fn emptiest_first(
+        &self,
+        pool: PoolId,
+        class: &RequestClass,
+    ) -> impl DoubleEndedIterator<Item = AgentId> {
+        self.pools[pool].by_free.covering(class.demand.size()).rev()
     }
 
     /// Those that would have that much free without their transient attempts.
-    pub fn largest_first(&self, pool: PoolId, size: &Size) -> impl Iterator<Item = AgentId> {
-        self.pools[pool].by_size.covering(size.demand.size()).rev()
+    pub fn largest_first(&self, pool: PoolId, class: &RequestClass) -> impl Iterator<Item = AgentId> {
+        self.pools[pool].by_size.covering(class.demand.size()).rev()
     }
 
-    pub fn is_eligible(&self, id: AgentId, size: &Size) -> bool {
-        self.is_ready(id) && size.only_on.is_none_or(|only| only == id) && self[id].suits(size.requirements())
+    pub fn is_eligible(&self, id: AgentId, class: &RequestClass) -> bool {
+        self.is_ready(id)
+            && class.only_on.is_none_or(|only| only == id)
+            && self[id].suits(class.requirements())
     }
 
     /// In the order of their names, beginning after this one and going round.
@@ -145,21 +151,21 @@ impl Fleet {
         later.chain(self.names.range::<str, _>((Bound::Unbounded, Bound::Included(name)))).map(|(_, id)| *id)
     }
 
-    /// The first of these agents that takes the next shard, if all the shards that must start together have room.
+    /// The first of these agents that takes the next shard, if all the shards that must start together have capacity.
     pub fn fit(
         &self,
-        size: &Size,
+        class: &RequestClass,
         agents: impl Iterator<Item = AgentId>,
         is_reserved: impl Fn(AgentId) -> bool,
         allowance: impl Fn(AgentId) -> u64,
     ) -> Result<AgentId, Shortage> {
-        let wanted = u64::from(size.together);
+        let wanted = u64::from(class.together);
         let (mut open, mut kept, mut unoffered, mut in_all) = (0, 0, 0, 0);
         let (mut first_open, mut first_kept) = (None, None);
         for id in agents {
-            let room = self[id].room_now(&size.demand).shards();
-            in_all += room;
-            match room.min(allowance(id)) {
+            let capacity = self[id].capacity_now(&class.demand).shards();
+            in_all += capacity;
+            match capacity.min(allowance(id)) {
                 0 => {}
                 shards if !self[id].is_offering() => unoffered += shards,
                 shards if is_reserved(id) => {
@@ -176,33 +182,33 @@ impl Fleet {
         Err(match first_kept {
             Some(id) if open + kept >= wanted => Shortage::Reserved(id),
             _ if open + kept + unoffered >= wanted => Shortage::NoOffer,
-            _ if in_all >= wanted => Shortage::Crowded,
-            _ => Shortage::NoRoom,
+            _ if in_all >= wanted => Shortage::PerAgentLimit,
+            _ => Shortage::NoCapacity,
         })
     }
 
-    /// Whether waiting for transient attempts to end could make room.
-    pub fn could_ever_fit(&self, size: &Size, mut agents: impl Iterator<Item = AgentId>) -> bool {
-        let (per_agent, mut shards) = (size.per_agent.map_or(u64::MAX, u64::from), 0);
+    /// Whether waiting for transient attempts to end could make capacity.
+    pub fn could_ever_fit(&self, class: &RequestClass, mut agents: impl Iterator<Item = AgentId>) -> bool {
+        let (per_agent, mut shards) = (class.per_agent.map_or(u64::MAX, u64::from), 0);
         agents.any(|id| {
-            shards += self[id].room_when_empty(&size.demand).shards().min(per_agent);
-            shards >= u64::from(size.together)
+            shards += self[id].capacity_when_empty(&class.demand).shards().min(per_agent);
+            shards >= u64::from(class.together)
         })
     }
 
-    pub fn has_news(&self) -> bool {
-        self.is_reshaped || !self.gainers.is_empty()
+    pub fn has_changes(&self) -> bool {
+        self.topology_changed || !self.freed_agents.is_empty()
     }
 
-    /// Whether the fleet was reshaped, and who has gained room.
-    pub fn take_news(&mut self) -> (bool, Vec<AgentId>) {
-        self.gained_room = false;
-        for id in &self.gainers {
+    /// Whether the fleet was reshaped, and who has freed capacity.
+    pub fn take_changes(&mut self) -> (bool, Vec<AgentId>) {
+        self.freed_capacity = false;
+        for id in &self.freed_agents {
             if let Some(agent) = self.agents.get_mut(id) {
-                agent.has_gained = false;
+                agent.has_freed = false;
             }
         }
-        (std::mem::take(&mut self.is_reshaped), std::mem::take(&mut self.gainers))
+        (std::mem::take(&mut self.topology_changed), std::mem::take(&mut self.freed_agents))
     }
 
     pub fn capacity(&self) -> Resources {
@@ -213,8 +219,8 @@ impl Fleet {
         self.shares.add(demand);
         self.change(id, |agent| {
             agent.used.add(demand);
-            if let Some(lender) = &mut agent.lender {
-                lender.offer.take(demand);
+            if let Some(offer_state) = &mut agent.offer_state {
+                offer_state.offer.take(demand);
             }
         });
     }
@@ -222,21 +228,21 @@ impl Fleet {
     pub fn give_back(&mut self, id: AgentId, demand: &Demand) {
         self.shares.remove(demand);
         self.change(id, |agent| agent.used.remove(demand));
-        self.gained_room = true;
-        self.note_gain(id);
+        self.freed_capacity = true;
+        self.note_freed(id);
     }
 
-    /// Marks room that is already taken as a daemon's.
+    /// Marks capacity that is already taken as a daemon's.
     pub fn hold(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
         self.change(id, |agent| agent.held.add(demand));
         self.agent_mut(id).slots.insert(slot);
-        self.reshaped();
+        self.note_topology_change();
     }
 
     pub fn stop_holding(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
         self.change(id, |agent| agent.held.remove(demand));
         self.agent_mut(id).slots.remove(&slot);
-        self.reshaped();
+        self.note_topology_change();
     }
 
     pub fn add_attempt(&mut self, id: AgentId, attempt: AttemptId, run: RunId) {
@@ -270,23 +276,23 @@ impl Fleet {
         if let Some(link) = self[id].link() {
             self.links.insert(link, id);
         }
-        self.reshaped();
+        self.note_topology_change();
     }
 
     pub fn set_drained(&mut self, tx: &mut Tx, id: AgentId, drained: bool) {
         self.change_record(tx, id, |agent| agent.drained = drained);
-        self.reshaped();
+        self.note_topology_change();
     }
 
     /// Takes in what a connecting agent says of itself, apart from its size.
     pub fn describe(&mut self, tx: &mut Tx, id: AgentId, hello: &Hello, reserved_for: BTreeSet<String>) {
         self.change_record(tx, id, |agent| {
             agent.labels.clone_from(&hello.labels);
-            agent.home = hello.home;
+            agent.data_dir_id = hello.data_dir_id;
             agent.task_kinds = hello.task_kinds().collect();
             agent.incarnation = hello.incarnation;
             agent.local = hello.local;
-            agent.borrowed = hello.borrowed;
+            agent.autoscaled = hello.autoscaled;
             agent.isolation.clone_from(&hello.isolation);
             agent.isolation_note.clone_from(&hello.isolation_note);
         });
@@ -294,29 +300,29 @@ impl Fleet {
         self.note_busy(id, tx.monotonic_ms());
     }
 
-    /// Takes in what a connecting agent offers, and the room that superseded attempts still take.
+    /// Takes in what a connecting agent offers, and the capacity that superseded attempts still take.
     pub fn set_size(
         &mut self,
         tx: &mut Tx,
         id: AgentId,
         total: Resources,
-        strays: BTreeMap<AttemptId, Resources>,
+        superseded_attempts: BTreeMap<AttemptId, Resources>,
     ) {
         self.change_record(tx, id, |agent| {
             agent.total = total;
-            for size in agent.strays.values() {
+            for size in agent.superseded_attempts.values() {
                 agent.used.resources -= *size;
             }
-            for size in strays.values() {
+            for size in superseded_attempts.values() {
                 agent.used.resources += *size;
             }
-            agent.strays = strays;
+            agent.superseded_attempts = superseded_attempts;
         });
     }
 
-    pub fn set_lender_id(&mut self, tx: &mut Tx, id: AgentId, lender_id: String) {
+    pub fn set_provider_id(&mut self, tx: &mut Tx, id: AgentId, provider_id: String) {
         let agent = self.agent_mut(id);
-        agent.lender.get_or_insert_default().id = lender_id;
+        agent.offer_state.get_or_insert_default().id = provider_id;
         tx.mark(Key::Agent(agent.name.clone()));
     }
 
@@ -326,34 +332,34 @@ impl Fleet {
         if !self[id].total.covers(offer.total) {
             tx.mark(Key::Agent(self[id].name.clone()));
         }
-        self.is_reshaped |= self[id].total != offer.total;
-        self.note_gain(id);
+        self.topology_changed |= self[id].total != offer.total;
+        self.note_freed(id);
         self.change(id, |agent| {
             agent.total = offer.total;
-            if let Some(lender) = &mut agent.lender {
-                lender.offer = offer;
-                lender.is_open = true;
+            if let Some(offer_state) = &mut agent.offer_state {
+                offer_state.offer = offer;
+                offer_state.is_open = true;
             }
         });
     }
 
     pub(super) fn close_offer(&mut self, id: AgentId) {
-        if let Some(lender) = &mut self.agent_mut(id).lender {
-            lender.is_open = false;
+        if let Some(offer_state) = &mut self.agent_mut(id).offer_state {
+            offer_state.is_open = false;
         }
     }
 
-    pub fn drop_stray(&mut self, id: AgentId, attempt: AttemptId) {
-        if let Some(size) = self.agent_mut(id).strays.remove(&attempt) {
+    pub fn drop_superseded(&mut self, id: AgentId, attempt: AttemptId) {
+        if let Some(size) = self.agent_mut(id).superseded_attempts.remove(&attempt) {
             self.change(id, |agent| agent.used.resources -= size);
-            self.gained_room = true;
-            self.note_gain(id);
+            self.freed_capacity = true;
+            self.note_freed(id);
         }
     }
 
-    pub fn reshaped(&mut self) {
-        self.is_reshaped = true;
-        self.gained_room = true;
+    pub fn note_topology_change(&mut self) {
+        self.topology_changed = true;
+        self.freed_capacity = true;
     }
 
     /// Also files the agent in the pools that its labels now suit.
@@ -363,13 +369,13 @@ impl Fleet {
         agent.reserved_for = reserved_for;
         agent.pools = self.pools.admitting(id, agent);
         self.pools.rerank(&agent.pools, id, None, agent.rank());
-        self.reshaped();
+        self.note_topology_change();
     }
 
     /// Makes placement look at what is free on the agent.
-    pub fn note_gain(&mut self, id: AgentId) {
-        if !std::mem::replace(&mut self.agent_mut(id).has_gained, true) {
-            self.gainers.push(id);
+    pub fn note_freed(&mut self, id: AgentId) {
+        if !std::mem::replace(&mut self.agent_mut(id).has_freed, true) {
+            self.freed_agents.push(id);
         }
     }
 

@@ -1,4 +1,4 @@
-//! For each set of constraints in use, the ready agents that meet it, ordered by their room.
+//! For each set of constraints in use, the ready agents that meet it, ordered by their capacity.
 
 use std::ops::Index;
 
@@ -8,7 +8,7 @@ use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 
 use super::{Agent, AgentId, Requirements};
-use crate::core::placement::roster::Roster;
+use crate::core::placement::resource_index::ResourceIndex;
 
 /// Unused pools are kept, since making one reads every agent, until an agent is in about this many.
 const KEPT_FOR_EACH_AGENT: usize = 16;
@@ -27,9 +27,9 @@ pub(in crate::core) struct PoolKey {
 
 #[derive(Default)]
 pub(in crate::core) struct Pool {
-    pub by_free: Roster<AgentId>,
+    pub by_free: ResourceIndex<AgentId>,
     /// By what they would have free once every transient attempt had ended.
-    pub by_size: Roster<AgentId>,
+    pub by_size: ResourceIndex<AgentId>,
 }
 
 /// Where a ready agent stands in each of its pools.
@@ -121,16 +121,16 @@ impl Pools {
 
 impl Pool {
     fn rerank(&mut self, id: AgentId, before: Option<Rank>, after: Option<Rank>) {
-        let update = |roster: &mut Roster<AgentId>, amount: fn(Rank) -> Resources| {
+        let update = |resource_index: &mut ResourceIndex<AgentId>, amount: fn(Rank) -> Resources| {
             let [before, after] = [before, after].map(|rank| rank.map(amount));
             if before == after {
                 return;
             }
             if let Some(amount) = before {
-                roster.remove(amount, id);
+                resource_index.remove(amount, id);
             }
             if let Some(amount) = after {
-                roster.insert(amount, id);
+                resource_index.insert(amount, id);
             }
         };
         update(&mut self.by_free, |rank| rank.free);

@@ -17,10 +17,13 @@ pub(in crate::core) struct Allocated {
 }
 
 impl Fleet {
-    /// By name, for the agents that have anything. Orphans are left out, since no record tells of them.
+    /// By name, for the agents that have anything. Superseded attempts are left out, since no record tells of them.
     pub fn allocated(&self) -> BTreeMap<&str, Allocated> {
         let allocated = |agent: &Agent| Allocated {
-            used: agent.strays.values().fold(agent.used.resources, |used, size| used.saturating_sub(*size)),
+            used: agent
+                .superseded_attempts
+                .values()
+                .fold(agent.used.resources, |used, size| used.saturating_sub(*size)),
             held: agent.held.resources,
             attempts: agent.attempts.clone(),
             slots: agent.slots.clone(),
@@ -52,7 +55,8 @@ impl Fleet {
     pub fn take_memory_unranked(&mut self) {
         for agent in self.agents.values_mut() {
             agent.used.resources.memory_mb += 1;
-            *agent.strays.entry(AttemptId(0)).or_default() += Resources { cpu_milli: 0, memory_mb: 1 };
+            *agent.superseded_attempts.entry(AttemptId(0)).or_default() +=
+                Resources { cpu_milli: 0, memory_mb: 1 };
         }
     }
 }

@@ -1,5 +1,6 @@
-//! Work that waits for room, in one line for each size. If the oldest of a line does not fit, nothing
-//! behind it does, so placement looks only at the heads, and only at those for which something has changed.
+//! Work that waits for capacity. A *request class* is all that work asks of an agent, and each class has a queue.
+//! If the oldest entry of a class does not fit, nothing behind it does. So placement looks only at the heads, and
+//! only at those for which something has changed.
 
 mod stalled;
 
@@ -15,7 +16,7 @@ use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
-pub(in crate::core) use stalled::{Lane, Precedence, Stall, Standing};
+pub(in crate::core) use stalled::{Lane, Precedence, ShareRank, Stall};
 
 use super::fleet::{AgentId, PoolId, Requirements};
 use super::groups::Shares;
@@ -23,7 +24,7 @@ use stalled::Stalled;
 
 /// A run's place among those of its job: by when it was made, became due or was woken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::core) struct Turn {
+pub(in crate::core) struct QueueOrder {
     /// Wall-clock microseconds, which ids follow.
     pub since: u64,
     pub id: RunId,
@@ -31,22 +32,22 @@ pub(in crate::core) struct Turn {
 
 /// Ordered by age, because ids come from one growing sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::core) struct Waiter {
+pub(in crate::core) struct QueueEntry {
     age: u64,
-    pub wants: Wants,
+    pub work: Work,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::core) enum Wants {
+pub(in crate::core) enum Work {
     Attempts(RunId),
     /// One shard of a broadcast, which has its own agent.
     Shard(RunId, u32),
     Slots(JobUid),
 }
 
-impl Waiter {
-    pub fn run(turn: Turn) -> Self {
-        Self { age: turn.since, wants: Wants::Attempts(turn.id) }
+impl QueueEntry {
+    pub fn run(order: QueueOrder) -> Self {
+        Self { age: order.since, work: Work::Attempts(order.id) }
     }
 
     /// The run, in the place of an older one that it replaces.
@@ -55,17 +56,17 @@ impl Waiter {
     }
 
     /// One shard of a broadcast, as old as its run.
-    pub fn shard(run: Turn, item: u32) -> Self {
-        Self { age: run.since, wants: Wants::Shard(run.id, item) }
+    pub fn shard(run: QueueOrder, item: u32) -> Self {
+        Self { age: run.since, work: Work::Shard(run.id, item) }
     }
 
     pub fn daemon(job: JobUid) -> Self {
-        Self { age: job.0, wants: Wants::Slots(job) }
+        Self { age: job.0, work: Work::Slots(job) }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(in crate::core) struct Size {
+pub(in crate::core) struct RequestClass {
     pub demand: Demand,
     /// How many shards must start at once.
     pub together: u32,
@@ -73,105 +74,107 @@ pub(in crate::core) struct Size {
     pub constraints: Labels,
     pub task_kind: TaskKind,
     pub only_on: Option<AgentId>,
-    /// The most shards of one waiter on one agent.
+    /// The most shards of one queue entry on one agent.
     pub per_agent: Option<u32>,
-    /// With `per_agent`, what fits depends on the waiter's own shards, so it needs a line to itself.
-    pub owner: Option<Wants>,
+    /// With `per_agent`, what fits depends on the queue entry's own shards, so it needs a class queue to itself.
+    pub owner: Option<Work>,
 }
 
-impl Size {
+impl RequestClass {
     pub fn requirements(&self) -> Requirements<'_> {
         Requirements { constraints: &self.constraints, group: &self.demand.group, task_kind: self.task_kind }
     }
 }
 
-pub(in crate::core) type LineId = usize;
-pub(in crate::core) type Head = (Waiter, LineId);
+pub(in crate::core) type ClassQueueId = usize;
+pub(in crate::core) type Head = (QueueEntry, ClassQueueId);
 
-pub(in crate::core) struct Line {
-    pub size: Arc<Size>,
+pub(in crate::core) struct ClassQueue {
+    pub class: Arc<RequestClass>,
     /// Set when placement first looks at it.
     pub pool: Option<PoolId>,
     pub stall: Option<Stall>,
     group: Arc<str>,
-    waiters: BTreeSet<Waiter>,
+    queue_entries: BTreeSet<QueueEntry>,
     is_awake: bool,
 }
 
 #[derive(Default)]
 pub(in crate::core) struct Queue {
-    lines: Slab<Line>,
-    by_size: HashMap<Arc<Size>, LineId>,
-    /// The lines that placement must look at, by priority and then by group.
+    class_queues: Slab<ClassQueue>,
+    by_class: HashMap<Arc<RequestClass>, ClassQueueId>,
+    /// The class queues that placement must look at, by priority and then by group.
     awake: BTreeMap<Reverse<i32>, BTreeMap<Arc<str>, BTreeSet<Head>>>,
     pub(super) stalled: Stalled,
     /// The count of changes to the groups' shares when quotas were last looked at.
     relieved_at: u64,
-    /// Each waiter's line, and since when it has made no progress.
-    waiters: HashMap<Waiter, (LineId, u64)>,
-    /// Agents whose freed room is kept for a waiter.
-    pub(super) reservations: HashMap<AgentId, Waiter>,
+    /// Each queue entry's class queue, and since when it has made no progress.
+    queue_entries: HashMap<QueueEntry, (ClassQueueId, u64)>,
+    /// Agents whose freed capacity is kept for a queue entry.
+    pub(super) reservations: HashMap<AgentId, QueueEntry>,
     /// The heads have changed since placement last looked.
-    pub(super) stirred: bool,
+    pub(super) dirty: bool,
 }
 
-impl Line {
+impl ClassQueue {
     pub fn lane(&self) -> Lane {
-        (self.pool.expect("placement has looked at it"), self.size.priority, self.group.clone())
+        (self.pool.expect("placement has looked at it"), self.class.priority, self.group.clone())
     }
 
-    fn head(&self) -> Waiter {
-        *self.waiters.first().expect("no line is empty")
+    fn head(&self) -> QueueEntry {
+        *self.queue_entries.first().expect("no line is empty")
     }
 }
 
 impl Queue {
-    /// A waiter that is already here with this size keeps its place and its waiting time.
-    pub fn insert(&mut self, waiter: Waiter, size: Size, now: u64) {
-        if self.size_of(waiter).is_some_and(|known| **known == size) {
+    /// A queue entry that is already here with this class keeps its place and its waiting time.
+    pub fn insert(&mut self, queue_entry: QueueEntry, class: RequestClass, now: u64) {
+        if self.class_of(queue_entry).is_some_and(|known| **known == class) {
             return;
         }
-        self.remove(waiter);
-        let id = self.by_size.get(&size).copied().unwrap_or_else(|| {
-            let (group, size) = (size.demand.group.as_str().into(), Arc::new(size));
-            let line = Line {
-                size: size.clone(),
+        self.remove(queue_entry);
+        let id = self.by_class.get(&class).copied().unwrap_or_else(|| {
+            let (group, class) = (class.demand.group.as_str().into(), Arc::new(class));
+            let class_queue = ClassQueue {
+                class: class.clone(),
                 pool: None,
                 stall: None,
                 group,
-                waiters: BTreeSet::new(),
+                queue_entries: BTreeSet::new(),
                 is_awake: false,
             };
-            *self.by_size.entry(size).or_insert(self.lines.insert(line))
+            *self.by_class.entry(class).or_insert(self.class_queues.insert(class_queue))
         });
-        self.waiters.insert(waiter, (id, now));
-        let leads = self.lines[id].waiters.first().is_none_or(|head| waiter < *head);
-        self.edit_line(id, leads, |line| line.insert(waiter));
+        self.queue_entries.insert(queue_entry, (id, now));
+        let leads = self.class_queues[id].queue_entries.first().is_none_or(|head| queue_entry < *head);
+        self.edit_queue(id, leads, |class_queue| class_queue.insert(queue_entry));
     }
 
-    pub fn remove(&mut self, waiter: Waiter) {
-        if let Some((id, _)) = self.waiters.remove(&waiter) {
-            self.edit_line(id, self.lines[id].head() == waiter, |line| line.remove(&waiter));
+    pub fn remove(&mut self, queue_entry: QueueEntry) {
+        if let Some((id, _)) = self.queue_entries.remove(&queue_entry) {
+            self.edit_queue(id, self.class_queues[id].head() == queue_entry, |class_queue| {
+                class_queue.remove(&queue_entry)
+            });
         }
     }
 
-    pub fn line(&self, id: LineId) -> &Line {
-        &self.lines[id]
+    pub fn class_queue(&self, id: ClassQueueId) -> &ClassQueue {
+        &self.class_queues[id]
     }
 
-    pub fn line_of(&self, waiter: Waiter) -> Option<&Line> {
-        self.waiters.get(&waiter).map(|(id, _)| &self.lines[*id])
+    pub fn queue_of(&self, queue_entry: QueueEntry) -> Option<&ClassQueue> {
+        self.queue_entries.get(&queue_entry).map(|(id, _)| &self.class_queues[*id])
     }
 
-    pub fn size_of(&self, waiter: Waiter) -> Option<&Arc<Size>> {
-        self.line_of(waiter).map(|line| &line.size)
+    pub fn class_of(&self, queue_entry: QueueEntry) -> Option<&Arc<RequestClass>> {
+        self.queue_of(queue_entry).map(|class_queue| &class_queue.class)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lines.is_empty()
+        self.class_queues.is_empty()
     }
 
-    /// Each priority and group that has a line awake.
+    /// Each priority and group that has a class queue awake.
     pub fn awake_groups(&self) -> Vec<(i32, Arc<str>)> {
         let levels = self.awake.iter();
         levels.flat_map(|(priority, groups)| groups.keys().map(|group| (priority.0, group.clone()))).collect()
@@ -188,71 +191,76 @@ impl Queue {
             .values()
             .flat_map(BTreeMap::values)
             .flatten()
-            .any(|(_, id)| self.lines[*id].stall.is_none())
+            .any(|(_, id)| self.class_queues[*id].stall.is_none())
     }
 
     /// By priority, group and age.
-    pub fn lines(&self) -> impl Iterator<Item = (&Size, &BTreeSet<Waiter>)> {
-        let mut lines: Vec<_> = self.lines.iter().map(|(_, line)| line).collect();
-        lines.sort_unstable_by_key(|line| (Reverse(line.size.priority), &line.group, line.head()));
-        lines.into_iter().map(|line| (&*line.size, &line.waiters))
+    pub fn class_queues(&self) -> impl Iterator<Item = (&RequestClass, &BTreeSet<QueueEntry>)> {
+        let mut class_queues: Vec<_> = self.class_queues.iter().map(|(_, class_queue)| class_queue).collect();
+        class_queues.sort_unstable_by_key(|class_queue| {
+            (Reverse(class_queue.class.priority), &class_queue.group, class_queue.head())
+        });
+        class_queues.into_iter().map(|class_queue| (&*class_queue.class, &class_queue.queue_entries))
     }
 
-    /// For a waiter that has started a shard and wants more. Its waiting time begins again.
-    pub fn requeue(&mut self, waiter: Waiter, size: Arc<Size>, now: u64) {
-        if self.size_of(waiter).is_none_or(|known| !Arc::ptr_eq(known, &size)) {
-            self.insert(waiter, Arc::unwrap_or_clone(size), now);
+    /// For a queue entry that has started a shard and wants more. Its waiting time begins again.
+    pub fn requeue(&mut self, queue_entry: QueueEntry, class: Arc<RequestClass>, now: u64) {
+        if self.class_of(queue_entry).is_none_or(|known| !Arc::ptr_eq(known, &class)) {
+            self.insert(queue_entry, Arc::unwrap_or_clone(class), now);
         }
-        if let Some((_, since)) = self.waiters.get_mut(&waiter) {
+        if let Some((_, since)) = self.queue_entries.get_mut(&queue_entry) {
             *since = now;
         }
     }
 
-    pub fn pass_reservations(&mut self, from: Waiter, to: Waiter) {
+    pub fn pass_reservations(&mut self, from: QueueEntry, to: QueueEntry) {
         for holder in self.reservations.values_mut().filter(|holder| **holder == from) {
             *holder = to;
         }
     }
 
-    /// The broadcasts with a shard in line for this agent.
+    /// The broadcasts with a shard queued for this agent.
     pub fn runs_waiting_for(&self, agent: AgentId) -> BTreeSet<RunId> {
-        let lines = self.lines.iter().filter(|(_, line)| line.size.only_on == Some(agent));
-        let run = |waiter: &Waiter| if let Wants::Shard(run, _) = waiter.wants { Some(run) } else { None };
-        lines.flat_map(|(_, line)| &line.waiters).filter_map(run).collect()
+        let class_queues =
+            self.class_queues.iter().filter(|(_, class_queue)| class_queue.class.only_on == Some(agent));
+        let run = |queue_entry: &QueueEntry| {
+            if let Work::Shard(run, _) = queue_entry.work { Some(run) } else { None }
+        };
+        class_queues.flat_map(|(_, class_queue)| &class_queue.queue_entries).filter_map(run).collect()
     }
 
-    pub fn waiting_since(&self, waiter: Waiter) -> u64 {
-        self.waiters[&waiter].1
+    pub fn waiting_since(&self, queue_entry: QueueEntry) -> u64 {
+        self.queue_entries[&queue_entry].1
     }
 
-    pub fn is_reserved_against(&self, agent: AgentId, waiter: Waiter) -> bool {
-        self.reservations.get(&agent).is_some_and(|holder| *holder != waiter)
+    pub fn is_reserved_against(&self, agent: AgentId, queue_entry: QueueEntry) -> bool {
+        self.reservations.get(&agent).is_some_and(|holder| *holder != queue_entry)
     }
 
-    pub fn set_pool(&mut self, id: LineId, pool: PoolId) {
-        self.lines[id].pool = Some(pool);
+    pub fn set_pool(&mut self, id: ClassQueueId, pool: PoolId) {
+        self.class_queues[id].pool = Some(pool);
     }
 
     pub fn pools_in_use(&self) -> HashSet<PoolId> {
-        self.lines.iter().filter_map(|(_, line)| line.pool).collect()
+        self.class_queues.iter().filter_map(|(_, class_queue)| class_queue.pool).collect()
     }
 
-    /// Puts the line to sleep until what it waits for happens.
-    pub fn stall(&mut self, id: LineId, stall: Stall, standing: Standing) {
-        self.stalled.file(id, &mut self.lines[id], stall, standing);
+    /// Puts the class queue to sleep until what it waits for happens.
+    pub fn stall(&mut self, id: ClassQueueId, stall: Stall, share_rank: ShareRank) {
+        self.stalled.file(id, &mut self.class_queues[id], stall, share_rank);
         self.put_to_sleep(id);
     }
 
     /// After the agents or the groups have changed, when nothing that was found out holds any more.
     pub fn wake_all(&mut self) {
-        for id in Vec::from_iter(self.lines.iter().map(|(id, _)| id)) {
-            self.stalled.unfile(id, &mut self.lines[id]);
-            self.lines[id].pool = None;
+        for id in Vec::from_iter(self.class_queues.iter().map(|(id, _)| id)) {
+            self.stalled.unfile(id, &mut self.class_queues[id]);
+            self.class_queues[id].pool = None;
             self.wake(id);
         }
     }
 
-    /// Those of the lane's lines behind `passed` that need no more than this. Returns whether there were any.
+    /// Those of the lane's class queues behind `passed` that need no more than this. Returns whether there were any.
     pub fn wake_fitting(
         &mut self,
         pool: PoolId,
@@ -260,7 +268,7 @@ impl Queue {
         free: Resources,
         passed: Option<Head>,
     ) -> bool {
-        let is_untried = |id: &LineId| Some((self.lines[*id].head(), *id)) > passed;
+        let is_untried = |id: &ClassQueueId| Some((self.class_queues[*id].head(), *id)) > passed;
         let fitting: Vec<_> = self.stalled.fitting(pool, lane, free).filter(is_untried).collect();
         for id in fitting.iter() {
             self.wake(*id);
@@ -279,52 +287,52 @@ impl Queue {
         self.relieved_at = shares.changes();
     }
 
-    /// Those of the oldest lines in each pool's first lanes that have waited since this time.
-    pub fn wake_foremost(&mut self, lanes: usize, lines_of_each: usize, since: u64) {
+    /// Those of the oldest class queues in each pool's first lanes that have waited since this time.
+    pub fn wake_foremost(&mut self, lanes: usize, queues_of_each: usize, since: u64) {
         let due = self
             .stalled
-            .foremost(lanes, lines_of_each)
+            .foremost(lanes, queues_of_each)
             .filter(|(head, _)| self.waiting_since(*head) <= since);
         for (_, id) in Vec::from_iter(due) {
             self.wake(id);
         }
     }
 
-    fn put_to_sleep(&mut self, id: LineId) {
-        let line = &mut self.lines[id];
-        if std::mem::take(&mut line.is_awake) {
-            let priority = Reverse(line.size.priority);
+    fn put_to_sleep(&mut self, id: ClassQueueId) {
+        let class_queue = &mut self.class_queues[id];
+        if std::mem::take(&mut class_queue.is_awake) {
+            let priority = Reverse(class_queue.class.priority);
             let groups = self.awake.get_mut(&priority).expect("it is awake");
-            let heads = groups.get_mut(&line.group).expect("it is awake");
-            heads.remove(&(line.head(), id));
-            if heads.is_empty() && groups.remove(&line.group).is_some() && groups.is_empty() {
+            let heads = groups.get_mut(&class_queue.group).expect("it is awake");
+            heads.remove(&(class_queue.head(), id));
+            if heads.is_empty() && groups.remove(&class_queue.group).is_some() && groups.is_empty() {
                 self.awake.remove(&priority);
             }
         }
     }
 
-    fn wake(&mut self, id: LineId) {
-        let line = &mut self.lines[id];
-        if !std::mem::replace(&mut line.is_awake, true) {
-            let groups = self.awake.entry(Reverse(line.size.priority)).or_default();
-            groups.entry(line.group.clone()).or_default().insert((line.head(), id));
+    fn wake(&mut self, id: ClassQueueId) {
+        let class_queue = &mut self.class_queues[id];
+        if !std::mem::replace(&mut class_queue.is_awake, true) {
+            let groups = self.awake.entry(Reverse(class_queue.class.priority)).or_default();
+            groups.entry(class_queue.group.clone()).or_default().insert((class_queue.head(), id));
         }
     }
 
-    fn edit_line(
+    fn edit_queue(
         &mut self,
-        id: LineId,
+        id: ClassQueueId,
         changes_head: bool,
-        edit: impl FnOnce(&mut BTreeSet<Waiter>) -> bool,
+        edit: impl FnOnce(&mut BTreeSet<QueueEntry>) -> bool,
     ) {
         if changes_head {
             self.put_to_sleep(id);
-            self.stalled.unfile(id, &mut self.lines[id]);
-            self.stirred = true;
+            self.stalled.unfile(id, &mut self.class_queues[id]);
+            self.dirty = true;
         }
-        edit(&mut self.lines[id].waiters);
-        if self.lines[id].waiters.is_empty() {
-            self.by_size.remove(&self.lines.remove(id).size);
+        edit(&mut self.class_queues[id].queue_entries);
+        if self.class_queues[id].queue_entries.is_empty() {
+            self.by_class.remove(&self.class_queues.remove(id).class);
         } else if changes_head {
             self.wake(id);
         }

@@ -1,4 +1,4 @@
-//! Lines that do not fit, filed by what they wait for, so that placement need not look at them until it happens.
+//! Class queues that do not fit, filed by what they wait for, so that placement need not look at them until it happens.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,68 +7,68 @@ use std::sync::Arc;
 
 use belfry_common::resources::Resources;
 
-use super::{Head, Line, LineId, Waiter};
+use super::{ClassQueue, ClassQueueId, Head, QueueEntry};
 use crate::core::placement::fleet::PoolId;
-use crate::core::placement::roster::Roster;
+use crate::core::placement::resource_index::ResourceIndex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::core) enum Stall {
-    /// Until an agent of its pool gains room.
-    Room,
+    /// Until an agent of its pool frees capacity.
+    Capacity,
     /// Until its group gives something back. With how often it had done so.
     Quota(u64),
     /// It would not fit even on idle agents.
-    Hopeless,
+    Infeasible,
 }
 
-/// A pool, a priority and a group. Only the oldest few lines of each may reserve agents.
+/// A pool, a priority and a group. Only the oldest few class queues of each may reserve agents.
 pub(in crate::core) type Lane = (PoolId, i32, Arc<str>);
 
 /// A group's dominant share for its weight, and then when it was last served.
-pub(in crate::core) type Standing = (u128, u64);
+pub(in crate::core) type ShareRank = (u128, u64);
 
 /// The order in which waiting work is served: the lowest first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::core) struct Precedence {
     pub priority: Reverse<i32>,
-    pub standing: Standing,
-    pub oldest: Waiter,
+    pub share_rank: ShareRank,
+    pub oldest: QueueEntry,
     pub group: Arc<str>,
 }
 
 #[derive(Default)]
 pub(in crate::core) struct Stalled {
-    by_pool: BTreeMap<PoolId, PoolLines>,
-    by_quota: BTreeMap<Arc<str>, BTreeSet<(u64, LineId)>>,
+    by_pool: BTreeMap<PoolId, PoolQueues>,
+    by_quota: BTreeMap<Arc<str>, BTreeSet<(u64, ClassQueueId)>>,
 }
 
-/// The lines that wait for room in one pool.
+/// The class queues that wait for capacity in one pool.
 #[derive(Default)]
-struct PoolLines {
-    needs: Roster<LineId>,
+struct PoolQueues {
+    needs: ResourceIndex<ClassQueueId>,
     /// By group and priority.
-    lanes: BTreeMap<(Arc<str>, i32), LaneLines>,
+    lanes: BTreeMap<(Arc<str>, i32), LaneQueues>,
     /// Of the lanes.
     order: BTreeSet<Precedence>,
     /// The count of changes to the groups' shares up to which `order` is right.
     ordered_at: u64,
 }
 
-struct LaneLines {
+struct LaneQueues {
     heads: BTreeSet<Head>,
-    needs: Roster<LineId>,
-    standing: Standing,
+    needs: ResourceIndex<ClassQueueId>,
+    share_rank: ShareRank,
 }
 
-impl PoolLines {
+impl PoolQueues {
     /// Keeps `order` in step with the lane, and drops the lane once it is empty.
-    fn edit_lane(&mut self, key: (Arc<str>, i32), edit: impl FnOnce(&mut LaneLines)) {
+    fn edit_lane(&mut self, key: (Arc<str>, i32), edit: impl FnOnce(&mut LaneQueues)) {
         let lane = self.lanes.get_mut(&key).expect("the lane exists");
-        let precedence = |lane: &LaneLines| {
+        let precedence = |lane: &LaneQueues| {
             let (oldest, _) = *lane.heads.first()?;
             Some(Precedence {
                 priority: Reverse(key.1),
-                standing: lane.standing,
+                share_rank: lane.share_rank,
                 oldest,
                 group: key.0.clone(),
             })
@@ -83,60 +83,69 @@ impl PoolLines {
         }
     }
 
-    fn lane(&self, lane: &Precedence) -> Option<&LaneLines> {
+    fn lane(&self, lane: &Precedence) -> Option<&LaneQueues> {
         self.lanes.get(&(lane.group.clone(), lane.priority.0))
     }
 }
 
 impl Stalled {
-    pub(super) fn file(&mut self, id: LineId, line: &mut Line, stall: Stall, standing: Standing) {
-        if line.stall == Some(stall) {
+    pub(super) fn file(
+        &mut self,
+        id: ClassQueueId,
+        class_queue: &mut ClassQueue,
+        stall: Stall,
+        share_rank: ShareRank,
+    ) {
+        if class_queue.stall == Some(stall) {
             return;
         }
-        self.unfile(id, line);
-        line.stall = Some(stall);
+        self.unfile(id, class_queue);
+        class_queue.stall = Some(stall);
         match stall {
-            Stall::Room => {
-                let ((pool, priority, group), need) = (line.lane(), mirrored(line.size.demand.size()));
-                let lines = self.by_pool.entry(pool).or_default();
-                lines.needs.insert(need, id);
-                let empty = || LaneLines { heads: BTreeSet::new(), needs: Roster::default(), standing };
-                lines.lanes.entry((group.clone(), priority)).or_insert_with(empty);
-                lines.edit_lane((group, priority), |lane| {
-                    lane.heads.insert((line.head(), id));
+            Stall::Capacity => {
+                let ((pool, priority, group), need) =
+                    (class_queue.lane(), mirrored(class_queue.class.demand.size()));
+                let class_queues = self.by_pool.entry(pool).or_default();
+                class_queues.needs.insert(need, id);
+                let empty =
+                    || LaneQueues { heads: BTreeSet::new(), needs: ResourceIndex::default(), share_rank };
+                class_queues.lanes.entry((group.clone(), priority)).or_insert_with(empty);
+                class_queues.edit_lane((group, priority), |lane| {
+                    lane.heads.insert((class_queue.head(), id));
                     lane.needs.insert(need, id);
                 });
             }
             Stall::Quota(returns) => {
-                self.by_quota.entry(line.group.clone()).or_default().insert((returns, id));
+                self.by_quota.entry(class_queue.group.clone()).or_default().insert((returns, id));
             }
-            Stall::Hopeless => {}
+            Stall::Infeasible => {}
         }
     }
 
     /// Before its head or its pool changes.
-    pub(super) fn unfile(&mut self, id: LineId, line: &mut Line) {
-        match line.stall.take() {
-            Some(Stall::Room) => {
-                let ((pool, priority, group), need) = (line.lane(), mirrored(line.size.demand.size()));
-                let lines = self.by_pool.get_mut(&pool).expect("it was filed");
-                lines.needs.remove(need, id);
-                lines.edit_lane((group, priority), |lane| {
-                    lane.heads.remove(&(line.head(), id));
+    pub(super) fn unfile(&mut self, id: ClassQueueId, class_queue: &mut ClassQueue) {
+        match class_queue.stall.take() {
+            Some(Stall::Capacity) => {
+                let ((pool, priority, group), need) =
+                    (class_queue.lane(), mirrored(class_queue.class.demand.size()));
+                let class_queues = self.by_pool.get_mut(&pool).expect("it was filed");
+                class_queues.needs.remove(need, id);
+                class_queues.edit_lane((group, priority), |lane| {
+                    lane.heads.remove(&(class_queue.head(), id));
                     lane.needs.remove(need, id);
                 });
-                if lines.lanes.is_empty() {
+                if class_queues.lanes.is_empty() {
                     self.by_pool.remove(&pool);
                 }
             }
             Some(Stall::Quota(returns)) => {
-                let lines = self.by_quota.get_mut(&line.group).expect("it was filed");
-                lines.remove(&(returns, id));
-                if lines.is_empty() {
-                    self.by_quota.remove(&line.group);
+                let class_queues = self.by_quota.get_mut(&class_queue.group).expect("it was filed");
+                class_queues.remove(&(returns, id));
+                if class_queues.is_empty() {
+                    self.by_quota.remove(&class_queue.group);
                 }
             }
-            Some(Stall::Hopeless) | None => {}
+            Some(Stall::Infeasible) | None => {}
         }
     }
 
@@ -144,22 +153,28 @@ impl Stalled {
         self.by_pool.contains_key(&pool)
     }
 
-    /// Whether any line that waits in the pool needs no more than this.
+    /// Whether any class queue that waits in the pool needs no more than this.
     pub fn could_use(&self, pool: PoolId, free: Resources) -> bool {
-        self.by_pool.get(&pool).is_some_and(|lines| lines.needs.covering(mirrored(free)).next().is_some())
+        self.by_pool
+            .get(&pool)
+            .is_some_and(|class_queues| class_queues.needs.covering(mirrored(free)).next().is_some())
     }
 
     pub fn pools_with_more_lanes_than(&self, count: usize) -> Vec<PoolId> {
-        self.by_pool.iter().filter(|(_, lines)| lines.lanes.len() > count).map(|(pool, _)| *pool).collect()
+        self.by_pool
+            .iter()
+            .filter(|(_, class_queues)| class_queues.lanes.len() > count)
+            .map(|(pool, _)| *pool)
+            .collect()
     }
 
-    /// The pool's lanes whose standing may be out of date. `changed_since` gives the groups whose share has changed.
+    /// The pool's lanes whose rank may be out of date. `changed_since` gives the groups whose share has changed.
     pub fn outdated_lanes<'a, Groups: Iterator<Item = &'a str>>(
         &self,
         pool: PoolId,
         changed_since: impl FnOnce(u64) -> Groups,
     ) -> Vec<(Arc<str>, i32)> {
-        let Some(PoolLines { lanes, ordered_at, .. }) = self.by_pool.get(&pool) else { return Vec::new() };
+        let Some(PoolQueues { lanes, ordered_at, .. }) = self.by_pool.get(&pool) else { return Vec::new() };
         let changed: Vec<Arc<str>> = changed_since(*ordered_at).take(lanes.len()).map(Arc::from).collect();
         if changed.len() == lanes.len() {
             return lanes.keys().cloned().collect();
@@ -168,11 +183,11 @@ impl Stalled {
         changed.into_iter().flat_map(lanes_of).map(|(key, _)| key.clone()).collect()
     }
 
-    pub fn reorder(&mut self, pool: PoolId, standings: Vec<((Arc<str>, i32), Standing)>, changes: u64) {
-        let Some(lines) = self.by_pool.get_mut(&pool) else { return };
-        lines.ordered_at = changes;
-        for (key, standing) in standings {
-            lines.edit_lane(key, |lane| lane.standing = standing);
+    pub fn reorder(&mut self, pool: PoolId, share_ranks: Vec<((Arc<str>, i32), ShareRank)>, changes: u64) {
+        let Some(class_queues) = self.by_pool.get_mut(&pool) else { return };
+        class_queues.ordered_at = changes;
+        for (key, share_rank) in share_ranks {
+            class_queues.edit_lane(key, |lane| lane.share_rank = share_rank);
         }
     }
 
@@ -181,34 +196,34 @@ impl Stalled {
         self.by_pool.get(&pool)?.order.range(later).next().cloned()
     }
 
-    /// The lane's lines that need no more than this.
+    /// The lane's class queues that need no more than this.
     pub(super) fn fitting(
         &self,
         pool: PoolId,
         lane: &Precedence,
         free: Resources,
-    ) -> impl Iterator<Item = LineId> {
-        let lane = self.by_pool.get(&pool).and_then(|lines| lines.lane(lane));
+    ) -> impl Iterator<Item = ClassQueueId> {
+        let lane = self.by_pool.get(&pool).and_then(|class_queues| class_queues.lane(lane));
         lane.into_iter().flat_map(move |lane| lane.needs.covering(mirrored(free)))
     }
 
-    /// The oldest lines of each pool's first lanes.
-    pub(super) fn foremost(&self, lanes: usize, lines_of_each: usize) -> impl Iterator<Item = Head> {
+    /// The oldest class queues of each pool's first lanes.
+    pub(super) fn foremost(&self, lanes: usize, queues_of_each: usize) -> impl Iterator<Item = Head> {
         let first_lanes = self
             .by_pool
             .values()
             .flat_map(move |pool| pool.order.iter().take(lanes).filter_map(|lane| pool.lane(lane)));
-        first_lanes.flat_map(move |lane| lane.heads.iter().take(lines_of_each).copied())
+        first_lanes.flat_map(move |lane| lane.heads.iter().take(queues_of_each).copied())
     }
 
-    /// The group's lines that stalled on its quota before it last gave something back.
-    pub(super) fn relieved(&self, group: &str, last_returned: u64) -> impl Iterator<Item = LineId> {
-        let lines = self.by_quota.get(group).into_iter().flatten();
-        lines.take_while(move |(returns, _)| *returns < last_returned).map(|(_, id)| *id)
+    /// The group's class queues that stalled on its quota before it last gave something back.
+    pub(super) fn relieved(&self, group: &str, last_returned: u64) -> impl Iterator<Item = ClassQueueId> {
+        let class_queues = self.by_quota.get(group).into_iter().flatten();
+        class_queues.take_while(move |(returns, _)| *returns < last_returned).map(|(_, id)| *id)
     }
 }
 
-/// A roster finds what is at least so large, and here it must find what is at most so large.
+/// A resource index finds what is at least so large, and here it must find what is at most so large.
 fn mirrored(amount: Resources) -> Resources {
     Resources { cpu_milli: !amount.cpu_milli, memory_mb: !amount.memory_mb }
 }

@@ -11,7 +11,7 @@ use crate::lite::nodes::Nodes;
 use crate::lite::{Error, Result};
 
 const COMMAND: &str = "dump@";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_COMMAND_BYTES: u64 = 1024;
 const MAX_DUMP_BYTES: u64 = 64 << 20;
 const MAX_CALLERS: usize = 16;
@@ -60,8 +60,8 @@ impl Admin {
     pub fn dump_from(address: &str, job: &str) -> Result<String> {
         let ask = || {
             let address = address.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
-            let (mut stream, mut dump) = (TcpStream::connect_timeout(&address, PATIENCE)?, Vec::new());
-            stream.set_read_timeout(Some(6 * PATIENCE))?;
+            let (mut stream, mut dump) = (TcpStream::connect_timeout(&address, TIMEOUT)?, Vec::new());
+            stream.set_read_timeout(Some(6 * TIMEOUT))?;
             writeln!(stream, "{COMMAND}{job}")?;
             stream.take(MAX_DUMP_BYTES).read_to_end(&mut dump).map(|_| dump)
         };
@@ -74,8 +74,8 @@ impl Admin {
     }
 
     fn answer(&self, mut stream: &TcpStream) -> io::Result<()> {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         let mut line = String::new();
         BufReader::new(stream.take(MAX_COMMAND_BYTES)).read_line(&mut line)?;
         let dump =
@@ -95,7 +95,7 @@ impl Drop for DumpServer {
     fn drop(&mut self) {
         self.open = None;
         // Wakes the thread that waits for callers.
-        let _ = TcpStream::connect_timeout(&self.address, PATIENCE);
+        let _ = TcpStream::connect_timeout(&self.address, TIMEOUT);
     }
 }
 

@@ -39,7 +39,7 @@ pub enum JobStatus {
     Crashed,
     /// All its servers are.
     Disabled,
-    /// Its items have no owners, or one has a dead owner. The next firing mends that.
+    /// Its items have no owners, or one has a dead owner. The next firing corrects that.
     ShardingFlag,
     /// None of those.
     Ok,

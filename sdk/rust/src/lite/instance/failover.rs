@@ -3,7 +3,7 @@
 use belfry_common::time::now_millis;
 
 use super::Instance;
-use super::claims::Registered;
+use super::item_locks::Registered;
 use crate::lite::Result;
 use crate::lite::items::{Item, Mark, Occasion, as_json};
 use crate::lite::layout::*;
@@ -18,7 +18,8 @@ impl Instance {
         for id in triggers.iter().filter(|id| !live.contains(id)) {
             nodes.delete(&trigger_path(id))?;
         }
-        let (runs, fails_over) = self.read(|state| (state.claims.clone(), state.setup.config.fails_over()));
+        let (runs, fails_over) =
+            self.read(|state| (state.item_locks.clone(), state.setup.config.fails_over()));
         let is_abandoned = |item: &&Item| {
             let is_ours = item.mark.as_ref().is_some_and(|mark| runs.contains_key(&mark.run));
             let is_lost = |id: &str| if id == self.id { !is_ours } else { !live.iter().any(|own| own == id) };
@@ -38,7 +39,7 @@ impl Instance {
         Ok(())
     }
 
-    /// Claims one item of the queue, if any is free.
+    /// Locks one item of the queue, if any is free.
     pub(super) fn take_over(&self, nodes: &Nodes) -> Result<Option<Registered<'_>>> {
         if !nodes.is_enabled(&self.ip)? {
             return Ok(None);
@@ -55,14 +56,14 @@ impl Instance {
                 attempt: 1,
                 ..Mark::default()
             };
-            let held = self.new_claim(Mark::read(&queued).unwrap_or(unknown));
-            let mut changes = self.claiming(&held.claim, &[&item]);
+            let held = self.new_item_lock(Mark::read(&queued).unwrap_or(unknown));
+            let mut changes = self.locking(&held.item_lock, &[&item]);
             changes.push(Change::Delete(path, None));
             // A refusal may be that of a repeat, after the first answer was lost.
             if nodes.exclusively(FAILOVER_LATCH, || nodes.commit(&changes))?
-                || nodes.item(number)?.is_some_and(|item| item.is_claimed_by(held.claim.mark.run))
+                || nodes.item(number)?.is_some_and(|item| item.is_locked_by(held.item_lock.mark.run))
             {
-                held.claim.add(number);
+                held.item_lock.add(number);
                 return Ok(Some(held));
             }
         }

@@ -42,7 +42,7 @@ impl RunningJob {
             triggers: Default::default(),
             has_orphans: false,
             is_firing: false,
-            claims: Default::default(),
+            item_locks: Default::default(),
             failure: None,
         };
         let (id, state) = (format!("{ip}{SEPARATOR}{}", std::process::id()), Mutex::new(state));

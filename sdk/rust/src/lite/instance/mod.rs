@@ -2,10 +2,10 @@
 //! `clock` says when a time is due, and `runner` runs one firing at a time.
 
 mod barrier;
-mod claims;
 mod clock;
 mod failover;
 mod handle;
+mod item_locks;
 mod membership;
 mod runner;
 mod sharding;
@@ -26,7 +26,7 @@ use super::nodes::Nodes;
 use super::setup::Setup;
 use super::{Error, Lite, Result, Work};
 use crate::context::lock;
-use claims::Claim;
+use item_locks::ItemLock;
 
 struct Instance {
     job: String,
@@ -56,7 +56,7 @@ struct State {
     has_orphans: bool,
     is_firing: bool,
     /// By run.
-    claims: BTreeMap<u64, Arc<Claim>>,
+    item_locks: BTreeMap<u64, Arc<ItemLock>>,
     /// Why it stopped, if nobody asked it to.
     failure: Option<Error>,
 }
@@ -97,8 +97,8 @@ impl Instance {
                 state.phase = phase;
             }
             if phase == Phase::Cancelling {
-                for claim in state.claims.values() {
-                    claim.cancel_all();
+                for item_lock in state.item_locks.values() {
+                    item_lock.cancel_all();
                 }
             }
             self.yields.store(true, Ordering::Relaxed);

@@ -9,7 +9,7 @@ use belfry_common::secret::Quotable;
 use belfry_common::time::{format_time, now_millis};
 
 use super::barrier::Stage;
-use super::claims::Claim;
+use super::item_locks::ItemLock;
 use super::{Instance, Phase, State};
 use crate::context::{Attempt, lock};
 use crate::jobs::{describe, guarded};
@@ -47,7 +47,7 @@ impl Instance {
         while self.read(|state| state.has_orphans && state.phase == Phase::Working)
             && let Some(held) = self.persistently(|nodes| self.take_over(nodes))?
         {
-            self.while_firing(|| self.run(&held.claim, &[], "FAILOVER"))?;
+            self.while_firing(|| self.run(&held.item_lock, &[], "FAILOVER"))?;
         }
         Ok(())
     }
@@ -82,29 +82,29 @@ impl Instance {
                 return Ok(());
             }
         }
-        self.claim_own(occasion)?.map_or(Ok(()), |(held, owned)| self.run(&held.claim, &owned, source))
+        self.lock_own(occasion)?.map_or(Ok(()), |(held, owned)| self.run(&held.item_lock, &owned, source))
     }
 
     /// `owned` are the items for which this instance answers at the barriers.
-    fn run(&self, claim: &Claim, owned: &[u32], source: &'static str) -> Result {
-        let (firing, setup) = (self.firing_of(claim), &claim.setup);
+    fn run(&self, item_lock: &ItemLock, owned: &[u32], source: &'static str) -> Result {
+        let (firing, setup) = (self.firing_of(item_lock), &item_lock.setup);
         let tracer = Tracer::new(self.host.traces.as_ref(), &firing, &self.ip, source);
         let call = |listener: &Listener, stage| {
             setup.tolerates(match (listener, stage) {
                 (Listener::Each(listener), Stage::Started) => guarded(|| listener.before(&firing)),
                 (Listener::Each(listener), Stage::Completed) => guarded(|| listener.after(&firing)),
                 (Listener::Once(listener), _) => {
-                    self.meet(stage, &**listener, &firing, claim.mark.occasion, owned)
+                    self.meet(stage, &**listener, &firing, item_lock.mark.occasion, owned)
                 }
             })
         };
         tracer.state("TASK_STAGING", format!("Job '{}' execute begin.", self.job));
         if !setup.listeners.iter().all(|listener| call(listener, Stage::Started)) {
             tracer.state("TASK_ERROR", "a listener failed before the items".to_owned());
-            return firing.items.keys().try_for_each(|number| self.release(claim, *number));
+            return firing.items.keys().try_for_each(|number| self.release(item_lock, *number));
         }
         tracer.state("TASK_RUNNING", String::new());
-        let failures = self.run_items(claim, &firing, &tracer);
+        let failures = self.run_items(item_lock, &firing, &tracer);
         let listed = Vec::from_iter(failures.iter().map(|(number, cause)| format!("{number}={cause}")));
         match failures.is_empty() {
             true => tracer.state("TASK_FINISHED", String::new()),
@@ -116,35 +116,35 @@ impl Instance {
         Ok(())
     }
 
-    fn firing_of(&self, claim: &Claim) -> Firing {
-        let parameter = |number: u32| (number, claim.setup.item_parameters.get(&number.into()).cloned());
-        let items: BTreeMap<_, _> = claim.unfinished().into_keys().map(parameter).collect();
+    fn firing_of(&self, item_lock: &ItemLock) -> Firing {
+        let parameter = |number: u32| (number, item_lock.setup.item_parameters.get(&number.into()).cloned());
+        let items: BTreeMap<_, _> = item_lock.unfinished().into_keys().map(parameter).collect();
         let list = Vec::from_iter(items.keys().map(u32::to_string)).join(",");
         let (kind, last) = (
-            if claim.is_takeover() { "FAILOVER" } else { "READY" },
-            format!("{}-{}", self.id, RunId(claim.mark.run)),
+            if item_lock.is_takeover() { "FAILOVER" } else { "READY" },
+            format!("{}-{}", self.id, RunId(item_lock.mark.run)),
         );
         Firing {
-            config: claim.setup.config.clone(),
+            config: item_lock.setup.config.clone(),
             task_id: [&self.job, &list, kind, &last].join(SEPARATOR),
-            scheduled_at: format_time(claim.mark.occasion.scheduled_at),
+            scheduled_at: format_time(item_lock.mark.occasion.scheduled_at),
             items,
         }
     }
 
     /// Gives the causes of those that failed.
-    fn run_items(&self, claim: &Claim, firing: &Firing, tracer: &Tracer) -> BTreeMap<u32, String> {
-        let (waiting, failures) = (Mutex::new(claim.unfinished()), Mutex::new(BTreeMap::new()));
+    fn run_items(&self, item_lock: &ItemLock, firing: &Firing, tracer: &Tracer) -> BTreeMap<u32, String> {
+        let (waiting, failures) = (Mutex::new(item_lock.unfinished()), Mutex::new(BTreeMap::new()));
         let next = || lock(&waiting).pop_first();
         let work_off = || {
             while let Some((number, canceller)) = next() {
-                match self.run_item(claim, firing, tracer, number, &canceller) {
+                match self.run_item(item_lock, firing, tracer, number, &canceller) {
                     Ok(failure) => lock(&failures).extend(failure.map(|cause| (number, cause))),
                     Err(error) => warn(&self.job, format_args!("item {number}: {error}")),
                 }
             }
         };
-        let threads = guarded(|| Ok(claim.setup.pool.threads(&firing.config))).unwrap_or(1);
+        let threads = guarded(|| Ok(item_lock.setup.pool.threads(&firing.config))).unwrap_or(1);
         std::thread::scope(|scope| {
             for _ in 1..threads.min(firing.items.len()) {
                 // With fewer threads than wanted, the items only take longer.
@@ -157,7 +157,7 @@ impl Instance {
 
     fn run_item(
         &self,
-        claim: &Claim,
+        item_lock: &ItemLock,
         firing: &Firing,
         tracer: &Tracer,
         number: u32,
@@ -167,12 +167,12 @@ impl Instance {
         let token = if is_cancelled() {
             None
         } else {
-            self.persistently(|nodes| self.confirm(nodes, claim, number))?
+            self.persistently(|nodes| self.confirm(nodes, item_lock, number))?
         };
         let (mut outcome, mut failure) = (Ok(()), None);
         match token {
             Some(token) => tracer.item(number, || {
-                outcome = self.work.run(self.context(claim, firing, number, token, canceller));
+                outcome = self.work.run(self.context(item_lock, firing, number, token, canceller));
                 failure = outcome
                     .as_ref()
                     .err()
@@ -182,9 +182,9 @@ impl Instance {
             None => failure = Some("it was cancelled or went to another instance before it began".to_owned()),
         }
         let is_handed_over = failure.is_some() && is_cancelled() && firing.config.fails_over();
-        let released = if is_handed_over { Ok(()) } else { self.release(claim, number) };
+        let released = if is_handed_over { Ok(()) } else { self.release(item_lock, number) };
         if !is_cancelled() {
-            claim
+            item_lock
                 .setup
                 .tolerates(outcome.map_err(|cause| ItemFailed::new(number, &firing.task_id, cause).into()));
         }
@@ -193,7 +193,7 @@ impl Instance {
 
     fn context(
         &self,
-        claim: &Claim,
+        item_lock: &ItemLock,
         firing: &Firing,
         number: u32,
         token: u64,
@@ -202,14 +202,14 @@ impl Instance {
         let attempt = Attempt {
             job_name: self.job.clone(),
             job_class: Some(self.work.class().to_owned()),
-            run_id: RunId(claim.mark.run).to_string(),
+            run_id: RunId(item_lock.mark.run).to_string(),
             task_id: firing.task_id.clone(),
             scheduled_at: firing.scheduled_at.clone(),
             sharding_item: number,
             sharding_total_count: firing.config.sharding_total_count,
             sharding_parameter: firing.items[&number].clone().unwrap_or_default(),
             job_parameter: firing.config.job_parameter.clone(),
-            attempt: claim.mark.attempt,
+            attempt: item_lock.mark.attempt,
             fencing_token: token,
             props: firing.config.props.clone(),
             ..Attempt::default()

@@ -1,6 +1,6 @@
 //! Resharding, which the leader does when a firing waits for it.
 //!
-//! A firing runs wholly with the old owners or wholly with the new: once an item has been claimed for
+//! A firing runs wholly with the old owners or wholly with the new: once an item has been locked for
 //! it, resharding is put off to the next. So no item falls between two owners, or is run by both.
 
 use std::sync::atomic::Ordering;
@@ -66,7 +66,7 @@ impl Instance {
             if !self.leads(nodes)? {
                 return Ok(());
             }
-            let (claims, items) = (nodes.get(ITEMS)?.map(|node| node.stat.version), nodes.items()?);
+            let (item_locks, items) = (nodes.get(ITEMS)?.map(|node| node.stat.version), nodes.items()?);
             let instances = nodes.staying_instances()?;
             let is_idle = items.iter().all(|item| item.runner.is_none());
             let Some(occasion) = awaiting(&flag, &items).filter(|_| is_idle && !instances.is_empty()) else {
@@ -75,7 +75,7 @@ impl Instance {
             nodes.commit(&[Change::CreateEphemeral(SHARDING_UNDER_WAY.into(), String::new())])?;
             let mut changes = self.deal(nodes, &items, &instances)?;
             changes.extend([
-                Change::Check(ITEMS.into(), claims),
+                Change::Check(ITEMS.into(), item_locks),
                 Change::Set(SHARDING.into(), as_json(&occasion), None),
                 Change::Delete(SHARDING_DUE.into(), Some(flag.stat.version)),
                 Change::Delete(SHARDING_UNDER_WAY.into(), None),

@@ -92,7 +92,7 @@ impl Watcher<'_> {
         let mut events = nodes.watch_all()?;
         let mut chores = Chores { everything: true, ..Chores::default() };
         while !self.instance.has_reached(Phase::Leaving) {
-            let mut patience = self.until_reconciliation();
+            let mut wait_limit = self.until_reconciliation();
             if chores.everything {
                 // zookeeper-client 0.11 does not restore a persistent watch when it reconnects.
                 events = nodes.watch_all()?;
@@ -103,10 +103,10 @@ impl Watcher<'_> {
                 Err(error) => {
                     self.suspend(&error);
                     chores.everything = true;
-                    patience = self.instance.host.registry.config().pause(0);
+                    wait_limit = self.instance.host.registry.config().pause(0);
                 }
             }
-            let mut event = self.next_event(&mut events, patience);
+            let mut event = self.next_event(&mut events, wait_limit);
             while let Some(seen) = event {
                 self.note(nodes, &seen, &mut chores)?;
                 event = events.changed().now_or_never();
@@ -115,12 +115,12 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn next_event(&self, events: &mut PersistentWatcher, patience: Duration) -> Option<WatchedEvent> {
+    fn next_event(&self, events: &mut PersistentWatcher, wait_limit: Duration) -> Option<WatchedEvent> {
         block_on(async {
             tokio::select! {
                 event = events.changed() => Some(event),
                 () = self.instance.nudge.notified() => None,
-                () = tokio::time::sleep(patience) => None,
+                () = tokio::time::sleep(wait_limit) => None,
             }
         })
     }
@@ -188,7 +188,7 @@ impl Watcher<'_> {
             }
         }
         if all {
-            instance.renew_claims(nodes)?;
+            instance.renew_item_locks(nodes)?;
             instance.update(|state| state.session = Some(nodes.clone()));
             if self.complaint.take().is_some() {
                 tracing::info!("job '{}' goes on", instance.job);

@@ -1,0 +1,31 @@
+//! Takes the outbox's messages to their receivers. Whether to try again is the core's to decide.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belfry_common::proto::shorten;
+use belfry_connect::{alerts, web};
+use tokio::runtime::Handle;
+
+use crate::core::run_json::run_in_pieces;
+use crate::core::{Delivery, DeliveryBody, RunWithShards};
+
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ERROR_BYTES: usize = 500;
+
+pub fn deliver(runtime: &Handle, delivery: Delivery, done: impl FnOnce(Result<(), String>) + Send + 'static) {
+    runtime.spawn(async move {
+        let outcome = match &delivery.body {
+            DeliveryBody::Callback(url, run) => {
+                let answer = web::post(delivery.id, url, json_of(run.clone()).await, CALLBACK_TIMEOUT).await;
+                answer.map(drop).map_err(|error| error.root_cause().to_string())
+            }
+            DeliveryBody::Alert(alert) => alerts::send(delivery.id, alert).await,
+        };
+        done(outcome.map_err(|error| shorten(error, MAX_ERROR_BYTES)));
+    });
+}
+
+async fn json_of(run: Arc<RunWithShards>) -> String {
+    tokio::task::spawn_blocking(|| run_in_pieces(run).collect()).await.expect("writing JSON does not panic")
+}
