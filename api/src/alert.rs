@@ -28,7 +28,19 @@ pub enum RuleEvent {
 
 names!(RuleEvent { Failed => "failed", Missed => "missed", AgentLost => "agentLost" });
 
-type HandlerChoice = Choice<Handler>;
+/// The handlers that a rule may have. A request is read as any handler, and `validate` refuses the others.
+#[derive(Clone, Copy)]
+enum Sender {
+    Email,
+    Wechat,
+    Dingtalk,
+    Lark,
+    Webhook,
+}
+
+names!(Sender { Email => "EMAIL", Wechat => "WECHAT", Dingtalk => "DINGTALK", Lark => "LARK", Webhook => "WEBHOOK" });
+
+type SenderChoice = Choice<Sender>;
 type RuleEventChoice = Choice<RuleEvent>;
 
 /// Who is told of which events.
@@ -37,10 +49,10 @@ type RuleEventChoice = Choice<RuleEvent>;
 pub struct AlertRule {
     /// Its name. A request may leave it out, since the path has it.
     pub name: Option<String>,
-    /// How the message is sent: `EMAIL`, `WECHAT`, `DINGTALK`, `LARK` or `WEBHOOK`.
+    /// How the message is sent.
     #[serde(rename = "type")]
-    #[schema(required)]
-    pub handler: Option<HandlerChoice>,
+    #[schema(required, value_type = SenderChoice)]
+    pub handler: Option<Choice<Handler>>,
     /// The settings of that type, such as `webhook.url`. Replies mask secrets.
     #[schema(required)]
     pub props: Option<BTreeMap<String, String>>,

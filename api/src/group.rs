@@ -35,13 +35,14 @@ pub struct Group {
     pub reserved_agents: Option<BTreeMap<String, String>>,
     /// What its shards hold now.
     #[serde(default, deserialize_with = "read_only", skip_serializing_if = "Option::is_none")]
-    #[schema(read_only, inline)]
+    #[schema(read_only)]
     pub used: Option<GroupUse>,
 }
 
 /// What a group's shards hold.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = _GroupUse)]
 pub struct GroupUse {
     /// CPUs.
     pub cpu_count: f64,

@@ -64,6 +64,8 @@ fn prometheus_scrapes_a_cluster_and_the_example_rules_fire() {
     for job in ["a%22b%5C", "good"].iter() {
         api.run_to_end(job);
     }
+    api.put_job("waiting", json!({ "pull": true }));
+    api.submit("waiting");
     let page = api.call("GET", "/metrics", "").1;
     run_in(&cluster.path(""), &format!("promtool check metrics < {}", cluster.file("metrics", &page)));
     let rules = std::fs::read_to_string(format!("{EXAMPLES}/rules.yaml")).unwrap();

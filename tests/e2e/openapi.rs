@@ -188,6 +188,8 @@ fn every_route_answers_as_it_is_described() {
 }
 
 fn undescribed(place: &str, value: &Value, found: &mut Vec<String>) {
+    let mut types = value["type"].as_array().into_iter().flatten();
+    assert!(types.all(Value::is_string), "{place} has a type that is no name");
     let named =
         value["properties"].as_object().into_iter().flatten().map(|(name, field)| (name.as_str(), field));
     let parameters = value["parameters"].as_array().into_iter().flatten().filter(|own| own["in"] == "query");

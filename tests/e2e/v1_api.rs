@@ -36,7 +36,7 @@ fn bad_input_names_its_field_and_stores_nothing() {
             json!({ "retry": { "backoff": "fixed", "factor": 2 } }),
             "retry.factor: is not used by backoff fixed",
         ),
-        (json!({ "retry": { "delays": ["1s", 2] } }), "retry.delays[1]: '2' is not a duration"),
+        (json!({ "retry": { "delays": ["1s", 2] } }), "retry.delays[1]: must be a duration such as"),
         (json!({ "retry": { "cron": "often" } }), "retry.cron: "),
         (json!({ "constraints": { "zone": ["a"] } }), "constraints.zone: must be a string"),
         (json!({ "route": "nearest" }), "route: must be one of spread, pack"),

@@ -213,6 +213,6 @@ pub struct Job {
     pub next_fire_at: Option<Option<Time>>,
     /// How its runs stand. Only with `status=true`.
     #[serde(default, deserialize_with = "read_only")]
-    #[schema(read_only, inline)]
+    #[schema(read_only)]
     pub status: Option<JobStatus>,
 }

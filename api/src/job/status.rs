@@ -30,6 +30,7 @@ pub struct StatusQuery {
 /// How a job's runs stand.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = _JobStatus)]
 pub struct JobStatus {
     /// Its runs that have started and not ended.
     pub running: usize,

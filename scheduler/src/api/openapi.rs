@@ -85,14 +85,14 @@ fn simplify(value: &mut Value, inline: &Map<String, Value>) {
             }
         }
         Value::Object(schema) => {
-            for inner in schema.values_mut() {
-                simplify(inner, inline);
-            }
             let target =
                 schema.get("$ref").and_then(|name| inline.get(name.as_str()?.strip_prefix(SCHEMAS)?));
             if let Some(target) = target {
                 schema.shift_remove("$ref");
                 add_missing(schema, target);
+            }
+            for inner in schema.values_mut() {
+                simplify(inner, inline);
             }
             if let Some(Value::Array(parts)) = schema.shift_remove("allOf") {
                 // The last part has the field's own description.
@@ -117,10 +117,10 @@ fn merge_choices(schema: &mut Map<String, Value>, mut choices: Vec<Value>) {
         }
         if !only.contains_key("$ref") {
             add_missing(schema, &json!(only));
-            for (keyword, null) in [("type", json!("null")), ("enum", Value::Null)] {
+            for (keyword, spelling) in [("type", json!("null")), ("enum", Value::Null)] {
                 match schema.get_mut(keyword) {
-                    Some(Value::Array(allowed)) => allowed.push(null),
-                    Some(one) => *one = json!([one, null]),
+                    Some(Value::Array(allowed)) => allowed.push(spelling),
+                    Some(one) => *one = json!([one, spelling]),
                     None => {}
                 }
             }

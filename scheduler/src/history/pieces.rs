@@ -43,7 +43,7 @@ pub fn read_run(
     let (mut number, mut length) = (1, first.len());
     while length == PIECE_BYTES && shards.len() != run.shard_count as usize {
         let Some(next) = piece(number)? else { return Ok(None) };
-        number = number + 1;
+        number += 1;
         length = next.len();
         unread.extend(next);
         take_whole_shards(&mut unread, &mut shards)?;

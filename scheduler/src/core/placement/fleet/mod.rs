@@ -169,12 +169,12 @@ impl Fleet {
                 0 => {}
                 shards if !self[id].is_offering() => unoffered += shards,
                 shards if is_reserved(id) => {
-                    kept = kept + shards;
+                    kept += shards;
                     first_kept = first_kept.or(Some(id));
                 }
                 shards if open + shards >= wanted => return Ok(first_open.unwrap_or(id)),
                 shards => {
-                    open = open + shards;
+                    open += shards;
                     first_open = first_open.or(Some(id));
                 }
             }
