@@ -23,7 +23,7 @@ impl Checker {
         runs_keep_to_their_shard_limit(world);
         the_group_keeps_to_its_quota(world);
         a_daemon_serves_one_run_at_a_time(world);
-        super::consistency::check(world);
+
         for run in world.core.runs.all().filter(|run| run.definition.is_some()) {
             let is_service = run.definition.as_ref().unwrap().is_service();
             assert_eq!(run.is_service(), is_service, "a run began under a definition of another kind");

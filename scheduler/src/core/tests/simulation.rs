@@ -12,6 +12,7 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 
+use super::consistency;
 use super::mesos::MesosHost;
 use super::promises::{Checker, every_time_is_accounted_once};
 use super::traffic::{Traffic, task_result};
@@ -80,6 +81,10 @@ impl Simulation {
         for _ in 0..TICKS {
             simulation.play_tick(has_traffic);
             simulation.checker.after_tick(&simulation.world);
+            // It takes most of a seed's time, and the other defects may need many seeds.
+            if defect.is_none_or(Defect::corrupts_memory) {
+                consistency::check(&simulation.world);
+            }
         }
         simulation.wind_down();
         Summary {

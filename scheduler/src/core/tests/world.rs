@@ -38,6 +38,15 @@ pub enum Defect {
     PoolNotUpdated,
 }
 
+impl Defect {
+    pub fn corrupts_memory(self) -> bool {
+        matches!(
+            self,
+            Self::JobWriteDropped | Self::PinLeaked | Self::AllocationLeaked | Self::PoolNotUpdated
+        )
+    }
+}
+
 pub enum ToLeader {
     Hello(Hello),
     Report(Report),
