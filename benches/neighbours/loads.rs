@@ -110,14 +110,14 @@ pub fn change_under_sleeping_runs(belfry: &Belfry, scale: usize) {
 pub fn leases_of_a_wide_run(belfry: &Belfry, scale: usize) {
     belfry.put_job("pulled", json!({ "pull": true, "shardingTotalCount": 1000 * scale }));
     let id = belfry.submit("pulled");
-    let verdict = json!({ "status": "succeeded", "output": Value::from_iter(0..500) });
+    let result = json!({ "status": "succeeded", "output": Value::from_iter(0..500) });
     std::thread::scope(|scope| {
         for _ in 0..4 {
             let api = Api::clone(belfry);
-            let verdict = &verdict;
+            let result = &result;
             scope.spawn(move || {
                 for _ in 0..250 * scale {
-                    api.serve_shard("pulled", verdict);
+                    api.serve_shard("pulled", result);
                 }
             });
         }

@@ -1,10 +1,12 @@
 //! `belfry jobs`, `explain`, `enable` and `disable`.
 
-use belfry_api::job::{ExecutionType, Explanation, Job, JobStatus};
+use belfry_api::job::{Explanation, JobStatus};
 use belfry_api::run::Run;
-use belfry_api::values::{Choice, Duration};
+use belfry_api::values::{Duration, Time};
 use belfry_common::time::format_duration_ms;
 use reqwest::Method;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::Session;
 use super::output::{relative, text, text_or_dash};
@@ -32,21 +34,40 @@ pub struct Names {
     jobs: Vec<String>,
 }
 
+/// What the list shows of a `Job`. That type refuses a choice that only a newer scheduler knows, and this must not.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListedJob {
+    job_name: String,
+    job_execution_type: String,
+    cron: Option<String>,
+    time_zone: Option<String>,
+    every: Option<Duration>,
+    after: Option<Vec<ListedUpstream>>,
+    disabled: Option<bool>,
+    next_fire_at: Option<Time>,
+    status: JobStatus,
+}
+
+#[derive(Deserialize)]
+struct ListedUpstream {
+    job: String,
+}
+
 pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {
     let (search, group, app) =
         (list.search.join(" "), list.group.unwrap_or_default(), list.app.unwrap_or_default());
     let query = [("status", "true"), ("search", &search), ("group", &group), ("app", &app)];
     let jobs = session.client.list("jobs", &query, usize::MAX).await?;
-    session.print_table(&jobs, "such jobs", "NAME SCHEDULE STATE LAST-RUN NEXT", |job: &Job| {
-        let status = job.status.clone().unwrap_or_default();
+    session.print_table(&jobs, "such jobs", "NAME SCHEDULE STATE LAST-RUN NEXT", |job: &ListedJob| {
         let last =
-            status.last_run.as_ref().map(|run| format!("{} {}", run.state, relative(Some(run.ended_at))));
+            job.status.last_run.as_ref().map(|run| format!("{} {}", run.state, relative(Some(run.ended_at))));
         vec![
-            text_or_dash(job.job_name.as_deref()),
+            text(&job.job_name),
             schedule(job),
-            state(job, &status),
+            state(job),
             text_or_dash(last.as_deref()),
-            relative(job.next_fire_at.flatten()),
+            relative(job.next_fire_at),
         ]
     });
     Ok(())
@@ -75,27 +96,28 @@ pub async fn explain(Explain { job }: Explain, session: &Session) -> anyhow::Res
 
 pub async fn switch(names: Names, session: &Session, action: &str) -> anyhow::Result<()> {
     for name in &names.jobs {
-        let job = session.client.call::<Job>(Method::POST, &["jobs", name, action], &[]).await?;
+        let job = session.client.call::<IgnoredAny>(Method::POST, &["jobs", name, action], &[]).await?;
         session.print(&job, || format!("job/{name} {action}d"));
     }
     Ok(())
 }
 
-fn schedule(job: &Job) -> String {
+fn schedule(job: &ListedJob) -> String {
     if let Some(cron) = &job.cron {
         format!("{cron} ({})", text_or_dash(job.time_zone.as_deref()))
     } else if let Some(Duration(period)) = job.every {
         format!("every {}", format_duration_ms(period))
     } else if let Some(after) = &job.after {
         format!("after {}", Vec::from_iter(after.iter().map(|upstream| upstream.job.as_str())).join(", "))
-    } else if job.job_execution_type == Some(Choice(ExecutionType::Daemon)) {
+    } else if job.job_execution_type == "DAEMON" {
         "service".to_owned()
     } else {
         "on request".to_owned()
     }
 }
 
-fn state(job: &Job, status: &JobStatus) -> String {
+fn state(job: &ListedJob) -> String {
+    let status = &job.status;
     let parts = [
         (job.disabled == Some(true), "disabled".to_owned()),
         (status.app_disabled, "app disabled".to_owned()),

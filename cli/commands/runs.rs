@@ -1,7 +1,7 @@
 //! `belfry run`, `runs`, `logs` and `cancel`.
 
 use anyhow::{bail, ensure};
-use belfry_api::job::Job;
+
 use belfry_api::run::{Run, RunReference};
 use belfry_api::submission::Submission;
 use belfry_api::values::{Duration, Time};
@@ -127,7 +127,7 @@ pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {
     let query: Vec<_> = [("job", job.as_str()), ("state", &state)].into_iter().chain(labels).collect();
     let runs = session.client.list("runs", &query, list.limit as usize).await?;
     if runs.items.is_empty() && !job.is_empty() {
-        session.client.get::<Job>(&["jobs", &job], &[]).await?;
+        session.client.get::<serde::de::IgnoredAny>(&["jobs", &job], &[]).await?;
     }
     session.print_table(&runs, "such runs", "ID JOB SCHEDULED TRIGGER STATE TOOK REASON", |run: &Run| {
         let times = if run.count == 1 { String::new() } else { format!(" ×{}", run.count) };

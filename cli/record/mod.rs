@@ -95,9 +95,11 @@ async fn record(arguments: Arguments, labels: TextMap) -> anyhow::Result<ExitCod
         ("BELFRY_RESULT", result_file.display().to_string()),
     ];
     let ending = command::run(&command, environment, duration / 2, hold_lease(&client, &id, duration)).await;
-    let verdict =
-        verdict(&ending, &belfry_common::text::decode_lossy(&std::fs::read(result_file).unwrap_or_default()));
-    if let Err(error) = report(&client, &id, &verdict).await {
+    let lease_result = lease_result(
+        &ending,
+        &belfry_common::text::decode_lossy(&std::fs::read(result_file).unwrap_or_default()),
+    );
+    if let Err(error) = report(&client, &id, &lease_result).await {
         eprintln!("belfry: the result was not recorded: {error}");
     }
     Ok(ExitCode::from(ending.exit_code as u8))
@@ -117,7 +119,7 @@ async fn hold_lease(client: &Client, id: &str, duration: Duration) {
     eprintln!("belfry: stopping the command: {why}");
 }
 
-fn verdict(ending: &Ending, result: &str) -> LeaseResult {
+fn lease_result(ending: &Ending, result: &str) -> LeaseResult {
     let outcome = Outcome::parse(result).unwrap_or_else(|error| {
         eprintln!("belfry: $BELFRY_RESULT was ignored: {error}");
         Outcome::default()
@@ -133,7 +135,7 @@ fn verdict(ending: &Ending, result: &str) -> LeaseResult {
     }
 }
 
-async fn report(client: &Client, id: &str, verdict: &LeaseResult) -> anyhow::Result<()> {
+async fn report(client: &Client, id: &str, lease_result: &LeaseResult) -> anyhow::Result<()> {
     let began = Instant::now();
     loop {
         match client
@@ -141,7 +143,7 @@ async fn report(client: &Client, id: &str, verdict: &LeaseResult) -> anyhow::Res
                 reqwest::Method::POST,
                 &["leases", id, "finish"],
                 &[("brief", "true")],
-                verdict,
+                lease_result,
             )
             .await
         {

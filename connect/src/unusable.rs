@@ -1,6 +1,6 @@
 //! Telling a store that cannot be used from one that is only down.
 
-/// A fault that waiting cannot correct, so the program ends.
+/// A fault that waiting cannot fix, so the program ends.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unusable(pub String);

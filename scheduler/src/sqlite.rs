@@ -30,15 +30,20 @@ pub struct Format {
 impl Format {
     /// Makes an error that means damage say so, and what to do.
     pub fn explain<T>(&self, path: &Path, outcome: anyhow::Result<T>) -> anyhow::Result<T> {
+        outcome.map_err(|error| self.explain_error(path, error))
+    }
+
+    pub fn explain_error(&self, path: &Path, error: anyhow::Error) -> anyhow::Error {
         let is_damage = |cause: &(dyn Error + 'static)| match cause.downcast_ref() {
             Some(SqliteFailure(failure, _)) => matches!(failure.code, DatabaseCorrupt | NotADatabase),
             Some(other) => matches!(other, InvalidColumnType(..) | Utf8Error(..)),
             None => cause.is::<Damaged>() || cause.is::<FromSqlError>() || cause.is::<prost::DecodeError>(),
         };
-        outcome.map_err(|error| match error.chain().any(is_damage) {
-            true => self.damage(path, "it does not hold what was written"),
-            false => error,
-        })
+        if error.chain().any(is_damage) {
+            self.damage(path, "it does not hold what was written")
+        } else {
+            error
+        }
     }
 
     fn damage(&self, path: &Path, sign: &str) -> anyhow::Error {

@@ -62,7 +62,7 @@ impl Ensemble {
     }
 }
 
-/// Tells what waiting cannot correct from what it can.
+/// Tells what waiting cannot fix from what it can.
 pub fn failure(error: Error) -> anyhow::Error {
     match error {
         Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => Unusable(

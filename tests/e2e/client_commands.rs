@@ -45,6 +45,9 @@ fn apply_shows_a_difference_and_round_trips_with_export() {
     let report = belfry.get("/api/v1/jobs/report");
     assert_eq!(report["env"], json!({ "MODE": "0755", "GO": "no", "TEXT": "two\nlines " }));
 
+    for set_by_the_scheduler in ["used:", "uid:", "revision:", "status:"] {
+        assert!(!exported(&belfry).contains(set_by_the_scheduler), "{set_by_the_scheduler}");
+    }
     let yaml = belfry.file("export.yaml", &exported(&belfry));
     let json = belfry.file("export.json", &printed_json(belfry.cli(&["export"])).to_string());
     for file in [&yaml, &json, &file] {

@@ -18,7 +18,7 @@ const DAMAGES: [Damage; 4] = [
 ];
 
 #[test]
-fn a_full_disk_gets_503_loses_nothing_and_mends_when_there_is_capacity() {
+fn a_full_disk_gets_503_loses_nothing_and_recovers_when_there_is_space() {
     needs!(is_root() && succeeds("unshare --mount true"), "root, for a mount namespace");
     let mut belfry = Belfry::stopped(&[]);
     let mut command = Command::new("unshare");
@@ -155,4 +155,24 @@ fn a_history_with_a_damaged_page_is_replaced_and_restored_without_touching_the_s
     success(belfry.subcommand(&["restore", "backup.gz.before-damage", "--history-only"]));
     belfry.restart();
     assert_eq!((belfry.runs("job=job").len(), belfry.runs("job=newer").len()), (30, 1));
+}
+
+#[test]
+fn a_record_in_the_history_that_cannot_be_decoded_does_not_stop_a_backup() {
+    for damage in
+        ["UPDATE runs SET run = x'ff'", "UPDATE runs SET shards = x'1201ff'", "UPDATE logs SET tail = x'ff'"]
+    {
+        let mut belfry = Belfry::start(&[]);
+        belfry.put_job("job", json!({ "command": "echo kept" }));
+        belfry.run_to_end("job");
+        let history = rusqlite::Connection::open(belfry.path("data/history.db")).unwrap();
+        wait_until("the history to have it", || {
+            let both = "SELECT 1 FROM runs, logs";
+            history.query_row(both, [], |_| Ok(())).is_ok()
+        });
+        assert!(belfry.end(Signal::TERM).success());
+        history.execute(damage, []).unwrap();
+        let said = success(belfry.subcommand(&["backup", "backup.gz"]));
+        assert!(said.contains("history.db is damaged"), "{damage}: {said}");
+    }
 }

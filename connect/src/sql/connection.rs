@@ -53,7 +53,10 @@ pub enum Row {
 impl Row {
     pub fn int(&self, column: usize) -> anyhow::Result<i64> {
         Ok(match self {
-            Self::Postgres(row) => row.try_get(column)?,
+            // Its columns here have 64 bits, and functions such as `length` give 32.
+            Self::Postgres(row) => {
+                row.try_get(column).or_else(|_| row.try_get::<i32, _>(column).map(i64::from))?
+            }
             Self::MySql(row) => row.try_get(column)?,
             #[cfg(feature = "sqlite")]
             Self::Sqlite(row) => ValueRef::from(&row[column]).as_i64()?,

@@ -24,13 +24,14 @@ impl Allocations {
         self.0.entry(allocation).or_default();
     }
 
-    /// Whether the attempt may start in it.
+    /// Assigns the attempt to the allocation. False if that is unknown, ending or occupied.
     pub fn occupy(&mut self, allocation: u64, attempt: AttemptId) -> bool {
-        let vacant = self
-            .0
-            .get_mut(&allocation)
-            .filter(|allocation| !allocation.is_ending && allocation.attempt.is_none());
-        vacant.map(|allocation| allocation.attempt = Some(attempt)).is_some()
+        let Some(allocation) = self.0.get_mut(&allocation) else { return false };
+        if allocation.is_ending || allocation.attempt.is_some() {
+            return false;
+        }
+        allocation.attempt = Some(attempt);
+        true
     }
 
     pub fn vacate(&mut self, attempt: AttemptId, result: AttemptState) {
@@ -47,7 +48,7 @@ impl Allocations {
         allocation.attempt
     }
 
-    /// Each with the result of its last attempt.
+    /// Removes the allocations that have ended. Each comes with the result of its last attempt.
     pub fn take_ended(&mut self) -> Vec<(u64, Option<AttemptState>)> {
         self.0
             .extract_if(.., |_, allocation| allocation.is_ending && allocation.attempt.is_none())

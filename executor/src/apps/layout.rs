@@ -31,7 +31,7 @@ pub(super) fn work_dir<'a>(root: &'a Path, top_folder: Option<&'a Path>, words: 
     files.find_map(|word| [root, top].into_iter().find(|folder| folder.join(word).is_file())).unwrap_or(top)
 }
 
-/// Corrects a script that was packed without its execute bit.
+/// For a script that was packed without its execute bit.
 pub(super) fn make_executable(work_dir: &Path, program: &str) -> std::io::Result<()> {
     // Jobs can write here, so no link that they made may be followed out.
     let folder = Dir::open_ambient_dir(work_dir, cap_std::ambient_authority())?;

@@ -50,7 +50,7 @@ pub struct Running {
 
 struct Exit {
     status: Option<ExitStatus>,
-    notice: oneshot::Receiver<ExitStatus>,
+    receiver: oneshot::Receiver<ExitStatus>,
 }
 
 enum Ending {
@@ -72,7 +72,7 @@ impl Running {
         app: Option<Arc<CachedApp>>,
     ) -> std::io::Result<Self> {
         let (exit, output) =
-            (Exit { status: None, notice: child.exit }, Output::new(child.output, Redactor::of(launch))?);
+            (Exit { status: None, receiver: child.exit }, Output::new(child.output, Redactor::of(launch))?);
         Ok(Self {
             id: AttemptId(launch.attempt_id),
             on_gone: None,
@@ -234,8 +234,8 @@ impl Running {
 
 impl Exit {
     async fn wait(&mut self) {
-        if !self.notice.is_terminated() {
-            self.status = (&mut self.notice).await.ok();
+        if !self.receiver.is_terminated() {
+            self.status = (&mut self.receiver).await.ok();
         }
     }
 }

@@ -42,7 +42,7 @@ pub async fn serve(listener: TcpListener, router: axum::Router, tls: Option<Arc<
                 );
             }
             Err(error) => {
-                // Most likely out of descriptors, which only closing connections can correct.
+                // Most likely out of descriptors, which only closing connections can fix.
                 tracing::warn!("cannot accept a connection: {error}");
                 connections.evict_longest_idle();
                 tokio::time::sleep(Duration::from_millis(200)).await;

@@ -38,7 +38,7 @@ pub struct Artifacts {
     pub leadership: LeadershipWatch,
     /// Set in a cluster.
     pub client: Option<Client>,
-    pub notice: Notify,
+    pub changed: Notify,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +80,7 @@ impl Artifacts {
     /// For an app that is about to be published.
     pub fn check(&self, app: &AppSpec) -> Result<(), Invalid> {
         let Some(digest) = artifact_digest(&app.url) else { return Ok(()) };
-        self.notice.notify_one();
+        self.changed.notify_one();
         require(
             self.store.find(digest).is_some(),
             "appURL",
@@ -121,7 +121,7 @@ impl Artifacts {
             complaint = failure.unwrap_or_default();
             tokio::select! {
                 _ = self.leadership.until_changed(&known, part) => {}
-                () = self.notice.notified() => {}
+                () = self.changed.notified() => {}
                 () = tokio::time::sleep(RETRY_AFTER), if !complaint.is_empty() => {}
             }
         }

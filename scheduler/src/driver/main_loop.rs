@@ -23,9 +23,9 @@ use crate::store::{Superseded, Unusable, as_identity, ensure_identity};
 const MAX_BATCH: usize = 4096;
 /// For the changes before a tick, and again for the reads after it, so that no flood makes a timer later.
 const TIME_SLICE: Duration = Duration::from_millis(20);
-/// While work waits for space, a commit this soon after the last one waits for more events to share it.
+/// While work waits for capacity, a commit this soon after the last one waits for more events to share it.
 const GATHER_FOR: Duration = Duration::from_millis(4);
-/// Gathering ends once one in this many live attempts may have ended, so it leaves little space idle.
+/// Gathering ends once one in this many live attempts may have ended, so it leaves little capacity idle.
 const GATHER_SHARE: usize = 4;
 /// More, as of a large manifest, are logged by another thread.
 const AUDIT_LINES_AT_ONCE: usize = 100;
@@ -73,7 +73,7 @@ impl MainLoop {
         }
     }
 
-    /// Returns only with an error that waiting cannot correct. `started` is dropped if that comes first.
+    /// Returns only with an error that waiting cannot fix. `started` is dropped if that comes first.
     pub fn run(mut self, started: oneshot::Sender<()>) -> anyhow::Error {
         let Err(error) = self.serve(started);
         error

@@ -218,10 +218,10 @@ impl Driver {
     }
 
     async fn wake_on_changes(self, leadership: LeadershipWatch) {
-        let notice = |current: &Leadership| (current.term, main_loop::identity_cue(current));
-        let mut known = notice(&Leadership::default());
+        let watched_part = |current: &Leadership| (current.term, main_loop::identity_cue(current));
+        let mut known = watched_part(&Leadership::default());
         loop {
-            known = leadership.until_changed(&known, notice).await;
+            known = leadership.until_changed(&known, watched_part).await;
             self.send(event_input(|_| ()));
         }
     }

@@ -58,8 +58,8 @@ impl WaitingCalls {
         if self.lines.is_empty() {
             return;
         }
-        for notice in &tick.consumer_wakeups {
-            match notice {
+        for wakeup in &tick.consumer_wakeups {
+            match wakeup {
                 ConsumerWakeup::All => self.due.extend(self.lines.iter().filter_map(by_first_call)),
                 ConsumerWakeup::Job(job) => self.wake_consumers(job, None),
                 ConsumerWakeup::Offer(job, tenant) => {
@@ -122,7 +122,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_waiting_call_is_tried_first_and_only_those_that_notice_concerns() {
+    fn the_longest_waiting_call_is_tried_first_and_only_those_that_wakeup_concerns() {
         let (mut calls, (tried, order)) = (WaitingCalls::default(), mpsc::channel());
         let waiting =
             [("job", Some("z")), ("job", Some("a")), ("other", None), ("job", Some("z")), ("job", None)];
@@ -143,9 +143,9 @@ mod tests {
                 }),
             );
         }
-        let mut tried_after = |notice| {
+        let mut tried_after = |wakeup| {
             let mut core = Core::default();
-            calls.note(&Tick { consumer_wakeups: [notice].into(), ..core.settle() });
+            calls.note(&Tick { consumer_wakeups: [wakeup].into(), ..core.settle() });
             while calls.has_due() {
                 calls.try_next(&mut core);
             }

@@ -1,4 +1,4 @@
-//! A run's shards as stored bytes: a `ArchivedRun` without its run, cut into pieces that any database takes.
+//! A run's shards as stored bytes: an `ArchivedRun` without its run, cut into pieces that any database takes.
 //!
 //! Every piece but the last is exactly `PIECE_BYTES` long, so a piece of that length says that more may follow.
 

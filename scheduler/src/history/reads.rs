@@ -4,6 +4,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{LogRecord, LogTail, RunRecord};
 use belfry_connect::sql::Row;
 use belfry_connect::sql::Value::{self, Int, Text};
+use prost::Message;
 
 use super::decode;
 use super::pieces::read_run;
@@ -32,6 +33,11 @@ pub trait HistoryReads {
         self.select(query, values)
     }
 
+    /// Adds what this kind of database can say about an error in decoding its rows.
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        error
+    }
+
     fn run(&self, id: RunId) -> anyhow::Result<Option<RunWithShards>> {
         Ok(entries(self, "id = ?", id)?.pop())
     }
@@ -39,13 +45,12 @@ pub trait HistoryReads {
     /// A run without its shards.
     fn summary(&self, id: RunId) -> anyhow::Result<Option<RunRecord>> {
         let query = format!("SELECT run FROM {}runs WHERE id = ?", self.names().prefix);
-        self.select(&query, &[Int(id.0 as i64)])?.first().map(|row| decode(row.bytes(0)?)).transpose()
+        Ok(records(self, &query, &[Int(id.0 as i64)])?.pop())
     }
 
     fn runs(&self, filter: &RunFilter) -> anyhow::Result<Vec<RunRecord>> {
         let query = Search::of(filter, self.names().prefix).page(filter.limit);
-        let rows = self.select(&query, filter.job.as_deref().map(Text).as_slice())?;
-        rows.iter().map(|row| decode(row.bytes(0)?)).collect()
+        records(self, &query, filter.job.as_deref().map(Text).as_slice())
     }
 
     /// Ignores the filter's limit.
@@ -58,13 +63,23 @@ pub trait HistoryReads {
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {
         let Names { prefix, attempt } = self.names();
         let query = format!("SELECT tail FROM {prefix}logs WHERE run_id = ? AND item = ? AND {attempt} = ?");
-        let rows = self.select(&query, &[run.0 as i64, item.into(), attempt_number.into()].map(Int))?;
-        rows.first().map(|row| decode(row.bytes(0)?)).transpose()
+        Ok(records(self, &query, &[run.0 as i64, item.into(), attempt_number.into()].map(Int))?.pop())
     }
 
     /// The next few in the order of their ids, for a backup.
     fn runs_after(&self, id: RunId) -> anyhow::Result<Vec<RunWithShards>> {
-        entries(self, &format!("id > ? ORDER BY id LIMIT {EXPORTED_AT_ONCE}"), id)
+        // The sizes come first, because a query's rows are all in memory at once.
+        let prefix = self.names().prefix;
+        let query = format!("SELECT length(shards) FROM {prefix}runs WHERE id > ? ORDER BY id LIMIT ?");
+        let (mut count, mut bytes) = (0, 0);
+        for row in self.select(&query, &[Int(id.0 as i64), Int(EXPORTED_AT_ONCE)])? {
+            count += 1;
+            bytes += row.int(0).map_err(|error| self.explain(error))? as usize;
+            if bytes >= EXPORTED_BYTES_AT_ONCE {
+                break;
+            }
+        }
+        entries(self, &format!("id > ? ORDER BY id LIMIT {count}"), id)
     }
 
     /// The next few in the order of run, shard and attempt number.
@@ -86,8 +101,20 @@ pub trait HistoryReads {
                 ..Default::default()
             })
         };
-        self.select(&query, &values)?.iter().map(log).collect()
+        let logs: anyhow::Result<_> = self.select(&query, &values)?.iter().map(log).collect();
+        logs.map_err(|error| self.explain(error))
     }
+}
+
+/// Decodes the only column of each row.
+fn records<T: Message + Default>(
+    history: &(impl HistoryReads + ?Sized),
+    query: &str,
+    values: &[Value],
+) -> anyhow::Result<Vec<T>> {
+    let rows = history.select(query, values)?;
+    let records: anyhow::Result<_> = rows.iter().map(|row| decode(row.bytes(0)?)).collect();
+    records.map_err(|error| history.explain(error))
 }
 
 /// Stops once they are enough for one call of `runs_after`. Other readers get their turn between the pieces of a
@@ -107,7 +134,8 @@ fn entries(
             let found = history.select(&query, &[Int(row.int(0)?), Int(number)])?;
             found.first().map(|piece| Ok(piece.bytes(0)?.to_vec())).transpose()
         };
-        let Some(records) = read_run(row.bytes(1)?, row.bytes(2)?, piece)? else { continue };
+        let read = || read_run(row.bytes(1)?, row.bytes(2)?, piece);
+        let Some(records) = read().map_err(|error| history.explain(error))? else { continue };
         bytes += records.record_sizes().sum::<usize>();
         entries.push(records);
         if bytes >= EXPORTED_BYTES_AT_ONCE {

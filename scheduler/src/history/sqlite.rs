@@ -107,15 +107,7 @@ impl SqliteHistory {
     }
 
     fn explained<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let outcome = FORMAT.explain(&self.path, work());
-        if let Err(error) = &outcome
-            && error.is::<DamagedHistory>()
-        {
-            let advice =
-                "To begin a new one, stop the scheduler and move it away with its -wal and -shm files";
-            lock(&self.unreadable).get_or_insert_with(|| (now_millis(), format!("{error}. {advice}")));
-        }
-        outcome
+        work().map_err(|error| self.explain(error))
     }
 
     /// For a query that may be slow, and must not hold up the lists.
@@ -199,6 +191,16 @@ impl HistoryReads for SqliteHistory {
 
     fn select_slowly(&self, query: &str, values: &[Value]) -> anyhow::Result<Vec<Row>> {
         self.on_own_connection(|mut db| AnySql::query(&mut db, query, values))
+    }
+
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let error = FORMAT.explain_error(&self.path, error);
+        if error.is::<DamagedHistory>() {
+            let advice =
+                "To begin a new one, stop the scheduler and move it away with its -wal and -shm files";
+            lock(&self.unreadable).get_or_insert_with(|| (now_millis(), format!("{error}. {advice}")));
+        }
+        error
     }
 }
 

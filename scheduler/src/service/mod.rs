@@ -76,7 +76,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     };
     let (driver, driver_ended) = Driver::start(parts).await?;
 
-    let around = ProviderContext {
+    let context = ProviderContext {
         driver: driver.with_own_allowance(),
         links: links.clone(),
         leadership: leadership.clone(),
@@ -88,10 +88,10 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let mesos = settings
         .mesos
         .clone()
-        .map(|mesos| Mesos::start(mesos, around.clone()))
+        .map(|mesos| Mesos::start(mesos, context.clone()))
         .transpose()
         .map_err(unusable)?;
-    settings.nomad.clone().map(|nomad| start_nomad(nomad, around)).transpose().map_err(unusable)?;
+    settings.nomad.clone().map(|nomad| start_nomad(nomad, context)).transpose().map_err(unusable)?;
     let payloads = Payloads::new(driver.with_own_allowance());
     let gate = AgentGate {
         payloads: payloads.clone(),
@@ -107,7 +107,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         own_url: url.clone(),
         leadership: leadership.clone(),
         client: forwarder.as_ref().map(|forwarder| forwarder.client.clone()),
-        notice: Default::default(),
+        changed: Default::default(),
     });
     tokio::spawn(artifacts.clone().keep(driver.with_own_allowance()));
     let services = Arc::new(Services {

@@ -13,7 +13,7 @@ const WAIT_FOR_ATTEMPTS: Duration = Duration::from_secs(30);
 const WAIT_FOR_KILLS: Duration = Duration::from_secs(15);
 const WAIT_FOR_CALLS: Duration = Duration::from_secs(2);
 /// For the answers to those calls to be written.
-const EXIT_TIMEOUT: Duration = Duration::from_millis(50);
+const WAIT_FOR_REPLIES: Duration = Duration::from_millis(50);
 
 impl Scheduler {
     pub(super) async fn hand_over(&mut self, election: Election) {
@@ -25,7 +25,7 @@ impl Scheduler {
             }
         }
         let _no_more_calls = timeout(WAIT_FOR_CALLS, self.services.calls.write()).await;
-        tokio::time::sleep(EXIT_TIMEOUT).await;
+        tokio::time::sleep(WAIT_FOR_REPLIES).await;
     }
 
     pub(super) async fn wind_down(&mut self) {

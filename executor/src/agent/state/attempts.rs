@@ -70,7 +70,9 @@ impl Agent {
                 inputs: None,
                 log,
                 stop_signals,
-                on_progress: |notice| drop(events.send(Event::Progress(notice))),
+                on_progress: |progress| {
+                    let _ = events.send(Event::Progress(progress));
+                },
             };
             let (report, worker) = runner.clone().run(order, warm_worker.await).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.

@@ -47,10 +47,15 @@ impl Agent {
         wanted: Option<WorkerSlot>,
     ) -> impl Future<Output = Option<Running>> + use<> {
         let warm_worker = wanted.and_then(|wanted| self.warm_workers.remove(&(wanted.job_uid, wanted.item)));
-        let keeper = warm_worker.map(|WarmWorker { worker_slot, call, keeper, .. }| {
-            call.filter(|_| Some(worker_slot) == wanted).map(|call| call.send(()));
-            keeper
-        });
+        let mut keeper = None;
+        if let Some(worker) = warm_worker {
+            if let Some(call) = worker.call
+                && Some(worker.worker_slot) == wanted
+            {
+                let _ = call.send(());
+            }
+            keeper = Some(worker.keeper);
+        }
         async move { keeper?.await.ok()? }
     }
 

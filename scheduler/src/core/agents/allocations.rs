@@ -1,7 +1,7 @@
-//! Agents that lend their capacity one offer at a time, and the allocations taken from them.
+//! Agents whose capacity comes in offers, and the allocations taken from them.
 //!
 //! An offer is open for one tick. Each shard or slot that is placed in it becomes an allocation, which the
-//! source is told to take, and told to release when the capacity is given back.
+//! provider is told to take, and told to release when the capacity is given back.
 
 use std::collections::BTreeMap;
 

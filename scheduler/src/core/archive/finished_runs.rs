@@ -217,8 +217,11 @@ impl Core {
     }
 
     fn evict(&mut self, id: RunId) {
-        let records =
-            self.archive.finished_runs.take(&mut self.tx, id).expect("an archived run is in the ledger");
+        let records = self
+            .archive
+            .finished_runs
+            .take(&mut self.tx, id)
+            .expect("an archived run is among the finished runs");
 
         self.status.set_store_bytes(self.status.store_bytes().saturating_sub(records.run.encoded_len()));
         for shard in records.shards.iter().filter(|shard| shard.is_stored()) {

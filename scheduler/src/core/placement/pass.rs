@@ -19,7 +19,7 @@ pub(in crate::core) struct Pass {
     now_ms: u64,
     budget: Budget,
     has_spent_budget: bool,
-    /// The priority and the group of the last grant. Their next class queue is queued once the grant has been used.
+    /// The priority and the group of the last grant. Their next class is tried once the grant has been used.
     last_granted: Option<(i32, Arc<str>)>,
     candidates: BinaryHeap<Reverse<(Precedence, Candidate)>>,
     /// By priority and group.
@@ -97,7 +97,7 @@ impl Placement {
             self.queue.wake_all();
         }
         self.queue.wake_relieved(&self.fleet.shares);
-        // Reservations are made anew in each pass, and the capacity of one that is not comes free.
+        // Each pass makes its reservations anew. An agent that is not reserved again is free for other work.
         freed_agents.extend(self.queue.reservations.keys());
         let reserving = self.begin_reserving(now_ms);
         let freed_by_pool = self.freed_in_pools(freed_agents.into_iter());
@@ -116,7 +116,7 @@ impl Placement {
             reserving,
         };
         for (priority, group) in self.queue.awake_groups() {
-            self.queue_next_queue(&mut pass, priority, group);
+            self.push_next_class(&mut pass, priority, group);
         }
         pass
     }
@@ -124,7 +124,7 @@ impl Placement {
     /// For the first queue entry in order whose shard or gang fits. `None` once nothing fits or the budget is spent.
     pub fn next_grant(&mut self, tx: &mut Tx, pass: &mut Pass) -> Option<Grant> {
         if let Some((priority, group)) = pass.last_granted.take() {
-            self.queue_next_queue(pass, priority, group);
+            self.push_next_class(pass, priority, group);
         }
         while let Some(Reverse((precedence, candidate))) = pass.candidates.pop() {
             if tx.workload().has_spent(pass.budget) {
@@ -134,7 +134,7 @@ impl Placement {
             match candidate {
                 Candidate::Lane(pool) => self.offer_freed(pass, pool, &precedence),
                 Candidate::ClassQueue => {
-                    if let Some(grant) = self.try_next_queue(pass, precedence) {
+                    if let Some(grant) = self.try_next_class(pass, precedence) {
                         return Some(grant);
                     }
                 }
@@ -157,7 +157,7 @@ impl Placement {
                 self.fleet.note_freed(*agent);
             }
         }
-        // Serving one queue entry can queue another at a place that the pass has left behind.
+        // Placing one entry can add another at a position that the pass has already visited.
         self.queue.dirty = pass.has_spent_budget || self.queue.has_unseen_head();
         self.fleet.sweep_pools(|| self.queue.pools_in_use());
     }
@@ -175,13 +175,13 @@ impl Placement {
             has_woken |= self.queue.wake_fitting(pool, lane, *capacity, passed);
         }
         if has_woken {
-            self.queue_next_queue(pass, lane.priority.0, lane.group.clone());
+            self.push_next_class(pass, lane.priority.0, lane.group.clone());
         }
         let next = self.queue.stalled.lane_after(pool, Some(lane));
         pass.candidates.extend(next.map(|next| Reverse((next, Candidate::Lane(pool)))));
     }
 
-    fn queue_next_queue(&self, pass: &mut Pass, priority: i32, group: Arc<str>) {
+    fn push_next_class(&self, pass: &mut Pass, priority: i32, group: Arc<str>) {
         let progress = pass.groups.entry((priority, group.clone())).or_default();
         let Some((oldest, _)) = self.queue.head_after(priority, &group, progress.passed) else { return };
         let precedence =
@@ -190,7 +190,7 @@ impl Placement {
         pass.candidates.push(Reverse((precedence, Candidate::ClassQueue)));
     }
 
-    fn try_next_queue(&mut self, pass: &mut Pass, precedence: Precedence) -> Option<Grant> {
+    fn try_next_class(&mut self, pass: &mut Pass, precedence: Precedence) -> Option<Grant> {
         let (priority, group) = (precedence.priority.0, precedence.group.clone());
         let progress = pass.groups.get_mut(&(priority, group.clone())).expect("it was queued");
         if progress.queued.as_ref() != Some(&precedence) {
@@ -209,7 +209,7 @@ impl Placement {
                 if self.stall(class_queue, pool, shortage) == Stall::Capacity {
                     self.reserve_if_due(queue_entry, class_queue, &mut pass.reserving, pass.now_ms);
                 }
-                self.queue_next_queue(pass, priority, group);
+                self.push_next_class(pass, priority, group);
                 None
             }
         }

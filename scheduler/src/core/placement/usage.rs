@@ -1,4 +1,4 @@
-//! What the shards on one agent add up to, with each app's CPU charged once, and the capacity that leaves.
+//! What the shards on one agent add up to, with each app's CPU charged once, and the capacity that is left.
 
 use std::collections::BTreeSet;
 

@@ -38,7 +38,7 @@ pub enum RetryOverride {
 }
 
 impl Core {
-    /// Starts a ready shard's next attempt in capacity that the caller has already taken.
+    /// Starts a ready shard's next attempt with capacity that the caller has already taken.
     pub(in crate::core) fn launch_attempt(
         &mut self,
         run_id: RunId,
@@ -75,7 +75,7 @@ impl Core {
         let is_service = run.is_service();
         let shard = self.edit_shard(run_id, item);
         shard.set_state(RunState::Running);
-        // Most shards have one, and a vector would make capacity for four.
+        // Most shards have one, and a vector would allocate for four.
         shard.attempts.reserve_exact(1);
         let last = shard.attempts.last();
         shard.waiting_ms += last.map_or(0, |last| (now - last.ended_at()).max(0) as u64);

@@ -91,7 +91,7 @@ impl Core {
         Some(self.begin_consumer_lease(id, item, request))
     }
 
-    /// Makes a run for work that the caller is about to do itself, if the job has a turn free.
+    /// Makes a run for work that the caller is about to do itself, if `maxConcurrentRuns` allows it.
     pub fn record(
         &mut self,
         job_name: &str,
@@ -228,7 +228,7 @@ impl Core {
         self.tx.announce();
     }
 
-    /// For a run that is about to give up its turn.
+    /// For a run that is about to stop counting towards `maxConcurrentRuns`.
     pub(in crate::core) fn wake_consumers_below_run_limit(&mut self, job: JobUid, id: RunId) {
         let is_awaited = |job: &&Job| {
             self.runs.is_at_limit(job)

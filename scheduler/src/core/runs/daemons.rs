@@ -66,7 +66,7 @@ impl Core {
         *self.slots(uid).missing().first().expect("a waiting daemon lacks a slot")
     }
 
-    /// Turns capacity that the caller has taken into a slot. Returns whether more are missing.
+    /// Makes a slot with capacity that the caller has already taken. Returns whether more are missing.
     pub(in crate::core) fn fill_next_slot(&mut self, uid: JobUid, binding: Binding) -> bool {
         let item = self.next_missing_slot(uid);
         self.fill_slot(uid, item, binding);

@@ -12,7 +12,7 @@ use crate::core::placement::queue::QueueOrder;
 pub(in crate::core) struct JobRuns {
     /// Unfinished runs that are due are in exactly one of these four sets. First: behind `maxConcurrentRuns`.
     pub waiting: BTreeSet<QueueOrder>,
-    /// Their turn has come, and they look for capacity.
+    /// Within `maxConcurrentRuns`, and waiting for capacity.
     pub admitted: BTreeSet<RunId>,
     pub started: BTreeSet<RunId>,
     pub blocked: BTreeSet<RunId>,

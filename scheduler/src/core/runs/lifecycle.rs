@@ -209,7 +209,7 @@ impl Core {
         let record = run.records.edit(&mut self.tx);
         record.set_state(if is_blocked { RunState::Blocked } else { RunState::Pending });
         record.resumed_at = Some(self.tx.wall());
-        // Behind what waits already, so that a task of many checkpoints starves no other.
+        // Behind what waits already, so that a durable task with many steps starves no other run.
         run.order.since = self.tx.next_id();
         run.queue_entry = QueueEntry::run(run.order);
         let job = run.records.job();

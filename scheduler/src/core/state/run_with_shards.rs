@@ -72,7 +72,7 @@ pub(in crate::core) fn result_bytes(shard: &ShardRecord) -> usize {
     shard.output().len() + shard.saved_state().len()
 }
 
-/// The records of an unfinished run. It reads as an `RunWithShards`, and each way to change it says when that is stored.
+/// The records of an unfinished run. It reads as a `RunWithShards`, and each way to change it says when that is stored.
 pub(in crate::core) struct StoredRun(RunWithShards);
 
 impl StoredRun {

@@ -199,8 +199,8 @@ impl Tx {
         self.tick.has_changes = true;
     }
 
-    pub fn tell_consumers(&mut self, notice: ConsumerWakeup) {
-        self.tick.consumer_wakeups.insert(notice);
+    pub fn tell_consumers(&mut self, wakeup: ConsumerWakeup) {
+        self.tick.consumer_wakeups.insert(wakeup);
     }
 
     /// Gives the tick without its writes, which `take_changed` names.

@@ -365,3 +365,12 @@ fn an_agent_is_given_only_the_kinds_of_task_that_its_hello_lists() {
     world.quiesce();
     assert_eq!(world.places(run), "1");
 }
+
+#[test]
+fn an_agent_that_lists_only_unknown_kinds_of_task_is_given_nothing() {
+    let mut world = World::new(&[(4000, 4096)]);
+    world.agents[0].task_kinds = vec![999];
+    world.core.put_job(job("job", 100, |_| {}), None).unwrap();
+    let run = world.submit("job");
+    assert_eq!(world.all_runs()[&run].run.state(), RunState::Pending);
+}

@@ -1,4 +1,4 @@
-//! The ticks from which tests of single rules are written, on a sound network.
+//! Helpers for tests of single rules, on a network without faults.
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Launch, Named, RunState};

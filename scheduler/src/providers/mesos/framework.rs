@@ -118,10 +118,10 @@ pub(super) async fn run(
         )
         .await?;
 
-    let (sender, mut notice) = mpsc::channel(64);
+    let (sender, mut master_events) = mpsc::channel(64);
     let (demand_version_sender, mut demand_versions) = mpsc::channel(1);
     let mut helpers = JoinSet::new();
-    helpers.spawn(Subscriber { settings, context: context.clone(), client, notice: sender }.run());
+    helpers.spawn(Subscriber { settings, context: context.clone(), client, events: sender }.run());
     helpers.spawn(async move {
         let mut known = DemandVersion::default();
         while let Ok(demand_version) = context.next_demand_version(known).await
@@ -139,7 +139,7 @@ pub(super) async fn run(
             Some((link, order)) = framework.orders.1.recv() => framework.obey(link, order).await,
             () = sleep_until(maintenance_at) => framework.keep_up(maintenance_at).await?,
             Some(demand_version) = demand_versions.recv() => framework.set_waiting(demand_version.is_waiting),
-            Some(notice) = notice.recv() => framework.take_changes(notice).await?,
+            Some(event) = master_events.recv() => framework.on_master_event(event).await?,
             Some(command) = commands.recv() => framework.take_command(command).await,
         }
     }
@@ -231,8 +231,8 @@ impl Framework {
         self.context.set_problem("mesos", &mut self.problem, problem).await;
     }
 
-    async fn take_changes(&mut self, notice: MasterEvent) -> Result<(), Unavailable> {
-        match notice {
+    async fn on_master_event(&mut self, event: MasterEvent) -> Result<(), Unavailable> {
+        match event {
             MasterEvent::Subscribed(id, calls) => {
                 self.master = Some((id, calls));
                 self.is_suppressed = false;

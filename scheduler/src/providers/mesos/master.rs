@@ -19,7 +19,7 @@ use url::Url;
 use super::{Master, MesosSettings};
 use crate::providers::ProviderContext;
 
-const FRAMEWORK_ID_PROVIDER_STATE: &str = "mesos-framework-id";
+const FRAMEWORK_ID_KEY: &str = "mesos-framework-id";
 const STREAM_ID: &str = "mesos-stream-id";
 /// Mesos kills every task of a framework that has been away for this long.
 const FAILOVER_SECONDS: f64 = 30.0 * 86_400.0;
@@ -40,7 +40,7 @@ pub(super) struct Subscriber {
     pub settings: Arc<MesosSettings>,
     pub context: ProviderContext,
     pub client: Client,
-    pub notice: mpsc::Sender<MasterEvent>,
+    pub events: mpsc::Sender<MasterEvent>,
 }
 
 pub(super) fn client(master: &Master) -> anyhow::Result<Client> {
@@ -59,7 +59,7 @@ impl Subscriber {
         loop {
             let began = Instant::now();
             let Err(error) = self.session().await;
-            let _ = self.notice.send(MasterEvent::Ended(format!("Mesos: {error:#}"))).await;
+            let _ = self.events.send(MasterEvent::Ended(format!("Mesos: {error:#}"))).await;
             pause =
                 if began.elapsed() > 2 * ANSWER_LIMIT { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
             sleep(pause).await;
@@ -69,8 +69,7 @@ impl Subscriber {
     async fn session(&self) -> anyhow::Result<Infallible> {
         let master = self.settings.master.find().await?;
         // As a change, so that a deposed leader cannot take the framework from the next.
-        let stored =
-            self.context.driver.change(|core| core.provider_state(FRAMEWORK_ID_PROVIDER_STATE)).await?;
+        let stored = self.context.driver.change(|core| core.provider_state(FRAMEWORK_ID_KEY)).await?;
         let (url, response) = self.subscribe(&master.url, stored.as_deref().map(Id::from)).await?;
         let stream_id = response.headers().get(STREAM_ID).cloned();
         let mut events = Events { response, reader: RecordReader::default(), wait_limit: ANSWER_LIMIT };
@@ -84,20 +83,17 @@ impl Subscriber {
                 * MISSED_HEARTBEATS,
         );
         let (framework, value) = (subscribed.framework.clone(), subscribed.framework.value);
-        self.context
-            .driver
-            .change(|core| core.set_provider_state(FRAMEWORK_ID_PROVIDER_STATE, Some(value)))
-            .await?;
+        self.context.driver.change(|core| core.set_provider_state(FRAMEWORK_ID_KEY, Some(value))).await?;
         tracing::info!(
             "subscribed to Mesos at {} as framework {}",
             url.origin().ascii_serialization(),
             framework.value
         );
         let (sender, mut calls) = mpsc::unbounded_channel();
-        self.notice.send(MasterEvent::Subscribed(framework.clone(), sender)).await?;
+        self.events.send(MasterEvent::Subscribed(framework.clone(), sender)).await?;
         let listen = async {
             loop {
-                self.notice.send(MasterEvent::Event(self.next_event(&mut events).await?.into())).await?;
+                self.events.send(MasterEvent::Event(self.next_event(&mut events).await?.into())).await?;
             }
         };
         let speak = async {
@@ -152,10 +148,7 @@ impl Subscriber {
         let Some(error) = &event.error else { return Ok(event) };
         // Its tasks are dead, and the id can never be used again.
         if error.value.contains("has been removed") {
-            self.context
-                .driver
-                .change(|core| core.set_provider_state(FRAMEWORK_ID_PROVIDER_STATE, None))
-                .await?;
+            self.context.driver.change(|core| core.set_provider_state(FRAMEWORK_ID_KEY, None)).await?;
         }
         let hint = match error.value.contains("principal is not allowed") {
             true => " Set mesos_principal as it was, or tear the framework down, which ends its tasks",

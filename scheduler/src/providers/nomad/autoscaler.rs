@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 const TIME_TO_JOIN: Duration = Duration::from_secs(120);
 /// Stored, because a restore changes the cluster's id but must still find its agents.
-const PREFIX_PROVIDER_STATE: &str = "nomad_prefix";
+const PREFIX_KEY: &str = "nomad_prefix";
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(super) struct Autoscaler<'a> {
@@ -49,8 +49,8 @@ impl<'a> Autoscaler<'a> {
     ) -> Result<Infallible, Unavailable> {
         let first = format!("belfry-{}-", context.cluster_tag());
         let prefix = context.driver.change(|core| {
-            let prefix = core.provider_state(PREFIX_PROVIDER_STATE).unwrap_or(first);
-            core.set_provider_state(PREFIX_PROVIDER_STATE, Some(prefix.clone()));
+            let prefix = core.provider_state(PREFIX_KEY).unwrap_or(first);
+            core.set_provider_state(PREFIX_KEY, Some(prefix.clone()));
             prefix
         });
         let prefix = prefix.await?;

@@ -1,5 +1,5 @@
-//! Nomad as a provider. While work waits, the leader borrows agents from it, each a Nomad job of
-//! its own, and it returns them when they are idle. Once there, they join like any other agent.
+//! Nomad as a provider. While work waits, the leader starts agents on it, each a Nomad job of
+//! its own, and it stops them when they are idle. Once there, they join like any other agent.
 //!
 //! Nomad's list of jobs is the only record of them, so a new leader has nothing to inherit.
 

@@ -34,8 +34,9 @@ pub(in crate::core) struct Agent {
     pub labels: Labels,
     /// If any, it takes only their work.
     pub reserved_for: BTreeSet<String>,
-    /// From its `Hello`. Empty until then, and for an agent that does not say.
-    pub task_kinds: Vec<TaskKind>,
+    /// From its `Hello`. Empty until then, and for an agent that does not say. Numbers, since a newer agent
+    /// may list only kinds that this build does not know.
+    pub task_kinds: Vec<i32>,
     pub isolation: String,
     pub isolation_note: Option<String>,
     /// Each with its run.
@@ -137,7 +138,7 @@ impl Agent {
         match kind {
             // Release 0.1 has these two, and its agents list no kinds.
             TaskKind::Process | TaskKind::Http => {
-                self.task_kinds.is_empty() || self.task_kinds.contains(&kind)
+                self.task_kinds.is_empty() || self.task_kinds.contains(&kind.into())
             }
         }
     }

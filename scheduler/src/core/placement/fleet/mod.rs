@@ -187,7 +187,7 @@ impl Fleet {
         })
     }
 
-    /// Whether waiting for transient attempts to end could make capacity.
+    /// Whether waiting for transient attempts to end could free enough capacity.
     pub fn could_ever_fit(&self, class: &RequestClass, mut agents: impl Iterator<Item = AgentId>) -> bool {
         let (per_agent, mut shards) = (class.per_agent.map_or(u64::MAX, u64::from), 0);
         agents.any(|id| {
@@ -200,7 +200,7 @@ impl Fleet {
         self.topology_changed || !self.freed_agents.is_empty()
     }
 
-    /// Whether the fleet was reshaped, and who has freed capacity.
+    /// Whether agents came, went or changed, and which agents have freed capacity.
     pub fn take_changes(&mut self) -> (bool, Vec<AgentId>) {
         self.freed_capacity = false;
         for id in &self.freed_agents {
@@ -289,7 +289,7 @@ impl Fleet {
         self.change_record(tx, id, |agent| {
             agent.labels.clone_from(&hello.labels);
             agent.data_dir_id = hello.data_dir_id;
-            agent.task_kinds = hello.task_kinds().collect();
+            agent.task_kinds = hello.task_kinds.clone();
             agent.incarnation = hello.incarnation;
             agent.local = hello.local;
             agent.autoscaled = hello.autoscaled;

@@ -76,7 +76,7 @@ pub(in crate::core) struct RequestClass {
     pub only_on: Option<AgentId>,
     /// The most shards of one queue entry on one agent.
     pub per_agent: Option<u32>,
-    /// With `per_agent`, what fits depends on the queue entry's own shards, so it needs a class queue to itself.
+    /// With `per_agent`, what fits depends on the entry's own shards, so the entry is a class of its own.
     pub owner: Option<Work>,
 }
 
