@@ -36,6 +36,7 @@ pub struct LeaseRequest {
     /// How long to wait if nothing is due, up to 25s.
     pub wait: Option<Duration>,
     /// The most leases to take, up to 100. The default is 1.
+    #[schema(minimum = 1, maximum = 100)]
     pub max: Option<u32>,
     /// Only runs with this `tenant`.
     pub tenant: Option<String>,

@@ -3,7 +3,9 @@
 use serde::de::DeserializeOwned;
 
 /// The parser's words for programmers, and ours.
-const PLAINER: [(&str, &str); 3] = [
+const PLAINER: [(&str, &str); 5] = [
+    ("expected mapping start", "expected `name: value` pairs"),
+    ("expected sequence start", "expected a list, with `- ` before each item,"),
     (", set DuplicateKeyPolicy in Options if acceptable", ""),
     ("invalid u32", "expected a whole number from 0 up, without quotes,"),
     ("invalid i32", "expected a whole number, without quotes,"),
@@ -34,6 +36,14 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_list_in_place_of_a_map_and_the_reverse_are_named_in_plain_words() {
+        let problem = super::documents::<std::collections::BTreeMap<String, String>>("- A=1").unwrap_err();
+        assert_eq!(problem, "expected `name: value` pairs at line 1, column 1");
+        let problem = super::documents::<Vec<String>>("a: 1").unwrap_err();
+        assert_eq!(problem, "expected a list, with `- ` before each item, at line 1, column 1");
+    }
+
     #[test]
     fn a_quoted_number_is_named_in_plain_words() {
         let problem = super::documents::<Vec<u32>>("- '10'").unwrap_err();

@@ -57,6 +57,7 @@ fn a_batch_is_all_or_none_and_a_key_gives_its_first_run() {
     let first = belfry.submit_with("queue", keyed);
     for (batch, status, detail) in [
         (json!([{}, { "delay": "soon" }]), 400, "[1].delay: 'soon' is not a duration"),
+        (json!([{}, 1]), 400, "[1]: must be an object"),
         (json!([{}, { "idempotencyKey": "k" }]), 409, "idempotencyKey: 'k' has been used with another body"),
         (json!([{}, {}, {}, {}]), 429, "job 'queue' has 0 runs waiting, and 4 more would pass"),
         (json!(vec![json!({ "delay": "1h" }); 10_001]), 400, "the batch: is over the limit of 10,000"),

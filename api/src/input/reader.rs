@@ -129,8 +129,13 @@ impl<'a> Reader<'a> {
 
     fn integer_within(self, least: i64, most: i64) -> Result<i64, Error> {
         match self.integer()? {
-            number if (least..=most).contains(&number) => Ok(number),
-            number => Err(de::Error::custom(format!("must be from {least} to {most}, not {number}"))),
+            // These are the limits of the type. Most fields have narrower ones, so they are not named.
+            number if number < 0 && least == 0 => {
+                Err(de::Error::custom(format!("must not be negative, and is {number}")))
+            }
+            number if number < least => Err(de::Error::custom(format!("{number} is too small"))),
+            number if number > most => Err(de::Error::custom(format!("{number} is too large"))),
+            number => Ok(number),
         }
     }
 }

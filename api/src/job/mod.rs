@@ -111,8 +111,10 @@ pub struct Job {
     /// What happens to a time that is due while an earlier run is unfinished. The default is `queueOne`.
     pub overlap: Option<OverlapChoice>,
     /// How many of the latest times that were missed in an outage still run. The default is 1.
+    #[schema(maximum = 10000)]
     pub catch_up: Option<u32>,
     /// How many of its runs may be running at once.
+    #[schema(minimum = 1)]
     pub max_concurrent_runs: Option<u32>,
     /// What it runs. A string goes to `sh -c`, and a list is the program with its arguments.
     pub command: Option<TextOrList>,
@@ -159,8 +161,10 @@ pub struct Job {
     #[schema(examples("spread", "pack", "roundRobin", "random", "lru", "consistentHash"))]
     pub route: Option<String>,
     /// How many shards of one run may be running at once.
+    #[schema(minimum = 1)]
     pub max_concurrent_shards: Option<u32>,
     /// How many of its finished runs the history keeps. The default is 100,000.
+    #[schema(minimum = 1)]
     pub keep_runs: Option<u32>,
     /// Whether it is kept from starting runs. A request that leaves this out does not change it.
     #[schema(default = false)]

@@ -182,7 +182,7 @@ impl Job {
 }
 
 pub fn read_priority(field: &str, priority: i64) -> Result<i32, Invalid> {
-    priority.try_into().map_err(|_| Invalid::new(field, "must be within ±2,000,000,000"))
+    priority.try_into().map_err(|_| Invalid::new(field, "must be from -2,147,483,648 to 2,147,483,647"))
 }
 
 fn read_handler(name: String) -> Result<Handler, Invalid> {

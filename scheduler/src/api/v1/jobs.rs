@@ -76,6 +76,10 @@ pub async fn get(
 /// Create or replace a job
 #[utoipa::path(
     put, path = "/api/v1/jobs/{name}",
+    params(
+        ("If-Match" = Option<String>, Header, description = "The job's `revision`. The answer is 412 if it has another."),
+        ("If-None-Match" = Option<String>, Header, description = "With `*`, the answer is 412 if the job exists."),
+    ),
     request_body = Job,
     responses((status = 200, body = Job)),
 )]
@@ -101,7 +105,13 @@ pub async fn put(
 }
 
 /// Delete a job, and cancel its unfinished runs
-#[utoipa::path(delete, path = "/api/v1/jobs/{name}", responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/api/v1/jobs/{name}",
+    params(
+        ("If-Match" = Option<String>, Header, description = "The job's `revision`. The answer is 412 if it has another."),
+    ),
+    responses((status = 204)),
+)]
 pub async fn delete(
     State(services): Shared,
     Name(name): Name,

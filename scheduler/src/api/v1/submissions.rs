@@ -58,8 +58,12 @@ pub async fn submit(State(services): Shared, Name(job): Name, caller: Caller, bo
         .map_err(|_| overloaded("too many batches are under way"))?;
     match if body.0.is_empty() { Value::Object(Default::default()) } else { body.json()? } {
         Value::Array(items) => {
-            let read =
-                |(index, item)| read_submission(item).map_err(|error| error.within(&format!("[{index}]")));
+            let read = |(index, item): (usize, Value)| {
+                if !item.is_object() {
+                    return Err(Invalid::new(format!("[{index}]"), "must be an object"));
+                }
+                read_submission(item).map_err(|error| error.within(&format!("[{index}]")))
+            };
             let batch = aside_if(body.is_large(), || {
                 items.into_iter().enumerate().map(read).collect::<Result<_, _>>()
             })?;
