@@ -8,6 +8,7 @@ use belfry_common::labels::parse_labels;
 use belfry_common::name::check_name;
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use belfry_common::time::parse_duration;
+use belfry_common::uses::parse_devices;
 use belfry_executor::{AgentOptions, Supervisor, run_agent};
 use url::Url;
 
@@ -43,6 +44,9 @@ pub struct Arguments {
     /// A label for jobs' constraints; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
+    /// Devices that jobs can ask for in `uses`, such as gpu=0,1; may be repeated
+    #[arg(long, value_name = "NAME=ID[,ID]")]
+    resource: Vec<String>,
     /// PEM certificates to trust for https URLs [default: the system's]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -95,6 +99,7 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
         memory_mb,
         work_dir: arguments.work_dir.map(std::path::absolute).transpose()?,
         labels: parse_labels("--label", arguments.label.iter().map(String::as_str))?,
+        devices: parse_devices("--resource", arguments.resource.iter().map(String::as_str))?,
         ca_file: arguments.ca_file.map(std::path::absolute).transpose()?,
         cgroups: true,
         drain_timeout: arguments.drain_timeout,

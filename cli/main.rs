@@ -11,6 +11,7 @@ mod logging;
 mod record;
 mod scheduler;
 mod settings;
+mod simulate;
 mod transfer;
 
 use std::mem::ManuallyDrop;
@@ -51,6 +52,8 @@ enum Command {
     Lite(lite::Arguments),
     /// Print the next times of a cron expression
     Cron(cron::Arguments),
+    /// Replay a job log through the scheduler's policy, and print how long the jobs would have waited
+    Simulate(simulate::Arguments),
     /// Run a command here, and record it as a run of a job
     Record(record::Arguments),
     /// Write the store and the history to a file
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
     }
     let outcome = match command {
         Command::Scheduler(arguments) => scheduler::run(arguments),
+        Command::Simulate(arguments) => simulate::run(arguments),
         Command::Client(command) => commands::run(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();

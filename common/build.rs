@@ -15,6 +15,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".belfry.AttemptRecord.host")
         // Each link keeps space for many messages, and most are small.
         .boxed(".belfry.LeaderMessage.kind.launch")
+        // prost derives these only for a message without a map.
+        .message_attribute(".belfry.Demand", "#[derive(Eq, Hash)]")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(descriptors)?;
     Ok(())

@@ -56,6 +56,12 @@ pub struct Agent {
     pub total: Amounts,
     /// What more work could take. Zero unless it is ready.
     pub free: Amounts,
+    /// How many devices it has of each name.
+    #[serde(default)]
+    pub devices: BTreeMap<String, u32>,
+    /// How many of them more work could take.
+    #[serde(default)]
+    pub free_devices: BTreeMap<String, u32>,
     /// What jobs' `constraints` are matched against.
     pub labels: BTreeMap<String, String>,
     /// The groups whose work alone it takes. Empty if it takes anyone's.

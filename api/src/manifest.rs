@@ -9,6 +9,8 @@ use crate::app::App;
 use crate::difference::Changes;
 use crate::group::Group;
 use crate::job::Job;
+use crate::resource::Resource;
+use crate::run::Reason;
 
 /// Up to 20,000 definitions, each with its name. What is stored and not named here stays as it is.
 #[skip_serializing_none]
@@ -16,6 +18,8 @@ use crate::job::Job;
 pub struct Manifest {
     /// Groups to create or replace.
     pub groups: Option<Vec<Group>>,
+    /// Counted resources to create or replace.
+    pub resources: Option<Vec<Resource>>,
     /// Apps to create or replace.
     pub apps: Option<Vec<App>>,
     /// Jobs to create or replace.
@@ -39,16 +43,30 @@ pub struct ApplyQuery {
 pub struct Applied {
     /// True if nothing was stored.
     pub dry_run: bool,
+    /// For the first 100 jobs that could never start on the agents and resources that there are.
+    #[serde(default)]
+    #[schema(inline)]
+    pub warnings: Vec<JobWarning>,
     /// One for each definition.
     #[schema(inline)]
     pub items: Vec<AppliedDefinition>,
+}
+
+/// Why a job could never start.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobWarning {
+    /// The job.
+    pub job_name: String,
+    /// What it lacks.
+    pub reason: Reason,
 }
 
 /// What became of one definition.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AppliedDefinition {
     /// What it defines.
-    #[schema(examples("group", "app", "job", "alert"))]
+    #[schema(examples("group", "resource", "app", "job", "alert"))]
     pub kind: String,
     /// Its name.
     pub name: String,

@@ -9,6 +9,7 @@ use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::page::Page;
+use crate::usage::AttemptUsage;
 use crate::values::{Choice, Time, stored_json, unless_empty};
 
 pub type RunList = Page<Run>;
@@ -149,6 +150,8 @@ pub struct Attempt {
     pub error: Option<String>,
     /// What it last said of its progress.
     pub progress: Option<Progress>,
+    /// What it has used. Null for an attempt without a process on an agent.
+    pub usage: Option<AttemptUsage>,
     /// When its process started.
     pub started_at: Option<Time>,
     /// When it ended.
@@ -312,6 +315,7 @@ impl Attempt {
             message: attempt.message.clone(),
             error: attempt.error.clone(),
             progress: attempt.progress.as_ref().map(progress),
+            usage: attempt.usage.map(AttemptUsage::of),
             started_at: attempt.started_at.map(Time),
             ended_at: attempt.ended_at.map(Time),
         }

@@ -103,7 +103,7 @@ pub fn fields_of<T: ToSchema>() -> Vec<Field> {
         name: name.clone(),
         kind: match field {
             _ if field["type"] == json!(["string", "null"]) => FieldKind::Text,
-            _ if field["additionalProperties"].is_object() => FieldKind::TextMap,
+            _ if field["additionalProperties"]["type"] == "string" => FieldKind::TextMap,
             _ if field.to_string().contains(&*TextOrList::name()) => FieldKind::TextOrList,
             _ => FieldKind::Other,
         },

@@ -23,17 +23,25 @@ pub struct Drain {
 
 pub async fn list(_: List, session: &Session) -> anyhow::Result<()> {
     let agents = session.client.list("agents", &[], usize::MAX).await?;
-    session.print_table(&agents, "agents", "NAME STATE ATTEMPTS FREE-CPU FREE-MB LABELS", |agent: &Agent| {
-        let labels: Vec<_> = agent.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        vec![
-            agent.name.clone(),
-            agent.state.clone(),
-            agent.attempts.to_string(),
-            format!("{}/{}", agent.free.cpu_count, agent.total.cpu_count),
-            format!("{}/{}", agent.free.memory_mb.0, agent.total.memory_mb.0),
-            joined(&labels),
-        ]
-    });
+    session.print_table(
+        &agents,
+        "agents",
+        "NAME STATE ATTEMPTS FREE-CPU FREE-MB LABELS FREE-DEVICES",
+        |agent: &Agent| {
+            let labels: Vec<_> = agent.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            let free_of =
+                |(name, count)| format!("{name}={}/{count}", agent.free_devices.get(name).unwrap_or(&0));
+            vec![
+                agent.name.clone(),
+                agent.state.clone(),
+                agent.attempts.to_string(),
+                format!("{}/{}", agent.free.cpu_count, agent.total.cpu_count),
+                format!("{}/{}", agent.free.memory_mb.0, agent.total.memory_mb.0),
+                joined(&labels),
+                joined(&Vec::from_iter(agent.devices.iter().map(free_of))),
+            ]
+        },
+    );
     Ok(())
 }
 

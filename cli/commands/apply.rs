@@ -36,6 +36,13 @@ pub(super) async fn send(session: &Session, manifest: &impl Serialize, dry_run: 
     let answer = answer.map_err(|error| {
         if error.is::<crate::client::Refused>() { error.context("nothing was changed") } else { error }
     })?;
+    for warning in &answer.warnings {
+        eprintln!(
+            "warning: job '{}' cannot start: {}",
+            text(&warning.job_name),
+            text(&warning.reason.message)
+        );
+    }
     session.print(&answer, || {
         let count = |action| answer.items.iter().filter(|item| item.action == action).count();
         let [created, updated, same] = ["create", "update", "none"].map(count);

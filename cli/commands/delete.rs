@@ -8,7 +8,7 @@ use super::Session;
 
 #[derive(clap::Args)]
 pub struct Delete {
-    #[arg(value_parser = ["job", "app", "group", "alert"], ignore_case = true)]
+    #[arg(value_parser = ["job", "app", "group", "resource", "alert"], ignore_case = true)]
     kind: String,
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,

@@ -5,6 +5,7 @@ use belfry_api::alert::AlertRule;
 use belfry_api::app::App;
 use belfry_api::group::Group;
 use belfry_api::job::Job;
+use belfry_api::resource::Resource;
 use belfry_api::schema::{Described, fields_of};
 use belfry_common::secret::MASK;
 use serde::Serialize;
@@ -15,7 +16,7 @@ use super::output::spinner;
 
 #[derive(clap::Args)]
 pub struct Export {
-    /// Only these jobs [default: all groups, apps, jobs and alert rules]
+    /// Only these jobs [default: all groups, resources, apps, jobs and alert rules]
     #[arg(value_name = "JOB")]
     jobs: Vec<String>,
     /// Only this group's jobs
@@ -40,6 +41,7 @@ pub async fn export(Export { jobs: names, group }: Export, session: &Session) ->
     }
     let lists = [
         ("groups", tidy::<Group>(all("groups").await?, "name")),
+        ("resources", tidy::<Resource>(all("resources").await?, "name")),
         ("apps", tidy::<App>(all("apps").await?, "appName")),
         ("jobs", tidy::<Job>(jobs, "jobName")),
         ("alerts", tidy::<AlertRule>(all("alerts").await?, "name")),

@@ -33,6 +33,9 @@ static KINDS: LazyLock<BTreeMap<String, FieldKind>> = LazyLock::new(|| {
 #[serde(deny_unknown_fields)]
 pub(super) struct Manifest {
     groups: Option<Vec<Definition>>,
+    /// A scheduler of release 0.1 would refuse even an empty list.
+    #[serde(skip_serializing_if = "is_empty")]
+    resources: Option<Vec<Definition>>,
     apps: Option<Vec<Definition>>,
     jobs: Option<Vec<Definition>>,
     alerts: Option<Vec<Definition>>,
@@ -49,14 +52,18 @@ pub(super) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Manifest> {
     for path in paths.iter().map(|path| files_at(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
         let manifests =
             parse(&read_text(&path)?).map_err(|problem| Usage(format!("{}: {problem}", path.display())))?;
-        for Manifest { groups, apps, jobs, alerts } in manifests {
-            let lists = [&mut all.groups, &mut all.apps, &mut all.jobs, &mut all.alerts];
-            for (list, more) in lists.into_iter().zip([groups, apps, jobs, alerts]) {
+        for Manifest { groups, resources, apps, jobs, alerts } in manifests {
+            let lists = [&mut all.groups, &mut all.resources, &mut all.apps, &mut all.jobs, &mut all.alerts];
+            for (list, more) in lists.into_iter().zip([groups, resources, apps, jobs, alerts]) {
                 list.get_or_insert_default().extend(more.into_iter().flatten());
             }
         }
     }
     Ok(all)
+}
+
+fn is_empty(list: &Option<Vec<Definition>>) -> bool {
+    list.as_ref().is_none_or(Vec::is_empty)
 }
 
 /// `-` is standard input.
@@ -92,7 +99,7 @@ fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
 fn parse(text: &str) -> Result<Vec<Manifest>, String> {
     let manifests: Vec<Manifest> = belfry_common::yaml::documents(text)?;
     if manifests.is_empty() {
-        Err("it is empty; begin with `jobs:`, `apps:`, `groups:` or `alerts:`".into())
+        Err("it is empty; begin with `jobs:`, `apps:`, `groups:`, `resources:` or `alerts:`".into())
     } else {
         Ok(manifests)
     }

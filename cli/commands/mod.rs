@@ -13,6 +13,7 @@ mod manifest_file;
 pub mod output;
 mod runs;
 mod secrets;
+mod usage;
 
 pub use manifest_file::read_text;
 
@@ -25,7 +26,7 @@ pub enum Command {
     Login(With<login::Login>),
     /// End that login, and forget its token
     Logout,
-    /// Store the groups, apps, jobs and alert rules of YAML or JSON files, all or none
+    /// Store the groups, resources, apps, jobs and alert rules of YAML or JSON files, all or none
     Apply(With<apply::Apply>),
     /// Print them as YAML that `apply` takes
     Export(With<export::Export>),
@@ -49,6 +50,10 @@ pub enum Command {
     Logs(With<runs::Logs>),
     /// Stop runs
     Cancel(With<runs::Cancel>),
+    /// Show what jobs use beside what they ask for, and suggest a size
+    Usage(With<usage::Show>),
+    /// List the counted resources, with their holders
+    Resources(With<usage::Resources>),
     /// List agents, with their load
     Agents(With<agents::List>),
     /// Give an agent no more work
@@ -102,6 +107,8 @@ pub fn run(command: Command) -> Result<(), Failure> {
             Command::Runs(with) => with.run(runs::list).await,
             Command::Logs(with) => with.run(runs::logs).await,
             Command::Cancel(with) => with.run(runs::cancel).await,
+            Command::Usage(with) => with.run(usage::show).await,
+            Command::Resources(with) => with.run(usage::resources).await,
             Command::Agents(with) => with.run(agents::list).await,
             Command::Drain(with) => with.run(agents::drain).await,
             Command::Secret(command) => secrets::run(command).await,

@@ -115,7 +115,7 @@ pub(super) fn length(millis: i64) -> String {
 }
 
 /// Drawn only on a terminal, and cleared when it is dropped.
-pub(super) fn progress(template: &str, total: u64) -> ProgressBar {
+pub fn progress(template: &str, total: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is ours").progress_chars("=> ");
     let bar = ProgressBar::new(total).with_style(style);
     bar.enable_steady_tick(Duration::from_millis(120));

@@ -29,6 +29,8 @@ pub mod shard_parameters;
 pub mod sharding;
 pub mod text;
 pub mod time;
+pub mod usage;
+pub mod uses;
 pub mod worker_message;
 pub mod yaml;
 

@@ -90,7 +90,7 @@ names!(ReasonCode {
     Paused => "paused", Upstream => "upstream", Quota => "quota", NoConsumer => "noConsumer",
     Sleeping => "sleeping", Children => "children", Correlated => "correlated", Deadline => "deadline",
     BadResult => "badResult", LeaseExpired => "leaseExpired", Reported => "reported",
-    WorkerSilent => "workerSilent", Http => "http",
+    WorkerSilent => "workerSilent", Http => "http", Resource => "resource", Preempted => "preempted",
 });
 
 impl ReasonCode {

@@ -15,6 +15,18 @@ impl Resources {
         self.cpu_milli >= wanted.cpu_milli && self.memory_mb >= wanted.memory_mb
     }
 
+    /// One number by which to compare sizes: the milli-CPU or the memory, whichever is more, with 4 GiB as one CPU.
+    pub fn magnitude(self) -> u64 {
+        self.cpu_milli.max(self.memory_mb * 1000 / 4096)
+    }
+
+    pub fn each_min(self, other: Self) -> Self {
+        Self {
+            cpu_milli: self.cpu_milli.min(other.cpu_milli),
+            memory_mb: self.memory_mb.min(other.memory_mb),
+        }
+    }
+
     pub fn saturating_sub(self, other: Self) -> Self {
         Self {
             cpu_milli: self.cpu_milli.saturating_sub(other.cpu_milli),

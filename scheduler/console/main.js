@@ -20,9 +20,11 @@ import { liteJobPage } from './pages/lite-job.js';
 import { litePage } from './pages/lite.js';
 import { loginPage } from './pages/login.js';
 import { overviewPage } from './pages/overview.js';
+import { resourcesPage } from './pages/resources.js';
 import { runPage } from './pages/run.js';
 import { runsPage } from './pages/runs.js';
 import { secretsPage } from './pages/secrets.js';
+import { usagePage } from './pages/usage.js';
 import { frame } from './parts/frame.js';
 import { card, heading } from './parts/widgets.js';
 
@@ -37,11 +39,13 @@ const PAGES = new Map([
   ['runs/NAME', runPage],
   ['apps', appsPage],
   ['agents', agentsPage],
+  ['usage', usagePage],
   ['cluster', clusterPage],
   ['lite', litePage],
   ['lite/NAME', liteJobPage],
   ['alerts', alertsPage],
   ['groups', groupsPage],
+  ['resources', resourcesPage],
   ['secrets', secretsPage],
   ['accounts', accountsPage],
   ['tokens', tokensPage],

@@ -56,6 +56,29 @@ interface Attempt extends Fields {
   endedAt: string | null;
 }
 
+type Spread = { p50: number; p95: number; max: number };
+type UsageSample = {
+  durationMs: number | null;
+  cpuCount: number | null;
+  memoryMB: number | null;
+  outOfMemory: boolean;
+};
+
+interface Usage {
+  jobName: string;
+  shards: number;
+  samples: number;
+  durationMs: Spread | null;
+  cpuCount: Spread | null;
+  memoryMB: Spread | null;
+  asked: Amounts;
+  appMemoryMB: number;
+  autoSize: boolean;
+  suggested: Amounts | null;
+  wasted: Amounts;
+  recent?: UsageSample[];
+}
+
 interface Step extends Amounts {
   start: string;
   succeeded: number;
@@ -78,7 +101,7 @@ type GraphEdge = { from: string; to: string; label?: string };
 interface Field {
   name: string;
   label: string;
-  kind?: 'text' | 'password' | 'number' | 'flag' | 'list' | 'pairs' | 'command';
+  kind?: 'text' | 'password' | 'number' | 'flag' | 'switch' | 'list' | 'pairs' | 'amounts' | 'command';
   options?: string[];
   suggestions?: string[];
   placeholder?: string;

@@ -12,6 +12,7 @@ mod logging;
 mod payloads;
 mod peer;
 mod providers;
+mod replay;
 mod service;
 mod settings;
 mod signals;
@@ -23,6 +24,7 @@ mod transfer;
 mod zookeeper;
 
 pub use logging::Logging;
+pub use replay::{JobLog, Replay, Schedule};
 pub use service::{Scheduler, start};
 pub use settings::{Settings, SettingsSources};
 pub use signals::StopSignals;

@@ -28,6 +28,11 @@ fn guests_accounts_and_definitions() {
 }
 
 #[test]
+fn usage_and_resources() {
+    in_a_browser("usage", &[]);
+}
+
+#[test]
 fn single_sign_on() {
     in_a_browser("sign-on", &[]);
 }

@@ -7,7 +7,7 @@ use quote::ToTokens;
 use syn::{Item, UseTree};
 
 /// Each top module, with the others that it may import. `service` starts all of them.
-const LAYERS: [(&str, &str); 19] = [
+const LAYERS: [(&str, &str); 20] = [
     ("core", ""),
     ("logging", ""),
     ("peer", ""),
@@ -26,6 +26,7 @@ const LAYERS: [(&str, &str); 19] = [
     ("artifacts", "driver election"),
     ("providers", "core driver election logging payloads peer tls zookeeper"),
     ("settings", "core logging providers storage tls zookeeper"),
+    ("replay", "core settings"),
     ("transfer", "artifacts core election history settings storage store zookeeper"),
     ("api", "artifacts core driver election history payloads peer providers settings tls"),
 ];

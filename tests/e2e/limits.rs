@@ -145,6 +145,8 @@ fn cgroup_v2_in_a_virtual_machine() {
         "isolation cgroupV2",
         "limits 67108864 0 50",
         "hog outOfMemory",
+        "usage yes yes",
+        "next yes yes",
         "slow timedOut",
         "survivors 0",
         "cgroups 0",

@@ -11,7 +11,7 @@ const OPEN: [&str; 5] = ["/healthz", "/api/login", "/api/v1/sso", "/api/v1/sso/s
 const LOGOUT: &str = "/api/v1/logout";
 const FOR_ADMINS: [&str; 3] = ["/api/v1/accounts", "/api/v1/tokens", "/api/v1/audit"];
 /// These answer with the caller's own part.
-const NARROWED: &str = "jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets \
+const NARROWED: &str = "jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets usage \
     dead-letters dead-letters/retry dead-letters/dismiss openapi.json schedule-preview cluster /metrics";
 
 #[test]
@@ -22,6 +22,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     put("groups/theirs", json!({ "cpuCount": 1 }));
     put("secrets/theirs", json!({ "value": "hunter22", "group": THEIRS }));
     put("apps/shared", json!({ "appURL": nowhere }));
+    put("resources/shared", json!({ "count": 1 }));
     put("tokens/theirs", json!({ "role": "guest" }));
     put("accounts/theirs", json!({ "password": "abcdefgh", "groups": [THEIRS] }));
     put("accounts/ours", json!({ "password": "abcdefgh", "role": "admin", "groups": ["ours"] }));
@@ -61,7 +62,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     {
         let short = route.trim_start_matches("/api/v1/");
         let (name, id) = match short.split('/').next().unwrap() {
-            "apps" => ("shared", ""),
+            "apps" | "resources" => ("shared", ""),
             "agents" => ("local", ""),
             "leases" => (THEIRS, lease.as_str()),
             _ => (THEIRS, run.as_str()),
@@ -81,7 +82,8 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
             caller.call(method, &path, &body.as_object().map_or(String::new(), |_| body.to_string()))
         });
         let guest_may = method == "GET" && !FOR_ADMINS.iter().any(|start| route.starts_with(start));
-        let is_shared = method == "GET" && (short.starts_with("apps") || short.starts_with("agents"));
+        let is_shared =
+            method == "GET" && ["apps", "agents", "resources"].iter().any(|own| short.starts_with(own));
         let other_may = is_shared || NARROWED.split(' ').any(|own| own == short) && short != "cluster";
         let verdicts = [
             ("nobody", nobody.0 == 401, &nobody),

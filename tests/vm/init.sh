@@ -41,6 +41,12 @@ run limits 'cd /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup); echo $(cat memory
 echo "RESULT limits $(get "$run/logs")"
 run hog 'sleep 300 & tail /dev/zero; sleep 300' 60s
 echo "RESULT hog $(get "$run" | field state)"
+# Prints whether the last run's figure is from $2 to $3.
+within() { get "$run" | grep -o "\"$1\":[0-9.]*" | awk -F: "{ print (\$2 >= $2 && \$2 <= $3 ? \"yes\" : \$2) }"; }
+run busy '(head -c 30000000 /dev/zero; ulimit -t 2; while :; do :; done) | tail -n 1 > /dev/null' 120s
+echo "RESULT usage $(within cpuSeconds 1.8 60) $(within peakMemoryMB 28 64)"
+run idle true 60s
+echo "RESULT next $(within cpuSeconds 0 1) $(within peakMemoryMB 1 8)"
 run slow "(trap '' TERM; setsid sleep 300 &); sleep 300" 2s
 echo "RESULT slow $(get "$run" | field state)"
 echo "RESULT survivors $(pidof sleep | wc -w)"

@@ -2,6 +2,7 @@
 //!
 //! `reading.rs` and `showing.rs` name every field without `..`, so a new one cannot be forgotten in either.
 
+mod auto_size;
 mod elasticjob;
 mod reading;
 mod retry;
@@ -12,6 +13,8 @@ mod status;
 mod tests;
 mod upstream;
 
+use std::collections::BTreeMap;
+
 use belfry_common::names;
 use belfry_common::proto::{Handler, Overlap, ShardingStrategy};
 use serde::{Deserialize, Serialize};
@@ -19,6 +22,7 @@ use serde_json::Value;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
+pub use auto_size::AutoSize;
 pub use elasticjob::{read_elasticjob_job, show_elasticjob_job};
 pub(crate) use reading::read_priority;
 pub use retry::RetryPolicy;
@@ -27,6 +31,7 @@ pub use status::{Explanation, JobFilter, JobStatus, LastRun, StatusQuery, Workfl
 pub use upstream::Upstream;
 
 use crate::page::Page;
+use crate::run::Reason;
 use crate::values::{Choice, Duration, TextMap, TextOrList, Time, read_only};
 use schedule::DstChoice;
 
@@ -166,6 +171,16 @@ pub struct Job {
     /// How many of its finished runs the history keeps. The default is 100,000.
     #[schema(minimum = 1)]
     pub keep_runs: Option<u32>,
+    /// How long an attempt is expected to take, until the job has a history of its own.
+    pub expected_duration: Option<Duration>,
+    /// Has each shard charged and limited by what the job has used, plus a margin. `cpuCount` and `memoryMB` are then
+    /// the first guess.
+    #[schema(inline)]
+    pub auto_size: Option<AutoSize>,
+    /// What each shard takes beside CPU and memory: an amount of a counted resource, or a number of its agent's devices.
+    pub uses: Option<BTreeMap<String, u32>>,
+    /// Whether its attempts are stopped for more important work. They then run again, at no cost to `retry`.
+    pub preemptible: Option<bool>,
     /// Whether it is kept from starting runs. A request that leaves this out does not change it.
     #[schema(default = false)]
     pub disabled: Option<bool>,
@@ -219,4 +234,8 @@ pub struct Job {
     #[serde(default, deserialize_with = "read_only")]
     #[schema(read_only)]
     pub status: Option<JobStatus>,
+    /// In the reply to a change: why the job could never start on the agents and resources that there are.
+    #[serde(default, deserialize_with = "read_only")]
+    #[schema(read_only)]
+    pub warnings: Option<Vec<Reason>>,
 }

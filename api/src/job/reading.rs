@@ -7,7 +7,7 @@ use belfry_common::proto::{Handler, JobSpec, Named, Route, ShardingStrategy, Str
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use serde_json::Value;
 
-use super::{ExecutionType, Job, ScheduleFields, Upstream};
+use super::{AutoSize, ExecutionType, Job, ScheduleFields, Upstream};
 use crate::masking::{unmask, unmask_each};
 use crate::values::{Choice, Duration, TextOrList, trimmed};
 
@@ -78,6 +78,11 @@ impl Job {
             job_type,
             application_context,
             job_properties,
+            expected_duration,
+            auto_size,
+            uses,
+            preemptible,
+            warnings: _,
             job_name: _,
             disabled: _,
             uid: _,
@@ -177,6 +182,10 @@ impl Job {
             error_handler: trimmed(job_error_handler_type).map(read_handler).transpose()?.map(i32::from),
             heartbeat_timeout_ms: heartbeat_timeout.map(millis),
             secrets: secrets.unwrap_or_default(),
+            expected_duration_ms: expected_duration.map(millis),
+            auto_size: auto_size.map(AutoSize::into_spec).transpose()?,
+            uses: uses.unwrap_or_default(),
+            preemptible: preemptible.unwrap_or(false),
         })
     }
 }

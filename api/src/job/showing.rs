@@ -7,7 +7,7 @@ use belfry_common::secret::mask_url;
 use belfry_common::time::format_time;
 use serde::de::DeserializeOwned;
 
-use super::{Dst, ExecutionType, Job, RetryPolicy, Upstream};
+use super::{AutoSize, Dst, ExecutionType, Job, RetryPolicy, Upstream};
 use crate::masking::mask_each;
 use crate::values::{Choice, Duration, TextMap, TextOrList, unless_empty};
 
@@ -68,6 +68,10 @@ impl Job {
             error_handler,
             heartbeat_timeout_ms,
             secrets,
+            expected_duration_ms,
+            auto_size,
+            uses,
+            preemptible,
         } = spec.clone();
         let ScheduleSpec { cron, every_ms, time_zone, skip_dst_gap, start_at, end_at, excluded_dates } =
             schedule.unwrap_or_default();
@@ -129,6 +133,10 @@ impl Job {
             route: route.map(|_| spec.route().name().to_owned()),
             max_concurrent_shards,
             keep_runs,
+            expected_duration: expected_duration_ms.map(Duration),
+            auto_size: auto_size.map(AutoSize::of),
+            uses: (!uses.is_empty()).then_some(uses),
+            preemptible: preemptible.then_some(true),
             disabled: Some(disabled),
             job_class: echo(&echoed, "jobClass"),
             bean_name: echo(&echoed, "beanName"),
@@ -146,6 +154,7 @@ impl Job {
             revision: None,
             next_fire_at: None,
             status: None,
+            warnings: None,
         }
     }
 }

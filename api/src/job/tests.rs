@@ -89,6 +89,10 @@ fn with_every_field() -> JobSpec {
         error_handler: Some(Handler::Ignore.into()),
         heartbeat_timeout_ms: Some(13_000),
         secrets: map("TOKEN", "api"),
+        expected_duration_ms: Some(14_000),
+        auto_size: Some(proto::AutoSize { max_cpu_milli: Some(2500), max_memory_mb: Some(900) }),
+        uses: [("gpu".into(), 2)].into(),
+        preemptible: true,
     }
 }
 

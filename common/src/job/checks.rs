@@ -9,7 +9,9 @@ use crate::invalid::{Invalid, check_process_text, check_web_url, require};
 use crate::labels::check_labels;
 use crate::name::check_name;
 use crate::proto::{JobSpec, job_spec::Command};
+use crate::resources::milli_to_cpu;
 use crate::schedule::Schedule;
+use crate::uses::check_uses;
 
 const MAX_SHARDS: u32 = 10_000;
 const MAX_CATCH_UP: u32 = 10_000;
@@ -31,6 +33,7 @@ impl Definition {
         definition.check_pull()?;
         definition.check_daemon()?;
         definition.check_placement()?;
+        definition.check_auto_size()?;
         Ok(definition)
     }
 
@@ -80,6 +83,10 @@ impl Definition {
             sharding_strategy,
             max_shards_per_agent,
             kill_grace_ms,
+            auto_size,
+            uses,
+            preemptible,
+            expected_duration_ms: _,
             pull,
             name: _,
             shard_count: _,
@@ -124,6 +131,9 @@ impl Definition {
             (route.is_some() || sharding_strategy.is_some(), "route"),
             (max_shards_per_agent.is_some(), "maxShardsPerAgent"),
             (kill_grace_ms.is_some(), "killGrace"),
+            (auto_size.is_some(), "autoSize"),
+            (!uses.is_empty(), "uses"),
+            (*preemptible, "preemptible"),
         ];
         match pull {
             true => refuse_any(
@@ -145,6 +155,8 @@ impl Definition {
             ];
             refuse_any(&ends, "a service is always started again; leave this out")?;
         }
+        let problem = "a DAEMON with a schedule keeps its capacity between runs; make it TRANSIENT";
+        require(!self.spec.preemptible || self.is_service(), "preemptible", problem)?;
         if let Some(line) = self.spec.script_line() {
             split_command_line(line)
                 .map_err(|problem| Invalid::new(format!("props.{SCRIPT_PROP}"), problem))?;
@@ -163,6 +175,7 @@ impl Definition {
     fn check_placement(&self) -> Result<(), Invalid> {
         let spec = &self.spec;
         check_labels("constraints", &spec.constraints)?;
+        check_uses("uses", &spec.uses)?;
         if !spec.group.is_empty() {
             check_name("group", &spec.group)?;
         }
@@ -192,6 +205,30 @@ impl Definition {
             true => self.require_one_run("an exclusive job has one copy of each shard, so one run at a time"),
             false => Ok(()),
         }
+    }
+
+    fn check_auto_size(&self) -> Result<(), Invalid> {
+        let (spec, Some(ceilings)) = (&self.spec, self.spec.auto_size) else { return Ok(()) };
+        let problem = "a DAEMON keeps one size while it holds its capacity; `belfry usage` suggests one";
+        require(!spec.daemon, "autoSize", problem)?;
+        require(
+            spec.http_url_prop().is_none(),
+            "autoSize",
+            "an HTTP job has no process to measure; leave it out",
+        )?;
+        require(
+            ceilings.max_memory_mb.is_none_or(|most| most >= spec.memory_mb),
+            "autoSize.maxMemoryMB",
+            &format!("must be at least the first guess, which is memoryMB ({})", spec.memory_mb),
+        )?;
+        require(
+            ceilings.max_cpu_milli.is_none_or(|most| most >= spec.cpu_milli),
+            "autoSize.maxCpuCount",
+            &format!(
+                "must be at least the first guess, which is cpuCount ({})",
+                milli_to_cpu(spec.cpu_milli)
+            ),
+        )
     }
 
     fn require_one_run(&self, problem: &str) -> Result<(), Invalid> {
@@ -252,6 +289,7 @@ fn check_policies(spec: &JobSpec) -> Result<(), Invalid> {
     require(spec.catch_up() <= MAX_CATCH_UP, "catchUp", "is over the limit of 10,000")?;
     require(spec.max_concurrent_runs != Some(0), "maxConcurrentRuns", "must be at least 1")?;
     require(spec.keep_runs != Some(0), "keepRuns", "must be at least 1")?;
+    require(spec.expected_duration_ms != Some(0), "expectedDuration", "must be more than zero")?;
     require(spec.timeout_ms != Some(0), "timeout", "must be more than zero; leave it out for no limit")?;
     require(
         spec.heartbeat_timeout_ms.is_none_or(|limit| limit >= 1000),

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use crate::hash::stable_hash;
 use crate::invalid::Invalid;
 use crate::proto::{JobSpec, Overlap, TaskKind};
+use crate::resources::Resources;
 use crate::retry::RetryPolicy;
 use crate::schedule::Schedule;
 use crate::shard_parameters::parse_shard_parameters;
@@ -28,6 +29,11 @@ impl JobSpec {
     /// A job with the defaults of `/api/v1` and nothing to run yet.
     pub fn named(name: &str) -> Self {
         Self { name: name.to_owned(), shard_count: 1, cpu_milli: 100, memory_mb: 256, ..Self::default() }
+    }
+
+    /// What each shard asks for, without its app.
+    pub fn size(&self) -> Resources {
+        Resources { cpu_milli: self.cpu_milli, memory_mb: self.memory_mb }
     }
 
     pub fn script_line(&self) -> Option<&str> {

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use belfry_common::LOCAL_ASSIGNMENT_FILE;
 use belfry_common::labels::Labels;
 use belfry_common::proto::{ExecutorHello, LocalAssignment};
+use belfry_common::uses::Devices;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -24,6 +25,7 @@ pub struct AgentOptions {
     /// What to trust for https, instead of the system's authorities.
     pub ca_file: Option<PathBuf>,
     pub labels: Labels,
+    pub devices: Devices,
     pub cpu_milli: Option<u64>,
     pub memory_mb: Option<u64>,
     /// For apps and temporary folders.
@@ -64,6 +66,7 @@ impl AgentOptions {
             name: assignment.cluster_name.unwrap_or_else(|| "local".to_owned()),
             ca_file: assignment.ca_file.map(PathBuf::from),
             labels: assignment.labels,
+            devices: assignment.devices.into_iter().map(|(name, ids)| (name, ids.items)).collect(),
             data_dir: data_dir.to_owned(),
             join: vec![assignment.url],
             token: assignment.token,

@@ -2,6 +2,7 @@
 //!
 //! `Runner::run` does what all attempts share, and hands each `TaskKind` to its own module.
 
+mod devices;
 mod exchange;
 mod http;
 mod output;
@@ -20,6 +21,7 @@ use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report, Tas
 use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::Semaphore;
 
+pub use devices::DevicePool;
 pub use payloads::{InputsFile, Payloads};
 pub use running::Running;
 pub use stop_signals::StopSignals;
@@ -37,6 +39,7 @@ pub struct Runner {
     pub apps: Arc<AppCache>,
     pub payloads: Payloads,
     pub isolation: Isolation,
+    pub devices: DevicePool,
     pub reaper: Reaper,
     pub worker_listener: Arc<WorkerListener>,
     /// Holds each process's `TMPDIR`.

@@ -11,6 +11,7 @@ use belfry_common::resources::Resources;
 use belfry_common::time::{UnixMillis, now_millis};
 use tokio::time::timeout;
 
+use super::devices::HeldDevices;
 use super::stop_signals::interruption;
 use super::{InputsFile, Order, Runner, Running, StopSignals, exchange, launch_failure};
 use crate::apps::CachedApp;
@@ -21,6 +22,13 @@ use crate::worker::PendingConnection;
 
 /// After this the starts under way may be hanging on a file system, and must not hold up the others.
 const WAIT_FOR_A_THREAD: Duration = Duration::from_secs(2);
+
+/// What an attempt has before its process starts.
+struct Prepared {
+    identity: Option<Identity>,
+    app: Option<Arc<CachedApp>>,
+    devices: HeldDevices,
+}
 
 impl Runner {
     /// Uses the warm worker if there is one, and gives back the worker that stays.
@@ -47,7 +55,7 @@ impl Runner {
     ) -> Result<(Running, UnixMillis), Report> {
         let (id, lease) = (AttemptId(launch.attempt_id), stop_signals.lease.clone());
         let failed = |reason| Report::ended(id, AttemptState::Failed, reason);
-        let ((identity, app), turn) = tokio::select! {
+        let (prepared, turn) = tokio::select! {
             biased;
             why = interruption(launch, stop_signals) => {
                 let (state, reason) = why.outcome(launch);
@@ -61,43 +69,42 @@ impl Runner {
         let launch = launch.clone();
         let started = blocking(move || {
             let pending_connection = self.worker_listener.expect_connection();
-            let (scope, child, started_at) = self.spawn(
-                &launch,
-                inputs.as_deref(),
-                identity.as_ref(),
-                app.as_deref(),
-                &pending_connection,
-                lease.deadline(),
-            )?;
-            Ok((Running::new(&launch, self.temp_dir(id), scope, child, pending_connection, app)?, started_at))
+            let (scope, child, started_at) =
+                self.spawn(&launch, inputs.as_deref(), &prepared, &pending_connection, lease.deadline())?;
+            let Prepared { app, devices, .. } = prepared;
+            Ok((
+                Running::new(&launch, self.temp_dir(id), scope, child, pending_connection, app, devices)?,
+                started_at,
+            ))
         });
         let started = started.await;
         drop(turn);
         started.map_err(launch_failure).map_err(failed)
     }
 
-    async fn prepare(&self, launch: &Launch) -> Result<(Option<Identity>, Option<Arc<CachedApp>>), Reason> {
+    async fn prepare(&self, launch: &Launch) -> Result<Prepared, Reason> {
         let identity = match launch.user.clone() {
             Some(user) => blocking(move || Identity::look_up(&user)).await.map_err(launch_failure)?,
             None => None,
         };
-        let Some(source) = &launch.app else { return Ok((identity, None)) };
+        let devices = self.devices.take(&launch.devices).await.map_err(launch_failure)?;
+        let Some(source) = &launch.app else { return Ok(Prepared { identity, app: None, devices }) };
         let app = self.apps.get(source, identity.as_ref().map(|user| (user.uid, user.gid))).await;
         let failure =
             |why| ReasonCode::FetchFailed.because(format!("could not get app '{}': {why}", source.name));
-        Ok((identity, Some(app.map_err(failure)?)))
+        Ok(Prepared { identity, app: Some(app.map_err(failure)?), devices })
     }
 
     fn spawn(
         &self,
         launch: &Launch,
         inputs: Option<&InputsFile>,
-        identity: Option<&Identity>,
-        app: Option<&CachedApp>,
+        prepared: &Prepared,
         pending_connection: &PendingConnection,
         not_after: Option<u64>,
     ) -> anyhow::Result<(ProcessScope, Child, UnixMillis)> {
         let id = AttemptId(launch.attempt_id);
+        let (identity, app) = (prepared.identity.as_ref(), prepared.app.as_deref());
         let temp_dir = self.temp_dir(id);
         let mut environment = job_environment(identity, &temp_dir);
         // Filled before it is handed over, so that its user cannot put links in the way.
@@ -107,7 +114,13 @@ impl Runner {
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
         make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;
-        environment.extend(launch.variables().into_iter().chain(pending_connection.variables()));
+        environment.extend(
+            launch
+                .variables()
+                .into_iter()
+                .chain(pending_connection.variables())
+                .chain(prepared.devices.variables()),
+        );
         let (work_dir, search_path) = match app {
             Some(app) => app.prepare(&launch.entry_words, &environment["PATH"]),
             None => (temp_dir, environment["PATH"].clone()),

@@ -10,24 +10,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_common::id::AttemptId;
-use belfry_common::proto::{AttemptState, Launch, Progress, Reason, ReasonCode, Report};
+use belfry_common::proto::{AttemptState, Launch, Progress, Reason, ReasonCode, Report, Usage};
 use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::devices::HeldDevices;
 use super::output::Output;
 use super::redaction::Redactor;
 use super::stop_signals::{Interruption, interruption};
 use super::{InputsFile, Order, exchange, running_report};
 use crate::apps::CachedApp;
 use crate::files::blocking;
-use crate::isolation::ProcessScope;
-use crate::process::Child;
+use crate::isolation::{Meter, ProcessScope};
+use crate::process::{Child, Exited};
 use crate::worker::{Answer, Heard, PendingConnection, Worker};
 
 /// An attempt that ends sooner is reported only once.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// Between reports of what it uses. The time grows with the attempt's age.
+const USAGE_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 /// A dying worker's exit and the end of its socket come in either order.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A shell's exit code for a command that it cannot find.
@@ -40,6 +43,10 @@ pub struct Running {
     pub on_gone: Option<oneshot::Sender<()>>,
     temp_dir: PathBuf,
     scope: ProcessScope,
+    /// Of its present attempt.
+    meter: Meter,
+    /// Kept for as long as its processes live.
+    _devices: HeldDevices,
     exit: Exit,
     output: Output,
     pending_connection: PendingConnection,
@@ -49,8 +56,8 @@ pub struct Running {
 }
 
 struct Exit {
-    status: Option<ExitStatus>,
-    receiver: oneshot::Receiver<ExitStatus>,
+    exited: Option<Exited>,
+    receiver: oneshot::Receiver<Exited>,
 }
 
 enum Ending {
@@ -70,14 +77,17 @@ impl Running {
         child: Child,
         pending_connection: PendingConnection,
         app: Option<Arc<CachedApp>>,
+        devices: HeldDevices,
     ) -> std::io::Result<Self> {
         let (exit, output) =
-            (Exit { status: None, receiver: child.exit }, Output::new(child.output, Redactor::of(launch))?);
+            (Exit { exited: None, receiver: child.exit }, Output::new(child.output, Redactor::of(launch))?);
         Ok(Self {
             id: AttemptId(launch.attempt_id),
             on_gone: None,
             temp_dir,
             scope,
+            meter: Meter::default(),
+            _devices: devices,
             exit,
             output,
             pending_connection,
@@ -96,30 +106,38 @@ impl Running {
         let Order { launch, inputs, log, stop_signals, on_progress } = order;
         self.grace = Duration::from_millis(launch.kill_grace_ms);
         let mut progress = self.output.begin(log.clone());
+        let is_warm = self.worker.is_some();
         if let Some(worker) = &self.worker {
+            self.meter = self.scope.new_meter();
             worker.assign(launch, inputs.as_ref());
         }
+        let usage = self.meter.subscribe();
         let running = |progress| Report { progress, ..running_report(launch, started_at) };
         let ending = tokio::select! {
             biased;
             ending = self.follow(launch, inputs.as_ref(), interruption(launch, stop_signals)) => ending,
-            never = relay(&mut progress, |progress| on_progress(running(progress))) => match never {},
+            never = relay(&mut progress, usage, |progress, usage| on_progress(Report { usage, ..running(progress) })) => match never {},
         };
+        self.scope.sample(&mut self.meter);
         let is_sound =
             matches!(ending, Ending::Answered(_) | Ending::Interrupted(Interruption::Stopped, Some(_)));
-        if is_sound && launch.worker_slot.is_some() && self.exit.status.is_none() {
+        if is_sound && launch.worker_slot.is_some() && self.exit.status().is_none() {
             self.output.pause();
             let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
+            self.scope.finish_meter(&mut self.meter, None);
+            report.usage = Some(self.meter.usage());
             ending.describe(launch, None, true, &mut report);
             return (report, Some(self));
         }
-        let is_not_found = self.exit.status.and_then(|status| status.code()) == Some(NOT_FOUND);
+        let is_not_found = self.exit.status().and_then(|status| status.code()) == Some(NOT_FOUND);
         let cause =
             self.app.as_ref().filter(|_| is_not_found).and_then(|app| app.why_not_found(&launch.entry_words));
         let (was_worker, ending) = (self.worker.is_some(), self.end_processes(ending).await);
         let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
         let ended_by_itself = matches!(ending, Ending::Exited);
-        ending.describe(launch, self.exit.status, was_worker, &mut report);
+        self.scope.finish_meter(&mut self.meter, self.exit.exited.filter(|_| !is_warm));
+        report.usage = Some(self.meter.usage());
+        ending.describe(launch, self.exit.status(), was_worker, &mut report);
         if let (Some(reason), Some(cause)) = (&mut report.reason, cause) {
             reason.message += &format!(": {cause}");
         }
@@ -144,7 +162,7 @@ impl Running {
         let Some(worker) = &mut self.worker else { return };
         tokio::select! {
             () = self.exit.wait() => {}
-            () = self.scope.memory_exceeded() => {}
+            () = self.scope.watch(&mut self.meter) => {}
             () = async { while matches!(worker.listen(0).await, Heard::Progress(_)) {} } => {}
         }
         self.grace = Duration::ZERO;
@@ -171,7 +189,7 @@ impl Running {
                 }
                 () = self.exit.wait() => return timeout(EXIT_TIMEOUT, self.answer(launch)).await.unwrap_or(Ending::Exited),
                 why = &mut interrupted => break why,
-                () = self.scope.memory_exceeded() => break Interruption::OutOfMemory,
+                () = self.scope.watch(&mut self.meter) => break Interruption::OutOfMemory,
                 ending = hear(self.worker.as_mut(), launch, &self.output), if self.worker.is_some() => {
                     if matches!(ending, Ending::Exited) {
                         let _ = timeout(EXIT_TIMEOUT, self.exit.wait()).await;
@@ -233,9 +251,13 @@ impl Running {
 }
 
 impl Exit {
+    fn status(&self) -> Option<ExitStatus> {
+        self.exited.map(|exited| exited.status)
+    }
+
     async fn wait(&mut self) {
         if !self.receiver.is_terminated() {
-            self.status = (&mut self.receiver).await.ok();
+            self.exited = (&mut self.receiver).await.ok();
         }
     }
 }
@@ -263,7 +285,10 @@ impl Ending {
             }
             Self::Interrupted(why, answer) => {
                 report.outcome = answer.map(|answer| answer.outcome.into());
-                let (state, reason) = why.outcome(launch);
+                let (state, mut reason) = why.outcome(launch);
+                if let Some(usage) = report.usage.filter(|_| why == Interruption::OutOfMemory) {
+                    reason.message += &format!(", with a peak of {} MB", usage.peak_memory_mb);
+                }
                 (state, Some(reason))
             }
             Self::Broken(reason) => (AttemptState::Failed, Some(reason)),
@@ -295,13 +320,29 @@ fn describe_exit(status: Option<ExitStatus>) -> String {
 
 async fn relay(
     progress: &mut watch::Receiver<Option<Progress>>,
-    tell: impl Fn(Option<Progress>),
+    usage: watch::Receiver<Usage>,
+    tell: impl Fn(Option<Progress>, Option<Usage>),
 ) -> Infallible {
+    let (began, [shortest, longest]) = (tokio::time::Instant::now(), USAGE_INTERVALS);
     tokio::time::sleep(ANNOUNCE_AFTER).await;
-    tell(progress.borrow_and_update().clone());
-    while progress.changed().await.is_ok() {
-        tell(progress.borrow_and_update().clone());
-        tokio::time::sleep(PROGRESS_INTERVAL).await;
+    loop {
+        let told = *usage.borrow();
+        tell(progress.borrow_and_update().clone(), (told != Usage::default()).then_some(told));
+        let usage_changed = async {
+            loop {
+                tokio::time::sleep((began.elapsed() / 4).clamp(shortest, longest)).await;
+                if *usage.borrow() != told {
+                    return;
+                }
+            }
+        };
+        let progress_changed = async {
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+            progress.changed().await
+        };
+        tokio::select! {
+            () = usage_changed => {}
+            Ok(()) = progress_changed => {}
+        }
     }
-    std::future::pending().await
 }

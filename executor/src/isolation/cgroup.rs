@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,6 +17,7 @@ use belfry_common::resources::Resources;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::io::{Interest, unix::AsyncFd};
 
+use super::gauges::{Gauges, NEGLIGIBLE_BYTES};
 use super::hierarchy::own_cgroup;
 use super::kill_all_blocking;
 use crate::files::{entries, replace_file};
@@ -31,11 +32,13 @@ const MAX_SPARES: usize = 32;
 /// Of the limit. What is still charged to a cgroup, such as files in memory, would count against the next attempt.
 const LEFTOVER_SHARE: u64 = 128;
 
-/// The parents of the attempts' cgroups. In v2 the two are one folder.
+/// The parents of the attempts' cgroups. In v2 they are one folder.
 pub struct Cgroups {
     v2: bool,
     memory: PathBuf,
     cpu: Option<PathBuf>,
+    /// Accounts for CPU time.
+    cpu_time: Option<PathBuf>,
     spares: Spares,
 }
 
@@ -44,12 +47,10 @@ struct Spares(Arc<Mutex<Vec<Cgroup>>>);
 
 /// Removed when it is dropped.
 pub struct Cgroup {
-    v2: bool,
     /// The memory controller's first.
     folders: Vec<PathBuf>,
     oom_events: Option<AsyncFd<OwnedFd>>,
-    /// Kept open, since opening one costs more than reading it.
-    gauges: [Option<File>; 3],
+    pub(super) gauges: Gauges,
     limits: Resources,
     pub entry: CgroupEntry,
     /// Where it may go afterwards.
@@ -64,7 +65,13 @@ impl Cgroups {
             Some(own) => {
                 let parent = delegate_v2(&own)?;
                 let cpu = has_word(&parent.join("cgroup.subtree_control"), "cpu").then(|| parent.join(&name));
-                Self { v2: true, memory: parent.join(&name), cpu, spares: Spares::default() }
+                Self {
+                    v2: true,
+                    memory: parent.join(&name),
+                    cpu,
+                    cpu_time: Some(parent.join(&name)),
+                    spares: Spares::default(),
+                }
             }
             None => {
                 let memory = own_cgroup(Some("memory")).context("no memory controller is available")?;
@@ -72,6 +79,7 @@ impl Cgroups {
                     v2: false,
                     memory: memory.join(&name),
                     cpu: own_cgroup(Some("cpu")).map(|own| own.join(&name)),
+                    cpu_time: own_cgroup(Some("cpuacct")).map(|own| own.join(&name)),
                     spares: Spares::default(),
                 }
             }
@@ -80,7 +88,9 @@ impl Cgroups {
         replace_file(&data_dir.join(RECORD), listed.as_bytes())?;
         fs::create_dir(&cgroups.memory)
             .with_context(|| format!("cannot create {}", cgroups.memory.display()))?;
-        cgroups.cpu = cgroups.cpu.filter(|cpu| cpu.exists() || fs::create_dir(cpu).is_ok());
+        for optional in [&mut cgroups.cpu, &mut cgroups.cpu_time] {
+            optional.take_if(|folder| !folder.exists() && fs::create_dir(folder).is_err());
+        }
         let usable = if cgroups.v2 { enable_controllers(&cgroups.memory) } else { Ok(()) };
         let trial = Resources { cpu_milli: 100, memory_mb: 64 };
         let usable = usable.and_then(|()| cgroups.create(AttemptId(0), trial).map(drop));
@@ -112,7 +122,6 @@ impl Cgroups {
     pub fn create(&self, attempt: AttemptId, limits: Resources) -> anyhow::Result<Cgroup> {
         let folders: Vec<_> = self.folders().map(|parent| parent.join(attempt.to_string())).collect();
         let mut cgroup = Cgroup {
-            v2: self.v2,
             folders,
             oom_events: None,
             gauges: Default::default(),
@@ -126,7 +135,9 @@ impl Cgroups {
             cgroup.entry.member_files.push(File::options().write(true).open(members)?);
         }
         let (memory, bytes) = (&cgroup.folders[0], limits.memory_mb << 20);
-        let cpu = cgroup.folders.last().filter(|_| self.cpu.is_some());
+        let [cpu, cpu_time] =
+            [&self.cpu, &self.cpu_time].map(|parent| Some(parent.as_ref()?.join(attempt.to_string())));
+        let cpu = cpu.as_deref();
         // The files about swap are missing where the kernel does not account for it.
         if self.v2 {
             set(memory, "memory.max", bytes)?;
@@ -142,11 +153,7 @@ impl Cgroups {
                 .transpose()?;
             cgroup.oom_events = subscribe_to_oom(memory).ok();
         }
-        let gauges = match self.v2 {
-            true => ["memory.events", "memory.current", "memory.peak"],
-            false => ["memory.oom_control", "memory.usage_in_bytes", "memory.max_usage_in_bytes"],
-        };
-        cgroup.gauges = gauges.map(|name| File::open(cgroup.folders[0].join(name)).ok());
+        cgroup.gauges = Gauges::open(self.v2, memory, cpu_time.as_deref());
         Ok(cgroup)
     }
 
@@ -156,7 +163,9 @@ impl Cgroups {
     }
 
     fn folders(&self) -> impl Iterator<Item = &Path> {
-        [self.memory.as_path()].into_iter().chain(self.cpu.as_deref().filter(|cpu| *cpu != self.memory))
+        let cpu_time = self.cpu_time.iter().filter(|folder| Some(*folder) != self.cpu.as_ref());
+        let others = self.cpu.iter().chain(cpu_time).filter(|folder| **folder != self.memory);
+        [&self.memory].into_iter().chain(others).map(PathBuf::as_path)
     }
 }
 
@@ -169,14 +178,14 @@ impl Spares {
 impl Cgroup {
     /// For one that is empty, and in which the kernel has killed nothing. Gives one that is not kept.
     pub fn recycle(mut self) -> Option<Self> {
-        let [_, used, peak] = &self.gauges;
-        let (number, limit) =
-            (|gauge| read_gauge(gauge).trim().parse().unwrap_or(u64::MAX), self.limits.memory_mb << 20);
-        let is_clean = number(used) <= limit / LEFTOVER_SHARE
-            // In v1, having once been at its limit is how an attempt that runs out is known.
-            && (self.v2 || number(peak) <= limit / 2)
+        let limit = self.limits.memory_mb << 20;
+        let is_clean = self.gauges.charged_bytes().is_some_and(|charged| charged <= limit / LEFTOVER_SHARE)
+            // Its peak would count as the next attempt's. And in v1, having once been at its limit is how an
+            // attempt that runs out is known.
+            && self.gauges.peak_bytes().is_none_or(|peak| peak <= NEGLIGIBLE_BYTES.min(limit / 2))
             && child_cgroups(&self.folders[0]).next().is_none();
         let Some(spares) = self.spares.take().filter(|_| is_clean) else { return Some(self) };
+        self.gauges.reset_cpu();
         let mut spares = spares.lock();
         spares.push(self);
         (spares.len() > MAX_SPARES).then(|| spares.remove(0))
@@ -199,11 +208,6 @@ impl Cgroup {
             }
         }
         std::future::pending().await
-    }
-
-    pub fn had_oom_kill(&self) -> bool {
-        let counters = read_gauge(&self.gauges[0]);
-        counters.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
     }
 }
 
@@ -305,13 +309,6 @@ fn child_cgroups(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     // A folder without subfolders has two links, which saves reading its many files.
     let has_children = folder.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::nlink(&found) > 2);
     has_children.then(|| entries(folder)).into_iter().flatten().filter(|entry| entry.is_dir())
-}
-
-/// Empty if it cannot be read.
-fn read_gauge(file: &Option<File>) -> String {
-    let mut bytes = [0; 512];
-    let length = file.as_ref().and_then(|file| file.read_at(&mut bytes, 0).ok()).unwrap_or(0);
-    String::from_utf8_lossy(&bytes[..length]).into_owned()
 }
 
 fn has_word(file: &Path, word: &str) -> bool {

@@ -2,7 +2,9 @@
 //! one, and else by watching the process tree.
 
 mod cgroup;
+mod gauges;
 mod hierarchy;
+mod meter;
 mod proc_fs;
 mod tree;
 
@@ -18,8 +20,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{Instant, sleep};
 
 pub use hierarchy::machine_size;
+pub use meter::Meter;
 
-use crate::process::{CgroupEntry, Reaper};
+use crate::process::{CgroupEntry, Exited, Reaper};
 use cgroup::{Cgroup, Cgroups};
 use tree::{Tree, Trees};
 
@@ -115,16 +118,74 @@ impl ProcessScope {
         }
     }
 
-    /// Completes if the attempt goes over its memory and the kernel does not end all of it.
-    pub async fn memory_exceeded(&mut self) {
+    /// For a warm worker's next attempt.
+    pub fn new_meter(&mut self) -> Meter {
         match self {
-            Self::Cgroup(cgroup) => cgroup.memory_exceeded().await,
-            Self::Tree(tree) => tree.memory_exceeded().await,
+            Self::Cgroup(Cgroup { gauges, .. }) => {
+                gauges.reset_peak();
+                Meter::new(gauges.cpu_ms().unwrap_or(0), gauges.peak_bytes().unwrap_or(0))
+            }
+            Self::Tree(tree) => {
+                tree.sample();
+                Meter::new(tree.cpu_ms(), 0)
+            }
+        }
+    }
+
+    /// Samples for the meter. Completes if the attempt goes over its memory and the kernel does not end all of it.
+    pub async fn watch(&mut self, meter: &mut Meter) {
+        match self {
+            Self::Cgroup(cgroup) => loop {
+                tokio::select! {
+                    () = cgroup.memory_exceeded() => return,
+                    () = sleep(meter.pause()) => {}
+                }
+                meter.note_memory(cgroup.gauges.memory());
+                meter.note_cpu(cgroup.gauges.cpu_ms().unwrap_or(0));
+            },
+            Self::Tree(tree) => loop {
+                sleep(meter.pause().min(tree::LONGEST_PAUSE)).await;
+                let sample = tree.sample();
+                meter.note_memory(sample);
+                meter.note_cpu(tree.cpu_ms());
+                if tree.is_over_limit(sample) {
+                    return;
+                }
+            },
+        }
+    }
+
+    /// A last sample, while the processes are still there.
+    pub fn sample(&mut self, meter: &mut Meter) {
+        meter.note_memory(match self {
+            Self::Cgroup(cgroup) => cgroup.gauges.memory(),
+            Self::Tree(tree) => tree.sample(),
+        });
+    }
+
+    /// Adds what the kernel has counted. `first` is the first process, if it has exited and has served only this attempt.
+    pub fn finish_meter(&mut self, meter: &mut Meter, first: Option<Exited>) {
+        match self {
+            Self::Cgroup(Cgroup { gauges, .. }) => {
+                meter.note_cpu(gauges.cpu_ms().or(first.map(|first| first.cpu_ms)).unwrap_or(0));
+                // A file that was written and deleted between two samples would look like a spike.
+                let bound =
+                    first.filter(|_| !gauges.had_oom_kill()).map_or(u64::MAX, |first| first.max_rss_bytes);
+                let peak = gauges.peak_bytes().or_else(|| first?.own_max_rss_bytes());
+                meter.note_kernel_peak(peak.unwrap_or(0), bound);
+            }
+            Self::Tree(tree) => {
+                if let Some(first) = first {
+                    tree.note_first_exit(first.cpu_ms);
+                    meter.note_kernel_peak(first.own_max_rss_bytes().unwrap_or(0), u64::MAX);
+                }
+                meter.note_cpu(tree.cpu_ms());
+            }
         }
     }
 
     pub fn kernel_killed_for_memory(&self) -> bool {
-        matches!(self, Self::Cgroup(cgroup) if cgroup.had_oom_kill())
+        matches!(self, Self::Cgroup(cgroup) if cgroup.gauges.had_oom_kill())
     }
 
     /// SIGTERM to every process, and SIGKILL after `grace`. Returns when none is left.

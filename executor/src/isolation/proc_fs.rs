@@ -15,6 +15,8 @@ pub(super) struct Stat {
     pub session: i32,
     /// Ticks since boot. With the pid, it names one process for good.
     pub started: u64,
+    /// With that of the children that it has waited for.
+    pub cpu_ms: u64,
 }
 
 pub(super) fn stat(pid: i32) -> Option<Stat> {
@@ -27,6 +29,8 @@ pub(super) fn stat(pid: i32) -> Option<Stat> {
         parent: stat.ppid,
         session: stat.session,
         started: stat.starttime,
+        cpu_ms: (stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64) * 1000
+            / procfs::ticks_per_second(),
     })
 }
 
@@ -72,13 +76,16 @@ pub(super) fn has_variable(pid: i32, name: &str, value: &str) -> bool {
     all.get(OsStr::new(name)).is_some_and(|found| found == value)
 }
 
-/// Memory that is not backed by a file, in KiB. Cheap, but counts a shared page for each process.
-pub(super) fn memory_upper_bound_kb(pid: i32) -> u64 {
-    let Ok(status) = Process::new(pid).and_then(|process| process.status()) else { return 0 };
-    [status.rssanon, status.rssshmem, status.vmswap].into_iter().flatten().sum()
+/// In KiB: the memory that is not backed by a file, and the rest. Cheap, but counts a shared page for each process.
+pub(super) fn resident_kb(pid: i32) -> (u64, u64) {
+    let Ok(status) = Process::new(pid).and_then(|process| process.status()) else { return (0, 0) };
+    (
+        [status.rssanon, status.rssshmem, status.vmswap].into_iter().flatten().sum(),
+        status.rssfile.unwrap_or(0),
+    )
 }
 
-/// The same with shared pages divided among their users, which takes longer to find.
+/// The first of those with shared pages divided among their users, which takes longer to find.
 pub(super) fn memory_kb(pid: i32) -> u64 {
     let proportional = || {
         let rollup = Process::new(pid).ok()?.smaps_rollup().ok()?.memory_map_rollup;
@@ -88,7 +95,7 @@ pub(super) fn memory_kb(pid: i32) -> u64 {
             .map(|name| Some(bytes.get(*name)? >> 10))
             .sum::<Option<u64>>()
     };
-    proportional().unwrap_or_else(|| memory_upper_bound_kb(pid))
+    proportional().unwrap_or_else(|| resident_kb(pid).0)
 }
 
 pub(super) fn boot_id() -> String {

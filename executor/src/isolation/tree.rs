@@ -1,7 +1,7 @@
 //! Isolation without cgroups. The agent adopts every orphan, so no process escapes it; the work is to
 //! tell whose each is, by its session, by its environment, or by having seen it before.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -13,13 +13,17 @@ use belfry_common::id::AttemptId;
 use belfry_common::resources::Resources;
 
 use super::kill_all_blocking;
+use super::meter::MemorySample;
 use super::proc_fs::{self, Stat};
 use crate::files::{attempt_entries, ensure_folder};
 use crate::process::Reaper;
 
 /// In the agent's folder.
 const RECORDS: &str = "processes";
-const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+/// Between samples, which are all that enforces the limit.
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Dividing shared pages among their users is slow, so while little changes it is done for one sample in this many.
+const SAMPLES_PER_EXACT_ONE: u32 = 20;
 
 pub struct Trees {
     /// A file for each live attempt names its first process, for the agent that follows a crash.
@@ -37,6 +41,10 @@ pub struct Tree {
     first_pid: i32,
     /// By pid and start time.
     seen: HashSet<(i32, u64)>,
+    /// For each process that is or was the agent's own child, the CPU time of its subtree when that was last seen.
+    cpu_ms_by_root: HashMap<i32, u64>,
+    /// The upper bound and the exact amount when that was last worked out, and how many samples ago.
+    last_exact: (u64, u64, u32),
 }
 
 impl Trees {
@@ -68,6 +76,8 @@ impl Trees {
             limit_kb: limits.memory_mb << 10,
             first_pid: 0,
             seen: HashSet::new(),
+            cpu_ms_by_root: HashMap::new(),
+            last_exact: (0, 0, 0),
         }
     }
 
@@ -87,21 +97,53 @@ impl Tree {
             pid if self.trees.reaper.watches(pid) => pid == self.first_pid,
             pid => proc_fs::stat(pid).is_some_and(|stat| self.owns_orphan(pid, &stat)),
         };
-        let members = proc_fs::with_descendants(agents_children().into_iter().filter(is_ours).collect());
-        self.seen = members.iter().filter_map(|pid| Some((*pid, proc_fs::stat(*pid)?.started))).collect();
+        let roots = Vec::from_iter(agents_children().into_iter().filter(is_ours));
+        let mut members = Vec::new();
+        self.seen.clear();
+        for root in roots {
+            let mut cpu_ms = None;
+            for pid in proc_fs::with_descendants(vec![root]) {
+                members.push(pid);
+                if let Some(stat) = proc_fs::stat(pid) {
+                    self.seen.insert((pid, stat.started));
+                    *cpu_ms.get_or_insert(0) += stat.cpu_ms;
+                }
+            }
+            self.cpu_ms_by_root.extend(cpu_ms.map(|cpu_ms| (root, cpu_ms)));
+        }
         members
     }
 
-    pub async fn memory_exceeded(&mut self) {
-        loop {
-            tokio::time::sleep(SAMPLE_EVERY).await;
-            let members = self.members();
-            let is_over =
-                |measure: fn(i32) -> u64| members.iter().copied().map(measure).sum::<u64>() > self.limit_kb;
-            if is_over(proc_fs::memory_upper_bound_kb) && is_over(proc_fs::memory_kb) {
-                return;
-            }
+    pub(super) fn sample(&mut self) -> MemorySample {
+        let members = self.members();
+        let (mut bound_kb, mut mapped_kb) = (0, 0);
+        for (own_kb, files_kb) in members.iter().map(|pid| proc_fs::resident_kb(*pid)) {
+            bound_kb += own_kb;
+            mapped_kb = mapped_kb.max(files_kb);
         }
+        let (last_bound_kb, _, age) = self.last_exact;
+        let has_changed =
+            bound_kb.abs_diff(last_bound_kb) > last_bound_kb / 32 || age >= SAMPLES_PER_EXACT_ONE;
+        if bound_kb > self.limit_kb || members.len() > 1 && has_changed {
+            self.last_exact = (bound_kb, members.iter().copied().map(proc_fs::memory_kb).sum(), 0);
+        } else if members.len() <= 1 {
+            self.last_exact = (bound_kb, bound_kb, 0);
+        }
+        self.last_exact.2 += 1;
+        MemorySample { used: self.last_exact.1 << 10, cache: mapped_kb << 10 }
+    }
+
+    pub(super) fn is_over_limit(&self, sample: MemorySample) -> bool {
+        sample.used >> 10 > self.limit_kb
+    }
+
+    /// As of the last look at its processes.
+    pub fn cpu_ms(&self) -> u64 {
+        self.cpu_ms_by_root.values().sum()
+    }
+
+    pub fn note_first_exit(&mut self, cpu_ms: u64) {
+        self.cpu_ms_by_root.insert(self.first_pid, cpu_ms);
     }
 
     fn owns_orphan(&self, pid: i32, stat: &Stat) -> bool {

@@ -111,6 +111,7 @@ fn options(definition: Vec<u8>, task: &TaskInfo) -> anyhow::Result<AgentOptions>
         token: contact.token,
         ca_file,
         labels: BTreeMap::new(),
+        devices: BTreeMap::new(),
         cpu_milli: Some(0),
         memory_mb: Some(0),
         work_dir: None,

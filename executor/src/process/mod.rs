@@ -6,5 +6,5 @@ mod reaper;
 mod spawn;
 
 pub use environment::{Identity, find_program, job_environment};
-pub use reaper::Reaper;
+pub use reaper::{Exited, Reaper};
 pub use spawn::{CgroupEntry, Child, Program};

@@ -10,14 +10,14 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+
 use std::sync::OnceLock;
 
 use anyhow::Context;
 use tokio::sync::oneshot;
 
 use super::clone::start_child;
-use super::{Identity, Reaper};
+use super::{Exited, Identity, Reaper};
 use crate::files::entries;
 use crate::lease::boot_ms;
 
@@ -48,7 +48,7 @@ pub struct CgroupEntry {
 
 pub struct Child {
     pub pid: i32,
-    pub exit: oneshot::Receiver<ExitStatus>,
+    pub exit: oneshot::Receiver<Exited>,
     /// Its stdout and stderr, in the order in which they were written.
     pub output: OwnedFd,
 }

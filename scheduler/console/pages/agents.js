@@ -30,9 +30,12 @@ const COLUMNS = [
   ['CPU', ({ total, free }) => load(total.cpuCount - free.cpuCount, total.cpuCount, count)],
   ['Memory', ({ total, free }) => load(total.memoryMB - free.memoryMB, total.memoryMB, memory)],
   [
-    'Labels',
-    ({ labels, reservedFor }) => [
+    'Labels and devices',
+    ({ labels, reservedFor, devices, freeDevices }) => [
       pairs(labels),
+      Object.entries(devices).map(([name, all]) =>
+        h('div', {}, `${name}: ${freeDevices[name] ?? 0} of ${all} free`),
+      ),
       reservedFor?.length > 0 && h('div.faint', {}, `Only for ${reservedFor.join(', ')}`),
     ],
     'prose',

@@ -2,6 +2,7 @@ import { go, href } from '../lib/address.js';
 import { get, messageOf, Refusal, send } from '../lib/api.js';
 import { h, render } from '../lib/dom.js';
 import { mayWrite } from '../lib/session.js';
+import { notify } from '../parts/dialogs.js';
 import { form, readOthers } from '../parts/form.js';
 import { ago } from '../parts/time.js';
 import { card, faint, heading } from '../parts/widgets.js';
@@ -41,6 +42,12 @@ const sectionsOf = (isNew, apps) => ({
     },
     { name: 'catchUp', label: 'Missed times to run', kind: 'number', placeholder: '1' },
     { name: 'timeout', label: 'Timeout', placeholder: 'none' },
+    {
+      name: 'expectedDuration',
+      label: 'Expected duration',
+      placeholder: 'unknown',
+      hint: 'Until it has a history',
+    },
   ],
   Resources: [
     { name: 'shardingTotalCount', label: 'Shards', kind: 'number', placeholder: '1' },
@@ -48,6 +55,14 @@ const sectionsOf = (isNew, apps) => ({
     { name: 'memoryMB', label: 'Memory for each, in MiB', kind: 'number', placeholder: '256' },
     { name: 'shardingItemParameters', label: 'Shard parameters', hint: 'Such as 0=east,1=west' },
     { name: 'failover', label: "Run a lost agent's shards again", kind: 'flag' },
+    { name: 'autoSize', label: 'Size it by what it uses', kind: 'switch' },
+    { name: 'preemptible', label: 'Give way to more important work', kind: 'flag' },
+    {
+      name: 'uses',
+      label: 'Resources and devices',
+      kind: 'amounts',
+      hint: 'name=amount on each line, such as gpu=1',
+    },
     { name: 'constraints', label: 'Agent labels', kind: 'pairs', hint: 'label=value on each line' },
   ],
   Environment: [
@@ -60,8 +75,11 @@ const sectionsOf = (isNew, apps) => ({
 export function definitionOf(job) {
   const added = ['uid', 'revision', 'nextFireAt', 'status', 'disabled'];
   const says = (/** @type {unknown} */ value) => value !== false && JSON.stringify(value) !== '{}';
+  // An empty autoSize still turns it on.
   return Object.fromEntries(
-    Object.entries(job).filter(([name, value]) => !added.includes(name) && says(value)),
+    Object.entries(job).filter(
+      ([name, value]) => !added.includes(name) && (says(value) || name === 'autoSize'),
+    ),
   );
 }
 
@@ -75,7 +93,7 @@ export async function jobEditorPage({ name }) {
     apps.items.map((app) => app.appName),
   );
   const submit = async (/** @type {Fields} */ values) => {
-    await send(
+    const stored = await send(
       'PUT',
       ['jobs', values.jobName],
       values,
@@ -86,6 +104,8 @@ export async function jobEditorPage({ name }) {
         ? new Error('The job has changed since this form was opened. Reload the page to see how.')
         : error;
     });
+    for (const { message } of stored.warnings ?? [])
+      notify(`It is stored, but cannot start: ${message}.`, 'bad');
     go(['jobs', values.jobName]);
   };
   const arrange = (/** @type {(name: string) => View} */ control) =>

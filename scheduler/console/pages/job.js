@@ -1,12 +1,13 @@
 import { go, href } from '../lib/address.js';
 import { get, getIfAny, Refusal, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { count, memory, plural, words } from '../lib/format.js';
+import { count, memory, pairs, plural, words } from '../lib/format.js';
 import { mayWrite } from '../lib/session.js';
 import { action, ask, graveAction, notify } from '../parts/dialogs.js';
 import { workflowCard } from '../parts/relations.js';
 import { runColumns, runStrip } from '../parts/run-table.js';
 import { timeAndAgo } from '../parts/time.js';
+import { usageCard } from '../parts/usage.js';
 import { badge, card, facts, faint, heading, json, pager, table, tabs } from '../parts/widgets.js';
 import { definitionOf } from './job-editor.js';
 import { activity, triggerOf } from './jobs.js';
@@ -24,11 +25,12 @@ const RANGE = [
 
 /** @param {Route} route @returns {Promise<Shown>} */
 export async function jobPage({ name, query: { state, cursor } }) {
-  /** @type {[Job | null, {reasons: Reason[]}, Page<Run>]} */
-  const [job, explained, runs] = await Promise.all([
+  /** @type {[Job | null, {reasons: Reason[]}, Page<Run>, Usage | null]} */
+  const [job, explained, runs, usage] = await Promise.all([
     getIfAny(['jobs', name], { status: true }),
     getIfAny(['jobs', name, 'explain']),
     get('runs', { job: name, state, cursor, limit: 60 }),
+    getIfAny(['jobs', name, 'usage']),
   ]);
   const states = tabs('state', [
     ['', 'All'],
@@ -52,6 +54,7 @@ export async function jobPage({ name, query: { state, cursor } }) {
     heading([name, ' ', activity(job)], actions(job), h('a', { href: href('jobs') }, 'Jobs')),
     h('div.halves', {}, explanation(job, explained.reasons), card('Definition', summary(job))),
     await workflowCard(name, runs.items[0]?.scheduledAt, 'jobs'),
+    usage && usageCard(usage),
     card('Timeline', timeline, states),
   ];
   return { title: name, view };
@@ -120,7 +123,15 @@ function summary(job) {
     ['Group', job.group && h('a', { href: href('jobs', { group: job.group }) }, job.group)],
     [
       'Size',
-      `${plural(job.shardingTotalCount, 'shard')} of ${count(job.cpuCount)} CPU and ${memory(job.memoryMB)}`,
+      [
+        `${plural(job.shardingTotalCount, 'shard')} of ${count(job.cpuCount)} CPU and ${memory(job.memoryMB)}`,
+        job.autoSize && faint(' as a first guess'),
+      ],
+    ],
+    ['Uses', job.uses && h('a', { href: href('resources') }, pairs(job.uses))],
+    [
+      'Priority',
+      (job.priority || job.preemptible) && [job.priority ?? 0, job.preemptible && faint(', preemptible')],
     ],
     [
       'Revision',

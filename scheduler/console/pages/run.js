@@ -1,7 +1,7 @@
 import { go, href, hrefWith } from '../lib/address.js';
 import { get, messageOf, now, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { count, pairs, words } from '../lib/format.js';
+import { count, duration, memory, pairs, words } from '../lib/format.js';
 import { action, graveAction, notify } from '../parts/dialogs.js';
 import { downloadLog, logView } from '../parts/log.js';
 import { taskTreeCard, workflowCard } from '../parts/relations.js';
@@ -168,6 +168,8 @@ function shardCards(run, shard, wanted) {
     ['Agent', ({ agent }) => agent],
     ['Started', ({ startedAt }) => time(startedAt)],
     ['Took', took, 'number'],
+    ['CPU time', ({ usage }) => usage && duration(Math.round(usage.cpuSeconds * 1000)), 'number'],
+    ['Peak memory', ({ usage }) => usage && memory(usage.peakMemoryMB), 'number'],
     ['Progress', progressOf],
     [
       'Result',

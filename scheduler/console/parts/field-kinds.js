@@ -27,6 +27,10 @@ function readNumber(text) {
   return Number(text);
 }
 
+/** @param {string} text */
+const readAmounts = (text) =>
+  Object.fromEntries(Object.entries(readPairs(text)).map(([name, amount]) => [name, readNumber(amount)]));
+
 /** @param {unknown} value */
 const oneLine = (value) => String(value).replace(/[\r\n]/g, '');
 
@@ -36,6 +40,9 @@ const KINDS = {
   password: { show: oneLine, read: String },
   number: { show: String, read: readNumber },
   flag: { show: String, read: (text) => text === 'true' },
+  // An object whose presence turns something on. One that holds settings does not fit, and is edited as JSON.
+  switch: { show: () => 'true', read: () => ({}) },
+  amounts: { show: (values) => pairs(values, '\n'), read: readAmounts },
   list: {
     show: (items) => items.join(', '),
     read: (text) =>

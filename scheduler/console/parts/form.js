@@ -74,9 +74,10 @@ function control(field, text) {
     spellcheck: 'false',
     'aria-describedby': `${id}-error`,
   };
-  const isLong = kind === 'pairs' || kind === 'command';
+  const isLong = kind === 'pairs' || kind === 'amounts' || kind === 'command';
+  const isCheckbox = kind === 'flag' || kind === 'switch';
   let input;
-  if (kind === 'flag') {
+  if (isCheckbox) {
     input = h('input', { ...common, type: 'checkbox', value: 'true', checked: text === 'true' });
   } else if (options) {
     const choices = options.map((option) =>
@@ -97,7 +98,7 @@ function control(field, text) {
   }
   return h(
     'div.field',
-    { class: kind === 'flag' ? 'flag' : (isLong || field.wide) && 'wide' },
+    { class: isCheckbox ? 'flag' : (isLong || field.wide) && 'wide' },
     h('label', { for: id }, label),
     input,
     suggestions &&

@@ -21,8 +21,16 @@ function nextTheme() {
 function sections() {
   const [all, admin] = [seesAllGroups(), mayWrite()];
   return [
-    ['Overview', 'Jobs', 'Runs', 'Apps', 'Agents', all && 'Cluster', all && 'Lite'],
-    ['Alerts', 'Groups', 'Secrets', all && admin && 'Accounts', all && admin && 'Tokens', admin && 'Audit'],
+    ['Overview', 'Jobs', 'Runs', 'Apps', 'Agents', 'Usage', all && 'Cluster', all && 'Lite'],
+    [
+      'Alerts',
+      'Groups',
+      'Resources',
+      'Secrets',
+      all && admin && 'Accounts',
+      all && admin && 'Tokens',
+      admin && 'Audit',
+    ],
   ].map((labels) => labels.filter((label) => label !== false));
 }
 

@@ -60,10 +60,10 @@ async fn find_target(
     match route {
         // Their handlers leave out what the caller may not see.
         ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "notifications" | "whoami"]
-        | ["apply" | "audit" | "changes" | "overview" | "retries" | "secrets"]
+        | ["apply" | "audit" | "changes" | "overview" | "retries" | "secrets" | "usage"]
         | ["dead-letters", ..] => Ok(None),
         ["openapi.json" | "schedule-preview" | "logout"] => Ok(None),
-        ["apps" | "agents", ..] if is_safe => Ok(None),
+        ["apps" | "agents" | "resources", ..] if is_safe => Ok(None),
         ["groups", _] if is_safe => caller.check(&name).map(|()| None),
         ["secrets", _] => Ok(Some(Target::Secret(name))),
         ["jobs", ..] => Ok(Some(Target::Job(name))),

@@ -3,6 +3,7 @@
 use belfry_api::access::{Principal, Secret};
 use belfry_api::difference::{Changes, Snapshot};
 use belfry_api::group::Group;
+use belfry_api::resource::Resource;
 use belfry_api::run::Run;
 use belfry_api::values::{TextMap, Time};
 use belfry_common::id::RunId;
@@ -24,6 +25,7 @@ pub enum Subject {
     Job(String),
     App(String),
     Group(String),
+    Resource(String),
     Secret(String),
     Alert(String),
     Principal(PrincipalKind, String),
@@ -140,6 +142,7 @@ impl Subject {
             Self::Job(name) => ("job", name),
             Self::App(name) => ("app", name),
             Self::Group(name) => ("group", name),
+            Self::Resource(name) => ("resource", name),
             Self::Secret(name) => ("secret", name),
             Self::Alert(name) => ("alert", name),
             Self::Principal(kind, name) => (kind.name(), name),
@@ -166,6 +169,9 @@ impl Subject {
             Self::App(name) => core.app(name).ok().map(|app| plain(Snapshot::of_app(&app))),
             Self::Group(name) => {
                 core.group(name).ok().map(|group| plain(Snapshot::of(&Group::of(&group.spec))))
+            }
+            Self::Resource(name) => {
+                core.resource_spec(name).ok().map(|spec| plain(Snapshot::of(&Resource::of(spec))))
             }
             Self::Alert(name) => core.alert_rule(name).ok().map(|rule| plain(Snapshot::of_rule(rule))),
             Self::Principal(kind, name) => core

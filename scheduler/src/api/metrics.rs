@@ -12,11 +12,9 @@ use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, Me
 
 use crate::api::caller::Caller;
 use crate::api::error::Reply;
-use crate::api::services::{Services, Shared};
-use crate::core::{JobView, LATENESS_BOUNDS_MS, Overview};
-
-/// So that many jobs do not hold up the core for long.
-const JOBS_AT_ONCE: usize = 1000;
+use crate::api::lookup::all_jobs;
+use crate::api::services::Shared;
+use crate::core::{JobView, LATENESS_BOUNDS_MS, Overview, ResourceView};
 
 /// Each family is encoded as it is added, since with many jobs all their samples would take much memory.
 #[derive(Default)]
@@ -38,28 +36,31 @@ pub async fn get(State(services): Shared, caller: Option<Extension<Caller>>) -> 
         page.gauge("paused", "Whether it is paused after a restore.", paused.into());
         page.cluster(&all);
         page.jobs(&jobs);
+        page.resources(
+            &services.driver.read(|core| Vec::from_iter(core.resources_after("", &|_| false))).await?,
+        );
     }
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0).into_response())
 }
 
-async fn all_jobs(services: &Services, caller: &Caller) -> Reply<Vec<JobView>> {
-    let mut jobs: Vec<JobView> = Vec::new();
-    loop {
-        let (after, caller) =
-            (jobs.last().map(|job| job.definition.spec().name.clone()).unwrap_or_default(), caller.clone());
-        let more = services
-            .driver
-            .read(move |core| core.jobs_where(&after, JOBS_AT_ONCE, |job| caller.sees(&job.group)))
-            .await?;
-        let is_last = more.len() < JOBS_AT_ONCE;
-        jobs.extend(more);
-        if is_last {
-            return Ok(jobs);
-        }
-    }
-}
-
 impl Exposition {
+    fn resources(&mut self, resources: &[ResourceView]) {
+        let each = |value: fn(&ResourceView) -> f64| {
+            resources.iter().map(move |own| (vec![label("resource", &own.spec.name)], value(own)))
+        };
+        self.family(
+            "resource_count",
+            MetricType::GAUGE,
+            "How much there is of a counted resource.",
+            each(|own| own.spec.count.into()),
+        );
+        self.family(
+            "resource_used",
+            MetricType::GAUGE,
+            "How much of it shards hold.",
+            each(|own| own.used as f64),
+        );
+    }
     fn cluster(&mut self, all: &Overview) {
         let agents =
             [("ready", all.agents_ready), ("draining", all.agents_draining), ("lost", all.agents_lost)];
@@ -148,7 +149,23 @@ impl Exposition {
 /// A name, its help, and the value for a job that has one.
 type JobMetric = (&'static str, &'static str, fn(&JobView) -> Option<f64>);
 
-const JOB_METRICS: [JobMetric; 11] = [
+const JOB_METRICS: [JobMetric; 17] = [
+    ("job_duration_seconds", "The median of its latest attempts.", |job| {
+        Some(seconds(job.usage.as_ref()?.percentiles(|sample| sample.duration_ms)?.p50 as i64))
+    }),
+    ("job_cpu_asked_cores", "What a shard is charged.", |job| Some(milli_to_cpu(job.size.cpu_milli))),
+    ("job_cpu_used_cores", "The 95th percentile of its latest attempts' means.", |job| {
+        Some(milli_to_cpu(job.usage.as_ref()?.percentiles(|sample| sample.cpu_milli)?.p95))
+    }),
+    ("job_memory_asked_bytes", "A shard's limit, with its app's memory.", |job| {
+        Some(((job.size.memory_mb + job.app_memory_mb) << 20) as f64)
+    }),
+    ("job_memory_peak_bytes", "The highest of its latest attempts.", |job| {
+        Some((job.usage.as_ref()?.percentiles(|sample| sample.memory_mb)?.max << 20) as f64)
+    }),
+    ("job_preempted_attempts_total", "Attempts that gave way under this leader.", |job| {
+        job.definition.spec().preemptible.then_some(job.metrics.preempted as f64)
+    }),
     ("job_missed_times_total", "Times skipped as missed, overlap or queueFull under this leader.", |job| {
         Some(job.metrics.missed as f64)
     }),

@@ -1,8 +1,10 @@
-//! What administrators do to accounts and groups. `Access` and `Placement` know nothing of the other parts, so
+//! What administrators do to accounts, groups and counted resources. `Access` and `Placement` know nothing of the other parts, so
 //! the store's limit and the effect on running work are seen to here.
 
 use belfry_common::invalid::require;
-use belfry_common::proto::{AuditRecord, GroupSpec, PrincipalKind, PrincipalRecord};
+use belfry_common::proto::{AuditRecord, GroupSpec, PrincipalKind, PrincipalRecord, ResourceSpec};
+
+use super::placement::counts::MAX_RESOURCES;
 
 use super::placement::groups::MAX_GROUPS;
 use super::{Access, Core, GroupView, LoginId, Refusal};
@@ -61,6 +63,31 @@ impl Core {
         if self.placement.remove_group(&mut self.tx, name) {
             self.apply_reserved_agents();
         }
+        Ok(())
+    }
+
+    /// A count below what is held stops nothing. New work waits until enough has been given back.
+    pub fn put_resource(&mut self, spec: ResourceSpec) -> Result<(), Refusal> {
+        spec.validate()?;
+        let specs = self.placement.fleet().counts().specs();
+        if !specs.contains_key(&spec.name) {
+            self.check_store_space()?;
+            require(specs.len() < MAX_RESOURCES, "name", "there are 10,000 resources, the limit")?;
+        }
+        self.placement.fleet_mut().define_resource(&mut self.tx, spec);
+        Ok(())
+    }
+
+    /// Without its count, a job that uses it would wait for ever, unless agents have devices of that name.
+    pub fn delete_resource(&mut self, name: &str) -> Result<(), Refusal> {
+        self.resource_spec(name)?;
+        let users = self.job_specs().filter(|spec| spec.uses.contains_key(name)).map(|spec| &spec.name);
+        if let Some(job) = users.min().filter(|_| !self.placement.fleet().has_device(name)) {
+            return Err(Refusal::Conflict(format!(
+                "job '{job}' uses resource '{name}'; take it out of that job's uses first"
+            )));
+        }
+        self.placement.fleet_mut().undefine_resource(&mut self.tx, name);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod admin;
 mod agents;
 mod archive;
 mod catalog;
+mod estimates;
 mod monitoring;
 mod placement;
 mod runs;
@@ -38,9 +39,10 @@ pub use archive::run_index::{RunFilter, RunPosition, Tag};
 pub use catalog::manifest::Definitions;
 pub use monitoring::deliveries::{Delivery, DeliveryBody};
 pub use monitoring::metrics::{JobMetrics, LATENESS_BOUNDS_MS};
+pub use placement::capacity::Offer;
 pub use placement::groups::GroupView;
+pub use placement::queue::QueuePolicy;
 pub use placement::shortages::Naming;
-pub use placement::usage::Offer;
 pub use runs::attempts::RetryOverride;
 pub use runs::consumer_leases::{ConsumerLease, ConsumerRequest, ConsumerResult, ConsumerWakeup};
 pub use runs::payloads::{Inputs, PayloadSource};
@@ -53,6 +55,7 @@ pub use triggers::repeats::{Repeat, RepeatKind};
 pub use triggers::submissions::{Due, Submission};
 pub use views::overview::{Concern, Overview};
 pub use views::queries::{AgentView, JobView, LogSource, TaskView};
+pub use views::resources::ResourceView;
 pub use views::run_json;
 
 use state::run_with_shards::StoredRun;
@@ -70,6 +73,7 @@ pub struct Core {
     triggers: triggers::Triggers,
     runs: runs::Runs,
     placement: placement::Placement,
+    estimates: estimates::Estimates,
     archive: archive::Archive,
     monitoring: monitoring::Monitoring,
 }
@@ -93,6 +97,10 @@ pub struct Config {
     pub no_broadcasts: Option<&'static str>,
     pub app_limits: AppLimits,
     pub logs_each_run: bool,
+    pub queue_policy: QueuePolicy,
+    pub queue_max_wait_ms: u64,
+    /// An autoscaler adds agents, so those that are there say little of what could fit.
+    pub agents_come_on_demand: bool,
 }
 
 /// Why a request changed nothing.
@@ -167,6 +175,7 @@ impl Core {
             Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
             Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),
             Deadline::RunEnd(run) => self.finish_run_if_done(run),
+            Deadline::Reservation => self.placement.replan(),
             Deadline::Archive => self.send_to_history(),
             Deadline::ArchiveRefused => self.retry_refused(),
         }

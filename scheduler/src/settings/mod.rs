@@ -26,7 +26,7 @@ pub(crate) use oidc::OidcSettings;
 pub use sources::SettingsSources;
 
 use crate::Logging;
-use crate::core::Config;
+use crate::core::{Config, QueuePolicy};
 use crate::providers::{MesosSettings, NomadSettings};
 use crate::storage::{StateStore, Storage};
 use crate::tls::TlsFiles;
@@ -74,6 +74,7 @@ impl Settings {
         let store_limit = storage::read_store_limit(&values, storage.state)?;
         let max_unfinished_runs = if storage.state == StateStore::ZooKeeper { 500_000 } else { 2_000_000 };
         let max_backlog_log_bytes = (store_limit.bytes / 4).min(256 << 20);
+        let (queue_policy, queue_max_wait_ms) = read_queue(&values)?;
         let logging = Logging {
             is_json: values.read("log_format", Logging::parse_format)?.unwrap_or(false),
             level: values.read("log_level", Logging::parse_level)?.unwrap_or(Logging::default().level),
@@ -111,6 +112,9 @@ impl Settings {
                 store_limit: Some(store_limit),
                 exclusive_lease_ms: values.read("exclusive_lease", second_or_more)?.unwrap_or(30_000),
                 user: values.text("user"),
+                queue_policy,
+                queue_max_wait_ms,
+                agents_come_on_demand: nomad.is_some() || mesos.is_some(),
                 app_limits: AppLimits {
                     fetched_bytes: limit("app_max_fetched_mb", 2048)? << 20,
                     unpacked_bytes: limit("app_max_unpacked_mb", 8192)? << 20,
@@ -177,6 +181,20 @@ impl Values {
     }
 }
 
+/// The settings that decide what `belfry simulate` does. It reads no file and no variable, and refuses all others.
+pub(crate) fn read_for_replay(overrides: &[String]) -> anyhow::Result<(QueuePolicy, u64)> {
+    let values = Values(sources::read_overrides(overrides)?);
+    if let Some(key) = values.0.keys().find(|key| !key.starts_with("queue_")) {
+        bail!("{key}: has no effect on a replay; only queue_order and queue_max_wait do");
+    }
+    read_queue(&values)
+}
+
+fn read_queue(values: &Values) -> anyhow::Result<(QueuePolicy, u64)> {
+    let policy = values.read("queue_order", parse::choice)?.unwrap_or_default();
+    Ok((policy, values.read("queue_max_wait", second_or_more)?.unwrap_or(24 * 3_600_000)))
+}
+
 fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<LocalAssignment>> {
     let path = |key| anyhow::Ok(values.read(key, parse::path)?.map(|path| path.display().to_string()));
     let assignment = LocalAssignment {
@@ -187,6 +205,7 @@ fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<Loca
         work_dir: path("agent_work_dir")?,
         cgroups: values.read("agent_cgroups", switch)?.unwrap_or(true),
         labels: values.read("agent_labels", labels)?.unwrap_or_default(),
+        devices: values.read("agent_resources", parse::devices)?.unwrap_or_default(),
         ca_file: path("tls_ca")?,
         ..Default::default()
     };

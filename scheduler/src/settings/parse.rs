@@ -1,10 +1,13 @@
 //! Reading one setting's text. The caller adds the key to an error.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use belfry_common::labels::{Labels, parse_labels};
+use belfry_common::proto::{Named, Strings};
 use belfry_common::time::parse_duration_ms;
+use belfry_common::uses::parse_devices;
 use nix::unistd::{User, geteuid};
 
 pub(super) fn number<T: FromStr>(text: &str) -> Result<T, String> {
@@ -54,6 +57,15 @@ pub(super) fn is_other_user(name: &str) -> Result<bool, String> {
 
 pub(super) fn labels(text: &str) -> Result<Labels, String> {
     parse_labels("", text.split(',')).map_err(|invalid| invalid.problem)
+}
+
+pub(super) fn devices(text: &str) -> Result<BTreeMap<String, Strings>, String> {
+    let devices = parse_devices("", [text]).map_err(|invalid| invalid.problem)?;
+    Ok(devices.into_iter().map(|(name, items)| (name, Strings { items })).collect())
+}
+
+pub(super) fn choice<T: Named>(text: &str) -> Result<T, String> {
+    T::from_name(text).ok_or_else(|| format!("'{text}' is not one of {}", T::choices()))
 }
 
 /// No shell has seen a file's values.

@@ -29,6 +29,16 @@ pub(super) struct Value {
     pub origin: String,
 }
 
+pub(super) fn read_overrides(pairs: &[String]) -> anyhow::Result<BTreeMap<&'static str, Value>> {
+    let mut values = BTreeMap::new();
+    for pair in pairs {
+        let Some((key, text)) = pair.split_once('=') else { bail!("--set {pair}: write KEY=VALUE") };
+        let value = Value { text: text.trim().to_owned(), origin: "--set".to_owned() };
+        values.insert(keys::find(key).context("in --set")?, value);
+    }
+    Ok(values)
+}
+
 impl SettingsSources {
     /// The strongest value of each key. An empty one undoes weaker ones and leaves the default.
     pub(super) fn gather(&self) -> anyhow::Result<BTreeMap<&'static str, Value>> {
@@ -52,10 +62,7 @@ impl SettingsSources {
                 set(key, text, &format!("the variable {variable}"))?;
             }
         }
-        for pair in &self.overrides {
-            let Some((key, text)) = pair.split_once('=') else { bail!("--set {pair}: write KEY=VALUE") };
-            set(key, text, "--set")?;
-        }
+        values.extend(read_overrides(&self.overrides)?);
         values.retain(|_, value| !value.text.is_empty());
         Ok(values)
     }

@@ -369,3 +369,22 @@ fn a_run_whose_executor_never_found_a_scheduler_is_placed_again() {
     belfry.restart();
     assert_eq!(belfry.finished(&id)["state"], "succeeded");
 }
+
+#[test]
+fn a_shard_that_uses_a_gpu_takes_one_from_mesos_in_an_executor_of_its_own() {
+    needs_mesos!();
+    let mut belfry = Platform::Mesos.start(&[]);
+    let command = format!("{}; {}", belfry.mark("$BELFRY_RESOURCE_GPU"), belfry.gate());
+    belfry.put_job("train", json!({ "command": command, "shardingTotalCount": 3, "uses": { "gpu": 1 } }));
+    let id = belfry.submit("train");
+    assert_eq!(belfry.wait_for_marks(2), ["0", "0"]);
+    let tasks = belfry.framework()["tasks"].take();
+    assert!(tasks.as_array().unwrap().iter().all(|task| task["resources"]["gpus"] == 1.0), "{tasks}");
+    belfry.crash_and_restart();
+    belfry.put_job("probe", json!({ "command": "true" }));
+    belfry.run_to_end("probe");
+    wait_until("the reason", || belfry.message("train").contains("held by job 'train'"));
+    assert_eq!(belfry.marks().len(), 2);
+    belfry.open_gate();
+    assert_eq!(belfry.finished(&id)["state"], "succeeded");
+}

@@ -15,6 +15,7 @@ while read -r order <&3; do
         deaf) sleep 600 ;;
         babble) say 'not JSON' && sleep 600 ;;
         swell) head -c 200M /dev/zero | tail ;;
+        work) (head -c 60M /dev/zero && ulimit -t 1 && while :; do :; done) 2> /dev/null | tail > /dev/null ;;
         flawed) say "{\"type\": \"result\", \"id\": \"$id\", \"status\": \"succeeded\", \"message\": 5}" && continue ;;
         leak) say "{\"type\": \"result\", \"id\": \"$id\", \"status\": \"failed\", \"message\": \"$DB_PASS\"}" && continue ;;
         echo) echo "$order" ;;

@@ -8,6 +8,8 @@ use belfry_common::proto::{
     agent_message,
 };
 
+use belfry_common::uses::count_devices;
+
 use super::{Agent, Attempt, Event, Link};
 use crate::agent::connection::Connection;
 use crate::agent::locate::{Search, WrongToken};
@@ -29,7 +31,9 @@ impl Agent {
             cpu_milli: attempt.size.cpu_milli,
             memory_mb: attempt.size.memory_mb,
         };
+        self.runner.devices.set(self.options.devices.clone());
         let hello = Hello {
+            devices: count_devices(&self.options.devices),
             protocol: PROTOCOL_VERSION,
             oldest_protocol: Some(OLDEST_PROTOCOL_VERSION),
             labels: self.options.labels.clone(),

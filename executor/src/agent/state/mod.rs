@@ -23,7 +23,7 @@ use super::journal::Journal;
 use super::locate::tls_config;
 use super::{AgentOptions, Supervisor};
 use crate::apps::AppCache;
-use crate::attempt::{Payloads, Runner, Running};
+use crate::attempt::{DevicePool, Payloads, Runner, Running};
 use crate::files::ensure_folder;
 use crate::isolation::{Isolation, machine_size};
 use crate::lease::Leases;
@@ -116,6 +116,7 @@ impl Agent {
                 apps: AppCache::open(work_dir.join("apps"))?,
                 payloads: Payloads::open(work_dir.join("inputs"))?,
                 isolation,
+                devices: DevicePool::new(matches!(options.supervisor, Supervisor::Manager(Some(_)))),
                 reaper,
                 worker_listener: WorkerListener::start(),
                 temp_root,

@@ -50,6 +50,8 @@ fn show(agent: &AgentView) -> Agent {
         attempts: agent.attempts,
         total: Amounts::of(agent.total),
         free: Amounts::of(agent.free),
+        devices: agent.devices.clone(),
+        free_devices: agent.free_devices.clone(),
         labels: agent.labels.clone(),
         reserved_for: agent.reserved_for.clone(),
         isolation: agent.isolation.clone(),

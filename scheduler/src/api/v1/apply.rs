@@ -15,10 +15,12 @@ use belfry_api::difference::{Changes, Snapshot};
 use belfry_api::group::Group;
 use belfry_api::input::{Dialect, Input};
 use belfry_api::job::Job;
-use belfry_api::manifest::{Applied, AppliedDefinition, ApplyQuery, Manifest};
+use belfry_api::manifest::{Applied, AppliedDefinition, ApplyQuery, JobWarning, Manifest};
+use belfry_api::resource::Resource;
+use belfry_api::run::Reason;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::Definition;
-use belfry_common::proto::{self, AppRecord, AppSpec, AuditRecord, GroupSpec};
+use belfry_common::proto::{self, AppRecord, AppSpec, AuditRecord, GroupSpec, ResourceSpec};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
@@ -34,14 +36,18 @@ use crate::core::{Core, Definitions};
 /// The scheduler decides nothing else while it stores them.
 const MAX_DEFINITIONS: usize = 20_000;
 const MAX_TRIES: usize = 5;
+const MAX_WARNINGS: usize = 100;
+/// Each may be compared with every agent.
+const JOBS_JUDGED_AT_ONCE: usize = 200;
 
 type Entries = BTreeMap<String, Input>;
-/// Of the groups, the apps, the jobs and the alert rules.
-type Names = [Vec<String>; 4];
+/// Of the groups, the resources, the apps, the jobs and the alert rules.
+type Names = [Vec<String>; 5];
 
 /// What there is already under the names in a manifest.
 struct Stored {
     groups: BTreeMap<String, GroupSpec>,
+    resources: BTreeMap<String, ResourceSpec>,
     apps: BTreeMap<String, AppRecord>,
     /// Each with its disable flag.
     jobs: BTreeMap<String, (Arc<Definition>, bool)>,
@@ -56,12 +62,13 @@ struct Plan {
 }
 
 impl Stored {
-    fn read(core: &Core, [groups, apps, jobs, alerts]: &Names) -> Self {
+    fn read(core: &Core, [groups, resources, apps, jobs, alerts]: &Names) -> Self {
         fn each<T>(names: &[String], find: impl Fn(&str) -> Option<T>) -> BTreeMap<String, T> {
             names.iter().filter_map(|name| find(name).map(|found| (name.clone(), found))).collect()
         }
         Self {
             groups: each(groups, |name| Some(core.group(name).ok()?.spec)),
+            resources: each(resources, |name| core.resource_spec(name).ok().cloned()),
             apps: each(apps, |name| core.app(name).ok()),
             jobs: each(jobs, |name| core.stored_job(name).map(|(job, disabled)| (job.clone(), disabled))),
             alerts: each(alerts, |name| core.alert_rule(name).ok().cloned()),
@@ -72,6 +79,7 @@ impl Stored {
         let identity = |(job, disabled): &(Arc<Definition>, bool)| (Arc::as_ptr(job), *disabled);
         self.jobs.values().map(identity).eq(other.jobs.values().map(identity))
             && (&self.groups, &self.apps, &self.alerts) == (&other.groups, &other.apps, &other.alerts)
+            && self.resources == other.resources
     }
 }
 
@@ -103,6 +111,7 @@ pub async fn apply(
         let stored = services.read_as(&caller, move |core| Stored::read(core, &wanted)).await?;
         let Plan { manifest, audit_entries, items } =
             aside_if(body.is_large(), || plan(&services, &caller, entries, &stored))?;
+        let (manifest, warnings) = find_warnings(&services, manifest).await?;
         let actor = caller.clone();
         let store = move |core: &mut Core| -> Reply<bool> {
             if !Stored::read(core, &names).is_same_as(&stored) {
@@ -122,7 +131,7 @@ pub async fn apply(
             Ok(true)
         };
         if services.act(&caller, store).await?? {
-            let empty = to_json(&Applied { dry_run: is_dry_run, items: Vec::new() });
+            let empty = to_json(&Applied { dry_run: is_dry_run, warnings, items: Vec::new() });
             let opening = empty.strip_suffix("]}").expect("the items come last").to_owned();
             return Ok(json_in_chunks([opening].into_iter().chain(items).chain(["]}".to_owned()])));
         }
@@ -130,7 +139,31 @@ pub async fn apply(
     Err(ApiError::conflict("other calls keep changing these definitions, so nothing was stored; try again"))
 }
 
-fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 4]> {
+/// Before the manifest is stored, so that a dry run says the same. Gives the manifest back.
+async fn find_warnings(services: &Services, manifest: Definitions) -> Reply<(Definitions, Vec<JobWarning>)> {
+    let (mut manifest, mut warnings) = (manifest, Vec::new());
+    let names = Vec::from_iter(manifest.jobs.keys().cloned());
+    for names in names.chunks(JOBS_JUDGED_AT_ONCE).map(<[String]>::to_vec) {
+        let judge = move |core: &Core| {
+            let warning = |job_name: String| {
+                let reason = core.warning_for(manifest.jobs[&job_name].0.spec(), Some(&manifest))?;
+                Some(JobWarning { job_name, reason: Reason::of(&reason) })
+            };
+            let found = Vec::from_iter(names.into_iter().filter_map(warning));
+            (manifest, found)
+        };
+        let found;
+        (manifest, found) = services.driver.read(judge).await?;
+        warnings.extend(found);
+        if warnings.len() >= MAX_WARNINGS {
+            break;
+        }
+    }
+    warnings.truncate(MAX_WARNINGS);
+    Ok((manifest, warnings))
+}
+
+fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 5]> {
     body.check_value_count()?;
     // Counted without being built, so that refusing too many takes no memory.
     let lists: BTreeMap<String, Option<Vec<IgnoredAny>>> = serde_json::from_str(&body.0).unwrap_or_default();
@@ -139,19 +172,20 @@ fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 4]> {
     let mut fields = Input::of(body.json()?, Dialect::V1)?;
     let entries = [
         entries(&mut fields, "groups", "name")?,
+        entries(&mut fields, "resources", "name")?,
         entries(&mut fields, "apps", "appName")?,
         entries(&mut fields, "jobs", "jobName")?,
         entries(&mut fields, "alerts", "name")?,
     ];
     fields.finish()?;
-    let [groups, apps, _, alerts] = entries.each_ref().map(BTreeMap::len);
-    if groups + apps + alerts > 0 {
+    let [groups, resources, apps, _, alerts] = entries.each_ref().map(BTreeMap::len);
+    if groups + resources + apps + alerts > 0 {
         caller.check("")?;
     }
     Ok(entries)
 }
 
-fn plan(services: &Services, caller: &Caller, entries: [Entries; 4], stored: &Stored) -> Reply<Plan> {
+fn plan(services: &Services, caller: &Caller, entries: [Entries; 5], stored: &Stored) -> Reply<Plan> {
     // Reading a job against another group's would tell of that one's variables.
     for (name, (job, _)) in &stored.jobs {
         caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
@@ -199,11 +233,16 @@ fn read_manifest(
     stored: &Stored,
     services: &Services,
     caller: &Caller,
-    entries: [Entries; 4],
+    entries: [Entries; 5],
 ) -> Reply<Definitions> {
-    let [groups, apps, jobs, alerts] = entries;
+    let [groups, resources, apps, jobs, alerts] = entries;
     Ok(Definitions {
         groups: read_each("group", groups, |group: Group, name| Ok(group.into_spec(name)?))?,
+        resources: read_each(
+            "resource",
+            resources,
+            |resource: Resource, name| Ok(resource.into_spec(name)?),
+        )?,
         apps: read_each("app", apps, |app: App, name| {
             let disabled = app.disabled;
             let app =
@@ -243,6 +282,11 @@ fn changes_of(stored: &Stored, manifest: &Definitions) -> impl Iterator<Item = C
             Snapshot::of(&Group::of(group))
         })
     });
+    let resources = manifest.resources.iter().map(|(name, resource)| {
+        compare(Subject::Resource(name.clone()), stored.resources.get(name), resource, |own| {
+            Snapshot::of(&Resource::of(own))
+        })
+    });
     let apps = manifest.apps.iter().map(|(name, (app, disabled))| {
         let old = stored.apps.get(name).cloned();
         let mut new = AppRecord { spec: Some(app.clone()), ..old.clone().unwrap_or_default() };
@@ -260,7 +304,7 @@ fn changes_of(stored: &Stored, manifest: &Definitions) -> impl Iterator<Item = C
     let alerts = manifest.alerts.iter().map(|(name, rule)| {
         compare(Subject::Alert(name.clone()), stored.alerts.get(name), rule, Snapshot::of_rule)
     });
-    groups.chain(apps).chain(jobs).chain(alerts)
+    groups.chain(resources).chain(apps).chain(jobs).chain(alerts)
 }
 
 fn compare<T: PartialEq>(

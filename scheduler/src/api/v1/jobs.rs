@@ -69,7 +69,7 @@ pub async fn get(
     Ok(if query.take::<StatusQuery>()?.status.unwrap_or(false) {
         Json(job_with_status(&job)).into_response()
     } else {
-        show(&job)
+        show(&job, None)
     })
 }
 
@@ -179,13 +179,19 @@ async fn change(
     change: impl FnOnce(&mut Core, &str) -> Reply<()> + Send + 'static,
 ) -> Reply<Response> {
     let subject = Subject::Job(name.clone());
-    let job = services
-        .change(caller, action, subject, move |core| change(core, &name).and_then(|()| Ok(core.job(&name)?)));
-    Ok(show(&job.await?))
+    let changed = services.change(caller, action, subject, move |core| -> Reply<_> {
+        change(core, &name)?;
+        let job = core.job(&name)?;
+        let warning = (action == PUT).then(|| core.warning_for(job.definition.spec(), None)).flatten();
+        Ok((job, warning))
+    });
+    let (job, warning) = changed.await?;
+    Ok(show(&job, warning.as_ref().map(Reason::of)))
 }
 
-fn show(job: &JobView) -> Response {
-    ([(header::ETAG, format!("\"{}\"", job.revision))], Json(job_reply(job))).into_response()
+fn show(job: &JobView, warning: Option<Reason>) -> Response {
+    let reply = Job { warnings: warning.map(|warning| vec![warning]), ..job_reply(job) };
+    ([(header::ETAG, format!("\"{}\"", job.revision))], Json(reply)).into_response()
 }
 
 fn job_reply(view: &JobView) -> Job {

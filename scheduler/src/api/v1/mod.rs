@@ -16,10 +16,12 @@ mod overview;
 mod paging;
 mod principals;
 mod repeats;
+mod resources;
 mod runs;
 mod schedules;
 mod secrets;
 mod submissions;
+mod usage;
 
 use belfry_common::proto::PrincipalKind;
 use utoipa_axum::routes;
@@ -49,6 +51,8 @@ pub fn routes() -> Routes {
         .routes(routes!(jobs::reset))
         .routes(routes!(jobs::explain))
         .routes(routes!(jobs::workflow))
+        .routes(routes!(usage::get))
+        .routes(routes!(usage::list))
         .routes(routes!(submissions::submit))
         .routes(routes!(submissions::backfill))
         .routes(routes!(leases::take))
@@ -73,6 +77,8 @@ pub fn routes() -> Routes {
         .routes(routes!(alerts::notifications))
         .routes(routes!(groups::list))
         .routes(routes!(groups::get, groups::put, groups::delete))
+        .routes(routes!(resources::list))
+        .routes(routes!(resources::get, resources::put, resources::delete))
         .routes(routes!(secrets::list))
         .routes(routes!(secrets::get, secrets::put, secrets::delete))
         .routes(routes!(apply::apply))

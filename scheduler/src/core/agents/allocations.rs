@@ -50,6 +50,7 @@ impl Core {
             memory_mb: total.memory_mb,
             isolation: "container".into(),
             labels,
+            devices: self.placement.fleet()[id].devices().clone(),
             ..Default::default()
         };
         self.agent_joined(link, hello);

@@ -11,6 +11,7 @@ use belfry_common::proto::{
 };
 use belfry_common::resources::Resources;
 use belfry_common::time::format_duration_ms;
+use belfry_common::uses::check_uses;
 
 use crate::core::placement::fleet::{Agent, AgentId, Presence};
 use crate::core::{Core, Deadline, Effect};
@@ -205,7 +206,9 @@ impl Core {
                 hello.protocol
             ))
         })?;
-        let is_valid = check_name("--name", &hello.name).and(check_labels("--label", &hello.labels));
+        let is_valid = check_name("--name", &hello.name)
+            .and(check_labels("--label", &hello.labels))
+            .and(check_uses("--resource", &hello.devices));
         is_valid.map_err(|error| Kind::Refusal(error.to_string()))?;
         // One that is only away keeps its name too, or two of one name would swap at each change of leader.
         let is_another = |other: &&Agent| {
@@ -229,8 +232,8 @@ impl Core {
     }
 
     fn reconcile(&mut self, id: AgentId, link: LinkId, hello: &Hello) {
-        let expected = self.placement.fleet()[id].attempts.clone();
-        let superseded = hello.attempts.iter().filter(|known| !expected.contains_key(&AttemptId(known.id)));
+        let expected = BTreeSet::from_iter(self.placement.fleet()[id].attempt_ids());
+        let superseded = hello.attempts.iter().filter(|known| !expected.contains(&AttemptId(known.id)));
         let superseded_attempts: BTreeMap<_, _> = superseded
             .map(|known| (AttemptId(known.id), bounded(known.cpu_milli, known.memory_mb)))
             .collect();
@@ -246,13 +249,13 @@ impl Core {
         // An offer-based agent's hello lists none, so an attempt that it leaves out may well be running.
         let lists_attempts = self.placement.fleet()[id].offer_state.is_none();
         let known: BTreeSet<_> = hello.attempts.iter().map(|known| AttemptId(known.id)).collect();
-        for attempt in expected.into_keys() {
+        for attempt in expected {
             // The end of an earlier one may have ended it too.
             let Some(&(run, item)) = self.runs.live_attempts().get(&attempt) else { continue };
             let is_known = known.contains(&attempt);
             if !is_known && self.last_attempt(run, item).incarnation != hello.incarnation {
                 self.lose_attempt(id, attempt, &format!("agent '{}' restarted", hello.name));
-            } else if self.runs[run].is_stopping() {
+            } else if self.runs[run].is_stopping() || self.last_attempt(run, item).preemption.is_some() {
                 self.tx.send(link, Kind::Kill(attempt.0));
             } else if !is_known && lists_attempts && self.has_lost_its_queue(run, item) {
                 let reason = ReasonCode::AgentLost.because("was taken back before it began");

@@ -1,12 +1,10 @@
 //! What a provider may ask of the core and tell it, beside what it says on each agent's link.
 
-use std::collections::BTreeSet;
-
 use belfry_common::labels::Labels;
 use belfry_common::proto::Demand;
 
 use crate::core::Core;
-use crate::core::placement::queue::{QueueEntry, RequestClass, Work};
+use crate::core::placement::queue::RequestClass;
 
 /// More than this in one class queue cannot change how many agents are worth getting.
 const QUEUE_ENTRIES_COUNTED: usize = 10_000;
@@ -38,47 +36,35 @@ impl Core {
         self.runs.live_attempts().len()
     }
 
-    /// Leaves out what quotas hold back, and what agents with these labels would be reserved against.
+    /// Leaves out what quotas and counts hold back, what needs devices, and what agents with these labels would be reserved against.
     pub fn pending_demands(&self, labels: &Labels) -> Vec<PendingDemand> {
-        let shards_of = |work: Work| match work {
-            Work::Slots(job) => self.missing_slot_count(job),
-            Work::Shard(..) => 0,
-            Work::Attempts(id) => {
-                let run = &self.runs[id];
-                let definition =
-                    run.definition.as_ref().unwrap_or_else(|| &self.catalog[run.records.job()].definition);
-                let ready = if run.definition.is_some() {
-                    run.ready.len()
-                } else {
-                    definition.spec().shard_count as usize
-                };
-                ready.min(definition.max_concurrent_shards().saturating_sub(run.running_shards))
-            }
+        let (placement, reserved_for) = (&self.placement, self.placement.groups_reserving(labels));
+        let allowed = |class: &RequestClass| {
+            placement.quota_capacity(&class.demand).min(placement.fleet().counts().shards(&class.demand.uses))
         };
-        let reserved_for = self.placement.groups_reserving(labels);
         let could_start = |class: &RequestClass| {
             class.only_on.is_none()
                 && self.launch_hold().is_none()
-                && self.placement.quota_capacity(&class.demand) >= u64::from(class.together)
+                && allowed(class) >= u64::from(class.together)
+                && placement.fleet().devices_among(&class.demand.uses).next().is_none()
                 && (reserved_for.is_empty() || reserved_for.contains(&class.demand.group))
         };
-        let need = |(class, queue_entries): (&RequestClass, &BTreeSet<QueueEntry>)| {
-            let shards: u64 = queue_entries
-                .iter()
-                .take(QUEUE_ENTRIES_COUNTED)
-                .map(|queue_entry| shards_of(queue_entry.work) as u64)
-                .sum();
-            PendingDemand {
+        let mut pending = Vec::new();
+        for (class, entries) in placement.queue().class_queues().filter(|(class, _)| could_start(class)) {
+            let (mut shards, mut count) = (0, 0);
+            for own in entries.take(QUEUE_ENTRIES_COUNTED) {
+                shards += u64::from(own);
+                count += 1;
+            }
+            pending.push(PendingDemand {
                 demand: class.demand.clone(),
                 constraints: class.constraints.clone(),
-                shards: shards.min(self.placement.quota_capacity(&class.demand)),
+                shards: shards.min(allowed(class)),
                 together: class.together,
-                per_agent: class
-                    .per_agent
-                    .map_or(u64::MAX, |limit| u64::from(limit) * queue_entries.len() as u64),
-            }
-        };
-        self.placement.queue().class_queues().filter(|(class, _)| could_start(class)).map(need).collect()
+                per_agent: class.per_agent.map_or(u64::MAX, |limit| u64::from(limit) * count),
+            });
+        }
+        pending
     }
 
     /// Why the provider cannot give more capacity. It is added to the reasons of all work that waits for some.

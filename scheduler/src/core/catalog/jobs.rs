@@ -146,6 +146,8 @@ impl Core {
         let runs =
             self.runs.of(uid).unfinished_runs().into_iter().filter(|id| outdated(&self.runs[*id])).collect();
         self.stop_runs(runs, &job_was_updated());
+        self.resize(uid, self.catalog[uid].definition.clone().spec());
+        self.revise_expectation(uid);
         self.replan(uid);
     }
 
@@ -160,6 +162,7 @@ impl Core {
         self.triggers.remove_job(&mut self.tx, uid, job.spec());
         self.placement.forget_job(uid);
         self.monitoring.forget_job(uid);
+        self.estimates.forget_job(&mut self.tx, uid);
         self.tx.tell_consumers(ConsumerWakeup::Job(job.spec().name.clone()));
         self.dismiss_dead_letters_of(&job.spec().name);
         for id in runs.unfinished_runs() {

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::Definition;
-use belfry_common::proto::{AlertRule, AppSpec, GroupSpec, JobSpec};
+use belfry_common::proto::{AlertRule, AppSpec, GroupSpec, JobSpec, ResourceSpec};
 
 use crate::core::monitoring::alerts::MAX_RULES;
+use crate::core::placement::counts::MAX_RESOURCES;
 use crate::core::placement::groups::MAX_GROUPS;
 use crate::core::state::store_limits::Growth;
 use crate::core::{Core, Refusal};
@@ -18,12 +19,13 @@ pub struct Definitions {
     pub apps: BTreeMap<String, (AppSpec, Option<bool>)>,
     pub jobs: BTreeMap<String, (Definition, Option<bool>)>,
     pub alerts: BTreeMap<String, AlertRule>,
+    pub resources: BTreeMap<String, ResourceSpec>,
 }
 
 impl Core {
     /// Gives the names of its jobs, each behind its upstream jobs.
     pub fn check_manifest(&self, manifest: &Definitions) -> Result<Vec<String>, Refusal> {
-        let Definitions { groups, apps, jobs, alerts } = manifest;
+        let Definitions { groups, apps, jobs, alerts, resources } = manifest;
         let new_groups = groups.keys().filter(|name| !self.placement.groups().contains_key(*name)).count();
         let new_rules =
             alerts.keys().filter(|name| !self.monitoring.alert_rules().contains_key(*name)).count();
@@ -37,7 +39,16 @@ impl Core {
             "alerts",
             "would pass the limit of 200",
         )?;
-        if new_groups + new_rules > 0 || apps.keys().any(|name| !self.catalog.apps.contains_key(name)) {
+        let counts = self.placement.fleet().counts().specs();
+        let new_resources = resources.keys().filter(|name| !counts.contains_key(*name)).count();
+        require(
+            counts.len() + new_resources <= MAX_RESOURCES,
+            "resources",
+            "would pass the limit of 10,000",
+        )?;
+        if new_groups + new_rules + new_resources > 0
+            || apps.keys().any(|name| !self.catalog.apps.contains_key(name))
+        {
             self.check_store_space()?;
         }
         let stored_bytes = |name| self.catalog.find(name).map_or(0, |job| job.definition.size_bytes());
@@ -48,6 +59,9 @@ impl Core {
         }
         for (name, group) in groups {
             group.validate().map_err(|error| error.of("group", name))?;
+        }
+        for (name, resource) in resources {
+            resource.validate().map_err(|error| error.of("resource", name))?;
         }
         for (name, rule) in alerts {
             rule.validate().map_err(|error| error.of("alert", name))?;
@@ -72,13 +86,16 @@ impl Core {
     /// All or nothing. An app that is as it was is not published again.
     pub fn apply_manifest(&mut self, manifest: Definitions) -> Result<(), Refusal> {
         let order = self.check_manifest(&manifest)?;
-        let Definitions { groups, apps, mut jobs, alerts } = manifest;
+        let Definitions { groups, apps, mut jobs, alerts, resources } = manifest;
         let mut moves_agents = false;
         for group in groups.into_values() {
             moves_agents |= self.placement.store_group(&mut self.tx, group);
         }
         if moves_agents {
             self.apply_reserved_agents();
+        }
+        for resource in resources.into_values() {
+            self.placement.fleet_mut().define_resource(&mut self.tx, resource);
         }
         for (name, (app, disabled)) in apps {
             if self.catalog.apps.get(&name).is_none_or(|stored| stored.spec != app) {

@@ -109,6 +109,7 @@ impl Catalog {
             app: spec.app().to_owned(),
             app_cpu_milli: app.map_or(0, |app| app.cpu_milli),
             group: spec.group.clone(),
+            uses: spec.uses.clone(),
         }
     }
 

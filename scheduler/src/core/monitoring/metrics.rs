@@ -35,6 +35,7 @@ pub struct JobMetrics {
     pub cancelled: u64,
     pub missed: u64,
     pub failed_attempts: u64,
+    pub preempted: u64,
     pub lateness_ms: Option<u64>,
     started: u64,
 }

@@ -52,6 +52,10 @@ impl Monitoring {
         self.metrics.attempt_began(job);
     }
 
+    pub fn count_preemption(&mut self, job: JobUid) {
+        self.metrics.jobs.entry(job).or_default().preempted += 1;
+    }
+
     pub fn forget_job(&mut self, job: JobUid) {
         self.metrics.jobs.remove(&job);
     }

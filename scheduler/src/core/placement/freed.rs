@@ -44,10 +44,10 @@ impl Placement {
         &self,
         pool: PoolId,
         freed: &'a mut FreedCapacity,
+        now_ms: u64,
     ) -> &'a [Resources] {
         if freed.lanes_until_lookup == 0 {
-            freed.agents.retain(|agent| !self.queue.reservations.contains_key(agent));
-            freed.capacities = freed.agents.iter().map(|agent| self.fleet[*agent].free()).collect();
+            freed.capacities = freed.agents.iter().map(|agent| self.usable_on(*agent, now_ms)).collect();
             freed.capacities.sort_unstable_by(|a, b| b.cmp(a));
             freed.capacities.dedup_by(|capacity, larger| larger.covers(*capacity));
             freed.capacities.retain(|capacity| self.queue.stalled.could_use(pool, *capacity));

@@ -144,20 +144,26 @@ impl Placement {
 
     /// The lowest goes first: the dominant share for its weight, and then who was served longest ago.
     pub(in crate::core) fn share_rank_of(&self, group: &str) -> ShareRank {
-        let (usage, all) = (self.fleet.shares.of(group), self.fleet.capacity());
+        let usage = self.fleet.shares.of(group);
+        (self.weighted_share(group, usage.resources), usage.last_served)
+    }
+
+    /// The dominant share that the group would have with these resources, divided by its weight.
+    pub(super) fn weighted_share(&self, group: &str, used: Resources) -> u128 {
+        let all = self.fleet.capacity();
         let share = |used: u64, total: u64| u128::from(used) * WHOLE / u128::from(total.max(1));
-        let dominant = share(usage.resources.cpu_milli, all.cpu_milli)
-            .max(share(usage.resources.memory_mb, all.memory_mb));
-        (dominant / self.groups.get(group).map_or(1, |group| u128::from(group.weight)), usage.last_served)
+        let dominant = share(used.cpu_milli, all.cpu_milli).max(share(used.memory_mb, all.memory_mb));
+        dominant / self.groups.get(group).map_or(1, |group| u128::from(group.weight))
     }
 
     /// How many more such shards the group's quotas allow.
     pub(in crate::core) fn quota_capacity(&self, demand: &Demand) -> u64 {
-        self.quotas(demand).map(|quota| quota.capacity()).min().unwrap_or(u64::MAX)
+        self.quotas(&demand.group).map(|quota| quota.capacity(demand)).min().unwrap_or(u64::MAX)
     }
 
     pub(in crate::core) fn quota_reason(&self, class: &RequestClass) -> Option<Reason> {
-        let Quota { field, limit, used, each } = self.quotas(&class.demand).min_by_key(Quota::capacity)?;
+        let tightest = self.quotas(&class.demand.group).min_by_key(|quota| quota.capacity(&class.demand))?;
+        let (Quota { field, limit, used, .. }, each) = (tightest, (tightest.amount_of)(&class.demand));
         let amount = |value: u64| if field == "cpuCount" { milli_to_cpu(value) } else { value as f64 };
         let [limit, used, needed] = [limit, used, each * u64::from(class.together)].map(amount);
         let group = &class.demand.group;
@@ -176,15 +182,16 @@ impl Placement {
         has_changed
     }
 
-    fn quotas(&self, demand: &Demand) -> impl Iterator<Item = Quota> {
-        self.groups.get(&demand.group).into_iter().flat_map(|group| {
+    pub(super) fn quotas(&self, group: &str) -> impl Iterator<Item = Quota> {
+        self.groups.get(group).into_iter().flat_map(|group| {
             let GroupUsage { resources, shards, .. } = self.fleet.shares.of(&group.name);
-            let quota =
-                |field, limit: Option<u64>, used, each| Some(Quota { field, limit: limit?, used, each });
+            let quota = |field, limit: Option<u64>, used, amount_of: fn(&Demand) -> u64| {
+                Some(Quota { field, limit: limit?, used, amount_of })
+            };
             [
-                quota("cpuCount", group.cpu_milli, resources.cpu_milli, demand.cpu_milli),
-                quota("memoryMB", group.memory_mb, resources.memory_mb, demand.memory_mb),
-                quota("maxConcurrentShards", group.max_shards.map(u64::from), shards, 1),
+                quota("cpuCount", group.cpu_milli, resources.cpu_milli, |demand| demand.cpu_milli),
+                quota("memoryMB", group.memory_mb, resources.memory_mb, |demand| demand.memory_mb),
+                quota("maxConcurrentShards", group.max_shards.map(u64::from), shards, |_| 1),
             ]
             .into_iter()
             .flatten()
@@ -192,15 +199,17 @@ impl Placement {
     }
 }
 
-struct Quota {
-    field: &'static str,
-    limit: u64,
-    used: u64,
-    each: u64,
+#[derive(Clone, Copy)]
+pub(super) struct Quota {
+    pub field: &'static str,
+    pub limit: u64,
+    pub used: u64,
+    /// What one shard takes of it.
+    pub amount_of: fn(&Demand) -> u64,
 }
 
 impl Quota {
-    fn capacity(&self) -> u64 {
-        self.limit.saturating_sub(self.used) / self.each
+    fn capacity(&self, demand: &Demand) -> u64 {
+        self.limit.saturating_sub(self.used) / (self.amount_of)(demand)
     }
 }

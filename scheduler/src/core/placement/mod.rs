@@ -1,16 +1,21 @@
 //! Which waiting work gets which agent's capacity. It knows agents, groups and what each piece of work asks for,
 //! and nothing of jobs or runs but their ids. It hands out one grant at a time, and `runs/starting.rs` launches it.
 
+pub(super) mod capacity;
+pub(super) mod counts;
+pub(super) mod feasibility;
 pub(super) mod fleet;
 mod freed;
 pub(super) mod groups;
+mod holders;
 pub(super) mod pass;
+mod planning;
+pub(super) mod preemption;
 pub(super) mod queue;
 mod reservations;
 mod resource_index;
 mod route;
 pub(super) mod shortages;
-pub(super) mod usage;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,16 +25,19 @@ use belfry_common::proto::{Allocation, Demand, GroupSpec, ProviderStateRecord, l
 use foldhash::HashMap;
 
 use crate::core::{Table, Tx};
+use capacity::Offer;
 use fleet::{AgentId, Fleet};
-use queue::Queue;
+use pass::Grant;
+use queue::{Queue, QueueEntry};
+use reservations::Reservations;
 use route::RouteMemory;
 use shortages::NoCapacityReasons;
-use usage::Offer;
 
 #[derive(Default)]
 pub(super) struct Placement {
     fleet: Fleet,
     queue: Queue,
+    reservations: Reservations,
     groups: Table<GroupSpec>,
     /// Those with `reservedAgents`.
     reserving_groups: BTreeSet<String>,
@@ -75,6 +83,17 @@ impl Placement {
         self.demand_changes
     }
 
+    /// Has the reservations planned again, since one's time has come.
+    pub fn replan(&mut self) {
+        self.queue.dirty = true;
+    }
+
+    /// Gives an entry the place, the waiting time and the reservation of one that it has replaced.
+    pub fn inherit_place(&mut self, own: QueueEntry, replaced: QueueEntry, since_ms: u64) {
+        self.queue.replace(own, own.in_place_of(replaced), since_ms);
+        self.reservations.pass_on(replaced, own.in_place_of(replaced));
+    }
+
     pub fn forget_job(&mut self, job: JobUid) {
         self.routes.remove(&job);
     }
@@ -84,10 +103,17 @@ impl Placement {
         &mut self,
         tx: &mut Tx,
         agent: AgentId,
-        demand: &Demand,
+        grant: &Grant,
         job_name: &str,
         item: u32,
     ) -> Binding {
+        let demand = &grant.class.demand;
+        self.reservations.note_placed(
+            agent,
+            grant.queue_entry,
+            self.expected_end_of(grant.queue_entry, tx.monotonic_ms()),
+            demand,
+        );
         self.fleet.take(agent, demand);
         let (Some(link), Some(_)) = (self.fleet[agent].link(), &self.fleet[agent].offer_state) else {
             return Binding { agent, allocation: None };

@@ -1,4 +1,6 @@
-//! Matching waiting work with capacity: by priority, then by each group's share, then by age.
+//! Matching waiting work with capacity: by priority, then by each group's share, then in the queue's order.
+//!
+//! Work that is behind a reservation is put off until the rest of its group has been seen, and then goes shortest first.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -9,10 +11,16 @@ use foldhash::HashMap;
 use super::Placement;
 use super::fleet::{AgentId, PoolId, PoolKey, Shortage};
 use super::freed::FreedCapacity;
-use super::queue::{ClassQueueId, Head, Precedence, QueueEntry, RequestClass, Stall, Work};
+use super::preemption::Preemption;
+use super::queue::{
+    ClassQueueId, Head, Position, Precedence, QueueEntry, RequestClass, Shortest, Stall, Work,
+};
 use super::reservations::Reserving;
 use crate::core::Tx;
 use crate::core::state::workload::Budget;
+
+/// Each reads many attempts. Work that gets no turn is looked at again in a later pass.
+const SEARCHES_FOR_VICTIMS: usize = 16;
 
 /// One walk through the waiting work, in order of precedence.
 pub(in crate::core) struct Pass {
@@ -21,6 +29,10 @@ pub(in crate::core) struct Pass {
     has_spent_budget: bool,
     /// The priority and the group of the last grant. Their next class is tried once the grant has been used.
     last_granted: Option<(i32, Arc<str>)>,
+    /// A gap has been filled, so the plans may have changed.
+    has_filled_gap: bool,
+    preemptions: Vec<Preemption>,
+    searches_left: usize,
     candidates: BinaryHeap<Reverse<(Precedence, Candidate)>>,
     /// By priority and group.
     groups: HashMap<(i32, Arc<str>), GroupProgress>,
@@ -51,6 +63,8 @@ struct GroupProgress {
     passed: Option<Head>,
     /// Its one candidate that counts. Any others were put in before an older class queue woke.
     queued: Option<Precedence>,
+    /// The shortest entry of each class queue that has been put off.
+    deferred: BinaryHeap<Reverse<(Shortest, ClassQueueId)>>,
 }
 
 impl Placement {
@@ -64,12 +78,20 @@ impl Placement {
         queue_entry: QueueEntry,
         class: &RequestClass,
         agents: impl Iterator<Item = AgentId>,
+        now_ms: u64,
     ) -> Result<AgentId, Shortage> {
         if self.quota_capacity(&class.demand) < u64::from(class.together) {
             return Err(Shortage::Quota);
         }
-        let is_reserved = |agent| self.queue.is_reserved_against(agent, queue_entry);
-        self.fleet.fit(class, agents, is_reserved, |agent| self.allowance(queue_entry, class, agent))
+        if self.fleet.counts().shards(&class.demand.uses) < u64::from(class.together) {
+            return Err(Shortage::Count);
+        }
+        let ends_ms = self.expected_end_of(queue_entry, now_ms);
+        if self.reserved_count(queue_entry, class, ends_ms).is_some() {
+            return Err(Shortage::CountReserved);
+        }
+        let unreserved = |agent| self.unreserved_on(agent, queue_entry, &class.demand, ends_ms);
+        self.fleet.fit(class, agents, unreserved, |agent| self.allowance(queue_entry, class, agent))
     }
 
     /// How many more of the queue entry's shards `maxShardsPerAgent` lets the agent have.
@@ -84,22 +106,29 @@ impl Placement {
         let there = match queue_entry.work {
             Work::Slots(job) => agent.slots.range((job, 0)..=(job, u32::MAX)).count(),
             Work::Attempts(run) | Work::Shard(run, _) => {
-                agent.attempts.values().filter(|own| **own == run).count()
+                agent.attempts.values().filter(|own| own.run == run).count()
             }
         };
         u64::from(limit).saturating_sub(there as u64)
     }
 
-    pub fn begin_pass(&mut self, now_ms: u64, budget: Budget) -> Pass {
+    pub fn begin_pass(&mut self, tx: &Tx, max_wait_ms: u64, budget: Budget) -> Pass {
+        let now_ms = tx.monotonic_ms();
+        self.queue.promote_overdue(
+            (tx.now().wall_micros.max(0) as u64).saturating_sub(max_wait_ms.saturating_mul(1000)),
+        );
         self.demand_changes += u64::from(self.queue.dirty || self.fleet.freed_capacity);
         let (topology_changed, mut freed_agents) = self.fleet.take_changes();
         if topology_changed {
             self.queue.wake_all();
         }
         self.queue.wake_relieved(&self.fleet.shares);
+        for name in self.fleet.counts_mut().take_returned() {
+            self.queue.wake_users_of(&name);
+        }
         // Each pass makes its reservations anew. An agent that is not reserved again is free for other work.
-        freed_agents.extend(self.queue.reservations.keys());
-        let reserving = self.begin_reserving(now_ms);
+        let (reserving, reserved_agents) = self.begin_reserving(now_ms);
+        freed_agents.extend(reserved_agents);
         let freed_by_pool = self.freed_in_pools(freed_agents.into_iter());
         let first_lane = |pool: &PoolId| {
             Some(Reverse((self.queue.stalled.lane_after(*pool, None)?, Candidate::Lane(*pool))))
@@ -110,6 +139,9 @@ impl Placement {
             budget,
             has_spent_budget: false,
             last_granted: None,
+            has_filled_gap: false,
+            preemptions: Vec::new(),
+            searches_left: SEARCHES_FOR_VICTIMS,
             candidates,
             groups: HashMap::default(),
             freed_by_pool,
@@ -134,7 +166,7 @@ impl Placement {
             match candidate {
                 Candidate::Lane(pool) => self.offer_freed(pass, pool, &precedence),
                 Candidate::ClassQueue => {
-                    if let Some(grant) = self.try_next_class(pass, precedence) {
+                    if let Some(grant) = self.try_next_class(tx, pass, precedence) {
                         return Some(grant);
                     }
                 }
@@ -144,28 +176,34 @@ impl Placement {
     }
 
     /// Extends the grant to the next shard of a gang. Returns whether that fits.
-    pub fn renew(&self, grant: &mut Grant) -> bool {
+    pub fn renew(&self, grant: &mut Grant, now_ms: u64) -> bool {
         let agents = self.fleet.emptiest_first(grant.pool, &grant.class);
-        let Ok(emptiest) = self.fit(grant.queue_entry, &grant.class, agents) else { return false };
+        let Ok(emptiest) = self.fit(grant.queue_entry, &grant.class, agents, now_ms) else { return false };
         grant.emptiest = emptiest;
         true
     }
 
-    pub fn end_pass(&mut self, pass: Pass) {
+    /// Gives the attempts that are to be stopped.
+    pub fn end_pass(&mut self, tx: &mut Tx, pass: Pass) -> Vec<Preemption> {
+        self.end_reserving(tx, pass.reserving, pass.has_spent_budget);
         if pass.has_spent_budget {
             for agent in pass.freed_by_pool.values().flat_map(|freed| &freed.agents) {
                 self.fleet.note_freed(*agent);
             }
         }
         // Placing one entry can add another at a position that the pass has already visited.
-        self.queue.dirty = pass.has_spent_budget || self.queue.has_unseen_head();
+        self.queue.dirty = pass.has_spent_budget || pass.has_filled_gap || self.queue.has_awake();
         self.fleet.sweep_pools(|| self.queue.pools_in_use());
+        pass.preemptions
     }
 
     /// Wakes the lane's class queues that the pool's free capacity may fit, and goes on to the next lane while any is left.
     fn offer_freed(&mut self, pass: &mut Pass, pool: PoolId, lane: &Precedence) {
-        let capacities =
-            self.capacities_left(pool, pass.freed_by_pool.get_mut(&pool).expect("the pool has gained"));
+        let capacities = self.capacities_left(
+            pool,
+            pass.freed_by_pool.get_mut(&pool).expect("the pool has gained"),
+            pass.now_ms,
+        );
         if capacities.is_empty() {
             return;
         }
@@ -183,33 +221,102 @@ impl Placement {
 
     fn push_next_class(&self, pass: &mut Pass, priority: i32, group: Arc<str>) {
         let progress = pass.groups.entry((priority, group.clone())).or_default();
-        let Some((oldest, _)) = self.queue.head_after(priority, &group, progress.passed) else { return };
+        let head = self.queue.head_after(priority, &group, progress.passed).map(|(position, _)| position);
+        let deferred = || progress.deferred.peek().map(|Reverse(((_, entry), _))| Position::last(*entry));
+        let Some(first) = head.or_else(deferred) else { return };
         let precedence =
-            Precedence { priority: Reverse(priority), share_rank: self.share_rank_of(&group), oldest, group };
+            Precedence { priority: Reverse(priority), share_rank: self.share_rank_of(&group), first, group };
         progress.queued = Some(precedence.clone());
         pass.candidates.push(Reverse((precedence, Candidate::ClassQueue)));
     }
 
-    fn try_next_class(&mut self, pass: &mut Pass, precedence: Precedence) -> Option<Grant> {
+    fn try_next_class(&mut self, tx: &Tx, pass: &mut Pass, precedence: Precedence) -> Option<Grant> {
         let (priority, group) = (precedence.priority.0, precedence.group.clone());
         let progress = pass.groups.get_mut(&(priority, group.clone())).expect("it was queued");
         if progress.queued.as_ref() != Some(&precedence) {
             return None;
         }
         progress.queued = None;
-        let (queue_entry, class_queue) = self.queue.head_after(priority, &group, progress.passed)?;
-        let (class, pool) = (self.queue.class_queue(class_queue).class.clone(), self.pool_of(class_queue));
-        match self.fit(queue_entry, &class, self.fleet.emptiest_first(pool, &class)) {
+        let grant = match self.queue.head_after(priority, &group, progress.passed) {
+            Some(head) => self.try_head(tx, pass, (priority, group.clone()), head),
+            None => self.try_deferred(progress, pass.now_ms),
+        };
+        let Some(Grant { queue_entry, .. }) = grant else {
+            self.push_next_class(pass, priority, group);
+            return None;
+        };
+        pass.has_filled_gap |= self.expected_end_of(queue_entry, pass.now_ms).is_some()
+            || self.reservations.is_holder(queue_entry);
+        pass.last_granted = Some((priority, group));
+        grant
+    }
+
+    fn try_head(&mut self, tx: &Tx, pass: &mut Pass, key: (i32, Arc<str>), head: Head) -> Option<Grant> {
+        let (queue_entry, id) = (head.0.entry, head.1);
+        let (class, pool) = (self.queue.class_queue(id).class.clone(), self.pool_of(id));
+        let fit = self.fit(queue_entry, &class, self.fleet.emptiest_first(pool, &class), pass.now_ms);
+        let is_behind = !self.reservations.is_empty()
+            && pass.reserving.is_behind_a_holder(queue_entry, &self.queue.class_queue(id).lane());
+        match fit {
+            Ok(emptiest) if !is_behind => return Some(Grant { queue_entry, class, pool, emptiest }),
+            Ok(_) => {}
+            Err(shortage) => self.make_way(tx, pass, queue_entry, id, shortage),
+        }
+        let progress = pass.groups.get_mut(&key).expect("it was queued");
+        progress.passed = Some(head);
+        let shortest = self.queue.class_queue(id).shortest();
+        let could_fill =
+            shortest.1 != queue_entry && matches!(fit, Err(Shortage::Reserved(_) | Shortage::CountReserved));
+        if fit.is_ok() || could_fill {
+            progress.deferred.push(Reverse((shortest, id)));
+        }
+        None
+    }
+
+    /// For a head that does not fit. It preempts if it can, and otherwise reserves once it has waited long enough.
+    fn make_way(
+        &mut self,
+        tx: &Tx,
+        pass: &mut Pass,
+        entry: QueueEntry,
+        id: ClassQueueId,
+        shortage: Shortage,
+    ) {
+        let (class, pool) = (self.queue.class_queue(id).class.clone(), self.pool_of(id));
+        let stall = self.stall(id, pool, shortage);
+        // With the other shortages there is capacity, but it is not this work's to take.
+        if matches!(
+            shortage,
+            Shortage::NoCapacity | Shortage::Reserved(_) | Shortage::Quota | Shortage::Count
+        ) && let Some(preemptions) = self.preempt_for(tx, entry, &class, pool, &mut pass.searches_left)
+        {
+            return pass.preemptions.extend(preemptions);
+        }
+        match stall {
+            Stall::Capacity => self.reserve_agents_if_due(tx, entry, id, &mut pass.reserving),
+            Stall::Count if self.fleet.could_ever_fit(&class, self.fleet.largest_first(pool, &class)) => {
+                self.reserve_counts_if_due(tx, entry, &class, &mut pass.reserving);
+            }
+            Stall::Count | Stall::Quota(_) | Stall::Infeasible => {}
+        }
+    }
+
+    fn try_deferred(&mut self, progress: &mut GroupProgress, now_ms: u64) -> Option<Grant> {
+        let Reverse(((estimate, queue_entry), id)) = progress.deferred.pop()?;
+        // The class queue may have gone since. One that has its id now has no pool yet, or has been seen in its turn.
+        let class_queue = self.queue.find_class_queue(id)?;
+        let (class, pool, shortest) = (class_queue.class.clone(), class_queue.pool?, class_queue.shortest());
+        if shortest != (estimate, queue_entry) {
+            progress.deferred.push(Reverse((shortest, id)));
+            return None;
+        }
+        match self.fit(queue_entry, &class, self.fleet.emptiest_first(pool, &class), now_ms) {
             Ok(emptiest) => {
-                pass.last_granted = Some((priority, group));
+                progress.deferred.push(Reverse((shortest, id)));
                 Some(Grant { queue_entry, class, pool, emptiest })
             }
             Err(shortage) => {
-                progress.passed = Some((queue_entry, class_queue));
-                if self.stall(class_queue, pool, shortage) == Stall::Capacity {
-                    self.reserve_if_due(queue_entry, class_queue, &mut pass.reserving, pass.now_ms);
-                }
-                self.push_next_class(pass, priority, group);
+                self.stall(id, pool, shortage);
                 None
             }
         }
@@ -227,6 +334,7 @@ impl Placement {
                 group,
                 task_kind: *task_kind,
                 only_on: *only_on,
+                devices: self.fleet.devices_among(&demand.uses).cloned().collect(),
             });
             self.queue.set_pool(class_queue, pool);
             pool
@@ -239,7 +347,8 @@ impl Placement {
             (Shortage::Quota, _) => {
                 Stall::Quota(self.fleet.shares.of(&class_queue.class.demand.group).last_returned)
             }
-            (Shortage::NoCapacity, None | Some(Stall::Quota(_)))
+            (Shortage::Count | Shortage::CountReserved, _) => Stall::Count,
+            (Shortage::NoCapacity, None | Some(Stall::Quota(_) | Stall::Count | Stall::Infeasible))
                 if !self.fleet.could_ever_fit(
                     &class_queue.class,
                     self.fleet.largest_first(pool, &class_queue.class),

@@ -35,11 +35,12 @@ impl Placement {
     ) -> Option<AgentId> {
         let &Grant { queue_entry, ref class, pool, emptiest } = grant;
         let (fleet, memory) = (&self.fleet, self.routes.get(&job));
+        let ends_ms = self.expected_end_of(queue_entry, tx.monotonic_ms());
         let has_capacity = |id: &AgentId| {
             fleet.is_eligible(*id, class)
                 && fleet[*id].is_offering()
                 && fleet[*id].capacity_now(&class.demand).shards() > 0
-                && !self.queue.is_reserved_against(*id, queue_entry)
+                && self.unreserved_on(*id, queue_entry, &class.demand, ends_ms) > 0
                 && self.allowance(queue_entry, class, *id) > 0
         };
         if spec.sharding_strategy.is_some() {
@@ -86,7 +87,7 @@ impl Placement {
 /// The item's owner first, and then the agents that stand in for it.
 fn by_strategy(fleet: &Fleet, spec: &JobSpec, item: u32, class: &RequestClass) -> Vec<AgentId> {
     let takes_part =
-        |id: &AgentId| fleet[*id].serves(class.requirements()) && fleet[*id].is_large_enough(&class.demand);
+        |id: &AgentId| fleet.serves(*id, class.requirements()) && fleet[*id].is_large_enough(&class.demand);
     let mut agents: Vec<_> = fleet.all().filter(takes_part).collect();
     agents.reverse();
     if !agents.is_empty() {

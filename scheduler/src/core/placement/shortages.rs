@@ -7,14 +7,20 @@ use belfry_common::proto::{Named, Reason, ReasonCode};
 use belfry_common::resources::milli_to_cpu;
 
 use super::Placement;
+use super::capacity::Capacity;
 use super::fleet::{Agent, Shortage};
 use super::queue::{ClassQueue, QueueEntry, RequestClass, Work};
-use super::usage::Capacity;
+use crate::core::Now;
 
 pub(in crate::core) type NoCapacityReasons = foldhash::HashMap<(Arc<RequestClass>, Naming), Option<Reason>>;
 
-/// Gives the name and the group of the job behind a queue entry or a daemon's slot.
-type JobOf<'a> = &'a dyn Fn(Work) -> Option<(String, String)>;
+/// Who asks for a reason, and when.
+pub(in crate::core) struct Reader<'a> {
+    pub naming: Naming,
+    pub now: Now,
+    /// Gives the name and the group of the job behind a queue entry or a daemon's slot.
+    pub job_of: &'a dyn Fn(Work) -> Option<(String, String)>,
+}
 
 /// Which other jobs a reason may name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,58 +31,74 @@ pub enum Naming {
 }
 
 impl Naming {
-    fn allows(self, waiting: &RequestClass, group: &str) -> bool {
+    pub(super) fn allows(self, waiting: &RequestClass, group: &str) -> bool {
         // Nobody who is limited to groups sees a job that has none.
         self == Self::AnyJob || waiting.demand.group.is_empty() || waiting.demand.group == group
     }
 }
 
 impl Placement {
-    pub(in crate::core) fn shortage_reason(
-        &self,
-        queue_entry: QueueEntry,
-        naming: Naming,
-        job_of: JobOf,
-    ) -> Option<Reason> {
-        let ClassQueue { class, pool, .. } = self.queue.queue_of(queue_entry)?;
+    pub(in crate::core) fn shortage_reason(&self, entry: QueueEntry, reader: &Reader) -> Option<Reason> {
+        let ClassQueue { class, pool, .. } = self.queue.queue_of(entry)?;
+        let now_ms = reader.now.monotonic_ms;
         let fit = match pool {
-            Some(pool) => self.fit(queue_entry, class, self.fleet.emptiest_first(*pool, class)),
-            None => self.fit(queue_entry, class, self.fleet.eligible(class)),
+            Some(pool) => self.fit(entry, class, self.fleet.emptiest_first(*pool, class), now_ms),
+            None => self.fit(entry, class, self.fleet.eligible(class), now_ms),
         };
-        Some(self.with_provider_problems(match fit.err()? {
+        let reason = match fit.err()? {
             Shortage::NoOffer => ReasonCode::NoAgent.because("it waits for an offer"),
             Shortage::Quota => return self.quota_reason(class),
             Shortage::PerAgentLimit => ReasonCode::ShardLimit.because(format!(
                 "too few agents have room, since each may take only {} of its shards (maxShardsPerAgent)",
                 class.per_agent?
             )),
-            Shortage::NoCapacity => self.no_capacity_reason(class, naming, job_of)?,
+            Shortage::NoCapacity | Shortage::Count => self.no_capacity_reason(class, reader)?,
             Shortage::Reserved(agent) => {
-                let (name, group) = job_of(self.queue.reservations[&agent].work)?;
-                let holder = match naming.allows(class, &group) {
-                    true => format!("job '{name}'"),
-                    false => "a job outside its group".to_owned(),
-                };
-                ReasonCode::Reserved.because(format!(
-                    "the free room on agent '{}' is kept for {holder}, which is ahead of it",
-                    self.fleet[agent].name
-                ))
+                let (kept, what) = (
+                    self.reservations.on_agent(agent)?,
+                    format!("the free capacity on agent '{}'", self.fleet[agent].name),
+                );
+                ReasonCode::Reserved.because(self.reservation_reason(
+                    &what,
+                    (kept.holder, kept.starts_ms),
+                    entry,
+                    class,
+                    reader,
+                )?)
             }
-        }))
-    }
-
-    fn with_provider_problems(&self, reason: Reason) -> Reason {
-        let parts = [&reason.message].into_iter().chain(self.provider_problems.values());
-        reason.code().because(parts.map(String::as_str).collect::<Vec<_>>().join("; "))
+            Shortage::CountReserved => {
+                let name = self.reserved_count(entry, class, self.expected_end_of(entry, now_ms))?;
+                let (kept, what) =
+                    (self.reservations.on_count(name)?, format!("what is free of resource '{name}'"));
+                ReasonCode::Resource.because(self.reservation_reason(
+                    &what,
+                    (kept.holder, kept.starts_ms),
+                    entry,
+                    class,
+                    reader,
+                )?)
+            }
+        };
+        let own = self.own_reservation(entry, reader);
+        let parts = [&reason.message].into_iter().chain(&own).chain(self.provider_problems.values());
+        Some(reason.code().because(parts.map(String::as_str).collect::<Vec<_>>().join("; ")))
     }
 
     /// Finding it reads every agent, and a list or a batch asks for it once for each run.
-    fn no_capacity_reason(&self, class: &Arc<RequestClass>, naming: Naming, job_of: JobOf) -> Option<Reason> {
-        let find = || match self.fleet.eligible(class).next() {
-            Some(_) => self.lack_reason(class, naming, job_of),
-            None => Some(self.no_agent_reason(class)),
+    fn no_capacity_reason(&self, class: &Arc<RequestClass>, reader: &Reader) -> Option<Reason> {
+        let find = || {
+            self.beyond_limits(class).or_else(|| self.count_reason(class, reader)).or_else(|| {
+                match self.fleet.eligible(class).next() {
+                    Some(_) => self.lack_reason(class, reader),
+                    None => Some(self.no_agent_reason(class)),
+                }
+            })
         };
-        self.no_capacity_reasons.borrow_mut().entry((class.clone(), naming)).or_insert_with(find).clone()
+        self.no_capacity_reasons
+            .borrow_mut()
+            .entry((class.clone(), reader.naming))
+            .or_insert_with(find)
+            .clone()
     }
 
     fn no_agent_reason(&self, class: &RequestClass) -> Reason {
@@ -88,7 +110,14 @@ impl Placement {
             return ReasonCode::Constraint
                 .because(format!("no ready agent that it could use runs {kind} jobs"));
         }
+        let devices = Vec::from_iter(self.fleet.devices_among(&class.demand.uses).cloned());
+        let has_devices = |agent: &Agent| devices.iter().all(|name| agent.devices().contains_key(name));
+        if ready().next().is_some() && !ready().any(has_devices) {
+            let why = format!("no ready agent that it could use has '{}'", devices.join("' and '"));
+            return ReasonCode::Resource.because(why);
+        }
         if let Some(agent) = matching()
+            .filter(|agent| has_devices(agent))
             .find(|agent| agent.is_ready() && agent.can_execute(class.task_kind) && class.only_on.is_none())
             && let Some(group) = agent.reserved_for.first()
         {
@@ -121,7 +150,8 @@ impl Placement {
     }
 
     /// Names what is lacking, and by how much on the agent that comes closest.
-    fn lack_reason(&self, class: &RequestClass, naming: Naming, job_of: JobOf) -> Option<Reason> {
+    fn lack_reason(&self, class: &RequestClass, reader: &Reader) -> Option<Reason> {
+        let Reader { naming, job_of, .. } = reader;
         let temporary = self.fleet.could_ever_fit(class, self.fleet.eligible(class));
         let capacity_on = if temporary { Agent::capacity_now } else { Agent::capacity_when_empty };
         let capacities: Vec<_> = self
@@ -131,6 +161,12 @@ impl Placement {
             .collect();
         let total =
             |count: fn(&Capacity) -> u64| capacities.iter().map(|(_, capacity)| count(capacity)).sum::<u64>();
+        if total(|capacity| capacity.shards_by_cpu.min(capacity.shards_by_memory))
+            >= u64::from(class.together)
+            && let Some(reason) = self.device_reason(class, reader)
+        {
+            return self.beyond_agents(class).or(Some(reason));
+        }
         let lacks_memory = total(|capacity| capacity.shards_by_memory) < u64::from(class.together);
         let code = if lacks_memory { ReasonCode::InsufficientMemory } else { ReasonCode::InsufficientCpu };
         let holder = self

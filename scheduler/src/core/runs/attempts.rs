@@ -5,7 +5,7 @@ use belfry_common::id::{AttemptId, RunId};
 use belfry_common::job::Definition;
 use belfry_common::proto::{
     AttemptRecord, AttemptState, Demand, LogRecord, Progress, ReasonCode, Report, RunState, ShardRecord,
-    leader_message::Kind,
+    Usage, leader_message::Kind,
 };
 use belfry_common::retry::DEFAULT_MAX_ATTEMPTS;
 use belfry_common::time::UnixMillis;
@@ -13,7 +13,7 @@ use prost::Message;
 
 use super::tasks;
 use crate::core::placement::Binding;
-use crate::core::placement::fleet::AgentId;
+use crate::core::placement::fleet::{AgentId, LiveAttempt};
 use crate::core::{Core, Deadline, LinkId, RunWithShards};
 
 /// Lost attempts that `failover` repeats without counting them against `retry`.
@@ -58,8 +58,26 @@ impl Core {
             ..Default::default()
         };
         let id = self.begin_attempt(run_id, item, attempt);
-        self.placement.fleet_mut().add_attempt(agent, id, run_id);
+        let live = self.describe_live_attempt(run_id, item, 0);
+        self.placement.fleet_mut().add_attempt(agent, id, live);
         self.send_launch(agent, run_id, item);
+    }
+
+    /// What placement needs to know of the shard's last attempt, which began this long ago.
+    fn describe_live_attempt(&self, id: RunId, item: u32, elapsed_ms: i64) -> LiveAttempt {
+        let (run, attempt) = (&self.runs[id], self.last_attempt(id, item));
+        let (job, spec) = (run.records.job(), run.started_with().spec());
+        LiveAttempt {
+            run: id,
+            job,
+            item,
+            demand: attempt.demand.clone().unwrap_or_default(),
+            started_ms: self.tx.monotonic_ms() as i64 - elapsed_ms,
+            estimate_ms: self.estimates.longest_ms(job, spec, run.records.run.submitted_by.as_deref()),
+            timeout_ms: spec.timeout_ms,
+            preemptible_at: spec.preemptible.then_some(spec.priority),
+            is_stopping: run.is_stopping() || attempt.preemption.is_some(),
+        }
     }
 
     pub(in crate::core) fn begin_attempt(
@@ -99,8 +117,12 @@ impl Core {
     /// An agent that is away is told when it reconnects, and a consumer when it extends its lease.
     pub(in crate::core) fn kill_attempt(&mut self, run: RunId, item: u32) {
         let attempt = self.last_attempt(run, item);
+        let (id, agent) = (attempt.id, self.placement.fleet().find(&attempt.agent));
         if let Some(link) = self.link_to(attempt) {
-            self.tx.send(link, Kind::Kill(attempt.id));
+            self.tx.send(link, Kind::Kill(id));
+        }
+        if let Some(agent) = agent {
+            self.placement.fleet_mut().note_stopping(agent, AttemptId(id));
         }
     }
 
@@ -135,6 +157,14 @@ impl Core {
             self.trace_shard(run, item);
         }
         self.note_progress(run, item, report.progress);
+        self.note_usage(run, item, report.usage);
+    }
+
+    /// Stored as late as progress is.
+    fn note_usage(&mut self, run: RunId, item: u32, usage: Option<Usage>) {
+        let attempt =
+            self.runs.get_mut(run).records.edit_shard_lazily(item).attempts.last_mut().expect("it is live");
+        attempt.usage = usage.map(Usage::bounded).or(attempt.usage);
     }
 
     /// Not worth a commit: it is stored with the shard's next change.
@@ -167,7 +197,13 @@ impl Core {
                         continue;
                     }
                     let agent = self.placement.fleet_mut().find_or_add(&mut self.tx, &attempt.agent);
-                    self.placement.fleet_mut().add_attempt(agent, AttemptId(attempt.id), id);
+                    // Its id is the time of its launch, in microseconds.
+                    let live = self.describe_live_attempt(
+                        id,
+                        shard.item,
+                        (now.wall() - attempt.id as i64 / 1000).max(0),
+                    );
+                    self.placement.fleet_mut().add_attempt(agent, AttemptId(attempt.id), live);
                     if !in_slots {
                         self.placement
                             .fleet_mut()
@@ -194,14 +230,18 @@ impl Core {
         let was_moving = self.placement.fleet_mut().remove_attempt(agent, id);
         let moved =
             was_moving || self.runs[run_id].is_service() && self.placement.fleet()[agent].is_drained();
+        let preemption =
+            self.edit_shard(run_id, item).attempts.last_mut().expect("it is live").preemption.take();
+        let gave_way = preemption.is_some();
         let run = &self.runs[run_id];
         let (job, name) = (run.records.job(), &self.placement.fleet()[agent].name);
-        // Neither a move nor an agent that shut down before the process started is the shard's fault.
+        // A move, a preemption and an agent that shut down before the process started are not the shard's fault.
         let mut blameless = false;
         if report.state() == AttemptState::Killed {
-            blameless = moved || report.started_at.is_none();
+            blameless = moved || gave_way || report.started_at.is_none();
             report.reason = Some(match &run.records.run.reason {
                 Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),
+                None if let Some(why) = preemption => ReasonCode::Preempted.because(why),
                 None if moved => {
                     ReasonCode::Drained.because(format!("was stopped: agent '{name}' is draining"))
                 }
@@ -222,12 +262,12 @@ impl Core {
             self.count_attempt(run_id, AttemptState::Killed);
             self.unstart_run(run_id);
         } else {
-            self.conclude_attempt(
-                report,
-                if blameless { RetryOverride::AtNoCost } else { RetryOverride::ByPolicy },
-            );
+            let retry_override = if blameless { RetryOverride::AtNoCost } else { RetryOverride::ByPolicy };
+            self.conclude_attempt(report, retry_override, demand.memory_mb);
         }
-        if self.holds_slots(job) {
+        if self.holds_slots(job) && gave_way && self.placement.fleet()[agent].slots.contains(&(job, item)) {
+            self.give_up_slot(job, item);
+        } else if self.holds_slots(job) {
             self.reuse_slot(job, item);
         } else {
             self.placement.release(&mut self.tx, Binding { agent, allocation }, &demand);
@@ -242,7 +282,13 @@ impl Core {
     }
 
     /// Records the result, and finishes the shard, blocks it or sets the time of its next attempt.
-    pub(in crate::core) fn conclude_attempt(&mut self, mut report: Report, retry_override: RetryOverride) {
+    /// `memory_mb` is what the attempt had.
+    pub(in crate::core) fn conclude_attempt(
+        &mut self,
+        mut report: Report,
+        mut retry_override: RetryOverride,
+        memory_mb: u64,
+    ) {
         let id = AttemptId(report.attempt_id);
         let (run_id, item) = self.runs.live_attempts.remove(&id).expect("it is live");
         self.runs.resent_launches.remove(&id);
@@ -256,10 +302,12 @@ impl Core {
         self.mask_secrets(run_id, &mut report, &mut outcome);
         self.fit_result(run_id, item, &mut report, &mut outcome);
         let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.tx.wall());
+        let ran_out_of_memory = report.state() == AttemptState::OutOfMemory;
         self.count_attempt(run_id, report.state());
         self.trace_shard(run_id, item);
         self.runs.get_mut(run_id).running_shards -= 1;
         self.note_progress(run_id, item, report.progress);
+        self.note_usage(run_id, item, report.usage);
         let shard = self.edit_shard(run_id, item);
         let oldest_number = shard.attempts[0].number;
         let attempt = shard.attempts.last_mut().expect("it is live");
@@ -286,6 +334,13 @@ impl Core {
                 tail: Some(tail),
                 oldest_number,
             });
+        }
+        self.learn_from(run_id, item, memory_mb);
+        if ran_out_of_memory && let Some(larger_mb) = self.larger_memory_for(run_id, memory_mb) {
+            let attempt = self.edit_shard(run_id, item).attempts.last_mut().expect("it has just ended");
+            attempt.reason.get_or_insert_default().message +=
+                &format!("; autoSize gives the next attempt {larger_mb} MB");
+            retry_override = RetryOverride::AtNoCost;
         }
         let run = &self.runs[run_id];
         if succeeded && !outcome.waits() && !run.is_service() {

@@ -6,16 +6,17 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Reason, ReasonCode, RunState};
 
 use crate::core::placement::fleet::{AgentId, Requirements};
-use crate::core::placement::queue::{QueueEntry, RequestClass};
+use crate::core::placement::queue::{QueueEntry, Request, RequestClass};
 use crate::core::{Core, Deadline};
 
 impl Core {
     /// In the order of their names.
     pub(in crate::core) fn broadcast_agents(&self, spec: &JobSpec) -> Vec<String> {
-        let agents = self.placement.fleet().all().map(|id| &self.placement.fleet()[id]);
-        agents
-            .filter(|agent| agent.serves(Requirements::of_job(spec)))
-            .map(|agent| agent.name.clone())
+        let fleet = self.placement.fleet();
+        fleet
+            .all()
+            .filter(|id| fleet.serves(*id, Requirements::of_job(spec)))
+            .map(|id| fleet[id].name.clone())
             .collect()
     }
 
@@ -23,7 +24,8 @@ impl Core {
     pub(in crate::core) fn request_capacity_on_each_agent(&mut self, id: RunId) {
         let run = &self.runs[id];
         let (definition, order) = (run.definition.clone().expect("the run has started"), run.order);
-        let class = self.class_for(definition.spec(), 1, None);
+        let class = self.class_for(run.records.job(), definition.spec(), 1, None);
+        let expectation = self.expectation_for(run.records.job(), run.records.run.submitted_by.as_deref());
         let free_places = definition.max_concurrent_shards().saturating_sub(run.running_shards);
         let (mut wanted, mut infeasible) = (Vec::new(), Vec::new());
         for &item in &run.ready {
@@ -42,7 +44,11 @@ impl Core {
         for (item, agent) in wanted {
             self.placement.queue_mut().insert(
                 QueueEntry::shard(order, item),
-                RequestClass { only_on: Some(agent), ..class.clone() },
+                Request {
+                    class: RequestClass { only_on: Some(agent), ..class.clone() },
+                    expectation,
+                    shards: 1,
+                },
                 self.tx.monotonic_ms(),
             );
         }
@@ -73,10 +79,17 @@ impl Core {
         let agent = &self.placement.fleet()[id];
         if !agent.is_in_service() {
             because(ReasonCode::Drained, "is draining")
-        } else if !agent.serves(class.requirements()) {
+        } else if !self.placement.fleet().serves(id, class.requirements()) {
             because(ReasonCode::Constraint, "no longer has the labels, or is reserved for another group")
         } else if agent.total().memory_mb < class.demand.memory_mb {
             because(ReasonCode::InsufficientMemory, "has too little memory in all")
+        } else if class
+            .demand
+            .uses
+            .iter()
+            .any(|(name, each)| agent.devices().get(name).is_some_and(|has| has < each))
+        {
+            because(ReasonCode::Resource, "has too few devices")
         } else if !agent.is_large_enough(&class.demand) {
             because(ReasonCode::InsufficientCpu, "has too little CPU in all")
         } else {

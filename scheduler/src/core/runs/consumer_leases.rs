@@ -336,7 +336,7 @@ impl Core {
         let id = AttemptId(report.attempt_id);
         let (run, _) = self.runs.live_attempts[&id];
         self.tx.cancel_deadline(Deadline::ConsumerLease(id));
-        self.conclude_attempt(report, retry_override);
+        self.conclude_attempt(report, retry_override, 0);
         self.after_attempt(run);
     }
 

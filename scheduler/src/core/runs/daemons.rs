@@ -12,7 +12,7 @@ use super::slots::Slots;
 use crate::core::catalog::job::Job;
 use crate::core::placement::Binding;
 use crate::core::placement::fleet::{AgentId, Requirements};
-use crate::core::placement::queue::{QueueEntry, RequestClass, Work};
+use crate::core::placement::queue::{Expectation, QueueEntry, Request, RequestClass, Work};
 use crate::core::{Core, RunWithShards};
 
 impl Core {
@@ -95,7 +95,7 @@ impl Core {
             .as_ref()
             .and_then(|slots| slots.bindings()[item as usize])
             .map(|binding| binding.agent);
-        if agent.is_some_and(|id| !self.placement.fleet()[id].serves(Requirements::of_job(job.spec())))
+        if agent.is_some_and(|id| !self.placement.fleet().serves(id, Requirements::of_job(job.spec())))
             && self.attempt_in_slot(job, item).is_none()
         {
             self.vacate_slot(uid, item);
@@ -113,10 +113,6 @@ impl Core {
                 self.seek_slots(uid);
             }
         }
-    }
-
-    pub(in crate::core) fn missing_slot_count(&self, uid: JobUid) -> usize {
-        self.runs.of(uid).slots.as_ref().map_or(0, |slots| slots.missing().len())
     }
 
     pub(in crate::core) fn release_slots(&mut self, uid: JobUid) {
@@ -209,9 +205,15 @@ impl Core {
             job.definition.max_concurrent_runs() > 1
                 && [run, occupant].iter().all(|run| !self.is_outdated(run))
                 && binding.allocation.is_none()
-                && self.placement.fleet()[binding.agent].serves(Requirements::of_job(job.spec()))
+                && self.placement.fleet().serves(binding.agent, Requirements::of_job(job.spec()))
         };
         binding.is_some_and(can_queue)
+    }
+
+    /// After its attempt has given way. The shard then waits for capacity like any other.
+    pub(super) fn give_up_slot(&mut self, uid: JobUid, item: u32) {
+        self.vacate_slot(uid, item);
+        self.seek_slots(uid);
     }
 
     /// After an attempt in it has ended.
@@ -261,11 +263,13 @@ impl Core {
             // A fire ends only when every shard has run, so part of the capacity would be held for nothing.
             let all_or_none = job.spec().gang || !job.definition.is_service();
             let together = if all_or_none { slots.missing().len() as u32 } else { 1 };
-            let size = RequestClass {
+            let class = RequestClass {
                 demand: slots.demand().clone(),
-                ..self.class_for(job.spec(), together, Some(Work::Slots(uid)))
+                ..self.class_for(uid, job.spec(), together, Some(Work::Slots(uid)))
             };
-            self.placement.queue_mut().insert(QueueEntry::daemon(uid), size, self.tx.monotonic_ms());
+            let expectation = Expectation { job: uid, estimate_ms: None, magnitude: 0 };
+            let request = Request { class, expectation, shards: slots.missing().len() as u32 };
+            self.placement.queue_mut().insert(QueueEntry::daemon(uid), request, self.tx.monotonic_ms());
         }
     }
 

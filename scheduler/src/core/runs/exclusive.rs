@@ -28,18 +28,31 @@ impl Core {
         let (run, item) = self.runs.live_attempts[&attempt];
         let Some(mut lease_ms) = self.last_attempt(run, item).lease_ms else { return };
         let job_name = self.runs[run].records.run.job_name.clone();
+        let mut uses = self
+            .last_attempt(run, item)
+            .demand
+            .as_ref()
+            .map(|demand| demand.uses.clone())
+            .unwrap_or_default();
         if let Some(earlier) = self.runs.lease_waits.get(&job_name) {
             lease_ms = lease_ms.max(earlier.lease_ms);
+            for (name, amount) in &earlier.uses {
+                *uses.entry(name.clone()).or_default() += amount;
+            }
             self.tx.cancel_deadline(Deadline::LeaseWait(AttemptId(earlier.attempt_id)));
         }
-        let wait = LeaseWaitRecord { job_name: job_name.clone(), lease_ms, attempt_id: attempt.0 };
+        let wait = LeaseWaitRecord { job_name: job_name.clone(), lease_ms, attempt_id: attempt.0, uses };
         self.count_lease_from_now(&wait);
         self.insert_lease_wait(wait);
         self.retry_runs_named(&job_name);
     }
 
+    /// The lost attempts' counted resources stay taken meanwhile, since they may still be in use.
     pub(in crate::core) fn insert_lease_wait(&mut self, wait: LeaseWaitRecord) {
-        self.runs.lease_waits.insert(&mut self.tx, wait.job_name.clone(), wait);
+        self.placement.fleet_mut().counts_mut().take(&wait.uses);
+        if let Some(earlier) = self.runs.lease_waits.insert(&mut self.tx, wait.job_name.clone(), wait) {
+            self.placement.fleet_mut().counts_mut().give_back(&earlier.uses);
+        }
     }
 
     pub(in crate::core) fn resume_lease_waits(&mut self) {
@@ -50,7 +63,8 @@ impl Core {
 
     pub(in crate::core) fn end_lease_wait(&mut self, attempt: AttemptId) {
         let ended = self.runs.lease_waits.values().find(|wait| wait.attempt_id == attempt.0);
-        if let Some(job_name) = ended.map(|wait| wait.job_name.clone()) {
+        if let Some(LeaseWaitRecord { job_name, uses, .. }) = ended.cloned() {
+            self.placement.fleet_mut().counts_mut().give_back(&uses);
             self.runs.lease_waits.remove(&mut self.tx, job_name.clone());
             self.retry_runs_named(&job_name);
         }

@@ -2,7 +2,10 @@
 
 use belfry_common::command_line::{split_command_line, with_unix_path};
 use belfry_common::id::RunId;
-use belfry_common::proto::{AppSource, Assignment, ContextArgument, JobSpec, Launch, job_spec::Command};
+use belfry_common::proto::{
+    AppSource, Assignment, AttemptRecord, ContextArgument, JobSpec, Launch, job_spec::Command,
+};
+use belfry_common::uses::Uses;
 
 use crate::core::Core;
 
@@ -40,7 +43,8 @@ impl Core {
                 only_for_run: (!app.spec.cache).then_some(run_id.0),
                 limits: Some(self.config.app_limits),
             }),
-            cpu_milli: spec.cpu_milli,
+            devices: self.devices_for(attempt),
+            cpu_milli: attempt.demand.as_ref().map_or(spec.cpu_milli, |demand| demand.cpu_milli),
             memory_mb: attempt.demand.as_ref().map_or(spec.memory_mb, |demand| demand.memory_mb),
             timeout_ms: spec.timeout_ms,
             kill_grace_ms: definition.kill_grace_ms(),
@@ -52,6 +56,16 @@ impl Core {
             worker_slot: self.worker_slot(run.records.job(), item).filter(|_| !self.is_outdated(run)),
             ..launch
         }
+    }
+
+    /// Of what the attempt uses, the names that its agent has as devices.
+    fn devices_for(&self, attempt: &AttemptRecord) -> Uses {
+        let fleet = self.placement.fleet();
+        let is_device = |name: &String| {
+            fleet.find(&attempt.agent).is_some_and(|id| fleet[id].devices().contains_key(name))
+        };
+        let uses = attempt.demand.iter().flat_map(|demand| &demand.uses);
+        uses.filter(|(name, _)| is_device(name)).map(|(name, amount)| (name.clone(), *amount)).collect()
     }
 
     /// The fields of a launch that are the same for every attempt of the definition, and may be large.

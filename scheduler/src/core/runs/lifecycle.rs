@@ -8,7 +8,7 @@ use belfry_common::proto::{RunRecord, RunState, ShardRecord, Trigger};
 use belfry_common::time::UnixMillis;
 
 use super::run::Run;
-use crate::core::placement::queue::{QueueEntry, RequestClass, Work};
+use crate::core::placement::queue::{QueueEntry, Request, Work};
 use crate::core::{Core, Deadline, RunWithShards, StoredRun};
 
 impl Core {
@@ -142,9 +142,21 @@ impl Core {
             self.request_capacity_on_each_agent(id);
         } else if self.runs.of(job.uid).slots.is_none() {
             let together = if spec.gang && run.definition.is_none() { spec.shard_count } else { 1 };
-            let class =
-                self.class_for(spec, together, run.definition.is_some().then_some(Work::Attempts(id)));
-            self.placement.queue_mut().insert(run.queue_entry, class, self.tx.monotonic_ms());
+            let class = self.class_for(
+                job.uid,
+                spec,
+                together,
+                run.definition.is_some().then_some(Work::Attempts(id)),
+            );
+            let expectation = self.expectation_for(job.uid, run.records.run.submitted_by.as_deref());
+            let ready = if run.definition.is_some() { run.ready.len() as u32 } else { spec.shard_count };
+            let shards =
+                ready.min(spec.max_concurrent_shards.unwrap_or(u32::MAX) - run.running_shards as u32);
+            self.placement.queue_mut().insert(
+                run.queue_entry,
+                Request { class, expectation, shards },
+                self.tx.monotonic_ms(),
+            );
             self.withdraw_from_consumers(id);
         } else {
             self.withdraw_request(id);
@@ -156,13 +168,8 @@ impl Core {
     /// Otherwise a job that is replaced often would never wait long enough to reserve an agent.
     pub(in crate::core) fn inherit_place(&mut self, id: RunId, replaced: QueueEntry, since: u64) {
         let own = self.runs[id].queue_entry;
-        let inherited = own.in_place_of(replaced);
-        self.runs.get_mut(id).queue_entry = inherited;
-        if let Some(class) = self.placement.queue().class_of(own).map(|class| RequestClass::clone(class)) {
-            self.placement.queue_mut().remove(own);
-            self.placement.queue_mut().insert(inherited, class, since);
-            self.placement.queue_mut().pass_reservations(replaced, inherited);
-        }
+        self.runs.get_mut(id).queue_entry = own.in_place_of(replaced);
+        self.placement.inherit_place(own, replaced, since);
     }
 
     pub(in crate::core) fn withdraw_request(&mut self, id: RunId) {

@@ -11,6 +11,7 @@ pub(super) mod job_runs;
 mod launch;
 mod lifecycle;
 pub(super) mod payloads;
+mod preempting;
 mod results;
 pub(super) mod run;
 mod slots;

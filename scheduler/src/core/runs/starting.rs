@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use belfry_common::proto::{JobSpec, Reason, ReasonCode};
+use belfry_common::id::JobUid;
+use belfry_common::proto::{Demand, JobSpec, Reason, ReasonCode};
 
-use crate::core::Core;
 use crate::core::placement::pass::Grant;
-use crate::core::placement::queue::{RequestClass, Work};
+use crate::core::placement::queue::{Expectation, RequestClass, Work};
+use crate::core::{Core, QueuePolicy};
 
 impl Core {
     /// Why nothing at all is launched now.
@@ -27,19 +28,54 @@ impl Core {
         let budget = self.tx.workload().budget();
         // Placing a daemon changes the shape of its agent, which calls for another pass.
         while self.placement.needs_pass() && !self.tx.workload().has_spent(budget) {
-            let mut pass = self.placement.begin_pass(self.tx.monotonic_ms(), budget);
+            let mut pass = self.placement.begin_pass(&self.tx, self.config.queue_max_wait_ms, budget);
             while let Some(grant) = self.placement.next_grant(&mut self.tx, &mut pass) {
                 self.use_grant(grant);
                 self.tx.workload().add_small_thing();
             }
-            self.placement.end_pass(pass);
+            for preemption in self.placement.end_pass(&mut self.tx, pass) {
+                self.preempt(preemption);
+            }
+        }
+    }
+
+    /// For a job that exists. `submitter` is that of the run which is queued.
+    pub(super) fn expectation_for(&self, job: JobUid, submitter: Option<&str>) -> Expectation {
+        let spec = self.catalog[job].spec();
+        let magnitude = match self.config.queue_policy {
+            QueuePolicy::Oldest => 0,
+            QueuePolicy::Smallest => {
+                self.estimates.size_of(job, spec).magnitude() * u64::from(spec.shard_count)
+            }
+        };
+        Expectation { job, estimate_ms: self.estimates.likely_ms(job, spec, submitter), magnitude }
+    }
+
+    /// After the job's history or its definition has changed. A daemon's slots have no end to expect.
+    pub(in crate::core) fn revise_expectation(&mut self, job: JobUid) {
+        if !self.holds_slots(job) {
+            let next = self.runs.of(job).admitted.first().or(self.runs.of(job).started.first());
+            let expectation = self
+                .expectation_for(job, next.and_then(|id| self.runs[*id].records.run.submitted_by.as_deref()));
+            self.placement.queue_mut().revise(expectation);
         }
     }
 
     /// `owner` is the queue entry, once it may have shards on agents.
-    pub(super) fn class_for(&self, spec: &JobSpec, together: u32, owner: Option<Work>) -> RequestClass {
+    pub(in crate::core) fn class_for(
+        &self,
+        job: JobUid,
+        spec: &JobSpec,
+        together: u32,
+        owner: Option<Work>,
+    ) -> RequestClass {
+        let (asked, size) = (self.catalog.demand_of(spec), self.estimates.size_of(job, spec));
         RequestClass {
-            demand: self.catalog.demand_of(spec),
+            demand: Demand {
+                cpu_milli: size.cpu_milli,
+                memory_mb: asked.memory_mb - spec.memory_mb + size.memory_mb,
+                ..asked
+            },
             together,
             priority: spec.priority,
             constraints: spec.constraints.clone(),
@@ -63,11 +99,11 @@ impl Core {
                 self.placement.queue_mut().remove(queue_entry);
                 return;
             }
-            if left == 0 || !self.placement.renew(&mut grant) {
+            if left == 0 || !self.placement.renew(&mut grant, self.tx.monotonic_ms()) {
                 break;
             }
         }
-        self.placement.queue_mut().requeue(queue_entry, grant.class, self.tx.monotonic_ms());
+        self.placement.queue_mut().requeue(queue_entry, grant.class, together, self.tx.monotonic_ms());
     }
 
     /// Returns whether the queue entry wants more capacity.
@@ -84,7 +120,7 @@ impl Core {
                 };
                 let spec = run.started_with().spec();
                 let agent = self.placement.route(&self.tx, grant, run.records.job(), spec, item);
-                let binding = self.placement.allocate(&mut self.tx, agent, demand, &spec.name, item);
+                let binding = self.placement.allocate(&mut self.tx, agent, grant, &spec.name, item);
                 self.launch_attempt(id, item, binding, demand.clone());
                 self.runs[id].needs_capacity()
             }
@@ -92,14 +128,14 @@ impl Core {
                 self.start_run(id);
                 self.runs.get_mut(id).queued_shards.remove(&item);
                 let job_name = &self.runs[id].records.run.job_name;
-                let binding = self.placement.allocate(&mut self.tx, grant.emptiest, demand, job_name, item);
+                let binding = self.placement.allocate(&mut self.tx, grant.emptiest, grant, job_name, item);
                 self.launch_attempt(id, item, binding, demand.clone());
                 false
             }
             Work::Slots(job) => {
                 let (spec, item) = (self.catalog[job].spec(), self.next_missing_slot(job));
                 let agent = self.placement.route(&self.tx, grant, job, spec, item);
-                let binding = self.placement.allocate(&mut self.tx, agent, demand, &spec.name, item);
+                let binding = self.placement.allocate(&mut self.tx, agent, grant, &spec.name, item);
                 self.fill_next_slot(job, binding)
             }
         }

@@ -1,9 +1,11 @@
 //! The key of each kind of record in the store.
 
+use belfry_common::app::hexadecimal;
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::proto::{self, Named, PrincipalKind, Record, record::Kind};
 use belfry_common::time::UnixMillis;
 use prost::Message;
+use sha2::{Digest, Sha256};
 
 use crate::core::triggers::idempotency::KeyDigest;
 use crate::core::{LoginId, Stored};
@@ -35,6 +37,9 @@ pub enum Key {
     Minute(u64),
     Revision(JobUid, u64),
     Logout(LoginId),
+    Resource(String),
+    Usage(JobUid),
+    Submitter(String),
 }
 
 impl Key {
@@ -65,6 +70,9 @@ impl Key {
             Kind::Audit(records) => Self::Audit(records.id),
             Kind::Minute(minute) => Self::Minute(minute.id),
             Kind::Revision(revision) => Self::Revision(JobUid(revision.job_uid), revision.through),
+            Kind::Resource(resource) => Self::Resource(resource.name.clone()),
+            Kind::Usage(usage) => Self::Usage(JobUid(usage.job_uid)),
+            Kind::Submitter(submitter) => Self::Submitter(submitter.name.clone()),
             Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
         })
     }
@@ -96,6 +104,10 @@ impl Key {
             Self::Audit(id) => format!("audit/{id:014x}"),
             Self::Minute(id) => format!("minute/{id:014x}"),
             Self::Revision(job, through) => format!("revision/{job}/{through}"),
+            Self::Resource(name) => format!("resource/{name}"),
+            Self::Usage(job) => format!("usage/{job}"),
+            // A name from single sign-on may be long, and have any characters.
+            Self::Submitter(name) => format!("submitter/{}", hexadecimal(&Sha256::digest(name)[..16])),
             Self::Logout(login) => format!("logout/{:032x}", u128::from_be_bytes(login.digest)),
         }
     }
@@ -143,5 +155,7 @@ stored! {
     MinuteRecord: u64 => Key::Minute;
     PositionRecord: JobUid => Key::Position;
     PrincipalRecord: (PrincipalKind, String) => |(kind, name)| Key::Principal(kind, name);
+    ResourceSpec: String => Key::Resource;
     SecretRecord: String => Key::Secret;
+    SubmitterRecord: String => Key::Submitter;
 }

@@ -77,6 +77,9 @@ impl Loader {
             Kind::Audit(records) => core.access.insert_audit_entry(&mut core.tx, records),
             Kind::Minute(minute) => core.monitoring.insert_minute(&mut core.tx, minute),
             Kind::Revision(revision) => core.restore_revision(revision)?,
+            Kind::Resource(resource) => core.placement.fleet_mut().define_resource(&mut core.tx, resource),
+            Kind::Usage(usage) => core.estimates.insert_usage(&mut core.tx, usage),
+            Kind::Submitter(submitter) => core.estimates.insert_submitter(&mut core.tx, submitter),
             Kind::Logout(logout) => {
                 let login = LoginId::from_record(&logout).context("a logout is damaged")?;
                 core.access.insert_logout(&mut core.tx, login);

@@ -1,6 +1,6 @@
 //! The core's state as records: what a tick writes.
 
-use belfry_common::proto::{Record, record::Kind};
+use belfry_common::proto::{Record, UsageRecord, record::Kind};
 use prost::Message;
 
 use crate::core::{Core, Key, Tick, Write};
@@ -59,6 +59,9 @@ impl Core {
             Key::Audit(id) => Kind::Audit(access.audit_entry(*id)?.clone()),
             Key::Minute(id) => Kind::Minute(*monitoring.metrics().minutes.get(id)?),
             Key::Revision(job, through) => Kind::Revision(catalog.revisions().record(*job, *through)?),
+            Key::Resource(name) => Kind::Resource(placement.fleet().counts().specs().get(name)?.clone()),
+            Key::Usage(job) => Kind::Usage(UsageRecord::clone(self.estimates.usage_of(*job)?)),
+            Key::Submitter(name) => Kind::Submitter(self.estimates.submitter(name)?.clone()),
             Key::Logout(login) => Kind::Logout(access.has_logged_out(*login).then(|| login.to_record())?),
         })
     }

@@ -49,6 +49,8 @@ pub(in crate::core) enum Deadline {
     Archive,
     /// The next try for what the history has refused.
     ArchiveRefused,
+    /// The first planned start of work that has a reservation.
+    Reservation,
 }
 
 /// What a batch of events came to.

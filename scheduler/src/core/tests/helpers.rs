@@ -1,9 +1,9 @@
 //! Helpers for tests of single rules, on a network without faults.
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{JobSpec, Launch, Named, RunState};
+use belfry_common::proto::{JobSpec, Launch, Named, Overlap, RunState};
 
-use super::world::{START, World};
+use super::world::{START, World, job};
 use crate::core::{Naming, Refusal, Repeat, RepeatKind, RunWithShards};
 
 impl World {
@@ -51,6 +51,27 @@ impl World {
     pub fn finish(&mut self, job: &str, code: i32, result: &str) {
         self.exit_with(0, self.process_of(job).attempt_id, code, result);
         self.quiesce();
+    }
+
+    /// The names of the jobs of all the live processes, in order.
+    pub fn running_jobs(&self) -> String {
+        let mut names = Vec::from_iter(
+            self.agents
+                .iter()
+                .flat_map(|agent| agent.processes.values())
+                .map(|launch| launch.assignment().job_name.as_str()),
+        );
+        names.sort_unstable();
+        names.join(" ")
+    }
+
+    /// Stores a job whose runs may overlap, and submits one.
+    pub fn start(&mut self, name: &str, cpu_milli: u64, edit: impl FnOnce(&mut JobSpec)) -> RunId {
+        self.put(job(name, cpu_milli, |spec| {
+            spec.set_overlap(Overlap::Allow);
+            edit(spec);
+        }));
+        self.submit(name)
     }
 
     pub fn change_leader(&mut self) {

@@ -1,15 +1,19 @@
 //! The core in a simulated world: scenarios on a sound network, and seeded runs with faults.
 
 mod alerts;
+mod auto_size;
 mod consistency;
 mod daemon_queues;
 mod digest;
 mod fleet;
+mod gap_filling;
 mod groups;
 mod helpers;
 mod mesos;
+mod preemption;
 mod promises;
 mod queues;
+mod resources;
 mod scenarios;
 mod simulation;
 mod sizes;

@@ -4,11 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::{AttemptId, RunId};
-use belfry_common::proto::{AttemptState, Demand, RunRecord, RunState, record::Kind};
+use belfry_common::proto::{AttemptState, Demand, ReasonCode, RunRecord, RunState, record::Kind};
 use belfry_common::resources::Resources;
+use belfry_common::uses::GPU;
 
 use super::traffic::{GROUP, GROUP_SHARDS};
 use super::world::World;
+
+/// A counted resource with its count, and one with a count of 1 that only exclusive jobs use.
+pub const LICENCES: (&str, u32) = ("licence", 3);
+pub const LOCK: &str = "lock";
+pub const CEILING_MB: u64 = 700;
 
 #[derive(Default)]
 pub struct Checker {
@@ -21,6 +27,9 @@ impl Checker {
         no_agent_is_overbooked(world);
         no_exclusive_shard_has_two_copies(world);
         runs_keep_to_their_shard_limit(world);
+        exclusive_jobs_never_share_the_lock(world);
+        only_preemptible_attempts_give_way_and_at_no_cost(world);
+        no_attempt_is_above_its_ceiling(world);
         the_group_keeps_to_its_quota(world);
         a_daemon_serves_one_run_at_a_time(world);
 
@@ -99,7 +108,12 @@ impl Checker {
         let is_left_over = |kind: &&Kind| {
             !matches!(
                 kind,
-                Kind::Sequence(_) | Kind::App(_) | Kind::Agent(_) | Kind::Group(_) | Kind::Idempotency(_)
+                Kind::Sequence(_)
+                    | Kind::App(_)
+                    | Kind::Agent(_)
+                    | Kind::Group(_)
+                    | Kind::Idempotency(_)
+                    | Kind::Resource(_)
             )
         };
         let left = Vec::from_iter(world.store.values().flat_map(|record| &record.kind).filter(is_left_over));
@@ -135,6 +149,41 @@ fn no_exclusive_shard_has_two_copies(world: &World) {
             shards.insert((&launch.assignment().job_name, launch.assignment().item)),
             "an exclusive shard has two live copies"
         );
+    }
+}
+
+/// Even the processes of an agent that is cut off.
+fn exclusive_jobs_never_share_the_lock(world: &World) {
+    let launches = world.agents.iter().flat_map(|agent| agent.processes.values());
+    assert!(launches.filter(|launch| launch.env.contains_key(LOCK)).count() <= 1, "a lock has two holders");
+}
+
+fn only_preemptible_attempts_give_way_and_at_no_cost(world: &World) {
+    for run in world.core.runs.all().filter(|run| run.definition.is_some() && !run.is_service()) {
+        for shard in &run.records.shards {
+            let gave_way = shard.attempts.iter().filter(|attempt| {
+                attempt.preemption.is_some()
+                    || attempt.reason.as_ref().is_some_and(|why| why.code() == ReasonCode::Preempted)
+            });
+            let (gave_way, all) =
+                (gave_way.count() as u32, shard.attempts.last().map_or(0, |last| last.number));
+            assert!(
+                gave_way == 0 || run.started_with().spec().preemptible,
+                "an attempt was preempted that may not be"
+            );
+            let is_live = shard.state() == RunState::Running;
+            assert!(
+                is_live || shard.failures + shard.losses + gave_way <= all,
+                "a preemption counted as a failure"
+            );
+        }
+    }
+}
+
+fn no_attempt_is_above_its_ceiling(world: &World) {
+    for launch in world.agents.iter().flat_map(|agent| agent.processes.values()) {
+        let limit = CEILING_MB + if launch.app.is_some() { 64 } else { 0 };
+        assert!(launch.memory_mb <= limit, "an attempt is larger than its autoSize allows");
     }
 }
 
@@ -199,8 +248,15 @@ fn no_agent_is_overbooked(world: &World) {
             }
         }
     }
+    let amount_of = |name: &str, demands: &[&Demand]| {
+        demands.iter().filter_map(|demand| demand.uses.get(name)).sum::<u32>()
+    };
+    let licences: u32 = promised.values().map(|demands| amount_of(LICENCES.0, demands)).sum();
+    assert!(licences <= LICENCES.1, "a count is exceeded");
     for agent in &world.agents {
         let demands = promised.remove(agent.name.as_str()).unwrap_or_default();
+        let gpus = agent.devices.get(GPU).copied().unwrap_or(0);
+        assert!(amount_of(GPU, &demands) <= gpus, "an agent's devices are overbooked");
         let apps: BTreeSet<_> = demands.iter().map(|demand| (&demand.app, demand.app_cpu_milli)).collect();
         let booked = demands
             .iter()

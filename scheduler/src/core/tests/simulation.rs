@@ -6,18 +6,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{
-    AppSpec, JobSpec, Named, Overlap, Route, RunState, ShardingStrategy, leader_message::Kind,
+    AppSpec, AutoSize, JobSpec, Named, Overlap, ResourceSpec, Route, RunState, ShardingStrategy,
+    leader_message::Kind,
 };
+use belfry_common::uses::GPU;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::consistency;
 use super::mesos::MesosHost;
-use super::promises::{Checker, every_time_is_accounted_once};
+use super::promises::{CEILING_MB, Checker, LICENCES, LOCK, every_time_is_accounted_once};
 use super::traffic::{Traffic, task_result};
 use super::world::{Defect, START, ToLeader, World, every, job};
-use crate::core::{Due, Key, Submission};
+use crate::core::{Due, Key, QueuePolicy, Submission};
 
 const USUAL_SEEDS: &str = "0..40";
 const DIGESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/core/tests/digests.txt");
@@ -68,6 +70,7 @@ impl Simulation {
         for index in 0..3 {
             simulation.relabel(index);
         }
+        simulation.define_resources(seed);
         simulation.publish_app();
         for name in STEADY.iter().map(|(name, _)| *name).chain(CHANGING) {
             simulation.define(name);
@@ -87,9 +90,23 @@ impl Simulation {
             }
         }
         simulation.wind_down();
-        Summary {
-            reached: simulation.traffic.at_end(&simulation.world),
-            digest: simulation.world.digest.text(),
+        let mut reached = simulation.traffic.at_end(&simulation.world);
+        let all_runs = simulation.world.all_runs();
+        let attempts =
+            all_runs.values().flat_map(|records| &records.shards).flat_map(|shard| &shard.attempts);
+        reached.extend(attempts.filter_map(|attempt| Some(format!("{:?}", attempt.reason.as_ref()?.code()))));
+        Summary { reached, digest: simulation.world.digest.text() }
+    }
+
+    fn define_resources(&mut self, seed: u64) {
+        let world = &mut self.world;
+        world.agents[0].devices = [(GPU.to_owned(), 2)].into();
+        let licences = LICENCES.1 + u32::from(world.defect == Some(Defect::CountOverstated));
+        for (name, count) in [(LICENCES.0, licences), (LOCK, 1)] {
+            world.core.put_resource(ResourceSpec { name: name.to_owned(), count }).unwrap();
+        }
+        if seed % 5 == 4 {
+            world.core.config.queue_policy = QueuePolicy::Smallest;
         }
     }
 
@@ -273,6 +290,7 @@ impl Simulation {
                     spec.cpu_milli = 100;
                 }
                 choose_placement(rng, spec);
+                choose_use(rng, spec);
                 // A scheduler with Mesos refuses broadcasts.
                 spec.broadcast &= !has_mesos;
             });
@@ -335,6 +353,24 @@ fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {
     }
 }
 
+fn choose_use(rng: &mut StdRng, spec: &mut JobSpec) {
+    spec.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
+    spec.group = ["", "", "left", "right"].choose(rng).unwrap().to_string();
+    spec.preemptible = (!spec.daemon || spec.schedule.is_none()) && rng.random();
+    spec.expected_duration_ms = *[None, None, Some(500), Some(20_000)].choose(rng).unwrap();
+    for name in [LICENCES.0, GPU].into_iter().filter(|_| rng.random_ratio(1, 5)).collect::<Vec<_>>() {
+        spec.uses.insert(name.to_owned(), rng.random_range(1..3));
+    }
+    if spec.exclusive && rng.random_ratio(1, 3) {
+        spec.uses.insert(LOCK.to_owned(), 1);
+        spec.env.insert(LOCK.to_owned(), String::new());
+    }
+    if !spec.daemon && rng.random_ratio(1, 4) {
+        spec.auto_size = Some(AutoSize { max_memory_mb: Some(CEILING_MB), max_cpu_milli: None });
+        spec.env.insert("NEEDS_MB".into(), [20, 150, 400, 900].choose(rng).unwrap().to_string());
+    }
+}
+
 fn outcome(seed: u64, defect: Option<Defect>) -> Result<Summary, String> {
     catch_unwind(AssertUnwindSafe(|| Simulation::run(seed, defect))).map_err(|panic| {
         let text =
@@ -367,6 +403,8 @@ fn the_promises_hold_through_faults() {
         "Deadline",
         "LeaseExpired",
         "Reported",
+        "Preempted",
+        "OutOfMemory",
         "Parent false",
         "Dependency false",
         "Dependency true",
@@ -407,6 +445,7 @@ fn defects_put_in_on_purpose_are_caught() {
         (Defect::AgentOutstaysLease, "an exclusive shard has two live copies"),
         (Defect::OfferIgnoresTasks, "an agent is overbooked"),
         (Defect::TaskOutlivesRelease, "a Mesos task was never ended"),
+        (Defect::CountOverstated, "a count is exceeded"),
         (Defect::JobWriteDropped, "memory differs from a reload"),
         (Defect::PinLeaked, "the pins differ from a recount"),
         (Defect::AllocationLeaked, "the allocations differ from a recount"),

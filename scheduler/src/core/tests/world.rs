@@ -7,14 +7,16 @@ use belfry_common::id::RunId;
 use belfry_common::labels::Labels;
 use belfry_common::proto::{
     AppLimits, AttemptState, Demand, Hello, JobSpec, KnownAttempt, Launch, Lease, Outcome, PROTOCOL_VERSION,
-    ReasonCode, Record, Report, ScheduleSpec, job_spec::Command, leader_message::Kind,
+    ReasonCode, Record, Report, ScheduleSpec, Usage, job_spec::Command, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
+use belfry_common::uses::Uses;
 
 use super::digest::Digest;
 use super::mesos::MesosHost;
 use crate::core::{
-    AllocationLoss, ArchiveBatch, Config, Core, Delivery, Effect, Key, LinkId, Now, RunWithShards, Tick,
+    AllocationLoss, ArchiveBatch, Config, Core, Delivery, Effect, Key, LinkId, Now, QueuePolicy,
+    RunWithShards, Tick,
 };
 
 /// 2027-01-01T00:00:00Z
@@ -36,6 +38,7 @@ pub enum Defect {
     PinLeaked,
     AllocationLeaked,
     PoolNotUpdated,
+    CountOverstated,
 }
 
 impl Defect {
@@ -62,6 +65,7 @@ pub struct Agent {
     pub labels: Labels,
     pub autoscaled: bool,
     pub task_kinds: Vec<i32>,
+    pub devices: Uses,
     pub mesos: Option<MesosHost>,
     pub incarnation: u64,
     pub link: Option<LinkId>,
@@ -75,6 +79,8 @@ pub struct Agent {
     /// Behind another attempt in a daemon's slot.
     pub queued: BTreeMap<u64, Launch>,
     pub leases: BTreeMap<u64, u64>,
+    /// When each process started, by the wall clock.
+    pub started_at: BTreeMap<u64, i64>,
     pub dying: BTreeSet<u64>,
     pub results: BTreeMap<u64, Report>,
 }
@@ -111,6 +117,9 @@ fn config() -> Config {
         no_broadcasts: None,
         app_limits: AppLimits::default(),
         logs_each_run: false,
+        queue_policy: QueuePolicy::Oldest,
+        queue_max_wait_ms: 60_000,
+        agents_come_on_demand: false,
     }
 }
 
@@ -165,7 +174,8 @@ impl World {
 
     /// What a new leader would have, before it acts.
     pub fn reload(&self) -> Core {
-        Core::load(config(), self.now, self.store.values().cloned().collect()).unwrap()
+        let config = Config { queue_policy: self.core.config.queue_policy, ..config() };
+        Core::load(config, self.now, self.store.values().cloned().collect()).unwrap()
     }
 
     fn corrupt_memory(&mut self) {
@@ -288,6 +298,7 @@ impl World {
             labels: agent.labels.clone(),
             autoscaled: agent.autoscaled,
             task_kinds: agent.task_kinds.clone(),
+            devices: agent.devices.clone(),
             attempts: running.chain(ended).collect(),
             warm_workers: agent.queued.values().filter_map(|launch| launch.worker_slot).collect(),
             ..Default::default()
@@ -410,13 +421,16 @@ impl World {
         true
     }
 
+    /// A job with the variable `NEEDS_MB` uses that much memory, and runs out if it has less.
     pub fn exit(&mut self, index: usize, attempt: u64, code: i32) {
         let agent = &mut self.agents[index];
         let ended = agent.processes.remove(&attempt).expect("it is running");
         let next = agent.queued.extract_if(.., |_, launch| share_a_slot(launch, &ended)).next();
         agent.leases.remove(&attempt);
+        let needs_mb = ended.env.get("NEEDS_MB").map(|size| size.parse::<u64>().unwrap());
         let state = match code {
             _ if agent.dying.remove(&attempt) => AttemptState::Killed,
+            _ if needs_mb > Some(ended.memory_mb) => AttemptState::OutOfMemory,
             0 => AttemptState::Succeeded,
             _ => AttemptState::Failed,
         };
@@ -424,7 +438,8 @@ impl World {
         if let Some((_, launch)) = next {
             self.start_process(index, launch);
         }
-        self.report(index, attempt, state, Some(code));
+        let usage = needs_mb.map(|size| Usage { cpu_ms: 10, peak_memory_mb: size.min(ended.memory_mb) });
+        self.report_with(index, attempt, state, Some(code), usage);
     }
 
     /// The process also leaves a result file.
@@ -480,15 +495,38 @@ impl World {
             "a state is not that of its revision"
         );
         self.agents[index].processes.insert(id, launch);
+        self.agents[index].started_at.insert(id, self.now.wall());
         let running = Report { attempt_id: id, state: AttemptState::Running.into(), ..Default::default() };
         self.agents[index].outbox.push_back(ToLeader::Report(running));
     }
 
     fn report(&mut self, index: usize, attempt_id: u64, state: AttemptState, exit_code: Option<i32>) {
-        let reason = (state == AttemptState::Failed).then(|| ReasonCode::ExitCode.because("failed"));
-        let started_at = exit_code.map(|_| self.now.wall());
-        let report =
-            Report { attempt_id, state: state.into(), exit_code, reason, started_at, ..Default::default() };
+        self.report_with(index, attempt_id, state, exit_code, None);
+    }
+
+    fn report_with(
+        &mut self,
+        index: usize,
+        attempt_id: u64,
+        state: AttemptState,
+        exit_code: Option<i32>,
+        usage: Option<Usage>,
+    ) {
+        let reason = match state {
+            AttemptState::Failed => Some(ReasonCode::ExitCode.because("failed")),
+            AttemptState::OutOfMemory => Some(ReasonCode::OutOfMemory.because("ran out")),
+            _ => None,
+        };
+        let started_at = self.agents[index].started_at.remove(&attempt_id);
+        let report = Report {
+            attempt_id,
+            state: state.into(),
+            exit_code,
+            reason,
+            started_at,
+            usage,
+            ..Default::default()
+        };
         let agent = &mut self.agents[index];
         agent.results.insert(attempt_id, report.clone());
         if agent.welcomed {

@@ -6,6 +6,7 @@ use belfry_common::time::{UnixMillis, format_time};
 
 use crate::core::catalog::job::Job;
 use crate::core::placement::queue::{QueueEntry, Work};
+use crate::core::placement::shortages::Reader;
 use crate::core::runs::run::Run;
 use crate::core::triggers::position;
 use crate::core::{Core, Naming, Refusal};
@@ -59,6 +60,7 @@ impl Core {
             }
         }
         if reasons.is_empty() && self.runs.of(job.uid).started.is_empty() {
+            reasons.extend(self.warning_for(job.spec(), None));
             reasons.push(not_due(job, self.triggers.position(job.uid), self.tx.wall()));
         }
         Ok(reasons)
@@ -112,13 +114,18 @@ impl Core {
     }
 
     fn shortage_reason(&self, queue_entry: QueueEntry, naming: Naming) -> Option<Reason> {
-        let job_of = |work| match work {
+        let reader = Reader { naming, now: self.tx.now(), job_of: &|work| self.job_of(work) };
+        self.placement.shortage_reason(queue_entry, &reader)
+    }
+
+    /// The name and the group of the job behind waiting work.
+    pub(in crate::core) fn job_of(&self, work: Work) -> Option<(String, String)> {
+        match work {
             Work::Attempts(run) | Work::Shard(run, _) => self.owner_of(run).map(|(group, job)| (job, group)),
             Work::Slots(job) => {
                 self.catalog.get(job).map(|job| (job.spec().name.clone(), job.spec().group.clone()))
             }
-        };
-        self.placement.shortage_reason(queue_entry, naming, &job_of)
+        }
     }
 
     fn blocked_reason(&self, run: &Run) -> Option<Reason> {

@@ -3,4 +3,5 @@
 mod explain;
 pub(super) mod overview;
 pub(super) mod queries;
+pub(super) mod resources;
 pub mod run_json;

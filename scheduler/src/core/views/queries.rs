@@ -9,10 +9,12 @@ use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::job::Definition;
 use belfry_common::labels::Labels;
 use belfry_common::proto::{
-    AppRecord, AttemptRecord, JobSpec, LastRun, LogTail, RunRecord, RunState, ShardRecord,
+    AppRecord, AttemptRecord, JobSpec, LastRun, LogTail, RunRecord, RunState, ShardRecord, UsageRecord,
+    UsageSample,
 };
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
+use belfry_common::uses::Uses;
 
 use crate::core::archive::run_index::{Bucket, UNFINISHED};
 use crate::core::catalog::job::Job;
@@ -20,6 +22,8 @@ use crate::core::placement::fleet::Agent;
 use crate::core::runs::run::Run;
 use crate::core::triggers::position;
 use crate::core::{Core, JobMetrics, LinkId, Now, Refusal, RunFilter, RunWithShards};
+
+const REPLICAS_SAMPLED: usize = 16;
 
 pub struct JobView {
     pub uid: JobUid,
@@ -39,6 +43,11 @@ pub struct JobView {
     /// When the longest waiting of its due runs was due.
     pub waiting_since: Option<UnixMillis>,
     pub metrics: JobMetrics,
+    pub usage: Option<Arc<UsageRecord>>,
+    /// What a shard is charged, and the memory that its app adds.
+    pub size: Resources,
+    pub app_memory_mb: u64,
+    pub estimate_ms: Option<u64>,
 }
 
 pub struct AgentView {
@@ -52,6 +61,8 @@ pub struct AgentView {
     pub idle_ms: Option<u64>,
     pub total: Resources,
     pub free: Resources,
+    pub devices: Uses,
+    pub free_devices: Uses,
     pub isolation: String,
     pub isolation_note: Option<String>,
 }
@@ -253,7 +264,31 @@ impl Core {
             succeeded_at: self.triggers.position(job.uid).succeeded_at,
             waiting_since: self.longest_waiting(job).map(|(since, _)| since),
             metrics: self.monitoring.metrics_of(job.uid),
+            usage: self.usage_of(job),
+            size: self.estimates.size_of(job.uid, job.spec()),
+            app_memory_mb: self.catalog.app_of(job.spec()).map_or(0, |app| app.spec.memory_mb),
+            estimate_ms: self.estimates.likely_ms(job.uid, job.spec(), None),
         }
+    }
+
+    /// A service's attempts may never end, so those that live count too.
+    fn usage_of(&self, job: &Job) -> Option<Arc<UsageRecord>> {
+        let mut usage = self.estimates.usage_of(job.uid).cloned();
+        let runs = self.runs.of(job.uid).started.iter().take_while(|_| job.definition.is_service());
+        let shards = runs.flat_map(|id| &self.runs[*id].records.shards).take(REPLICAS_SAMPLED);
+        for attempt in
+            shards.filter_map(|shard| shard.attempts.last()).filter(|last| !last.state().is_final())
+        {
+            let Some((used, started_at)) = attempt.usage.zip(attempt.started_at) else { continue };
+            let cpu_milli = used.mean_cpu_milli((self.tx.wall() - started_at).max(0) as u64);
+            let sample = UsageSample {
+                cpu_milli: Some(cpu_milli),
+                memory_mb: Some(used.peak_memory_mb),
+                ..Default::default()
+            };
+            Arc::make_mut(usage.get_or_insert_default()).add(0, sample);
+        }
+        usage
     }
 }
 
@@ -272,6 +307,8 @@ fn view_agent(agent: &Agent, now: Now) -> AgentView {
         idle_ms: (agent.attempts.is_empty() && agent.slots.is_empty())
             .then(|| now.monotonic_ms.saturating_sub(agent.busy_at_ms)),
         total: agent.total(),
+        devices: agent.devices().clone(),
+        free_devices: if agent.is_ready() { agent.free_devices() } else { Uses::new() },
         free: if agent.is_ready() { agent.free() } else { Resources::default() },
         isolation: agent.isolation.clone(),
         isolation_note: agent.isolation_note.clone(),

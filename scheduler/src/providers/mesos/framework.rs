@@ -61,6 +61,8 @@ pub(super) struct Host {
     pub shunned_until: Instant,
     /// Executors that have failed to start there since one last connected.
     pub failed_starts: u32,
+    /// It has offered some, to this leader or an earlier one.
+    pub has_gpus: bool,
 }
 
 pub(super) struct TaskState {
@@ -112,11 +114,14 @@ pub(super) async fn run(
     framework
         .add_hosts(
             offer_based_agents
-                .into_iter()
-                .map(|agent| (agent.provider_id().to_owned(), agent.name, agent.labels))
+                .iter()
+                .map(|agent| (agent.provider_id().to_owned(), agent.name.clone(), agent.labels.clone()))
                 .collect(),
         )
         .await?;
+    for agent in offer_based_agents.iter().filter(|agent| !agent.devices.is_empty()) {
+        framework.hosts.get_mut(agent.provider_id()).expect("it was added").has_gpus = true;
+    }
 
     let (sender, mut master_events) = mpsc::channel(64);
     let (demand_version_sender, mut demand_versions) = mpsc::channel(1);
@@ -184,6 +189,7 @@ impl Framework {
                     seen_at: Some(now),
                     shunned_until: now,
                     failed_starts: 0,
+                    has_gpus: false,
                 },
             );
             self.host_of_link.insert(link, id.clone());

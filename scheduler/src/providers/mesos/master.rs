@@ -174,7 +174,8 @@ impl Subscriber {
         // It can never change, so the `user` setting goes with each executor instead.
         let own_user =
             User::from_uid(geteuid()).ok().flatten().map_or_else(|| "nobody".to_owned(), |user| user.name);
-        let capabilities = [capability::Type::PartitionAware, capability::Type::MultiRole];
+        let capabilities =
+            [capability::Type::PartitionAware, capability::Type::MultiRole, capability::Type::GpuResources];
         FrameworkInfo {
             user: own_user,
             name: format!("belfry-{}", self.context.cluster_tag()),

@@ -11,6 +11,7 @@ use belfry_common::mesos::{
 };
 use belfry_common::proto::{Demand, leader_message::Kind};
 use belfry_common::resources::Resources;
+use belfry_common::uses::GPU;
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
@@ -59,6 +60,7 @@ impl Framework {
         for (id, pool) in &pools {
             let host = self.hosts.get_mut(id).expect("it was added");
             host.seen_at = Some(Instant::now());
+            host.has_gpus |= sum(&pool.resources, "gpus") > 0;
             if host.shunned_until <= Instant::now() {
                 offered.push((host.link, self.describe_offer(id, pool)));
             }
@@ -95,6 +97,13 @@ impl Framework {
         let lent = self.hosts[host].allocations.iter().map(|allocation| self.tasks[allocation].size());
         let lent = lent.chain(executors.map(|executor| amount(&executor.definition.resources)));
         let resources = amount(&pool.resources);
+        let gpus = (sum(&pool.resources, "gpus") / 1000).min(1024) as u32;
+        let lent_gpus = self.hosts[host]
+            .allocations
+            .iter()
+            .filter_map(|id| self.tasks[id].allocation.demand.as_ref()?.uses.get(GPU));
+        // On a host without GPUs the name can only be that of a counted resource.
+        let total_gpus = if self.hosts[host].has_gpus { gpus + lent_gpus.sum::<u32>() } else { 0 };
         let running = self
             .usable_executors(pool)
             .map(|executor| executor.app())
@@ -102,6 +111,8 @@ impl Framework {
         Offer {
             resources,
             total: lent.fold(resources, |sum, more| sum + more),
+            gpus,
+            total_gpus,
             running_apps: running.collect(),
             least_per_app: LEAST_PER_EXECUTOR,
         }
@@ -121,9 +132,11 @@ impl Framework {
         let pool = pools.get_mut(&host)?;
         let app =
             Demand { app: demand.app.clone(), app_cpu_milli: demand.app_cpu_milli, ..Default::default() };
+        // The tasks of one executor share a container, so one with GPUs needs an executor that has none yet.
+        let gpus = demand.uses.get(GPU).copied().filter(|_| self.hosts[&host].has_gpus).unwrap_or(0);
         let running = self
             .usable_executors(pool)
-            .find(|executor| executor.app() == app)
+            .find(|executor| gpus == 0 && executor.app() == app)
             .map(|executor| executor.definition.clone());
         let executor = running.or_else(|| self.add_executor(&host, &app, pool))?;
         self.executors.get_mut(&executor.id.value)?.busy_at = Instant::now();
@@ -134,7 +147,7 @@ impl Framework {
             name: format!("{} shard {}", task.allocation.job_name, task.allocation.item),
             id: task.reference().task,
             agent: host.as_str().into(),
-            resources: carve(&mut pool.resources, size)?,
+            resources: carve(&mut pool.resources, size, gpus)?,
             executor: Some(executor),
             // Unlike an executor's command and environment, a task's data is not shown by the master.
             data: Some(self.context.contact().encode_to_vec()),
@@ -148,7 +161,7 @@ impl Framework {
         let mut definition = ExecutorInfo {
             r#type: Some(executor_info::Type::Custom.into()),
             data: Some(app.encode_to_vec()),
-            resources: carve(&mut pool.resources, size)?,
+            resources: carve(&mut pool.resources, size, 0)?,
             command: Some(self.executor_command()),
             framework: Some(self.master.as_ref()?.0.clone()),
             name: Some(name.to_owned()),
@@ -205,18 +218,22 @@ fn thousandths(resource: &Resource) -> u64 {
     resource.scalar.map_or(0, |scalar| (scalar.value * 1000.0).round().min(1e15) as u64)
 }
 
+fn sum(resources: &[Resource], name: &str) -> u64 {
+    resources.iter().filter(|resource| resource.name == name).map(thousandths).sum()
+}
+
 fn amount(resources: &[Resource]) -> Resources {
-    let sum =
-        |name: &str| resources.iter().filter(|resource| resource.name == name).map(thousandths).sum::<u64>();
-    Resources { cpu_milli: sum("cpus"), memory_mb: sum("mem") / 1000 }
+    Resources { cpu_milli: sum(resources, "cpus"), memory_mb: sum(resources, "mem") / 1000 }
 }
 
 /// Takes the amounts out of the pool, from what is reserved for the role first, as nobody else can use that.
-fn carve(pool: &mut [Resource], wanted: Resources) -> Option<Vec<Resource>> {
+fn carve(pool: &mut [Resource], wanted: Resources, gpus: u32) -> Option<Vec<Resource>> {
     pool.sort_by_key(|resource| matches!(resource.role.as_deref(), None | Some("*")));
     let scalar = |thousandths: u64| Some(Scalar { value: thousandths as f64 / 1000.0 });
     let mut pieces = Vec::new();
-    for (name, mut missing) in [("cpus", wanted.cpu_milli), ("mem", wanted.memory_mb * 1000)] {
+    for (name, mut missing) in
+        [("cpus", wanted.cpu_milli), ("mem", wanted.memory_mb * 1000), ("gpus", u64::from(gpus) * 1000)]
+    {
         for resource in pool.iter_mut().filter(|resource| resource.name == name) {
             let taken = thousandths(resource).min(missing);
             pieces.extend((taken > 0).then(|| Resource { scalar: scalar(taken), ..resource.clone() }));

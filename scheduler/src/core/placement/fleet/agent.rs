@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::id::{AttemptId, JobUid};
 use belfry_common::labels::{Labels, satisfies};
 use belfry_common::proto::{AgentRecord, Demand, JobSpec, TaskKind};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
+use belfry_common::uses::Uses;
+
+use super::LiveAttempt;
 use super::pools::{PoolId, Rank};
 use crate::core::LinkId;
-use crate::core::placement::usage::{Capacity, Offer, Usage};
+use crate::core::placement::capacity::{Allocated, Capacity, Offer};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::core) enum Presence {
@@ -39,8 +42,7 @@ pub(in crate::core) struct Agent {
     pub task_kinds: Vec<i32>,
     pub isolation: String,
     pub isolation_note: Option<String>,
-    /// Each with its run.
-    pub attempts: BTreeMap<AttemptId, RunId>,
+    pub attempts: BTreeMap<AttemptId, LiveAttempt>,
     pub slots: BTreeSet<(JobUid, u32)>,
     /// The attempts of services that a drain is stopping.
     pub moving: BTreeSet<AttemptId>,
@@ -54,9 +56,10 @@ pub(in crate::core) struct Agent {
     /// An operator has said that it must take no more work.
     pub(super) drained: bool,
     pub(super) total: Resources,
-    pub(super) used: Usage,
+    pub(super) devices: Uses,
+    pub(super) used: Allocated,
     /// The part of `used` that daemons hold, which no waiting will free.
-    pub(super) held: Usage,
+    pub(super) held: Allocated,
     /// Superseded attempts that still take capacity until they have been killed.
     pub(super) superseded_attempts: BTreeMap<AttemptId, Resources>,
 }
@@ -77,11 +80,17 @@ pub(in crate::core) struct Requirements<'a> {
     pub constraints: &'a Labels,
     pub group: &'a str,
     pub task_kind: TaskKind,
+    pub uses: &'a Uses,
 }
 
 impl<'a> Requirements<'a> {
     pub fn of_job(spec: &'a JobSpec) -> Self {
-        Self { constraints: &spec.constraints, group: &spec.group, task_kind: spec.task_kind() }
+        Self {
+            constraints: &spec.constraints,
+            group: &spec.group,
+            task_kind: spec.task_kind(),
+            uses: &spec.uses,
+        }
     }
 }
 
@@ -123,15 +132,10 @@ impl Agent {
         matches!(self.presence, Presence::Ready(_) | Presence::Away) && !self.drained
     }
 
-    /// Whether such work may be planned on it.
-    pub fn serves(&self, work: Requirements) -> bool {
-        self.is_in_service() && self.suits(work)
-    }
-
-    pub fn suits(&self, work: Requirements) -> bool {
-        satisfies(&self.labels, work.constraints)
-            && (self.reserved_for.is_empty() || self.reserved_for.contains(work.group))
-            && self.can_execute(work.task_kind)
+    pub(super) fn suits(&self, constraints: &Labels, group: &str, task_kind: TaskKind) -> bool {
+        satisfies(&self.labels, constraints)
+            && (self.reserved_for.is_empty() || self.reserved_for.contains(group))
+            && self.can_execute(task_kind)
     }
 
     pub fn can_execute(&self, kind: TaskKind) -> bool {
@@ -145,7 +149,26 @@ impl Agent {
 
     /// Whether a shard would fit if nothing else were there.
     pub fn is_large_enough(&self, demand: &Demand) -> bool {
-        Usage::default().capacity(self.total, demand).shards() > 0
+        self.capacity_beside(&Allocated::default(), demand).shards() > 0
+    }
+
+    pub fn devices(&self) -> &Uses {
+        &self.devices
+    }
+
+    pub fn free_devices(&self) -> Uses {
+        let free =
+            |(name, count): (&String, &u32)| (name.clone(), count.saturating_sub(self.used.amount_of(name)));
+        self.devices.iter().map(free).collect()
+    }
+
+    /// What its attempts and slots take, without the superseded attempts, which are being killed.
+    pub fn allocated(&self) -> Allocated {
+        let mut allocated = self.used.clone();
+        for size in self.superseded_attempts.values() {
+            allocated.resources -= *size;
+        }
+        allocated
     }
 
     pub fn to_record(&self) -> AgentRecord {
@@ -155,6 +178,7 @@ impl Agent {
             cpu_milli: self.total.cpu_milli,
             memory_mb: self.total.memory_mb,
             drained: self.drained,
+            devices: self.devices.clone(),
             data_dir_id: self.data_dir_id,
             provider_id: self.offer_state.as_ref().map(|offer_state| offer_state.id.clone()),
             lost_at: if let Presence::Lost(since) = self.presence { Some(since) } else { None },
@@ -181,14 +205,15 @@ impl Agent {
     }
 
     pub fn is_overbooked(&self) -> bool {
-        self.offer_state.is_none() && !self.total.covers(self.used.resources)
+        let lacks_devices = || self.devices.iter().any(|(name, count)| self.used.amount_of(name) > *count);
+        self.offer_state.is_none() && (!self.total.covers(self.used.resources) || lacks_devices())
     }
 
     pub fn capacity_now(&self, demand: &Demand) -> Capacity {
-        self.offer_state.as_ref().map_or_else(
-            || self.used.capacity(self.total, demand),
-            |offer_state| offer_state.offer.capacity(demand),
-        )
+        match &self.offer_state {
+            Some(offer_state) => offer_state.offer.capacity(demand),
+            None => self.capacity_beside(&self.used, demand),
+        }
     }
 
     /// Whether its capacity may be taken at this moment.
@@ -198,11 +223,16 @@ impl Agent {
 
     /// The capacity once every transient attempt has ended.
     pub fn capacity_when_empty(&self, demand: &Demand) -> Capacity {
+        self.capacity_beside(&self.held, demand)
+    }
+
+    /// The capacity that it would have if only this were allocated.
+    pub fn capacity_beside(&self, allocated: &Allocated, demand: &Demand) -> Capacity {
         match &self.offer_state {
-            Some(offer_state) => {
-                self.held.as_offer(self.total, offer_state.offer.least_per_app).capacity(demand)
-            }
-            None => self.held.capacity(self.total, demand),
+            Some(offer_state) => allocated
+                .as_offer(self.total, &self.devices, offer_state.offer.least_per_app)
+                .capacity(demand),
+            None => allocated.capacity(self.total, &self.devices, demand),
         }
     }
 }

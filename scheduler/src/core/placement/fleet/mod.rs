@@ -1,6 +1,7 @@
 //! The agents and their capacity: the one place where resources are taken and given back.
 
 mod agent;
+mod attempts;
 mod pools;
 #[cfg(test)]
 mod recount;
@@ -8,18 +9,22 @@ mod recount;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Index};
 
-use belfry_common::id::{AttemptId, JobUid, RunId};
-use belfry_common::proto::{AgentRecord, Demand, Hello};
+use belfry_common::id::{AttemptId, JobUid};
+use belfry_common::proto::{AgentRecord, Demand, Hello, ResourceSpec};
 use belfry_common::resources::Resources;
+use belfry_common::uses::{GPU, Uses};
 use foldhash::HashMap;
 
 pub(in crate::core) use agent::{Agent, OfferState, Presence, Requirements};
+pub(in crate::core) use attempts::LiveAttempt;
 pub(in crate::core) use pools::{PoolId, PoolKey};
 
+use super::capacity::Offer;
+use super::counts::Counts;
 use super::groups::Shares;
 use super::queue::RequestClass;
-use super::usage::Offer;
 use crate::core::{Key, LinkId, Tx};
+use attempts::Preemptible;
 use pools::Pools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +41,10 @@ pub(in crate::core) enum Shortage {
     PerAgentLimit,
     NoCapacity,
     Quota,
+    /// Too little of a counted resource is free.
+    Count,
+    /// Enough would be, but for what is kept for older work.
+    CountReserved,
 }
 
 #[derive(Default)]
@@ -47,6 +56,11 @@ pub(in crate::core) struct Fleet {
     /// Of the ready agents together.
     capacity: Resources,
     pub(super) shares: Shares,
+    counts: Counts,
+    /// For each name of a device, how many agents have any.
+    device_names: BTreeMap<String, usize>,
+    preemptible: Preemptible,
+    stopping: BTreeMap<AttemptId, AgentId>,
     next_id: u64,
     /// Since placement last looked, capacity has come free other than by an offer.
     pub(super) freed_capacity: bool,
@@ -63,6 +77,43 @@ impl Fleet {
 
     pub fn shares(&self) -> &Shares {
         &self.shares
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    pub fn counts_mut(&mut self) -> &mut Counts {
+        &mut self.counts
+    }
+
+    pub fn define_resource(&mut self, tx: &mut Tx, spec: ResourceSpec) {
+        self.counts.define(tx, spec);
+        self.note_topology_change();
+    }
+
+    pub fn undefine_resource(&mut self, tx: &mut Tx, name: &str) {
+        self.counts.undefine(tx, name);
+        self.note_topology_change();
+    }
+
+    /// The names that only an agent's devices can supply. One that has a count and is also a device needs both.
+    pub fn devices_among<'a>(&'a self, uses: &'a Uses) -> impl Iterator<Item = &'a String> {
+        uses.keys().filter(|name| self.has_device(name) || !self.counts.specs().contains_key(*name))
+    }
+
+    pub fn has_device(&self, name: &str) -> bool {
+        self.device_names.contains_key(name)
+    }
+
+    pub fn suits(&self, id: AgentId, work: Requirements) -> bool {
+        self[id].suits(work.constraints, work.group, work.task_kind)
+            && self.devices_among(work.uses).all(|name| self[id].devices.contains_key(name))
+    }
+
+    /// Whether such work may be planned on the agent.
+    pub fn serves(&self, id: AgentId, work: Requirements) -> bool {
+        self[id].is_in_service() && self.suits(id, work)
     }
 
     pub fn find_or_add(&mut self, tx: &mut Tx, name: &str) -> AgentId {
@@ -85,10 +136,12 @@ impl Fleet {
         agent.labels = record.labels;
         agent.drained = record.drained;
         agent.data_dir_id = record.data_dir_id;
+        self.set_devices(tx, id, record.devices);
     }
 
     pub fn forget(&mut self, tx: &mut Tx, id: AgentId) {
         if let Some(agent) = self.agents.remove(&id) {
+            self.count_device_names(&agent.devices, &Uses::new());
             self.names.remove(&agent.name);
             tx.mark(Key::Agent(agent.name));
         }
@@ -142,7 +195,7 @@ impl Fleet {
     pub fn is_eligible(&self, id: AgentId, class: &RequestClass) -> bool {
         self.is_ready(id)
             && class.only_on.is_none_or(|only| only == id)
-            && self[id].suits(class.requirements())
+            && self.suits(id, class.requirements())
     }
 
     /// In the order of their names, beginning after this one and going round.
@@ -152,11 +205,12 @@ impl Fleet {
     }
 
     /// The first of these agents that takes the next shard, if all the shards that must start together have capacity.
+    /// `unreserved` gives how many shards a reservation leaves to this work on an agent.
     pub fn fit(
         &self,
         class: &RequestClass,
         agents: impl Iterator<Item = AgentId>,
-        is_reserved: impl Fn(AgentId) -> bool,
+        unreserved: impl Fn(AgentId) -> u64,
         allowance: impl Fn(AgentId) -> u64,
     ) -> Result<AgentId, Shortage> {
         let wanted = u64::from(class.together);
@@ -165,17 +219,21 @@ impl Fleet {
         for id in agents {
             let capacity = self[id].capacity_now(&class.demand).shards();
             in_all += capacity;
-            match capacity.min(allowance(id)) {
-                0 => {}
-                shards if !self[id].is_offering() => unoffered += shards,
-                shards if is_reserved(id) => {
-                    kept += shards;
-                    first_kept = first_kept.or(Some(id));
-                }
-                shards if open + shards >= wanted => return Ok(first_open.unwrap_or(id)),
-                shards => {
-                    open += shards;
-                    first_open = first_open.or(Some(id));
+            let shards = capacity.min(allowance(id));
+            if shards == 0 || !self[id].is_offering() {
+                unoffered += shards;
+                continue;
+            }
+            let usable = shards.min(unreserved(id));
+            if usable < shards {
+                kept += shards - usable;
+                first_kept = first_kept.or(Some(id));
+            }
+            if usable > 0 {
+                open += usable;
+                let first = *first_open.get_or_insert(id);
+                if open >= wanted {
+                    return Ok(first);
                 }
             }
         }
@@ -197,7 +255,7 @@ impl Fleet {
     }
 
     pub fn has_changes(&self) -> bool {
-        self.topology_changed || !self.freed_agents.is_empty()
+        self.topology_changed || !self.freed_agents.is_empty() || self.counts.has_changes()
     }
 
     /// Whether agents came, went or changed, and which agents have freed capacity.
@@ -217,6 +275,7 @@ impl Fleet {
 
     pub fn take(&mut self, id: AgentId, demand: &Demand) {
         self.shares.add(demand);
+        self.counts.take(&demand.uses);
         self.change(id, |agent| {
             agent.used.add(demand);
             if let Some(offer_state) = &mut agent.offer_state {
@@ -227,6 +286,7 @@ impl Fleet {
 
     pub fn give_back(&mut self, id: AgentId, demand: &Demand) {
         self.shares.remove(demand);
+        self.counts.give_back(&demand.uses);
         self.change(id, |agent| agent.used.remove(demand));
         self.freed_capacity = true;
         self.note_freed(id);
@@ -236,28 +296,15 @@ impl Fleet {
     pub fn hold(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
         self.change(id, |agent| agent.held.add(demand));
         self.agent_mut(id).slots.insert(slot);
+        self.counts.add_slot(&demand.uses, slot, id);
         self.note_topology_change();
     }
 
     pub fn stop_holding(&mut self, id: AgentId, slot: (JobUid, u32), demand: &Demand) {
         self.change(id, |agent| agent.held.remove(demand));
         self.agent_mut(id).slots.remove(&slot);
+        self.counts.remove_slot(&demand.uses, slot);
         self.note_topology_change();
-    }
-
-    pub fn add_attempt(&mut self, id: AgentId, attempt: AttemptId, run: RunId) {
-        self.agent_mut(id).attempts.insert(attempt, run);
-    }
-
-    /// Returns whether a drain was moving it.
-    pub fn remove_attempt(&mut self, id: AgentId, attempt: AttemptId) -> bool {
-        let agent = self.agent_mut(id);
-        agent.attempts.remove(&attempt);
-        agent.moving.remove(&attempt)
-    }
-
-    pub fn note_moving(&mut self, id: AgentId, attempt: AttemptId) {
-        self.agent_mut(id).moving.insert(attempt);
     }
 
     pub fn note_heard(&mut self, id: AgentId, now_ms: u64) {
@@ -296,6 +343,7 @@ impl Fleet {
             agent.isolation.clone_from(&hello.isolation);
             agent.isolation_note.clone_from(&hello.isolation_note);
         });
+        self.set_devices(tx, id, hello.devices.clone());
         self.set_reserved_for(id, reserved_for);
         self.note_busy(id, tx.monotonic_ms());
     }
@@ -333,6 +381,10 @@ impl Fleet {
             tx.mark(Key::Agent(self[id].name.clone()));
         }
         self.topology_changed |= self[id].total != offer.total;
+        if offer.total_gpus > self[id].devices.get(GPU).copied().unwrap_or(0) {
+            self.set_devices(tx, id, [(GPU.to_owned(), offer.total_gpus)].into());
+            self.set_reserved_for(id, self[id].reserved_for.clone());
+        }
         self.note_freed(id);
         self.change(id, |agent| {
             agent.total = offer.total;
@@ -377,6 +429,22 @@ impl Fleet {
         if !std::mem::replace(&mut self.agent_mut(id).has_freed, true) {
             self.freed_agents.push(id);
         }
+    }
+
+    fn set_devices(&mut self, tx: &mut Tx, id: AgentId, devices: Uses) {
+        self.count_device_names(&self[id].devices.clone(), &devices);
+        self.change_record(tx, id, |agent| agent.devices = devices);
+    }
+
+    fn count_device_names(&mut self, before: &Uses, after: &Uses) {
+        for name in after.keys() {
+            *self.device_names.entry(name.clone()).or_default() += 1;
+        }
+        for name in before.keys() {
+            *self.device_names.get_mut(name).expect("it was counted") -= 1;
+            self.topology_changed = true;
+        }
+        self.device_names.retain(|_, agents| *agents > 0);
     }
 
     fn agent_mut(&mut self, id: AgentId) -> &mut Agent {

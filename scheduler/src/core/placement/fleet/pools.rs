@@ -7,7 +7,7 @@ use belfry_common::proto::TaskKind;
 use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 
-use super::{Agent, AgentId, Requirements};
+use super::{Agent, AgentId};
 use crate::core::placement::resource_index::ResourceIndex;
 
 /// Unused pools are kept, since making one reads every agent, until an agent is in about this many.
@@ -23,6 +23,8 @@ pub(in crate::core) struct PoolKey {
     pub group: String,
     pub task_kind: TaskKind,
     pub only_on: Option<AgentId>,
+    /// The names of the devices that an agent must have.
+    pub devices: Vec<String>,
 }
 
 #[derive(Default)]
@@ -51,11 +53,8 @@ pub(super) struct Pools {
 impl PoolKey {
     pub(super) fn admits(&self, id: AgentId, agent: &Agent) -> bool {
         self.only_on.is_none_or(|only| only == id)
-            && agent.suits(Requirements {
-                constraints: &self.constraints,
-                group: &self.group,
-                task_kind: self.task_kind,
-            })
+            && agent.suits(&self.constraints, &self.group, self.task_kind)
+            && self.devices.iter().all(|name| agent.devices.contains_key(name))
     }
 }
 

@@ -3,33 +3,38 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
+use belfry_common::proto::Demand;
 use belfry_common::resources::Resources;
+use belfry_common::uses::Uses;
 
 use super::{Agent, Fleet};
 
 /// What the stored attempts and slots take on one agent.
 #[derive(Debug, Default, PartialEq)]
-pub(in crate::core) struct Allocated {
+pub(in crate::core) struct Recount {
     used: Resources,
     held: Resources,
-    attempts: BTreeMap<AttemptId, RunId>,
+    attempts: BTreeMap<AttemptId, (RunId, Demand)>,
+    free_devices: Uses,
     slots: BTreeSet<(JobUid, u32)>,
 }
 
 impl Fleet {
     /// By name, for the agents that have anything. Superseded attempts are left out, since no record tells of them.
-    pub fn allocated(&self) -> BTreeMap<&str, Allocated> {
-        let allocated = |agent: &Agent| Allocated {
-            used: agent
-                .superseded_attempts
-                .values()
-                .fold(agent.used.resources, |used, size| used.saturating_sub(*size)),
+    pub fn allocated(&self) -> BTreeMap<&str, Recount> {
+        let allocated = |agent: &Agent| Recount {
+            used: agent.allocated().resources,
             held: agent.held.resources,
-            attempts: agent.attempts.clone(),
+            attempts: agent
+                .attempts
+                .iter()
+                .map(|(id, attempt)| (*id, (attempt.run, attempt.demand.clone())))
+                .collect(),
+            free_devices: agent.free_devices(),
             slots: agent.slots.clone(),
         };
         let all = self.agents.values().map(|agent| (agent.name.as_str(), allocated(agent)));
-        all.filter(|(_, allocated)| *allocated != Allocated::default()).collect()
+        all.filter(|(_, allocated)| *allocated != Recount::default()).collect()
     }
 
     pub fn assert_pools_equal_a_recount(&self) {

@@ -1,7 +1,8 @@
 //! Work that waits for capacity. A *request class* is all that work asks of an agent, and each class has a queue.
-//! If the oldest entry of a class does not fit, nothing behind it does. So placement looks only at the heads, and
-//! only at those for which something has changed.
+//! If the first entry of a class finds no free capacity, nothing behind it does. So placement looks only at the heads,
+//! and only at those for which something has changed.
 
+mod job_queues;
 mod stalled;
 
 use std::cmp::Reverse;
@@ -16,10 +17,13 @@ use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
+pub use job_queues::QueuePolicy;
+pub(in crate::core) use job_queues::{Expectation, Position, Shortest};
 pub(in crate::core) use stalled::{Lane, Precedence, ShareRank, Stall};
 
 use super::fleet::{AgentId, PoolId, Requirements};
 use super::groups::Shares;
+use job_queues::JobQueue;
 use stalled::Stalled;
 
 /// A run's place among those of its job: by when it was made, became due or was woken.
@@ -82,12 +86,33 @@ pub(in crate::core) struct RequestClass {
 
 impl RequestClass {
     pub fn requirements(&self) -> Requirements<'_> {
-        Requirements { constraints: &self.constraints, group: &self.demand.group, task_kind: self.task_kind }
+        Requirements {
+            constraints: &self.constraints,
+            group: &self.demand.group,
+            task_kind: self.task_kind,
+            uses: &self.demand.uses,
+        }
     }
 }
 
 pub(in crate::core) type ClassQueueId = usize;
-pub(in crate::core) type Head = (QueueEntry, ClassQueueId);
+pub(in crate::core) type Head = (Position, ClassQueueId);
+
+/// What an entry asks for.
+pub(in crate::core) struct Request {
+    pub class: RequestClass,
+    pub expectation: Expectation,
+    /// How many shards it would start if there were capacity.
+    pub shards: u32,
+}
+
+struct Waiting {
+    job: JobUid,
+    class_queue: ClassQueueId,
+    shards: u32,
+    /// Since when it has made no progress.
+    since_ms: u64,
+}
 
 pub(in crate::core) struct ClassQueue {
     pub class: Arc<RequestClass>,
@@ -95,7 +120,9 @@ pub(in crate::core) struct ClassQueue {
     pub pool: Option<PoolId>,
     pub stall: Option<Stall>,
     group: Arc<str>,
-    queue_entries: BTreeSet<QueueEntry>,
+    /// Both have the oldest entry of each job.
+    order: BTreeSet<Position>,
+    by_estimate: BTreeSet<Shortest>,
     is_awake: bool,
 }
 
@@ -108,10 +135,13 @@ pub(in crate::core) struct Queue {
     pub(super) stalled: Stalled,
     /// The count of changes to the groups' shares when quotas were last looked at.
     relieved_at: u64,
-    /// Each queue entry's class queue, and since when it has made no progress.
-    queue_entries: HashMap<QueueEntry, (ClassQueueId, u64)>,
-    /// Agents whose freed capacity is kept for a queue entry.
-    pub(super) reservations: HashMap<AgentId, QueueEntry>,
+    queue_entries: HashMap<QueueEntry, Waiting>,
+    job_queues: BTreeMap<(JobUid, ClassQueueId), JobQueue>,
+    /// The first entries of the job queues that have an estimate.
+    estimated: BTreeSet<Shortest>,
+    /// The first entries of those that are ordered by resource-time, and the age from which none is.
+    ordered_by_size: BTreeSet<QueueEntry>,
+    overdue_through: u64,
     /// The heads have changed since placement last looked.
     pub(super) dirty: bool,
 }
@@ -121,15 +151,23 @@ impl ClassQueue {
         (self.pool.expect("placement has looked at it"), self.class.priority, self.group.clone())
     }
 
-    fn head(&self) -> QueueEntry {
-        *self.queue_entries.first().expect("no line is empty")
+    pub fn shortest(&self) -> Shortest {
+        *self.by_estimate.first().expect("no class queue is empty")
+    }
+
+    fn head(&self) -> Position {
+        *self.order.first().expect("no class queue is empty")
     }
 }
 
 impl Queue {
     /// A queue entry that is already here with this class keeps its place and its waiting time.
-    pub fn insert(&mut self, queue_entry: QueueEntry, class: RequestClass, now: u64) {
-        if self.class_of(queue_entry).is_some_and(|known| **known == class) {
+    pub fn insert(&mut self, queue_entry: QueueEntry, request: Request, now: u64) {
+        let Request { class, expectation, shards } = request;
+        if let Some(waiting) = self.queue_entries.get_mut(&queue_entry)
+            && *self.class_queues[waiting.class_queue].class == class
+        {
+            waiting.shards = shards;
             return;
         }
         self.remove(queue_entry);
@@ -140,22 +178,42 @@ impl Queue {
                 pool: None,
                 stall: None,
                 group,
-                queue_entries: BTreeSet::new(),
+                order: BTreeSet::new(),
+                by_estimate: BTreeSet::new(),
                 is_awake: false,
             };
             *self.by_class.entry(class).or_insert(self.class_queues.insert(class_queue))
         });
-        self.queue_entries.insert(queue_entry, (id, now));
-        let leads = self.class_queues[id].queue_entries.first().is_none_or(|head| queue_entry < *head);
-        self.edit_queue(id, leads, |class_queue| class_queue.insert(queue_entry));
+        let job = expectation.job;
+        self.queue_entries.insert(queue_entry, Waiting { job, class_queue: id, shards, since_ms: now });
+        self.job_queues.entry((job, id)).or_insert_with(|| JobQueue::new(expectation));
+        self.edit_job_queue(job, id, |job_queue| {
+            job_queue.entries.insert(queue_entry);
+        });
     }
 
     pub fn remove(&mut self, queue_entry: QueueEntry) {
-        if let Some((id, _)) = self.queue_entries.remove(&queue_entry) {
-            self.edit_queue(id, self.class_queues[id].head() == queue_entry, |class_queue| {
-                class_queue.remove(&queue_entry)
+        if let Some(waiting) = self.queue_entries.remove(&queue_entry) {
+            self.edit_job_queue(waiting.job, waiting.class_queue, |job_queue| {
+                job_queue.entries.remove(&queue_entry);
             });
         }
+    }
+
+    /// How many shards the entry and those of its job behind it would start, as far as `limit`.
+    pub fn shards_waiting_with(&self, queue_entry: QueueEntry, limit: u64) -> u64 {
+        let waiting = &self.queue_entries[&queue_entry];
+        let entries =
+            self.job_queues[&(waiting.job, waiting.class_queue)].entries.iter().take(limit as usize);
+        entries.map(|entry| u64::from(self.queue_entries[entry].shards)).sum::<u64>().min(limit)
+    }
+
+    pub fn find_class_queue(&self, id: ClassQueueId) -> Option<&ClassQueue> {
+        self.class_queues.get(id)
+    }
+
+    fn class_queue_id(&self, queue_entry: QueueEntry) -> Option<ClassQueueId> {
+        self.queue_entries.get(&queue_entry).map(|waiting| waiting.class_queue)
     }
 
     pub fn class_queue(&self, id: ClassQueueId) -> &ClassQueue {
@@ -163,7 +221,7 @@ impl Queue {
     }
 
     pub fn queue_of(&self, queue_entry: QueueEntry) -> Option<&ClassQueue> {
-        self.queue_entries.get(&queue_entry).map(|(id, _)| &self.class_queues[*id])
+        self.class_queue_id(queue_entry).map(|id| &self.class_queues[id])
     }
 
     pub fn class_of(&self, queue_entry: QueueEntry) -> Option<&Arc<RequestClass>> {
@@ -185,56 +243,60 @@ impl Queue {
         heads.range((previous.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
     }
 
-    /// Whether a head has come up that placement has not looked at.
-    pub fn has_unseen_head(&self) -> bool {
-        self.awake
-            .values()
-            .flat_map(BTreeMap::values)
-            .flatten()
-            .any(|(_, id)| self.class_queues[*id].stall.is_none())
+    /// Whether there is a class queue that placement has yet to look at.
+    pub fn has_awake(&self) -> bool {
+        !self.awake.is_empty()
     }
 
-    /// By priority, group and age.
-    pub fn class_queues(&self) -> impl Iterator<Item = (&RequestClass, &BTreeSet<QueueEntry>)> {
-        let mut class_queues: Vec<_> = self.class_queues.iter().map(|(_, class_queue)| class_queue).collect();
-        class_queues.sort_unstable_by_key(|class_queue| {
-            (Reverse(class_queue.class.priority), &class_queue.group, class_queue.head())
-        });
-        class_queues.into_iter().map(|class_queue| (&*class_queue.class, &class_queue.queue_entries))
+    /// Each class with the shards that each of its entries would start. By priority, group and order.
+    pub fn class_queues(&self) -> impl Iterator<Item = (&RequestClass, impl Iterator<Item = u32>)> {
+        let mut class_queues = Vec::from_iter(self.class_queues.iter());
+        class_queues.sort_unstable_by_key(|(_, own)| (Reverse(own.class.priority), &own.group, own.head()));
+        class_queues.into_iter().map(move |(id, class_queue)| {
+            let jobs = class_queue.order.iter().map(move |first| self.queue_entries[&first.entry].job);
+            let entries = jobs.flat_map(move |job| &self.job_queues[&(job, id)].entries);
+            (&*class_queue.class, entries.map(move |entry| self.queue_entries[entry].shards))
+        })
     }
 
-    /// For a queue entry that has started a shard and wants more. Its waiting time begins again.
-    pub fn requeue(&mut self, queue_entry: QueueEntry, class: Arc<RequestClass>, now: u64) {
-        if self.class_of(queue_entry).is_none_or(|known| !Arc::ptr_eq(known, &class)) {
-            self.insert(queue_entry, Arc::unwrap_or_clone(class), now);
-        }
-        if let Some((_, since)) = self.queue_entries.get_mut(&queue_entry) {
-            *since = now;
+    /// For a queue entry that has started shards and wants more. Its waiting time begins again.
+    pub fn requeue(&mut self, queue_entry: QueueEntry, class: Arc<RequestClass>, started: u32, now: u64) {
+        let Some(waiting) = self.queue_entries.get_mut(&queue_entry) else { return };
+        waiting.since_ms = now;
+        waiting.shards = waiting.shards.saturating_sub(started).max(1);
+        if !Arc::ptr_eq(&self.class_queues[waiting.class_queue].class, &class) {
+            let (expectation, shards) =
+                (self.job_queues[&(waiting.job, waiting.class_queue)].expectation, waiting.shards);
+            self.insert(
+                queue_entry,
+                Request { class: Arc::unwrap_or_clone(class), expectation, shards },
+                now,
+            );
         }
     }
 
-    pub fn pass_reservations(&mut self, from: QueueEntry, to: QueueEntry) {
-        for holder in self.reservations.values_mut().filter(|holder| **holder == from) {
-            *holder = to;
-        }
+    /// Puts an entry in the place of another, as if it had waited since then.
+    pub fn replace(&mut self, old: QueueEntry, new: QueueEntry, since_ms: u64) {
+        let Some(&Waiting { job, class_queue, shards, .. }) = self.queue_entries.get(&old) else { return };
+        let class = RequestClass::clone(&self.class_queues[class_queue].class);
+        let request =
+            Request { class, expectation: self.job_queues[&(job, class_queue)].expectation, shards };
+        self.remove(old);
+        self.insert(new, request, since_ms);
     }
 
     /// The broadcasts with a shard queued for this agent.
     pub fn runs_waiting_for(&self, agent: AgentId) -> BTreeSet<RunId> {
-        let class_queues =
-            self.class_queues.iter().filter(|(_, class_queue)| class_queue.class.only_on == Some(agent));
+        let there =
+            self.job_queues.iter().filter(|((_, id), _)| self.class_queues[*id].class.only_on == Some(agent));
         let run = |queue_entry: &QueueEntry| {
             if let Work::Shard(run, _) = queue_entry.work { Some(run) } else { None }
         };
-        class_queues.flat_map(|(_, class_queue)| &class_queue.queue_entries).filter_map(run).collect()
+        there.flat_map(|(_, job_queue)| &job_queue.entries).filter_map(run).collect()
     }
 
     pub fn waiting_since(&self, queue_entry: QueueEntry) -> u64 {
-        self.queue_entries[&queue_entry].1
-    }
-
-    pub fn is_reserved_against(&self, agent: AgentId, queue_entry: QueueEntry) -> bool {
-        self.reservations.get(&agent).is_some_and(|holder| *holder != queue_entry)
+        self.queue_entries[&queue_entry].since_ms
     }
 
     pub fn set_pool(&mut self, id: ClassQueueId, pool: PoolId) {
@@ -287,12 +349,25 @@ impl Queue {
         self.relieved_at = shares.changes();
     }
 
-    /// Those of the oldest class queues in each pool's first lanes that have waited since this time.
+    /// Those that wait for a counted resource of this name.
+    pub fn wake_users_of(&mut self, name: &str) {
+        for id in Vec::from_iter(self.stalled.users_of(name)) {
+            self.wake(id);
+        }
+    }
+
+    pub fn wake_class_of(&mut self, queue_entry: QueueEntry) {
+        if let Some(id) = self.class_queue_id(queue_entry) {
+            self.wake(id);
+        }
+    }
+
+    /// Those of the first class queues in each pool's first lanes that have waited since this time.
     pub fn wake_foremost(&mut self, lanes: usize, queues_of_each: usize, since: u64) {
         let due = self
             .stalled
             .foremost(lanes, queues_of_each)
-            .filter(|(head, _)| self.waiting_since(*head) <= since);
+            .filter(|(head, _)| self.waiting_since(head.entry) <= since);
         for (_, id) in Vec::from_iter(due) {
             self.wake(id);
         }
@@ -316,25 +391,6 @@ impl Queue {
         if !std::mem::replace(&mut class_queue.is_awake, true) {
             let groups = self.awake.entry(Reverse(class_queue.class.priority)).or_default();
             groups.entry(class_queue.group.clone()).or_default().insert((class_queue.head(), id));
-        }
-    }
-
-    fn edit_queue(
-        &mut self,
-        id: ClassQueueId,
-        changes_head: bool,
-        edit: impl FnOnce(&mut BTreeSet<QueueEntry>) -> bool,
-    ) {
-        if changes_head {
-            self.put_to_sleep(id);
-            self.stalled.unfile(id, &mut self.class_queues[id]);
-            self.dirty = true;
-        }
-        edit(&mut self.class_queues[id].queue_entries);
-        if self.class_queues[id].queue_entries.is_empty() {
-            self.by_class.remove(&self.class_queues.remove(id).class);
-        } else if changes_head {
-            self.wake(id);
         }
     }
 }

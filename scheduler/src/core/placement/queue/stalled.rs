@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use belfry_common::resources::Resources;
 
-use super::{ClassQueue, ClassQueueId, Head, QueueEntry};
+use super::{ClassQueue, ClassQueueId, Head, Position};
 use crate::core::placement::fleet::PoolId;
 use crate::core::placement::resource_index::ResourceIndex;
 
@@ -17,6 +17,8 @@ pub(in crate::core) enum Stall {
     Capacity,
     /// Until its group gives something back. With how often it had done so.
     Quota(u64),
+    /// Until some of a counted resource that it uses is given back.
+    Count,
     /// It would not fit even on idle agents.
     Infeasible,
 }
@@ -32,7 +34,7 @@ pub(in crate::core) type ShareRank = (u128, u64);
 pub(in crate::core) struct Precedence {
     pub priority: Reverse<i32>,
     pub share_rank: ShareRank,
-    pub oldest: QueueEntry,
+    pub first: Position,
     pub group: Arc<str>,
 }
 
@@ -40,6 +42,9 @@ pub(in crate::core) struct Precedence {
 pub(in crate::core) struct Stalled {
     by_pool: BTreeMap<PoolId, PoolQueues>,
     by_quota: BTreeMap<Arc<str>, BTreeSet<(u64, ClassQueueId)>>,
+    by_resource: BTreeMap<String, BTreeSet<ClassQueueId>>,
+    /// Those that wait for more than one of something counted. The others cannot be starved by smaller work.
+    wanting_many: BTreeSet<(Reverse<i32>, Head)>,
 }
 
 /// The class queues that wait for capacity in one pool.
@@ -65,11 +70,11 @@ impl PoolQueues {
     fn edit_lane(&mut self, key: (Arc<str>, i32), edit: impl FnOnce(&mut LaneQueues)) {
         let lane = self.lanes.get_mut(&key).expect("the lane exists");
         let precedence = |lane: &LaneQueues| {
-            let (oldest, _) = *lane.heads.first()?;
+            let (first, _) = *lane.heads.first()?;
             Some(Precedence {
                 priority: Reverse(key.1),
                 share_rank: lane.share_rank,
-                oldest,
+                first,
                 group: key.0.clone(),
             })
         };
@@ -118,6 +123,15 @@ impl Stalled {
             Stall::Quota(returns) => {
                 self.by_quota.entry(class_queue.group.clone()).or_default().insert((returns, id));
             }
+            Stall::Count => {
+                let class = &class_queue.class;
+                for name in class.demand.uses.keys() {
+                    self.by_resource.entry(name.clone()).or_default().insert(id);
+                }
+                if class.together > 1 || class.demand.uses.values().sum::<u32>() > 1 {
+                    self.wanting_many.insert((Reverse(class.priority), (class_queue.head(), id)));
+                }
+            }
             Stall::Infeasible => {}
         }
     }
@@ -144,6 +158,16 @@ impl Stalled {
                 if class_queues.is_empty() {
                     self.by_quota.remove(&class_queue.group);
                 }
+            }
+            Some(Stall::Count) => {
+                for name in class_queue.class.demand.uses.keys() {
+                    let class_queues = self.by_resource.get_mut(name).expect("it was filed");
+                    class_queues.remove(&id);
+                    if class_queues.is_empty() {
+                        self.by_resource.remove(name);
+                    }
+                }
+                self.wanting_many.remove(&(Reverse(class_queue.class.priority), (class_queue.head(), id)));
             }
             Some(Stall::Infeasible) | None => {}
         }
@@ -207,13 +231,18 @@ impl Stalled {
         lane.into_iter().flat_map(move |lane| lane.needs.covering(mirrored(free)))
     }
 
-    /// The oldest class queues of each pool's first lanes.
+    pub(super) fn users_of(&self, name: &str) -> impl Iterator<Item = ClassQueueId> {
+        self.by_resource.get(name).into_iter().flatten().copied()
+    }
+
+    /// The first class queues of each pool's first lanes, and as many of those that wait for counted resources.
     pub(super) fn foremost(&self, lanes: usize, queues_of_each: usize) -> impl Iterator<Item = Head> {
         let first_lanes = self
             .by_pool
             .values()
             .flat_map(move |pool| pool.order.iter().take(lanes).filter_map(|lane| pool.lane(lane)));
-        first_lanes.flat_map(move |lane| lane.heads.iter().take(queues_of_each).copied())
+        let for_counts = self.wanting_many.iter().take(lanes * queues_of_each).map(|(_, head)| *head);
+        first_lanes.flat_map(move |lane| lane.heads.iter().take(queues_of_each).copied()).chain(for_counts)
     }
 
     /// The group's class queues that stalled on its quota before it last gave something back.
