@@ -133,6 +133,22 @@ pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(reader).map(Some)
 }
 
+/// For a map of whole numbers. A request's maps are read as text.
+pub(crate) fn amounts<'de, D: Deserializer<'de>>(
+    reader: D,
+) -> Result<Option<BTreeMap<String, u32>>, D::Error> {
+    let read = |(name, value): (String, Value)| {
+        let amount = scalar_text(&value)
+            .and_then(|text| text.parse().ok())
+            .filter(|amount: &f64| amount.fract() == 0.0);
+        let problem = || Error::custom(format!("the amount of '{name}' must be a whole number"));
+        amount.ok_or_else(problem).map(|amount| (name.clone(), amount as u32))
+    };
+    Option::<BTreeMap<String, Value>>::deserialize(reader)?
+        .map(|all| all.into_iter().map(read).collect())
+        .transpose()
+}
+
 /// For a field that only replies fill. A request may send anything in it, so that what was read can be sent back.
 pub(crate) fn read_only<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     reader: D,

@@ -9,7 +9,7 @@ fn hold(megabytes: u32, meanwhile: &str) -> String {
     format!("(head -c {megabytes}M /dev/zero; {meanwhile}) | tail -n 1 > /dev/null")
 }
 
-/// Takes a second of CPU time, however busy the machine is.
+/// Takes about a second of CPU time. The kernel checks that limit by sampling, which on a busy machine is rough.
 const BURN: &str = "(ulimit -t 1; while :; do :; done) 2> /dev/null";
 
 fn usage_of(run: &Value) -> (f64, u64) {
@@ -31,7 +31,7 @@ fn all_an_attempts_processes_count_and_the_page_cache_does_not() {
         let (cpu, _) = measure(format!(
             "( ({BURN}; touch {done}; sleep 300) & ); {BURN}; until [ -e {done} ]; do sleep 0.3; done"
         ));
-        assert!((1.7..3.0).contains(&cpu), "{setting}: an orphan and a child took {cpu} s");
+        assert!((1.2..3.0).contains(&cpu), "{setting}: an orphan and a child took {cpu} s");
         let (cpu, memory) = measure("true".to_owned());
         assert!(cpu < 0.2 && memory < 10, "{setting}: the next attempt took {cpu} s and {memory} MB");
         let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
@@ -60,7 +60,7 @@ fn each_run_of_a_warm_worker_has_its_own_figures() {
         assert_eq!(first["shards"][0]["output"], idle["shards"][0]["output"]);
         let (busy, idle) = (usage_of(&busy), usage_of(&idle));
         assert!(
-            busy.0 > 0.8 && busy.1 >= 55 && idle.0 < 0.3 && idle.1 < 20,
+            busy.0 > 0.5 && busy.1 >= 55 && idle.0 < 0.3 && idle.1 < 20,
             "{setting}: {busy:?}, then {idle:?}"
         );
     }

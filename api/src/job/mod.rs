@@ -32,7 +32,7 @@ pub use upstream::Upstream;
 
 use crate::page::Page;
 use crate::run::Reason;
-use crate::values::{Choice, Duration, TextMap, TextOrList, Time, read_only};
+use crate::values::{Choice, Duration, TextMap, TextOrList, Time, amounts, read_only};
 use schedule::DstChoice;
 
 pub type JobList = Page<Job>;
@@ -178,6 +178,7 @@ pub struct Job {
     #[schema(inline)]
     pub auto_size: Option<AutoSize>,
     /// What each shard takes beside CPU and memory: an amount of a counted resource, or a number of its agent's devices.
+    #[serde(default, deserialize_with = "amounts")]
     pub uses: Option<BTreeMap<String, u32>>,
     /// Whether its attempts are stopped for more important work. They then run again, at no cost to `retry`.
     pub preemptible: Option<bool>,

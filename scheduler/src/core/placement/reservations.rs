@@ -318,8 +318,9 @@ impl Placement {
             self.reservations.holders.insert(entry, Holder { starts_ms: 0, ..holder });
             return;
         };
-        let (now_ms, starts_ms) = (tx.monotonic_ms(), plan.starts_ms);
+        let now_ms = tx.monotonic_ms();
         holder.follow(&plan, now_ms, now_ms - self.queue.waiting_since(entry));
+        let starts_ms = holder.starts_ms;
         let fill_until_ms = holder.fill_until_ms.unwrap_or(u64::MAX).min(starts_ms);
         // A final reservation counts on no estimate.
         let has_ended = |ends_ms: u64| holder.fill_until_ms.is_none() && ends_ms <= starts_ms;
@@ -356,12 +357,14 @@ impl Holder {
 
     fn follow(&mut self, plan: &Plan, now_ms: u64, waited_ms: u64) {
         self.agents = plan.shards.keys().copied().collect();
-        self.starts_ms = plan.starts_ms;
+        // It is put off only once it has come. Otherwise each attempt that fills the gap could widen it for the next.
+        self.starts_ms =
+            if self.starts_ms > now_ms { self.starts_ms.min(plan.starts_ms) } else { plan.starts_ms };
         if plan.oldest_awaited > Some(AttemptId(self.since)) {
             self.becomes_final_ms.get_or_insert(now_ms + waited_ms);
         }
         if self.becomes_final_ms.is_some_and(|due_ms| due_ms <= now_ms) {
-            self.fill_until_ms.get_or_insert(plan.starts_ms);
+            self.fill_until_ms.get_or_insert(self.starts_ms);
         }
     }
 }

@@ -18,6 +18,7 @@ fn limits(world: &mut World) -> Vec<u64> {
     while world.running() != [0] {
         limits.push(world.process_of("job").memory_mb);
         world.finish_all(0);
+        world.wait(100);
     }
     limits
 }

@@ -22,7 +22,7 @@ fn with_reservation(world: &mut World, cpu_milli: u64) {
 fn only_work_that_is_expected_to_end_in_time_fills_the_gap() {
     let mut world = World::new(&[(4000, 4096)]);
     with_reservation(&mut world, 4000);
-    world.start("long", 1000, lasting(95));
+    let long = world.start("long", 1000, lasting(95));
     world.start("unknown", 1000, |_| {});
     world.start("short", 1000, lasting(85));
     world.start("limited", 1000, |spec| spec.timeout_ms = Some(5000));
@@ -36,8 +36,9 @@ fn only_work_that_is_expected_to_end_in_time_fills_the_gap() {
     assert!(
         world.why("big").ends_with("it has a reservation, and is planned to start at 2027-01-01T00:01:40Z")
     );
+    world.core.cancel(long);
     // Nothing is killed for outliving its estimate.
-    world.wait(200_000);
+    world.wait(100_000);
     assert_eq!(world.running_jobs(), "blocker limited short");
     world.finish_all(0);
     assert_eq!(world.running_jobs(), "big");
@@ -109,6 +110,7 @@ fn a_stream_of_small_jobs_that_far_outlive_their_history_starves_nothing() {
         let mut world = World::new(&vec![(4000, 4096); agents]);
         world.core.config.queue_policy =
             if seed % 4 == 3 { QueuePolicy::Smallest } else { QueuePolicy::Oldest };
+        world.core.config.max_unfinished_runs = 1000;
         // Each job runs only once more, so its history never catches up.
         for number in 0..600 {
             world.start(&format!("small{number}"), 1000, |_| {});
@@ -157,7 +159,7 @@ fn smallest_goes_by_resource_time_until_a_run_has_waited_too_long() {
     world.start("urgent", 1000, |spec| spec.priority = 1);
     world.start("small", 600, lasting(70));
     let mut order = Vec::new();
-    for pause in [0, 0, 0, 60_000, 0] {
+    for pause in [0, 0, 0, 61_000, 0] {
         world.wait(pause);
         world.finish_all(0);
         order.push(world.running_jobs());

@@ -29,7 +29,7 @@ impl World {
 #[test]
 fn the_fewest_lowest_and_youngest_give_way_and_run_again_at_no_cost() {
     let mut world = World::new(&[(5000, 4096)]);
-    world.start("large", 2000, preemptible(2));
+    world.start("large", 2000, preemptible(0));
     world.start("old", 1000, preemptible(0));
     let young = world.start("young", 1000, preemptible(0));
     world.start("higher", 1000, preemptible(1));
@@ -38,6 +38,7 @@ fn the_fewest_lowest_and_youngest_give_way_and_run_again_at_no_cost() {
     world.start("two", 2000, urgent);
     assert_eq!(world.running_jobs(), "higher old one two");
     for _ in 0..2 {
+        world.wait(100);
         world.finish_all(0);
     }
     let young = world.run_with_shards(young);
@@ -127,6 +128,7 @@ fn the_holder_of_a_lock_and_a_service_give_way_too() {
     assert_eq!(world.running_jobs(), "locking service");
     world.start("large", 2500, urgent);
     assert_eq!(world.running_jobs(), "large locking");
+    world.wait(100);
     world.finish_all(0);
     assert_eq!((world.running_jobs().as_str(), world.preemptions()), ("holder service", 2));
 }
