@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
 packages='binutils busybox-static bzip2 chromium curl default-jdk-headless iproute2 jq libfaketime mariadb-client-core
-    mariadb-server-core nftables openssl postgresql procps prometheus python3-aiosmtpd python3-pyftpdlib python3-venv
+    mariadb-server-core maven nftables openssl pgbouncer postgresql procps prometheus python3-aiosmtpd python3-pyftpdlib python3-venv
     qemu-system-x86 shellcheck strace xz-utils zip zookeeper'
 
 as_root() {
@@ -64,6 +64,20 @@ if command -v apt-get > /dev/null && install_packages; then
     fi
 else
     echo "Could not install the test tools, so some tests may be skipped. On Debian they are: $packages" >&2
+fi
+
+# Released versions of ElasticJob-Lite and ZooKeeper, with all that they need.
+fetch_jars() {
+    for pom in tests/java/*.xml; do
+        folder=$tools/jars/$(basename "$pom" .xml)
+        [ -d "$folder" ] || {
+            mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$folder.part" && mv "$folder.part" "$folder"
+        } || return
+    done
+}
+
+if command -v mvn > /dev/null && fetch_jars; then
+    export BELFRY_TEST_JARS="$tools/jars"
 fi
 
 # Most tests wait on processes, not on the CPU.

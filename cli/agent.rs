@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Memory to offer [default: all]
     #[arg(long)]
     memory_mb: Option<f64>,
+    /// Offer this much less than --memory-mb, for the agent itself
+    #[arg(long, value_name = "MB", requires = "memory_mb", default_value_t = 0)]
+    reserved_memory_mb: u64,
     /// For results and logs [default: belfry-agent/NAME in the user's data folder]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -86,6 +89,8 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
         arguments.memory_mb.map(|megabytes| memory_to_mb("--memory-mb", megabytes)).transpose()?;
     ensure!(cpu_milli != Some(0), "--cpu: must be at least 0.001");
     ensure!(memory_mb != Some(0), "--memory-mb: must be at least 1");
+    let memory_mb = memory_mb.map(|total| total.saturating_sub(arguments.reserved_memory_mb));
+    ensure!(memory_mb != Some(0), "--reserved-memory-mb: must be less than --memory-mb");
     let default_data_dir = || belfry_common::user_data_folder(|name| std::env::var(name).ok());
     let data_dir = arguments.data_dir.or_else(|| Some(default_data_dir()?.join("belfry-agent").join(&name)));
     Ok(AgentOptions {

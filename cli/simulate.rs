@@ -35,6 +35,13 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let Arguments { swf, processors, settings, starts, json } = arguments;
     let replay = Replay::new(processors, &settings).map_err(Failure::Usage)?;
     let bytes = std::fs::read(&swf).with_context(|| Usage(format!("cannot read {}", swf.display())))?;
+    if bytes.starts_with(b"\x1f\x8b") {
+        return Err(anyhow::Error::new(Usage(format!(
+            "{} is compressed; unpack it with gunzip",
+            swf.display()
+        )))
+        .into());
+    }
     // Only comments have anything but ASCII, and old logs have them in any encoding.
     let log = JobLog::parse(&belfry_common::text::decode_lossy(&bytes), processors);
     let log = log.with_context(|| Usage(swf.display().to_string()))?;

@@ -15,4 +15,5 @@ USER 10001
 WORKDIR /var/lib/belfry
 EXPOSE 8899
 ENTRYPOINT ["belfry"]
-CMD ["scheduler"]
+# A published port does not reach loopback. So it needs a password: docker run -p 8899:8899 -e BELFRY_AUTH_PASSWORD=... belfry
+CMD ["scheduler", "--set=http_bind=0.0.0.0"]

@@ -70,6 +70,10 @@ pub struct AlertRule {
     pub backlog: Option<u32>,
     /// Tell of a job with more dead letters than this.
     pub dead_letters: Option<u32>,
+    /// Only in the answer to a `PUT`: what is probably a mistake.
+    #[serde(default, deserialize_with = "crate::values::read_only", skip_serializing_if = "Option::is_none")]
+    #[schema(read_only)]
+    pub warnings: Option<Vec<crate::run::Reason>>,
 }
 
 /// Which alerts are wanted.
@@ -168,6 +172,7 @@ impl AlertRule {
         } = rule.clone();
         Self {
             name: Some(name),
+            warnings: None,
             handler: Some(Choice(rule.handler())),
             props: Some(props),
             job,
@@ -186,8 +191,19 @@ impl AlertRule {
         name: &str,
         stored: Option<&proto::AlertRule>,
     ) -> Result<proto::AlertRule, Invalid> {
-        let Self { name: _, handler, props, job, group, on, waiting_for, running_for, backlog, dead_letters } =
-            self;
+        let Self {
+            name: _,
+            handler,
+            props,
+            job,
+            group,
+            on,
+            waiting_for,
+            running_for,
+            backlog,
+            dead_letters,
+            warnings: _,
+        } = self;
         let event = |Choice(event)| match event {
             RuleEvent::Failed => AlertEvent::Failed,
             RuleEvent::Missed => AlertEvent::Missed,
@@ -198,7 +214,7 @@ impl AlertRule {
             handler: handler.map_or(Handler::default(), |Choice(handler)| handler).into(),
             props: unmask_each("props", props, stored.map(|stored| &stored.props))?,
             job,
-            group,
+            group: group.map(|group| group.trim().to_owned()),
             on: on.into_iter().flatten().map(event).map(i32::from).collect(),
             waiting_ms: waiting_for.map(|Duration(millis)| millis),
             running_ms: running_for.map(|Duration(millis)| millis),

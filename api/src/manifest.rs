@@ -43,22 +43,24 @@ pub struct ApplyQuery {
 pub struct Applied {
     /// True if nothing was stored.
     pub dry_run: bool,
-    /// For the first 100 jobs that could never start on the agents and resources that there are.
+    /// The first 100 likely mistakes, and jobs that could never start on the agents and resources that there are.
     #[serde(default)]
     #[schema(inline)]
-    pub warnings: Vec<JobWarning>,
+    pub warnings: Vec<Warning>,
     /// One for each definition.
     #[schema(inline)]
     pub items: Vec<AppliedDefinition>,
 }
 
-/// Why a job could never start.
+/// What is probably wrong with a definition.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct JobWarning {
-    /// The job.
-    pub job_name: String,
-    /// What it lacks.
+pub struct Warning {
+    /// What it defines.
+    #[schema(examples("job", "alert"))]
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// With the code `likelyMistake`, or else why the job could never start.
     pub reason: Reason,
 }
 

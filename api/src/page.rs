@@ -32,4 +32,7 @@ pub struct Problem {
     pub status: u16,
     /// What was wrong, and how to correct it. It begins with the field's name where there is one.
     pub detail: String,
+    /// If a call to `apply` has several wrong definitions: the same for each of the first 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
 }

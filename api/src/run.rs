@@ -192,10 +192,10 @@ pub struct RunQuery {
     pub label: Option<Vec<String>>,
     /// Another name for `label`.
     pub labels: Option<Vec<String>>,
-    /// The earliest `scheduledAt`.
-    pub from: Option<Time>,
-    /// The latest `scheduledAt`.
-    pub to: Option<Time>,
+    /// The earliest `scheduledAt`, as a time or a date. A date is in the zone of `job`, or else the scheduler's.
+    pub from: Option<String>,
+    /// The latest `scheduledAt`, in the same form. A date includes its whole day.
+    pub to: Option<String>,
 }
 
 /// How many runs match.
@@ -275,6 +275,10 @@ impl Run {
 }
 
 impl Reason {
+    /// A warning of something that is allowed.
+    pub fn likely_mistake(message: String) -> Self {
+        Self { code: "likelyMistake".to_owned(), message }
+    }
     pub fn of(reason: &proto::Reason) -> Self {
         Self { code: reason.code().name().to_owned(), message: reason.message.clone() }
     }

@@ -141,12 +141,17 @@ pub(crate) fn amounts<'de, D: Deserializer<'de>>(
         let amount = scalar_text(&value)
             .and_then(|text| text.parse().ok())
             .filter(|amount: &f64| amount.fract() == 0.0);
-        let problem = || Error::custom(format!("the amount of '{name}' must be a whole number"));
+        let problem = || {
+            Error::custom(format!("the amount of '{name}' must be a whole number; write it as in {{gpu: 1}}"))
+        };
         amount.ok_or_else(problem).map(|amount| (name.clone(), amount as u32))
     };
-    Option::<BTreeMap<String, Value>>::deserialize(reader)?
-        .map(|all| all.into_iter().map(read).collect())
-        .transpose()
+    // As plain JSON, or a name without an amount would be dropped.
+    match Value::deserialize(reader)? {
+        Value::Null => Ok(None),
+        Value::Object(all) => all.into_iter().map(read).collect::<Result<_, _>>().map(Some),
+        _ => Err(expected("names with amounts, such as {gpu: 1}")),
+    }
 }
 
 /// For a field that only replies fill. A request may send anything in it, so that what was read can be sent back.

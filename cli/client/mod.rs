@@ -248,8 +248,13 @@ impl Client {
 
 async fn refusal(response: Response) -> anyhow::Error {
     let (status, problem) = (response.status(), response.json::<Problem>().await);
-    let detail =
-        problem.map_or_else(|_| format!("the scheduler answered {status}"), |problem| problem.detail);
+    let detail = problem.map_or_else(
+        |_| format!("the scheduler answered {status}"),
+        |problem| match problem.errors.is_empty() {
+            true => problem.detail,
+            false => problem.errors.join("\n"),
+        },
+    );
     match status {
         StatusCode::UNAUTHORIZED => {
             Refused(status, format!("the token is wrong, revoked or expired; {HINT}")).into()

@@ -3,44 +3,60 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use belfry_api::manifest::{Applied, AppliedDefinition};
+use belfry_api::manifest::{Applied, AppliedDefinition, Warning};
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Session;
 use super::manifest_file::read_manifests;
+use super::origins::Origins;
 use super::output::{spinner, text};
+use crate::client::Refused;
 
 #[derive(clap::Args)]
 pub struct Apply {
     /// A file, a folder of them, or - for standard input; may be repeated
     #[arg(long, short, value_name = "FILE", required = true)]
     file: Vec<PathBuf>,
+    /// Also read the subfolders of a folder
+    #[arg(long, short = 'R')]
+    recursive: bool,
     /// Check them and show what would change, and store nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-pub async fn apply(Apply { file, dry_run }: Apply, session: &Session) -> anyhow::Result<()> {
-    send(session, &read_manifests(&file)?, dry_run).await
+pub async fn apply(Apply { file, recursive, dry_run }: Apply, session: &Session) -> anyhow::Result<()> {
+    let (manifest, origins) = read_manifests(&file, recursive)?;
+    send(session, &manifest, &origins, dry_run).await
 }
 
-pub(super) async fn send(session: &Session, manifest: &impl Serialize, dry_run: bool) -> anyhow::Result<()> {
+pub(super) async fn send(
+    session: &Session,
+    manifest: &impl Serialize,
+    origins: &Origins,
+    dry_run: bool,
+) -> anyhow::Result<()> {
     let bar = spinner("applying");
     let answer = session
         .client
         .call_with::<Applied>(Method::POST, &["apply"], &[("dryRun", &dry_run.to_string())], manifest)
         .await;
     drop(bar);
-    let answer = answer.map_err(|error| {
-        if error.is::<crate::client::Refused>() { error.context("nothing was changed") } else { error }
+    let answer = answer.map_err(|error| match error.downcast::<Refused>() {
+        Ok(Refused(status, details)) => {
+            let lines = Vec::from_iter(details.lines().map(|detail| origins.locate(detail)));
+            let separator = if lines.len() > 1 { "\n" } else { " " };
+            Refused(status, format!("nothing was changed:{separator}{}", lines.join("\n"))).into()
+        }
+        Err(other) => other,
     })?;
-    for warning in &answer.warnings {
+    for Warning { kind, name, reason } in &answer.warnings {
+        let cannot = if reason.code == "likelyMistake" { ":" } else { " cannot start:" };
         eprintln!(
-            "warning: job '{}' cannot start: {}",
-            text(&warning.job_name),
-            text(&warning.reason.message)
+            "warning: {}",
+            text(&origins.locate(&format!("{kind} '{name}'{cannot} {}", reason.message)))
         );
     }
     session.print(&answer, || {

@@ -1,14 +1,14 @@
 //! `belfry deploy`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use belfry_api::access::Caller;
 use belfry_api::app::App;
-use belfry_common::app::{ARCHIVE_SUFFIXES, hexadecimal};
-use flate2::{Compression, write::GzEncoder};
+use belfry_common::app::{hexadecimal, without_archive_suffix};
+use belfry_executor::Entry;
 use futures_util::TryStreamExt;
 use indicatif::HumanBytes;
 use reqwest::{Body, Method, RequestBuilder, header};
@@ -17,14 +17,13 @@ use tokio_util::io::ReaderStream;
 
 use super::Session;
 use super::output::{progress, spinner, text_or_dash};
+use super::packing::pack;
 use crate::client::Answer;
 use crate::failure::Usage;
 
-const USUAL_SCRIPTS: [&str; 2] = ["bin/start.sh", "start.sh"];
-
 #[derive(clap::Args)]
 pub struct Deploy {
-    /// A folder, which is packed without its .git; or an archive or a script, which goes as it is
+    /// A folder, which is packed without its .git and what its .belfryignore names; or an archive or a program, which goes as it is
     #[arg(value_name = "DIR")]
     path: PathBuf,
     /// The app's name [default: the folder's]
@@ -49,16 +48,9 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
     // A link such as `current` keeps its own name, and `.` has none.
     let file_name =
         deploy.path.file_name().or(path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-    let archive_name =
-        ARCHIVE_SUFFIXES.iter().find_map(|ending| file_name.strip_suffix(ending)).filter(|_| path.is_file());
+    let archive_name = without_archive_suffix(&file_name).filter(|_| path.is_file());
     let name = deploy.app.unwrap_or_else(|| archive_name.unwrap_or(&file_name).to_owned());
     let stored = session.client.find::<App>(&["apps", &name]).await?;
-    let found_script = match path.is_dir() {
-        true => USUAL_SCRIPTS.into_iter().find(|script| path.join(script).is_file()),
-        false => archive_name.is_none().then_some(file_name.as_str()),
-    };
-    let has_script = stored.as_ref().is_some_and(|app| app.bootstrap_script.is_some());
-    let script = deploy.bootstrap_script.as_deref().or(found_script.filter(|_| !has_script));
     let amount = |given: Option<f64>, usual| {
         given.or(stored.is_none().then_some(usual)).map(|amount| amount.to_string()).unwrap_or_default()
     };
@@ -69,11 +61,22 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
     let (digest, length) =
         measure(source).with_context(|| Usage(format!("cannot read {}", path.display())))?;
     let upload_name = if packed.is_some() { "app.tar.gz" } else { &file_name };
-    check(source, upload_name).with_context(|| {
+    let entry = check(source, upload_name).with_context(|| {
         Usage(format!("no agent could unpack {}, so nothing was deployed", deploy.path.display()))
     })?;
+    let has_script = stored.as_ref().is_some_and(|app| app.bootstrap_script.is_some());
+    let script = match (deploy.bootstrap_script, entry) {
+        (Some(given), _) => given,
+        (None, Entry::Data) => bail!(Usage(format!(
+            "{} is neither a program nor an archive that agents unpack: a zip, or a tar with gzip, bzip2, xz or zstd. \
+             Pack it as one of those, or give --bootstrap-script to send it as it is",
+            deploy.path.display()
+        ))),
+        (None, Entry::Program { runner, file }) if !has_script => start_command(runner, &file),
+        (None, _) => String::new(),
+    };
     let query = [
-        ("bootstrapScript", script.unwrap_or_default()),
+        ("bootstrapScript", script.as_str()),
         ("cpuCount", &cpu),
         ("memoryMB", &memory),
         ("sha256", &digest),
@@ -108,38 +111,16 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn check(app: &Path, name: &str) -> anyhow::Result<()> {
+fn check(app: &Path, name: &str) -> anyhow::Result<Entry> {
     let _bar = spinner("checking");
     belfry_executor::try_unpacking(app, name, tempfile::tempdir()?.path())
 }
 
-/// The same files give the same bytes.
-fn pack(folder: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
-    let mut entries = Vec::new();
-    walk(folder, &mut entries).with_context(|| Usage(format!("cannot read {}", folder.display())))?;
-    ensure!(!entries.is_empty(), Usage(format!("{} is empty", folder.display())));
-    let bar = progress("packing [{bar:30}] {pos}/{len} files", entries.len() as u64);
-    let mut archive = tar::Builder::new(GzEncoder::new(tempfile::NamedTempFile::new()?, Compression::fast()));
-    archive.follow_symlinks(false);
-    archive.mode(tar::HeaderMode::Deterministic);
-    for path in bar.wrap_iter(entries.iter()) {
-        let packed = archive.append_path_with_name(path, path.strip_prefix(folder)?);
-        packed.with_context(|| format!("cannot pack {}", path.display()))?;
-    }
-    Ok(archive.into_inner()?.finish()?)
-}
-
-fn walk(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
-    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
-    entries.sort_by_key(fs::DirEntry::file_name);
-    for entry in entries.iter().filter(|entry| entry.file_name() != ".git") {
-        let kind = entry.file_type()?;
-        found.extend((kind.is_dir() || kind.is_file() || kind.is_symlink()).then(|| entry.path()));
-        if kind.is_dir() {
-            walk(&entry.path(), found)?;
-        }
-    }
-    Ok(())
+/// As a shell takes it.
+fn start_command(runner: Option<&str>, file: &str) -> String {
+    let is_plain = file.chars().all(|own| own.is_alphanumeric() || "/._-+".contains(own));
+    let file = if is_plain { file.to_owned() } else { format!("'./{}'", file.replace('\'', r"'\''")) };
+    runner.map_or(file.clone(), |runner| format!("{runner} {file}"))
 }
 
 /// Its SHA-256 and its length.

@@ -60,9 +60,10 @@ pub async fn export(Export { jobs: names, group }: Export, session: &Session) ->
 }
 
 pub(super) fn as_yaml(manifest: &impl Serialize) -> anyhow::Result<String> {
-    // A block would lose or gain line breaks at the end of the file.
-    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-    Ok(serde_saphyr::to_string_with_options(manifest, options)?.trim_end().to_owned())
+    // A text of several lines becomes a block. A long line is not folded, so that it can be searched for and copied.
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    let yaml = serde_saphyr::to_string_with_options(manifest, options)?;
+    Ok(yaml.strip_suffix('\n').unwrap_or(&yaml).to_owned())
 }
 
 /// Gives each definition of type `T` its name first, and then what is set, in the order of the alphabet.
@@ -85,4 +86,41 @@ pub(super) fn tidy<T: Described>(definitions: Vec<Map<String, Value>>, name_fiel
         fields.shift_remove_entry(name_field).into_iter().chain(fields).collect()
     };
     definitions.into_iter().map(tidy).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_script_is_a_block_and_any_text_comes_back_as_it_was() {
+        let job = |command: &str| json!({ "jobs": [{ "command": command, "env": { "A": command }, "z": [command] }] });
+        assert!(as_yaml(&job("set -e\nmake\n")).unwrap().contains("command: |\n"));
+        let pieces = [
+            "\n",
+            "\n",
+            " ",
+            "\t",
+            "a",
+            "# b",
+            "\r",
+            ": ",
+            "- ",
+            "é",
+            "\u{1b}",
+            "---",
+            "\u{85}",
+            &"word ".repeat(30),
+        ];
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..3000 {
+            let text: String =
+                (0..random.random_range(0..6)).map(|_| pieces[random.random_range(..pieces.len())]).collect();
+            let yaml = as_yaml(&job(&text)).unwrap() + "\n";
+            assert_eq!(belfry_common::yaml::documents(&yaml), Ok(vec![job(&text)]), "{yaml}");
+        }
+    }
 }

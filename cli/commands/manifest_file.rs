@@ -15,10 +15,12 @@ use belfry_api::app::App;
 use belfry_api::group::Group;
 use belfry_api::job::Job;
 use belfry_api::schema::{FieldKind, fields_of};
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use serde_saphyr::Spanned;
 
+use super::origins::{Origin, Origins};
 use crate::failure::Usage;
 
 /// No two kinds of definition give one name to fields of different kinds, apart from fields that are `Other`.
@@ -28,46 +30,58 @@ static KINDS: LazyLock<BTreeMap<String, FieldKind>> = LazyLock::new(|| {
     text.map(|field| (field.name, field.kind)).collect()
 });
 
-/// Its definitions stay plain JSON, since it is the scheduler that knows their fields and checks them.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Manifest {
-    groups: Option<Vec<Definition>>,
-    /// A scheduler of release 0.1 would refuse even an empty list.
-    #[serde(skip_serializing_if = "is_empty")]
-    resources: Option<Vec<Definition>>,
-    apps: Option<Vec<Definition>>,
-    jobs: Option<Vec<Definition>>,
-    alerts: Option<Vec<Definition>>,
-}
+/// Each list of a file, what one of its items is called, and the field that has its name.
+const LISTS: [[&str; 3]; 5] = [
+    ["groups", "group", "name"],
+    ["resources", "resource", "name"],
+    ["apps", "app", "appName"],
+    ["jobs", "job", "jobName"],
+    ["alerts", "alert", "name"],
+];
 
-#[derive(Serialize)]
-struct Definition(Map<String, Value>);
+/// One document of a file, with its lists in the order of `LISTS`.
+#[derive(Default)]
+struct Document([Vec<Spanned<Definition>>; 5]);
+
+/// It stays plain JSON, since it is the scheduler that knows the fields and checks them.
+#[derive(Default)]
+struct Definition {
+    fields: Map<String, Value>,
+    field_lines: BTreeMap<String, u64>,
+}
 
 struct TextOrList(Value);
 
 /// All of them as one body for `/api/v1/apply`.
-pub(super) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Manifest> {
-    let mut all = Manifest::default();
-    for path in paths.iter().map(|path| files_at(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
-        let manifests =
-            parse(&read_text(&path)?).map_err(|problem| Usage(format!("{}: {problem}", path.display())))?;
-        for Manifest { groups, resources, apps, jobs, alerts } in manifests {
-            let lists = [&mut all.groups, &mut all.resources, &mut all.apps, &mut all.jobs, &mut all.alerts];
-            for (list, more) in lists.into_iter().zip([groups, resources, apps, jobs, alerts]) {
-                list.get_or_insert_default().extend(more.into_iter().flatten());
+pub(super) fn read_manifests(
+    paths: &[PathBuf],
+    is_recursive: bool,
+) -> anyhow::Result<(impl Serialize + use<>, Origins)> {
+    let (mut body, mut origins, mut problems) =
+        (BTreeMap::<_, Vec<_>>::new(), Origins::default(), Vec::new());
+    for path in
+        paths.iter().map(|path| files_at(path, is_recursive)).collect::<anyhow::Result<Vec<_>>>()?.concat()
+    {
+        let file = path.display().to_string();
+        let documents =
+            parse(&read_text(&path)?).map_err(|problem| problems.push(format!("{file}: {problem}")));
+        let lists = documents.into_iter().flatten().flat_map(|document| LISTS.into_iter().zip(document.0));
+        for ([list, kind, name_field], definitions) in lists {
+            for Spanned { value: Definition { fields, field_lines }, referenced, .. } in definitions {
+                let sent = body.entry(list).or_default();
+                let name = fields.get(name_field).and_then(Value::as_str).unwrap_or_default();
+                let subjects = [format!("{kind} '{name}'"), format!("{list}[{}]", sent.len())];
+                origins.add(Origin { subjects, file: file.clone(), line: referenced.line(), field_lines });
+                sent.push(fields);
             }
         }
     }
-    Ok(all)
-}
-
-fn is_empty(list: &Option<Vec<Definition>>) -> bool {
-    list.as_ref().is_none_or(Vec::is_empty)
+    ensure!(problems.is_empty(), Usage(problems.join("\n")));
+    Ok((body, origins))
 }
 
 /// `-` is standard input.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = if path == "-" {
         std::io::stdin().read_to_end(&mut bytes)
@@ -75,39 +89,99 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
         std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
     };
     read.with_context(|| Usage(format!("cannot read {}", path.display())))?;
+    Ok(bytes)
+}
+
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let bytes = read_bytes(path)?;
     let text = belfry_common::text::decode(&bytes).map_err(|malformed| {
         Usage(format!("{} is not UTF-8, at line {}; save it as that", path.display(), malformed.line()))
     })?;
     Ok(text.into_owned())
 }
 
-fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let Ok(entries) = std::fs::read_dir(path) else { return Ok(vec![path.to_owned()]) };
-    let is_manifest = |path: &PathBuf| {
-        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !is_hidden
-            && path.extension().is_some_and(|ending| {
-                ["yaml", "yml", "json"].iter().any(|own| ending.eq_ignore_ascii_case(own))
-            })
-    };
-    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_manifest).collect();
-    ensure!(!files.is_empty(), Usage(format!("{} holds no .yaml, .yml or .json file", path.display())));
+fn files_at(path: &Path, is_recursive: bool) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    // It leaves out hidden files, and so `.git` and the links inside a mounted ConfigMap.
+    for entry in
+        ignore::WalkBuilder::new(path).standard_filters(false).hidden(true).follow_links(true).build()
+    {
+        match entry {
+            Ok(entry) if is_manifest(entry.path()) => files.push(entry.into_path()),
+            Err(error) if is_recursive || error.depth() <= Some(1) => eprintln!("warning: {error}"),
+            _ => {}
+        }
+    }
     files.sort();
+    let below = Vec::from_iter(files.extract_if(.., |file| !is_recursive && file.parent() != Some(path)));
+    let unread = below.first().map(|first| {
+        format!(
+            "{} in its subfolders, such as {}, would be read only with --recursive",
+            below.len(),
+            first.display()
+        )
+    });
+    let hint = unread.as_ref().map_or(String::new(), |unread| format!("; {unread}"));
+    ensure!(!files.is_empty(), Usage(format!("{} holds no .yaml, .yml or .json file{hint}", path.display())));
+    if let Some(unread) = unread {
+        eprintln!("warning: of the files in {}, {unread}", path.display());
+    }
     Ok(files)
 }
 
-fn parse(text: &str) -> Result<Vec<Manifest>, String> {
-    let manifests: Vec<Manifest> = belfry_common::yaml::documents(text)?;
-    if manifests.is_empty() {
+fn is_manifest(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default();
+    ["yaml", "yml", "json"].iter().any(|own| ending.eq_ignore_ascii_case(own)) && !path.is_dir()
+}
+
+fn parse(text: &str) -> Result<Vec<Document>, String> {
+    let documents: Vec<Document> = belfry_common::yaml::documents(text)?;
+    if documents.is_empty() {
         Err("it is empty; begin with `jobs:`, `apps:`, `groups:`, `resources:` or `alerts:`".into())
     } else {
-        Ok(manifests)
+        Ok(documents)
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Document {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("lists of definitions, such as `jobs:`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut lists: A) -> Result<Self, A::Error> {
+        while let Some(name) = lists.next_key::<String>()? {
+            match LISTS.iter().position(|[list, ..]| *list == name) {
+                Some(index) => self.0[index] = lists.next_value::<Option<_>>()?.unwrap_or_default(),
+                // A place for anchors, as in Compose and in GitLab's files.
+                None if name.starts_with("x-") || name.starts_with('.') => {
+                    drop(lists.next_value::<IgnoredAny>()?)
+                }
+                None => {
+                    let known = LISTS.map(|[list, ..]| list).join(", ");
+                    return Err(A::Error::custom(format!(
+                        "unknown field `{name}`; the top of a file has {known}, and for anchors any name that begins with x-"
+                    )));
+                }
+            }
+        }
+        Ok(self)
     }
 }
 
 impl<'de> Deserialize<'de> for Definition {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        reader.deserialize_map(Self(Map::new()))
+        reader.deserialize_map(Self::default())
     }
 }
 
@@ -119,7 +193,8 @@ impl<'de> Visitor<'de> for Definition {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        while let Some(name) = fields.next_key::<String>()? {
+        while let Some(Spanned { value: name, defined, .. }) = fields.next_key::<Spanned<String>>()? {
+            self.field_lines.insert(name.clone(), defined.line());
             let value = match KINDS.get(&name) {
                 Some(FieldKind::Text) => json!(fields.next_value::<Option<String>>()?),
                 Some(FieldKind::TextMap) => {
@@ -130,7 +205,7 @@ impl<'de> Visitor<'de> for Definition {
                 }
                 Some(FieldKind::Other) | None => fields.next_value()?,
             };
-            self.0.insert(name, value);
+            self.fields.insert(name, value);
         }
         Ok(self)
     }
@@ -175,8 +250,8 @@ mod tests {
         let jobs = parse(file)
             .unwrap()
             .into_iter()
-            .flat_map(|manifest| manifest.jobs.unwrap())
-            .map(|job| Value::from(job.0));
+            .flat_map(|Document([.., jobs, _])| jobs)
+            .map(|job| Value::from(job.value.fields));
         let first = json!({ "jobName": "007", "command": ["sleep", "1.10"], "env": { "GO": "no", "MODE": "0755", "V": "1.10" }, "gang": true });
         assert_eq!(jobs.collect::<Value>(), json!([first, { "command": "true" }]));
     }

@@ -6,7 +6,8 @@ use belfry_api::run::{Run, RunReference};
 use belfry_api::submission::Submission;
 use belfry_api::values::{Duration, Time};
 use belfry_common::labels::parse_labels;
-use belfry_common::time::{now_millis, parse_duration_ms, parse_time};
+use belfry_common::schedule::{Edge, parse_time_or_date, system_zone_name};
+use belfry_common::time::{now_millis, parse_duration_ms};
 use reqwest::{Method, StatusCode};
 
 use super::Session;
@@ -26,7 +27,7 @@ pub struct Submit {
     /// In place of the job's jobParameter
     #[arg(long, short, allow_hyphen_values = true)]
     parameter: Option<String>,
-    /// Such as 2027-01-31T16:00:00Z
+    /// Such as 2027-01-31T16:00:00Z, or in this machine's zone 2027-01-31 or "2027-01-31 16:00"
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
     /// Such as 10m
@@ -82,7 +83,11 @@ pub async fn submit(submit: Submit, session: &Session) -> anyhow::Result<()> {
     let Submit { job, wait, parameter, at, delay, idempotency_key, label } = submit;
     let labels = parse_labels("--label", label.iter().map(String::as_str))
         .map_err(|error| Usage(error.to_string()))?;
-    let at = at.as_deref().map(parse_time).transpose().map_err(|problem| Usage(format!("at: {problem}")))?;
+    let at = at
+        .as_deref()
+        .map(local_time_or_date)
+        .transpose()
+        .map_err(|problem| Usage(format!("at: {problem}")))?;
     let delay = delay
         .as_deref()
         .map(parse_duration_ms)
@@ -119,6 +124,10 @@ pub async fn submit(submit: Submit, session: &Session) -> anyhow::Result<()> {
     ensure!(run.state == "succeeded", describe(&run));
     eprintln!("Succeeded in {}", took(&run));
     Ok(())
+}
+
+fn local_time_or_date(text: &str) -> Result<i64, String> {
+    parse_time_or_date(text, &system_zone_name(), Edge::Start)
 }
 
 pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {

@@ -43,7 +43,10 @@ pub async fn resources(_: Resources, session: &Session) -> anyhow::Result<()> {
             resource.name.clone().unwrap_or_default(),
             resource.used.unwrap_or(0).to_string(),
             resource.count.unwrap_or(0).to_string(),
-            joined(&Vec::from_iter(jobs)),
+            match jobs.is_empty() && resource.used > Some(0) {
+                true => "(other work)".to_owned(),
+                false => joined(&Vec::from_iter(jobs)),
+            },
         ]
     });
     Ok(())
@@ -92,8 +95,12 @@ fn describe(usage: &JobUsage) -> String {
     );
     lines.extend(usage.suggested.as_ref().map(|suggested| match usage.auto_size {
         true => format!("autoSize gives it {}.", size(&usage.asked)),
+        false if size(suggested) == size(&usage.asked) => "It asks for what is suggested.".to_owned(),
         false => format!("Suggested: {}. Add --apply to set that.", size(suggested)),
     }));
+    if usage.suggested.is_none() && usage.memory_mb.is_some() {
+        lines.push("There is no suggestion, since they all failed.".to_owned());
+    }
     lines.join("\n")
 }
 
@@ -101,10 +108,9 @@ fn describe(usage: &JobUsage) -> String {
 async fn apply_suggestion(usage: &JobUsage, session: &Session) -> anyhow::Result<()> {
     let (name, path) = (text(&usage.job_name), ["jobs", &usage.job_name]);
     anyhow::ensure!(!usage.auto_size, "job '{name}' has autoSize, which follows the suggestion by itself");
-    let suggested = usage
-        .suggested
-        .as_ref()
-        .with_context(|| format!("no attempt of job '{name}' has been measured yet"))?;
+    let suggested = usage.suggested.as_ref().with_context(|| {
+        format!("job '{name}' has no suggestion yet: that takes a measured attempt that did not fail")
+    })?;
     let mut job = session.client.get::<Value>(&path, &[]).await?.body;
     job["cpuCount"] = json!(suggested.cpu_count);
     job["memoryMB"] = json!(suggested.memory_mb);
@@ -112,6 +118,11 @@ async fn apply_suggestion(usage: &JobUsage, session: &Session) -> anyhow::Result
         Ok(request.header(header::IF_MATCH, job["revision"].to_string()).json(&job))
     };
     let stored = Answer::<Value>::read(session.client.send(Method::PUT, &path, &[], fill).await?).await?;
+    for message in
+        stored["warnings"].as_array().into_iter().flatten().filter_map(|own| own["message"].as_str())
+    {
+        eprintln!("warning: job '{name}': {}", text(message));
+    }
     session.print(&stored, || format!("job/{name} now asks for {}", size(suggested)));
     Ok(())
 }

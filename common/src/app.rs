@@ -22,8 +22,29 @@ impl AppSpec {
 
 /// Where a scheduler serves an upload to agents and to other schedulers. Its digest follows.
 pub const ARTIFACT_ROUTE: &str = "/belfry.Artifacts";
-pub const ARCHIVE_SUFFIXES: [&str; 8] =
-    [".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz", ".zip"];
+const ARCHIVE_SUFFIXES: [&str; 12] = [
+    ".tar",
+    ".tar.gz",
+    ".tar.bz2",
+    ".tar.xz",
+    ".tar.zst",
+    ".tar.zstd",
+    ".tgz",
+    ".tbz",
+    ".tbz2",
+    ".txz",
+    ".tzst",
+    ".zip",
+];
+
+/// `my-job` for `my-job.tar.gz`. `None` if the name is not that of an archive.
+pub fn without_archive_suffix(file_name: &str) -> Option<&str> {
+    let lower = file_name.to_ascii_lowercase();
+    ARCHIVE_SUFFIXES.iter().find_map(|suffix| Some(&file_name[..lower.strip_suffix(suffix)?.len()]))
+}
+
+/// A tar's global header that says that commands run at the archive's root, even if it holds only one folder.
+pub const RUNS_AT_ROOT: &str = "31 comment=belfry-runs-at-root\n";
 
 /// The `appURL` of an upload. The name matters only for a bare script.
 pub fn artifact_url(digest: &str, file_name: &str) -> String {

@@ -1,12 +1,83 @@
 //! HTTP jobs: the request that a job's `props` describe.
 
-use crate::invalid::Invalid;
+use std::collections::BTreeMap;
+
+use crate::invalid::{Invalid, require};
 use crate::props::{Props, invalid};
 use crate::proto::{HttpRequest, JobSpec};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
 
+pub const HEADER_PREFIX: &str = "http.header.";
+const PROPS: [&str; 7] = [
+    "http.uri",
+    "http.url",
+    "http.method",
+    "http.data",
+    "http.content.type",
+    "http.connect.timeout.milliseconds",
+    "http.read.timeout.milliseconds",
+];
+/// These follow from the request itself.
+const OWN_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "shardingcontext"];
+/// What Java's `HttpURLConnection` sends, and so ElasticJob.
+const FORM: &str = "application/x-www-form-urlencoded";
+
+/// A header's value with each `${VARIABLE}` replaced. Fails with the first name that has no value.
+pub fn expand_header<'a>(value: &'a str, variables: &BTreeMap<String, String>) -> Result<String, &'a str> {
+    let (mut expanded, mut rest) = (String::new(), value);
+    while let Some((before, name, after)) = split_at_variable(rest) {
+        // A secret that was read from a file often ends with a line break.
+        expanded.extend([before, variables.get(name).ok_or(name)?.trim()]);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+fn split_at_variable(text: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = text.split_once("${")?;
+    rest.split_once('}').map(|(name, after)| (before, name, after))
+}
+
 impl JobSpec {
+    /// Each name and value.
+    pub(crate) fn http_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.props.iter().filter_map(|(name, value)| Some((name.strip_prefix(HEADER_PREFIX)?, value.trim())))
+    }
+
+    /// What is refused when a user writes it, though a stored job may have it.
+    pub(crate) fn check_http_props(&self) -> Result<(), Invalid> {
+        let is_unknown = |name: &&String| {
+            name.to_ascii_lowercase().starts_with("http.")
+                && !name.starts_with(HEADER_PREFIX)
+                && !PROPS.contains(&name.as_str())
+        };
+        if let Some(name) = self.props.keys().find(is_unknown) {
+            let known = PROPS.join(", ");
+            return Err(invalid(
+                name,
+                format!("is not a prop of an HTTP job, which has {known} and {HEADER_PREFIX}NAME"),
+            ));
+        }
+        for (name, value) in self.http_headers() {
+            let field = &format!("props.{HEADER_PREFIX}{name}");
+            let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+            require(!name.is_empty() && name.bytes().all(is_token), field, "is not the name of a header")?;
+            require(!OWN_HEADERS.contains(&name.to_ascii_lowercase().as_str()), field, "is set by Belfry")?;
+            require(!value.contains(char::is_control), field, "must be one line")?;
+            expand_header(value, &self.secrets).map_err(|variable| {
+                Invalid::new(
+                    field,
+                    format!("names ${{{variable}}}, which is not a variable of the job's secrets"),
+                )
+            })?;
+        }
+        self.secrets.keys().try_for_each(|name| {
+            let is_named = self.http_headers().any(|(_, value)| value.contains(&format!("${{{name}}}")));
+            let problem = format!("an HTTP job has no environment; write ${{{name}}} in a prop {HEADER_PREFIX}NAME, or leave it out");
+            require(is_named, &format!("secrets.{name}"), &problem)
+        })
+    }
     /// The prop that holds the URL, if it is an HTTP job. ElasticJob's manual has both spellings.
     pub(crate) fn http_url_prop(&self) -> Option<&'static str> {
         let has_process = self.command.is_some() || self.script_line().is_some();
@@ -29,11 +100,14 @@ impl JobSpec {
         if content_type.is_some_and(|text| !text.bytes().all(|byte| (b' '..=b'~').contains(&byte))) {
             return Err(invalid("http.content.type", "must be one line of ASCII"));
         }
+        let body = self.props.get("http.data").filter(|_| has_body).cloned();
+        let usual_type = (body.is_some() && method != "PUT").then_some(FORM);
         Ok(Some(HttpRequest {
             method,
             url: props.url(url_prop)?,
-            body: self.props.get("http.data").filter(|_| has_body).cloned(),
-            content_type: content_type.map(str::to_owned),
+            body,
+            content_type: content_type.or(usual_type).map(str::to_owned),
+            headers: self.http_headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             connect_timeout_ms: props.positive("http.connect.timeout.milliseconds")?.unwrap_or(3000),
             read_timeout_ms: props.positive("http.read.timeout.milliseconds")?.unwrap_or(5000),
         }))

@@ -6,6 +6,9 @@ use crate::invalid::{Invalid, require};
 
 pub type Labels = BTreeMap<String, String>;
 
+/// The constraint that names one agent.
+pub const NAME_LABEL: &str = "agent";
+
 const MAX_LABELS: usize = 64;
 const MAX_LENGTH: usize = 256;
 

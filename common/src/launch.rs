@@ -12,7 +12,35 @@ use crate::id::RunId;
 use crate::proto::{Assignment, AttemptRecord, ContextArgument, Launch, PayloadKind};
 use crate::time::format_time;
 
+/// The variables that Belfry gives a process, so that a job cannot.
+pub const OWN_VARIABLES: [&str; 17] = [
+    "BELFRY_AGENT",
+    "BELFRY_ATTEMPT",
+    "BELFRY_FENCING_TOKEN",
+    "BELFRY_INPUTS",
+    "BELFRY_JOB",
+    "BELFRY_JOB_PARAMETER",
+    "BELFRY_RESULT",
+    "BELFRY_REVISION",
+    "BELFRY_RUN_ID",
+    "BELFRY_SCHEDULED_AT",
+    "BELFRY_SHARD",
+    "BELFRY_SHARD_COUNT",
+    "BELFRY_SHARD_PARAMETER",
+    "BELFRY_STATE",
+    "BELFRY_STATE_VERSION",
+    "BELFRY_SOCKET",
+    "BELFRY_SOCKET_KEY",
+];
+
 impl Launch {
+    pub fn is_success(&self, exit_code: i32) -> bool {
+        if self.success_exit_codes.is_empty() {
+            exit_code == 0
+        } else {
+            self.success_exit_codes.contains(&exit_code)
+        }
+    }
     pub fn assignment(&self) -> &Assignment {
         static NONE: LazyLock<Assignment> = LazyLock::new(Assignment::default);
         self.assignment.as_ref().unwrap_or_else(|| &NONE)

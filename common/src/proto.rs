@@ -69,7 +69,7 @@ names!(AlertEvent {
 });
 names!(PayloadKind { Command => "command", Parameter => "parameter", State => "state", Inputs => "inputs" });
 
-names!(TaskKind { Process => "process", Http => "HTTP" });
+names!(TaskKind { Process => "process", Http => "HTTP", ProcessWithExitRules => "waitForChildren or successExitCodes", HttpWithHeaders => "http.header" });
 names!(PrincipalKind { Account => "account", Token => "token" });
 names!(RunState {
     Pending => "pending", Running => "running", Blocked => "blocked", Succeeded => "succeeded", Failed => "failed",

@@ -6,6 +6,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 use url::Url;
 
+use crate::http::HEADER_PREFIX;
 use crate::proto::{Outcome, Reason};
 
 /// Stands for a secret in a reply. Sent back, it keeps the stored value.
@@ -23,6 +24,7 @@ const SECRET_PARTS: &[&str] = &[
     "signature",
     "credential",
 ];
+const SECRET_HEADER_PARTS: &[&str] = &["auth", "cookie", "key"];
 /// Too short to look for inside longer words.
 const SECRET_WORDS: &[&str] = &["pass", "pwd", "sig"];
 /// A robot's URL is its password, but its other settings are not.
@@ -35,13 +37,19 @@ pub fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
     let words: Vec<_> = lower.split(|character: char| !character.is_ascii_alphabetic()).collect();
     let letters = words.concat();
-    words.iter().any(|word| SECRET_WORDS.contains(word))
+    let is_secret_header = |header: &str| SECRET_HEADER_PARTS.iter().any(|part| header.contains(part));
+    lower.strip_prefix(HEADER_PREFIX).is_some_and(is_secret_header)
+        || words.iter().any(|word| SECRET_WORDS.contains(word))
         || SECRET_PARTS.iter().any(|part| letters.contains(part))
         || SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
 /// A named value as it may be shown.
 pub fn mask_value(name: &str, value: &str) -> String {
+    // The name of a stored secret is not one.
+    if name.starts_with(HEADER_PREFIX) && value.trim_end().ends_with('}') && value.contains("${") {
+        return value.to_owned();
+    }
     if is_secret_name(name) {
         return MASK.to_owned();
     }
@@ -175,7 +183,33 @@ fn forms_of(secret: &str) -> Vec<String> {
         let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
         parts.extend(pairs.map(|(_, value)| value));
     }
-    parts.into_iter().filter(|part| part.len() >= LEAST_QUOTED_BYTES).map(str::to_owned).collect()
+    parts.into_iter().filter(|part| part.len() >= LEAST_QUOTED_BYTES).flat_map(spellings).collect()
+}
+
+/// As it is, and as shells, Python and JSON write it between quotes.
+fn spellings(secret: &str) -> BTreeSet<String> {
+    let escaped = |is_special: fn(char) -> bool| {
+        let escape = |own: char| is_special(own).then_some('\\').into_iter().chain([own]);
+        secret.chars().flat_map(escape).collect::<String>()
+    };
+    let in_dollar_quotes = |byte: u8| match byte {
+        b'"' => "\"".to_owned(),
+        0x80.. => format!("\\{byte:o}"),
+        _ => byte.escape_ascii().to_string(),
+    };
+    let json = Value::from(secret).to_string();
+    BTreeSet::from([
+        secret.to_owned(),
+        // `bash -x`; in a locale without the secret's letters; and Python's `shlex.quote`.
+        secret.replace('\'', r"'\''"),
+        secret.bytes().map(in_dollar_quotes).collect(),
+        secret.replace('\'', r#"'"'"'"#),
+        // Python's `repr`; `export -p`; and `printf %q`.
+        escaped(|own| matches!(own, '\\' | '\'')),
+        escaped(|own| matches!(own, '\\' | '"' | '$' | '`')),
+        escaped(|own| " !\"$&'()*,;<>?[\\]^`{|}".contains(own)),
+        json[1..json.len() - 1].to_owned(),
+    ])
 }
 
 /// For a query or a form.
@@ -248,6 +282,27 @@ mod tests {
             secrets.mask("second line, ?key=robot-key, alice:hunter2"),
             "******, ?key=******, alice:******"
         );
+    }
+
+    #[test]
+    fn a_secret_is_masked_as_shells_and_json_quote_it() {
+        let secrets = Quotable::of([r#"it's "$5" é"#]);
+        for (printed, shown) in [
+            (r#"+ login 'it'\''s "$5" é'"#, "+ login '******'"),
+            (r#"+ login $'it\'s "$5" \303\251'"#, "+ login $'******'"),
+            (r#"declare -x A="it's \"\$5\" é""#, r#"declare -x A="******""#),
+            (r#"{"a": "it's \"$5\" é"}"#, r#"{"a": "******"}"#),
+            (r#"it\'s\ \"\$5\"\ é"#, "******"),
+        ] {
+            assert_eq!(secrets.mask(printed), shown);
+        }
+    }
+
+    #[test]
+    fn a_header_with_a_credential_is_masked_unless_it_only_names_a_secret() {
+        assert_eq!(mask_value("http.header.Authorization", "Bearer hunter2"), MASK);
+        assert_eq!(mask_value("http.header.Authorization", "Bearer ${TOKEN}"), "Bearer ${TOKEN}");
+        assert_eq!(mask_value("http.header.Accept", "text/csv"), "text/csv");
     }
 
     #[test]

@@ -18,6 +18,13 @@ pub fn parse_shard_parameters(written: Option<&ShardParameters>) -> Result<BTree
     Ok(values)
 }
 
+/// The first shard that the pairs name twice.
+pub fn repeated_shard(pairs: &str) -> Option<i64> {
+    let mut seen = std::collections::BTreeSet::new();
+    let mut shards = pairs.split(',').filter_map(|pair| pair.split_once('=')?.0.trim().parse().ok());
+    shards.find(|shard| !seen.insert(*shard))
+}
+
 fn parse_pairs(whole: &str) -> Result<BTreeMap<i64, String>, Invalid> {
     let pairs = whole.trim_end_matches(|c: char| c == ',' || c.is_whitespace());
     let mut values = BTreeMap::new();

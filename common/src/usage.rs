@@ -5,7 +5,9 @@ use crate::resources::Resources;
 
 const SAMPLES_KEPT: usize = 32;
 /// A run's further attempts are merged into its last sample, so that one wide run does not push out all others.
-const SAMPLES_OF_A_RUN: u32 = 8;
+const SAMPLES_OF_A_RUN: usize = 8;
+/// A job that fails at once for a while must not lose what is known of its real work.
+const FAILURES_KEPT: usize = 8;
 const RUNS_KEPT: usize = 8;
 /// The mean of the last two predicts the next run better than a longer history does (Tsafrir and others, 2007).
 const RUNS_AVERAGED: usize = 2;
@@ -45,18 +47,25 @@ impl Usage {
 
 impl UsageRecord {
     pub fn add(&mut self, run: u64, sample: UsageSample) {
-        let attempts = sample.duration_ms.map_or(0, |duration| add_duration(&mut self.runs, run, duration));
-        match self.samples.last_mut().filter(|_| attempts > SAMPLES_OF_A_RUN) {
+        if let Some(duration_ms) = sample.duration_ms {
+            add_duration(&mut self.runs, run, duration_ms);
+        }
+        match self.samples.iter_mut().filter(|own| own.run_id == run).nth(SAMPLES_OF_A_RUN - 1) {
             Some(last) => {
                 last.duration_ms = last.duration_ms.max(sample.duration_ms);
                 last.cpu_milli = last.cpu_milli.max(sample.cpu_milli);
                 last.memory_mb = last.memory_mb.max(sample.memory_mb);
+                last.exceeded_mb = last.exceeded_mb.max(sample.exceeded_mb);
+                last.has_failed &= sample.has_failed;
             }
             None => {
-                if self.samples.len() >= SAMPLES_KEPT {
-                    self.samples.remove(0);
+                let mut failed = (0..self.samples.len()).filter(|index| self.samples[*index].has_failed);
+                let oldest_failed =
+                    failed.next().filter(|_| sample.has_failed && 1 + failed.count() >= FAILURES_KEPT);
+                if let Some(index) = oldest_failed.or((self.samples.len() >= SAMPLES_KEPT).then_some(0)) {
+                    self.samples.remove(index);
                 }
-                self.samples.push(sample);
+                self.samples.push(UsageSample { run_id: run, ..sample });
             }
         }
     }
@@ -75,15 +84,16 @@ impl UsageRecord {
     }
 
     /// What a shard should ask for beside its app's memory. Memory is a hard limit, so it goes by the highest peak.
+    /// Attempts that failed can only raise it.
     pub fn suggestion(&self, app_memory_mb: u64) -> Option<Resources> {
+        let cpu = self.percentiles(|sample| sample.cpu_milli.filter(|_| !sample.has_failed));
+        self.samples.iter().find(|sample| !sample.has_failed)?;
         let needed = |sample: &UsageSample| {
-            sample
-                .exceeded_mb
-                .map(|limit| 2 * limit)
-                .or(sample.memory_mb.map(|peak| peak + peak / 4 + MEMORY_STEP_MB))
+            let by_peak = sample.memory_mb.map(|peak| peak + peak / 4 + MEMORY_STEP_MB);
+            sample.exceeded_mb.map(|limit| 2 * limit).max(by_peak)
         };
         let memory_mb = self.samples.iter().filter_map(needed).max()?.saturating_sub(app_memory_mb);
-        let cpu_milli = self.percentiles(|sample| sample.cpu_milli).map_or(0, |cpu| cpu.p95 + cpu.p95 / 10);
+        let cpu_milli = cpu.map_or(0, |cpu| cpu.p95 + cpu.p95 / 10);
         Some(Resources {
             cpu_milli: cpu_milli.max(1).next_multiple_of(CPU_STEP_MILLI),
             memory_mb: memory_mb.max(1).next_multiple_of(MEMORY_STEP_MB),
@@ -91,18 +101,15 @@ impl UsageRecord {
     }
 }
 
-/// Gives how many attempts of the run have been added.
-pub fn add_duration(runs: &mut Vec<RecentRun>, id: u64, duration_ms: u64) -> u32 {
+pub fn add_duration(runs: &mut Vec<RecentRun>, id: u64, duration_ms: u64) {
     if let Some(run) = runs.iter_mut().find(|run| run.id == id) {
         run.duration_ms = run.duration_ms.max(duration_ms);
-        run.attempts = run.attempts.saturating_add(1);
-        return run.attempts;
+        return;
     }
     if runs.len() >= RUNS_KEPT {
         runs.remove(0);
     }
-    runs.push(RecentRun { id, duration_ms, attempts: 1 });
-    1
+    runs.push(RecentRun { id, duration_ms });
 }
 
 pub fn likely_duration_ms(runs: &[RecentRun]) -> Option<u64> {
@@ -119,8 +126,22 @@ mod tests {
             duration_ms: Some(duration_ms),
             cpu_milli: Some(400),
             memory_mb: Some(memory_mb),
-            exceeded_mb: None,
+            ..UsageSample::default()
         }
+    }
+
+    #[test]
+    fn failures_give_no_suggestion_and_do_not_push_out_successes() {
+        let (mut record, failure) =
+            (UsageRecord::default(), UsageSample { duration_ms: None, has_failed: true, ..sample(0, 1) });
+        record.add(1, failure);
+        assert_eq!(record.suggestion(0), None);
+        record.add(2, sample(10, 300));
+        let suggested = record.suggestion(0);
+        for run in [3; 40].into_iter().chain(4..50) {
+            record.add(run, UsageSample { cpu_milli: Some(1), ..failure });
+        }
+        assert_eq!((record.suggestion(0), record.samples.len()), (suggested, 9));
     }
 
     #[test]

@@ -51,6 +51,14 @@ pub fn parse_devices<'a>(field: &str, texts: impl IntoIterator<Item = &'a str>) 
             if id.is_empty() || id.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
                 return Err(how());
             }
+            let is_range = id
+                .split_once('-')
+                .is_some_and(|(first, last)| [first, last].iter().all(|end| end.parse::<u16>().is_ok()));
+            require(
+                !is_range,
+                field,
+                &format!("'{id}' would be one device's id; list each, as in gpu=0,1,2,3"),
+            )?;
             lists.last_mut().expect("the first piece has a name").1.push(id.to_owned());
         }
     }

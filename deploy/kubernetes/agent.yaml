@@ -29,6 +29,8 @@ spec:
             - --name=$(POD_NAME)
             - --cpu=$(CPU_LIMIT)m
             - --memory-mb=$(MEMORY_LIMIT)
+            # At the container's limit the kernel would kill the agent and every job.
+            - --reserved-memory-mb=256
             - --data-dir=/var/lib/belfry/agent
             - --drain-timeout=5m
           env:

@@ -13,6 +13,6 @@ mod process;
 mod worker;
 
 pub use agent::{AgentOptions, Supervisor, WrongToken, run_agent};
-pub use apps::try_unpacking;
+pub use apps::{Entry, try_unpacking};
 pub use lease::run_watchdog;
 pub use mesos::run_executor;

@@ -101,7 +101,8 @@ type GraphEdge = { from: string; to: string; label?: string };
 interface Field {
   name: string;
   label: string;
-  kind?: 'text' | 'password' | 'number' | 'flag' | 'switch' | 'list' | 'pairs' | 'amounts' | 'command';
+  kind?:
+    'text' | 'password' | 'number' | 'flag' | 'switch' | 'list' | 'numbers' | 'pairs' | 'amounts' | 'command';
   options?: string[];
   suggestions?: string[];
   placeholder?: string;

@@ -23,7 +23,15 @@ impl Ensemble {
             connector = connector.with_auth("digest", digest.as_bytes());
         }
         let connected = connector.connect(&self.servers).await.map_err(failure);
-        connected.with_context(|| format!("cannot reach ZooKeeper at {}", self.servers))
+        let client = connected.with_context(|| format!("cannot reach ZooKeeper at {}", self.servers))?;
+        let chroot = client.path();
+        ensure!(
+            chroot == "/" || client.check_stat("/").await.map_err(failure)?.is_some(),
+            Unusable(format!(
+                "zk_servers: the chroot {chroot} does not exist; make it with `zkCli.sh create {chroot} \"\"`"
+            ))
+        );
+        Ok(client)
     }
 
     /// A node of ours. Nothing is written anywhere else.
@@ -69,7 +77,11 @@ pub fn failure(error: Error) -> anyhow::Error {
             "zk_digest: ZooKeeper refuses access; give the digest with which the nodes were made".into(),
         )
         .into(),
-        Error::BadArguments(problem) => Unusable(format!("zk_servers, zk_namespace: {problem}")).into(),
+        Error::Unimplemented => Unusable(
+            "zk_servers: this ZooKeeper is too old; a scheduler needs 3.5 or later, though `belfry import` reads from 3.4".into(),
+        )
+        .into(),
+Error::BadArguments(problem) => Unusable(format!("zk_servers, zk_namespace: {problem}")).into(),
         other => other.into(),
     }
 }

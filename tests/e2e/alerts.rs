@@ -89,6 +89,19 @@ fn a_refused_alert_is_repeated_across_a_crash_and_a_silent_receiver_holds_nothin
 }
 
 #[test]
+fn a_receiver_that_asks_to_wait_is_left_alone_for_that_long() {
+    let (belfry, receiver) = (Belfry::start(&[]), Receiver::start(429, ""));
+    receiver.answer_with_header("Retry-After: 600");
+    belfry.put_job("job", failing("WEBHOOK", json!({ "webhook.url": receiver.url })));
+    belfry.run_to_end("job");
+    wait_for_newest(&belfry, |alert| alert["failures"] == 1);
+    belfry.run_to_end("job");
+    let is_put_off = |alert: &Value| millis(&alert["nextTryAt"]) - millis(&alert["raisedAt"]) > 300_000;
+    wait_for_newest(&belfry, |alert| alert["failures"] == 0 && is_put_off(alert));
+    assert_eq!(receiver.requests().len(), 1);
+}
+
+#[test]
 fn log_throw_and_ignore_differ_only_in_the_log() {
     let belfry = Belfry::start(&[]);
     for (handler, level) in [("LOG", Some("WARN")), ("THROW", Some("ERROR")), ("IGNORE", None)] {
@@ -116,6 +129,7 @@ fn mail_arrives_as_text_with_each_kind_of_security() {
     fs::write(belfry.path("key.pem"), identity.signing_key.serialize_pem()).unwrap();
     for (mode, own, error) in [
         ("plain", json!({ "email.useSsl": false }), None),
+        ("relay", json!({ "email.useSsl": false }), None),
         ("tls", json!({ "email.ssl.trust": "127.0.0.1" }), None),
         ("starttls", json!({ "email.ssl.trust": "*", "email.starttls": true }), None),
         ("tls", json!({}), Some("certificate")),

@@ -28,6 +28,31 @@ fn each_shard_sends_the_request_with_its_context() {
 }
 
 #[test]
+fn a_form_is_the_default_and_a_header_takes_a_secret_that_goes_nowhere_else() {
+    let (belfry, receiver, other) =
+        (Belfry::start(&[]), Receiver::start(200, "hello hunter2"), Receiver::start(200, ""));
+    belfry.ok("PUT", "/api/v1/secrets/token", json!({ "value": "hunter2\n" }));
+    let props = json!({ "http.uri": receiver.url, "http.method": "POST", "http.data": "a=1", "http.header.X-Key": "Key ${TOKEN}" });
+    let mut job = json!({ "props": props, "secrets": { "TOKEN": "token" } });
+    assert_eq!(belfry.put_job("job", job.clone())["props"], props);
+    assert_eq!(belfry.output_of("job"), "hello ******");
+    let request = &receiver.requests()[0];
+    assert_eq!(
+        ["content-type", "x-key"].map(|name| request.header(name).unwrap()),
+        ["application/x-www-form-urlencoded", "Key hunter2"]
+    );
+    receiver.redirect_to(&other.url);
+    assert!(belfry.run_to_end("job")["reason"]["message"].as_str().unwrap().contains("another server"));
+    assert!(other.requests().is_empty());
+    for (prop, value, said) in
+        [("http.header.A", "${OTHER}", "not a variable"), ("http.headers", "x", "not a prop")]
+    {
+        job["props"][prop] = value.into();
+        assert!(belfry.refused("PUT", "/api/v1/jobs/job", job.clone()).1.contains(said));
+    }
+}
+
+#[test]
 fn an_error_status_a_refusal_and_silence_are_failures() {
     let (belfry, receiver) = (Belfry::start(&[]), Receiver::start(503, "busy"));
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

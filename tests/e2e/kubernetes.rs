@@ -140,7 +140,7 @@ fn the_manifests_pass_the_restricted_policy_and_their_commands_work() {
     api.put_job("job", json!({ "command": "echo $BELFRY_AGENT" }));
     assert_eq!(
         (api.output_of("job").as_str(), &api.agent()["total"]),
-        ("pod-0\n", &json!({ "cpuCount": 2.0, "memoryMB": 4096 }))
+        ("pod-0\n", &json!({ "cpuCount": 2.0, "memoryMB": 3840 }))
     );
     assert_eq!(
         api.get("/api/v1/cluster")["leader"],

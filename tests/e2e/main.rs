@@ -39,6 +39,8 @@ mod mesos;
 mod monitoring;
 mod nomad;
 mod openapi;
+mod ordinary_inputs;
+mod outside_servers;
 mod placement;
 mod platforms;
 mod processes;

@@ -1,12 +1,15 @@
 //! Reading a request into its type, with errors that name the field and say what it must be.
 
+mod hints;
 mod reader;
+mod repeats;
 
 use belfry_common::invalid::Invalid;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use reader::unknown_field;
+use hints::unknown_field;
+pub use repeats::repeated_keys;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -16,6 +19,8 @@ pub enum Dialect {
     ElasticJob,
     /// Everything is text, and no parameter is unknown.
     Query,
+    /// Definitions from files. Numbers and booleans may be text and the reverse, and no field is unknown.
+    File,
 }
 
 /// The fields of a request's body or query that have not been read yet. Null counts as absent.
@@ -91,6 +96,11 @@ mod tests {
     fn a_mistake_is_named_with_its_path_and_what_was_expected() {
         for (job, message) in [
             (json!({ "timout": "1s" }), "timout: is not a known field; did you mean timeout?"),
+            (
+                json!({ "gpuCount": 1 }),
+                "gpuCount: is not a known field; ask for GPUs with uses, as in {gpu: 1}",
+            ),
+            (json!({ "schedule": "@daily" }), "schedule: is not a known field; did you mean cron?"),
             (json!({ "xyz": 1 }), "xyz: is not a known field; leave it out"),
             (json!({ "retry": { "dealy": "1s" } }), "retry.dealy: is not a known field; did you mean delay?"),
             (json!({ "retry": 3 }), "retry: must be an object, not 3"),

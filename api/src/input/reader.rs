@@ -14,7 +14,7 @@ use serde::de::{
 };
 use serde_json::{Map, Value};
 
-use super::Dialect;
+use super::{Dialect, unknown_field};
 use crate::values::scalar_text;
 
 const SHOWN_CHARACTERS: usize = 60;
@@ -41,15 +41,6 @@ pub fn read_known_fields<T: DeserializeOwned>(
 
 pub fn read_field<T: DeserializeOwned>(name: &str, value: &Value, dialect: Dialect) -> Result<T, Invalid> {
     Ok(Reader { value, dialect }.read_at(PhantomData, format_args!(".{name}"))?)
-}
-
-pub fn unknown_field(unknown: &str, known: &[&str]) -> Invalid {
-    let likeness = |name: &str| strsim::jaro_winkler(&name.to_lowercase(), &unknown.to_lowercase());
-    let hint = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(name) if likeness(name) > 0.85 => format!("did you mean {name}?"),
-        _ => "leave it out".to_owned(),
-    };
-    Invalid::new(unknown, format!("is not a known field; {hint}"))
 }
 
 impl de::Error for Error {
@@ -154,7 +145,12 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     fn deserialize_bool<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         let flag = match self.value {
             Value::String(text) if self.dialect != Dialect::V1 => {
-                text.trim().to_ascii_lowercase().parse().ok()
+                match text.trim().to_ascii_lowercase().as_str() {
+                    // YAML 1.1 has these, and so Ansible and Compose do.
+                    "yes" | "on" if self.dialect == Dialect::File => Some(true),
+                    "no" | "off" if self.dialect == Dialect::File => Some(false),
+                    word => word.parse().ok(),
+                }
             }
             other => other.as_bool(),
         };
@@ -196,6 +192,14 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         let entries = self.value.as_object().ok_or_else(|| expected("an object"))?;
         let mut texts = Vec::new();
+        // YAML reads `{zone:east}` as a name without a value.
+        if let Some((key, _)) =
+            entries.iter().find(|(key, value)| value.is_null() && key.contains([':', '=']))
+        {
+            let name = key.split([':', '=']).next().unwrap_or_default();
+            let problem = format!("write it as `{name}: VALUE`, with a colon and a space");
+            return Err(Error::At { path: format!(".{name}"), problem });
+        }
         for (key, value) in entries.iter().filter(|(_, value)| !value.is_null()) {
             // The value is not quoted, since it may be a secret.
             let not_text = || Error::At { path: format!(".{key}"), problem: "must be a string".to_owned() };

@@ -182,6 +182,10 @@ pub struct Job {
     pub uses: Option<BTreeMap<String, u32>>,
     /// Whether its attempts are stopped for more important work. They then run again, at no cost to `retry`.
     pub preemptible: Option<bool>,
+    /// Whether an attempt lasts until the last of its processes ends, as under cron. Otherwise those that its command leaves are ended.
+    pub wait_for_children: Option<bool>,
+    /// The exit codes with which an attempt succeeds. The default is 0 alone.
+    pub success_exit_codes: Option<Vec<i32>>,
     /// Whether it is kept from starting runs. A request that leaves this out does not change it.
     #[schema(default = false)]
     pub disabled: Option<bool>,

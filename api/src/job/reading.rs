@@ -1,6 +1,6 @@
 //! A job from a request. The rules that do not depend on how it was written are `Definition`'s.
 
-use belfry_common::invalid::Invalid;
+use belfry_common::invalid::{Invalid, require};
 use belfry_common::job::SCRIPT_PROP;
 use belfry_common::proto::job_spec::{Command, ShardParameters};
 use belfry_common::proto::{Handler, JobSpec, Named, Route, ShardingStrategy, Strings};
@@ -82,6 +82,8 @@ impl Job {
             auto_size,
             uses,
             preemptible,
+            wait_for_children,
+            success_exit_codes,
             warnings: _,
             job_name: _,
             disabled: _,
@@ -91,6 +93,8 @@ impl Job {
             status: _,
         } = self;
 
+        let has_codes = success_exit_codes.as_ref().is_none_or(|codes| !codes.is_empty());
+        require(has_codes, "successExitCodes", "must not be empty, or no attempt could succeed")?;
         let mut props = unmask_each("props", props, stored.map(|stored| &stored.props))?;
         if let Some(line) = script_command_line.as_ref().filter(|line| !line.is_empty()) {
             props.entry(SCRIPT_PROP.to_owned()).or_insert(line.clone());
@@ -186,6 +190,8 @@ impl Job {
             auto_size: auto_size.map(AutoSize::into_spec).transpose()?,
             uses: uses.unwrap_or_default(),
             preemptible: preemptible.unwrap_or(false),
+            wait_for_children: wait_for_children.unwrap_or(false),
+            success_exit_codes: success_exit_codes.filter(|codes| *codes != [0]).unwrap_or_default(),
         })
     }
 }

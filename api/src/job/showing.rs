@@ -72,6 +72,8 @@ impl Job {
             auto_size,
             uses,
             preemptible,
+            wait_for_children,
+            success_exit_codes,
         } = spec.clone();
         let ScheduleSpec { cron, every_ms, time_zone, skip_dst_gap, start_at, end_at, excluded_dates } =
             schedule.unwrap_or_default();
@@ -137,6 +139,8 @@ impl Job {
             auto_size: auto_size.map(AutoSize::of),
             uses: (!uses.is_empty()).then_some(uses),
             preemptible: preemptible.then_some(true),
+            wait_for_children: wait_for_children.then_some(true),
+            success_exit_codes: (!success_exit_codes.is_empty()).then_some(success_exit_codes),
             disabled: Some(disabled),
             job_class: echo(&echoed, "jobClass"),
             bean_name: echo(&echoed, "beanName"),

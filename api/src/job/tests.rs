@@ -93,6 +93,8 @@ fn with_every_field() -> JobSpec {
         auto_size: Some(proto::AutoSize { max_cpu_milli: Some(2500), max_memory_mb: Some(900) }),
         uses: [("gpu".into(), 2)].into(),
         preemptible: true,
+        wait_for_children: true,
+        success_exit_codes: vec![0, 1],
     }
 }
 

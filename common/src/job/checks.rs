@@ -7,6 +7,7 @@ use crate::alert::Channel;
 use crate::command_line::split_command_line;
 use crate::invalid::{Invalid, check_process_text, check_web_url, require};
 use crate::labels::check_labels;
+use crate::launch::OWN_VARIABLES;
 use crate::name::check_name;
 use crate::proto::{JobSpec, job_spec::Command};
 use crate::resources::milli_to_cpu;
@@ -86,6 +87,8 @@ impl Definition {
             auto_size,
             uses,
             preemptible,
+            wait_for_children,
+            success_exit_codes,
             expected_duration_ms: _,
             pull,
             name: _,
@@ -134,6 +137,8 @@ impl Definition {
             (auto_size.is_some(), "autoSize"),
             (!uses.is_empty(), "uses"),
             (*preemptible, "preemptible"),
+            (*wait_for_children, "waitForChildren"),
+            (!success_exit_codes.is_empty(), "successExitCodes"),
         ];
         match pull {
             true => refuse_any(
@@ -264,7 +269,15 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
         }
         None => {}
     }
-    spec.http_request()?;
+    let codes = &spec.success_exit_codes;
+    let are_codes = codes.len() <= 256 && codes.iter().all(|code| (0..=255).contains(code));
+    require(are_codes, "successExitCodes", "must be from 0 to 255")?;
+    if spec.http_request()?.is_some() {
+        spec.check_http_props()?;
+        let of_a_process =
+            [(spec.wait_for_children, "waitForChildren"), (!codes.is_empty(), "successExitCodes")];
+        refuse_any(&of_a_process, "an HTTP job has no process; leave it out")?;
+    }
     if spec.needs_bootstrap_script() {
         require(spec.app.is_some(), "command", "there is nothing to run; give a command, or an appName")?;
     }
@@ -273,13 +286,12 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
     for name in spec.secrets.keys() {
         let field = format!("secrets.{name}");
         require(!spec.env.contains_key(name), &field, "is in env too; give it once")?;
-        require(spec.http_url_prop().is_none(), &field, "an HTTP job has no environment; leave it out")?;
     }
     let env = spec.env.iter().map(|variable| ("env", variable));
     for (map, (name, value)) in env.chain(spec.secrets.iter().map(|variable| ("secrets", variable))) {
         let field = format!("{map}.{name}");
         require(!name.is_empty() && !name.contains(['=', '\0']), &field, "is not a variable name")?;
-        require(!name.starts_with("BELFRY_"), &field, "names that begin with BELFRY_ are set by Belfry")?;
+        require(!OWN_VARIABLES.contains(&name.as_str()), &field, "is set by Belfry; choose another name")?;
         check_process_text(&field, value)?;
     }
     Ok(())

@@ -1,6 +1,9 @@
 //! A job's definition, checked once, and the defaults of its policies.
 
 mod checks;
+mod doubts;
+
+pub use doubts::is_known_variable;
 
 use std::collections::BTreeMap;
 
@@ -41,7 +44,14 @@ impl JobSpec {
     }
 
     pub fn task_kind(&self) -> TaskKind {
-        if self.http_url_prop().is_some() { TaskKind::Http } else { TaskKind::Process }
+        match self.http_url_prop() {
+            Some(_) if self.http_headers().next().is_some() => TaskKind::HttpWithHeaders,
+            Some(_) => TaskKind::Http,
+            None if self.wait_for_children || !self.success_exit_codes.is_empty() => {
+                TaskKind::ProcessWithExitRules
+            }
+            None => TaskKind::Process,
+        }
     }
 
     /// Whether the job has no command of its own.

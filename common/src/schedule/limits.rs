@@ -1,6 +1,6 @@
 //! When a schedule is off: before its start, after its end, and on its excluded dates.
 
-use jiff::civil::Date;
+use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
 use super::zone::parse_zone;
@@ -77,11 +77,20 @@ impl Limits {
     }
 }
 
-/// Reads an RFC 3339 time, or a date in this zone.
+/// Reads an RFC 3339 time, or else a date, or a date and a time of day, in this zone.
 pub fn parse_time_or_date(text: &str, zone: &str, edge: Edge) -> Result<UnixMillis, String> {
-    match edge_of_day(text, &parse_zone(zone)?, edge) {
+    let zone = parse_zone(zone)?;
+    let local = || {
+        let formats = ["%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S%.f"];
+        let time = formats
+            .iter()
+            .find_map(|format| DateTime::strptime(format, text.trim().replace('T', " ")).ok())?;
+        Some(time.to_zoned_datetime(zone.clone()).ok()?.timestamp().as_millisecond())
+    };
+    match edge_of_day(text, &zone, edge).or_else(local) {
         Some(time) => Ok(time),
-        None => parse_time(text).map_err(|problem| format!("{problem}, or a date such as 2027-01-31")),
+        None => parse_time(text)
+            .map_err(|problem| format!("{problem}, or a date such as 2027-01-31 or 2027-01-31 06:00")),
     }
 }
 

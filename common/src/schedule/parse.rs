@@ -38,6 +38,7 @@ pub(super) fn parse_cron(text: &str) -> Result<Calendar, String> {
             build(["0", minute, hour, month, "*"], unix_days(day, weekday)?)
         }
         [second, minute, hour, day, month, weekday] => {
+            check_weekday_is_clear(day, weekday)?;
             build([second, minute, hour, month, "*"], quartz_days(day, weekday)?)
         }
         [second, minute, hour, day, month, weekday, year] => {
@@ -81,11 +82,8 @@ fn build([second, minute, hour, month, year]: [&str; 5], days: Days) -> Result<C
 }
 
 fn unix_days(day: &str, weekday: &str) -> Result<Days, String> {
-    if day == "?" || weekday == "?" {
-        return Err(
-            "'?' belongs to Quartz expressions, which have 6 or 7 fields and begin with the second".into()
-        );
-    }
+    // As Kubernetes reads it.
+    let [day, weekday] = [day, weekday].map(|field| if field == "?" { "*" } else { field });
     let of_month = DAY_OF_MONTH.set(day)?;
     let of_week = UNIX_WEEKDAY.set(weekday).map(|set| set | set >> 7)?;
     // Unix cron fires on either kind of day, unless one of the two fields begins with a star.
@@ -96,12 +94,29 @@ fn unix_days(day: &str, weekday: &str) -> Result<Days, String> {
     })
 }
 
+/// Six fields without a `?` may be Quartz's or Spring's.
+fn check_weekday_is_clear(day: &str, weekday: &str) -> Result<(), String> {
+    let days = weekday.split('#').next().unwrap_or_default();
+    if day == "*" && (days.contains(|own: char| own.is_ascii_digit()) || days == "L") {
+        return Err(format!(
+            "day-of-week '{weekday}' is ambiguous, since 1 is Sunday to Quartz and Monday to Spring; write names such as \
+             MON-FRI, or '?' as the day-of-month for Quartz's numbers"
+        ));
+    }
+    Ok(())
+}
+
 fn quartz_days(day: &str, weekday: &str) -> Result<Days, String> {
     match (day, weekday) {
         ("?", "?") => Err("'?' may stand in only one of the day-of-month and day-of-week fields".into()),
         (_, "?") => quartz_day_of_month(day),
-        ("?", _) => quartz_day_of_week(weekday),
-        _ => Err("a Quartz expression needs '?' in either the day-of-month or the day-of-week field".into()),
+        ("?" | "*", _) if (day, weekday) != ("*", "*") => quartz_day_of_week(weekday),
+        (_, "*") => quartz_day_of_month(day),
+        _ => Err(
+            "with both a day-of-month and a day-of-week, some schedulers need both to match and others either; write '?' \
+             in one of them, or five fields for either"
+                .into(),
+        ),
     }
 }
 
@@ -201,4 +216,31 @@ impl Field {
 
 fn number(text: &str) -> Option<u32> {
     text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_cron;
+
+    #[test]
+    fn an_expression_with_one_meaning_is_read_and_one_with_two_is_refused() {
+        let read = |text| parse_cron(text).map(|calendar| format!("{calendar:?}"));
+        for (written, meant) in [
+            ("0 15 6 * * *", "0 15 6 * * ?"),
+            ("*/20 * * * * *", "*/20 * * * * ?"),
+            ("0 15 6 L * *", "0 15 6 L * ?"),
+            ("0 15 6 * * SAT", "0 15 6 ? * SAT"),
+            ("0 15 6 * * FRI#2", "0 15 6 ? * 6#2"),
+            ("0 15 6 * * 2 2030", "0 15 6 ? * MON 2030"),
+            ("15 6 * * ?", "15 6 * * *"),
+            ("15 6 ? * 1", "15 6 * * MON"),
+        ] {
+            assert_eq!(read(written), Ok(read(meant).unwrap()), "{written}");
+        }
+        for (text, said) in
+            [("0 15 6 * * 6", "ambiguous"), ("0 15 6 * * MON,5", "ambiguous"), ("0 15 6 1 * MON", "both")]
+        {
+            assert!(read(text).unwrap_err().contains(said), "{text}");
+        }
+    }
 }

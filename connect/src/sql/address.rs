@@ -7,8 +7,18 @@ use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use url::Url;
 
+const EXAMPLE: &str = "such as postgres://user@host/belfry or jdbc:mysql://host:3306/belfry";
+
 #[derive(Clone, Debug)]
-pub enum Database {
+pub struct Database {
+    /// If there are several, they replicate one database, and one of them takes writes.
+    pub(super) hosts: Vec<Host>,
+    /// PostgreSQL's `search_path`.
+    pub(super) schema: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Host {
     Postgres(Box<PgConnectOptions>),
     MySql(Box<MySqlConnectOptions>),
 }
@@ -21,19 +31,53 @@ impl Database {
         } else {
             text
         };
-        let example = "such as postgres://user@host/belfry or jdbc:mysql://host:3306/belfry";
-        let mut url = Url::parse(native).map_err(|problem| format!("is not a URL {example}: {problem}"))?;
+        let urls = one_for_each_host(native).into_iter().map(|url| Url::parse(&url));
+        let urls = urls
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|problem| format!("is not a URL {EXAMPLE}: {problem}"))?;
+        let schema = urls[0]
+            .query_pairs()
+            .find(|(name, _)| name == "currentSchema")
+            .map(|(_, value)| value.into_owned());
+        let hosts = urls.into_iter().map(|url| Host::parse(url, username.clone(), password.clone()));
+        Ok(Self { hosts: hosts.collect::<Result<_, _>>()?, schema })
+    }
+
+    pub fn describe(&self) -> String {
+        let name = match &self.hosts[0] {
+            Host::Postgres(options) => options.get_database(),
+            Host::MySql(options) => options.get_database(),
+        };
+        format!(
+            "database {} at {}",
+            name.unwrap_or_default(),
+            Vec::from_iter(self.hosts.iter().map(Host::describe)).join(",")
+        )
+    }
+}
+
+/// For `postgres://user@one,two:5433/db`, and for `mysql:replication://one,two/db` and its like.
+fn one_for_each_host(url: &str) -> Vec<String> {
+    let Some((scheme, rest)) = url.split_once("://") else { return vec![url.to_owned()] };
+    let scheme = scheme.split(':').next().unwrap_or(scheme);
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+    hosts.split(',').map(|host| format!("{scheme}://{user}{}{path}", host.trim())).collect()
+}
+
+impl Host {
+    fn parse(mut url: Url, username: Option<String>, password: Option<String>) -> Result<Self, String> {
         let is_postgres = match url.scheme() {
             "postgres" | "postgresql" => true,
             "mysql" | "mariadb" => false,
             other => {
                 return Err(format!(
-                    "'{other}' is not supported; use PostgreSQL, MySQL or MariaDB, {example}"
+                    "'{other}' is not supported; use PostgreSQL, MySQL or MariaDB, {EXAMPLE}"
                 ));
             }
         };
         if url.path().trim_matches('/').is_empty() || url.cannot_be_a_base() {
-            return Err(format!("must name a host and a database, {example}"));
+            return Err(format!("must name a host and a database, {EXAMPLE}"));
         }
         let given: Vec<_> = url.query_pairs().into_owned().collect();
         let in_query =
@@ -59,18 +103,18 @@ impl Database {
             }};
         }
         Ok(if is_postgres {
-            Self::Postgres(options!(PgConnectOptions))
+            // pgbouncer refuses this parameter, and no column holds a float.
+            Self::Postgres(options!(PgConnectOptions).extra_float_digits(None).into())
         } else {
             Self::MySql(options!(MySqlConnectOptions))
         })
     }
 
     pub fn describe(&self) -> String {
-        let (host, port, name) = match self {
-            Self::Postgres(options) => (options.get_host(), options.get_port(), options.get_database()),
-            Self::MySql(options) => (options.get_host(), options.get_port(), options.get_database()),
-        };
-        format!("database {} at {host}:{port}", name.unwrap_or_default())
+        match self {
+            Self::Postgres(options) => format!("{}:{}", options.get_host(), options.get_port()),
+            Self::MySql(options) => format!("{}:{}", options.get_host(), options.get_port()),
+        }
     }
 }
 
@@ -80,7 +124,7 @@ type Parameter = Option<(u8, String, String)>;
 fn postgres_parameter(name: &str, value: &str) -> Parameter {
     let (precedence, name, value) = match name {
         "ssl" if value != "false" => (0, "sslmode", "verify-full"),
-        "currentSchema" => (0, "options[search_path]", value),
+
         "ApplicationName" => (0, "application_name", value),
         "sslmode" | "sslrootcert" | "sslcert" | "sslkey" | "host" | "port" | "options"
         | "application_name" => (1, name, value),
@@ -114,9 +158,9 @@ mod tests {
 
     fn read(text: &str, username: Option<&str>) -> Result<String, String> {
         let database = Database::parse(text, username.map(str::to_owned), None)?;
-        let details = match &database {
-            Database::Postgres(options) => format!("{} {:?}", options.get_username(), options.get_ssl_mode()),
-            Database::MySql(options) => format!("{} {:?}", options.get_username(), options.get_ssl_mode()),
+        let details = match &database.hosts[0] {
+            Host::Postgres(options) => format!("{} {:?}", options.get_username(), options.get_ssl_mode()),
+            Host::MySql(options) => format!("{} {:?}", options.get_username(), options.get_ssl_mode()),
         };
         Ok(format!("{}, {details}", database.describe()))
     }
@@ -145,6 +189,12 @@ mod tests {
                 "log at db:2, ej VerifyFull",
             ),
             ("postgres://ej:p%40ss@db:3/log?sslmode=require&ssl=true", None, "log at db:3, ej Require"),
+            (
+                "postgres://ej:a,b@one:1,two/log?target_session_attrs=read-write",
+                None,
+                "log at one:1,two:5432, ej Prefer",
+            ),
+            ("jdbc:mysql:replication://one,two:2/log", Some("ej"), "log at one:3306,two:2, ej Preferred"),
         ] {
             assert_eq!(read(text, username), Ok(format!("database {expected}")));
         }
@@ -155,7 +205,7 @@ mod tests {
         for (text, said) in [
             ("jdbc:h2:mem:hunter2", "'h2' is not supported"),
             ("mysql://ej:hunter2@db", "must name a host and a database"),
-            ("postgres://ej:hunter2@a:1,b:2/log", "is not a URL"),
+            ("postgres://ej:hunter2@a:1,b:x/log", "is not a URL"),
         ] {
             let error = read(text, None).unwrap_err();
             assert!(error.contains(said) && !error.contains("hunter2"), "{error}");

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 #[cfg(feature = "sqlite")]
 use rusqlite::types::ValueRef;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
@@ -10,6 +11,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Row as _};
 use tokio::runtime::Handle;
 
 use super::Database;
+use super::address::Host;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
@@ -19,12 +21,15 @@ const BYTES_AT_ONCE: usize = 2 << 20;
 
 /// A leader that freezes inside a transaction must not keep its locks from the next, so the server is
 /// told to end such a session. A commit must also be durable, whatever the server's default.
+///
+/// Nothing is set for the whole session, which a pooler such as pgbouncer lends to other clients between transactions.
 const POSTGRES_SETUP: &str =
-    "SET idle_in_transaction_session_timeout = '2s'; SET client_min_messages = error;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+    "SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL client_min_messages = error;
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 const MARIADB_SETUP: &str = "SET SESSION idle_transaction_timeout = 2, net_read_timeout = 2";
-/// MySQL cannot tell an idle transaction from an idle connection.
+/// MySQL cannot tell an idle transaction from an idle connection, so this is undone after each commit.
 const MYSQL_SETUP: &str = "SET SESSION wait_timeout = 2, net_read_timeout = 2";
+const MYSQL_RESET: &str = "SET SESSION wait_timeout = DEFAULT";
 
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -36,6 +41,9 @@ pub enum Value<'a> {
 pub struct Connection {
     runtime: Handle,
     server: Server,
+    /// The statements that each transaction begins with.
+    setup: String,
+    is_in_transaction: bool,
 }
 
 enum Server {
@@ -79,20 +87,81 @@ impl Row {
 }
 
 impl Connection {
-    pub(super) fn open(database: &Database, runtime: &Handle) -> anyhow::Result<Self> {
-        let server = match database {
-            Database::Postgres(options) => {
-                Server::Postgres(within(runtime, CONNECT_LIMIT, options.connect())?)
+    /// Of several hosts, to the first that takes writes. It begins with the one at `preferred`, and sets that.
+    pub(super) fn open(database: &Database, preferred: &mut usize, runtime: &Handle) -> anyhow::Result<Self> {
+        let (hosts, schema) = (&database.hosts, database.schema.as_deref());
+        if let [host] = &hosts[..] {
+            return Self::open_host(host, schema, runtime);
+        }
+        let mut failure: Option<anyhow::Error> = None;
+        for index in (*preferred..hosts.len()).chain(0..*preferred) {
+            let opened = Self::open_host(&hosts[index], schema, runtime);
+            match opened.and_then(Self::if_writable).with_context(|| hosts[index].describe()) {
+                Ok(connection) => {
+                    *preferred = index;
+                    return Ok(connection);
+                }
+                // A wrong password says more than a host that is down.
+                Err(error) if failure.is_none() || super::session::is_refusal(&error) => {
+                    failure = Some(error)
+                }
+                Err(_) => {}
             }
-            Database::MySql(options) => Server::MySql(within(runtime, CONNECT_LIMIT, options.connect())?),
+        }
+        Err(failure.expect("there are hosts").context("no host takes writes"))
+    }
+
+    fn open_host(host: &Host, schema: Option<&str>, runtime: &Handle) -> anyhow::Result<Self> {
+        let server = match host {
+            Host::Postgres(options) => Server::Postgres(within(runtime, CONNECT_LIMIT, options.connect())?),
+            Host::MySql(options) => Server::MySql(within(runtime, CONNECT_LIMIT, options.connect())?),
         };
-        let mut connection = Self { runtime: runtime.clone(), server };
+        let mut connection =
+            Self { runtime: runtime.clone(), server, setup: String::new(), is_in_transaction: false };
         if connection.is_postgres() {
-            connection.script(POSTGRES_SETUP)?;
-        } else {
-            connection.script(MARIADB_SETUP).or_else(|_| connection.script(MYSQL_SETUP))?;
+            let quoted = schema.map(|name| name.replace('\\', r"\\").replace('\'', "''"));
+            let search_path =
+                quoted.map(|name| format!("; SELECT set_config('search_path', E'{name}', true)"));
+            connection.setup = POSTGRES_SETUP.to_owned() + &search_path.unwrap_or_default();
+        } else if connection.script(MARIADB_SETUP).is_err() {
+            connection.setup = MYSQL_SETUP.to_owned();
         }
         Ok(connection)
+    }
+
+    fn if_writable(mut self) -> anyhow::Result<Self> {
+        let query = match self.is_postgres() {
+            true => "SELECT 1 WHERE current_setting('transaction_read_only') = 'on'",
+            false => "SELECT 1 FROM DUAL WHERE @@global.read_only",
+        };
+        ensure!(self.run(query, &[])?.is_empty(), "it is read-only");
+        Ok(self)
+    }
+
+    pub fn begin(&mut self) -> anyhow::Result<()> {
+        self.begin_with("BEGIN")
+    }
+
+    /// Every statement of it sees the same data.
+    pub fn begin_snapshot(&mut self) -> anyhow::Result<()> {
+        self.begin_with(match self.is_postgres() {
+            true => "BEGIN ISOLATION LEVEL REPEATABLE READ",
+            false => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN",
+        })
+    }
+
+    fn begin_with(&mut self, begin: &str) -> anyhow::Result<()> {
+        self.is_in_transaction = true;
+        self.script(format!("{begin}; {}", self.setup).trim_end_matches([';', ' ']))
+    }
+
+    pub fn commit(&mut self) -> anyhow::Result<()> {
+        self.is_in_transaction = false;
+        self.script(&if self.setup == MYSQL_SETUP {
+            format!("COMMIT; {MYSQL_RESET}")
+        } else {
+            "COMMIT".to_owned()
+        })
     }
 
     pub fn is_postgres(&self) -> bool {
@@ -112,14 +181,26 @@ impl Connection {
 
     /// `sql` holds nothing that a user wrote.
     pub fn run(&mut self, sql: &str, values: &[Value]) -> anyhow::Result<Vec<Row>> {
+        // A pooler keeps a statement's two round trips on one server only within a transaction.
+        if self.is_postgres() && !self.is_in_transaction {
+            self.begin()?;
+            let rows = self.run(sql, values);
+            // After a failure this rolls back.
+            let ended = self.commit();
+            return rows.and_then(|rows| ended.map(|()| rows));
+        }
+        // Nor does it keep a prepared statement.
+        let is_cached = !self.is_postgres();
         macro_rules! fetch {
             ($server:expr, $sql:expr, $row:path) => {{
-                let query =
-                    values.iter().fold(sqlx::query(AssertSqlSafe($sql)), |query, value| match *value {
+                let query = values.iter().fold(
+                    sqlx::query(AssertSqlSafe($sql)).persistent(is_cached),
+                    |query, value| match *value {
                         Value::Int(number) => query.bind(number),
                         Value::Text(text) => query.bind(text),
                         Value::Bytes(bytes) => query.bind(bytes),
-                    });
+                    },
+                );
                 Ok(within(&self.runtime, STATEMENT_LIMIT, query.fetch_all($server))?
                     .into_iter()
                     .map($row)

@@ -35,19 +35,21 @@ pub struct Session {
     part: &'static Part,
     runtime: Handle,
     connection: Option<Connection>,
+    /// The one that took writes last.
+    host: usize,
 }
 
 impl Session {
     pub fn new(database: Database, part: &'static Part, runtime: Handle) -> Self {
-        Self { database, part, runtime, connection: None }
+        Self { database, part, runtime, connection: None, host: 0 }
     }
 
     /// `work` must be harmless to repeat: if a connection that was already open fails, it is tried once
     /// more on a new one, as the server may simply have closed the old.
     pub fn with<T>(&mut self, work: impl Fn(&mut Connection) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let attempt = |connection: Option<Connection>| {
-            let mut connection =
-                connection.map_or_else(|| connect(&self.database, self.part, &self.runtime), Ok)?;
+        let mut attempt = |connection: Option<Connection>| {
+            let mut connection = connection
+                .map_or_else(|| connect(&self.database, &mut self.host, self.part, &self.runtime), Ok)?;
             // Dropping a connection rolls back its transaction.
             work(&mut connection).map(|value| (value, connection))
         };
@@ -67,7 +69,7 @@ impl Session {
     ) -> anyhow::Result<T> {
         let (part, commit_failed) = (self.part, std::cell::Cell::new(false));
         let outcome = self.with(|sql| {
-            sql.script("BEGIN")?;
+            sql.begin()?;
             let rows = sql.run(
                 "SELECT epoch, format FROM belfry_parts WHERE part = ? FOR UPDATE",
                 &[Value::Text(part.name)],
@@ -75,7 +77,7 @@ impl Session {
             let row = rows.first().context("belfry_parts has lost a row")?;
             check_format(format_args!("its {}", part.name), row.int(1)?, part.format)?;
             let value = work(sql, row.int(0)? as u64)?;
-            let committed = sql.script("COMMIT");
+            let committed = sql.commit();
             commit_failed.set(committed.is_err());
             committed?;
             Ok(value)
@@ -119,15 +121,25 @@ impl Part {
     }
 }
 
-fn connect(database: &Database, part: &Part, runtime: &Handle) -> anyhow::Result<Connection> {
-    let mut sql = Connection::open(database, runtime)?;
+fn connect(
+    database: &Database,
+    host: &mut usize,
+    part: &Part,
+    runtime: &Handle,
+) -> anyhow::Result<Connection> {
+    let mut sql = Connection::open(database, host, runtime)?;
     let stored = match sql.run("SELECT format FROM belfry_parts WHERE part = ?", &[Value::Text(part.name)]) {
         Err(error) if matches!(sql_state(&error).as_deref(), Some("42P01" | "42S02")) => Vec::new(),
         other => other?,
     };
     match stored.first() {
         Some(row) => check_format(format_args!("its {}", part.name), row.int(0)?, part.format)?,
-        None => sql.script(&schema(part, sql.is_postgres()))?,
+        None if sql.is_postgres() => {
+            sql.begin()?;
+            sql.script(&schema(part, true))?;
+            sql.commit()?;
+        }
+        None => sql.script(&schema(part, false))?,
     }
     Ok(sql)
 }
@@ -162,23 +174,29 @@ fn sql_state(error: &anyhow::Error) -> Option<String> {
     Some(error.downcast_ref::<Failure>()?.0.as_database_error()?.code()?.into_owned())
 }
 
+fn mysql_number(error: &anyhow::Error) -> Option<u16> {
+    let from_server = error.downcast_ref::<Failure>()?.0.as_database_error()?;
+    Some(from_server.try_downcast_ref::<MySqlDatabaseError>()?.number())
+}
+
 /// Whether the error is about the server's state, and so not about what it was given.
 pub fn is_outage(error: &anyhow::Error) -> bool {
     // MySQL gives these the catch-all state: a full disk or table, a lock that timed out, and read-only mode.
     const MYSQL_NUMBERS: [u16; 5] = [1021, 1114, 1205, 1290, 1836];
-    let mysql_number = || {
-        let from_server = error.downcast_ref::<Failure>()?.0.as_database_error()?;
-        Some(from_server.try_downcast_ref::<MySqlDatabaseError>()?.number())
-    };
+
     // Read-only, rolled back, a table or a right that is missing, out of resources, locked, shut down, I/O.
     let classes = ["25", "40", "42", "53", "55", "57", "58"];
     error.is::<NoAnswer>()
-        || mysql_number().is_some_and(|number| MYSQL_NUMBERS.contains(&number))
+        || mysql_number(error).is_some_and(|number| MYSQL_NUMBERS.contains(&number))
         || sql_state(error).is_some_and(|state| classes.iter().any(|class| state.starts_with(class)))
 }
 
 /// A wrong password, an unknown database or schema, a missing right, or TLS that cannot be agreed.
-fn is_refusal(error: &anyhow::Error) -> bool {
+pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
+    // MySQL gives an account's limits on connections and on queries the state of a missing right.
+    if matches!(mysql_number(error), Some(1203 | 1226 | 1461)) {
+        return false;
+    }
     matches!(error.downcast_ref(), Some(Failure(sqlx::Error::Tls(_) | sqlx::Error::Configuration(_))))
         || sql_state(error)
             .is_some_and(|state| ["28", "3D", "3F", "42"].iter().any(|class| state.starts_with(class)))

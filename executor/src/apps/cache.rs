@@ -17,7 +17,9 @@ use tokio::sync::watch;
 use url::Url;
 
 use super::confined::Confined;
-use super::{ArtifactSources, fetch, layout, unpack};
+use super::inventory::Inventory;
+use super::unpack::{Unpacked, unpack};
+use super::{ArtifactSources, fetch, layout};
 use crate::files::{blocking, ensure_folder, entries, remove_folder, replace_file};
 
 const MAX_CACHED_BYTES: u64 = 10 << 30;
@@ -41,6 +43,8 @@ struct Manifest {
     bytes: u64,
     is_bare_script: bool,
     top_folder: Option<PathBuf>,
+    #[serde(default)]
+    runs_at_root: bool,
 }
 
 enum Slot {
@@ -59,6 +63,7 @@ pub struct AppCache {
 pub struct CachedApp {
     folder: PathBuf,
     manifest: Manifest,
+    inventory: Mutex<Inventory>,
     discarded: AtomicBool,
 }
 
@@ -68,17 +73,32 @@ impl AppCache {
         let cache = Self { folder, slots: Mutex::default(), artifact_sources: Default::default() };
         for folder in entries(&cache.folder) {
             match fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
-                Some(manifest) => {
-                    cache.admit(Arc::new(CachedApp { folder, manifest, discarded: false.into() }))
-                }
+                Some(manifest) => cache.admit(CachedApp::new(folder, manifest)),
                 None => remove_folder(&folder),
             }
         }
         Ok(Arc::new(cache))
     }
 
-    /// The fetch goes on if the caller gives up, so that the next attempt need not begin again.
+    /// One that has lost a file is fetched again.
     pub async fn get(self: &Arc<Self>, source: &AppSource, owner: Option<(u32, u32)>) -> Fetched {
+        let app = self.find_or_fetch(source, owner).await?;
+        let checked = app.clone();
+        let find_missing =
+            move || checked.inventory.lock().unwrap_or_else(PoisonError::into_inner).find_missing();
+        let Some(missing) = blocking(find_missing).await else { return Ok(app) };
+        tracing::warn!("app '{}' is fetched again, since its {} is gone", source.name, missing.display());
+        app.discard();
+        self.slots().retain(|_, slot| match slot {
+            Slot::Cached(other, _) => !Arc::ptr_eq(other, &app),
+            Slot::Shared(other) => other.as_ptr() != Arc::as_ptr(&app),
+            Slot::Fetching(_) => true,
+        });
+        self.find_or_fetch(source, owner).await
+    }
+
+    /// The fetch goes on if the caller gives up, so that the next attempt need not begin again.
+    async fn find_or_fetch(self: &Arc<Self>, source: &AppSource, owner: Option<(u32, u32)>) -> Fetched {
         let key = Key {
             name: source.name.clone(),
             generation: source.generation,
@@ -111,8 +131,7 @@ impl AppCache {
         let artifact_sources = self.artifact_sources.borrow().clone();
         match install(&folder, key.clone(), source, &artifact_sources).await {
             Ok(manifest) => {
-                let app =
-                    Arc::new(CachedApp { folder, manifest, discarded: key.only_for_run.is_some().into() });
+                let app = CachedApp::new(folder, manifest);
                 self.admit(app.clone());
                 outcome.send_replace(Some(Ok(app.clone())));
                 blocking(move || drop(app.seal())).await;
@@ -163,6 +182,11 @@ impl AppCache {
 }
 
 impl CachedApp {
+    fn new(folder: PathBuf, manifest: Manifest) -> Arc<Self> {
+        let (inventory, discarded) =
+            (inventory_of(&folder).into(), manifest.key.only_for_run.is_some().into());
+        Arc::new(Self { folder, manifest, inventory, discarded })
+    }
     /// Gives the working directory for a command, and the `PATH` on which it finds the app's own scripts.
     pub fn prepare(&self, words: &[String], search_path: &str) -> (PathBuf, String) {
         let work_dir = self.work_dir(words);
@@ -188,7 +212,7 @@ impl CachedApp {
     fn work_dir(&self, words: &[String]) -> PathBuf {
         let root = self.root();
         let top_folder = self.manifest.top_folder.as_ref().map(|name| root.join(name));
-        layout::work_dir(&root, top_folder.as_deref(), words).to_owned()
+        layout::work_dir(&root, top_folder.as_deref(), self.manifest.runs_at_root, words).to_owned()
     }
 
     fn root(&self) -> PathBuf {
@@ -218,6 +242,10 @@ impl Drop for CachedApp {
     }
 }
 
+fn inventory_of(folder: &Path) -> Inventory {
+    Inventory::new(folder.join("files"), folder.join("inventory"))
+}
+
 async fn install(
     folder: &Path,
     key: Key,
@@ -236,13 +264,16 @@ async fn install(
     let unpacked = blocking(move || {
         ensure_folder(&draft, 0o700)?;
         let mut target = Confined::new(&draft, source.limits.unwrap_or_default(), key.owner)?;
-        let is_bare_script = unpack::unpack(&download, &name, &mut target)?;
+        let unpacked = unpack(&download, &name, &mut target)?;
+        let is_bare_script = matches!(unpacked, Unpacked::File(_));
+        let runs_at_root = unpacked == Unpacked::Archive { runs_at_root: true };
         let bytes = target.finish()?;
         let top_folder = layout::single_top_folder(&draft).and_then(|top| Some(top.file_name()?.into()));
         fs::remove_file(download)?;
         fs::rename(draft, root)?;
+        inventory_of(&folder).take()?;
         ensure_folder(&folder, 0o711)?;
-        anyhow::Ok(Manifest { key, bytes, is_bare_script, top_folder })
+        anyhow::Ok(Manifest { key, bytes, is_bare_script, top_folder, runs_at_root })
     });
     unpacked.await.with_context(|| format!("the download of {shown} cannot be unpacked"))
 }

@@ -21,7 +21,7 @@ pub(super) struct Confined {
     owner: Option<(u32, u32)>,
     entries: u64,
     bytes: u64,
-    links: Vec<PathBuf>,
+
     reserve: Reserve,
 }
 
@@ -35,7 +35,7 @@ impl Confined {
             owner,
             entries: 0,
             bytes: 0,
-            links: Vec::new(),
+
             reserve: Reserve::default(),
         })
     }
@@ -74,26 +74,30 @@ impl Confined {
         Ok(Some(written + bytes_dropped))
     }
 
+    /// A link may name a path of the machine, as a virtual environment's does its interpreter. Only the job follows it.
     pub fn add_symlink(&mut self, name: &Path, target: &Path) -> anyhow::Result<()> {
         let path = self.make_way(name)?;
         let mut depth = path.components().count() - 1;
         for part in target.components() {
             match part {
+                Component::RootDir => break,
                 Component::Normal(_) => depth += 1,
                 Component::CurDir => {}
                 Component::ParentDir if depth > 0 => depth -= 1,
-                _ => bail!("the link points outside the app's folder, to {}", target.display()),
+                _ => bail!(
+                    "the link leads outside the app's folder, to {}, which an agent does not have; put a copy in its \
+                     place, or leave it out",
+                    target.display()
+                ),
             }
         }
-        self.folder.symlink(target, &path)?;
-        self.links.push(path);
+        self.folder.symlink_contents(target, &path)?;
         Ok(())
     }
 
     pub fn add_hard_link(&mut self, name: &Path, target: &Path) -> anyhow::Result<()> {
         let path = self.make_way(name)?;
         self.folder.hard_link(inside(target)?, &self.folder, &path)?;
-        self.links.push(path);
         Ok(())
     }
 
@@ -103,14 +107,6 @@ impl Confined {
 
     /// Gives the number of bytes unpacked.
     pub fn finish(self) -> anyhow::Result<u64> {
-        // Links that each stay inside can still lead out together.
-        for link in &self.links {
-            let escapes = self
-                .folder
-                .metadata(link)
-                .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
-            ensure!(!escapes, "the link {} points outside the app's folder", link.display());
-        }
         self.owner.map(|owner| hand_over_folders(&self.root, owner)).transpose()?;
         Ok(self.bytes)
     }
@@ -134,7 +130,9 @@ impl Confined {
         if missing > 0 {
             (1..missing).try_for_each(|_| self.count_entry())?;
             let in_the_way = |error: io::Error| match error.kind() {
-                io::ErrorKind::AlreadyExists | io::ErrorKind::NotADirectory => {
+                io::ErrorKind::AlreadyExists
+                | io::ErrorKind::NotADirectory
+                | io::ErrorKind::PermissionDenied => {
                     anyhow!("its folder is a file, or a link that leads nowhere or outside the app's folder")
                 }
                 _ => error.into(),

@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use belfry_common::app::{ARTIFACT_ROUTE, artifact_digest, hexadecimal};
 use belfry_common::proto::AppSource;
 use belfry_connect::disk::Reserve;
+use belfry_connect::web::Refused;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use suppaftp::{Mode, tokio::AsyncFtpStream, types::FileType};
@@ -18,6 +19,10 @@ use url::{Host, Url};
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 const SOURCE_CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const TOTAL_LIMIT: Duration = Duration::from_secs(3600);
+/// Between tries, unless the server asks for more.
+const PAUSES: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(2)];
+/// The attempt holds its capacity meanwhile.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
 /// How to ask the schedulers for an app that was uploaded to them.
 #[derive(Clone, Default)]
@@ -27,7 +32,42 @@ pub struct ArtifactSources {
     pub ca_file: Option<PathBuf>,
 }
 
+/// Tries again after a failure that may pass.
 pub(super) async fn download(
+    source: &AppSource,
+    url: &Url,
+    artifact_sources: &ArtifactSources,
+    destination: &Path,
+) -> anyhow::Result<()> {
+    for pause in PAUSES {
+        let Err(error) = download_once(source, url, artifact_sources, destination).await else {
+            return Ok(());
+        };
+        let asked =
+            error.downcast_ref::<Refused>().and_then(|refused| refused.retry_after).unwrap_or_default();
+        if !may_pass(&error) || asked > LONGEST_PAUSE {
+            return Err(error);
+        }
+        tokio::time::sleep(pause.max(asked)).await;
+    }
+    let last = download_once(source, url, artifact_sources, destination).await;
+    last.with_context(|| format!("it was tried {} times", PAUSES.len() + 1))
+}
+
+/// A server that is busy or restarting, or a connection that broke.
+fn may_pass(error: &anyhow::Error) -> bool {
+    use suppaftp::FtpError::{ConnectionError, UnexpectedResponse};
+    let is_busy = |refused: &Refused| matches!(refused.status.as_u16(), 408 | 429 | 500 | 502..=504);
+    let is_broken = |error: &reqwest::Error| !error.is_builder() && !error.is_redirect();
+    error.downcast_ref().is_some_and(is_busy)
+        || error.downcast_ref().is_some_and(is_broken)
+        || match error.downcast_ref() {
+            Some(UnexpectedResponse(response)) => response.status.code() / 100 == 4,
+            other => matches!(other, Some(ConnectionError(_))),
+        }
+}
+
+async fn download_once(
     source: &AppSource,
     url: &Url,
     artifact_sources: &ArtifactSources,
@@ -104,7 +144,7 @@ impl Sink {
 
     async fn copy(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<()> {
         let mut buffer = vec![0; 64 << 10];
-        while let count @ 1.. = with_retries(reader.read(&mut buffer)).await? {
+        while let count @ 1.. = unless_silent(reader.read(&mut buffer)).await? {
             self.write(&buffer[..count]).await?;
         }
         Ok(())
@@ -142,11 +182,12 @@ fn request(url: &Url, artifact_sources: Option<&ArtifactSources>) -> anyhow::Res
 async fn from_http(request: reqwest::RequestBuilder, sink: &mut Sink) -> anyhow::Result<()> {
     // The library's errors would print the URL with its secrets.
     let mut response =
-        with_retries(async { request.send().await.map_err(reqwest::Error::without_url) }).await?;
-    ensure!(response.status() == reqwest::StatusCode::OK, "the server answered {}", response.status());
+        unless_silent(async { request.send().await.map_err(reqwest::Error::without_url) }).await?;
+    ensure!(response.status() == reqwest::StatusCode::OK, Refused::of(&response));
     sink.check_size(response.content_length().unwrap_or(0))?;
     loop {
-        let chunk = with_retries(async { response.chunk().await.map_err(reqwest::Error::without_url) }).await;
+        let chunk =
+            unless_silent(async { response.chunk().await.map_err(reqwest::Error::without_url) }).await;
         match chunk.with_context(|| format!("it broke off after {} bytes", sink.length))? {
             Some(chunk) => sink.write(&chunk).await?,
             None => return Ok(()),
@@ -164,24 +205,24 @@ async fn from_ftp(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
         "the URL holds a line break"
     );
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let mut ftp = with_retries(AsyncFtpStream::connect((host, url.port().unwrap_or(21)))).await?;
+    let mut ftp = unless_silent(AsyncFtpStream::connect((host, url.port().unwrap_or(21)))).await?;
     // The data must come from the server that was asked, whatever address it names.
     ftp.set_passive_nat_workaround(true);
     if matches!(url.host(), Some(Host::Ipv6(_))) {
         ftp.set_mode(Mode::ExtendedPassive);
     }
-    with_retries(ftp.login(&user, &password)).await?;
-    with_retries(ftp.transfer_type(FileType::Binary)).await?;
-    let announced = with_retries(ftp.size(&path)).await.ok().map(|size| size as u64);
+    unless_silent(ftp.login(&user, &password)).await?;
+    unless_silent(ftp.transfer_type(FileType::Binary)).await?;
+    let announced = unless_silent(ftp.size(&path)).await.ok().map(|size| size as u64);
     sink.check_size(announced.unwrap_or(0))?;
-    let mut transfer = with_retries(ftp.retr_as_stream(&path)).await?;
+    let mut transfer = unless_silent(ftp.retr_as_stream(&path)).await?;
     sink.copy(&mut transfer).await?;
-    with_retries(transfer.finish()).await?;
+    unless_silent(transfer.finish()).await?;
     ensure!(announced.is_none_or(|size| size == sink.length), "it broke off after {} bytes", sink.length);
     Ok(())
 }
 
-async fn with_retries<T, E: Into<anyhow::Error>>(
+async fn unless_silent<T, E: Into<anyhow::Error>>(
     step: impl Future<Output = Result<T, E>>,
 ) -> anyhow::Result<T> {
     timeout(STALL_LIMIT, step).await.ok().context("the server was silent for 30 s")?.map_err(Into::into)

@@ -9,6 +9,7 @@ use cap_std::fs::Dir;
 use crate::files::entries;
 
 const NAMES_SHOWN: usize = 8;
+const MAX_LINKS: usize = 40;
 
 /// The one folder that holds everything, if there is one. What macOS and Windows add beside it does not count.
 pub(super) fn single_top_folder(root: &Path) -> Option<PathBuf> {
@@ -22,13 +23,27 @@ pub(super) fn single_top_folder(root: &Path) -> Option<PathBuf> {
     (top.next().is_none() && first.symlink_metadata().is_ok_and(|found| found.is_dir())).then_some(first)
 }
 
-/// The top folder, unless the first word of the command that names a file finds it from the root.
-pub(super) fn work_dir<'a>(root: &'a Path, top_folder: Option<&'a Path>, words: &[String]) -> &'a Path {
+/// Of the root and the top folder, the one from which the command finds what it names: a file, or else the top folder
+/// itself, as in `python3 -m src.etl`. If it names neither, the top folder, unless the app `runs_at_root`.
+pub(super) fn work_dir<'a>(
+    root: &'a Path,
+    top_folder: Option<&'a Path>,
+    runs_at_root: bool,
+    words: &[String],
+) -> &'a Path {
     let Some(top) = top_folder else { return root };
     let stays_inside =
         |word: &&Path| word.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     let mut files = words.iter().map(Path::new).filter(stays_inside);
-    files.find_map(|word| [root, top].into_iter().find(|folder| folder.join(word).is_file())).unwrap_or(top)
+    let by_file = files.find_map(|word| [root, top].into_iter().find(|folder| folder.join(word).is_file()));
+    let names_top_folder = || {
+        let name = top.file_name().unwrap_or_default();
+        let is_module =
+            |pair: &[String]| pair[0] == "-m" && pair[1].split('.').next().is_some_and(|own| own == name);
+        let has_namesake = top.join(name).exists() || top.join(name).with_added_extension("py").exists();
+        words.windows(2).any(is_module) && !has_namesake
+    };
+    by_file.unwrap_or_else(|| if runs_at_root || names_top_folder() { root } else { top })
 }
 
 /// For a script that was packed without its execute bit.
@@ -44,10 +59,20 @@ pub(super) fn make_executable(work_dir: &Path, program: &str) -> std::io::Result
     Ok(())
 }
 
+/// Where a chain of links leaves the app, if nothing is there.
+fn missing_link_target(folder: &Dir, work_dir: &Path, program: &str) -> Option<PathBuf> {
+    let next = |link: &PathBuf| Some(link.parent()?.join(folder.read_link_contents(link).ok()?));
+    let mut chain = std::iter::successors(Some(PathBuf::from(program)), next).skip(1).take(MAX_LINKS);
+    chain.find(|target| target.is_absolute()).filter(|_| !work_dir.join(program).exists())
+}
+
 /// A shell says "not found" both of a script that is missing and of one whose interpreter is.
 pub(super) fn why_not_found(work_dir: &Path, program: &str) -> Option<String> {
     let folder = Dir::open_ambient_dir(work_dir, cap_std::ambient_authority()).ok()?;
-    if folder.is_file(program) {
+    if let Some(target) = missing_link_target(&folder, work_dir, program) {
+        return Some(format!("{program} is a link to {}, which this agent does not have", target.display()));
+    }
+    if work_dir.join(program).is_file() {
         let mut start = Vec::new();
         folder.open(program).ok()?.take(256).read_to_end(&mut start).ok()?;
         let start = String::from_utf8_lossy(&start);

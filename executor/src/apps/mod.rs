@@ -1,8 +1,10 @@
 //! Apps: fetched, checked, unpacked and cached.
 
 mod cache;
+mod compression;
 mod confined;
 mod fetch;
+mod inventory;
 mod layout;
 mod portable;
 mod unpack;
@@ -12,4 +14,4 @@ mod tests;
 
 pub use cache::{AppCache, CachedApp};
 pub use fetch::ArtifactSources;
-pub use unpack::try_unpacking;
+pub use unpack::{Entry, try_unpacking};

@@ -52,8 +52,9 @@ fn nothing_leaves_the_folder() {
         &[(Regular, "../escaped", "x")][..],
         &[(Regular, "/escaped", "x")],
         &[(Symlink, "up", ".."), (Regular, "up/escaped", "x")],
-        &[(Symlink, "etc", "/etc")],
-        &[(Symlink, "a/self", ".."), (Symlink, "out", "a/self/../download")],
+        &[(Symlink, "out", "/tmp"), (Regular, "out/escaped", "x")],
+        &[(Symlink, "out", "/tmp"), (Symlink, "out/escaped", "x")],
+        &[(Symlink, "a/self", ".."), (Symlink, "out", "a/self/.."), (Regular, "out/escaped", "x")],
         &[(Link, "copy", "../download")],
     ] {
         let error = try_unpack(&tar(entries), "app.tar").unwrap_err();
@@ -73,6 +74,56 @@ fn links_inside_work_and_dangerous_modes_go() {
         std::os::unix::fs::MetadataExt::mode(&app.path().join("app/c").metadata().unwrap()) & 0o7777,
         0o755
     );
+}
+
+#[test]
+fn a_link_to_the_machines_files_is_kept_and_never_written_through() {
+    let outside = tempfile::NamedTempFile::new().unwrap();
+    let target = outside.path().to_str().unwrap();
+    let entries = [
+        (Symlink, "python", target),
+        (Symlink, "replaced", target),
+        (Regular, "replaced", "x"),
+        (Link, "copy", "python"),
+    ];
+    let app = try_unpack(&tar(&entries), "app.tar").unwrap();
+    assert_eq!(app.path().join("app/python").read_link().unwrap(), outside.path());
+    assert!(app.path().join("app/copy").is_symlink() && !app.path().join("app/replaced").is_symlink());
+    assert_eq!(outside.as_file().metadata().unwrap().len(), 0);
+    drop(outside);
+    assert!(layout::why_not_found(&app.path().join("app"), "./python").unwrap().contains("is a link to /"));
+}
+
+#[test]
+fn each_compression_may_come_in_several_streams_and_be_padded() {
+    let bzip2 = |bytes: &[u8]| {
+        let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    };
+    let archive = tar(&[(Regular, "a", "x")]);
+    for compress in [gzip, bzip2, |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap()] {
+        let streams = [compress(&archive[..700]), compress(&archive[700..])].concat();
+        let app = try_unpack(&[&streams[..], &[0; 10_240]].concat(), "app.tgz").unwrap();
+        assert_eq!(std::fs::read_to_string(app.path().join("app/a")).unwrap(), "x");
+        assert!(try_unpack(&streams[..streams.len() - 1], "app.tgz").is_err());
+    }
+}
+
+#[test]
+fn a_zip_is_unpacked_unless_it_is_a_program() {
+    use zip::CompressionMethod::{Bzip2, Deflated, Zstd};
+    for method in [Bzip2, Deflated, Zstd] {
+        let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        zip.start_file("a", zip::write::SimpleFileOptions::default().compression_method(method)).unwrap();
+        zip.write_all(b"x").unwrap();
+        let zip = zip.finish().unwrap().into_inner();
+        assert_eq!(std::fs::read(try_unpack(&zip, "app.zip").unwrap().path().join("app/a")).unwrap(), b"x");
+        assert_eq!(
+            std::fs::read(try_unpack(&zip, "app.jar").unwrap().path().join("app/app.jar")).unwrap(),
+            zip
+        );
+    }
 }
 
 #[test]
@@ -115,7 +166,7 @@ fn the_work_dir_is_where_the_command_finds_its_script() {
         let app = try_unpack(&tar(&[(Regular, file, "x"), (Regular, "._extra", "")]), "a.tar").unwrap();
         let root = app.path().join("app");
         let words: Vec<_> = command.split(' ').map(str::to_owned).collect();
-        layout::work_dir(&root, layout::single_top_folder(&root).as_deref(), &words)
+        layout::work_dir(&root, layout::single_top_folder(&root).as_deref(), false, &words)
             .strip_prefix(&root)
             .unwrap()
             .to_owned()
@@ -123,5 +174,7 @@ fn the_work_dir_is_where_the_command_finds_its_script() {
     assert_eq!(work_dir("my-job/bin/start.sh", "bin/start.sh"), Path::new("my-job"));
     assert_eq!(work_dir("my-job/bin/start.sh", "my-job/bin/start.sh"), Path::new(""));
     assert_eq!(work_dir("bin/start.sh", "/bin/sh bin/start.sh"), Path::new(""));
+    assert_eq!(work_dir("src/etl.py", "python3 -m src.etl"), Path::new(""));
+    assert_eq!(work_dir("etl/etl.py", "python3 -m etl"), Path::new("etl"));
     assert_eq!(work_dir("tool/main.py", "python3 -m main"), Path::new("tool"));
 }

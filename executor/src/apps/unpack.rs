@@ -2,67 +2,108 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use belfry_common::app::ARCHIVE_SUFFIXES;
+use belfry_common::app::{RUNS_AT_ROOT, without_archive_suffix};
 use belfry_common::proto::AppLimits;
 use tar::EntryType;
 
+use super::compression::decompress;
 use super::confined::Confined;
+use super::layout::single_top_folder;
 use super::portable::with_slashes;
 
 const BLOCK: usize = 512;
 const MAX_HEADER_BYTES: usize = 1 << 20;
-/// Twice what `xz -9` needs.
-const MAX_XZ_MEMORY_KIB: u32 = 130 << 10;
+
 /// What a zip's directory may hold for each entry, on average.
 const DIRECTORY_BYTES_PER_ENTRY: u64 = 512;
 /// What may follow a tar's end: padding, and nothing of size.
 const MAX_PADDING: u64 = 64 << 20;
 
+const USUAL_SCRIPTS: [&str; 2] = ["bin/start.sh", "start.sh"];
+/// Zip files that are programs, by their endings, and what runs each.
+const ZIPPED_PROGRAMS: [(&str, &str); 5] = [
+    (".jar", "java -jar"),
+    (".war", "java -jar"),
+    (".pyz", "python3"),
+    (".pex", "python3"),
+    (".par", "python3"),
+];
+
+/// What a download has turned out to be.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Unpacked {
+    Archive {
+        runs_at_root: bool,
+    },
+    /// It is there as it came, apart from its compression.
+    File(Entry),
+}
+
+/// How an app can be started, as far as its files tell.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// This file is run, by this command unless it runs by itself.
+    Program { runner: Option<&'static str>, file: String },
+    /// An archive with none of the usual scripts.
+    Unknown,
+    /// One file, which is neither an archive that an agent unpacks nor a program.
+    Data,
+}
+
 /// Fails as an agent would, apart from the limits on size. `scratch` is an empty folder.
-pub fn try_unpacking(app: &Path, name: &str, scratch: &Path) -> anyhow::Result<()> {
+pub fn try_unpacking(app: &Path, name: &str, scratch: &Path) -> anyhow::Result<Entry> {
     let limits =
         AppLimits { fetched_bytes: u64::MAX / 2, unpacked_bytes: u64::MAX / 2, entries: u64::MAX / 2 };
     let mut target = Confined::new(scratch, limits, None)?;
-    unpack(app, name, &mut target).and_then(|_| target.finish()).map(drop)
+    if let Unpacked::File(entry) = unpack(app, name, &mut target)? {
+        return Ok(entry);
+    }
+    let folders = [Some(scratch.to_owned()), single_top_folder(scratch)];
+    let is_there = |script: &&str| folders.iter().flatten().any(|folder| folder.join(script).is_file());
+    let script = USUAL_SCRIPTS.into_iter().find(is_there);
+    Ok(script.map_or(Entry::Unknown, |script| Entry::Program { runner: None, file: script.to_owned() }))
 }
 
-/// `name` is the last part of the URL. Gives whether the app is a bare script.
-pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyhow::Result<bool> {
+/// `name` is the last part of the URL.
+pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyhow::Result<Unpacked> {
     let mut file = BufReader::new(File::open(download)?);
-    let magic = first_bytes(&mut file, 6)?;
-    file.rewind()?;
-    let (mut content, suffix): (Box<dyn Read>, _) = match magic[..] {
-        [b'P', b'K', 3, 4, ..] => return unpack_zip(file, target).map(|()| false),
+    let zipped_program =
+        ZIPPED_PROGRAMS.into_iter().find(|(ending, _)| name.to_ascii_lowercase().ends_with(ending));
+    match file.fill_buf()? {
+        [b'P', b'K', 3, 4, ..] if zipped_program.is_none() => {
+            return unpack_zip(file, target).map(|()| Unpacked::Archive { runs_at_root: false });
+        }
         [b'P', b'K', 5, 6, ..] => bail!("it is an empty zip archive"),
-        [0x1f, 0x8b, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(file)), ".gz"),
-        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => {
-            (Box::new(bzip2::bufread::MultiBzDecoder::new(file)), ".bz2")
-        }
-        [0xfd, b'7', b'z', b'X', b'Z', 0] => {
-            (Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, MAX_XZ_MEMORY_KIB)), ".xz")
-        }
-        _ => (Box::new(file), ""),
-    };
+        _ => {}
+    }
+    let (mut content, suffix) = decompress(file)?;
     let start = first_bytes(&mut content, BLOCK)?;
     let is_tar = is_tar_header(&start);
-    let is_script = start.starts_with(b"#!") || start.starts_with(b"\x7fELF");
+    let is_program = start.starts_with(b"#!") || start.starts_with(b"\x7fELF");
+    let is_text = !start.contains(&0);
     let opening = belfry_common::text::decode_lossy(&start).trim_start().to_lowercase();
     let is_page = ["<!doctype html", "<html"].iter().any(|tag| opening.starts_with(tag));
     let content = Cursor::new(start).chain(content);
     if is_tar {
-        return unpack_tar(content, target).map(|()| false);
+        return unpack_tar(content, target);
     }
     // An error page, or the first few bytes of an archive, must not be run as a script.
     ensure!(!is_page, "it is a web page, perhaps one that asks for a login");
-    let named_as_archive = ARCHIVE_SUFFIXES.iter().any(|suffix| name.to_ascii_lowercase().ends_with(suffix));
-    ensure!(is_script || !named_as_archive, "it is neither a tar nor a zip archive");
-    target.add_file(Path::new(name.strip_suffix(suffix).unwrap_or(name)), 0o755, None, content)?;
-    Ok(true)
+    ensure!(is_program || without_archive_suffix(name).is_none(), "it is neither a tar nor a zip archive");
+    let file = name.strip_suffix(suffix).unwrap_or(name).to_owned();
+    target.add_file(Path::new(&file), 0o755, None, content)?;
+    Ok(Unpacked::File(match zipped_program {
+        _ if is_program => Entry::Program { runner: None, file },
+        Some((_, runner)) => Entry::Program { runner: Some(runner), file },
+        None if is_text && file.ends_with(".py") => Entry::Program { runner: Some("python3"), file },
+        None if is_text => Entry::Program { runner: None, file },
+        None => Entry::Data,
+    }))
 }
 
 fn first_bytes(reader: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
@@ -82,7 +123,8 @@ fn is_tar_header(block: &[u8]) -> bool {
     }
 }
 
-fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<()> {
+fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<Unpacked> {
+    let mut runs_at_root = false;
     let allowance = Cell::new(MAX_HEADER_BYTES);
     let mut archive = tar::Archive::new(Rationed {
         content,
@@ -91,6 +133,10 @@ fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<()> {
     });
     for entry in archive.entries()? {
         let mut entry = entry?;
+        if entry.header().entry_type() == EntryType::XGlobalHeader {
+            runs_at_root |= first_bytes(&mut entry, BLOCK)? == RUNS_AT_ROOT.as_bytes();
+            continue;
+        }
         allowance.set(usize::MAX);
         let name = with_slashes(&entry.path_bytes());
         add_tar_entry(&mut entry, &name, target).with_context(|| format!("at {}", name.display()))?;
@@ -100,7 +146,7 @@ fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<()> {
     // block. Reading on to the end also makes the decompressor check its own trailer.
     let rest = io::copy(&mut archive.into_inner().content.take(MAX_PADDING), &mut io::sink())?;
     ensure!(rest >= BLOCK as u64, "it is cut short: the archive's end is missing");
-    Ok(())
+    Ok(Unpacked::Archive { runs_at_root })
 }
 
 /// Bounds what the library reads between entries, since it holds that in memory.
@@ -147,7 +193,7 @@ fn add_tar_entry(
         }
         EntryType::Symlink => target.add_symlink(name, &link),
         EntryType::Link => target.add_hard_link(name, &link),
-        EntryType::XGlobalHeader => Ok(()),
+
         _ => bail!("only files, folders and links are allowed in an app"),
     }
 }

@@ -11,6 +11,7 @@ mod process;
 mod progress;
 mod redaction;
 mod running;
+mod short_path;
 mod stop_signals;
 
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ use tokio::sync::Semaphore;
 pub use devices::DevicePool;
 pub use payloads::{InputsFile, Payloads};
 pub use running::Running;
+pub use short_path::ShortPath;
 pub use stop_signals::StopSignals;
 
 use crate::apps::AppCache;
@@ -44,6 +46,7 @@ pub struct Runner {
     pub worker_listener: Arc<WorkerListener>,
     /// Holds each process's `TMPDIR`.
     pub temp_root: PathBuf,
+    pub short_temp_root: ShortPath,
     /// Each start takes a thread, and a burst must not make one for every attempt.
     pub starts: Arc<Semaphore>,
 }
@@ -62,7 +65,7 @@ pub struct Order<F> {
 impl Runner {
     /// What this agent can execute, for its `Hello`.
     pub fn task_kinds(&self) -> &'static [TaskKind] {
-        &[TaskKind::Process, TaskKind::Http]
+        &[TaskKind::Process, TaskKind::Http, TaskKind::ProcessWithExitRules, TaskKind::HttpWithHeaders]
     }
     /// Returns when no process of the attempt is left, but for a worker that may stay, which it gives.
     pub async fn run(
@@ -77,8 +80,10 @@ impl Runner {
         }
         let (launch, lease) = (order.launch.clone(), order.stop_signals.lease.clone());
         let (mut report, warm_worker) = match launch.task_kind() {
-            TaskKind::Process => self.run_process(&mut order, warm_worker).await,
-            TaskKind::Http => (http::send(&mut order).await, None),
+            TaskKind::Process | TaskKind::ProcessWithExitRules => {
+                self.run_process(&mut order, warm_worker).await
+            }
+            TaskKind::Http | TaskKind::HttpWithHeaders => (http::send(&mut order).await, None),
         };
         // Killed by the watchdog, or not started, while the agent was stalled.
         if report.state() == AttemptState::Failed && lease.is_over() {

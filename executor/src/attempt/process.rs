@@ -106,7 +106,7 @@ impl Runner {
         let id = AttemptId(launch.attempt_id);
         let (identity, app) = (prepared.identity.as_ref(), prepared.app.as_deref());
         let temp_dir = self.temp_dir(id);
-        let mut environment = job_environment(identity, &temp_dir);
+        let mut environment = job_environment(identity, &self.short_temp_root.get().join(id.to_string()));
         // Filled before it is handed over, so that its user cannot put links in the way.
         let mut make_folder = || {
             std::fs::DirBuilder::new().mode(0o700).create(&temp_dir)?;

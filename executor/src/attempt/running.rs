@@ -22,7 +22,7 @@ use super::stop_signals::{Interruption, interruption};
 use super::{InputsFile, Order, exchange, running_report};
 use crate::apps::CachedApp;
 use crate::files::blocking;
-use crate::isolation::{Meter, ProcessScope};
+use crate::isolation::{Meter, ProcessScope, Rest};
 use crate::process::{Child, Exited};
 use crate::worker::{Answer, Heard, PendingConnection, Worker};
 
@@ -35,6 +35,7 @@ const USAGE_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_s
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A shell's exit code for a command that it cannot find.
 const NOT_FOUND: i32 = 127;
+const NAMES_SHOWN: usize = 10;
 
 pub struct Running {
     /// The attempt that started it, which names its process scope and its folder.
@@ -53,6 +54,8 @@ pub struct Running {
     worker: Option<Worker>,
     grace: Duration,
     app: Option<Arc<CachedApp>>,
+    /// The names of the processes that its command has left behind, and that are ended for that.
+    left_behind: Vec<String>,
 }
 
 struct Exit {
@@ -93,6 +96,7 @@ impl Running {
             pending_connection,
             worker: None,
             grace: Duration::ZERO,
+            left_behind: Vec::new(),
             app,
         })
     }
@@ -134,6 +138,9 @@ impl Running {
             self.app.as_ref().filter(|_| is_not_found).and_then(|app| app.why_not_found(&launch.entry_words));
         let (was_worker, ending) = (self.worker.is_some(), self.end_processes(ending).await);
         let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
+        if !self.left_behind.is_empty() {
+            let _ = log.append(describe_left_behind(&self.left_behind).as_bytes());
+        }
         let ended_by_itself = matches!(ending, Ending::Exited);
         self.scope.finish_meter(&mut self.meter, self.exit.exited.filter(|_| !is_warm));
         report.usage = Some(self.meter.usage());
@@ -187,7 +194,10 @@ impl Running {
                 worker = self.pending_connection.connected(), if self.worker.is_none() => {
                     self.worker.insert(worker).welcome(launch, inputs);
                 }
-                () = self.exit.wait() => return timeout(EXIT_TIMEOUT, self.answer(launch)).await.unwrap_or(Ending::Exited),
+                () = self.exit.wait() => return match self.worker {
+                    Some(_) => timeout(EXIT_TIMEOUT, self.answer(launch)).await.unwrap_or(Ending::Exited),
+                    None => self.follow_the_rest(launch, interrupted).await,
+                },
                 why = &mut interrupted => break why,
                 () = self.scope.watch(&mut self.meter) => break Interruption::OutOfMemory,
                 ending = hear(self.worker.as_mut(), launch, &self.output), if self.worker.is_some() => {
@@ -208,6 +218,28 @@ impl Running {
             Ok(Ending::Answered(answer)) => Ending::Interrupted(why, Some(answer)),
             _ => Ending::Interrupted(why, None),
         }
+    }
+
+    /// Once a plain process has exited.
+    async fn follow_the_rest(
+        &mut self,
+        launch: &Launch,
+        interrupted: impl Future<Output = Interruption>,
+    ) -> Ending {
+        let is_patient = launch.wait_for_children;
+        tokio::select! {
+            biased;
+            rest = self.scope.wait_for_the_rest(&mut self.meter, is_patient) => match rest {
+                Rest::OverMemory => return Ending::Interrupted(Interruption::OutOfMemory, None),
+                Rest::Staying(names) => self.left_behind = names,
+                Rest::Ended => {}
+            },
+            // Unless the others are waited for, the command has its result already.
+            why = interrupted => if is_patient || why == Interruption::LeaseOver {
+                return Ending::Interrupted(why, None);
+            },
+        }
+        Ending::Exited
     }
 
     async fn answer(&mut self, launch: &Launch) -> Ending {
@@ -268,11 +300,15 @@ impl Ending {
         report.exit_code =
             status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
         let (state, reason) = match self {
-            Self::Exited if status.is_some_and(|status| status.success()) && !was_worker => {
+            Self::Exited if report.exit_code.is_some_and(|code| launch.is_success(code)) && !was_worker => {
                 (AttemptState::Succeeded, None)
             }
             Self::Exited => {
-                let unanswered = if was_worker { " before its worker gave a result" } else { "" };
+                let unanswered = match report.exit_code {
+                    _ if was_worker => " before its worker gave a result",
+                    Some(0) => ", which is not among its successExitCodes",
+                    _ => "",
+                };
                 (AttemptState::Failed, Some(ReasonCode::ExitCode.because(describe_exit(status) + unanswered)))
             }
             Self::Answered(answer) => {
@@ -308,6 +344,15 @@ async fn hear(worker: Option<&mut Worker>, launch: &Launch, output: &Output) -> 
             Heard::Fault(reason) => return Ending::Broken(reason),
         }
     }
+}
+
+fn describe_left_behind(names: &[String]) -> String {
+    let more = names.len().checked_sub(NAMES_SHOWN).filter(|more| *more > 0);
+    let more = more.map_or(String::new(), |more| format!(" and {more} more"));
+    let shown = names[..names.len().min(NAMES_SHOWN)].join(", ");
+    format!(
+        "belfry: killed what the command left running: {shown}{more}. With waitForChildren the attempt would wait.\n"
+    )
 }
 
 fn describe_exit(status: Option<ExitStatus>) -> String {

@@ -17,7 +17,7 @@ use std::time::Duration;
 use belfry_common::id::AttemptId;
 use belfry_common::resources::Resources;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 pub use hierarchy::machine_size;
 pub use meter::Meter;
@@ -25,6 +25,20 @@ pub use meter::Meter;
 use crate::process::{CgroupEntry, Exited, Reaper};
 use cgroup::{Cgroup, Cgroups};
 use tree::{Tree, Trees};
+
+/// For the processes that a command leaves behind.
+const IDLE_LIMIT: Duration = Duration::from_secs(1);
+const BUSY_LIMIT: Duration = Duration::from_secs(5);
+/// They are idle while they use less than this in `IDLE_LIMIT`.
+const BUSY_CPU_MS: u64 = 100;
+
+/// What became of the processes that a command left behind.
+pub enum Rest {
+    Ended,
+    /// With their names.
+    Staying(Vec<String>),
+    OverMemory,
+}
 
 pub enum Isolation {
     Cgroups(Cgroups),
@@ -134,24 +148,51 @@ impl ProcessScope {
 
     /// Samples for the meter. Completes if the attempt goes over its memory and the kernel does not end all of it.
     pub async fn watch(&mut self, meter: &mut Meter) {
+        while !self.sample_after(meter.pause(), meter).await {}
+    }
+
+    /// Waits for the processes that are left once the first has exited. Unless it `is_patient`, it gives up when they
+    /// have been idle for a moment, or after a few seconds. That is enough for a filter to reach the end of its input.
+    pub async fn wait_for_the_rest(&mut self, meter: &mut Meter, is_patient: bool) -> Rest {
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+        let mut last_busy = (began, meter.usage().cpu_ms);
+        loop {
+            let members = self.members();
+            if members.is_empty() {
+                return Rest::Ended;
+            }
+            if !is_patient && (last_busy.0.elapsed() >= IDLE_LIMIT || began.elapsed() >= BUSY_LIMIT) {
+                return Rest::Staying(members.into_iter().filter_map(proc_fs::name).collect());
+            }
+            if self.sample_after(pause, meter).await {
+                return Rest::OverMemory;
+            }
+            if meter.usage().cpu_ms >= last_busy.1 + BUSY_CPU_MS {
+                last_busy = (Instant::now(), meter.usage().cpu_ms);
+            }
+            pause =
+                (pause * 2).min((began.elapsed() / 8).clamp(Duration::from_millis(5), tree::LONGEST_PAUSE));
+        }
+    }
+
+    /// Gives whether the attempt is over its memory.
+    async fn sample_after(&mut self, pause: Duration, meter: &mut Meter) -> bool {
         match self {
-            Self::Cgroup(cgroup) => loop {
-                tokio::select! {
-                    () = cgroup.memory_exceeded() => return,
-                    () = sleep(meter.pause()) => {}
+            Self::Cgroup(cgroup) => {
+                if timeout(pause, cgroup.memory_exceeded()).await.is_ok() {
+                    return true;
                 }
                 meter.note_memory(cgroup.gauges.memory());
                 meter.note_cpu(cgroup.gauges.cpu_ms().unwrap_or(0));
-            },
-            Self::Tree(tree) => loop {
-                sleep(meter.pause().min(tree::LONGEST_PAUSE)).await;
+                false
+            }
+            Self::Tree(tree) => {
+                sleep(pause.min(tree::LONGEST_PAUSE)).await;
                 let sample = tree.sample();
                 meter.note_memory(sample);
                 meter.note_cpu(tree.cpu_ms());
-                if tree.is_over_limit(sample) {
-                    return;
-                }
-            },
+                tree.is_over_limit(sample)
+            }
         }
     }
 

@@ -34,6 +34,10 @@ pub(super) fn stat(pid: i32) -> Option<Stat> {
     })
 }
 
+pub(super) fn name(pid: i32) -> Option<String> {
+    Some(Process::new(pid).ok()?.stat().ok()?.comm)
+}
+
 pub(super) fn all_pids() -> impl Iterator<Item = i32> {
     all_processes().into_iter().flatten().flatten().map(|process| process.pid)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, ensure};
 use nix::unistd::{Gid, User, geteuid, getgrouplist};
@@ -11,6 +12,8 @@ use nix::unistd::{Gid, User, geteuid, getgrouplist};
 /// A list of what may pass, because a list of secrets could never be complete.
 const INHERITED: [&str; 7] = ["PATH", "LANG", "TZ", "HOME", "USER", "LOGNAME", "JAVA_HOME"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+static AGENTS_USER: LazyLock<Option<User>> = LazyLock::new(|| User::from_uid(geteuid()).ok().flatten());
 
 /// A user other than the agent's own.
 #[derive(Clone)]
@@ -48,6 +51,13 @@ pub fn job_environment(identity: Option<&Identity>, temp_dir: &Path) -> BTreeMap
     let mut variables: BTreeMap<_, _> =
         own.filter(|(name, _)| INHERITED.contains(&name.as_str()) || name.starts_with("LC_")).collect();
     variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+    // As cron does. systemd gives a service of root's none of these.
+    variables.insert("SHELL".into(), "/bin/sh".into());
+    if let Some(User { name, dir, .. }) = &*AGENTS_USER {
+        for (variable, value) in [("USER", name), ("LOGNAME", name), ("HOME", &dir.display().to_string())] {
+            variables.entry(variable.into()).or_insert_with(|| value.clone());
+        }
+    }
     variables.insert("TMPDIR".into(), temp_dir.display().to_string());
     if let Some(Identity { name, home, .. }) = identity {
         variables.extend(["USER", "LOGNAME"].map(|variable| (variable.to_owned(), name.clone())));

@@ -22,6 +22,7 @@ use crate::files::entries;
 use crate::lease::boot_ms;
 
 const SHELL: &CStr = c"/bin/sh";
+const LAST_SIGNAL: i32 = 64;
 
 /// The limit on open files that the agent was started with, which jobs get back.
 static ORIGINAL_FILE_LIMIT: OnceLock<libc::rlimit> = OnceLock::new();
@@ -171,7 +172,7 @@ impl Plan<'_> {
             {
                 return Stage::Setup;
             }
-            for signal in 1..32 {
+            for signal in 1..=LAST_SIGNAL {
                 libc::signal(signal, libc::SIG_DFL);
             }
             libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());

@@ -2,7 +2,7 @@ import { go, href } from '../lib/address.js';
 import { get, messageOf, Refusal, send } from '../lib/api.js';
 import { h, render } from '../lib/dom.js';
 import { mayWrite } from '../lib/session.js';
-import { notify } from '../parts/dialogs.js';
+import { notifyOfWarnings } from '../parts/dialogs.js';
 import { form, readOthers } from '../parts/form.js';
 import { ago } from '../parts/time.js';
 import { card, faint, heading } from '../parts/widgets.js';
@@ -21,6 +21,7 @@ const sectionsOf = (isNew, apps) => ({
       kind: 'command',
       hint: "A line for sh, or a JSON array. Empty for the app's script",
     },
+    { name: 'successExitCodes', label: 'Exit codes that succeed', kind: 'numbers', placeholder: '0' },
     { name: 'appName', label: 'App', suggestions: apps, placeholder: 'none' },
     { name: 'jobParameter', label: 'Parameter' },
     { name: 'jobExecutionType', label: 'Type', options: ['TRANSIENT', 'DAEMON'] },
@@ -42,6 +43,7 @@ const sectionsOf = (isNew, apps) => ({
     },
     { name: 'catchUp', label: 'Missed times to run', kind: 'number', placeholder: '1' },
     { name: 'timeout', label: 'Timeout', placeholder: 'none' },
+    { name: 'waitForChildren', label: 'Wait for background processes', kind: 'flag' },
     {
       name: 'expectedDuration',
       label: 'Expected duration',
@@ -56,6 +58,7 @@ const sectionsOf = (isNew, apps) => ({
     { name: 'shardingItemParameters', label: 'Shard parameters', hint: 'Such as 0=east,1=west' },
     { name: 'failover', label: "Run a lost agent's shards again", kind: 'flag' },
     { name: 'autoSize', label: 'Size it by what it uses', kind: 'switch' },
+    { name: 'priority', label: 'Priority', kind: 'number', placeholder: '0' },
     { name: 'preemptible', label: 'Give way to more important work', kind: 'flag' },
     {
       name: 'uses',
@@ -104,8 +107,7 @@ export async function jobEditorPage({ name }) {
         ? new Error('The job has changed since this form was opened. Reload the page to see how.')
         : error;
     });
-    for (const { message } of stored.warnings ?? [])
-      notify(`It is stored, but cannot start: ${message}.`, 'bad');
+    notifyOfWarnings(stored);
     go(['jobs', values.jobName]);
   };
   const arrange = (/** @type {(name: string) => View} */ control) =>

@@ -11,8 +11,13 @@ function holdersOf({ holders, used }) {
   /** @type {Fields[]} */
   const shown = holders.slice(0, HOLDERS_SHOWN);
   const rest = shown.reduce((left, { amount }) => left - amount, used);
-  const lines = shown.map(({ jobName, runId, shard, agent }) =>
-    h('div', {}, runId ? runLink(runId, jobName) : jobLink(jobName), faint(` shard ${shard} on ${agent}`)),
+  const lines = shown.map(({ jobName, runId, shard, agent, amount }) =>
+    h(
+      'div',
+      {},
+      runId ? runLink(runId, jobName) : jobLink(jobName),
+      faint(` shard ${shard} on ${agent}${amount > 1 ? `, ${amount} of them` : ''}`),
+    ),
   );
   return [lines, rest > 0 && faint(`${count(rest)} held by other work`)];
 }

@@ -3,7 +3,7 @@
 import { currentRoute } from '../lib/address.js';
 import { getAll, getIfAny, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { action, ask, graveAction } from './dialogs.js';
+import { action, ask, graveAction, notifyOfWarnings } from './dialogs.js';
 import { card, heading, pageOf, pager, searchBox, table } from './widgets.js';
 
 /**
@@ -69,6 +69,7 @@ function edit({ title, noun, fields: [nameField, ...others], notEdited = [], def
       throw new Error(`The ${noun} has changed since this form was opened. Close it, and open it again.`);
     }
     const saved = await send('PUT', path, values);
+    notifyOfWarnings(saved);
     onSaved?.(saved);
   };
   ask(stored ? `Edit ${stored[nameField.name]}` : `New ${noun}`, {

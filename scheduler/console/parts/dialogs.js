@@ -37,6 +37,12 @@ export function notify(text, tone = 'good') {
   setTimeout(() => notice.remove(), tone === 'bad' ? 15_000 : 4000);
 }
 
+/** For the answer to storing a definition. @param {Fields | null} stored */
+export function notifyOfWarnings(stored) {
+  for (const { code, message } of stored?.warnings ?? [])
+    notify(`It is stored, but ${code === 'likelyMistake' ? 'check' : 'cannot start:'} ${message}.`, 'bad');
+}
+
 /**
  * Every control that writes is made here, so a guest sees none.
  * @param {string} label @param {() => unknown} act @param {string} [className]

@@ -3,7 +3,7 @@
 import { get, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, duration, memory, plural } from '../lib/format.js';
-import { action, notify } from './dialogs.js';
+import { action, notify, notifyOfWarnings } from './dialogs.js';
 import { card, facts, faint } from './widgets.js';
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [320, 110, 52, 14, 16];
@@ -20,7 +20,8 @@ export function applyButton({ jobName, asked, suggested, autoSize }) {
   if (!suggested || autoSize || sizeOf(suggested) === sizeOf(asked)) return null;
   return action('Apply', async () => {
     const job = await get(['jobs', jobName]);
-    await send('PUT', ['jobs', jobName], { ...job, ...suggested }, { 'If-Match': `"${job.revision}"` });
+    const conditions = { 'If-Match': `"${job.revision}"` };
+    notifyOfWarnings(await send('PUT', ['jobs', jobName], { ...job, ...suggested }, conditions));
     notify(`${jobName} now asks for ${sizeOf(suggested)}. It had ${sizeOf(job)}.`);
   });
 }

@@ -20,11 +20,13 @@ pub struct ApiError {
     pub detail: String,
     /// What ElasticJob says in this case, if it has the case.
     pub elasticjob: Option<String>,
+    /// Each `detail`, if there are several.
+    pub errors: Vec<String>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into(), elasticjob: None }
+        Self { status, detail: detail.into(), elasticjob: None, errors: Vec::new() }
     }
 
     pub fn bad_request(detail: impl Into<String>) -> Self {
@@ -53,10 +55,13 @@ impl ApiError {
     }
 
     pub fn into_problem_response(self) -> Response {
-        let Self { status, detail, .. } = self;
+        let Self { status, detail, errors, .. } = self;
+        let errors = errors.into_iter().map(shortened).collect();
         let title = status.canonical_reason().map(str::to_owned);
-        let mut response =
-            respond(status, to_json(&Problem { title, status: status.as_u16(), detail: shortened(detail) }));
+        let mut response = respond(
+            status,
+            to_json(&Problem { title, status: status.as_u16(), detail: shortened(detail), errors }),
+        );
         response
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
@@ -91,7 +96,7 @@ impl IntoResponse for ApiError {
 
 impl From<Invalid> for ApiError {
     fn from(invalid: Invalid) -> Self {
-        Self { detail: invalid.to_string(), status: StatusCode::BAD_REQUEST, elasticjob: invalid.elasticjob }
+        Self { elasticjob: invalid.elasticjob.clone(), ..Self::bad_request(invalid.to_string()) }
     }
 }
 

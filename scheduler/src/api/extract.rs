@@ -125,6 +125,12 @@ impl Body {
         aside_if(self.is_large(), || serde_json::from_str(text)).map_err(not_json)
     }
 
+    /// A warning for each field that the JSON has twice.
+    pub fn repeated_fields(&self) -> Vec<String> {
+        let paths = aside_if(self.is_large(), || belfry_api::input::repeated_keys(&self.0));
+        paths.into_iter().map(|path| format!("{path}: is given twice, and the last value counts")).collect()
+    }
+
     pub fn is_large(&self) -> bool {
         self.0.len() > QUICKLY_PARSED_BYTES
     }

@@ -37,7 +37,7 @@ pub use agents::providers::{DemandVersion, PendingDemand};
 pub use archive::archiving::{ArchiveBatch, ArchiveItem, Refused};
 pub use archive::run_index::{RunFilter, RunPosition, Tag};
 pub use catalog::manifest::Definitions;
-pub use monitoring::deliveries::{Delivery, DeliveryBody};
+pub use monitoring::deliveries::{Delivery, DeliveryBody, DeliveryFailure};
 pub use monitoring::metrics::{JobMetrics, LATENESS_BOUNDS_MS};
 pub use placement::capacity::Offer;
 pub use placement::groups::GroupView;

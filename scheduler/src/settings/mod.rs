@@ -59,6 +59,7 @@ pub struct Settings {
 impl Settings {
     pub fn load(sources: &SettingsSources) -> anyhow::Result<Self> {
         let values = Values(sources.gather()?);
+        sources.warn_of_unknown_variables();
         let storage = storage::read_storage(&values, &sources.environment)?;
         let agent_timeout_ms = values.read("agent_timeout", second_or_more)?.unwrap_or(10_000);
         let (mesos, nomad) =

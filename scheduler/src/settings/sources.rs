@@ -48,7 +48,11 @@ impl SettingsSources {
             keys::find(key).map(|key| drop(values.insert(key, value))).with_context(|| format!("in {origin}"))
         };
         for path in self.files() {
+            let mut seen = std::collections::BTreeSet::new();
             for (key, text) in read_properties(&path)? {
+                if !seen.insert(keys::find(&key).unwrap_or_default()) {
+                    tracing::warn!("{} sets {key} twice, and the last value counts", path.display());
+                }
                 set(&key, &text, &path.display().to_string())?;
             }
         }
@@ -65,6 +69,24 @@ impl SettingsSources {
         values.extend(read_overrides(&self.overrides)?);
         values.retain(|_, value| !value.text.is_empty());
         Ok(values)
+    }
+
+    /// Other programs set such variables too, as Kubernetes does for a service named `belfry`, so they are not refused.
+    pub(super) fn warn_of_unknown_variables(&self) {
+        for (variable, key) in
+            self.environment.keys().filter_map(|name| Some((name, name.strip_prefix("BELFRY_")?)))
+        {
+            let is_of_a_service = key.contains("SERVICE_") || key == "PORT" || key.contains("PORT_");
+            match keys::find(key) {
+                Ok(key) if keys::variable(key) != *variable => {
+                    tracing::warn!("the variable {variable} is ignored; write {}", keys::variable(key));
+                }
+                Err(error) if !is_of_a_service && !belfry_common::job::is_known_variable(variable) => {
+                    tracing::warn!("the variable {variable} is ignored: {error}");
+                }
+                _ => {}
+            }
+        }
     }
 
     /// The accounts file of ElasticJob 2.1.5, beside the other settings.

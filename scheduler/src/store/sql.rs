@@ -65,17 +65,14 @@ impl Store for SqlStore {
 
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let rows = self.session.with(|sql| {
-            sql.script(match sql.is_postgres() {
-                true => "BEGIN ISOLATION LEVEL REPEATABLE READ",
-                false => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN",
-            })?;
+            sql.begin_snapshot()?;
             let (mut rows, mut after) = (Vec::new(), String::new());
             loop {
                 let page = sql.run(
                     "SELECT path, record FROM belfry_records WHERE path > ? ORDER BY path LIMIT 500",
                     &[Value::Text(&after)],
                 )?;
-                let Some(last) = page.last() else { return sql.script("COMMIT").map(|()| rows) };
+                let Some(last) = page.last() else { return sql.commit().map(|()| rows) };
                 last.text(0)?.clone_into(&mut after);
                 rows.extend(page);
             }

@@ -6,7 +6,7 @@
 //! `next_segment`, makes them all visible.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use belfry_common::proto::{IdentityRecord, Record, ZkHead, ZkSegment};
@@ -22,6 +22,9 @@ use crate::zookeeper::{Ensemble, failure, if_present};
 
 /// Of the nodes in one request, which leaves space for their paths and for deletions.
 const MAX_REQUEST_BYTES: usize = 768 << 10;
+const SMALL_REQUEST_BYTES: usize = 1000;
+/// After which the request itself is suspected.
+const LOSSES_IN_A_ROW: u32 = 3;
 const READS_AT_ONCE: usize = 16;
 const MAX_LOAD_TRIES: usize = 500;
 
@@ -227,7 +230,7 @@ impl Nodes {
     async fn write(&mut self, request: &Request) -> anyhow::Result<i32> {
         const UNCLEAR: &str =
             "the connection to ZooKeeper was lost, so the change may or may not have been stored";
-        let mut lost_at: Option<Instant> = None;
+        let (mut lost_at, mut losses): (Option<Instant>, _) = (None, 0);
         loop {
             let client = self
                 .client()
@@ -248,14 +251,35 @@ impl Nodes {
                 Err(MultiWriteError::RequestFailed { source })
                     if !matches!(source, Error::BadArguments(_) | Error::AuthFailed) =>
                 {
+                    losses += 1;
+                    if lost_at.get_or_insert_with(Instant::now).elapsed() >= self.ensemble.session_timeout
+                        || losses == LOSSES_IN_A_ROW
+                    {
+                        self.check_size(request).await.context(UNCLEAR)?;
+                    }
                     ensure!(
-                        lost_at.get_or_insert_with(Instant::now).elapsed() < self.ensemble.session_timeout,
+                        lost_at.is_some_and(|since| since.elapsed() < self.ensemble.session_timeout),
                         UNCLEAR
                     );
                 }
                 Err(error) => return Err(failure(error.into())),
             }
         }
+    }
+
+    /// A server gives no error for a request over its limit, but closes the connection.
+    async fn check_size(&mut self, request: &Request) -> anyhow::Result<()> {
+        let bytes: usize = request.created.iter().map(|(_, data)| data.len()).sum();
+        let is_refused = bytes > SMALL_REQUEST_BYTES
+            && tokio::time::timeout(Duration::from_secs(1), self.read_head()).await.is_ok_and(|head| {
+                head.is_ok_and(|head| head.is_some_and(|(_, version)| version == request.version))
+            });
+        ensure!(
+            !is_refused,
+            "ZooKeeper answers small requests, and closes the connection at one of {bytes} bytes; set jute.maxbuffer on its \
+             servers to at least its default, 1048575"
+        );
+        Ok(())
     }
 
     async fn send(&self, client: &Client, request: &Request) -> Result<i32, MultiWriteError> {

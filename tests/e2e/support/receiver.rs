@@ -62,7 +62,11 @@ impl Receiver {
 
     pub fn redirect_to(&self, url: &str) {
         self.answer(302, "");
-        self.state.lock().unwrap().headers = format!("Location: {url}\r\n");
+        self.answer_with_header(&format!("Location: {url}"));
+    }
+
+    pub fn answer_with_header(&self, line: &str) {
+        self.state.lock().unwrap().headers = format!("{line}\r\n");
     }
 
     pub fn requests(&self) -> Vec<Received> {

@@ -1,4 +1,4 @@
-"""An SMTP server on loopback that wants a login, and prints each mail as a line of JSON."""
+"""An SMTP server on loopback that wants a login unless it is a relay, and prints each mail as a line of JSON."""
 
 import email
 import email.policy
@@ -26,12 +26,12 @@ def log_in(server, session, envelope, mechanism, login):
 port, mode = int(sys.argv[1]), sys.argv[2]
 tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
 tls.load_cert_chain("cert.pem", "key.pem")
+with_login = {"authenticator": log_in, "auth_required": True, "auth_require_tls": False}
 options = {
-    "plain": {},
-    "tls": {"ssl_context": tls},
-    "starttls": {"tls_context": tls, "require_starttls": True},
+    "relay": {},
+    "plain": with_login,
+    "tls": {"ssl_context": tls, **with_login},
+    "starttls": {"tls_context": tls, "require_starttls": True, **with_login},
 }[mode]
-Controller(
-    Printer(), "127.0.0.1", port, authenticator=log_in, auth_required=True, auth_require_tls=False, **options
-).start()
+Controller(Printer(), "127.0.0.1", port, **options).start()
 threading.Event().wait()

@@ -35,6 +35,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
+/// The class path of what a file in `tests/java` names, if `bin/test.sh` has fetched that.
+pub fn jars_of(name: &str) -> Option<String> {
+    std::env::var("BELFRY_TEST_JARS").ok().map(|folder| format!("{folder}/{name}/*"))
+}
+
 /// Ends the test as skipped, visibly, unless the condition holds. In CI a skip is a failure.
 #[macro_export]
 macro_rules! needs {

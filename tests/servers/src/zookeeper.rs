@@ -30,8 +30,26 @@ impl ZooKeeper {
         zookeeper
     }
 
+    /// Another version than Debian's.
+    pub fn start_from(class_path: &str) -> Self {
+        let address = ([127, 0, 0, 1], free_port()).into();
+        let mut zookeeper = Self::prepare_from(class_path, address, "tickTime=2000", 0, Command::new);
+        zookeeper.restart();
+        zookeeper
+    }
+
     /// Not yet started. `command` makes the command for a program, which may be to run somewhere else.
     pub fn prepare(
+        address: SocketAddr,
+        settings: &str,
+        id: usize,
+        command: impl Fn(&'static str) -> Command,
+    ) -> Self {
+        Self::prepare_from(JAR, address, settings, id, command)
+    }
+
+    fn prepare_from(
+        class_path: &str,
         address: SocketAddr,
         settings: &str,
         id: usize,
@@ -56,7 +74,7 @@ impl ZooKeeper {
             "-XX:-UsePerfData",
             "-Dzookeeper.preAllocSize=1024",
         ]);
-        java.args(["-cp", JAR, "org.apache.zookeeper.server.quorum.QuorumPeerMain"]).arg(config);
+        java.args(["-cp", class_path, "org.apache.zookeeper.server.quorum.QuorumPeerMain"]).arg(config);
         Self { server: Server::new(java, &folder.path().join("log"), Signal::KILL), address, _folder: folder }
     }
 

@@ -23,7 +23,7 @@ use super::journal::Journal;
 use super::locate::tls_config;
 use super::{AgentOptions, Supervisor};
 use crate::apps::AppCache;
-use crate::attempt::{DevicePool, Payloads, Runner, Running};
+use crate::attempt::{DevicePool, Payloads, Runner, Running, ShortPath};
 use crate::files::ensure_folder;
 use crate::isolation::{Isolation, machine_size};
 use crate::lease::Leases;
@@ -108,6 +108,15 @@ impl Agent {
         if let Some(note) = isolation.note() {
             tracing::warn!("{note}");
         }
+        for (name, ids) in &options.devices {
+            if let [id] = &ids[..]
+                && id.parse::<u32>().is_ok_and(|number| number > 1)
+            {
+                tracing::warn!(
+                    "{name}={id} is one device, whose id is {id}; for several, list their ids, as in {name}=0,1"
+                );
+            }
+        }
         let mut agent = Self {
             machine,
             data_dir_id: journal.data_dir_id(),
@@ -119,6 +128,7 @@ impl Agent {
                 devices: DevicePool::new(matches!(options.supervisor, Supervisor::Manager(Some(_)))),
                 reaper,
                 worker_listener: WorkerListener::start(),
+                short_temp_root: ShortPath::to(&temp_root),
                 temp_root,
                 starts: Semaphore::new((machine.cpu_milli.div_ceil(500) as usize).clamp(2, 64)).into(),
             }),
@@ -230,6 +240,7 @@ impl Agent {
     pub fn finish(self) -> anyhow::Result<()> {
         self.journal.results.sync();
         self.runner.isolation.shut_down();
+        self.runner.short_temp_root.remove();
         self.exit.unwrap_or(Ok(()))
     }
 

@@ -42,7 +42,12 @@ pub async fn put(
     let rule: AlertRule = body.definition("name", &name)?;
     let put = services.change(caller, PUT, Subject::Alert(name.clone()), move |core| -> Reply<_> {
         core.put_alert_rule(rule.into_spec(&name, core.alert_rule(&name).ok())?)?;
-        Ok(Json(AlertRule::of(core.alert_rule(&name)?)))
+        let rule = core.alert_rule(&name)?;
+        let doubt = core.doubt_alert_rule(rule, None, &core.group_names(None, |_| true));
+        Ok(Json(AlertRule {
+            warnings: doubt.map(|doubt| vec![belfry_api::run::Reason::likely_mistake(doubt)]),
+            ..AlertRule::of(rule)
+        }))
     });
     put.await
 }

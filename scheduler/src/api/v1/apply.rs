@@ -15,7 +15,7 @@ use belfry_api::difference::{Changes, Snapshot};
 use belfry_api::group::Group;
 use belfry_api::input::{Dialect, Input};
 use belfry_api::job::Job;
-use belfry_api::manifest::{Applied, AppliedDefinition, ApplyQuery, JobWarning, Manifest};
+use belfry_api::manifest::{Applied, AppliedDefinition, ApplyQuery, Manifest, Warning};
 use belfry_api::resource::Resource;
 use belfry_api::run::Reason;
 use belfry_common::invalid::{Invalid, require};
@@ -37,6 +37,7 @@ use crate::core::{Core, Definitions};
 const MAX_DEFINITIONS: usize = 20_000;
 const MAX_TRIES: usize = 5;
 const MAX_WARNINGS: usize = 100;
+const MAX_ERRORS: usize = 100;
 /// Each may be compared with every agent.
 const JOBS_JUDGED_AT_ONCE: usize = 200;
 
@@ -52,6 +53,23 @@ struct Stored {
     /// Each with its disable flag.
     jobs: BTreeMap<String, (Arc<Definition>, bool)>,
     alerts: BTreeMap<String, proto::AlertRule>,
+}
+
+/// What is wrong with the definitions, so that one call names it all.
+#[derive(Default)]
+struct Errors(Vec<ApiError>);
+
+impl Errors {
+    fn keep<T>(&mut self, outcome: Reply<T>) -> Option<T> {
+        outcome.map_err(|error| self.0.extend((self.0.len() < MAX_ERRORS).then_some(error))).ok()
+    }
+
+    /// The first, with the others in it.
+    fn finish(self) -> Reply<()> {
+        let errors =
+            Vec::from_iter(self.0.iter().filter(|_| self.0.len() > 1).map(|error| error.detail.clone()));
+        self.0.into_iter().next().map_or(Ok(()), |first| Err(ApiError { errors, ..first }))
+    }
 }
 
 struct Plan {
@@ -105,21 +123,28 @@ pub async fn apply(
 ) -> Reply<Response> {
     let is_dry_run = query.read::<ApplyQuery>()?.dry_run.unwrap_or(false);
     for _ in 0..MAX_TRIES {
-        let entries = aside_if(body.is_large(), || read_entries(&body, &caller))?;
+        let mut errors = Errors::default();
+        let entries = aside_if(body.is_large(), || read_entries(&body, &caller, &mut errors))?;
         let names = Arc::new(entries.each_ref().map(|entries| entries.keys().cloned().collect()));
         let wanted = Arc::clone(&names);
         let stored = services.read_as(&caller, move |core| Stored::read(core, &wanted)).await?;
         let Plan { manifest, audit_entries, items } =
-            aside_if(body.is_large(), || plan(&services, &caller, entries, &stored))?;
-        let (manifest, warnings) = find_warnings(&services, manifest).await?;
+            aside_if(body.is_large(), || plan(&services, &caller, entries, &stored, &mut errors))?;
+        let (manifest, warnings) = find_warnings(&services, &caller, manifest).await?;
         let actor = caller.clone();
         let store = move |core: &mut Core| -> Reply<bool> {
             if !Stored::read(core, &names).is_same_as(&stored) {
                 return Ok(false);
             }
             for (name, (job, _)) in &manifest.jobs {
-                actor.check_definition(core, job.spec()).map_err(|error| within("job", name, error))?;
+                let checked = actor.check_definition(core, job.spec());
+                let checked = checked.and_then(|()| Ok(core.check_job_among(job.spec(), &manifest)?));
+                // Its app may be one of the wrong definitions.
+                if !names[2].iter().any(|app| app == job.spec().app() && !manifest.apps.contains_key(app)) {
+                    errors.keep(checked.map_err(|error| within("job", name, error)));
+                }
             }
+            errors.finish()?;
             if is_dry_run {
                 core.check_manifest(&manifest)?;
             } else {
@@ -140,14 +165,31 @@ pub async fn apply(
 }
 
 /// Before the manifest is stored, so that a dry run says the same. Gives the manifest back.
-async fn find_warnings(services: &Services, manifest: Definitions) -> Reply<(Definitions, Vec<JobWarning>)> {
-    let (mut manifest, mut warnings) = (manifest, Vec::new());
+async fn find_warnings(
+    services: &Services,
+    caller: &Caller,
+    manifest: Definitions,
+) -> Reply<(Definitions, Vec<Warning>)> {
+    let reader = caller.clone();
+    let doubt_names = move |core: &Core| {
+        let groups = core.group_names(Some(&manifest), |group| reader.sees(group));
+        let of_rule = |(name, rule)| {
+            Some(likely_mistake("alert", name, core.doubt_alert_rule(rule, Some(&manifest), &groups)?))
+        };
+        let warnings = Vec::from_iter(manifest.alerts.iter().filter_map(of_rule));
+        (manifest, groups, warnings)
+    };
+    let (mut manifest, groups, mut warnings) = services.driver.read(doubt_names).await?;
+    for (name, (job, _)) in &manifest.jobs {
+        let doubts = groups.doubt(&job.spec().group).into_iter().chain(job.doubts());
+        warnings.extend(doubts.map(|doubt| likely_mistake("job", name, doubt)));
+    }
     let names = Vec::from_iter(manifest.jobs.keys().cloned());
     for names in names.chunks(JOBS_JUDGED_AT_ONCE).map(<[String]>::to_vec) {
         let judge = move |core: &Core| {
             let warning = |job_name: String| {
                 let reason = core.warning_for(manifest.jobs[&job_name].0.spec(), Some(&manifest))?;
-                Some(JobWarning { job_name, reason: Reason::of(&reason) })
+                Some(Warning { kind: "job".to_owned(), name: job_name, reason: Reason::of(&reason) })
             };
             let found = Vec::from_iter(names.into_iter().filter_map(warning));
             (manifest, found)
@@ -163,7 +205,11 @@ async fn find_warnings(services: &Services, manifest: Definitions) -> Reply<(Def
     Ok((manifest, warnings))
 }
 
-fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 5]> {
+fn likely_mistake(kind: &str, name: &String, message: String) -> Warning {
+    Warning { kind: kind.to_owned(), name: name.to_owned(), reason: Reason::likely_mistake(message) }
+}
+
+fn read_entries(body: &Body, caller: &Caller, errors: &mut Errors) -> Reply<[Entries; 5]> {
     body.check_value_count()?;
     // Counted without being built, so that refusing too many takes no memory.
     let lists: BTreeMap<String, Option<Vec<IgnoredAny>>> = serde_json::from_str(&body.0).unwrap_or_default();
@@ -171,11 +217,11 @@ fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 5]> {
     require(count <= MAX_DEFINITIONS, "jobs", "is over the limit of 20,000 definitions at once")?;
     let mut fields = Input::of(body.json()?, Dialect::V1)?;
     let entries = [
-        entries(&mut fields, "groups", "name")?,
-        entries(&mut fields, "resources", "name")?,
-        entries(&mut fields, "apps", "appName")?,
-        entries(&mut fields, "jobs", "jobName")?,
-        entries(&mut fields, "alerts", "name")?,
+        entries(&mut fields, "groups", "name", errors)?,
+        entries(&mut fields, "resources", "name", errors)?,
+        entries(&mut fields, "apps", "appName", errors)?,
+        entries(&mut fields, "jobs", "jobName", errors)?,
+        entries(&mut fields, "alerts", "name", errors)?,
     ];
     fields.finish()?;
     let [groups, resources, apps, _, alerts] = entries.each_ref().map(BTreeMap::len);
@@ -185,12 +231,18 @@ fn read_entries(body: &Body, caller: &Caller) -> Reply<[Entries; 5]> {
     Ok(entries)
 }
 
-fn plan(services: &Services, caller: &Caller, entries: [Entries; 5], stored: &Stored) -> Reply<Plan> {
+fn plan(
+    services: &Services,
+    caller: &Caller,
+    entries: [Entries; 5],
+    stored: &Stored,
+    errors: &mut Errors,
+) -> Reply<Plan> {
     // Reading a job against another group's would tell of that one's variables.
     for (name, (job, _)) in &stored.jobs {
         caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
     }
-    let manifest = read_manifest(stored, services, caller, entries)?;
+    let manifest = read_manifest(stored, services, caller, entries, errors);
     let (mut audit_entries, mut items) = (Vec::new(), Vec::new());
     for Change { subject, group, action, fields } in changes_of(stored, &manifest) {
         let (kind, name) = subject.clone().into_names();
@@ -209,71 +261,92 @@ fn within(kind: &str, name: &str, error: ApiError) -> ApiError {
     ApiError { detail: format!("{kind} '{name}': {}", error.detail), ..error }
 }
 
-fn entries(manifest: &mut Input, list: &'static str, name_field: &'static str) -> Reply<Entries> {
+fn entries(
+    manifest: &mut Input,
+    list: &'static str,
+    name_field: &'static str,
+    errors: &mut Errors,
+) -> Reply<Entries> {
     let mut entries = Entries::new();
     for (index, item) in manifest.field::<Vec<Value>>(list)?.into_iter().flatten().enumerate() {
         let place = format!("{list}[{index}]");
-        if item.to_string().len() > MAX_BODY_BYTES {
-            let detail = format!("{place}: is over the limit of 1 MiB for one definition");
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
-        }
-        let mut fields =
-            Input::of(item, Dialect::V1).map_err(|_| Invalid::new(&place, "must be an object"))?;
-        let name = fields
-            .field::<String>(name_field)
-            .and_then(|name| name.ok_or_else(|| Invalid::new(name_field, "is required")));
-        let name = name.map_err(|error| error.within(&place))?;
-        require(!entries.contains_key(&name), &place, &format!("'{name}' is defined twice"))?;
-        entries.insert(name, fields);
+        let entry = read_entry(item, &place, name_field).and_then(|(name, fields)| {
+            // As a job's `group` is.
+            let name = if list == "groups" { name.trim().to_owned() } else { name };
+            require(!entries.contains_key(&name), &place, &format!("'{name}' is defined twice"))?;
+            Ok((name, fields))
+        });
+        entries.extend(errors.keep(entry));
     }
     Ok(entries)
 }
 
+fn read_entry(item: Value, place: &str, name_field: &'static str) -> Reply<(String, Input)> {
+    if item.to_string().len() > MAX_BODY_BYTES {
+        let detail = format!("{place}: is over the limit of 1 MiB for one definition");
+        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+    }
+    let mut fields = Input::of(item, Dialect::File).map_err(|_| Invalid::new(place, "must be an object"))?;
+    let problem = if fields.is_given("name") { "is required, in place of name" } else { "is required" };
+    let name = fields
+        .field::<String>(name_field)
+        .and_then(|name| name.ok_or_else(|| Invalid::new(name_field, problem)));
+    Ok((name.map_err(|error| error.within(place))?, fields))
+}
+
+/// Without the definitions that are wrong.
 fn read_manifest(
     stored: &Stored,
     services: &Services,
     caller: &Caller,
     entries: [Entries; 5],
-) -> Reply<Definitions> {
+    errors: &mut Errors,
+) -> Definitions {
     let [groups, resources, apps, jobs, alerts] = entries;
-    Ok(Definitions {
-        groups: read_each("group", groups, |group: Group, name| Ok(group.into_spec(name)?))?,
-        resources: read_each(
-            "resource",
-            resources,
-            |resource: Resource, name| Ok(resource.into_spec(name)?),
-        )?,
-        apps: read_each("app", apps, |app: App, name| {
+    Definitions {
+        groups: read_each("group", groups, errors, |group: Group, name| {
+            let group = group.into_spec(name)?;
+            Ok(group.validate().map(|()| group)?)
+        }),
+        resources: read_each("resource", resources, errors, |resource: Resource, name| {
+            let resource = resource.into_spec(name)?;
+            Ok(resource.validate().map(|()| resource)?)
+        }),
+        apps: read_each("app", apps, errors, |app: App, name| {
             let disabled = app.disabled;
             let app =
                 app.apply_to(AppSpec::named(name), stored.apps.get(name).and_then(|app| app.spec.as_ref()))?;
+            app.validate()?;
             services.artifacts.check(&app)?;
             Ok((app, disabled))
-        })?,
-        jobs: read_each("job", jobs, |job: Job, name| {
+        }),
+        jobs: read_each("job", jobs, errors, |job: Job, name| {
             let disabled = job.disabled;
             let mut job =
                 job.into_spec(name, &services.time_zone, stored.jobs.get(name).map(|(job, _)| job.spec()))?;
             caller.adopt(&mut job)?;
             Ok((Definition::validate(job)?, disabled))
-        })?,
-        alerts: read_each("alert", alerts, |rule: AlertRule, name| {
-            Ok(rule.into_spec(name, stored.alerts.get(name))?)
-        })?,
-    })
+        }),
+        alerts: read_each("alert", alerts, errors, |rule: AlertRule, name| {
+            let rule = rule.into_spec(name, stored.alerts.get(name))?;
+            Ok(rule.validate().map(|()| rule)?)
+        }),
+    }
 }
 
 fn read_each<Sent: DeserializeOwned, T>(
     kind: &str,
     entries: Entries,
+    errors: &mut Errors,
     convert: impl Fn(Sent, &str) -> Reply<T>,
-) -> Reply<BTreeMap<String, T>> {
-    let mut definitions = BTreeMap::new();
-    for (name, input) in entries {
+) -> BTreeMap<String, T> {
+    let read = |(name, input): (String, Input)| {
         let definition = input.read().map_err(ApiError::from).and_then(|sent| convert(sent, &name));
-        definitions.insert(name.clone(), definition.map_err(|error| within(kind, &name, error))?);
-    }
-    Ok(definitions)
+        errors
+            .keep(definition.map_err(|error| within(kind, &name, error)))
+            .map(|definition| (name, definition))
+    };
+    entries.into_iter().filter_map(read).collect()
 }
 
 fn changes_of(stored: &Stored, manifest: &Definitions) -> impl Iterator<Item = Change> {

@@ -41,7 +41,10 @@ pub async fn put(
     caller: Caller,
     body: Body,
 ) -> Reply<Json<Group>> {
-    let spec = body.definition::<Group>("name", &name)?.into_spec(&name)?;
+    let group = body.definition::<Group>("name", &name)?;
+    // As a job's `group` is.
+    let name = name.trim().to_owned();
+    let spec = group.into_spec(&name)?;
     let subject = Subject::Group(name.clone());
     let actor = caller.clone();
     let put = services.act_and_read(

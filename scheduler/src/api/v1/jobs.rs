@@ -69,7 +69,7 @@ pub async fn get(
     Ok(if query.take::<StatusQuery>()?.status.unwrap_or(false) {
         Json(job_with_status(&job)).into_response()
     } else {
-        show(&job, None)
+        show(&job, Vec::new())
     })
 }
 
@@ -92,6 +92,7 @@ pub async fn put(
 ) -> Reply<Response> {
     let job: Job = body.definition("jobName", &name)?;
     let zone = services.time_zone.clone();
+    let repeated_fields = body.repeated_fields();
     change(&services, caller.clone(), PUT, name, move |core, name| {
         let stored = core.job(name).ok();
         check_conditions(&headers, stored.as_ref())?;
@@ -99,7 +100,8 @@ pub async fn put(
         let mut job = job.into_spec(name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
         caller.adopt(&mut job)?;
         caller.check_definition(core, &job)?;
-        Ok(core.put_job(job, disabled)?)
+        core.put_job(job, disabled)?;
+        Ok(repeated_fields)
     })
     .await
 }
@@ -130,20 +132,29 @@ pub async fn delete(
 /// Enable a job
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/enable", responses((status = 200, body = Job)))]
 pub async fn enable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
-    change(&services, caller, "enable", name, |core, name| Ok(core.set_job_disabled(name, false)?)).await
+    change(&services, caller, "enable", name, |core, name| {
+        Ok(core.set_job_disabled(name, false).map(|()| Vec::new())?)
+    })
+    .await
 }
 
 /// Disable a job, and let its running attempts finish
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/disable", responses((status = 200, body = Job)))]
 pub async fn disable(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
-    change(&services, caller, "disable", name, |core, name| Ok(core.set_job_disabled(name, true)?)).await
+    change(&services, caller, "disable", name, |core, name| {
+        Ok(core.set_job_disabled(name, true).map(|()| Vec::new())?)
+    })
+    .await
 }
 
 /// Bring a schedule that is ahead of the clock back to now
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/reset", responses((status = 200, body = Job)))]
 pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Response> {
     let skipped = services.run_reader.skips_reaching_the_future(&name).await?;
-    change(&services, caller, "reset", name, |core, name| Ok(core.reset_schedule(name, skipped)?)).await
+    change(&services, caller, "reset", name, |core, name| {
+        Ok(core.reset_schedule(name, skipped).map(|()| Vec::new())?)
+    })
+    .await
 }
 
 /// Why a job is not running now
@@ -170,27 +181,35 @@ pub async fn workflow(State(services): Shared, Name(name): Name, caller: Caller)
     Ok(Json(Workflow { jobs: visible.map(show).collect(), partial: jobs.len() > MAX_WORKFLOW_SHOWN }))
 }
 
-/// Answers with the job as the change left it.
+/// Answers with the job as the change left it. `change` gives its doubts about the request.
 async fn change(
     services: &Services,
     caller: Caller,
     action: &'static str,
     name: String,
-    change: impl FnOnce(&mut Core, &str) -> Reply<()> + Send + 'static,
+    change: impl FnOnce(&mut Core, &str) -> Reply<Vec<String>> + Send + 'static,
 ) -> Reply<Response> {
     let subject = Subject::Job(name.clone());
+    let reader = caller.clone();
     let changed = services.change(caller, action, subject, move |core| -> Reply<_> {
-        change(core, &name)?;
+        let mut doubts = change(core, &name)?;
         let job = core.job(&name)?;
-        let warning = (action == PUT).then(|| core.warning_for(job.definition.spec(), None)).flatten();
-        Ok((job, warning))
+        let spec = job.definition.spec();
+        let obstacle = (action == PUT).then(|| core.warning_for(spec, None)).flatten();
+        if action == PUT && !spec.group.is_empty() && core.group(&spec.group).is_err() {
+            doubts.extend(core.group_names(None, |group| reader.sees(group)).doubt(&spec.group));
+        }
+        doubts.extend((action == PUT).then(|| job.definition.doubts()).into_iter().flatten());
+        let warnings =
+            obstacle.iter().map(Reason::of).chain(doubts.into_iter().map(Reason::likely_mistake)).collect();
+        Ok((job, warnings))
     });
-    let (job, warning) = changed.await?;
-    Ok(show(&job, warning.as_ref().map(Reason::of)))
+    let (job, warnings) = changed.await?;
+    Ok(show(&job, warnings))
 }
 
-fn show(job: &JobView, warning: Option<Reason>) -> Response {
-    let reply = Job { warnings: warning.map(|warning| vec![warning]), ..job_reply(job) };
+fn show(job: &JobView, warnings: Vec<Reason>) -> Response {
+    let reply = Job { warnings: (!warnings.is_empty()).then_some(warnings), ..job_reply(job) };
     ([(header::ETAG, format!("\"{}\"", job.revision))], Json(reply)).into_response()
 }
 

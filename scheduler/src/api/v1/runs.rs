@@ -3,19 +3,20 @@
 use axum::Json;
 use axum::extract::State;
 use belfry_api::run::{Count, Run, RunList, RunQuery};
-use belfry_api::values::{Choice, Time};
+use belfry_api::values::Choice;
 use belfry_common::id::RunId;
 use belfry_common::invalid::Invalid;
 use belfry_common::labels::parse_labels;
 use belfry_common::proto::{Named, RunState, RunTags};
-use belfry_common::time::UnixMillis;
+use belfry_common::schedule::{Edge, parse_time_or_date};
+use belfry_common::time::{UnixMillis, parse_time};
 
 use crate::api::audit::Subject;
 use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply};
 use crate::api::extract::{Name, Query};
 use crate::api::lookup::{find, parse_id};
-use crate::api::services::Shared;
+use crate::api::services::{Services, Shared};
 use crate::api::streamed::WholeRun;
 use crate::api::v1::paging::{Paging, bad_cursor, page};
 use crate::core::{Core, RunFilter, RunPosition, Tag};
@@ -27,7 +28,7 @@ use crate::core::{Core, RunFilter, RunPosition, Tag};
     responses((status = 200, body = RunList)),
 )]
 pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply<Json<RunList>> {
-    let filter = read_filter(query.take()?)?;
+    let filter = read_filter(&services, &caller, query.take()?).await?;
     let Paging { limit, after } = Paging::read(query)?;
     let before = after.map_or(Some(filter.before), |key| parse_position(&key)).ok_or_else(bad_cursor)?;
     let found = services.run_reader.runs(caller.narrow(RunFilter { before, limit, ..filter })?).await?;
@@ -44,7 +45,7 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
     responses((status = 200, body = Count)),
 )]
 pub async fn count(State(services): Shared, caller: Caller, Query(query): Query) -> Reply<Json<Count>> {
-    let filter = read_filter(query.read()?)?;
+    let filter = read_filter(&services, &caller, query.read()?).await?;
     let is_partial = services.run_reader.is_scattered && filter.state.is_none_or(RunState::is_final);
     let mut count = 0;
     for filter in caller.narrow(filter)? {
@@ -95,7 +96,7 @@ pub fn subject(core: &Core, id: RunId) -> Subject {
     Subject::Run(id, core.owner_of(id).map(|(group, _)| group).unwrap_or_default())
 }
 
-fn read_filter(query: RunQuery) -> Result<RunFilter, Invalid> {
+async fn read_filter(services: &Services, caller: &Caller, query: RunQuery) -> Reply<RunFilter> {
     let RunQuery {
         job,
         state,
@@ -110,13 +111,27 @@ fn read_filter(query: RunQuery) -> Result<RunFilter, Invalid> {
         to,
     } = query;
     let labels = parse_labels("label", label.iter().chain(&labels).flatten().map(String::as_str))?;
+    let mut zone = services.time_zone.clone();
+    if let Some(name) = job.clone().filter(|_| from.iter().chain(&to).any(|text| parse_time(text).is_err())) {
+        let job =
+            services.driver.read(move |core| core.stored_job(&name).map(|(job, _)| job.clone())).await?;
+        let schedule =
+            job.filter(|job| caller.sees(&job.spec().group)).and_then(|job| job.spec().schedule.clone());
+        zone = schedule.map_or(zone, |schedule| schedule.time_zone);
+    }
+    let read = |field, text: Option<String>, edge| {
+        text.map(|text| parse_time_or_date(&text, &zone, edge))
+            .transpose()
+            .map_err(|problem| Invalid::new(field, problem))
+    };
+    let (from, to) = (read("from", from, Edge::Start)?, read("to", to, Edge::End)?);
     Ok(RunFilter {
         job,
         state: state.map(|Choice(state)| state),
         tags: Tag::all_in(&RunTags { tenant, correlation_id, external_id, parent_id, labels }).collect(),
         group: group.map(|group| Tag::group(&group)),
-        earliest: from.map_or(UnixMillis::MIN, |Time(first)| first),
-        before: to.map_or(RunPosition::LAST, |Time(last)| RunPosition::first_at(last + 1)),
+        earliest: from.unwrap_or(UnixMillis::MIN),
+        before: to.map_or(RunPosition::LAST, |last| RunPosition::first_at(last + 1)),
         limit: usize::MAX,
     })
 }

@@ -123,6 +123,9 @@ impl Core {
         self.keep_revision(uid);
         self.evict_workers(uid);
         self.triggers.relink_job(uid, old.spec(), definition.spec());
+        if old.spec().size() != definition.spec().size() {
+            self.estimates.forget_size(&mut self.tx, uid);
+        }
         self.tx.tell_consumers(ConsumerWakeup::Job(old.spec().name.clone()));
         let job = self.catalog.remove_job(&mut self.tx, uid);
         let job = Job {

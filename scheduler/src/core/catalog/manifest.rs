@@ -72,15 +72,18 @@ impl Core {
             checked.map_err(|error| error.of("app", name))?;
         }
         for (name, (definition, _)) in jobs {
-            let spec = definition.spec();
-            let app =
-                apps.get(spec.app()).map(|(app, _)| app).or_else(|| Some(&self.catalog.app_of(spec)?.spec));
-            self.check_needs_of(spec, app).map_err(|refusal| match refusal {
+            self.check_job_among(definition.spec(), manifest).map_err(|refusal| match refusal {
                 Refusal::Invalid(error) => error.of("job", name).into(),
                 other => other,
             })?;
         }
         Ok(self.order_jobs(manifest)?)
+    }
+
+    /// Against its app, which may be the manifest's.
+    pub fn check_job_among(&self, spec: &JobSpec, manifest: &Definitions) -> Result<(), Refusal> {
+        let coming = manifest.apps.get(spec.app()).map(|(app, _)| app);
+        self.check_needs_of(spec, coming.or_else(|| Some(&self.catalog.app_of(spec)?.spec)))
     }
 
     /// All or nothing. An app that is as it was is not published again.

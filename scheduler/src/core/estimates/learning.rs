@@ -84,6 +84,8 @@ fn sample_of(attempt: &AttemptRecord, is_service: bool, limit_mb: u64) -> Option
         cpu_milli: attempt.usage.map(|usage| usage.mean_cpu_milli(lifetime_ms)),
         memory_mb: attempt.usage.map(|usage| usage.peak_memory_mb),
         exceeded_mb: (attempt.state() == AttemptState::OutOfMemory).then_some(limit_mb),
+        ..UsageSample::default()
     };
-    (sample != UsageSample::default()).then_some(sample)
+    (sample != UsageSample::default())
+        .then_some(UsageSample { has_failed: attempt.state() == AttemptState::Failed, ..sample })
 }

@@ -73,6 +73,13 @@ impl Estimates {
         self.jobs.remove(tx, job);
     }
 
+    /// `autoSize` begins again from the job's first guess, and so within today's agents and quotas.
+    pub fn forget_size(&mut self, tx: &mut Tx, job: JobUid) {
+        if self.jobs.get(&job).is_some_and(|usage| usage.memory_mb > 0) {
+            self.set_size(tx, job, Resources::default());
+        }
+    }
+
     fn likely_ms_of(&self, submitter: &str) -> Option<u64> {
         likely_duration_ms(&self.submitters.get(submitter)?.runs)
     }

@@ -19,6 +19,19 @@ pub enum DeliveryBody {
     Alert(Alert),
 }
 
+#[derive(Debug)]
+pub struct DeliveryFailure {
+    pub problem: String,
+    /// For how long the receiver wants no more messages.
+    pub retry_after_ms: Option<u64>,
+}
+
+impl From<&str> for DeliveryFailure {
+    fn from(problem: &str) -> Self {
+        Self { problem: problem.to_owned(), retry_after_ms: None }
+    }
+}
+
 impl Core {
     /// The oldest first, from after this id, each with its run.
     pub fn callbacks_after(&self, id: u64) -> impl Iterator<Item = (&DeliveryRecord, &RunRecord)> {
@@ -36,7 +49,7 @@ impl Core {
         self.monitoring.outbox.alerts_before(id, limit, wanted)
     }
 
-    pub fn delivered(&mut self, id: u64, outcome: Result<(), String>) {
+    pub fn delivered(&mut self, id: u64, outcome: Result<(), DeliveryFailure>) {
         self.monitoring.outbox.delivered(&mut self.tx, id, outcome);
         self.unpin_delivered_runs();
     }
@@ -60,7 +73,7 @@ impl Core {
 
     pub(in crate::core) fn send_deliveries(&mut self) {
         if !self.status.is_paused() {
-            for id in self.monitoring.outbox.take_due() {
+            for id in self.monitoring.outbox.take_due(&mut self.tx) {
                 match self.body_of(id) {
                     Ok(body) => self.tx.emit(Effect::Deliver(Delivery { id, body }.into())),
                     Err(why) => self.monitoring.outbox.give_up(&mut self.tx, id, why),

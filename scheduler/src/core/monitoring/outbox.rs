@@ -7,7 +7,7 @@ use belfry_common::id::RunId;
 use belfry_common::proto::{Alert, DeliveryRecord, Named};
 use belfry_common::secret::mask_url;
 
-use crate::core::{Deadline, Effect, Table, Tx};
+use crate::core::{Deadline, DeliveryFailure, Effect, Table, Tx};
 
 const MAX_WAITING: usize = 100_000;
 const MAX_IN_FLIGHT: usize = 256;
@@ -40,6 +40,8 @@ struct Receiver {
     alerts_in_window: u64,
     /// The alert that counts those which are held back.
     summary: Option<u64>,
+    /// It has asked to be sent nothing until then.
+    paused_until: u64,
 }
 
 impl Outbox {
@@ -91,21 +93,26 @@ impl Outbox {
         found
     }
 
-    pub fn delivered(&mut self, tx: &mut Tx, id: u64, outcome: Result<(), String>) {
+    pub fn delivered(&mut self, tx: &mut Tx, id: u64, outcome: Result<(), DeliveryFailure>) {
         if !self.in_flight.remove(&id) {
             return;
         }
         self.receiver_of(id).in_flight -= 1;
-        let Err(error) = outcome else { return self.end(tx, id, true) };
+        let Err(DeliveryFailure { problem, retry_after_ms }) = outcome else { return self.end(tx, id, true) };
+        let asked = retry_after_ms.unwrap_or(0).min(MAX_PAUSE_MS);
+        if asked > 0 {
+            let receiver = self.receiver_of(id);
+            receiver.paused_until = receiver.paused_until.max(tx.monotonic_ms() + asked);
+        }
         if self.add_to_later_summary(tx, id) {
             self.end(tx, id, false);
             self.past_alerts.remove(tx, id);
             return;
         }
         let record = self.waiting.edit(tx, id);
-        let pause = MAX_PAUSE_MS.min(1000 << record.failures.min(20));
+        let pause = MAX_PAUSE_MS.min(1000 << record.failures.min(20)).max(asked);
         record.failures += 1;
-        record.last_error = error;
+        record.last_error = problem;
         record.due_at = tx.wall() + pause as i64;
         if record.failures >= MAX_TRIES {
             return self.give_up(tx, id, "it has been tried for three days");
@@ -186,13 +193,22 @@ impl Outbox {
     }
 
     /// The due messages that may be sent now. They are in flight until `delivered` or `give_up`.
-    pub fn take_due(&mut self) -> Vec<u64> {
+    pub fn take_due(&mut self, tx: &mut Tx) -> Vec<u64> {
         let mut sending = Vec::new();
         if self.in_flight.len() >= MAX_IN_FLIGHT {
             return sending;
         }
         self.called.retain(|name| {
             let Some(receiver) = self.receivers.get_mut(name) else { return false };
+            if let Some(pause) =
+                receiver.paused_until.checked_sub(tx.monotonic_ms()).filter(|pause| *pause > 0)
+            {
+                // Stored, so that the next leader waits too.
+                for id in std::mem::take(&mut receiver.due) {
+                    self.waiting.edit(tx, id).due_at = tx.wall() + pause as i64;
+                    tx.set_deadline(Deadline::Delivery(id), receiver.paused_until);
+                }
+            }
             while receiver.in_flight < MAX_IN_FLIGHT_TO_ONE
                 && self.in_flight.len() < MAX_IN_FLIGHT
                 && let Some(id) = receiver.due.pop_first()

@@ -1,7 +1,7 @@
 //! Whether work could start at all on the agents that there are, however long it waited.
 
-use belfry_common::labels::{format_labels, satisfies};
-use belfry_common::proto::{Reason, ReasonCode, ResourceSpec};
+use belfry_common::labels::format_labels;
+use belfry_common::proto::{GroupSpec, Reason, ReasonCode, ResourceSpec};
 use belfry_common::resources::{Resources, milli_to_cpu};
 
 use super::Placement;
@@ -15,6 +15,22 @@ pub(in crate::core) fn beyond_count(resource: &ResourceSpec, needed: u64) -> Opt
         ReasonCode::Resource
             .because(format!("it needs {needed} of resource '{name}' at once, whose count is {count}"))
     })
+}
+
+pub(in crate::core) fn beyond_quota(group: &GroupSpec, class: &RequestClass) -> Option<Reason> {
+    let limits = [
+        ("cpuCount", group.cpu_milli, class.demand.cpu_milli),
+        ("memoryMB", group.memory_mb, class.demand.memory_mb),
+        ("maxConcurrentShards", group.max_shards.map(u64::from), 1),
+    ];
+    let is_exceeded = |(_, limit, each): &(_, Option<u64>, u64)| {
+        limit.is_some_and(|limit| limit < each * u64::from(class.together))
+    };
+    let (field, ..) = limits.into_iter().find(is_exceeded)?;
+    Some(
+        ReasonCode::Quota
+            .because(format!("it needs more than the whole {field} quota of group '{}'", group.name)),
+    )
 }
 
 impl Placement {
@@ -33,10 +49,7 @@ impl Placement {
                 Some(_) | None => {}
             }
         }
-        let quota =
-            self.quotas(&demand.group).find(|quota| quota.limit < (quota.amount_of)(demand) * together)?;
-        let why = format!("it needs more than the whole {} quota of group '{}'", quota.field, demand.group);
-        Some(ReasonCode::Quota.because(why))
+        beyond_quota(self.groups.get(&demand.group)?, class)
     }
 
     /// Why no agent could take the work even if it were idle. Without any agent there is nothing to judge by.
@@ -50,6 +63,16 @@ impl Placement {
         });
         if fits || self.present().next().is_none() {
             return None;
+        }
+        let is_lost_one = |id: &AgentId| {
+            fleet[*id].is_lost() && fleet.suits(*id, class.requirements()) && when_idle(*id).shards() > 0
+        };
+        if let Some(lost) = fleet.all().find(is_lost_one).filter(|_| shards == 0) {
+            let name = &fleet[lost].name;
+            return Some(
+                ReasonCode::NoAgent
+                    .because(format!("every agent that could fit it is lost, such as '{name}'")),
+            );
         }
         let most = |amount: &dyn Fn(AgentId) -> u64| self.suitable(class).map(amount).max();
         let Some(memory_mb) = most(&|id| fleet[id].total().memory_mb) else {
@@ -69,11 +92,19 @@ impl Placement {
             ReasonCode::Resource
                 .because(format!("no agent could ever fit it: none that it may use has {each} of '{name}'"))
         } else if shards == 0 {
-            ReasonCode::InsufficientCpu.because(format!(
-                "no agent could ever fit it: none that it may use has {} CPU together with {} MB",
-                milli_to_cpu(cpu_milli),
-                demand.memory_mb
-            ))
+            let mut beside =
+                Vec::from_iter(fleet.devices_among(&demand.uses).map(|name| format!("'{name}'")));
+            if most(&|id| fleet[id].total().cpu_milli) >= Some(cpu_milli) {
+                beside.push(format!("{} MB", demand.memory_mb));
+            }
+            let beside = if beside.is_empty() {
+                String::new()
+            } else {
+                format!(" together with {}", beside.join(" and "))
+            };
+            let cpus = milli_to_cpu(cpu_milli);
+            ReasonCode::InsufficientCpu
+                .because(format!("no agent could ever fit it: none that it may use has {cpus} CPU{beside}"))
         } else {
             let by_memory: u64 = self.suitable(class).map(|id| when_idle(id).shards_by_memory).sum();
             let lacks_memory = by_memory < u64::from(class.together);
@@ -113,7 +144,7 @@ impl Placement {
     }
 
     fn unsuited(&self, class: &RequestClass) -> Reason {
-        let matching = || self.present().filter(|id| satisfies(&self.fleet[*id].labels, &class.constraints));
+        let matching = || self.present().filter(|id| self.fleet[*id].meets(&class.constraints));
         if matching().next().is_none() {
             return ReasonCode::Constraint
                 .because(format!("no agent has {}", format_labels(&class.constraints)));

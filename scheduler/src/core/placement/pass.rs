@@ -19,8 +19,8 @@ use super::reservations::Reserving;
 use crate::core::Tx;
 use crate::core::state::workload::Budget;
 
-/// Each reads many attempts. Work that gets no turn is looked at again in a later pass.
-const SEARCHES_FOR_VICTIMS: usize = 16;
+/// In one pass, since each reads many attempts: for work that has had none, and as many for work that has had one in vain.
+const SEARCHES_FOR_VICTIMS: usize = 64;
 
 /// One walk through the waiting work, in order of precedence.
 pub(in crate::core) struct Pass {
@@ -32,7 +32,9 @@ pub(in crate::core) struct Pass {
     /// A gap has been filled, so the plans may have changed.
     has_filled_gap: bool,
     preemptions: Vec<Preemption>,
-    searches_left: usize,
+    /// The pass is cut short when there are none, so that all work has its turn in the next.
+    first_searches_left: usize,
+    further_searches_left: usize,
     candidates: BinaryHeap<Reverse<(Precedence, Candidate)>>,
     /// By priority and group.
     groups: HashMap<(i32, Arc<str>), GroupProgress>,
@@ -87,6 +89,9 @@ impl Placement {
             return Err(Shortage::Count);
         }
         let ends_ms = self.expected_end_of(queue_entry, now_ms);
+        if self.is_quota_reserved(queue_entry, class, ends_ms) {
+            return Err(Shortage::QuotaReserved);
+        }
         if self.reserved_count(queue_entry, class, ends_ms).is_some() {
             return Err(Shortage::CountReserved);
         }
@@ -141,7 +146,8 @@ impl Placement {
             last_granted: None,
             has_filled_gap: false,
             preemptions: Vec::new(),
-            searches_left: SEARCHES_FOR_VICTIMS,
+            first_searches_left: SEARCHES_FOR_VICTIMS,
+            further_searches_left: SEARCHES_FOR_VICTIMS,
             candidates,
             groups: HashMap::default(),
             freed_by_pool,
@@ -159,7 +165,7 @@ impl Placement {
             self.push_next_class(pass, priority, group);
         }
         while let Some(Reverse((precedence, candidate))) = pass.candidates.pop() {
-            if tx.workload().has_spent(pass.budget) {
+            if tx.workload().has_spent(pass.budget) || pass.first_searches_left == 0 {
                 pass.has_spent_budget = true;
                 return None;
             }
@@ -265,8 +271,8 @@ impl Placement {
         let progress = pass.groups.get_mut(&key).expect("it was queued");
         progress.passed = Some(head);
         let shortest = self.queue.class_queue(id).shortest();
-        let could_fill =
-            shortest.1 != queue_entry && matches!(fit, Err(Shortage::Reserved(_) | Shortage::CountReserved));
+        let could_fill = shortest.1 != queue_entry
+            && matches!(fit, Err(Shortage::Reserved(_) | Shortage::CountReserved | Shortage::QuotaReserved));
         if fit.is_ok() || could_fill {
             progress.deferred.push(Reverse((shortest, id)));
         }
@@ -283,16 +289,27 @@ impl Placement {
         shortage: Shortage,
     ) {
         let (class, pool) = (self.queue.class_queue(id).class.clone(), self.pool_of(id));
+        let searches_left = match self.queue.class_queue(id).stall {
+            None => &mut pass.first_searches_left,
+            Some(_) => &mut pass.further_searches_left,
+        };
         let stall = self.stall(id, pool, shortage);
         // With the other shortages there is capacity, but it is not this work's to take.
         if matches!(
             shortage,
             Shortage::NoCapacity | Shortage::Reserved(_) | Shortage::Quota | Shortage::Count
-        ) && let Some(preemptions) = self.preempt_for(tx, entry, &class, pool, &mut pass.searches_left)
+        ) && let Some(preemptions) = self.preempt_for(tx, entry, &class, pool, searches_left)
         {
             return pass.preemptions.extend(preemptions);
         }
+        // What it lacks may be with work that fills its gap. That must not cost it its agents.
+        let keeps_agents = pass.reserving.start_on_agents(entry).is_some_and(|starts_ms| match shortage {
+            Shortage::Count => true,
+            Shortage::Quota => starts_ms > pass.now_ms,
+            _ => false,
+        });
         match stall {
+            _ if keeps_agents => self.reserve_agents_if_due(tx, entry, id, &mut pass.reserving),
             Stall::Capacity => self.reserve_agents_if_due(tx, entry, id, &mut pass.reserving),
             Stall::Count if self.fleet.could_ever_fit(&class, self.fleet.largest_first(pool, &class)) => {
                 self.reserve_counts_if_due(tx, entry, &class, &mut pass.reserving);
@@ -344,7 +361,7 @@ impl Placement {
     fn stall(&mut self, id: ClassQueueId, pool: PoolId, shortage: Shortage) -> Stall {
         let class_queue = self.queue.class_queue(id);
         let stall = match (shortage, class_queue.stall) {
-            (Shortage::Quota, _) => {
+            (Shortage::Quota | Shortage::QuotaReserved, _) => {
                 Stall::Quota(self.fleet.shares.of(&class_queue.class.demand.group).last_returned)
             }
             (Shortage::Count | Shortage::CountReserved, _) => Stall::Count,

@@ -22,6 +22,14 @@ pub(super) struct Plan {
     pub shards: BTreeMap<AgentId, u64>,
 }
 
+impl Plan {
+    /// The same agents, once the other plan has come too.
+    pub fn after(self, other: Self) -> Self {
+        let oldest_awaited = self.oldest_awaited.into_iter().chain(other.oldest_awaited).min();
+        Self { starts_ms: self.starts_ms.max(other.starts_ms), oldest_awaited, shards: self.shards }
+    }
+}
+
 /// A moment at which an agent can take more shards.
 struct Opening {
     at_ms: u64,

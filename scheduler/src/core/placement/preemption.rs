@@ -135,7 +135,12 @@ impl<'a> Search<'a> {
     /// Chooses the victims, and gives how many shards can then start on each agent.
     fn run(&mut self, pool: PoolId) -> Option<BTreeMap<AgentId, u64>> {
         let (placement, class, together) = (self.placement, self.class, u64::from(self.class.together));
-        if class.demand.uses.keys().any(|name| placement.reservations.on_count(name).is_some()) {
+        let is_promised = placement
+            .reservations
+            .on_quota(&class.demand.group)
+            .is_some_and(|kept| placement.reservations.is_preempting(kept.holder));
+        if is_promised || class.demand.uses.keys().any(|name| placement.reservations.on_count(name).is_some())
+        {
             return None;
         }
         let mut limits = UnderLimits::new(placement, class);
@@ -159,15 +164,39 @@ impl<'a> Search<'a> {
             1 => placement.queue.shards_waiting_with(self.entry, SHARDS_AT_ONCE).min(limits.shards()),
             _ => together,
         };
+        let for_limits = BTreeSet::from_iter(self.chosen.keys().copied());
         let shards = self.place(pool, wanted);
-        (shards.values().sum::<u64>() >= together).then_some(shards)
+        if shards.values().sum::<u64>() < together {
+            return None;
+        }
+        for victim in self.chosen.values().filter(|victim| !for_limits.contains(&victim.id)) {
+            limits.release(&victim.attempt.demand);
+        }
+        self.spare_the_needless(limits, &shards);
+        Some(shards)
+    }
+
+    /// A victim of one step may free what another step has chosen a victim for. `limits` is without all of them.
+    fn spare_the_needless(&mut self, mut limits: UnderLimits, shards: &BTreeMap<AgentId, u64>) {
+        let (mut victims, placed) =
+            (Vec::from_iter(self.chosen.values().copied()), shards.values().sum::<u64>());
+        victims.sort_by_key(|victim| (Reverse(victim.attempt.preemptible_at), victim.id));
+        for victim in victims {
+            self.chosen.remove(&victim.id);
+            limits.retake(&victim.attempt.demand);
+            let has_room = |shards: &u64| self.shortfall_on(victim.agent, *shards).0.missing() == 0;
+            if limits.shards() < placed || !shards.get(&victim.agent).is_none_or(has_room) {
+                limits.release(&victim.attempt.demand);
+                self.chosen.insert(victim.id, victim);
+            }
+        }
     }
 
     /// Finds a place for one shard after another, each where that costs least.
     fn place(&mut self, pool: PoolId, wanted: u64) -> BTreeMap<AgentId, u64> {
         let (placement, class) = (self.placement, self.class);
         let is_open = |agent: &AgentId| {
-            placement.fleet.is_eligible(*agent, class) && !placement.reservations.is_reserved(*agent)
+            placement.fleet.is_eligible(*agent, class) && !placement.reservations.is_promised(*agent)
         };
         let mut agents = BTreeSet::from_iter(
             placement.fleet.emptiest_first(pool, class).filter(is_open).take(wanted as usize),
@@ -207,9 +236,16 @@ impl<'a> Search<'a> {
 
     /// The further attempts that must end for the agent to take this many shards.
     fn victims_on(&self, id: AgentId, shards: u64) -> Option<Vec<Victim<'a>>> {
-        if shards > self.placement.allowance(self.entry, self.class, id) {
+        let unreserved = self.placement.unreserved_on(id, self.entry, &self.class.demand, None);
+        if shards > self.placement.allowance(self.entry, self.class, id).min(unreserved) {
             return None;
         }
+        let (mut shortfall, candidates) = self.shortfall_on(id, shards);
+        fewest(&mut shortfall, candidates)
+    }
+
+    /// Once the chosen and the stopping attempts have ended. With those that could give way too.
+    fn shortfall_on(&self, id: AgentId, shards: u64) -> (OnAgent<'a>, Vec<Victim<'a>>) {
         let agent = &self.placement.fleet[id];
         let mut shortfall =
             OnAgent { agent, allocated: agent.allocated(), demand: &self.class.demand, shards };
@@ -225,7 +261,7 @@ impl<'a> Search<'a> {
                 candidates.push(Victim { id: *attempt_id, agent: id, attempt });
             }
         }
-        fewest(&mut shortfall, candidates)
+        (shortfall, candidates)
     }
 
     /// The lowest priority first, and within a group the youngest.
@@ -279,6 +315,19 @@ fn frees_capacity(agent: &Agent, attempt: &LiveAttempt) -> bool {
 /// Few candidates that together make up the shortfall, and leaves them released. Among those that help as much, it
 /// takes the lowest priority and then the youngest.
 fn fewest<'a>(shortfall: &mut impl Shortfall, mut candidates: Vec<Victim<'a>>) -> Option<Vec<Victim<'a>>> {
+    if shortfall.missing() == 0 {
+        return Some(Vec::new());
+    }
+    // Finding this out one choice at a time would take the square of the time.
+    for victim in &candidates {
+        shortfall.release(&victim.attempt.demand);
+    }
+    if shortfall.missing() > 0 {
+        return None;
+    }
+    for victim in &candidates {
+        shortfall.retake(&victim.attempt.demand);
+    }
     candidates.sort_by_key(|victim| (victim.attempt.preemptible_at, Reverse(victim.id)));
     let mut chosen = Vec::new();
     while shortfall.missing() > 0 {

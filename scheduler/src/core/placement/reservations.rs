@@ -8,7 +8,7 @@
 //! it first reserved, they may delay it for as long again as it has waited. Then the reservation becomes *final*: its
 //! agents are fixed, and its time no longer moves back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::AttemptId;
 use belfry_common::proto::Demand;
@@ -18,6 +18,7 @@ use foldhash::HashMap;
 use super::Placement;
 use super::capacity::Allocated;
 use super::fleet::{AgentId, PoolId};
+use super::groups::Quota;
 use super::planning::Plan;
 use super::queue::{ClassQueueId, Lane, QueueEntry, RequestClass};
 use crate::core::{Deadline, Tx};
@@ -35,6 +36,10 @@ pub(in crate::core) struct Reservations {
     /// An agent or a counted resource has at most one.
     on_agents: HashMap<AgentId, Reservation<Allocated>>,
     on_counts: BTreeMap<String, Reservation<u64>>,
+    /// By group. A holder also keeps its part of its group's quotas: what each shard asks for, and how many there are.
+    on_quotas: BTreeMap<String, Reservation<(Demand, u64)>>,
+    /// Agents that have a reservation, and on which attempts are being stopped for other work beside it.
+    closed: BTreeSet<AgentId>,
     holders: HashMap<QueueEntry, Holder>,
 }
 
@@ -57,6 +62,7 @@ struct Holder {
     starts_ms: u64,
     becomes_final_ms: Option<u64>,
     is_preempting: bool,
+    has_preempted: bool,
     /// Once it is final.
     fill_until_ms: Option<u64>,
 }
@@ -71,6 +77,10 @@ pub(in crate::core) struct Reserving {
 }
 
 impl Reserving {
+    /// When the entry was planned to start, if it had agents in the last pass.
+    pub fn start_on_agents(&self, entry: QueueEntry) -> Option<u64> {
+        self.earlier.get(&entry).filter(|holder| !holder.agents.is_empty()).map(|holder| holder.starts_ms)
+    }
     /// Whether the entry is behind a holder of its own lane. Such work goes shortest first.
     pub fn is_behind_a_holder(&self, entry: QueueEntry, lane: &Lane) -> bool {
         self.lanes.get(lane).is_some_and(|(_, has_holder)| *has_holder) && !self.earlier.contains_key(&entry)
@@ -103,6 +113,15 @@ impl Reservations {
 
     pub(super) fn on_count(&self, name: &str) -> Option<&Reservation<u64>> {
         self.on_counts.get(name)
+    }
+
+    pub(super) fn on_quota(&self, group: &str) -> Option<&Reservation<(Demand, u64)>> {
+        self.on_quotas.get(group)
+    }
+
+    /// Whether what stopping attempts free on the agent is promised to other work.
+    pub(super) fn is_promised(&self, agent: AgentId) -> bool {
+        self.closed.contains(&agent) || self.on_agent(agent).is_some_and(|own| self.is_preempting(own.holder))
     }
 
     /// When the entry is planned to start, if it holds a reservation.
@@ -157,6 +176,7 @@ impl Placement {
         ends_ms: Option<u64>,
     ) -> u64 {
         match self.reservations.on_agent(agent).filter(|own| own.limits(entry, ends_ms)) {
+            _ if self.reservations.closed.contains(&agent) => 0,
             Some(reservation) => self.fleet[agent].capacity_beside(&reservation.taken_then, demand).shards(),
             None => u64::MAX,
         }
@@ -176,6 +196,25 @@ impl Placement {
         })
     }
 
+    /// Whether a reservation leaves too little of the group's quotas for the entry.
+    pub(super) fn is_quota_reserved(
+        &self,
+        entry: QueueEntry,
+        class: &RequestClass,
+        ends_ms: Option<u64>,
+    ) -> bool {
+        let group = &class.demand.group;
+        self.reservations.on_quota(group).filter(|own| own.limits(entry, ends_ms)).is_some_and(
+            |reservation| {
+                let (kept, shards) = &reservation.taken_then;
+                self.quotas(group).any(|Quota { limit, used, amount_of, .. }| {
+                    used + amount_of(kept) * shards + amount_of(&class.demand) * u64::from(class.together)
+                        > limit
+                })
+            },
+        )
+    }
+
     /// The most of what is free on the agent that any waiting work could be given.
     pub(super) fn usable_on(&self, id: AgentId, now_ms: u64) -> Resources {
         let agent = &self.fleet[id];
@@ -190,7 +229,11 @@ impl Placement {
 
     /// Ends the last pass's reservations, and gives the agents that had one.
     pub(super) fn begin_reserving(&mut self, now_ms: u64) -> (Reserving, Vec<AgentId>) {
-        let Reservations { on_agents, on_counts, holders } = std::mem::take(&mut self.reservations);
+        let Reservations { on_agents, on_counts, on_quotas, holders, closed: _ } =
+            std::mem::take(&mut self.reservations);
+        for group in on_quotas.keys() {
+            self.queue.wake_stalled_on_quota(group);
+        }
         for name in on_counts.keys() {
             self.queue.wake_users_of(name);
         }
@@ -230,7 +273,7 @@ impl Placement {
         id: ClassQueueId,
         reserving: &mut Reserving,
     ) {
-        if !self.is_due(tx, entry) {
+        if !self.is_due(tx, entry, reserving) {
             return;
         }
         let (class, lane) = (self.queue.class_queue(id).class.clone(), self.queue.class_queue(id).lane());
@@ -243,11 +286,12 @@ impl Placement {
         }
         let holder = reserving.earlier.remove(&entry).unwrap_or_else(|| Holder::new(tx));
         let plan = self.plan_agents(tx, pool, entry, &class, &holder, &mut reserving.spare_effort);
+        let plan = plan.and_then(|plan| Some(plan.after(self.plan_counts(&class, tx.monotonic_ms())?)));
         *has_holder |= plan.is_some();
         self.reserve(tx, entry, &class, holder, plan);
     }
 
-    /// For the head of a class queue that lacks a counted resource. It keeps no agent, since it could not use one.
+    /// For the head of a class queue that lacks a counted resource. It takes no agent, since it could not use one.
     pub(super) fn reserve_counts_if_due(
         &mut self,
         tx: &Tx,
@@ -255,7 +299,7 @@ impl Placement {
         class: &RequestClass,
         reserving: &mut Reserving,
     ) {
-        if self.is_due(tx, entry)
+        if self.is_due(tx, entry, reserving)
             && !class.demand.uses.keys().any(|name| self.reservations.on_counts.contains_key(name))
         {
             let holder = reserving.earlier.remove(&entry).unwrap_or_else(|| Holder::new(tx));
@@ -277,8 +321,12 @@ impl Placement {
         self.reservations.holders.insert(entry, Holder { is_preempting: true, ..Holder::new(tx) });
     }
 
-    fn is_due(&self, tx: &Tx, entry: QueueEntry) -> bool {
+    fn is_due(&self, tx: &Tx, entry: QueueEntry, reserving: &Reserving) -> bool {
         tx.monotonic_ms() - self.queue.waiting_since(entry) >= RESERVE_AFTER_MS
+            || reserving
+                .earlier
+                .get(&entry)
+                .is_some_and(|holder| holder.is_preempting || holder.has_preempted)
     }
 
     fn plan_agents(
@@ -313,18 +361,24 @@ impl Placement {
         mut holder: Holder,
         plan: Option<Plan>,
     ) {
-        holder.is_preempting = false;
+        holder.has_preempted |= std::mem::take(&mut holder.is_preempting);
         let Some(plan) = plan else {
             self.reservations.holders.insert(entry, Holder { starts_ms: 0, ..holder });
             return;
         };
         let now_ms = tx.monotonic_ms();
-        holder.follow(&plan, now_ms, now_ms - self.queue.waiting_since(entry));
+        // Where short work goes first, its gaps matter more than a planned time that holds.
+        let keeps_time = !self.queue.is_ordered_by_size(entry);
+        holder.follow(&plan, now_ms, now_ms - self.queue.waiting_since(entry), keeps_time);
         let starts_ms = holder.starts_ms;
         let fill_until_ms = holder.fill_until_ms.unwrap_or(u64::MAX).min(starts_ms);
         // A final reservation counts on no estimate.
         let has_ended = |ends_ms: u64| holder.fill_until_ms.is_none() && ends_ms <= starts_ms;
         for (&id, &shards) in &plan.shards {
+            if self.reservations.is_reserved(id) {
+                self.reservations.closed.insert(id);
+                continue;
+            }
             let mut taken_then = self.fleet[id].allocated();
             for (_, attempt) in self.fleet[id].transient_attempts() {
                 if has_ended(attempt.expected_end_ms(now_ms)) {
@@ -346,6 +400,15 @@ impl Placement {
             let reservation = Reservation { holder: entry, starts_ms, fill_until_ms, taken_then };
             self.reservations.on_counts.entry(name.to_owned()).or_insert(reservation);
         }
+        if !plan.shards.is_empty() && self.quotas(&class.demand.group).next().is_some() {
+            let reservation = Reservation {
+                holder: entry,
+                starts_ms,
+                fill_until_ms,
+                taken_then: (class.demand.clone(), shards),
+            };
+            self.reservations.on_quotas.entry(class.demand.group.clone()).or_insert(reservation);
+        }
         self.reservations.holders.insert(entry, holder);
     }
 }
@@ -355,11 +418,14 @@ impl Holder {
         Self { since: tx.last_id(), ..Self::default() }
     }
 
-    fn follow(&mut self, plan: &Plan, now_ms: u64, waited_ms: u64) {
+    fn follow(&mut self, plan: &Plan, now_ms: u64, waited_ms: u64, keeps_time: bool) {
         self.agents = plan.shards.keys().copied().collect();
         // It is put off only once it has come. Otherwise each attempt that fills the gap could widen it for the next.
-        self.starts_ms =
-            if self.starts_ms > now_ms { self.starts_ms.min(plan.starts_ms) } else { plan.starts_ms };
+        self.starts_ms = if keeps_time && self.starts_ms > now_ms {
+            self.starts_ms.min(plan.starts_ms)
+        } else {
+            plan.starts_ms
+        };
         if plan.oldest_awaited > Some(AttemptId(self.since)) {
             self.becomes_final_ms.get_or_insert(now_ms + waited_ms);
         }

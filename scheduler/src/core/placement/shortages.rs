@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use belfry_common::labels::{format_labels, satisfies};
+use belfry_common::labels::format_labels;
 use belfry_common::proto::{Named, Reason, ReasonCode};
 use belfry_common::resources::milli_to_cpu;
 
@@ -66,6 +66,18 @@ impl Placement {
                     reader,
                 )?)
             }
+            Shortage::QuotaReserved => {
+                let group = &class.demand.group;
+                let (kept, what) =
+                    (self.reservations.on_quota(group)?, format!("the quota of group '{group}'"));
+                ReasonCode::Reserved.because(self.reservation_reason(
+                    &what,
+                    (kept.holder, kept.starts_ms),
+                    entry,
+                    class,
+                    reader,
+                )?)
+            }
             Shortage::CountReserved => {
                 let name = self.reserved_count(entry, class, self.expected_end_of(entry, now_ms))?;
                 let (kept, what) =
@@ -103,7 +115,7 @@ impl Placement {
 
     fn no_agent_reason(&self, class: &RequestClass) -> Reason {
         let agents = || self.fleet.all().map(|id| &self.fleet[id]);
-        let matching = || agents().filter(|agent| satisfies(&agent.labels, &class.constraints));
+        let matching = || agents().filter(|agent| agent.meets(&class.constraints));
         let ready = || matching().filter(|agent| agent.is_ready());
         if ready().next().is_some() && !ready().any(|agent| agent.can_execute(class.task_kind)) {
             let kind = class.task_kind.name();

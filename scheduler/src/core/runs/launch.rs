@@ -48,6 +48,8 @@ impl Core {
             memory_mb: attempt.demand.as_ref().map_or(spec.memory_mb, |demand| demand.memory_mb),
             timeout_ms: spec.timeout_ms,
             kill_grace_ms: definition.kill_grace_ms(),
+            wait_for_children: spec.wait_for_children,
+            success_exit_codes: spec.success_exit_codes.clone(),
             user: self.config.user.clone(),
             lease_ms: attempt.lease_ms,
             allocation: attempt.allocation,

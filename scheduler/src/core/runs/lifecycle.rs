@@ -11,6 +11,8 @@ use super::run::Run;
 use crate::core::placement::queue::{QueueEntry, Request, Work};
 use crate::core::{Core, Deadline, RunWithShards, StoredRun};
 
+const TURNS_COMPARED: usize = 100;
+
 impl Core {
     pub(in crate::core) fn edit_record(&mut self, run: RunId) -> &mut RunRecord {
         self.runs.get_mut(run).records.edit(&mut self.tx)
@@ -113,6 +115,7 @@ impl Core {
     /// Gives waiting runs their turn, as far as `maxConcurrentRuns` allows. For a pull job the limit
     /// applies when a run is leased, or a tenant without a consumer could take up all the turns.
     pub(in crate::core) fn admit(&mut self, uid: JobUid) {
+        self.take_turn_from_backfill(uid);
         while let Some(job) = self.catalog.get(uid)
             && (job.spec().pull || self.runs.is_below_run_limit(job))
             && let Some(order) = self.runs.of_mut(uid).waiting.pop_first()
@@ -121,6 +124,23 @@ impl Core {
             self.request_capacity(order.id);
         }
         self.arm_delayed(uid);
+    }
+
+    /// For another run that waits, if the backfill's run has not begun to use its turn.
+    fn take_turn_from_backfill(&mut self, uid: JobUid) {
+        let is_unused =
+            |id: &&RunId| self.runs[**id].order.is_backfill && self.runs[**id].definition.is_none();
+        if let Some(job) = self.catalog.get(uid)
+            && !job.spec().pull
+            && !self.runs.is_below_run_limit(job)
+            && self.runs.of(uid).waiting.first().is_some_and(|first| !first.is_backfill)
+            && let Some(&id) = self.runs.of(uid).admitted.iter().rev().take(TURNS_COMPARED).find(is_unused)
+        {
+            self.withdraw_request(id);
+            let order = self.runs[id].order;
+            self.runs.of_mut(uid).admitted.remove(&id);
+            self.runs.of_mut(uid).waiting.insert(order);
+        }
     }
 
     /// Puts the run where placement or a consumer will find it, or takes it from there if it may start nothing.

@@ -31,7 +31,8 @@ impl Run {
         let in_state =
             |state| records.shards.iter().filter(move |shard: &&Arc<ShardRecord>| shard.state() == state);
         let due_at = if records.run.delayed { records.run.scheduled_at.max(0) as u64 * 1000 } else { 0 };
-        let order = QueueOrder { since: due_at.max(records.run.id), id: records.id() };
+        let is_backfill = records.run.trigger() == belfry_common::proto::Trigger::Backfill;
+        let order = QueueOrder { is_backfill, since: due_at.max(records.run.id), id: records.id() };
         Self {
             ready: in_state(RunState::Pending)
                 .filter(|shard| shard.retry_at.is_none())

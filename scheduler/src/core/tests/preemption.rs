@@ -1,6 +1,6 @@
 //! Preemptible attempts giving way.
 
-use belfry_common::proto::{JobSpec, ReasonCode, ResourceSpec, RunState};
+use belfry_common::proto::{GroupSpec, JobSpec, ReasonCode, ResourceSpec, RunState};
 
 use super::world::{World, job};
 
@@ -131,4 +131,60 @@ fn the_holder_of_a_lock_and_a_service_give_way_too() {
     world.wait(100);
     world.finish_all(0);
     assert_eq!((world.running_jobs().as_str(), world.preemptions()), ("holder service", 2));
+}
+
+#[test]
+fn a_victim_does_not_start_again_in_the_quota_that_it_has_freed() {
+    let mut world = World::new(&[(8000, 4096)]);
+    world.core.put_group(GroupSpec { cpu_milli: Some(2000), ..GroupSpec::named("g") }).unwrap();
+    for name in ["first", "second"] {
+        world.start(name, 1000, |spec| {
+            preemptible(0)(spec);
+            spec.group = "g".into();
+        });
+    }
+    world.put(job("urgent", 2000, |spec| {
+        urgent(spec);
+        spec.group = "g".into();
+    }));
+    world.core.submit("urgent", Default::default()).unwrap();
+    world.tick();
+    while world.leader_receives(0) || world.agent_receives(0) {}
+    // They end one after the other.
+    let slow = world.agents[0].dying.pop_last().unwrap();
+    world.quiesce();
+    world.wait(100);
+    assert!(
+        world.why("first").starts_with("reserved: the quota of group 'g' is kept for job 'urgent'"),
+        "{}",
+        world.why("first")
+    );
+    world.agents[0].dying.extend([slow]);
+    world.quiesce();
+    assert_eq!((world.running_jobs().as_str(), world.preemptions()), ("urgent", 2));
+}
+
+#[test]
+fn work_that_waits_in_vain_does_not_keep_other_work_from_preempting() {
+    let mut world = World::new(&[(4000, 4096)]);
+    world.start("firm", 2000, |_| {});
+    world.start("yielding", 2000, preemptible(0));
+    for priority in 20..100 {
+        world.start(&format!("large{priority}"), 3000, |spec| spec.priority = priority);
+    }
+    world.wait(11_000);
+    world.start("urgent", 1000, urgent);
+    assert_eq!(world.running_jobs(), "firm urgent");
+}
+
+#[test]
+fn a_victim_that_a_later_choice_makes_needless_is_spared() {
+    let mut world = World::new(&[(4000, 4096)]);
+    world.start("large", 3000, preemptible(0));
+    world.start("small", 1000, preemptible(0));
+    world.start("urgent", 1000, |spec| {
+        urgent(spec);
+        spec.shard_count = 2;
+    });
+    assert_eq!((world.running_jobs().as_str(), world.preemptions()), ("small urgent urgent", 1));
 }

@@ -297,3 +297,30 @@ fn a_skipped_run_is_kept_while_it_is_counting() {
     }
     assert_eq!(world.timeline(), ["400 skipped x6"]);
 }
+
+#[test]
+fn present_times_and_submissions_go_ahead_of_a_backfill() {
+    use belfry_common::proto::Trigger::{Api, Backfill, Schedule};
+    for overlap in [Overlap::Skip, Overlap::Allow] {
+        let mut world = World::with_job(
+            &[(1000, 1000)],
+            job("job", 1000, |spec| {
+                spec.schedule = every(60_000);
+                spec.overlap = Some(overlap.into());
+            }),
+        );
+        world.core.backfill("job", START - 300_000, START - 1).unwrap();
+        world.wait(60_000);
+        world.submit("job");
+        for _ in 0..3 {
+            world.wait(100);
+            world.finish("job", 0, "");
+        }
+        let all_runs = world.all_runs();
+        let mut ended = Vec::from_iter(
+            all_runs.values().map(|records| &records.run).filter(|run| run.ended_at.is_some()),
+        );
+        ended.sort_by_key(|run| run.ended_at);
+        assert_eq!(Vec::from_iter(ended.iter().map(|run| run.trigger())), [Backfill, Schedule, Api]);
+    }
+}

@@ -221,7 +221,12 @@ impl Core {
             );
         }
         let limit = job.definition.max_concurrent_runs();
-        let busy = self.runs.of(job.uid).started.len() + self.runs.of(job.uid).scheduled_unstarted.len();
+        let runs = self.runs.of(job.uid);
+        let mut busy = runs.started.len() + runs.scheduled_unstarted.len();
+        if busy >= limit {
+            // A backfill's run is not an earlier run of the present time, which waits for it and is not skipped.
+            busy -= runs.started.iter().filter(|id| self.runs[**id].order.is_backfill).count();
+        }
         // `catchUp` alone decides about missed times; they wait their turn like any other run.
         if trigger == Trigger::Schedule && busy >= limit {
             match job.definition.overlap() {
@@ -262,7 +267,7 @@ impl Core {
             .started
             .union(&self.runs.of(job.uid).scheduled_unstarted)
             .copied()
-            .filter(|id| !self.runs[*id].is_stopping())
+            .filter(|id| !self.runs[*id].is_stopping() && !self.runs[*id].order.is_backfill)
             .collect();
         let excess = (staying.len() + 1).saturating_sub(limit);
         let scheduled = staying.into_iter().filter(|id| self.runs[*id].records.run.trigger().is_scheduled());

@@ -1,5 +1,6 @@
 //! What readers are told. Nothing here changes the core.
 
+mod doubts;
 mod explain;
 pub(super) mod overview;
 pub(super) mod queries;

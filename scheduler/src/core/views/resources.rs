@@ -3,9 +3,9 @@
 use std::ops::Bound;
 
 use belfry_common::id::{JobUid, RunId};
-use belfry_common::proto::{JobSpec, Reason, ResourceSpec};
+use belfry_common::proto::{GroupSpec, JobSpec, Reason, ResourceSpec};
 
-use crate::core::placement::feasibility::beyond_count;
+use crate::core::placement::feasibility::{beyond_count, beyond_quota};
 use crate::core::{Core, Definitions, Refusal};
 
 const HOLDERS_SHOWN: usize = 1000;
@@ -95,11 +95,11 @@ impl Core {
                 class.demand.uses.remove(&resource.name);
             }
             // The stored group may have other quotas and other agents.
-            if manifest
-                .groups
-                .get(&spec.group)
-                .is_some_and(|group| self.placement.groups().get(&spec.group) != Some(group))
-            {
+            let is_new = |group: &&GroupSpec| self.placement.groups().get(&spec.group) != Some(*group);
+            if let Some(group) = manifest.groups.get(&spec.group).filter(is_new) {
+                if let Some(reason) = beyond_quota(group, &class) {
+                    return Some(reason);
+                }
                 class.demand.group.clear();
             }
         }

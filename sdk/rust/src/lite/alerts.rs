@@ -69,7 +69,9 @@ impl Outbox {
         }
         while self.sending.try_join_next().is_some() {}
         let delivery = async move {
-            if let Err(problem) = belfry_connect::alerts::send(rand::random::<u64>() >> 8, &alert).await {
+            if let Err(belfry_connect::web::Undelivered { problem, .. }) =
+                belfry_connect::alerts::send(rand::random::<u64>() >> 8, &alert).await
+            {
                 warn(alert.job_name(), format_args!("an alert was not delivered: {problem}"));
             }
         };

@@ -37,6 +37,9 @@ impl Error {
                 "digest",
                 "ZooKeeper refuses access; give the digest with which the nodes were made",
             ),
+            zk::Error::Unimplemented => {
+                Self::invalid("servers", "this ZooKeeper is too old; Lite needs 3.6 or later")
+            }
             zk::Error::BadArguments(problem) => {
                 Self::Invalid(format!("ZooKeeper cannot take this name: {problem}"))
             }

@@ -64,6 +64,14 @@ impl RegistryConfig {
             loop {
                 match connector.clone().connect(&self.server_lists).await {
                     Err(zk::Error::Timeout | zk::Error::NoHosts) => tokio::time::sleep(self.pause(0)).await,
+                    Ok(client)
+                        if client.path() != "/" && matches!(client.check_stat("/").await, Ok(None)) =>
+                    {
+                        return Err(Error::invalid(
+                            "servers",
+                            format!("the chroot {} does not exist", client.path()),
+                        ));
+                    }
                     outcome => return outcome.map_err(Error::of_zookeeper),
                 }
             }

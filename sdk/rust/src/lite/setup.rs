@@ -46,7 +46,9 @@ impl Setup {
         config.check().map_err(Error::of_invalid)?;
         work.check(&config)?;
         let strategy = given(&config.job_sharding_strategy_type).unwrap_or("AVG_ALLOCATION");
-        let pool = given(&config.job_executor_service_handler_type).unwrap_or("CPU");
+        let pool = given(&config.job_executor_service_handler_type)
+            .or(given(&config.job_executor_thread_pool_size_provider_type))
+            .unwrap_or("CPU");
         let handler = given(&config.job_error_handler_type).unwrap_or("LOG");
         if !own.handlers.contains_key(handler) {
             check_built_in_handler(&config)?;

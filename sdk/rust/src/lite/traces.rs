@@ -71,10 +71,10 @@ fn write_all(session: &mut Session, rows: &Receiver<Row>) {
         let has_rows = job.is_some();
         let mut store = || {
             session.with(|sql| {
-                sql.script("BEGIN")?;
+                sql.begin()?;
                 store_executions(sql, executions.clone())?;
                 store_traces(sql, traces.clone())?;
-                sql.script("COMMIT")
+                sql.commit()
             })
         };
         while has_rows && let Err(error) = store() {

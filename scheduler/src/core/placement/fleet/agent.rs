@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::{AttemptId, JobUid};
-use belfry_common::labels::{Labels, satisfies};
+use belfry_common::labels::{Labels, NAME_LABEL};
 use belfry_common::proto::{AgentRecord, Demand, JobSpec, TaskKind};
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
@@ -133,9 +133,15 @@ impl Agent {
     }
 
     pub(super) fn suits(&self, constraints: &Labels, group: &str, task_kind: TaskKind) -> bool {
-        satisfies(&self.labels, constraints)
+        self.meets(constraints)
             && (self.reserved_for.is_empty() || self.reserved_for.contains(group))
             && self.can_execute(task_kind)
+    }
+
+    /// An agent without a label `agent` has its name as that.
+    pub fn meets(&self, constraints: &Labels) -> bool {
+        let value_of = |key: &String| self.labels.get(key).or((key == NAME_LABEL).then_some(&self.name));
+        constraints.iter().all(|(key, value)| value_of(key) == Some(value))
     }
 
     pub fn can_execute(&self, kind: TaskKind) -> bool {
@@ -143,6 +149,9 @@ impl Agent {
             // Release 0.1 has these two, and its agents list no kinds.
             TaskKind::Process | TaskKind::Http => {
                 self.task_kinds.is_empty() || self.task_kinds.contains(&kind.into())
+            }
+            TaskKind::ProcessWithExitRules | TaskKind::HttpWithHeaders => {
+                self.task_kinds.contains(&kind.into())
             }
         }
     }

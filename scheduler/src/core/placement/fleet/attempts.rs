@@ -67,6 +67,8 @@ impl Fleet {
         self.counts.add_attempt(&attempt.demand.uses, id, agent);
         if let Some(priority) = attempt.preemptible_at {
             self.preemptible.entry((priority, attempt.demand.group.clone())).or_default().insert(id, agent);
+            // Work that could never fit beside the service can have its slot now.
+            self.topology_changed |= self[agent].is_in_slot(&attempt);
         }
         let is_stopping = attempt.is_stopping;
         self.agent_mut(agent).attempts.insert(id, attempt);

@@ -41,6 +41,8 @@ pub(in crate::core) enum Shortage {
     PerAgentLimit,
     NoCapacity,
     Quota,
+    /// The quota would do, but for what is kept for older work.
+    QuotaReserved,
     /// Too little of a counted resource is free.
     Count,
     /// Enough would be, but for what is kept for older work.

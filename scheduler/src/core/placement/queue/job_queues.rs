@@ -51,7 +51,8 @@ pub(in crate::core) struct Expectation {
 pub(in crate::core) type Shortest = (u64, QueueEntry);
 
 pub(super) struct JobQueue {
-    pub entries: BTreeSet<QueueEntry>,
+    /// Those of a backfill are last.
+    pub entries: BTreeSet<(bool, QueueEntry)>,
     pub expectation: Expectation,
     /// How its class has it filed.
     filed: Option<(Position, Shortest)>,
@@ -63,7 +64,7 @@ impl JobQueue {
     }
 
     fn keys(&self, overdue_through: u64) -> Option<(Position, Shortest)> {
-        let (entry, estimate) = (*self.entries.first()?, self.expectation.estimate_ms.unwrap_or(u64::MAX));
+        let (entry, estimate) = (self.entries.first()?.1, self.expectation.estimate_ms.unwrap_or(u64::MAX));
         let magnitude = if entry.age <= overdue_through { 0 } else { self.expectation.magnitude };
         let resource_time = magnitude.saturating_mul(estimate.max(1)).min(u64::MAX - 1);
         Some((Position { resource_time, entry }, (estimate, entry)))
@@ -100,6 +101,12 @@ impl Queue {
     /// Of all the waiting work.
     pub fn least_estimate_ms(&self) -> Option<u64> {
         self.estimated.first().map(|(estimate, _)| *estimate)
+    }
+
+    /// Whether the policy is `smallest`, even if the entry has come to go by its age.
+    pub fn is_ordered_by_size(&self, entry: QueueEntry) -> bool {
+        let waiting = &self.queue_entries[&entry];
+        self.job_queues[&(waiting.job, waiting.class_queue)].expectation.magnitude > 0
     }
 
     /// Has the entries of at least this age, in wall-clock microseconds, go by their age alone.

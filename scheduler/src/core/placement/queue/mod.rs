@@ -29,6 +29,8 @@ use stalled::Stalled;
 /// A run's place among those of its job: by when it was made, became due or was woken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::core) struct QueueOrder {
+    /// Present times and submissions go first.
+    pub is_backfill: bool,
     /// Wall-clock microseconds, which ids follow.
     pub since: u64,
     pub id: RunId,
@@ -39,6 +41,7 @@ pub(in crate::core) struct QueueOrder {
 pub(in crate::core) struct QueueEntry {
     age: u64,
     pub work: Work,
+    is_backfill: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,7 +54,7 @@ pub(in crate::core) enum Work {
 
 impl QueueEntry {
     pub fn run(order: QueueOrder) -> Self {
-        Self { age: order.since, work: Work::Attempts(order.id) }
+        Self { age: order.since, work: Work::Attempts(order.id), is_backfill: order.is_backfill }
     }
 
     /// The run, in the place of an older one that it replaces.
@@ -61,11 +64,11 @@ impl QueueEntry {
 
     /// One shard of a broadcast, as old as its run.
     pub fn shard(run: QueueOrder, item: u32) -> Self {
-        Self { age: run.since, work: Work::Shard(run.id, item) }
+        Self { age: run.since, work: Work::Shard(run.id, item), is_backfill: run.is_backfill }
     }
 
     pub fn daemon(job: JobUid) -> Self {
-        Self { age: job.0, work: Work::Slots(job) }
+        Self { age: job.0, work: Work::Slots(job), is_backfill: false }
     }
 }
 
@@ -188,14 +191,14 @@ impl Queue {
         self.queue_entries.insert(queue_entry, Waiting { job, class_queue: id, shards, since_ms: now });
         self.job_queues.entry((job, id)).or_insert_with(|| JobQueue::new(expectation));
         self.edit_job_queue(job, id, |job_queue| {
-            job_queue.entries.insert(queue_entry);
+            job_queue.entries.insert((queue_entry.is_backfill, queue_entry));
         });
     }
 
     pub fn remove(&mut self, queue_entry: QueueEntry) {
         if let Some(waiting) = self.queue_entries.remove(&queue_entry) {
             self.edit_job_queue(waiting.job, waiting.class_queue, |job_queue| {
-                job_queue.entries.remove(&queue_entry);
+                job_queue.entries.remove(&(queue_entry.is_backfill, queue_entry));
             });
         }
     }
@@ -205,7 +208,7 @@ impl Queue {
         let waiting = &self.queue_entries[&queue_entry];
         let entries =
             self.job_queues[&(waiting.job, waiting.class_queue)].entries.iter().take(limit as usize);
-        entries.map(|entry| u64::from(self.queue_entries[entry].shards)).sum::<u64>().min(limit)
+        entries.map(|(_, entry)| u64::from(self.queue_entries[entry].shards)).sum::<u64>().min(limit)
     }
 
     pub fn find_class_queue(&self, id: ClassQueueId) -> Option<&ClassQueue> {
@@ -255,7 +258,7 @@ impl Queue {
         class_queues.into_iter().map(move |(id, class_queue)| {
             let jobs = class_queue.order.iter().map(move |first| self.queue_entries[&first.entry].job);
             let entries = jobs.flat_map(move |job| &self.job_queues[&(job, id)].entries);
-            (&*class_queue.class, entries.map(move |entry| self.queue_entries[entry].shards))
+            (&*class_queue.class, entries.map(move |(_, entry)| self.queue_entries[entry].shards))
         })
     }
 
@@ -289,7 +292,7 @@ impl Queue {
     pub fn runs_waiting_for(&self, agent: AgentId) -> BTreeSet<RunId> {
         let there =
             self.job_queues.iter().filter(|((_, id), _)| self.class_queues[*id].class.only_on == Some(agent));
-        let run = |queue_entry: &QueueEntry| {
+        let run = |(_, queue_entry): &(bool, QueueEntry)| {
             if let Work::Shard(run, _) = queue_entry.work { Some(run) } else { None }
         };
         there.flat_map(|(_, job_queue)| &job_queue.entries).filter_map(run).collect()
@@ -347,6 +350,12 @@ impl Queue {
             }
         }
         self.relieved_at = shares.changes();
+    }
+
+    pub fn wake_stalled_on_quota(&mut self, group: &str) {
+        for id in Vec::from_iter(self.stalled.relieved(group, u64::MAX)) {
+            self.wake(id);
+        }
     }
 
     /// Those that wait for a counted resource of this name.

@@ -1,5 +1,6 @@
 //! A job's settings, and their rules.
 
+mod java;
 mod legacy;
 mod stored;
 mod yaml;
@@ -59,6 +60,9 @@ pub struct JobConfig {
     /// `CPU` (the default), `SINGLE_THREAD`, or one of the application's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job_executor_service_handler_type: Option<String>,
+    /// The same, as ElasticJob 3.0.5 calls it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_executor_thread_pool_size_provider_type: Option<String>,
     /// `LOG` (the default), `IGNORE`, `THROW`, `EMAIL`, `WECHAT`, `DINGTALK`, `LARK`, `WEBHOOK`, or one of
     /// the application's.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,6 +134,7 @@ impl JobConfig {
             reconcile_interval_minutes: 10,
             job_sharding_strategy_type: None,
             job_executor_service_handler_type: None,
+            job_executor_thread_pool_size_provider_type: None,
             job_error_handler_type: None,
             job_listener_types: Vec::new(),
             description: String::new(),

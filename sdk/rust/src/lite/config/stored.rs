@@ -2,7 +2,7 @@
 
 use belfry_common::secret::{MASK, is_secret_name, mask_value};
 
-use super::{JobConfig, given, legacy, yaml};
+use super::{JobConfig, java, legacy, yaml};
 use crate::lite::layout::{CONFIG, DISABLED, ENABLED, SERVERS, server_path};
 use crate::lite::nodes::{Change, Nodes};
 use crate::lite::{Error, Result};
@@ -54,13 +54,13 @@ impl Stored {
                 _ => {}
             }
         }
-        if is_java && given(&edit.time_zone).is_some_and(|zone| !zone.starts_with("GMT")) {
-            return Err(Error::invalid("timeZone", "must begin with GMT for a Java job, such as GMT+08:00"));
+        if is_java || java::has_written(&self.text) {
+            java::check_edit(&old, &edit)?;
         }
-        if is_java && given(&edit.cron).is_some_and(|cron| cron.split_whitespace().count() < 6) {
-            return Err(Error::invalid("cron", "must have Quartz's 6 or 7 fields for a Java job"));
-        }
-        Ok(if edit.foreign.is_empty() { JobConfig { foreign: old.foreign, ..edit } } else { edit })
+        let given_keys = Vec::from_iter(java::top_level_blocks(&edit.foreign).map(|(key, _)| key));
+        let kept = java::top_level_blocks(&old.foreign).filter(|(key, _)| !given_keys.contains(key));
+        let foreign = kept.map(|(_, block)| block).chain([edit.foreign.as_str()]).collect();
+        Ok(JobConfig { foreign, ..edit })
     }
 
     /// False if another has changed it meanwhile.
@@ -69,10 +69,11 @@ impl Stored {
         if old.as_ref() == Some(config) {
             return Ok(true);
         }
-        let text = self
-            .legacy
-            .as_ref()
-            .map_or_else(|| Ok(config.to_yaml()), |fields| legacy::write(fields, config))?;
+        let text = match &self.legacy {
+            Some(fields) => legacy::write(fields, config)?,
+            None if java::has_written(&self.text) => java::in_its_order(&config.to_yaml()),
+            None => config.to_yaml(),
+        };
         let mut changes = vec![Change::Set(CONFIG.into(), text, Some(self.version))];
         if old.is_some_and(|old| old.disabled != config.disabled) {
             let flag = self.server_flag(!config.disabled);

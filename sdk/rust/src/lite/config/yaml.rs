@@ -11,15 +11,15 @@ use crate::lite::{Error, Result};
 const KEYS: &str = "jobName cron timeZone shardingTotalCount shardingItemParameters jobParameter monitorExecution \
     failover misfire maxTimeDiffSeconds reconcileIntervalMinutes jobShardingStrategyType \
     jobExecutorServiceHandlerType jobErrorHandlerType jobListenerTypes description props disabled overwrite label \
-    staticSharding";
-/// Holds Java's type tags.
-const JAVA_KEY: &str = "jobExtraConfigurations";
+    staticSharding jobExecutorThreadPoolSizeProviderType";
+/// Only Java reads these. The first holds its type tags.
+const JAVA_KEYS: [&str; 2] = ["jobExtraConfigurations", "maxWaitMillis"];
 
 impl JobConfig {
     /// Reads and checks what a person wrote. A key that is left out has its default, and an unknown one is refused.
     pub fn from_yaml(text: &str) -> Result<Self> {
-        let (config, keys) = read(text, |key| key == JAVA_KEY).map_err(Error::Invalid)?;
-        if let Some(key) = keys.iter().find(|key| !is_known(key) && *key != JAVA_KEY) {
+        let (config, keys) = read(text, |key| JAVA_KEYS.contains(&key)).map_err(Error::Invalid)?;
+        if let Some(key) = keys.iter().find(|key| !is_known(key) && !JAVA_KEYS.contains(&key.as_str())) {
             let near =
                 KEYS.split(' ').find(|own| own.eq_ignore_ascii_case(&key.replace(['-', '_', ' '], "")));
             let hint =
