@@ -102,6 +102,7 @@ fn every_route_answers_as_it_is_described() {
     let definitions = [
         ("apps", json!({ "appURL": nowhere })),
         ("groups", json!({ "cpuCount": 1 })),
+        ("resources", json!({ "count": 1 })),
         ("secrets", json!({ "value": "abcdefgh" })),
         ("accounts", json!({ "password": "abcdefgh" })),
         ("tokens", json!({ "role": "guest" })),
@@ -144,7 +145,7 @@ fn every_route_answers_as_it_is_described() {
     tour.call("POST jobs/{x}/backfill", json!({ "from": "2020-01-01", "to": "2020-01-02" }));
     for path in
         "runs run-count notifications audit statistics changes whoami sso cluster agents agents/{local} \
-                 jobs/{x}/explain jobs/{x}/workflow schedule-preview?every=1h openapi.json"
+                 jobs/{x}/explain jobs/{x}/usage usage jobs/{x}/workflow schedule-preview?every=1h openapi.json"
             .split(' ')
     {
         tour.visit(&[&format!("GET {path}")]);

@@ -49,11 +49,8 @@ fn an_archive_or_a_program_gets_its_script_and_another_format_is_refused() {
 fn a_busy_server_is_asked_again_and_a_deleted_file_is_fetched_again() {
     let (belfry, files) = (Belfry::start(&[]), Receiver::start(503, ""));
     files.answer_with_header("Retry-After: 1");
-    belfry.put_app_and_job(
-        "job",
-        &format!("{}/run.sh", files.url),
-        json!({ "command": "run.sh; rm run.sh" }),
-    );
+    belfry.put_app_and_job("job", &format!("{}/run.sh", files.url), json!({}));
+    belfry.put_job("job", json!({ "appName": "job", "command": "run.sh && rm run.sh" }));
     let id = belfry.submit("job");
     files.wait_for(1);
     files.answer(200, "#!/bin/sh\necho ran\n");
@@ -92,7 +89,7 @@ fn what_a_command_leaves_may_end_by_itself_and_is_named_if_it_is_killed() {
 fn a_socket_fits_in_tmpdir_and_a_job_may_call_belfry_with_a_secret_that_stays_hidden() {
     needs!(succeeds("/usr/bin/python3 -c ''"), "Debian's python3");
     let outer = Belfry::stopped(&[]);
-    let belfry = Belfry::start(&[&format!(
+    let mut belfry = Belfry::start(&[&format!(
         "data_dir={}",
         outer.path(&"a long name ".repeat(8)).join("data").display()
     )]);
@@ -104,7 +101,7 @@ fn a_socket_fits_in_tmpdir_and_a_job_may_call_belfry_with_a_secret_that_stays_hi
     let job = json!({ "command": ["bash", "-xc", ": \"$BELFRY_TOKEN\" $BELFRY_URL"], "env": { "BELFRY_URL": "url" }, "secrets": { "BELFRY_TOKEN": "token" } });
     assert!(belfry.put_job("calls", job)["warnings"].is_null());
     assert_eq!(belfry.output_of("calls"), "+ : '******' url\n");
-    drop(belfry);
+    belfry.end(rustix::process::Signal::TERM);
     wait_until("the link to go", || !std::path::Path::new(&folder).parent().unwrap().is_symlink());
 }
 

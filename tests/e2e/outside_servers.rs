@@ -113,7 +113,7 @@ fn a_missing_chroot_and_a_small_limit_on_requests_are_named() {
     let printed = refusal(Belfry::stopped(&[&format!("zk_servers={}/missing", zookeeper.address)]).command());
     assert!(printed.contains("the chroot /missing does not exist"), "{printed}");
     let cluster = Cluster::start(&zookeeper, 1, 0, &[]);
-    let job = json!({ "command": "true", "jobParameter": "x".repeat(100_000) });
+    let job = json!({ "command": "true", "description": "x".repeat(100_000) });
     let (status, detail) = cluster.api().refused("PUT", "/api/v1/jobs/large", job);
     assert!(status == 503 && detail.contains("jute.maxbuffer"), "{status} {detail}");
 }

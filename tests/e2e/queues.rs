@@ -179,7 +179,7 @@ fn a_callback_is_repeated_across_a_crash_until_it_is_taken() {
     let waiting = wait_for("a failure", || {
         Some(belfry.get("/api/v1/callbacks")["items"][0].clone()).filter(|callback| callback["failures"] != 0)
     });
-    assert_eq!(waiting["lastError"], "it answered 503 Service Unavailable");
+    assert_eq!(waiting["lastError"], "the server answered 503 Service Unavailable");
     belfry.end(Signal::KILL);
     receiver.answer(204, "");
     belfry.restart();

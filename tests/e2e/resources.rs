@@ -20,7 +20,7 @@ fn a_count_from_a_file_holds_across_a_crash() {
     std::fs::write(&file, manifest.to_string()).unwrap();
     let (code, printed) = outcome(belfry.cli(&["apply", "-f", &file]));
     assert!(
-        code == 0 && printed.contains("warning: job 'typo'") && !printed.contains("warning: job 'load'"),
+        code == 0 && printed.contains("job 'typo' cannot start") && !printed.contains("job 'load' cannot"),
         "{printed}"
     );
     let exported = belfry.cli(&["export"]).output().unwrap().stdout;

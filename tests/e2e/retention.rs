@@ -33,8 +33,8 @@ fn s16_history_does_not_grow_for_ever() {
         let counts = tables.map(|table| rows(&belfry, "data/history.db", table));
         assert_eq!(counts, [0, 0, 1, 4], "only the traces of the unfinished run are left");
         // The identity, the sequence, the agent, the open minute, three jobs with their positions and audit
-        // entries, and the unfinished run with its shard.
-        wait_until("past minutes to be archived", || rows(&belfry, "data/state.db", "records") == 15);
+        // entries, the usage of two of them and of their submitter, and the unfinished run with its shard.
+        wait_until("past minutes to be archived", || rows(&belfry, "data/state.db", "records") == 18);
     }
     belfry.crash_and_restart();
     assert_eq!(

@@ -50,7 +50,7 @@ fn a_bad_upload_changes_nothing() {
     }
     let absent = json!({ "appURL": format!("artifact:{zeros}/a.tar") });
     assert!(belfry.refused("PUT", "/api/v1/apps/shop", absent).1.contains("deploy the app again"));
-    std::os::unix::fs::symlink("/usr/bin/python3", belfry.path("shop/python")).unwrap();
+    std::os::unix::fs::symlink("../shared/python", belfry.path("shop/python")).unwrap();
     let cut = belfry.file("shop.tar.gz", "not an archive");
     for (path, complaint) in [
         ("/no/such", "cannot read"),
