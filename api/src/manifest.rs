@@ -56,7 +56,7 @@ pub struct Applied {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Warning {
     /// What it defines.
-    #[schema(examples("job", "alert"))]
+    #[schema(examples("job", "alert", "request"))]
     pub kind: String,
     /// Its name.
     pub name: String,

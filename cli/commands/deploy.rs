@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use belfry_api::access::Caller;
 use belfry_api::app::App;
-use belfry_common::app::{hexadecimal, without_archive_suffix};
+use belfry_common::app::{hexadecimal, uploaded_file_name, without_archive_suffix};
 use belfry_executor::Entry;
 use futures_util::TryStreamExt;
 use indicatif::HumanBytes;
@@ -20,6 +20,9 @@ use super::output::{progress, spinner, text_or_dash};
 use super::packing::pack;
 use crate::client::Answer;
 use crate::failure::Usage;
+
+/// A shell runs no file for these.
+const SHELL_WORDS: &str = "alias command do echo eval exec exit export false for hash jobs kill local printf pwd read set test time times true type wait";
 
 #[derive(clap::Args)]
 pub struct Deploy {
@@ -64,15 +67,31 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
     let entry = check(source, upload_name).with_context(|| {
         Usage(format!("no agent could unpack {}, so nothing was deployed", deploy.path.display()))
     })?;
-    let has_script = stored.as_ref().is_some_and(|app| app.bootstrap_script.is_some());
+    let stored_script = stored.as_ref().and_then(|app| app.bootstrap_script.as_deref());
+    let is_single_file = packed.is_none() && archive_name.is_none();
+    let earlier_file = stored.as_ref().and_then(|app| uploaded_file_name(app.app_url.as_deref()?));
     let script = match (deploy.bootstrap_script, entry) {
         (Some(given), _) => given,
-        (None, Entry::Data) => bail!(Usage(format!(
+        (None, Entry::ForeignArchive) => bail!(Usage(format!(
             "{} is neither a program nor an archive that agents unpack: a zip, or a tar with gzip, bzip2, xz or zstd. \
              Pack it as one of those, or give --bootstrap-script to send it as it is",
             deploy.path.display()
         ))),
-        (None, Entry::Program { runner, file }) if !has_script => start_command(runner, &file),
+        (None, Entry::Program { runner, file }) => match (stored_script, earlier_file) {
+            (None, _) => start_command(runner, &file),
+            // As from app-1.0.jar to app-1.1.jar.
+            (Some(script), Some(earlier)) if is_single_file && script.contains(&earlier) => {
+                script.replacen(&earlier, &file, 1)
+            }
+            (Some(script), _) => {
+                if is_single_file && !script.contains(&file) {
+                    eprintln!(
+                        "warning: the app keeps its bootstrapScript, which does not name {file}; --bootstrap-script changes it"
+                    );
+                }
+                String::new()
+            }
+        },
         (None, _) => String::new(),
     };
     let query = [
@@ -119,7 +138,11 @@ fn check(app: &Path, name: &str) -> anyhow::Result<Entry> {
 /// As a shell takes it.
 fn start_command(runner: Option<&str>, file: &str) -> String {
     let is_plain = file.chars().all(|own| own.is_alphanumeric() || "/._-+".contains(own));
-    let file = if is_plain { file.to_owned() } else { format!("'./{}'", file.replace('\'', r"'\''")) };
+    let file = match is_plain {
+        true if SHELL_WORDS.split(' ').any(|word| word == file) => format!("./{file}"),
+        true => file.to_owned(),
+        false => format!("'./{}'", file.replace('\'', r"'\''")),
+    };
     runner.map_or(file.clone(), |runner| format!("{runner} {file}"))
 }
 

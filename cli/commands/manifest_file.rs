@@ -59,17 +59,30 @@ pub(super) fn read_manifests(
 ) -> anyhow::Result<(impl Serialize + use<>, Origins)> {
     let (mut body, mut origins, mut problems) =
         (BTreeMap::<_, Vec<_>>::new(), Origins::default(), Vec::new());
+    let mut has_documents = false;
     for path in
         paths.iter().map(|path| files_at(path, is_recursive)).collect::<anyhow::Result<Vec<_>>>()?.concat()
     {
         let file = path.display().to_string();
         let documents =
             parse(&read_text(&path)?).map_err(|problem| problems.push(format!("{file}: {problem}")));
+        has_documents |= documents.as_ref().is_ok_and(|documents| !documents.is_empty());
         let lists = documents.into_iter().flatten().flat_map(|document| LISTS.into_iter().zip(document.0));
         for ([list, kind, name_field], definitions) in lists {
             for Spanned { value: Definition { fields, field_lines }, referenced, .. } in definitions {
                 let sent = body.entry(list).or_default();
                 let name = fields.get(name_field).and_then(Value::as_str).unwrap_or_default();
+                let maps = fields.iter().filter(|(field, _)| KINDS.get(*field) == Some(&FieldKind::TextMap));
+                for (field, entries) in maps.filter_map(|(field, value)| Some((field, value.as_object()?))) {
+                    for (key, _) in
+                        entries.iter().filter(|(key, value)| value.is_null() && !key.contains([':', '=']))
+                    {
+                        let (line, key) = (field_lines[field], super::output::text(key));
+                        eprintln!(
+                            "warning: {file}:{line}: {field}.{key} has no value, and is left out; quote a value that is empty or has a comma"
+                        );
+                    }
+                }
                 let subjects = [format!("{kind} '{name}'"), format!("{list}[{}]", sent.len())];
                 origins.add(Origin { subjects, file: file.clone(), line: referenced.line(), field_lines });
                 sent.push(fields);
@@ -77,6 +90,11 @@ pub(super) fn read_manifests(
         }
     }
     ensure!(problems.is_empty(), Usage(problems.join("\n")));
+    if body.is_empty() {
+        let problem = "it is empty; begin with `jobs:`, `apps:`, `groups:`, `resources:` or `alerts:`";
+        ensure!(has_documents, Usage(format!("{}: {problem}", paths[0].display())));
+        eprintln!("warning: the files define nothing");
+    }
     Ok((body, origins))
 }
 
@@ -138,12 +156,7 @@ fn is_manifest(path: &Path) -> bool {
 }
 
 fn parse(text: &str) -> Result<Vec<Document>, String> {
-    let documents: Vec<Document> = belfry_common::yaml::documents(text)?;
-    if documents.is_empty() {
-        Err("it is empty; begin with `jobs:`, `apps:`, `groups:`, `resources:` or `alerts:`".into())
-    } else {
-        Ok(documents)
-    }
+    belfry_common::yaml::untagged_documents(text)
 }
 
 impl<'de> Deserialize<'de> for Document {
@@ -165,7 +178,7 @@ impl<'de> Visitor<'de> for Document {
                 Some(index) => self.0[index] = lists.next_value::<Option<_>>()?.unwrap_or_default(),
                 // A place for anchors, as in Compose and in GitLab's files.
                 None if name.starts_with("x-") || name.starts_with('.') => {
-                    drop(lists.next_value::<IgnoredAny>()?)
+                    lists.next_value::<IgnoredAny>()?;
                 }
                 None => {
                     let known = LISTS.map(|[list, ..]| list).join(", ");

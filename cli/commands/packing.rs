@@ -24,6 +24,14 @@ pub(super) fn pack(folder: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
         !entries.is_empty(),
         Usage(format!("{} is empty, or {IGNORE_FILE} leaves out all of it", folder.display()))
     );
+    if let Some(environment) =
+        entries.iter().find(|path| path.ends_with("pyvenv.cfg")).and_then(|path| path.parent())
+    {
+        let name = environment.strip_prefix(folder)?.display();
+        eprintln!(
+            "note: run `{name}/bin/python -m ...` in jobs, since `activate` and the scripts beside it name this machine's folder"
+        );
+    }
     let bar = progress("packing [{bar:30}] {pos}/{len} files", entries.len() as u64);
     let mut archive = tar::Builder::new(GzEncoder::new(tempfile::NamedTempFile::new()?, Compression::fast()));
     archive.follow_symlinks(false);
@@ -87,7 +95,7 @@ fn read_rules(folder: &Path) -> anyhow::Result<Gitignore> {
         bytes => bytes.with_context(|| Usage(format!("cannot read {}", path.display())))?,
     };
     let mut rules = GitignoreBuilder::new(folder);
-    for (number, line) in (1..).zip(decode_lossy(&bytes).lines()) {
+    for (number, line) in (1..).zip(decode_lossy(&bytes).lines().flat_map(|line| line.split('\r'))) {
         // As `.dockerignore` allows.
         let line = line.strip_prefix("./").map_or(line.to_owned(), |rest| format!("/{rest}"));
         rules

@@ -52,6 +52,12 @@ pub fn artifact_url(digest: &str, file_name: &str) -> String {
     format!("artifact:{digest}/{}", name.replace('+', "%20"))
 }
 
+/// The name that `artifact_url` was given.
+pub fn uploaded_file_name(url: &str) -> Option<String> {
+    let (_, name) = url.strip_prefix("artifact:")?.split_once('/')?;
+    url::form_urlencoded::parse(name.as_bytes()).next().map(|(name, _)| name.into_owned())
+}
+
 /// The SHA-256 of the upload that the URL names, if it names one.
 pub fn artifact_digest(url: &str) -> Option<&str> {
     url.strip_prefix("artifact:")?.split('/').next().filter(|digest| is_digest(digest))

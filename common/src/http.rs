@@ -73,6 +73,13 @@ impl JobSpec {
             })?;
         }
         self.secrets.keys().try_for_each(|name| {
+            let (braced, bare) = (format!("${{{name}}}"), format!("${name}"));
+            let would_go_as_it_is = |(prop, value): &(&String, &String)| {
+                prop.starts_with("http.") && (value.contains(&bare) || !prop.starts_with(HEADER_PREFIX) && value.contains(&braced))
+            };
+            if let Some((prop, _)) = self.props.iter().find(would_go_as_it_is) {
+                return Err(invalid(prop, format!("a secret is put in only where a header has {braced}")));
+            }
             let is_named = self.http_headers().any(|(_, value)| value.contains(&format!("${{{name}}}")));
             let problem = format!("an HTTP job has no environment; write ${{{name}}} in a prop {HEADER_PREFIX}NAME, or leave it out");
             require(is_named, &format!("secrets.{name}"), &problem)

@@ -24,7 +24,7 @@ const SECRET_PARTS: &[&str] = &[
     "signature",
     "credential",
 ];
-const SECRET_HEADER_PARTS: &[&str] = &["auth", "cookie", "key"];
+const SECRET_HEADER_PARTS: &[&str] = &["auth", "cookie", "key", "session"];
 /// Too short to look for inside longer words.
 const SECRET_WORDS: &[&str] = &["pass", "pwd", "sig"];
 /// A robot's URL is its password, but its other settings are not.
@@ -47,7 +47,12 @@ pub fn is_secret_name(name: &str) -> bool {
 /// A named value as it may be shown.
 pub fn mask_value(name: &str, value: &str) -> String {
     // The name of a stored secret is not one.
-    if name.starts_with(HEADER_PREFIX) && value.trim_end().ends_with('}') && value.contains("${") {
+    let is_reference = |text: &str| {
+        text.strip_prefix("${").is_some_and(|rest| rest.find('}') == Some(rest.len().saturating_sub(1)))
+    };
+    let after_scheme =
+        value.trim().split_once(' ').filter(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
+    if name.starts_with(HEADER_PREFIX) && is_reference(after_scheme.map_or(value.trim(), |(_, rest)| rest)) {
         return value.to_owned();
     }
     if is_secret_name(name) {
@@ -302,6 +307,7 @@ mod tests {
     fn a_header_with_a_credential_is_masked_unless_it_only_names_a_secret() {
         assert_eq!(mask_value("http.header.Authorization", "Bearer hunter2"), MASK);
         assert_eq!(mask_value("http.header.Authorization", "Bearer ${TOKEN}"), "Bearer ${TOKEN}");
+        assert_eq!(mask_value("http.header.X-Key", "hunter2:${TOKEN}"), MASK);
         assert_eq!(mask_value("http.header.Accept", "text/csv"), "text/csv");
     }
 

@@ -40,6 +40,9 @@ fn an_archive_or_a_program_gets_its_script_and_another_format_is_refused() {
     }
     let jar = pack("true", "zip -qr out.zip my-job && mv out.zip out");
     assert!(success(deploy("app.jar", &jar)).contains("java -jar app.jar"));
+    let mut newer = deploy("app-2.jar", &jar);
+    newer.args(["--app", "app.jar"]);
+    assert!(success(newer).contains("java -jar app-2.jar"));
     assert!(
         refusal(deploy("app.7z", b"7z\xbc\xaf\x27\x1c\0\x04")).contains("neither a program nor an archive")
     );

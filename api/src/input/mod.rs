@@ -19,7 +19,7 @@ pub enum Dialect {
     ElasticJob,
     /// Everything is text, and no parameter is unknown.
     Query,
-    /// Definitions from files. Numbers and booleans may be text and the reverse, and no field is unknown.
+    /// Definitions from files. Numbers and booleans may be text, and no field is unknown.
     File,
 }
 

@@ -174,7 +174,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     }
 
     fn deserialize_string<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
-        let is_text = self.value.is_string() || self.dialect != Dialect::V1;
+        let is_text = self.value.is_string() || !matches!(self.dialect, Dialect::V1 | Dialect::File);
         visitor.visit_string(scalar_text(self.value).filter(|_| is_text).ok_or_else(|| expected("a string"))?)
     }
 

@@ -69,6 +69,9 @@ pub async fn import(arguments: Arguments, zone: Option<String>, dry_run: bool) -
         let lines = Vec::from_iter(problems.iter().map(|problem| format!("{}: {problem}", path.display())));
         Usage(format!("nothing was imported:\n{}", lines.join("\n")))
     })?;
+    if table.entries.is_empty() {
+        table.warnings.push(format!("{} has no line that becomes a job", path.display()));
+    }
     let client = connection.open().await;
     if let Ok(client) = &client
         && let Err(error) = compare_with_stored(&mut table, client, has_host).await
@@ -108,6 +111,7 @@ pub async fn import(arguments: Arguments, zone: Option<String>, dry_run: bool) -
 async fn compare_with_stored(table: &mut Table, client: &Client, has_host: bool) -> anyhow::Result<()> {
     let stored = client.list::<Job>("jobs", &[], usize::MAX).await?.body.items;
     let stored = BTreeMap::from_iter(stored.into_iter().filter_map(|job| Some((job.job_name.clone()?, job))));
+    let mut known = 0;
     for Entry { job, line, hostless_names } in &mut table.entries {
         let Some((name, earlier)) = hostless_names.iter().find_map(|name| stored.get_key_value(name)) else {
             continue;
@@ -118,12 +122,18 @@ async fn compare_with_stored(table: &mut Table, client: &Client, has_host: bool)
             ));
             continue;
         }
-        if earlier.cron != job.cron {
+        if (&earlier.cron, &earlier.env, &earlier.command) != (&job.cron, &job.env, &job.command) {
             table.warnings.push(format!(
-                "line {line}: it replaces the schedule of job '{name}'; if that is another host's, import with --host"
+                "line {line}: it replaces job '{name}', whose schedule, variables or command differ"
             ));
         }
         job.job_name = Some(name.clone());
+        known += 1;
+    }
+    if known > 0 {
+        table.warnings.push(format!(
+            "{known} of its lines are jobs from an earlier import; if that was of another host's crontab, give each its --host"
+        ));
     }
     Ok(())
 }

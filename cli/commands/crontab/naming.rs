@@ -62,6 +62,16 @@ pub(super) fn lock_conflict_code(command: &str) -> Option<i32> {
     gives_up.then_some(code)
 }
 
+/// Whether the command's exit code is that of its `flock`: no other step does any work, or comes after it.
+pub(super) fn is_only_flock(command: &str) -> bool {
+    let unquoted =
+        command.split(['\'', '"']).step_by(2).collect::<String>().replace(">&", ">").replace("&>", ">");
+    let mut steps = unquoted.split(['&', '|', ';', '\n']).filter(|step| !step.trim().is_empty());
+    let has_flock = |step: &str| words_of(step).any(|word| file_name(word) == "flock");
+    steps.find(|step| has_flock(step) || program_of_step(step).is_some()).is_some_and(has_flock)
+        && steps.next().is_none()
+}
+
 /// Whether a shell needs no file to run it.
 pub(super) fn is_built_in(word: &str) -> bool {
     is_among(PREPARING, word) || is_among(KEYWORDS, word)

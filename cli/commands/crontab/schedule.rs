@@ -7,10 +7,24 @@ const FIELDS: [(&str, u64, u64); 5] =
     [("minute", 0, 59), ("hour", 0, 23), ("day-of-month", 1, 31), ("month", 1, 12), ("day-of-week", 0, 6)];
 const NAMES: [&str; 2] = ["SUN MON TUE WED THU FRI SAT", "- JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"];
 
+/// Such as `1-5`, `?` or `MON-FRI`.
+pub(super) fn is_time_field(word: &str) -> bool {
+    let is_value = |part: &str| {
+        part.bytes().all(|byte| byte.is_ascii_digit())
+            || NAMES[0].split(' ').any(|name| name.eq_ignore_ascii_case(part))
+    };
+    word.starts_with(['?', '*'])
+        || word.starts_with(char::is_alphanumeric) && word.split([',', '-', '/', '#']).all(is_value)
+}
+
 /// The same times as a job's `cron`, and what the user should know of each change. `seed` decides the random choices.
 pub(super) fn as_job_cron(fields: &[&str], seed: &str) -> (String, Vec<String>) {
     if let [shorthand] = fields {
-        let cron = if shorthand.eq_ignore_ascii_case("@every_minute") { "* * * * *" } else { shorthand };
+        let cron = match *shorthand {
+            "@every_minute" => "* * * * *",
+            "@every_second" => "* * * * * ?",
+            other => other,
+        };
         return (cron.to_owned(), Vec::new());
     }
     let mut notes = Vec::new();

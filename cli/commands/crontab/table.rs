@@ -10,8 +10,8 @@ use belfry_common::labels::NAME_LABEL;
 use belfry_common::proto::{Overlap, ScheduleSpec};
 use belfry_common::schedule::Schedule;
 
-use super::naming::{is_built_in, lock_conflict_code, program_in_first_release, program_of};
-use super::schedule::as_job_cron;
+use super::naming::{is_built_in, is_only_flock, lock_conflict_code, program_in_first_release, program_of};
+use super::schedule::{as_job_cron, is_time_field};
 
 /// Those that a system's crontab often names, whether or not this machine has them.
 const USUAL_USERS: [&str; 9] =
@@ -99,13 +99,23 @@ impl Table {
                     "output is kept as each run's log, and is not mailed; an alert rule can mail failures",
                 );
             }
-            _ => drop(self.variables.insert(name.to_owned(), value.to_owned())),
+            _ => {
+                if name.ends_with("PATH") && value.contains(['$', '~']) {
+                    self.warn(format!(
+                        "as in cron, no variable or ~ in {name} is expanded; write the folders out"
+                    ));
+                }
+                self.variables.insert(name.to_owned(), value.to_owned());
+            }
         }
         Ok(())
     }
 
     fn add_job(&mut self, line: &str, comment: Option<String>) -> Result<(), String> {
         let (fields, rest) = take_words(line, if line.starts_with('@') { 1 } else { 5 });
+        if fields[0] == "export" {
+            return Err("cron takes a variable as NAME=VALUE, without export".to_owned());
+        }
         if fields[0].eq_ignore_ascii_case("@reboot") {
             self.warn("it is left out; for @reboot, make a DAEMON job without a schedule");
             return Ok(());
@@ -139,9 +149,12 @@ impl Table {
         if input.is_some() {
             self.warn("as in cron, what follows its first bare % is standard input");
         }
+        let conflict_code = lock_conflict_code(&command).filter(|code| *code != 0);
         let success_exit_codes =
-            lock_conflict_code(&command).filter(|code| *code != 0).map(|code| vec![0, code]);
-        if success_exit_codes == Some(vec![0, 1]) {
+            conflict_code.filter(|code| *code != 1 || is_only_flock(&command)).map(|code| vec![0, code]);
+        if conflict_code.is_some() && success_exit_codes.is_none() {
+            self.warn("a held lock may show as a failure, since other steps can exit with 1 too; `flock -E 75` tells them apart");
+        } else if conflict_code == Some(1) {
             self.warn("exit code 1 succeeds, since flock gives it while the lock is held; `flock -E 75` tells that from a failure");
         }
         let hostless_names = self.name(&command, written);
@@ -171,20 +184,18 @@ impl Table {
     fn without_user<'a>(&mut self, rest: &'a str) -> Result<&'a str, String> {
         let (first, command) = take_words(rest, 1);
         let word = first[0];
-        if !word.is_empty()
-            && (word.starts_with(['?', '*']) || word.chars().all(|own| "0123456789,-/".contains(own)))
-        {
+        if is_time_field(word) {
             return Err(format!(
                 "'{word}' is a sixth time field, which cron does not take; put a Quartz expression in a job's cron"
             ));
         }
-        let is_name = word.chars().all(|own| own.is_alphanumeric() || "-_.:@".contains(own))
+        let is_name = word
+            .chars()
+            .all(|own| own.is_alphanumeric() || "-_.:@".contains(own) || own == '/' && word.contains(':'))
             && !word.starts_with(['-', '.']);
         let is_user = USUAL_USERS.contains(&word) || is_local_user(word);
         let is_program = is_built_in(word) || self.is_on_the_path(word);
 
-        let is_before_program =
-            command.starts_with('/') || command.starts_with("cd ") || command.starts_with("test ");
         match self.options.is_system {
             true if !is_name || is_program && !is_user => {
                 return Err(format!(
@@ -195,10 +206,16 @@ impl Table {
                 self.warn(format!("it will run as the scheduler's `user`, not as {word}"));
                 return Ok(command);
             }
-            false if is_user && !command.is_empty() && !is_program => {
+            // The other users may be programs too, as `nginx` is.
+            false if matches!(word, "root" | "nobody" | "www-data") => {
                 return Err(format!("'{word}' is a user, as in /etc/crontab; add --system"));
             }
-            false if is_name && (!is_program && !command.is_empty() || is_user && is_before_program) => {
+            false
+                if is_name
+                    && (is_user || !is_program)
+                    && !command.is_empty()
+                    && !command.starts_with('-') =>
+            {
                 self.warn(format!(
                     "'{word}' is taken for the program; if it is a user, as in /etc/cron.d, add --system"
                 ));

@@ -51,6 +51,7 @@ fn a_repeated_line_is_two_jobs_and_every_bad_one_is_named() {
     for (line, is_system, said) in [
         ("0 0 5 * * ? job", false, "sixth"),
         ("0 0 5 * * 1-5 job", false, "sixth"),
+        ("0 0 5 * * MON-FRI job", false, "sixth"),
         ("17 * * * * root job", false, "--system"),
         ("17 * * * * /opt/job now", true, "is not a user"),
         ("17 * * * * cd /opt", true, "is not a user"),
@@ -60,7 +61,15 @@ fn a_repeated_line_is_two_jobs_and_every_bad_one_is_named() {
     ] {
         assert!(read(line, is_system).err().unwrap().contains(said), "{line}");
     }
-    assert!(job_of("17 * * * * no-such-user /opt/job").1.contains("add --system"));
+    for (command, is_doubted) in
+        [("no-such-user /opt/job", true), ("postgres vacuumdb", true), ("nginx -s reload", false)]
+    {
+        assert_eq!(
+            job_of(&format!("17 * * * * {command}")).1.contains("add --system"),
+            is_doubted,
+            "{command}"
+        );
+    }
 }
 
 #[test]
@@ -107,5 +116,12 @@ fn a_held_lock_is_no_failure() {
             "{options}"
         );
     }
-    assert_eq!(job_of("@daily flock -n /run/lock job").0["successExitCodes"], json!([0, 1]));
+    for (command, codes) in [
+        ("cd /srv && flock -n /run/lock -c 'a; b' >log 2>&1", json!([0, 1])),
+        ("dump && flock -n /run/lock upload", Value::Null),
+        ("flock -n /run/lock a; false", Value::Null),
+        ("flock -n -E 75 /run/lock a && b", json!([0, 75])),
+    ] {
+        assert_eq!(job_of(&format!("@daily {command}")).0["successExitCodes"], codes, "{command}");
+    }
 }

@@ -16,13 +16,23 @@ pub fn is_known_variable(name: &str) -> bool {
         || ["BELFRY_RESOURCE_", "BELFRY_LITE_", "BELFRY_TEST_"].iter().any(|start| name.starts_with(start))
 }
 
+fn is_unknown(name: &&str) -> bool {
+    name.starts_with("BELFRY_") && !is_known_variable(name)
+}
+
 impl Definition {
     /// Each begins with its field.
     pub fn doubts(&self) -> Vec<String> {
-        [self.doubt_shard_parameters(), self.doubt_variables(), self.doubt_http_data()]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            self.doubt_shard_parameters(),
+            self.doubt_variables(),
+            self.doubt_variables_read(),
+            self.doubt_program(),
+            self.doubt_http_data(),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     fn doubt_shard_parameters(&self) -> Option<String> {
@@ -45,7 +55,7 @@ impl Definition {
 
     fn doubt_variables(&self) -> Option<String> {
         let spec = &self.spec;
-        let is_unknown = |name: &&str| name.starts_with("BELFRY_") && !is_known_variable(name);
+
         for (field, variables) in [("env", &spec.env), ("secrets", &spec.secrets)] {
             if let Some(name) = variables.keys().map(String::as_str).find(is_unknown) {
                 return Some(format!(
@@ -53,6 +63,19 @@ impl Definition {
                 ));
             }
         }
+        None
+    }
+
+    fn doubt_program(&self) -> Option<String> {
+        let Some(Command::Argv(argv)) = &self.spec.command else { return None };
+        let first_word = argv.items.first()?.split_once(' ')?.0;
+        (!first_word.contains('/')).then(|| {
+            "command: a list is one program with its arguments, and its first item has a space; write shell lines as one string".to_owned()
+        })
+    }
+
+    fn doubt_variables_read(&self) -> Option<String> {
+        let spec = &self.spec;
         let words = match &spec.command {
             Some(Command::Shell(line)) => std::slice::from_ref(line),
             Some(Command::Argv(argv)) => &argv.items,
@@ -61,7 +84,9 @@ impl Definition {
         let mut read = words.iter().flat_map(|text| text.split('$').skip(1)).filter_map(|rest| {
             rest.trim_start_matches('{').split(|own: char| !own.is_ascii_alphanumeric() && own != '_').next()
         });
-        let name = read.find(is_unknown)?;
+        let name = read.find(|name| {
+            is_unknown(name) && !spec.env.contains_key(*name) && !spec.secrets.contains_key(*name)
+        })?;
         Some(format!(
             "command: it reads ${name}, which Belfry does not set; it sets {}",
             OWN_VARIABLES.join(", ")

@@ -33,6 +33,7 @@ const YEAR: Field = Field { title: "year", min: YEARS.0, max: YEARS.1, names: &[
 pub(super) fn parse_cron(text: &str) -> Result<Calendar, String> {
     let upper = text.to_ascii_uppercase();
     match upper.split_whitespace().collect::<Vec<_>>()[..] {
+        ["@EVERY", ..] => Err("for an interval, leave cron out and give every, such as 5m".to_owned()),
         [shorthand] if shorthand.starts_with('@') => parse_cron(expand(shorthand)?),
         [minute, hour, day, month, weekday] => {
             build(["0", minute, hour, month, "*"], unix_days(day, weekday)?)
@@ -60,7 +61,7 @@ fn expand(shorthand: &str) -> Result<&'static str, String> {
         "@DAILY" | "@MIDNIGHT" => Ok("0 0 * * *"),
         "@HOURLY" => Ok("0 * * * *"),
         _ => Err(format!(
-            "'{}' is not one of @hourly, @daily, @weekly, @monthly and @yearly",
+            "'{}' is not one of @hourly, @daily, @weekly, @monthly and @yearly; for an interval, use every",
             shorthand.to_lowercase()
         )),
     }
@@ -96,6 +97,11 @@ fn unix_days(day: &str, weekday: &str) -> Result<Days, String> {
 
 /// Six fields without a `?` may be Quartz's or Spring's.
 fn check_weekday_is_clear(day: &str, weekday: &str) -> Result<(), String> {
+    if weekday.len() == 4 && number(weekday).is_some() {
+        return Err(format!(
+            "'{weekday}' is a year, as in AWS; put the second first, as in 0 0 12 * * ? {weekday}"
+        ));
+    }
     let days = weekday.split('#').next().unwrap_or_default();
     if day == "*" && (days.contains(|own: char| own.is_ascii_digit()) || days == "L") {
         return Err(format!(

@@ -38,10 +38,18 @@ pub(super) fn work_dir<'a>(
     let by_file = files.find_map(|word| [root, top].into_iter().find(|folder| folder.join(word).is_file()));
     let names_top_folder = || {
         let name = top.file_name().unwrap_or_default();
-        let is_module =
-            |pair: &[String]| pair[0] == "-m" && pair[1].split('.').next().is_some_and(|own| own == name);
+        let (is_in_root, is_in_top) =
+            (|word: &str| root.join(word).exists(), |word: &str| top.join(word).exists());
+        let words = Vec::from_iter(words.iter().flat_map(|word| word.split_whitespace()));
+        let names_it = |pair: &[&str]| {
+            let takes_name = matches!(pair[0], "cd" | "import" | "from")
+                || pair[0].starts_with('-') && pair[0].ends_with('m');
+            let first = pair[1].trim_start_matches("./").split(['.', '/', ';']).next().unwrap_or_default();
+            first == name
+                && (takes_name || pair[1].contains('/') && is_in_root(pair[1]) && !is_in_top(pair[1]))
+        };
         let has_namesake = top.join(name).exists() || top.join(name).with_added_extension("py").exists();
-        words.windows(2).any(is_module) && !has_namesake
+        words.windows(2).any(names_it) && !has_namesake
     };
     by_file.unwrap_or_else(|| if runs_at_root || names_top_folder() { root } else { top })
 }

@@ -174,7 +174,9 @@ fn the_work_dir_is_where_the_command_finds_its_script() {
     assert_eq!(work_dir("my-job/bin/start.sh", "bin/start.sh"), Path::new("my-job"));
     assert_eq!(work_dir("my-job/bin/start.sh", "my-job/bin/start.sh"), Path::new(""));
     assert_eq!(work_dir("bin/start.sh", "/bin/sh bin/start.sh"), Path::new(""));
-    assert_eq!(work_dir("src/etl.py", "python3 -m src.etl"), Path::new(""));
+    for command in ["python3 -um src.etl", "cd src && make", "python3 -c import src.etl", "pytest src/"] {
+        assert_eq!(work_dir("src/etl.py", command), Path::new(""), "{command}");
+    }
     assert_eq!(work_dir("etl/etl.py", "python3 -m etl"), Path::new("etl"));
     assert_eq!(work_dir("tool/main.py", "python3 -m main"), Path::new("tool"));
 }

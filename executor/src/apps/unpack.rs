@@ -34,6 +34,19 @@ const ZIPPED_PROGRAMS: [(&str, &str); 5] = [
     (".par", "python3"),
 ];
 
+/// Without a `#!` line.
+const SCRIPTS: [(&str, &str); 6] = [
+    (".py", "python3"),
+    (".js", "node"),
+    (".php", "php"),
+    (".pl", "perl"),
+    (".rb", "ruby"),
+    (".R", "Rscript"),
+];
+const DATA_FILES: [&str; 8] = [".csv", ".json", ".md", ".sql", ".txt", ".xml", ".yaml", ".yml"];
+const FOREIGN_ARCHIVES: [&str; 10] =
+    [".7z", ".br", ".cab", ".cpio", ".iso", ".lz", ".lz4", ".lzma", ".rar", ".Z"];
+
 /// What a download has turned out to be.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Unpacked {
@@ -49,10 +62,10 @@ pub(super) enum Unpacked {
 pub enum Entry {
     /// This file is run, by this command unless it runs by itself.
     Program { runner: Option<&'static str>, file: String },
-    /// An archive with none of the usual scripts.
+    /// An archive with none of the usual scripts, or a file of data.
     Unknown,
-    /// One file, which is neither an archive that an agent unpacks nor a program.
-    Data,
+    /// Of a format that no agent unpacks.
+    ForeignArchive,
 }
 
 /// Fails as an agent would, apart from the limits on size. `scratch` is an empty folder.
@@ -97,12 +110,17 @@ pub(super) fn unpack(download: &Path, name: &str, target: &mut Confined) -> anyh
     ensure!(is_program || without_archive_suffix(name).is_none(), "it is neither a tar nor a zip archive");
     let file = name.strip_suffix(suffix).unwrap_or(name).to_owned();
     target.add_file(Path::new(&file), 0o755, None, content)?;
-    Ok(Unpacked::File(match zipped_program {
+    let by_ending = |endings: &[(&str, &'static str)]| {
+        endings.iter().find(|(ending, _)| file.ends_with(ending)).map(|own| own.1)
+    };
+    let is_foreign = FOREIGN_ARCHIVES.iter().any(|ending| file.ends_with(ending)) || file.contains(".tar.");
+    let is_data = DATA_FILES.iter().any(|ending| file.ends_with(ending));
+    Ok(Unpacked::File(match zipped_program.map(|own| own.1).or(by_ending(&SCRIPTS)) {
         _ if is_program => Entry::Program { runner: None, file },
-        Some((_, runner)) => Entry::Program { runner: Some(runner), file },
-        None if is_text && file.ends_with(".py") => Entry::Program { runner: Some("python3"), file },
-        None if is_text => Entry::Program { runner: None, file },
-        None => Entry::Data,
+        Some(runner) => Entry::Program { runner: Some(runner), file },
+        None if is_foreign => Entry::ForeignArchive,
+        None if is_text && !is_data => Entry::Program { runner: None, file },
+        None => Entry::Unknown,
     }))
 }
 
@@ -138,7 +156,8 @@ fn unpack_tar(content: impl Read, target: &mut Confined) -> anyhow::Result<Unpac
             continue;
         }
         allowance.set(usize::MAX);
-        let name = with_slashes(&entry.path_bytes());
+        // `belfry deploy` packed it, and not on Windows.
+        let name = if runs_at_root { entry.path()?.into_owned() } else { with_slashes(&entry.path_bytes()) };
         add_tar_entry(&mut entry, &name, target).with_context(|| format!("at {}", name.display()))?;
         allowance.set(MAX_HEADER_BYTES);
     }

@@ -43,7 +43,14 @@ const KINDS = {
   // An object whose presence turns something on. One that holds settings does not fit, and is edited as JSON.
   switch: { show: () => 'true', read: () => ({}) },
   amounts: { show: (values) => pairs(values, '\n'), read: readAmounts },
-  numbers: { show: (items) => items.join(', '), read: (text) => text.split(',').map(readNumber) },
+  numbers: {
+    show: (items) => items.join(', '),
+    read: (text) =>
+      text
+        .split(/[\s,]+/)
+        .filter(Boolean)
+        .map(readNumber),
+  },
   list: {
     show: (items) => items.join(', '),
     read: (text) =>

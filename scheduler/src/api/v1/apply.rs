@@ -131,6 +131,8 @@ pub async fn apply(
         let Plan { manifest, audit_entries, items } =
             aside_if(body.is_large(), || plan(&services, &caller, entries, &stored, &mut errors))?;
         let (manifest, warnings) = find_warnings(&services, &caller, manifest).await?;
+        let repeats = body.repeated_fields().into_iter().map(|doubt| likely_mistake("request", "", doubt));
+        let warnings = repeats.chain(warnings).collect();
         let actor = caller.clone();
         let store = move |core: &mut Core| -> Reply<bool> {
             if !Stored::read(core, &names).is_same_as(&stored) {
@@ -142,6 +144,23 @@ pub async fn apply(
                 // Its app may be one of the wrong definitions.
                 if !names[2].iter().any(|app| app == job.spec().app() && !manifest.apps.contains_key(app)) {
                     errors.keep(checked.map_err(|error| within("job", name, error)));
+                }
+            }
+            let is_unknown =
+                |name: &String| names[3].binary_search(name).is_err() && core.stored_job(name).is_none();
+            for (name, (job, _)) in &manifest.jobs {
+                // One that it came after before may have been deleted since.
+                let earlier = stored.jobs.get(name).map_or(&[][..], |(old, _)| &old.spec().after);
+                let mut added = job
+                    .spec()
+                    .after
+                    .iter()
+                    .map(|own| &own.job)
+                    .filter(|own| earlier.iter().all(|old| old.job != **own));
+                if let Some(missing) = added.find(|own| is_unknown(own)) {
+                    errors.keep::<()>(Err(Invalid::new("after", format!("there is no job '{missing}'"))
+                        .of("job", name)
+                        .into()));
                 }
             }
             errors.finish()?;
@@ -173,7 +192,7 @@ async fn find_warnings(
     let reader = caller.clone();
     let doubt_names = move |core: &Core| {
         let groups = core.group_names(Some(&manifest), |group| reader.sees(group));
-        let of_rule = |(name, rule)| {
+        let of_rule = |(name, rule): (&String, _)| {
             Some(likely_mistake("alert", name, core.doubt_alert_rule(rule, Some(&manifest), &groups)?))
         };
         let warnings = Vec::from_iter(manifest.alerts.iter().filter_map(of_rule));
@@ -205,7 +224,7 @@ async fn find_warnings(
     Ok((manifest, warnings))
 }
 
-fn likely_mistake(kind: &str, name: &String, message: String) -> Warning {
+fn likely_mistake(kind: &str, name: &str, message: String) -> Warning {
     Warning { kind: kind.to_owned(), name: name.to_owned(), reason: Reason::likely_mistake(message) }
 }
 

@@ -99,7 +99,9 @@ async fn put(
         "is not a known field of an account; leave it out",
     )?;
     let admin = role == Some(Choice(Role::Admin));
-    let groups = BTreeSet::from_iter(groups.unwrap_or_default()).into_iter().collect();
+    let groups = BTreeSet::from_iter(groups.iter().flatten().map(|group| group.trim().to_owned()))
+        .into_iter()
+        .collect();
     let password = password.map(|password| password.0).filter(|password| password != MASK);
     let expires_at = expires_at.flatten().map(|Time(time)| time);
     let is_sound = password.as_ref().is_none_or(|password| (8..=1024).contains(&password.chars().count()));

@@ -184,14 +184,7 @@ fn a_jobs_own_runs_keep_their_order() {
 #[test]
 fn work_that_fills_the_gap_with_the_holders_lock_does_not_cost_it_its_agent() {
     let mut world = World::new(&[(4000, 4096)]);
-    world
-        .core
-        .put_resource(belfry_common::proto::ResourceSpec {
-            name: "lock".into(),
-            count: 1,
-            ..Default::default()
-        })
-        .unwrap();
+    world.core.put_resource(belfry_common::proto::ResourceSpec { name: "lock".into(), count: 1 }).unwrap();
     let locking = |spec: &mut JobSpec| spec.uses = [("lock".into(), 1)].into();
     world.start("blocker", 1000, lasting(100));
     world.start("big", 4000, locking);

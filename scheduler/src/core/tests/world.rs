@@ -220,7 +220,7 @@ impl World {
     pub fn pass(&mut self, millis: u64) {
         self.now.monotonic_ms += millis;
         self.move_wall_clock(millis as i64);
-        let grace = if self.defect == Some(Defect::AgentOutstaysLease) { 4 * LEASE_MS } else { 0 };
+        let grace = if self.defect == Some(Defect::AgentOutstaysLease) { 40 * LEASE_MS } else { 0 };
         for index in 0..self.agents.len() {
             let over: Vec<_> = self.agents[index]
                 .leases

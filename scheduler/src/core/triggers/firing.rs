@@ -229,7 +229,20 @@ impl Core {
         }
         // `catchUp` alone decides about missed times; they wait their turn like any other run.
         if trigger == Trigger::Schedule && busy >= limit {
+            // A backfill's run makes the present one late, which is no reason to skip the next.
+            let mut begun = runs.started.iter().chain(&runs.admitted).map(|id| self.runs[*id].order);
+            let is_backfilling = runs.waiting.last().is_some_and(|last| last.is_backfill)
+                || begun.any(|order| order.is_backfill);
+            let is_short = || {
+                let estimate = self.estimates.likely_ms(uid, job.spec(), None).unwrap_or(0);
+                schedule.next_after(time).is_some_and(|next| estimate < next.abs_diff(time))
+            };
             match job.definition.overlap() {
+                Overlap::Skip
+                    if is_backfilling
+                        && busy == limit
+                        && runs.scheduled_unstarted.is_empty()
+                        && is_short() => {}
                 Overlap::Skip => {
                     return Some(
                         ReasonCode::Overlap.because("an earlier run had not finished, and overlap is skip"),
