@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use belfry_common::capability::MAX_USERS;
 use belfry_common::labels::parse_labels;
 use belfry_common::name::check_name;
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
@@ -50,6 +51,9 @@ pub struct Arguments {
     /// Devices that jobs can ask for in `uses`, such as gpu=0,1; may be repeated
     #[arg(long, value_name = "NAME=ID[,ID]")]
     resource: Vec<String>,
+    /// A user that jobs may ask to run as, which takes root; may be repeated
+    #[arg(long, value_name = "USER[,USER]", value_delimiter = ',')]
+    allow_user: Vec<String>,
     /// PEM certificates to trust for https URLs [default: the system's]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -93,7 +97,10 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
     ensure!(memory_mb != Some(0), "--reserved-memory-mb: must be less than --memory-mb");
     let default_data_dir = || belfry_common::user_data_folder(|name| std::env::var(name).ok());
     let data_dir = arguments.data_dir.or_else(|| Some(default_data_dir()?.join("belfry-agent").join(&name)));
+    ensure!(arguments.allow_user.len() <= MAX_USERS, "--allow-user: is over the limit of 256 users");
+    belfry_executor::check_users(&arguments.allow_user).context("--allow-user")?;
     Ok(AgentOptions {
+        allowed_users: arguments.allow_user,
         data_dir: std::path::absolute(
             data_dir.context("--data-dir: must be given, because HOME is not set")?,
         )?,

@@ -62,6 +62,10 @@ pub struct Agent {
     /// How many of them more work could take.
     #[serde(default)]
     pub free_devices: BTreeMap<String, u32>,
+    /// What it can do that some work needs.
+    #[serde(default)]
+    #[schema(examples(json!(["cpuLimit", "user:etl"])))]
+    pub capabilities: Vec<String>,
     /// What jobs' `constraints` are matched against.
     pub labels: BTreeMap<String, String>,
     /// The groups whose work alone it takes. Empty if it takes anyone's.

@@ -33,6 +33,9 @@ pub struct Group {
     pub max_priority: Option<i64>,
     /// Agents that have all these labels run only the work of this group.
     pub reserved_agents: Option<BTreeMap<String, String>>,
+    /// The first is whom its jobs run as unless they name a `user`. A caller who is limited to groups may name only these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub users: Option<Vec<String>>,
     /// What its shards hold now.
     #[serde(default, deserialize_with = "read_only", skip_serializing_if = "Option::is_none")]
     #[schema(read_only)]
@@ -55,8 +58,16 @@ pub struct GroupUse {
 
 impl Group {
     pub fn of(spec: &GroupSpec) -> Self {
-        let GroupSpec { name, cpu_milli, memory_mb, max_shards, weight, reserved_agents, max_priority } =
-            spec.clone();
+        let GroupSpec {
+            name,
+            cpu_milli,
+            memory_mb,
+            max_shards,
+            weight,
+            reserved_agents,
+            max_priority,
+            users,
+        } = spec.clone();
         Self {
             name: Some(name),
             cpu_count: cpu_milli.map(milli_to_cpu),
@@ -65,6 +76,7 @@ impl Group {
             weight: Some(weight),
             max_priority: max_priority.map(i64::from),
             reserved_agents: Some(reserved_agents),
+            users: (!users.is_empty()).then_some(users),
             used: None,
         }
     }
@@ -77,6 +89,7 @@ impl Group {
             weight,
             max_priority,
             reserved_agents,
+            users,
             name: _,
             used: _,
         } = self;
@@ -88,6 +101,7 @@ impl Group {
             max_shards: max_concurrent_shards,
             weight: weight.unwrap_or(usual.weight),
             reserved_agents: reserved_agents.unwrap_or_default(),
+            users: users.iter().flatten().map(|user| user.trim().to_owned()).collect(),
             max_priority: max_priority.map(|priority| read_priority("maxPriority", priority)).transpose()?,
         })
     }

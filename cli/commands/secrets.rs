@@ -16,6 +16,8 @@ pub enum Command {
     List(With<List>),
     /// Delete one that no job uses
     Delete(With<Delete>),
+    /// Seal them all with the first key of the scheduler's secrets_key_file
+    Rekey(With<Rekey>),
 }
 
 #[derive(clap::Args)]
@@ -34,11 +36,15 @@ pub struct Delete {
     name: String,
 }
 
+#[derive(clap::Args)]
+pub struct Rekey {}
+
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Set(with) => with.run(set).await,
         Command::List(with) => with.run(list).await,
         Command::Delete(with) => with.run(delete).await,
+        Command::Rekey(with) => with.run(rekey).await,
     }
 }
 
@@ -66,6 +72,18 @@ async fn list(_: List, session: &Session) -> anyhow::Result<()> {
             ]
         },
     );
+    Ok(())
+}
+
+async fn rekey(_: Rekey, session: &Session) -> anyhow::Result<()> {
+    let sealed =
+        session.client.call::<belfry_api::run::Count>(Method::POST, &["cluster", "rekey"], &[]).await?;
+    session.print(&sealed, || {
+        format!(
+            "{} sealed with the first key. The store needs no other now; earlier backups do.",
+            sealed.count
+        )
+    });
     Ok(())
 }
 

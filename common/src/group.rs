@@ -1,5 +1,6 @@
 //! The rules for a group.
 
+use crate::capability::{MAX_USERS, check_user};
 use crate::invalid::{Invalid, require};
 use crate::labels::{Labels, check_labels, satisfies};
 use crate::name::check_name;
@@ -14,6 +15,8 @@ impl GroupSpec {
     pub fn validate(&self) -> Result<(), Invalid> {
         check_name("name", &self.name)?;
         require((1..=10_000).contains(&self.weight), "weight", "must be from 1 to 10,000")?;
+        require(self.users.len() <= MAX_USERS, "users", "is over the limit of 256")?;
+        self.users.iter().try_for_each(|user| check_user("users", user))?;
         check_labels("reservedAgents", &self.reserved_agents)
     }
 

@@ -3,6 +3,7 @@
 
 pub mod alert;
 pub mod app;
+pub mod capability;
 pub mod command_line;
 pub mod group;
 pub mod hash;

@@ -69,7 +69,7 @@ names!(AlertEvent {
 });
 names!(PayloadKind { Command => "command", Parameter => "parameter", State => "state", Inputs => "inputs" });
 
-names!(TaskKind { Process => "process", Http => "HTTP", ProcessWithExitRules => "waitForChildren or successExitCodes", HttpWithHeaders => "http.header" });
+names!(TaskKind { Process => "process", Http => "HTTP" });
 names!(PrincipalKind { Account => "account", Token => "token" });
 names!(RunState {
     Pending => "pending", Running => "running", Blocked => "blocked", Succeeded => "succeeded", Failed => "failed",
@@ -91,6 +91,7 @@ names!(ReasonCode {
     Sleeping => "sleeping", Children => "children", Correlated => "correlated", Deadline => "deadline",
     BadResult => "badResult", LeaseExpired => "leaseExpired", Reported => "reported",
     WorkerSilent => "workerSilent", Http => "http", Resource => "resource", Preempted => "preempted",
+    Capability => "capability",
 });
 
 impl ReasonCode {

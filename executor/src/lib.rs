@@ -16,3 +16,4 @@ pub use agent::{AgentOptions, Supervisor, WrongToken, run_agent};
 pub use apps::{Entry, try_unpacking};
 pub use lease::run_watchdog;
 pub use mesos::run_executor;
+pub use process::check_users;

@@ -7,7 +7,7 @@ use anyhow::Context;
 use tokio::runtime::Handle;
 
 use crate::history::{History, SqlHistory, SqliteHistory};
-use crate::store::{SqlStore, SqliteStore, Store, ZkStore};
+use crate::store::{SecretKeys, SqlStore, SqliteStore, Store, ZkStore};
 use crate::zookeeper::Ensemble;
 use belfry_connect::sql::Database;
 
@@ -19,6 +19,8 @@ pub struct Storage {
     pub ensemble: Option<Ensemble>,
     /// Without one, the history is SQLite.
     pub database: Option<Database>,
+    /// The stores that are opened here give secrets as they are stored. `SealedStore` applies the keys.
+    pub secret_keys: SecretKeys,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

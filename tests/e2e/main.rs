@@ -56,6 +56,7 @@ mod schedules;
 mod sdks;
 mod secrets;
 mod tasks;
+mod teams;
 mod tls;
 mod traces;
 mod uploads;

@@ -86,7 +86,8 @@ fn every_route_answers_as_it_is_described() {
     let site = crate::lite::site!();
     site.describe_job("");
     let _instance = site.instance(1, &[]);
-    let belfry = Belfry::start(&[&format!("lite_zk_servers={}", site.zookeeper.address)]);
+    let key = format!("secrets_key_file={}", site.file("key", &"k".repeat(32)));
+    let belfry = Belfry::start(&[&format!("lite_zk_servers={}", site.zookeeper.address), &key]);
     let document = belfry.get("/api/v1/openapi.json");
     let paths = document["paths"].as_object().unwrap().iter();
     let routes = paths.flat_map(|(path, methods)| {
@@ -152,7 +153,7 @@ fn every_route_answers_as_it_is_described() {
     }
     for path in
         "alerts/{x}/test jobs/{x}/disable jobs/{x}/enable jobs/{x}/reset apps/{x}/disable apps/{x}/enable \
-                 cluster/resume agents/{local}/drain"
+                 cluster/resume cluster/rekey agents/{local}/drain"
             .split(' ')
     {
         tour.visit(&[&format!("POST {path}")]);

@@ -3,7 +3,7 @@
 use belfry_common::invalid::Invalid;
 
 /// Our fields, and what Kubernetes, Nomad, Airflow and others call them: in lower case, without `_` and `-`.
-const OTHER_NAMES: [(&str, &str); 22] = [
+const OTHER_NAMES: [(&str, &str); 23] = [
     ("after", "dependson dependencies needs requires upstream"),
     ("appName", "app artifact"),
     ("appURL", "url source"),
@@ -25,6 +25,7 @@ const OTHER_NAMES: [(&str, &str); 22] = [
     ("retry", "retries backofflimit maxretries restartpolicy"),
     ("shardingTotalCount", "shards replicas parallelism instances count"),
     ("timeZone", "tz zone"),
+    ("user", "runas runasuser username owner"),
     ("timeout", "activedeadlineseconds executiontimeout timelimit"),
 ];
 

@@ -186,6 +186,10 @@ pub struct Job {
     pub wait_for_children: Option<bool>,
     /// The exit codes with which an attempt succeeds. The default is 0 alone.
     pub success_exit_codes: Option<Vec<i32>>,
+    /// Whom its processes run as, on the agents that allow that. The default is its group's first user, or else the setting `user`.
+    pub user: Option<String>,
+    /// A hard cap in CPUs for each shard. `cpuCount` is only a share.
+    pub cpu_limit: Option<f64>,
     /// Whether it is kept from starting runs. A request that leaves this out does not change it.
     #[schema(default = false)]
     pub disabled: Option<bool>,

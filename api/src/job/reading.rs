@@ -84,6 +84,8 @@ impl Job {
             preemptible,
             wait_for_children,
             success_exit_codes,
+            user,
+            cpu_limit,
             warnings: _,
             job_name: _,
             disabled: _,
@@ -191,6 +193,8 @@ impl Job {
             uses: uses.unwrap_or_default(),
             preemptible: preemptible.unwrap_or(false),
             wait_for_children: wait_for_children.unwrap_or(false),
+            user: trimmed(user),
+            cpu_limit_milli: cpu_limit.map(|cpus| cpu_to_milli("cpuLimit", cpus)).transpose()?,
             success_exit_codes: success_exit_codes.filter(|codes| *codes != [0]).unwrap_or_default(),
         })
     }

@@ -74,6 +74,8 @@ impl Job {
             preemptible,
             wait_for_children,
             success_exit_codes,
+            user,
+            cpu_limit_milli,
         } = spec.clone();
         let ScheduleSpec { cron, every_ms, time_zone, skip_dst_gap, start_at, end_at, excluded_dates } =
             schedule.unwrap_or_default();
@@ -140,6 +142,8 @@ impl Job {
             uses: (!uses.is_empty()).then_some(uses),
             preemptible: preemptible.then_some(true),
             wait_for_children: wait_for_children.then_some(true),
+            user,
+            cpu_limit: cpu_limit_milli.map(milli_to_cpu),
             success_exit_codes: (!success_exit_codes.is_empty()).then_some(success_exit_codes),
             disabled: Some(disabled),
             job_class: echo(&echoed, "jobClass"),

@@ -94,6 +94,8 @@ fn with_every_field() -> JobSpec {
         uses: [("gpu".into(), 2)].into(),
         preemptible: true,
         wait_for_children: true,
+        user: Some("etl".into()),
+        cpu_limit_milli: Some(1500),
         success_exit_codes: vec![0, 1],
     }
 }

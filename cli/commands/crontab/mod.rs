@@ -122,9 +122,11 @@ async fn compare_with_stored(table: &mut Table, client: &Client, has_host: bool)
             ));
             continue;
         }
-        if (&earlier.cron, &earlier.env, &earlier.command) != (&job.cron, &job.env, &job.command) {
+        if (&earlier.cron, &earlier.env, &earlier.command, &earlier.user)
+            != (&job.cron, &job.env, &job.command, &job.user)
+        {
             table.warnings.push(format!(
-                "line {line}: it replaces job '{name}', whose schedule, variables or command differ"
+                "line {line}: it replaces job '{name}', whose schedule, variables, command or user differ"
             ));
         }
         job.job_name = Some(name.clone());

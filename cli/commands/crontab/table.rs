@@ -136,6 +136,11 @@ impl Table {
             self.warn(note);
         }
         let written = self.without_user(rest)?;
+        // The BSDs allow a group behind it.
+        let user = self
+            .options
+            .is_system
+            .then(|| rest.split([':', ' ', '\t']).next().unwrap_or_default().to_owned());
         let (overlap, rest) = self.without_options(written)?;
         let (command, input) = split_input(rest);
         if command.trim().is_empty() {
@@ -173,6 +178,7 @@ impl Table {
             catch_up: Some(0),
             wait_for_children: Some(true),
             success_exit_codes,
+            user,
             constraints: host.map(|host| [(NAME_LABEL.to_owned(), host.clone())].into()),
             ..Job::default()
         };
@@ -203,7 +209,9 @@ impl Table {
                 ));
             }
             true => {
-                self.warn(format!("it will run as the scheduler's `user`, not as {word}"));
+                if let Some((user, _)) = word.split_once(':') {
+                    self.warn(format!("it will run with the groups of {user}, not as {word}"));
+                }
                 return Ok(command);
             }
             // The other users may be programs too, as `nginx` is.

@@ -44,6 +44,7 @@ fn a_repeated_line_is_two_jobs_and_every_bad_one_is_named() {
     let table = read("* * * * * root true\n* * * * * root true", true).unwrap();
     let [first, second] = [0, 1].map(|index| &table.entries[index].job);
     assert!(json!(first.command) == "cd; true" && first.job_name != second.job_name);
+    assert_eq!(first.user.as_deref(), Some("root"));
     assert_eq!(
         read("\n61 * * * * true\n* * * * *", false).err().unwrap(),
         "line 2: cron: minute must be from 0 to 59, not '61'\nline 3: it has no command"

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Definition, SCRIPT_PROP};
 use crate::alert::Channel;
+use crate::capability::check_user;
 use crate::command_line::split_command_line;
 use crate::invalid::{Invalid, check_process_text, check_web_url, require};
 use crate::labels::check_labels;
@@ -89,6 +90,8 @@ impl Definition {
             preemptible,
             wait_for_children,
             success_exit_codes,
+            user,
+            cpu_limit_milli,
             expected_duration_ms: _,
             pull,
             name: _,
@@ -138,6 +141,8 @@ impl Definition {
             (!uses.is_empty(), "uses"),
             (*preemptible, "preemptible"),
             (*wait_for_children, "waitForChildren"),
+            (user.is_some(), "user"),
+            (cpu_limit_milli.is_some(), "cpuLimit"),
             (!success_exit_codes.is_empty(), "successExitCodes"),
         ];
         match pull {
@@ -269,13 +274,20 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
         }
         None => {}
     }
+    spec.user.iter().try_for_each(|user| check_user("user", user))?;
+    // The kernel's least quota is a hundredth of its period.
+    require(spec.cpu_limit_milli.is_none_or(|limit| limit >= 10), "cpuLimit", "must be at least 0.01")?;
     let codes = &spec.success_exit_codes;
     let are_codes = codes.len() <= 256 && codes.iter().all(|code| (0..=255).contains(code));
     require(are_codes, "successExitCodes", "must be from 0 to 255")?;
     if spec.http_request()?.is_some() {
         spec.check_http_props()?;
-        let of_a_process =
-            [(spec.wait_for_children, "waitForChildren"), (!codes.is_empty(), "successExitCodes")];
+        let of_a_process = [
+            (spec.wait_for_children, "waitForChildren"),
+            (!codes.is_empty(), "successExitCodes"),
+            (spec.user.is_some(), "user"),
+            (spec.cpu_limit_milli.is_some(), "cpuLimit"),
+        ];
         refuse_any(&of_a_process, "an HTTP job has no process; leave it out")?;
     }
     if spec.needs_bootstrap_script() {

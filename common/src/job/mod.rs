@@ -44,14 +44,7 @@ impl JobSpec {
     }
 
     pub fn task_kind(&self) -> TaskKind {
-        match self.http_url_prop() {
-            Some(_) if self.http_headers().next().is_some() => TaskKind::HttpWithHeaders,
-            Some(_) => TaskKind::Http,
-            None if self.wait_for_children || !self.success_exit_codes.is_empty() => {
-                TaskKind::ProcessWithExitRules
-            }
-            None => TaskKind::Process,
-        }
+        if self.http_url_prop().is_some() { TaskKind::Http } else { TaskKind::Process }
     }
 
     /// Whether the job has no command of its own.

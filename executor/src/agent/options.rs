@@ -26,6 +26,8 @@ pub struct AgentOptions {
     pub ca_file: Option<PathBuf>,
     pub labels: Labels,
     pub devices: Devices,
+    /// Whom a job may ask to run as.
+    pub allowed_users: Vec<String>,
     pub cpu_milli: Option<u64>,
     pub memory_mb: Option<u64>,
     /// For apps and temporary folders.
@@ -66,6 +68,7 @@ impl AgentOptions {
             name: assignment.cluster_name.unwrap_or_else(|| "local".to_owned()),
             ca_file: assignment.ca_file.map(PathBuf::from),
             labels: assignment.labels,
+            allowed_users: assignment.allowed_users,
             devices: assignment.devices.into_iter().map(|(name, ids)| (name, ids.items)).collect(),
             data_dir: data_dir.to_owned(),
             join: vec![assignment.url],

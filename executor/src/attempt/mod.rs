@@ -17,6 +17,7 @@ mod stop_signals;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use belfry_common::capability::{BUILT_IN, CPU_LIMIT};
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report, TaskKind};
 use belfry_common::time::{UnixMillis, now_millis};
@@ -65,7 +66,12 @@ pub struct Order<F> {
 impl Runner {
     /// What this agent can execute, for its `Hello`.
     pub fn task_kinds(&self) -> &'static [TaskKind] {
-        &[TaskKind::Process, TaskKind::Http, TaskKind::ProcessWithExitRules, TaskKind::HttpWithHeaders]
+        &[TaskKind::Process, TaskKind::Http]
+    }
+
+    /// Apart from the users that it allows.
+    pub fn capabilities(&self) -> impl Iterator<Item = String> {
+        BUILT_IN.into_iter().chain(self.isolation.can_cap_cpu().then_some(CPU_LIMIT)).map(str::to_owned)
     }
     /// Returns when no process of the attempt is left, but for a worker that may stay, which it gives.
     pub async fn run(
@@ -80,10 +86,8 @@ impl Runner {
         }
         let (launch, lease) = (order.launch.clone(), order.stop_signals.lease.clone());
         let (mut report, warm_worker) = match launch.task_kind() {
-            TaskKind::Process | TaskKind::ProcessWithExitRules => {
-                self.run_process(&mut order, warm_worker).await
-            }
-            TaskKind::Http | TaskKind::HttpWithHeaders => (http::send(&mut order).await, None),
+            TaskKind::Process => self.run_process(&mut order, warm_worker).await,
+            TaskKind::Http => (http::send(&mut order).await, None),
         };
         // Killed by the watchdog, or not started, while the agent was stalled.
         if report.state() == AttemptState::Failed && lease.is_over() {

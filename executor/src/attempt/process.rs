@@ -129,7 +129,8 @@ impl Runner {
             find_program(launch.argv.first().context("the command is empty")?, &search_path, &work_dir)?;
         environment.insert("PATH".into(), search_path);
         let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
-        let mut scope = self.isolation.create_scope(id, limits, launch.lease_ms.is_some())?;
+        let mut scope =
+            self.isolation.create_scope(id, limits, launch.lease_ms.is_some(), launch.cpu_limit_milli)?;
         let program = Program {
             path,
             argv: &launch.arguments(),

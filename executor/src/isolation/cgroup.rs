@@ -28,6 +28,9 @@ const RECORD: &str = "cgroups";
 const PREFIX: &str = "belfry-attempts-";
 /// In v2 a cgroup cannot both hold processes and hand out controllers, so Belfry's own move here.
 const OWN_LEAF: &str = "belfry-main";
+const V1_CPU_CAP: &str = "cpu.cfs_quota_us";
+/// The kernel's default, in v1 and v2.
+const CPU_PERIOD_MICROS: u64 = 100_000;
 const MAX_SPARES: usize = 32;
 /// Of the limit. What is still charged to a cgroup, such as files in memory, would count against the next attempt.
 const LEFTOVER_SHARE: u64 = 128;
@@ -155,6 +158,32 @@ impl Cgroups {
         }
         cgroup.gauges = Gauges::open(self.v2, memory, cpu_time.as_deref());
         Ok(cgroup)
+    }
+
+    pub fn can_cap_cpu(&self) -> bool {
+        self.cpu.as_ref().is_some_and(|parent| parent.join(self.cpu_cap_file()).exists())
+    }
+
+    /// It is not kept for another attempt.
+    pub fn create_capped(
+        &self,
+        attempt: AttemptId,
+        limits: Resources,
+        cpu_milli: u64,
+    ) -> anyhow::Result<Cgroup> {
+        let cgroup = self.create(attempt, limits)?;
+        let parent = self.cpu.as_ref().context("the cpu controller is not available")?;
+        // v1 refuses a quota above one further up, which then caps the attempt anyway.
+        let quota_of =
+            |folder: &Path| fs::read_to_string(folder.join(V1_CPU_CAP)).ok()?.trim().parse::<u64>().ok();
+        let quota =
+            parent.ancestors().filter_map(quota_of).fold(cpu_milli * CPU_PERIOD_MICROS / 1000, u64::min);
+        set(&parent.join(attempt.to_string()), self.cpu_cap_file(), quota)?;
+        Ok(cgroup)
+    }
+
+    fn cpu_cap_file(&self) -> &'static str {
+        if self.v2 { "cpu.max" } else { V1_CPU_CAP }
     }
 
     pub fn remove(&self) {

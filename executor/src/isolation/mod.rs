@@ -84,14 +84,26 @@ impl Isolation {
         }
     }
 
+    pub fn can_cap_cpu(&self) -> bool {
+        matches!(self, Self::Cgroups(cgroups) if cgroups.can_cap_cpu())
+    }
+
     /// The watchdog finds an attempt that `is_watched` by its id.
     pub fn create_scope(
         &self,
         attempt: AttemptId,
         limits: Resources,
         is_watched: bool,
+        cpu_limit_milli: Option<u64>,
     ) -> anyhow::Result<ProcessScope> {
+        anyhow::ensure!(
+            cpu_limit_milli.is_none() || self.can_cap_cpu(),
+            "this agent cannot enforce cpuLimit"
+        );
         match self {
+            Self::Cgroups(cgroups) if let Some(limit) = cpu_limit_milli => {
+                cgroups.create_capped(attempt, limits, limit).map(ProcessScope::Cgroup)
+            }
             Self::Cgroups(cgroups) if is_watched => cgroups.create(attempt, limits).map(ProcessScope::Cgroup),
             Self::Cgroups(cgroups) => cgroups.reuse_or_create(attempt, limits).map(ProcessScope::Cgroup),
             Self::Trees(trees, _) => Ok(ProcessScope::Tree(trees.create(attempt, limits))),

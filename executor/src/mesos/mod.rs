@@ -112,6 +112,7 @@ fn options(definition: Vec<u8>, task: &TaskInfo) -> anyhow::Result<AgentOptions>
         ca_file,
         labels: BTreeMap::new(),
         devices: BTreeMap::new(),
+        allowed_users: Vec::new(),
         cpu_milli: Some(0),
         memory_mb: Some(0),
         work_dir: None,

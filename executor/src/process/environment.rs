@@ -45,6 +45,16 @@ impl Identity {
     }
 }
 
+/// Empty if the machine has no name for the agent's user.
+pub fn own_user_name() -> &'static str {
+    AGENTS_USER.as_ref().map_or("", |user| &user.name)
+}
+
+/// Fails unless the agent can run jobs as each.
+pub fn check_users(names: &[String]) -> anyhow::Result<()> {
+    names.iter().try_for_each(|name| Identity::look_up(name).map(drop))
+}
+
 pub fn job_environment(identity: Option<&Identity>, temp_dir: &Path) -> BTreeMap<String, String> {
     let own = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));

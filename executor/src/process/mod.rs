@@ -5,6 +5,6 @@ mod environment;
 mod reaper;
 mod spawn;
 
-pub use environment::{Identity, find_program, job_environment};
+pub use environment::{Identity, check_users, find_program, job_environment, own_user_name};
 pub use reaper::{Exited, Reaper};
 pub use spawn::{CgroupEntry, Child, Program};

@@ -29,6 +29,12 @@ export const groupsPage = () =>
         kind: 'number',
         placeholder: 'any',
       },
+      {
+        name: 'users',
+        label: 'Users',
+        kind: 'list',
+        hint: 'Whom its jobs may run as. The first is the default',
+      },
       { name: 'reservedAgents', label: 'Reserved agents', kind: 'pairs', hint: 'label=value on each line' },
     ],
     columns: [

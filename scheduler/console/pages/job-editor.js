@@ -54,6 +54,7 @@ const sectionsOf = (isNew, apps) => ({
   Resources: [
     { name: 'shardingTotalCount', label: 'Shards', kind: 'number', placeholder: '1' },
     { name: 'cpuCount', label: 'CPU for each', kind: 'number', placeholder: '0.1' },
+    { name: 'cpuLimit', label: 'Hard cap on CPU', kind: 'number', placeholder: 'none' },
     { name: 'memoryMB', label: 'Memory for each, in MiB', kind: 'number', placeholder: '256' },
     { name: 'shardingItemParameters', label: 'Shard parameters', hint: 'Such as 0=east,1=west' },
     { name: 'failover', label: "Run a lost agent's shards again", kind: 'flag' },
@@ -69,6 +70,7 @@ const sectionsOf = (isNew, apps) => ({
     { name: 'constraints', label: 'Agent labels', kind: 'pairs', hint: 'label=value on each line' },
   ],
   Environment: [
+    { name: 'user', label: 'Run as user', placeholder: 'default' },
     { name: 'env', label: 'Variables', kind: 'pairs', hint: 'NAME=value on each line' },
     { name: 'secrets', label: 'Secrets', kind: 'pairs', hint: 'NAME=stored-secret on each line' },
   ],

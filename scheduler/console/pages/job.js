@@ -126,8 +126,10 @@ function summary(job) {
       [
         `${plural(job.shardingTotalCount, 'shard')} of ${count(job.cpuCount)} CPU and ${memory(job.memoryMB)}`,
         job.autoSize && faint(' as a first guess'),
+        job.cpuLimit && faint(`, capped at ${count(job.cpuLimit)} CPU`),
       ],
     ],
+    ['User', job.user],
     ['Uses', job.uses && h('a', { href: href('resources') }, pairs(job.uses))],
     [
       'Priority',

@@ -147,6 +147,11 @@ impl Caller {
         job.secrets.values().try_for_each(|name| self.check_secret(core, name))?;
         let upstream = job.after.iter().map(|upstream| &upstream.job);
         upstream.chain([&job.name]).try_for_each(|name| self.check_job(core, name))?;
+        // Not even one that someone else has given the job may stay, since the caller chooses its command.
+        let users = core.group(&job.group).map(|group| group.spec.users).unwrap_or_default();
+        if let Some(user) = job.user.as_ref().filter(|user| !users.contains(user)) {
+            return Err(forbidden(format!("user: '{user}' is not among the users of group '{}'", job.group)));
+        }
         // A priority that someone else has given the job may stay.
         let stored = core.stored_job(&job.name).map(|(stored, _)| stored.spec());
         let is_kept =

@@ -33,6 +33,8 @@ pub struct Services {
     pub artifacts: Arc<Artifacts>,
     /// Without one, the store's own holds.
     pub agent_token: Option<String>,
+    /// Whether `secrets_key_file` is set.
+    pub seals_secrets: bool,
     pub leadership: LeadershipWatch,
     /// Set in a cluster.
     pub forwarder: Option<Forwarder>,

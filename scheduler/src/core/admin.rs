@@ -1,6 +1,8 @@
 //! What administrators do to accounts, groups and counted resources. `Access` and `Placement` know nothing of the other parts, so
 //! the store's limit and the effect on running work are seen to here.
 
+use std::collections::BTreeSet;
+
 use belfry_common::invalid::require;
 use belfry_common::proto::{AuditRecord, GroupSpec, PrincipalKind, PrincipalRecord, ResourceSpec};
 
@@ -51,18 +53,48 @@ impl Core {
                 "there are 10,000 groups, the limit",
             )?;
         }
+        let new_defaults = self.groups_with_another_user([&spec]);
         if self.placement.store_group(&mut self.tx, spec) {
             self.apply_reserved_agents();
         }
+        self.apply_default_users(&new_defaults);
         Ok(())
+    }
+
+    /// Those whose first user is not the stored one.
+    pub(super) fn groups_with_another_user<'a>(
+        &self,
+        coming: impl IntoIterator<Item = &'a GroupSpec>,
+    ) -> BTreeSet<String> {
+        let stored = |name: &String| self.placement.groups().get(name).and_then(|group| group.users.first());
+        coming
+            .into_iter()
+            .filter(|group| group.users.first() != stored(&group.name))
+            .map(|group| group.name.clone())
+            .collect()
+    }
+
+    /// Waiting work of these groups may now need other agents, and no warm worker may go on as the earlier user.
+    pub(super) fn apply_default_users(&mut self, groups: &BTreeSet<String>) {
+        if groups.is_empty() {
+            return;
+        }
+        let jobs =
+            self.catalog.jobs().filter(|job| job.spec().user.is_none() && groups.contains(&job.spec().group));
+        for job in Vec::from_iter(jobs.map(|job| job.uid)) {
+            self.evict_workers(job);
+            self.replan(job);
+        }
     }
 
     /// Its jobs stay in it, without quotas.
     pub fn delete_group(&mut self, name: &str) -> Result<(), Refusal> {
         self.group(name)?;
+        let new_defaults = self.groups_with_another_user([&GroupSpec::named(name)]);
         if self.placement.remove_group(&mut self.tx, name) {
             self.apply_reserved_agents();
         }
+        self.apply_default_users(&new_defaults);
         Ok(())
     }
 

@@ -26,7 +26,7 @@ use crate::providers::{AgentGate, Mesos, ProviderContext, start_nomad};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::storage::{StateStore, Storage};
-use crate::store::Unusable;
+use crate::store::{SealedStore, Unusable};
 use crate::tls::{Acceptors, TlsFiles};
 use agent_setup::AgentSetup;
 
@@ -62,6 +62,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
 
     let opening = storage.clone();
     let (store, history) = tokio::task::spawn_blocking(move || opening.open(&Handle::current())).await??;
+    let store = Box::new(SealedStore::new(store, storage.secret_keys.clone()));
     let (links, leadership) = (Links::default(), LeadershipWatch::default());
     leadership.update(|current| current.term = alone.then_some(0));
     let archiver = Archiver::start(history.clone(), settings.core.history_retention_ms)?;
@@ -115,6 +116,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         payloads,
         agent_token: settings.agent_token.clone(),
         single_sign_on: settings.oidc.clone().map(OidcClient::new).transpose().map_err(unusable)?,
+        seals_secrets: !storage.secret_keys.is_empty(),
         run_reader: RunReader {
             driver: driver.clone(),
             history,

@@ -198,11 +198,16 @@ fn read_queue(values: &Values) -> anyhow::Result<(QueuePolicy, u64)> {
 
 fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<LocalAssignment>> {
     let path = |key| anyhow::Ok(values.read(key, parse::path)?.map(|path| path.display().to_string()));
+    let allowed_users = values.read("agent_allow_users", parse::users)?.unwrap_or_default();
+    let allows_another = |user: &String| is_other_user(user) == Ok(true);
     let assignment = LocalAssignment {
         cpu_milli: values.read("agent_cpu", |text| amount(text, cpu_to_milli))?,
         memory_mb: values.read("agent_memory_mb", |text| amount(text, memory_to_mb))?,
         // Other agents look the user up on their own machines.
-        other_user: wanted && values.read("user", is_other_user)?.unwrap_or(false),
+        other_user: wanted
+            && (values.read("user", is_other_user)?.unwrap_or(false)
+                || allowed_users.iter().any(allows_another)),
+        allowed_users,
         work_dir: path("agent_work_dir")?,
         cgroups: values.read("agent_cgroups", switch)?.unwrap_or(true),
         labels: values.read("agent_labels", labels)?.unwrap_or_default(),

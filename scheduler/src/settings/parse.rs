@@ -55,6 +55,11 @@ pub(super) fn is_other_user(name: &str) -> Result<bool, String> {
     }
 }
 
+/// Those that this machine can run jobs as.
+pub(super) fn users(text: &str) -> Result<Vec<String>, String> {
+    text.split(',').map(str::trim).map(|name| is_other_user(name).map(|_| name.to_owned())).collect()
+}
+
 pub(super) fn labels(text: &str) -> Result<Labels, String> {
     parse_labels("", text.split(',')).map_err(|invalid| invalid.problem)
 }

@@ -11,6 +11,7 @@ use super::Values;
 use super::parse::{positive, second_or_more};
 use crate::core::StoreLimit;
 use crate::storage::{StateStore, Storage};
+use crate::store::SecretKeys;
 use crate::zookeeper::Ensemble;
 use belfry_connect::sql::Database;
 
@@ -42,7 +43,13 @@ pub(super) fn read_storage(
             base.context("data_dir: must be set, because HOME is not")?.join("belfry")
         }
     };
+    let read_keys = |text: &str| {
+        let paths =
+            text.split(',').map(|path| super::parse::path(path.trim())).collect::<Result<Vec<_>, _>>()?;
+        SecretKeys::read(&paths).map_err(|error| format!("{error:#}"))
+    };
     Ok(Storage {
+        secret_keys: values.read("secrets_key_file", read_keys)?.unwrap_or_default(),
         data_dir,
         state: state.unwrap_or(if ensemble.is_some() { StateStore::ZooKeeper } else { StateStore::Sqlite }),
         ensemble: ensemble.map(|servers| Ensemble { servers, ..defaults }),

@@ -1,5 +1,6 @@
 //! The live state: records that a leader loads whole and changes in atomic, fenced commits.
 
+mod sealed;
 mod segments;
 mod sql;
 mod sqlite;
@@ -13,6 +14,7 @@ use belfry_common::proto::{IdentityRecord, Record, record::Kind};
 use prost::Message;
 
 pub use belfry_connect::{Unusable, check_format};
+pub use sealed::{SealedStore, SecretKeys};
 pub use sql::SqlStore;
 pub use sqlite::SqliteStore;
 pub use zookeeper::ZkStore;
@@ -47,6 +49,11 @@ pub trait Store: Send {
 
     /// How much it holds, as of the last load or commit.
     fn bytes(&self) -> usize;
+
+    /// Erases the earlier values of records, as far as they are in Belfry's hands. It may rewrite the whole store.
+    fn purge(&mut self, _epoch: u64) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     /// Frees what only a leader needs.
     fn release(&mut self) {}

@@ -20,6 +20,8 @@ pub(super) struct SegmentLog {
     segments: BTreeMap<u64, Segment>,
     needed_bytes: usize,
     stored_bytes: usize,
+    /// The segments below this number are cleaned first, however dense they are.
+    purged_below: u64,
 }
 
 /// The newest change to a key.
@@ -58,6 +60,12 @@ impl SegmentLog {
 
     pub fn needed_bytes(&self) -> usize {
         self.needed_bytes
+    }
+
+    /// Has the next commits replace every segment below this number. Returns whether any is left.
+    pub fn purge_below(&mut self, number: u64) -> bool {
+        self.purged_below = number;
+        self.segments.range(..number).next().is_some()
     }
 
     /// Takes in a segment that is newer than all before it.
@@ -121,12 +129,16 @@ impl SegmentLog {
     fn loosest(&self) -> Vec<u64> {
         let too_large = self.stored_bytes > 2 * self.needed_bytes + 4 * SEGMENT_BYTES;
         let too_many = self.segments.len() > MAX_CLEANED_AT_ONCE + 4 * self.needed_bytes / SEGMENT_BYTES;
-        if !too_large && !too_many {
+        let is_purging = self.segments.range(..self.purged_below).next().is_some();
+        if !too_large && !too_many && !is_purging {
             return Vec::new();
         }
         let density = |segment: &Segment| segment.needed_bytes * 1024 / (segment.stored_bytes + NODE_COST);
-        let mut ranked: Vec<_> =
-            self.segments.iter().map(|(number, segment)| (density(segment), *number)).collect();
+        let mut ranked: Vec<_> = self
+            .segments
+            .range(..if is_purging { self.purged_below } else { u64::MAX })
+            .map(|(number, segment)| (density(segment), *number))
+            .collect();
         ranked.sort_unstable();
         let mut copied = 0;
         let within_budget = |number: &u64| {

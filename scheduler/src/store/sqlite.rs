@@ -57,6 +57,11 @@ impl Store for SqliteStore {
         FORMAT.explain(&self.path, self.file.commit(epoch, writes))
     }
 
+    fn purge(&mut self, _epoch: u64) -> anyhow::Result<()> {
+        let purged = self.file.0.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+        FORMAT.explain(&self.path, purged.map_err(Into::into))
+    }
+
     /// Of the pages in use. If they cannot be counted, the next commit fails and says why.
     fn bytes(&self) -> usize {
         let pragma = |name: &str| self.file.0.prepare_cached(name)?.query_row([], |row| row.get::<_, i64>(0));

@@ -66,6 +66,23 @@ impl ZkStore {
         let nodes = Nodes { head_path: ensemble.own_path("store"), ensemble, client: None };
         Self { runtime, nodes, begun: None, log: None }
     }
+
+    /// With `None` it only confirms the epoch. Otherwise it also cleans the log.
+    fn write(&mut self, epoch: u64, writes: Option<&[Write]>) -> anyhow::Result<()> {
+        let (mut head, mut version) =
+            self.begun.take().filter(|(head, _)| head.epoch == epoch).ok_or(Superseded)?;
+        let mut log = self.log.take().map_or_else(|| self.runtime.block_on(self.nodes.read_log()), Ok)?;
+        let requests = match writes {
+            None => vec![Request { version, ..Request::default() }],
+            Some(writes) => log.plan(writes, &mut head, version),
+        };
+        for request in &requests {
+            version = self.runtime.block_on(self.nodes.write(request))?;
+        }
+        self.begun = Some((head, version));
+        self.log = Some(log);
+        Ok(())
+    }
 }
 
 impl Store for ZkStore {
@@ -81,18 +98,14 @@ impl Store for ZkStore {
     }
 
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
-        let (mut head, mut version) =
-            self.begun.take().filter(|(head, _)| head.epoch == epoch).ok_or(Superseded)?;
-        let mut log = self.log.take().map_or_else(|| self.runtime.block_on(self.nodes.read_log()), Ok)?;
-        let requests = match writes {
-            [] => vec![Request { version, ..Request::default() }],
-            _ => log.plan(writes, &mut head, version),
-        };
-        for request in &requests {
-            version = self.runtime.block_on(self.nodes.write(request))?;
+        self.write(epoch, (!writes.is_empty()).then_some(writes))
+    }
+
+    fn purge(&mut self, epoch: u64) -> anyhow::Result<()> {
+        let present = self.begun.as_ref().ok_or(Superseded)?.0.next_segment;
+        while self.log.as_mut().is_some_and(|log| log.segments.purge_below(present)) {
+            self.write(epoch, Some(&[]))?;
         }
-        self.begun = Some((head, version));
-        self.log = Some(log);
         Ok(())
     }
 

@@ -43,7 +43,8 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
     let mut file = Writer::create(path).with_context(cannot_write)?;
     let (mut last_id, mut stored_runs) = (0, HashMap::new());
     let (mut uploads, mut stored_minutes) = (BTreeSet::new(), BTreeSet::new());
-    for record in records {
+    for mut record in records {
+        storage.secret_keys.seal(&mut record);
         match &record.kind {
             Some(record::Kind::App(app)) => {
                 uploads.extend(app.spec.as_ref().and_then(|app| artifact_digest(&app.url)).map(str::to_owned))

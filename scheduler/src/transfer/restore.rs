@@ -42,6 +42,9 @@ pub fn restore(
         }
         Ok(())
     })?;
+    for record in &mut records {
+        settings.storage.secret_keys.open(record)?;
+    }
     Core::load(settings.core.clone(), Now::default(), records.clone())
         .with_context(|| format!("{} cannot be used", path.display()))?;
 
@@ -57,12 +60,18 @@ pub fn restore(
     restore_history(path, &*history, epoch)?;
     restore_uploads(path, &ArtifactStore::in_data_dir(&settings.storage.data_dir))?;
     let old = store.load()?;
+    for record in &mut records {
+        settings.storage.secret_keys.seal(record);
+    }
     let mut changes: BTreeMap<_, _> = old.iter().filter_map(Key::of).map(|key| (key, None)).collect();
     changes.extend(records.into_iter().filter_map(|record| Some((Key::of(&record)?, Some(record)))));
     store.commit(
         epoch,
         &changes.into_iter().map(|(key, record)| Write::of(key, record.as_ref())).collect::<Vec<_>>(),
     )?;
+    if !settings.storage.secret_keys.is_empty() {
+        store.purge(epoch)?;
+    }
     if let Some(ensemble) = &settings.storage.ensemble {
         runtime.block_on(name_store(ensemble, settings.storage.state.name()))?;
     }

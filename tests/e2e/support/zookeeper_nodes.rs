@@ -54,6 +54,12 @@ impl Nodes {
         }
     }
 
+    /// The data of all its children together.
+    pub fn bytes_below(&self, path: &str) -> Vec<u8> {
+        let read = |name: String| self.runtime.block_on(self.client.get_data(&format!("{path}/{name}"))).ok();
+        self.children(path).unwrap().into_iter().filter_map(read).flat_map(|(data, _)| data).collect()
+    }
+
     pub fn delete(&self, path: &str) {
         self.runtime.block_on(self.client.delete(path, None)).unwrap();
     }

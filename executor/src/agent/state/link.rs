@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use belfry_common::capability::for_user;
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
     ExecutorHello, Hello, KnownAttempt, NEVER_JOINED, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome,
@@ -57,6 +58,12 @@ impl Agent {
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             autoscaled: self.options.supervisor == Supervisor::Manager(None),
             fetches_payloads: true,
+            capabilities: self
+                .runner
+                .capabilities()
+                .chain(self.options.allowed_users.iter().map(|user| for_user(user)))
+                .collect(),
+            own_user: crate::process::own_user_name().to_owned(),
             task_kinds: self.runner.task_kinds().iter().map(|kind| i32::from(*kind)).collect(),
         };
         let connection = Connection::new(self.search(), hello);

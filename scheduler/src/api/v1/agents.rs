@@ -53,6 +53,7 @@ fn show(agent: &AgentView) -> Agent {
         devices: agent.devices.clone(),
         free_devices: agent.free_devices.clone(),
         labels: agent.labels.clone(),
+        capabilities: agent.capabilities.clone(),
         reserved_for: agent.reserved_for.clone(),
         isolation: agent.isolation.clone(),
         isolation_note: agent.isolation_note.clone(),

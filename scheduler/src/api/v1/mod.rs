@@ -80,6 +80,7 @@ pub fn routes() -> Routes {
         .routes(routes!(resources::list))
         .routes(routes!(resources::get, resources::put, resources::delete))
         .routes(routes!(secrets::list))
+        .routes(routes!(secrets::rekey))
         .routes(routes!(secrets::get, secrets::put, secrets::delete))
         .routes(routes!(apply::apply))
         .routes(routes!(audit::list))

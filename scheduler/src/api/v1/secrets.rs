@@ -4,6 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use belfry_api::access::{Secret, SecretList};
+use belfry_api::difference::Changes;
+use belfry_api::run::Count;
 use belfry_api::values::trimmed;
 use belfry_common::invalid::Invalid;
 use belfry_common::proto::SecretRecord;
@@ -11,7 +13,7 @@ use belfry_common::secret::MASK;
 
 use crate::api::audit::{PUT, Subject};
 use crate::api::caller::Caller;
-use crate::api::error::Reply;
+use crate::api::error::{ApiError, Reply};
 use crate::api::extract::{Body, Name, Query};
 use crate::api::services::Shared;
 use crate::api::v1::paging;
@@ -54,10 +56,26 @@ pub async fn put(
     let put = services.change(caller, PUT, Subject::Secret(name.clone()), move |core| -> Reply<_> {
         let value = value.or_else(|| Some(core.secret(&name).ok()?.value.clone()));
         let value = value.ok_or_else(|| Invalid::new("value", "is required"))?;
-        core.put_secret(SecretRecord { name: name.clone(), value, group, updated_at: 0 })?;
+        core.put_secret(SecretRecord { name: name.clone(), value, group, ..SecretRecord::default() })?;
         Ok(Json(Secret::of(core.secret(&name)?)))
     });
     put.await
+}
+
+/// Seal every secret with the first key of `secrets_key_file`
+#[utoipa::path(post, path = "/api/v1/cluster/rekey", responses((status = 200, body = Count)))]
+pub async fn rekey(State(services): Shared, caller: Caller) -> Reply<Json<Count>> {
+    if !services.seals_secrets {
+        return Err(ApiError::conflict(
+            "secrets_key_file is not set, so there is no key to seal secrets with",
+        ));
+    }
+    let actor = caller.clone();
+    let rekey = move |core: &mut Core| {
+        actor.record(core, "rekey", Subject::Cluster, String::new(), Changes::default());
+        core.rewrite_secrets()
+    };
+    Ok(Json(Count { count: services.act(&caller, rekey).await? as u64, partial: None }))
 }
 
 /// Delete a secret that no job uses

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use belfry_common::capability::{check_capabilities, for_user};
 use belfry_common::id::AttemptId;
 use belfry_common::labels::check_labels;
 use belfry_common::name::check_name;
@@ -28,7 +29,7 @@ const REMEMBER_LOST_MS: u64 = 24 * 3_600_000;
 pub struct LinkId(pub u64);
 
 impl Core {
-    pub fn agent_joined(&mut self, link: LinkId, hello: Hello) {
+    pub fn agent_joined(&mut self, link: LinkId, mut hello: Hello) {
         let protocol = match self.check_hello(&hello) {
             Ok(protocol) => protocol,
             Err(refusal) => {
@@ -42,6 +43,11 @@ impl Core {
         let presence = if hello.leaving { Presence::Leaving(link) } else { Presence::Ready(link) };
         let reserved_for = self.placement.groups_reserving(&hello.labels);
         self.placement.fleet_mut().set_presence(&mut self.tx, id, presence);
+
+        // A job that names no user would run as this one, so any may name it.
+        if self.config.user.is_none() && !hello.own_user.is_empty() {
+            hello.capabilities.push(for_user(&hello.own_user));
+        }
         self.placement.fleet_mut().describe(&mut self.tx, id, &hello, reserved_for);
         self.expect_word_from(id);
         self.tx.send(link, Kind::Welcome(self.welcome(protocol)));
@@ -208,7 +214,8 @@ impl Core {
         })?;
         let is_valid = check_name("--name", &hello.name)
             .and(check_labels("--label", &hello.labels))
-            .and(check_uses("--resource", &hello.devices));
+            .and(check_uses("--resource", &hello.devices))
+            .and(check_capabilities(&hello.capabilities));
         is_valid.map_err(|error| Kind::Refusal(error.to_string()))?;
         // One that is only away keeps its name too, or two of one name would swap at each change of leader.
         let is_another = |other: &&Agent| {

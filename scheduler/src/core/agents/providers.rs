@@ -36,7 +36,7 @@ impl Core {
         self.runs.live_attempts().len()
     }
 
-    /// Leaves out what quotas and counts hold back, what needs devices, and what agents with these labels would be reserved against.
+    /// Leaves out what quotas and counts hold back, what needs devices or a capability of the machine, and what agents with these labels would be reserved against.
     pub fn pending_demands(&self, labels: &Labels) -> Vec<PendingDemand> {
         let (placement, reserved_for) = (&self.placement, self.placement.groups_reserving(labels));
         let allowed = |class: &RequestClass| {
@@ -47,6 +47,11 @@ impl Core {
                 && self.launch_hold().is_none()
                 && allowed(class) >= u64::from(class.together)
                 && placement.fleet().devices_among(&class.demand.uses).next().is_none()
+                && class
+                    .needs
+                    .capabilities
+                    .iter()
+                    .all(|own| belfry_common::capability::BUILT_IN.contains(&own.as_str()))
                 && (reserved_for.is_empty() || reserved_for.contains(&class.demand.group))
         };
         let mut pending = Vec::new();

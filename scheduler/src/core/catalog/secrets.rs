@@ -36,6 +36,14 @@ impl Core {
         Ok(())
     }
 
+    /// Has every secret written again, and so sealed with today's key. Gives their number.
+    pub fn rewrite_secrets(&mut self) -> usize {
+        for name in Vec::from_iter(self.catalog.secrets.keys().cloned()) {
+            self.catalog.secrets.edit(&mut self.tx, name);
+        }
+        self.catalog.secrets.len()
+    }
+
     /// The refusal names a job that uses it only if the caller `sees` its group.
     pub fn delete_secret(&mut self, name: &str, sees: impl Fn(&str) -> bool) -> Result<(), Refusal> {
         self.secret(name)?;

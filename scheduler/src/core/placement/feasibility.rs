@@ -1,12 +1,13 @@
 //! Whether work could start at all on the agents that there are, however long it waited.
 
+use belfry_common::capability::describe_lack;
 use belfry_common::labels::format_labels;
 use belfry_common::proto::{GroupSpec, Reason, ReasonCode, ResourceSpec};
 use belfry_common::resources::{Resources, milli_to_cpu};
 
 use super::Placement;
 use super::capacity::Allocated;
-use super::fleet::AgentId;
+use super::fleet::{Agent, AgentId};
 use super::queue::RequestClass;
 
 pub(in crate::core) fn beyond_count(resource: &ResourceSpec, needed: u64) -> Option<Reason> {
@@ -30,6 +31,19 @@ pub(in crate::core) fn beyond_quota(group: &GroupSpec, class: &RequestClass) -> 
     Some(
         ReasonCode::Quota
             .because(format!("it needs more than the whole {field} quota of group '{}'", group.name)),
+    )
+}
+
+/// If there are agents, and none has all the capabilities that the work needs. It names what the best of them lacks.
+pub(super) fn lacking_capability<'a>(
+    class: &RequestClass,
+    agents: impl Iterator<Item = &'a Agent>,
+) -> Option<Reason> {
+    let lacks = |agent: &Agent| Vec::from_iter(class.needs.capabilities.iter().filter(|own| !agent.has(own)));
+    let fewest = agents.map(lacks).min_by_key(Vec::len)?;
+    Some(
+        ReasonCode::Capability
+            .because(format!("no agent that it could use {}", describe_lack(fewest.first()?))),
     )
 }
 
@@ -148,6 +162,9 @@ impl Placement {
         if matching().next().is_none() {
             return ReasonCode::Constraint
                 .because(format!("no agent has {}", format_labels(&class.constraints)));
+        }
+        if let Some(reason) = lacking_capability(class, matching().map(|id| &self.fleet[id])) {
+            return reason;
         }
         let devices = Vec::from_iter(self.fleet.devices_among(&class.demand.uses).cloned());
         match matching().any(|id| devices.iter().all(|name| self.fleet[id].devices().contains_key(name))) {

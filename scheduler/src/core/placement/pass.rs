@@ -341,7 +341,7 @@ impl Placement {
 
     fn pool_of(&mut self, class_queue: ClassQueueId) -> PoolId {
         self.queue.class_queue(class_queue).pool.unwrap_or_else(|| {
-            let RequestClass { demand, constraints, task_kind, only_on, .. } =
+            let RequestClass { demand, constraints, needs, only_on, .. } =
                 &*self.queue.class_queue(class_queue).class;
             let reserves =
                 self.groups.get(&demand.group).is_some_and(|group| !group.reserved_agents.is_empty());
@@ -349,7 +349,7 @@ impl Placement {
             let pool = self.fleet.pool(PoolKey {
                 constraints: constraints.clone(),
                 group,
-                task_kind: *task_kind,
+                needs: needs.clone(),
                 only_on: *only_on,
                 devices: self.fleet.devices_among(&demand.uses).cloned().collect(),
             });

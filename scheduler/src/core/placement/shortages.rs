@@ -8,6 +8,7 @@ use belfry_common::resources::milli_to_cpu;
 
 use super::Placement;
 use super::capacity::Capacity;
+use super::feasibility::lacking_capability;
 use super::fleet::{Agent, Shortage};
 use super::queue::{ClassQueue, QueueEntry, RequestClass, Work};
 use crate::core::Now;
@@ -117,10 +118,13 @@ impl Placement {
         let agents = || self.fleet.all().map(|id| &self.fleet[id]);
         let matching = || agents().filter(|agent| agent.meets(&class.constraints));
         let ready = || matching().filter(|agent| agent.is_ready());
-        if ready().next().is_some() && !ready().any(|agent| agent.can_execute(class.task_kind)) {
-            let kind = class.task_kind.name();
+        if ready().next().is_some() && !ready().any(|agent| agent.can_execute(class.needs.task_kind)) {
+            let kind = class.needs.task_kind.name();
             return ReasonCode::Constraint
                 .because(format!("no ready agent that it could use runs {kind} jobs"));
+        }
+        if let Some(reason) = lacking_capability(class, ready()) {
+            return reason;
         }
         let devices = Vec::from_iter(self.fleet.devices_among(&class.demand.uses).cloned());
         let has_devices = |agent: &Agent| devices.iter().all(|name| agent.devices().contains_key(name));
@@ -128,10 +132,9 @@ impl Placement {
             let why = format!("no ready agent that it could use has '{}'", devices.join("' and '"));
             return ReasonCode::Resource.because(why);
         }
-        if let Some(agent) = matching()
-            .filter(|agent| has_devices(agent))
-            .find(|agent| agent.is_ready() && agent.can_execute(class.task_kind) && class.only_on.is_none())
-            && let Some(group) = agent.reserved_for.first()
+        if let Some(agent) = matching().filter(|agent| has_devices(agent)).find(|agent| {
+            agent.is_ready() && agent.can_execute(class.needs.task_kind) && class.only_on.is_none()
+        }) && let Some(group) = agent.reserved_for.first()
         {
             let why = format!(
                 "every ready agent that it could use is reserved, as '{}' is for group '{group}'",

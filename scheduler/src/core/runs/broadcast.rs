@@ -15,7 +15,7 @@ impl Core {
         let fleet = self.placement.fleet();
         fleet
             .all()
-            .filter(|id| fleet.serves(*id, Requirements::of_job(spec)))
+            .filter(|id| fleet.serves(*id, Requirements::of_job(spec, &self.needs_of(spec))))
             .map(|id| fleet[id].name.clone())
             .collect()
     }

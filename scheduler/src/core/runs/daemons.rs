@@ -95,8 +95,9 @@ impl Core {
             .as_ref()
             .and_then(|slots| slots.bindings()[item as usize])
             .map(|binding| binding.agent);
-        if agent.is_some_and(|id| !self.placement.fleet().serves(id, Requirements::of_job(job.spec())))
-            && self.attempt_in_slot(job, item).is_none()
+        if agent.is_some_and(|id| {
+            !self.placement.fleet().serves(id, Requirements::of_job(job.spec(), &self.needs_of(job.spec())))
+        }) && self.attempt_in_slot(job, item).is_none()
         {
             self.vacate_slot(uid, item);
             self.seek_slots(uid);
@@ -205,7 +206,10 @@ impl Core {
             job.definition.max_concurrent_runs() > 1
                 && [run, occupant].iter().all(|run| !self.is_outdated(run))
                 && binding.allocation.is_none()
-                && self.placement.fleet().serves(binding.agent, Requirements::of_job(job.spec()))
+                && self
+                    .placement
+                    .fleet()
+                    .serves(binding.agent, Requirements::of_job(job.spec(), &self.needs_of(job.spec())))
         };
         binding.is_some_and(can_queue)
     }

@@ -1,13 +1,15 @@
 //! The order to start an attempt. Its agent works out the variables and the sharding context from it.
 
+use belfry_common::capability;
 use belfry_common::command_line::{split_command_line, with_unix_path};
 use belfry_common::id::RunId;
 use belfry_common::proto::{
-    AppSource, Assignment, AttemptRecord, ContextArgument, JobSpec, Launch, job_spec::Command,
+    AppSource, Assignment, AttemptRecord, ContextArgument, JobSpec, Launch, TaskKind, job_spec::Command,
 };
 use belfry_common::uses::Uses;
 
 use crate::core::Core;
+use crate::core::placement::fleet::Needs;
 
 const SHELL: &str = "/bin/sh";
 
@@ -50,7 +52,8 @@ impl Core {
             kill_grace_ms: definition.kill_grace_ms(),
             wait_for_children: spec.wait_for_children,
             success_exit_codes: spec.success_exit_codes.clone(),
-            user: self.config.user.clone(),
+            user: self.own_user_of(spec).or(self.config.user.as_ref()).cloned(),
+            cpu_limit_milli: spec.cpu_limit_milli,
             lease_ms: attempt.lease_ms,
             allocation: attempt.allocation,
             assignment: Some(assignment),
@@ -58,6 +61,20 @@ impl Core {
             worker_slot: self.worker_slot(run.records.job(), item).filter(|_| !self.is_outdated(run)),
             ..launch
         }
+    }
+
+    pub(in crate::core) fn needs_of(&self, spec: &JobSpec) -> Needs {
+        let mut capabilities = spec.capabilities();
+        // Every agent runs jobs as the user of the setting.
+        let user = self.own_user_of(spec).filter(|user| Some(*user) != self.config.user.as_ref());
+        capabilities.extend(user.map(|user| capability::for_user(user)));
+        Needs { task_kind: spec.task_kind(), capabilities }
+    }
+
+    /// The job's, or else its group's. An HTTP job has no process.
+    fn own_user_of<'a>(&'a self, spec: &'a JobSpec) -> Option<&'a String> {
+        let of_group = || self.placement.groups().get(&spec.group)?.users.first();
+        spec.user.as_ref().or_else(of_group).filter(|_| spec.task_kind() == TaskKind::Process)
     }
 
     /// Of what the attempt uses, the names that its agent has as devices.

@@ -79,7 +79,7 @@ impl Core {
             together,
             priority: spec.priority,
             constraints: spec.constraints.clone(),
-            task_kind: spec.task_kind(),
+            needs: self.needs_of(spec),
             only_on: None,
             per_agent: spec.max_shards_per_agent,
             owner: spec.max_shards_per_agent.and(owner),

@@ -203,8 +203,12 @@ impl Simulation {
         {
             self.world.core.agent_disconnected(link);
         }
-        self.cut_off[index] = self.world.now.monotonic_ms
-            + [0, 0, 0, 0, 0, 2000, 2000, 2000, 14_000, 45_000].choose(&mut self.rng).unwrap();
+        let mut lengths = &[0, 0, 0, 0, 0, 2000, 2000, 2000, 14_000, 45_000][..];
+        if self.world.defect == Some(Defect::AgentOutstaysLease) {
+            // It shows only in a cut that outlasts both the agent's timeout and a lease.
+            lengths = &[0, 0, 45_000];
+        }
+        self.cut_off[index] = self.world.now.monotonic_ms + lengths.choose(&mut self.rng).unwrap();
     }
 
     fn relabel(&mut self, index: usize) {

@@ -63,6 +63,7 @@ pub struct AgentView {
     pub free: Resources,
     pub devices: Uses,
     pub free_devices: Uses,
+    pub capabilities: Vec<String>,
     pub isolation: String,
     pub isolation_note: Option<String>,
 }
@@ -308,6 +309,7 @@ fn view_agent(agent: &Agent, now: Now) -> AgentView {
             .then(|| now.monotonic_ms.saturating_sub(agent.busy_at_ms)),
         total: agent.total(),
         devices: agent.devices().clone(),
+        capabilities: agent.capabilities.iter().cloned().collect(),
         free_devices: if agent.is_ready() { agent.free_devices() } else { Uses::new() },
         free: if agent.is_ready() { agent.free() } else { Resources::default() },
         isolation: agent.isolation.clone(),

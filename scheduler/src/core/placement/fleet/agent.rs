@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use belfry_common::capability::BUILT_IN;
 use belfry_common::id::{AttemptId, JobUid};
 use belfry_common::labels::{Labels, NAME_LABEL};
 use belfry_common::proto::{AgentRecord, Demand, JobSpec, TaskKind};
@@ -40,6 +41,7 @@ pub(in crate::core) struct Agent {
     /// From its `Hello`. Empty until then, and for an agent that does not say. Numbers, since a newer agent
     /// may list only kinds that this build does not know.
     pub task_kinds: Vec<i32>,
+    pub capabilities: BTreeSet<String>,
     pub isolation: String,
     pub isolation_note: Option<String>,
     pub attempts: BTreeMap<AttemptId, LiveAttempt>,
@@ -74,23 +76,25 @@ pub(in crate::core) struct OfferState {
     pub is_open: bool,
 }
 
+/// What an agent must be able to do for some work.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(in crate::core) struct Needs {
+    pub task_kind: TaskKind,
+    pub capabilities: Vec<String>,
+}
+
 /// What work asks of an agent, apart from free capacity.
 #[derive(Clone, Copy)]
 pub(in crate::core) struct Requirements<'a> {
     pub constraints: &'a Labels,
     pub group: &'a str,
-    pub task_kind: TaskKind,
+    pub needs: &'a Needs,
     pub uses: &'a Uses,
 }
 
 impl<'a> Requirements<'a> {
-    pub fn of_job(spec: &'a JobSpec) -> Self {
-        Self {
-            constraints: &spec.constraints,
-            group: &spec.group,
-            task_kind: spec.task_kind(),
-            uses: &spec.uses,
-        }
+    pub fn of_job(spec: &'a JobSpec, needs: &'a Needs) -> Self {
+        Self { constraints: &spec.constraints, group: &spec.group, needs, uses: &spec.uses }
     }
 }
 
@@ -132,10 +136,16 @@ impl Agent {
         matches!(self.presence, Presence::Ready(_) | Presence::Away) && !self.drained
     }
 
-    pub(super) fn suits(&self, constraints: &Labels, group: &str, task_kind: TaskKind) -> bool {
+    pub(super) fn suits(&self, constraints: &Labels, group: &str, needs: &Needs) -> bool {
         self.meets(constraints)
             && (self.reserved_for.is_empty() || self.reserved_for.contains(group))
-            && self.can_execute(task_kind)
+            && self.can_execute(needs.task_kind)
+            && needs.capabilities.iter().all(|capability| self.has(capability))
+    }
+
+    /// An offer-based agent runs this build's executor, and says nothing of its machine.
+    pub fn has(&self, capability: &str) -> bool {
+        self.capabilities.contains(capability) || self.offer_state.is_some() && BUILT_IN.contains(&capability)
     }
 
     /// An agent without a label `agent` has its name as that.
@@ -149,9 +159,6 @@ impl Agent {
             // Release 0.1 has these two, and its agents list no kinds.
             TaskKind::Process | TaskKind::Http => {
                 self.task_kinds.is_empty() || self.task_kinds.contains(&kind.into())
-            }
-            TaskKind::ProcessWithExitRules | TaskKind::HttpWithHeaders => {
-                self.task_kinds.contains(&kind.into())
             }
         }
     }
@@ -188,6 +195,7 @@ impl Agent {
             memory_mb: self.total.memory_mb,
             drained: self.drained,
             devices: self.devices.clone(),
+            capabilities: self.capabilities.iter().cloned().collect(),
             data_dir_id: self.data_dir_id,
             provider_id: self.offer_state.as_ref().map(|offer_state| offer_state.id.clone()),
             lost_at: if let Presence::Lost(since) = self.presence { Some(since) } else { None },

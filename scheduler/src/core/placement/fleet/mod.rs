@@ -15,7 +15,7 @@ use belfry_common::resources::Resources;
 use belfry_common::uses::{GPU, Uses};
 use foldhash::HashMap;
 
-pub(in crate::core) use agent::{Agent, OfferState, Presence, Requirements};
+pub(in crate::core) use agent::{Agent, Needs, OfferState, Presence, Requirements};
 pub(in crate::core) use attempts::LiveAttempt;
 pub(in crate::core) use pools::{PoolId, PoolKey};
 
@@ -109,7 +109,7 @@ impl Fleet {
     }
 
     pub fn suits(&self, id: AgentId, work: Requirements) -> bool {
-        self[id].suits(work.constraints, work.group, work.task_kind)
+        self[id].suits(work.constraints, work.group, work.needs)
             && self.devices_among(work.uses).all(|name| self[id].devices.contains_key(name))
     }
 
@@ -136,6 +136,7 @@ impl Fleet {
         agent.offer_state = record.provider_id.map(|id| OfferState { id, ..OfferState::default() });
         agent.presence = record.lost_at.map_or(Presence::Away, Presence::Lost);
         agent.labels = record.labels;
+        agent.capabilities = record.capabilities.into_iter().collect();
         agent.drained = record.drained;
         agent.data_dir_id = record.data_dir_id;
         self.set_devices(tx, id, record.devices);
@@ -339,6 +340,7 @@ impl Fleet {
             agent.labels.clone_from(&hello.labels);
             agent.data_dir_id = hello.data_dir_id;
             agent.task_kinds = hello.task_kinds.clone();
+            agent.capabilities = hello.capabilities.iter().cloned().collect();
             agent.incarnation = hello.incarnation;
             agent.local = hello.local;
             agent.autoscaled = hello.autoscaled;

@@ -3,10 +3,11 @@
 use std::ops::Index;
 
 use belfry_common::labels::Labels;
-use belfry_common::proto::TaskKind;
+
 use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 
+use super::Needs;
 use super::{Agent, AgentId};
 use crate::core::placement::resource_index::ResourceIndex;
 
@@ -21,7 +22,7 @@ pub(in crate::core) struct PoolKey {
     pub constraints: Labels,
     /// Empty for any group that reserves no agents.
     pub group: String,
-    pub task_kind: TaskKind,
+    pub needs: Needs,
     pub only_on: Option<AgentId>,
     /// The names of the devices that an agent must have.
     pub devices: Vec<String>,
@@ -53,7 +54,7 @@ pub(super) struct Pools {
 impl PoolKey {
     pub(super) fn admits(&self, id: AgentId, agent: &Agent) -> bool {
         self.only_on.is_none_or(|only| only == id)
-            && agent.suits(&self.constraints, &self.group, self.task_kind)
+            && agent.suits(&self.constraints, &self.group, &self.needs)
             && self.devices.iter().all(|name| agent.devices.contains_key(name))
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::labels::Labels;
-use belfry_common::proto::{Demand, TaskKind};
+use belfry_common::proto::Demand;
 use belfry_common::resources::Resources;
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
@@ -21,7 +21,7 @@ pub use job_queues::QueuePolicy;
 pub(in crate::core) use job_queues::{Expectation, Position, Shortest};
 pub(in crate::core) use stalled::{Lane, Precedence, ShareRank, Stall};
 
-use super::fleet::{AgentId, PoolId, Requirements};
+use super::fleet::{AgentId, Needs, PoolId, Requirements};
 use super::groups::Shares;
 use job_queues::JobQueue;
 use stalled::Stalled;
@@ -79,7 +79,7 @@ pub(in crate::core) struct RequestClass {
     pub together: u32,
     pub priority: i32,
     pub constraints: Labels,
-    pub task_kind: TaskKind,
+    pub needs: Needs,
     pub only_on: Option<AgentId>,
     /// The most shards of one queue entry on one agent.
     pub per_agent: Option<u32>,
@@ -92,7 +92,7 @@ impl RequestClass {
         Requirements {
             constraints: &self.constraints,
             group: &self.demand.group,
-            task_kind: self.task_kind,
+            needs: &self.needs,
             uses: &self.demand.uses,
         }
     }
