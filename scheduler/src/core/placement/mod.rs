@@ -108,12 +108,10 @@ impl Placement {
         item: u32,
     ) -> Binding {
         let demand = &grant.class.demand;
-        self.reservations.note_placed(
-            agent,
-            grant.queue_entry,
-            self.expected_end_of(grant.queue_entry, tx.monotonic_ms()),
-            demand,
-        );
+        if self.reservations.is_reserved(agent) || !demand.uses.is_empty() {
+            let ends_ms = self.expected_end_of(grant.queue_entry, tx.monotonic_ms());
+            self.reservations.note_placed(agent, grant.queue_entry, ends_ms, demand);
+        }
         self.fleet.take(agent, demand);
         let (Some(link), Some(_)) = (self.fleet[agent].link(), &self.fleet[agent].offer_state) else {
             return Binding { agent, allocation: None };

@@ -2,6 +2,7 @@
 //!
 //! Work that is behind a reservation is put off until the rest of its group has been seen, and then goes shortest first.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
@@ -88,14 +89,20 @@ impl Placement {
         if self.fleet.counts().shards(&class.demand.uses) < u64::from(class.together) {
             return Err(Shortage::Count);
         }
-        let ends_ms = self.expected_end_of(queue_entry, now_ms);
-        if self.is_quota_reserved(queue_entry, class, ends_ms) {
+        // Most work meets no reservation.
+        let ends_ms = LazyCell::new(|| self.expected_end_of(queue_entry, now_ms));
+        if self.reservations.on_quota(&class.demand.group).is_some()
+            && self.is_quota_reserved(queue_entry, class, *ends_ms)
+        {
             return Err(Shortage::QuotaReserved);
         }
-        if self.reserved_count(queue_entry, class, ends_ms).is_some() {
+        if !class.demand.uses.is_empty() && self.reserved_count(queue_entry, class, *ends_ms).is_some() {
             return Err(Shortage::CountReserved);
         }
-        let unreserved = |agent| self.unreserved_on(agent, queue_entry, &class.demand, ends_ms);
+        let unreserved = |agent| match self.reservations.is_reserved(agent) {
+            true => self.unreserved_on(agent, queue_entry, &class.demand, *ends_ms),
+            false => u64::MAX,
+        };
         self.fleet.fit(class, agents, unreserved, |agent| self.allowance(queue_entry, class, agent))
     }
 
@@ -251,7 +258,8 @@ impl Placement {
             self.push_next_class(pass, priority, group);
             return None;
         };
-        pass.has_filled_gap |= self.expected_end_of(queue_entry, pass.now_ms).is_some()
+        pass.has_filled_gap = pass.has_filled_gap
+            || self.expected_end_of(queue_entry, pass.now_ms).is_some()
             || self.reservations.is_holder(queue_entry);
         pass.last_granted = Some((priority, group));
         grant

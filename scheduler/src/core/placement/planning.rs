@@ -91,7 +91,9 @@ impl Placement {
                 .min(self.allowance(entry, class, agent)),
         };
         let together = class.together as usize;
-        let further = if together > 1 { AGENTS_COMPARED_FOR_A_GANG } else { AGENTS_COMPARED };
+        // A single shard gains little from a wide search, and there are many of them.
+        let (further, weight) =
+            if together > 1 { (AGENTS_COMPARED_FOR_A_GANG, 1) } else { (AGENTS_COMPARED, 8) };
         let largest =
             fleet.largest_first(pool, class).filter(|agent| shards_on(*agent) > 0).take(together + further);
         let with_room =
@@ -104,7 +106,9 @@ impl Placement {
         let mut chosen = Vec::new();
         for (_, agent) in agents {
             if missing == 0 {
-                let Some(left) = spare_effort.checked_sub(1 + fleet[agent].attempts.len()) else { break };
+                let Some(left) = spare_effort.checked_sub(weight * (1 + fleet[agent].attempts.len())) else {
+                    break;
+                };
                 *spare_effort = left;
             }
             missing = missing.saturating_sub(shards_on(agent));
