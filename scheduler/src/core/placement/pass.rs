@@ -17,8 +17,8 @@ use super::queue::{
     ClassQueueId, Head, Position, Precedence, QueueEntry, RequestClass, Shortest, Stall, Work,
 };
 use super::reservations::Reserving;
-use crate::core::Tx;
 use crate::core::state::workload::Budget;
+use crate::core::{Deadline, Tx};
 
 /// In one pass, since each reads many attempts: for work that has had none, and as many for work that has had one in vain.
 const SEARCHES_FOR_VICTIMS: usize = 64;
@@ -205,7 +205,11 @@ impl Placement {
             }
         }
         // Placing one entry can add another at a position that the pass has already visited.
-        self.queue.dirty = pass.has_spent_budget || pass.has_filled_gap || self.queue.has_awake();
+        self.queue.dirty = pass.has_spent_budget || self.queue.has_awake();
+        if pass.has_filled_gap {
+            // In the next tick, which on a busy cluster has a pass anyway.
+            tx.set_deadline(Deadline::Reservation, pass.now_ms);
+        }
         self.fleet.sweep_pools(|| self.queue.pools_in_use());
         pass.preemptions
     }
