@@ -122,6 +122,12 @@ async fn compare_with_stored(table: &mut Table, client: &Client, has_host: bool)
             ));
             continue;
         }
+        // Release 0.1 left it out, and no agent may allow it yet.
+        if let Some(user) = job.user.take_if(|_| earlier.user.is_none()) {
+            table.warnings.push(format!(
+                "line {line}: job '{name}' goes on without a user; to run it as {user}, set its user"
+            ));
+        }
         if (&earlier.cron, &earlier.env, &earlier.command, &earlier.user)
             != (&job.cron, &job.env, &job.command, &job.user)
         {

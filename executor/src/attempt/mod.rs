@@ -43,6 +43,7 @@ pub struct Runner {
     pub payloads: Payloads,
     pub isolation: Isolation,
     pub devices: DevicePool,
+    pub allowed_users: tokio::sync::watch::Sender<Vec<String>>,
     pub reaper: Reaper,
     pub worker_listener: Arc<WorkerListener>,
     /// Holds each process's `TMPDIR`.

@@ -17,7 +17,7 @@ use super::{InputsFile, Order, Runner, Running, StopSignals, exchange, launch_fa
 use crate::apps::CachedApp;
 use crate::files::blocking;
 use crate::isolation::ProcessScope;
-use crate::process::{Child, Identity, Program, find_program, job_environment};
+use crate::process::{Child, Identity, Program, find_program, job_environment, own_user_name};
 use crate::worker::PendingConnection;
 
 /// After this the starts under way may be hanging on a file system, and must not hold up the others.
@@ -83,6 +83,15 @@ impl Runner {
     }
 
     async fn prepare(&self, launch: &Launch) -> Result<Prepared, Reason> {
+        let is_allowed =
+            |user: &&String| *user == own_user_name() || self.allowed_users.borrow().contains(user);
+        if let Some(user) =
+            launch.user.as_ref().filter(|user| launch.user_needs_permission && !is_allowed(user))
+        {
+            return Err(launch_failure(anyhow::anyhow!(
+                "this agent does not allow the user '{user}' (--allow-user)"
+            )));
+        }
         let identity = match launch.user.clone() {
             Some(user) => blocking(move || Identity::look_up(&user)).await.map_err(launch_failure)?,
             None => None,

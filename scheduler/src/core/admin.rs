@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use belfry_common::id::RunId;
 use belfry_common::invalid::require;
 use belfry_common::proto::{AuditRecord, GroupSpec, PrincipalKind, PrincipalRecord, ResourceSpec};
+use belfry_common::proto::{JobSpec, ReasonCode};
 
 use super::placement::counts::MAX_RESOURCES;
 
@@ -79,10 +81,20 @@ impl Core {
         if groups.is_empty() {
             return;
         }
-        let jobs =
-            self.catalog.jobs().filter(|job| job.spec().user.is_none() && groups.contains(&job.spec().group));
+        let follows = |spec: &JobSpec| spec.user.is_none() && groups.contains(&spec.group);
+        // A run that has started keeps its definition, and so perhaps another group.
+        let run_follows =
+            |id: &RunId| self.runs[*id].definition.as_ref().is_some_and(|own| follows(own.spec()));
+        let jobs = self.catalog.jobs().filter(|job| {
+            follows(job.spec()) || self.runs.of(job.uid).unfinished_runs().iter().any(run_follows)
+        });
         for job in Vec::from_iter(jobs.map(|job| job.uid)) {
             self.evict_workers(job);
+            let services = self.runs.of(job).started.iter().copied().filter(|id| self.runs[*id].is_service());
+            self.stop_runs(
+                services.collect(),
+                &ReasonCode::Cancelled.because("its group's user has changed"),
+            );
             self.replan(job);
         }
     }

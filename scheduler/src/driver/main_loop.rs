@@ -163,6 +163,8 @@ impl MainLoop {
         let epoch = self.parts.store.begin_epoch(wall_micros).context("cannot write to the store")?;
         let (mut core, identity) = self.load().context("cannot read the store")?;
         let identity = ensure_identity(&mut *self.parts.store, epoch, identity)?;
+        // Lets the store migrate what it has loaded, even if the core has nothing to write.
+        self.parts.store.commit(epoch, &[]).context("cannot write to the store")?;
         core.set_cluster_id(&identity.cluster_id);
         core.set_time(self.now());
         core.set_store_bytes(self.parts.store.bytes());

@@ -32,6 +32,11 @@ impl SecretKeys {
                 length >= LEAST_KEY_BYTES,
                 "{shown} has {length} bytes, and a key needs 32; make one with `openssl rand -hex 32`"
             );
+            // Random bytes may happen to end in a few that look like white space.
+            ensure!(
+                material.trim_ascii().len() >= LEAST_KEY_BYTES - 4,
+                "{shown} is mostly white space, and a key needs 32 bytes"
+            );
             ensure!(length as u64 <= MAX_KEY_BYTES, "{shown} is over the limit of 64 KiB for a key");
             // An editor or a secret manager may add or drop a line break at the end.
             let derived = Salt::new(HKDF_SHA256, &[]).extract(material.trim_ascii_end());
@@ -139,7 +144,9 @@ impl Store for SealedStore {
         if self.keys.is_empty() || !writes.iter().any(|write| matches!(write.key, Key::Secret(_))) {
             return self.store.commit(epoch, writes);
         }
-        self.store.commit(epoch, &Vec::from_iter(writes.iter().map(|write| self.sealed(write))))
+        self.store.commit(epoch, &Vec::from_iter(writes.iter().map(|write| self.sealed(write))))?;
+        // While the key is being changed, what the old one sealed must not stay behind.
+        if self.keys.0.len() > 1 { self.store.purge(epoch) } else { Ok(()) }
     }
 
     fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>> {

@@ -43,8 +43,18 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
     let mut file = Writer::create(path).with_context(cannot_write)?;
     let (mut last_id, mut stored_runs) = (0, HashMap::new());
     let (mut uploads, mut stored_minutes) = (BTreeSet::new(), BTreeSet::new());
+    let mut has_warned = false;
     for mut record in records {
         storage.secret_keys.seal(&mut record);
+        if matches!(record.kind, Some(record::Kind::Secret(_)))
+            && !has_warned
+            && storage.secret_keys.open(&mut record.clone()).is_err()
+        {
+            has_warned = true;
+            tracing::warn!(
+                "secrets_key_file does not open the sealed secrets; a restore will need the scheduler's key"
+            );
+        }
         match &record.kind {
             Some(record::Kind::App(app)) => {
                 uploads.extend(app.spec.as_ref().and_then(|app| artifact_digest(&app.url)).map(str::to_owned))

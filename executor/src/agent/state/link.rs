@@ -33,6 +33,7 @@ impl Agent {
             memory_mb: attempt.size.memory_mb,
         };
         self.runner.devices.set(self.options.devices.clone());
+        self.runner.allowed_users.send_replace(self.options.allowed_users.clone());
         let hello = Hello {
             devices: count_devices(&self.options.devices),
             protocol: PROTOCOL_VERSION,

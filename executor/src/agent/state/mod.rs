@@ -128,6 +128,7 @@ impl Agent {
                 devices: DevicePool::new(matches!(options.supervisor, Supervisor::Manager(Some(_)))),
                 reaper,
                 worker_listener: WorkerListener::start(),
+                allowed_users: Default::default(),
                 short_temp_root: ShortPath::to(&temp_root),
                 temp_root,
                 starts: Semaphore::new((machine.cpu_milli.div_ceil(500) as usize).clamp(2, 64)).into(),

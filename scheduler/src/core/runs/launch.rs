@@ -54,6 +54,9 @@ impl Core {
             success_exit_codes: spec.success_exit_codes.clone(),
             user: self.own_user_of(spec).or(self.config.user.as_ref()).cloned(),
             cpu_limit_milli: spec.cpu_limit_milli,
+            user_needs_permission: self
+                .own_user_of(spec)
+                .is_some_and(|user| Some(user) != self.config.user.as_ref()),
             lease_ms: attempt.lease_ms,
             allocation: attempt.allocation,
             assignment: Some(assignment),
@@ -72,7 +75,7 @@ impl Core {
     }
 
     /// The job's, or else its group's. An HTTP job has no process.
-    fn own_user_of<'a>(&'a self, spec: &'a JobSpec) -> Option<&'a String> {
+    pub(super) fn own_user_of<'a>(&'a self, spec: &'a JobSpec) -> Option<&'a String> {
         let of_group = || self.placement.groups().get(&spec.group)?.users.first();
         spec.user.as_ref().or_else(of_group).filter(|_| spec.task_kind() == TaskKind::Process)
     }

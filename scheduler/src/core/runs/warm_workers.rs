@@ -16,7 +16,8 @@ impl Core {
         })?;
         let generation = self.catalog.app_of(job.spec()).map_or(0, |app| app.generation);
         let secrets = self.catalog.secret_variables(job.spec());
-        let given = secrets.fold(stable_hash(generation, ""), |hash, (_, value)| stable_hash(hash, value));
+        let user = self.own_user_of(job.spec()).map_or("", String::as_str);
+        let given = secrets.fold(stable_hash(generation, user), |hash, (_, value)| stable_hash(hash, value));
         Some(WorkerSlot { job_uid: uid.0, item, version: given ^ job.revision })
     }
 
