@@ -4,9 +4,12 @@
 set -eu
 cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
-packages='binutils busybox-static bzip2 chromium curl default-jdk-headless iproute2 jq libfaketime mariadb-client-core
-    mariadb-server-core maven nftables openssl pgbouncer postgresql procps prometheus python3-aiosmtpd python3-pyftpdlib python3-venv
-    qemu-system-x86 shellcheck strace xz-utils zip zookeeper'
+packages='apache2-utils bash-static binutils buildah busybox-static bzip2 chromium curl debootstrap default-jdk-headless
+    docker-registry firefox-esr iproute2 jq libfaketime mariadb-client-core mariadb-server-core maven nftables openssl pgbouncer
+    postgresql procps prometheus python3-aiosmtpd python3-pyftpdlib python3-venv qemu-system-x86 runc shellcheck skopeo strace umoci
+    xz-utils zip zookeeper'
+# Debian has runc there.
+PATH=$PATH:/usr/sbin
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -64,6 +67,23 @@ if command -v apt-get > /dev/null && install_packages; then
     fi
 else
     echo "Could not install the test tools, so some tests may be skipped. On Debian they are: $packages" >&2
+fi
+
+# A real Debian root, for the tests of images. It has no package sources, so no test can reach for one.
+make_debian() {
+    [ -f "$tools/debian.tar" ] || {
+        # shellcheck disable=SC2016
+        mirror=$(apt-get indextargets --format '$(CODENAME) $(REPO_URI)' 'Label: Debian' | grep -v '^[a-z]*-' | head -n 1)
+        root=$tools/debian
+        as_root rm -rf "$root" &&
+            as_root debootstrap --variant=minbase --include=ca-certificates "${mirror% *}" "$root" "${mirror#* }" > /dev/null &&
+            as_root rm -rf "$root/etc/apt/sources.list" "$root/var/cache/apt/archives" "$root/var/lib/apt/lists" "$root/usr/share/doc" "$root/usr/share/locale" &&
+            as_root tar -C "$root" -cf "$root.part" . && mv "$root.part" "$root.tar" && as_root rm -rf "$root"
+    }
+}
+
+if command -v debootstrap > /dev/null && make_debian; then
+    export BELFRY_TEST_DEBIAN="$tools/debian.tar"
 fi
 
 # Released versions of ElasticJob-Lite and ZooKeeper, with all that they need.

@@ -42,7 +42,7 @@ pub struct Arguments {
     /// For results and logs [default: belfry-agent/NAME in the user's data folder]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// For apps and temporary folders; jobs of another user must be able to reach it [default: the data folder]
+    /// For apps, images and temporary folders; jobs of another user must be able to reach it [default: the data folder]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
     /// A label for jobs' constraints; may be repeated
@@ -54,7 +54,13 @@ pub struct Arguments {
     /// A user that jobs may ask to run as, which takes root; may be repeated
     #[arg(long, value_name = "USER[,USER]", value_delimiter = ',')]
     allow_user: Vec<String>,
-    /// PEM certificates to trust for https URLs [default: the system's]
+    /// A folder or file that jobs may mount, with all that is below it; may be repeated
+    #[arg(long, value_name = "PATH[,PATH]", value_delimiter = ',')]
+    allow_mount: Vec<String>,
+    /// Disk for unpacked images [default: 20480]
+    #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u64).range(1..1 << 40))]
+    image_cache_mb: Option<u64>,
+    /// PEM certificates to trust for https URLs [default: the system's]; image registries may use these or the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// On SIGTERM, take no more work and let attempts finish for this long, such as 5m
@@ -83,8 +89,8 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
     let name =
         arguments.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     check_name("--name", &name)?;
-    let token = match arguments.token_file {
-        Some(path) => std::fs::read_to_string(&path)
+    let token = match &arguments.token_file {
+        Some(path) => std::fs::read_to_string(path)
             .with_context(|| format!("--token-file: cannot read {}", path.display()))?,
         None => arguments.token.unwrap_or_default(),
     };
@@ -101,6 +107,12 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
     belfry_executor::check_users(&arguments.allow_user).context("--allow-user")?;
     Ok(AgentOptions {
         allowed_users: arguments.allow_user,
+        allowed_mounts: belfry_common::mount::parse_allowed(
+            "--allow-mount",
+            arguments.allow_mount.iter().map(String::as_str),
+        )?,
+        private_paths: arguments.token_file.iter().map(std::path::absolute).collect::<Result<_, _>>()?,
+        image_cache_mb: arguments.image_cache_mb,
         data_dir: std::path::absolute(
             data_dir.context("--data-dir: must be given, because HOME is not set")?,
         )?,

@@ -70,6 +70,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Each start of a sandbox waits for this, so it comes before the arguments are parsed.
+    if std::env::args_os().next().is_some_and(|name| name == belfry_executor::SANDBOX_HELPER) {
+        belfry_executor::run_sandbox_helper();
+    }
     let command = Cli::parse().command;
     // These two are told how.
     if !matches!(command, Command::Scheduler(_) | Command::Agent(_)) {

@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".belfry.RunRecord.tags")
         .boxed(".belfry.RunRecord.lineage")
         .boxed(".belfry.Report.outcome")
+        .boxed(".belfry.Launch.image")
         .boxed(".belfry.Report.host")
         .boxed(".belfry.AttemptRecord.host")
         // Each link keeps space for many messages, and most are small.

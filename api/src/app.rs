@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::input::Input;
 use crate::page::Page;
-use crate::values::{present, trimmed};
+use crate::values::{present, trimmed, unless_empty};
 
 pub type AppList = Page<App>;
 
@@ -42,6 +42,12 @@ pub struct App {
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub sha256: Option<Option<String>>,
+    /// The group whose admins may deploy it and use it. Every group may use an app that has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// A command that runs in the unpacked app before its jobs do, once for each version on each agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
     /// Whether its jobs are kept from starting runs. A request that leaves this out does not change it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(default = false)]
@@ -70,6 +76,10 @@ pub struct Upload {
     pub sha256: Option<String>,
     /// The file's name, whose ending says how it is unpacked.
     pub file_name: Option<String>,
+    /// The group that it belongs to.
+    pub group: Option<String>,
+    /// A command that runs in the unpacked app before its jobs do.
+    pub setup: Option<String>,
 }
 
 /// The bytes of an archive or a script.
@@ -85,12 +95,12 @@ impl App {
 
     /// With only the fields that ElasticJob shows.
     pub fn for_elasticjob(record: &AppRecord) -> Self {
-        Self { sha256: None, disabled: None, ..Self::of(record) }
+        Self { sha256: None, disabled: None, group: None, setup: None, ..Self::of(record) }
     }
 
-    /// ElasticJob has no `disabled` in an app, so it is ignored like any unknown field.
+    /// ElasticJob's apps do not have these, so they are ignored like any unknown field.
     pub fn from_elasticjob(mut input: Input) -> Result<Self, Invalid> {
-        input.keep_only(|field| field != "disabled");
+        input.keep_only(|field| !["disabled", "group", "setup"].contains(&field));
         input.read()
     }
 
@@ -104,6 +114,8 @@ impl App {
             cache,
             event_trace_sampling_count,
             sha256,
+            group,
+            setup,
         } = record.spec.clone().unwrap_or_default();
         Self {
             app_name: Some(name),
@@ -115,6 +127,8 @@ impl App {
             app_cache_enabled: None,
             event_trace_sampling_count: Some(event_trace_sampling_count),
             sha256: Some(sha256),
+            group: unless_empty(&group),
+            setup,
             disabled: Some(record.disabled),
         }
     }
@@ -130,11 +144,15 @@ impl App {
             app_cache_enabled,
             event_trace_sampling_count,
             sha256,
+            group,
+            setup,
             app_name: _,
             disabled: _,
         } = self;
         Ok(AppSpec {
             name: base.name,
+            group: trimmed(group).unwrap_or(base.group),
+            setup: trimmed(setup).or(base.setup),
             url: trimmed(app_url).map_or(Ok(base.url), |url| unmask_url(url, stored))?,
             bootstrap_script: trimmed(bootstrap_script).or(base.bootstrap_script),
             cpu_milli: cpu_count.map_or(Ok(base.cpu_milli), |cpus| cpu_to_milli("cpuCount", cpus))?,
@@ -157,6 +175,8 @@ impl Upload {
             app_cache_enabled: self.app_cache_enabled,
             event_trace_sampling_count: self.event_trace_sampling_count,
             sha256: Some(self.sha256.clone()),
+            group: self.group.clone(),
+            setup: self.setup.clone(),
             ..App::default()
         }
     }

@@ -36,6 +36,9 @@ pub struct Group {
     /// The first is whom its jobs run as unless they name a `user`. A caller who is limited to groups may name only these.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub users: Option<Vec<String>>,
+    /// Whether all its jobs run in a sandbox, whatever they say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<bool>,
     /// What its shards hold now.
     #[serde(default, deserialize_with = "read_only", skip_serializing_if = "Option::is_none")]
     #[schema(read_only)]
@@ -67,6 +70,7 @@ impl Group {
             reserved_agents,
             max_priority,
             users,
+            sandbox,
         } = spec.clone();
         Self {
             name: Some(name),
@@ -77,6 +81,7 @@ impl Group {
             max_priority: max_priority.map(i64::from),
             reserved_agents: Some(reserved_agents),
             users: (!users.is_empty()).then_some(users),
+            sandbox: sandbox.then_some(true),
             used: None,
         }
     }
@@ -90,12 +95,14 @@ impl Group {
             max_priority,
             reserved_agents,
             users,
+            sandbox,
             name: _,
             used: _,
         } = self;
         let usual = GroupSpec::named(name);
         Ok(GroupSpec {
             name: usual.name,
+            sandbox: sandbox.unwrap_or(false),
             cpu_milli: cpu_count.map(|cpus| cpu_to_milli("cpuCount", cpus)).transpose()?,
             memory_mb: memory_mb.map(|Megabytes(size)| size),
             max_shards: max_concurrent_shards,

@@ -59,6 +59,9 @@ pub struct Run {
     pub labels: BTreeMap<String, String>,
     /// The run that it retries or restarts.
     pub retry_of: Option<String>,
+    /// The digest of the image in which all its shards run, once an agent has found it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_digest: Option<String>,
     /// When it first got an agent or a consumer.
     pub started_at: Option<Time>,
     /// When it ended.
@@ -262,6 +265,7 @@ impl Run {
             external_id: tags.external_id,
             parent_id: tags.parent_id,
             labels: tags.labels,
+            image_digest: run.image_digest.clone(),
             retry_of: run.lineage().retry_of.map(|id| RunId(id).to_string()),
             started_at: run.started_at.map(Time),
             ended_at: run.ended_at.map(Time),

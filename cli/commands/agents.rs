@@ -1,6 +1,7 @@
 //! `belfry agents` and `drain`.
 
 use belfry_api::cluster::Agent;
+use belfry_common::capability::BUILT_IN;
 use reqwest::Method;
 
 use super::Session;
@@ -26,7 +27,7 @@ pub async fn list(_: List, session: &Session) -> anyhow::Result<()> {
     session.print_table(
         &agents,
         "agents",
-        "NAME STATE ATTEMPTS FREE-CPU FREE-MB LABELS FREE-DEVICES",
+        "NAME STATE ATTEMPTS FREE-CPU FREE-MB LABELS FREE-DEVICES CAPABILITIES",
         |agent: &Agent| {
             let labels: Vec<_> = agent.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
             let free_of =
@@ -39,6 +40,9 @@ pub async fn list(_: List, session: &Session) -> anyhow::Result<()> {
                 format!("{}/{}", agent.free.memory_mb.0, agent.total.memory_mb.0),
                 joined(&labels),
                 joined(&Vec::from_iter(agent.devices.iter().map(free_of))),
+                joined(&Vec::from_iter(
+                    agent.capabilities.iter().filter(|own| !BUILT_IN.contains(&own.as_str())).cloned(),
+                )),
             ]
         },
     );

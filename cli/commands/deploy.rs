@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use belfry_api::access::Caller;
 use belfry_api::app::App;
 use belfry_common::app::{hexadecimal, uploaded_file_name, without_archive_suffix};
@@ -41,6 +41,12 @@ pub struct Deploy {
     /// The app's own memory [default: as it is, or else 64]
     #[arg(long)]
     memory_mb: Option<f64>,
+    /// A command that each agent runs once in the unpacked app, such as one that makes a venv [default: as it is]
+    #[arg(long, value_name = "COMMAND")]
+    setup: Option<String>,
+    /// The group that it belongs to [default: as it is, or else yours if you have only one]
+    #[arg(long)]
+    group: Option<String>,
 }
 
 pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
@@ -100,6 +106,8 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
         ("memoryMB", &memory),
         ("sha256", &digest),
         ("fileName", upload_name),
+        ("setup", deploy.setup.as_deref().unwrap_or_default()),
+        ("group", deploy.group.as_deref().unwrap_or_default()),
     ];
     let bar = progress("uploading [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}", length);
     let fill = |request: RequestBuilder| {
@@ -109,14 +117,10 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
         Ok(request.header(header::CONTENT_LENGTH, length).body(Body::wrap_stream(chunks)))
     };
     // A refusal that comes in the middle of a large body would show only as a broken connection.
-    let refusal = || {
-        crate::client::Refused(
-            reqwest::StatusCode::FORBIDDEN,
-            "only an admin of all groups may deploy".into(),
-        )
-    };
     let caller = session.client.get::<Caller>(&["whoami"], &[]).await?;
-    ensure!(caller.role == "admin" && caller.groups.is_empty(), refusal());
+    if let Some(why) = refusal(&caller, stored.as_deref(), deploy.group.as_ref()) {
+        bail!(crate::client::Refused(reqwest::StatusCode::FORBIDDEN, why));
+    }
     let sent = session.client.send(Method::PUT, &["apps", &name, "artifact"], &query, fill).await;
     bar.finish_and_clear();
     let app = Answer::<App>::read(sent?).await?;
@@ -128,6 +132,24 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
         )
     });
     Ok(())
+}
+
+fn refusal(caller: &Caller, stored: Option<&App>, named: Option<&String>) -> Option<String> {
+    if caller.role != "admin" {
+        return Some("only an admin may deploy".to_owned());
+    }
+    let own = caller.groups.join(", ");
+    match (stored.map(|app| &app.group), named) {
+        _ if caller.groups.is_empty() => None,
+        (Some(None), _) => {
+            Some("the app has no group, so only an admin of all groups may deploy it".to_owned())
+        }
+        (_, Some(group)) if !caller.groups.contains(group) => {
+            Some(format!("--group: you are limited to: {own}"))
+        }
+        (None, None) if caller.groups.len() > 1 => Some(format!("--group: must name one of yours: {own}")),
+        _ => None,
+    }
 }
 
 fn check(app: &Path, name: &str) -> anyhow::Result<Entry> {

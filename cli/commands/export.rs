@@ -27,10 +27,15 @@ pub struct Export {
 pub async fn export(Export { jobs: names, group }: Export, session: &Session) -> anyhow::Result<()> {
     let (client, bar) = (&session.client, spinner("reading"));
     let is_limited = !client.get::<Caller>(&["whoami"], &[]).await?.groups.is_empty();
-    let only_jobs = is_limited || group.is_some() || !names.is_empty();
-    let all = async |list| match only_jobs {
-        true => anyhow::Ok(Vec::new()),
-        false => Ok(client.list(list, &[], usize::MAX).await?.body.items),
+    let only_jobs = group.is_some() || !names.is_empty();
+    // A caller who is limited to groups gets only what it could apply again.
+    let all = async |list| {
+        if only_jobs || is_limited && ["groups", "resources"].contains(&list) {
+            return anyhow::Ok(Vec::new());
+        }
+        let mut items: Vec<Map<String, Value>> = client.list(list, &[], usize::MAX).await?.body.items;
+        items.retain(|item| !is_limited || item.get("group").is_some_and(Value::is_string));
+        Ok(items)
     };
     let mut jobs = Vec::new();
     for name in std::collections::BTreeSet::from_iter(&names) {

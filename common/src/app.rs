@@ -15,6 +15,15 @@ impl AppSpec {
     pub fn validate(&self) -> Result<(), Invalid> {
         check_name("appName", &self.name)?;
         check_url(&self.url)?;
+        if !self.group.is_empty() {
+            check_name("group", &self.group)?;
+        }
+        check_process_text("setup", self.setup())?;
+        require(
+            self.setup().len() <= 4096,
+            "setup",
+            "is over the limit of 4 KiB; put it in a script of the app",
+        )?;
         check_process_text("bootstrapScript", self.bootstrap_script())?;
         require(self.sha256.as_deref().is_none_or(is_digest), "sha256", "must be 64 hexadecimal digits")
     }

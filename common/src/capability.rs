@@ -1,20 +1,46 @@
 //! What an agent can do beyond running a process or an HTTP request. Work goes only to an agent that has all it needs.
 
+use std::path::Path;
+
 use crate::invalid::{Invalid, require};
-use crate::proto::JobSpec;
+use crate::mount::Mount;
+use crate::proto::{JobSpec, Launch, TaskKind};
 
 /// `waitForChildren` and `successExitCodes`.
 pub const EXIT_RULES: &str = "exitRules";
 pub const HTTP_HEADERS: &str = "httpHeaders";
 pub const CPU_LIMIT: &str = "cpuLimit";
+pub const IMAGE: &str = "image";
+pub const SANDBOX: &str = "sandbox";
+/// An app's `setup`.
+pub const SETUP: &str = "setup";
 /// Every agent of this release has these, whatever its machine.
-pub const BUILT_IN: [&str; 2] = [EXIT_RULES, HTTP_HEADERS];
+pub const BUILT_IN: [&str; 3] = [EXIT_RULES, HTTP_HEADERS, SETUP];
+const MOUNT_PREFIX: &str = "mount:";
 const USER_PREFIX: &str = "user:";
 pub const MAX_USERS: usize = 256;
 
 /// Running a job as this user.
 pub fn for_user(name: &str) -> String {
     format!("{USER_PREFIX}{name}")
+}
+
+/// Mounting this path, or anything below it.
+pub fn for_mount(path: &Path) -> String {
+    format!("{MOUNT_PREFIX}{}", path.display())
+}
+
+/// Those that include this one: for a mount, the mounts of the folders above it.
+pub fn wider_than(capability: &str) -> impl Iterator<Item = String> {
+    capability
+        .strip_prefix(MOUNT_PREFIX)
+        .into_iter()
+        .flat_map(|path| Path::new(path).ancestors().skip(1).map(for_mount))
+}
+
+/// Whether it is worth starting an agent on a cluster manager's host for it. Only that agent can tell whether it has it.
+pub fn may_have_anywhere(capability: &str) -> bool {
+    BUILT_IN.contains(&capability) || [IMAGE, SANDBOX].contains(&capability)
 }
 
 pub fn check_user(field: &str, name: &str) -> Result<(), Invalid> {
@@ -35,7 +61,13 @@ pub fn describe_lack(capability: &str) -> String {
         (_, Some(user)) => format!(
             "runs jobs as '{user}'; start one as root with --allow-user {user}, or for a scheduler's own agent set agent_allow_users"
         ),
-        (CPU_LIMIT, _) => {
+        _ if let Some(path) = capability.strip_prefix(MOUNT_PREFIX) => format!(
+    "lets jobs mount {path}; start one with --allow-mount {path}, or for a scheduler's own agent set agent_allow_mounts"
+),
+(IMAGE, _) => "runs images; install runc, and start an agent of release 0.2 or later that has it on its PATH and can make a sandbox".to_owned(),
+(SANDBOX, _) => "can make a sandbox; that takes release 0.2, Linux 5.12, and root or user namespaces. An agent's log says what it lacks".to_owned(),
+(SETUP, _) => "runs an app's setup; upgrade one to release 0.2 or later".to_owned(),
+(CPU_LIMIT, _) => {
             "can enforce cpuLimit; that takes release 0.2 or later, and cgroups with the cpu controller"
                 .to_owned()
         }
@@ -47,13 +79,44 @@ pub fn describe_lack(capability: &str) -> String {
 }
 
 impl JobSpec {
-    /// Apart from that for its user, who may be its group's.
+    /// Apart from those that its group or its app may add.
     pub fn capabilities(&self) -> Vec<String> {
         let needs = [
             (self.wait_for_children || !self.success_exit_codes.is_empty(), EXIT_RULES),
             (self.http_url_prop().is_some() && self.http_headers().next().is_some(), HTTP_HEADERS),
             (self.cpu_limit_milli.is_some(), CPU_LIMIT),
+            (self.image.is_some(), IMAGE),
         ];
-        needs.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, name)| name.to_owned()).collect()
+        let mounts = self
+            .mounts
+            .iter()
+            .filter_map(|text| Mount::parse(text).ok())
+            .map(|mount| for_mount(&mount.source));
+        needs
+            .into_iter()
+            .filter(|(is_needed, _)| *is_needed)
+            .map(|(_, name)| name.to_owned())
+            .chain(mounts)
+            .collect()
+    }
+}
+
+impl Launch {
+    /// Those without which an agent would run it in another way than was asked for.
+    pub fn capabilities(&self) -> impl Iterator<Item = &'static str> {
+        let needs = [
+            (self.image.is_some(), IMAGE),
+            (self.sandbox, sandbox_for(self.task_kind())),
+            (self.app.as_ref().is_some_and(|app| app.setup.is_some()), SETUP),
+        ];
+        needs.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, name)| name)
+    }
+}
+
+/// What it takes to sandbox an attempt. An HTTP job only gets a header.
+pub fn sandbox_for(kind: TaskKind) -> &'static str {
+    match kind {
+        TaskKind::Process => SANDBOX,
+        TaskKind::Http => HTTP_HEADERS,
     }
 }

@@ -9,6 +9,7 @@ pub mod group;
 pub mod hash;
 pub mod http;
 pub mod id;
+pub mod image;
 pub mod invalid;
 pub mod job;
 pub mod labels;
@@ -16,6 +17,7 @@ pub mod launch;
 pub mod lenient;
 pub mod mesos;
 pub mod minutes;
+pub mod mount;
 pub mod name;
 pub mod net;
 pub mod outcome;
@@ -37,6 +39,8 @@ pub mod yaml;
 
 /// In an agent's folder: locked for as long as the agent lives.
 pub const AGENT_LOCK_FILE: &str = "agent.lock";
+/// The name of the first process of each sandbox and container. It lives for as long as any other there does.
+pub const SANDBOX_INIT: &str = "belfry-init";
 /// In a local agent's folder: its `LocalAssignment`.
 pub const LOCAL_ASSIGNMENT_FILE: &str = "assignment";
 

@@ -114,7 +114,7 @@ fn mistakes_are_named() {
     for (cron, zone, expected) in [
         ("* * * *", "UTC", "has 4 fields"),
         ("0/5 * * * ?", "UTC", "6 or 7 fields"),
-        ("0 0 0 * * *", "UTC", "needs '?'"),
+        ("0 0 0 * * 1", "UTC", "ambiguous"),
         ("0 0 24 * * ?", "UTC", "hour must be from 0 to 23"),
         ("0 0/0 * * * ?", "UTC", "minute step"),
         ("0 0 0 ? * 0", "UTC", "day-of-week must be from 1 to 7"),

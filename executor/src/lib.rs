@@ -5,11 +5,13 @@ mod agent;
 mod apps;
 mod attempt;
 mod files;
+mod images;
 mod isolation;
 mod lease;
 mod logs;
 mod mesos;
 mod process;
+mod sandbox;
 mod worker;
 
 pub use agent::{AgentOptions, Supervisor, WrongToken, run_agent};
@@ -17,3 +19,4 @@ pub use apps::{Entry, try_unpacking};
 pub use lease::run_watchdog;
 pub use mesos::run_executor;
 pub use process::check_users;
+pub use sandbox::{SANDBOX_HELPER, run_sandbox_helper};

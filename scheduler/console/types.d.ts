@@ -102,7 +102,17 @@ interface Field {
   name: string;
   label: string;
   kind?:
-    'text' | 'password' | 'number' | 'flag' | 'switch' | 'list' | 'numbers' | 'pairs' | 'amounts' | 'command';
+    | 'text'
+    | 'password'
+    | 'number'
+    | 'flag'
+    | 'switch'
+    | 'list'
+    | 'numbers'
+    | 'lines'
+    | 'pairs'
+    | 'amounts'
+    | 'command';
   options?: string[];
   suggestions?: string[];
   placeholder?: string;

@@ -7,7 +7,8 @@ use anyhow::Context;
 use tokio::runtime::Handle;
 
 use crate::history::{History, SqlHistory, SqliteHistory};
-use crate::store::{SecretKeys, SqlStore, SqliteStore, Store, ZkStore};
+pub use crate::store::SecretKeys;
+use crate::store::{SqlStore, SqliteStore, Store, ZkStore};
 use crate::zookeeper::Ensemble;
 use belfry_connect::sql::Database;
 

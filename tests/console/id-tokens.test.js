@@ -89,6 +89,33 @@ test('a token for later or for another client logs nobody in', async () => {
   }
 });
 
+test('a claim gives a role in some groups', async (t) => {
+  const teams = await Belfry.start(
+    ...settings.slice(0, 2),
+    'oidc_admins=ops',
+    'oidc_group_admins=red, blue-devs=blue',
+    'oidc_group_guests=/staff=red',
+  );
+  t.after(() => teams.close());
+  for (const [groups, meant] of [
+    [
+      ['red', 'ops'],
+      ['admin', []],
+    ],
+    [
+      ['blue-devs', 'red', '/staff'],
+      ['admin', ['blue', 'red']],
+    ],
+    [['/staff'], ['guest', ['red']]],
+  ]) {
+    const headers = await (await signOn(teams, { groups })).json();
+    const caller = await (await fetch(`${teams.url}/api/v1/whoami`, { headers })).json();
+    assert.deepEqual([caller.role, caller.groups], meant);
+    assert.equal((await fetch(`${teams.url}/api/v1/tokens`, { headers })).ok, caller.groups.length === 0);
+  }
+  assert.equal((await signOn(teams, { groups: ['blue'] })).status, 403);
+});
+
 test('logging out ends a session', async () => {
   const headers = await (await signOn(strict, {})).json();
   assert.equal((await fetch(`${strict.url}/api/v1/logout`, { method: 'POST', headers })).status, 204);

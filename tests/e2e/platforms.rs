@@ -34,7 +34,25 @@ on_every_platform!(
     a_shard_fails_over_when_its_agent_is_killed,
     a_task_finds_its_state_after_a_sleep,
     a_worker_stays_until_its_job_is_changed,
+    an_image_and_a_sandbox_work_where_the_host_can_or_say_why_not,
 );
+
+fn an_image_and_a_sandbox_work_where_the_host_can_or_say_why_not(belfry: OnPlatform) {
+    needs!(Registry::is_available(), Registry::NEEDS);
+    belfry.put_job(
+        "sandbox",
+        json!({ "sandbox": true, "command": format!("test ! -e {}", belfry.path("log").display()) }),
+    );
+    belfry.output_of("sandbox");
+
+    let registry = Registry::start();
+    belfry.put_job(
+        "image",
+        json!({ "image": registry.image("base"), "command": "id -u app", "shardingTotalCount": 2 }),
+    );
+    assert_eq!(belfry.output_of("image"), "1000\n");
+    assert_eq!(belfry.runs("job=image")[0]["imageDigest"], registry.digest("base"));
+}
 
 fn the_quick_start_runs_its_shards(belfry: OnPlatform) {
     let files = FileServer::start(Serve::Whole(pack("echo \"$1\"", "tar -cf out my-job")));

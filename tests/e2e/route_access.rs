@@ -11,7 +11,8 @@ const OPEN: [&str; 5] = ["/healthz", "/api/login", "/api/v1/sso", "/api/v1/sso/s
 const LOGOUT: &str = "/api/v1/logout";
 const FOR_ADMINS: [&str; 3] = ["/api/v1/accounts", "/api/v1/tokens", "/api/v1/audit"];
 /// These answer with the caller's own part.
-const NARROWED: &str = "jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets usage \
+const NARROWED: &str = "apps alerts /api/job/jobs /api/job/tasks/ready /api/job/tasks/running /api/job/tasks/failover \
+    /api/job/statistics/jobs/executionType /api/job/statistics/jobs/type jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets usage \
     dead-letters dead-letters/retry dead-letters/dismiss openapi.json schedule-preview cluster /metrics";
 
 #[test]
@@ -22,6 +23,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     put("groups/theirs", json!({ "cpuCount": 1 }));
     put("secrets/theirs", json!({ "value": "hunter22", "group": THEIRS }));
     put("apps/shared", json!({ "appURL": nowhere }));
+    put("apps/theirs", json!({ "appURL": nowhere, "group": THEIRS }));
     put("resources/shared", json!({ "count": 1 }));
     put("tokens/theirs", json!({ "role": "guest" }));
     put("accounts/theirs", json!({ "password": "abcdefgh", "groups": [THEIRS] }));
@@ -62,7 +64,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     {
         let short = route.trim_start_matches("/api/v1/");
         let (name, id) = match short.split('/').next().unwrap() {
-            "apps" | "resources" => ("shared", ""),
+            "resources" => ("shared", ""),
             "agents" => ("local", ""),
             "leases" => (THEIRS, lease.as_str()),
             _ => (THEIRS, run.as_str()),
@@ -76,14 +78,18 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
             _ if method == "GET" => Value::Null,
             "apply" => json!({ "jobs": [{ "jobName": THEIRS, "command": "true" }] }),
             "dead-letters/retry" | "dead-letters/dismiss" => json!({ "all": true }),
+            "/api/job/trigger" | "/api/job/deregister" => json!(THEIRS),
+            "/api/app" => json!({ "appName": THEIRS, "appURL": nowhere }),
+            "/api/job/register" | "/api/job/update" => {
+                json!({ "jobName": THEIRS, "appName": "shared", "cpuCount": 1, "memoryMB": 1, "jobExecutionType": "TRANSIENT" })
+            }
             _ => json!({}),
         };
         let [nobody, guest, other] = callers.each_ref().map(|caller| {
-            caller.call(method, &path, &body.as_object().map_or(String::new(), |_| body.to_string()))
+            caller.call(method, &path, &if body.is_null() { String::new() } else { body.to_string() })
         });
         let guest_may = method == "GET" && !FOR_ADMINS.iter().any(|start| route.starts_with(start));
-        let is_shared =
-            method == "GET" && ["apps", "agents", "resources"].iter().any(|own| short.starts_with(own));
+        let is_shared = method == "GET" && ["agents", "resources"].iter().any(|own| short.starts_with(own));
         let other_may = is_shared || NARROWED.split(' ').any(|own| own == short) && short != "cluster";
         let verdicts = [
             ("nobody", nobody.0 == 401, &nobody),

@@ -45,6 +45,15 @@ pub enum ExecutionType {
 
 names!(ExecutionType { Transient => "TRANSIENT", Daemon => "DAEMON" });
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Network {
+    Host,
+    None,
+}
+
+names!(Network { Host => "host", None => "none" });
+
+type NetworkChoice = Choice<Network>;
 type ExecutionTypeChoice = Choice<ExecutionType>;
 type HandlerChoice = Choice<Handler>;
 type OverlapChoice = Choice<Overlap>;
@@ -190,6 +199,16 @@ pub struct Job {
     pub user: Option<String>,
     /// A hard cap in CPUs for each shard. `cpuCount` is only a share.
     pub cpu_limit: Option<f64>,
+    /// The container image that it runs in, such as `python:3.13`. Without a `command`, the image's entry point runs.
+    pub image: Option<String>,
+    /// The stored secret with the registry's login: `USER:PASSWORD`, or Docker's `config.json`.
+    pub image_pull_secret: Option<String>,
+    /// Whether it sees only the machine's system folders, read-only, and its own view of its app.
+    pub sandbox: Option<bool>,
+    /// Paths of the agent's machine that it sees in its sandbox or container, such as `/data:/data:ro`. The agent must allow them.
+    pub mounts: Option<Vec<String>>,
+    /// With `none` it runs in a sandbox or container that has only a loopback of its own. The default is `host`.
+    pub network: Option<NetworkChoice>,
     /// Whether it is kept from starting runs. A request that leaves this out does not change it.
     #[schema(default = false)]
     pub disabled: Option<bool>,

@@ -7,7 +7,7 @@ use belfry_common::proto::{Handler, JobSpec, Named, Route, ShardingStrategy, Str
 use belfry_common::resources::{cpu_to_milli, memory_to_mb};
 use serde_json::Value;
 
-use super::{AutoSize, ExecutionType, Job, ScheduleFields, Upstream};
+use super::{AutoSize, ExecutionType, Job, Network, ScheduleFields, Upstream};
 use crate::masking::{unmask, unmask_each};
 use crate::values::{Choice, Duration, TextOrList, trimmed};
 
@@ -86,6 +86,11 @@ impl Job {
             success_exit_codes,
             user,
             cpu_limit,
+            image,
+            image_pull_secret,
+            sandbox,
+            mounts,
+            network,
             warnings: _,
             job_name: _,
             disabled: _,
@@ -194,6 +199,11 @@ impl Job {
             preemptible: preemptible.unwrap_or(false),
             wait_for_children: wait_for_children.unwrap_or(false),
             user: trimmed(user),
+            image: trimmed(image),
+            image_pull_secret: trimmed(image_pull_secret),
+            sandbox: sandbox.unwrap_or(false),
+            mounts: mounts.iter().flatten().map(|mount| mount.trim().to_owned()).collect(),
+            no_network: network == Some(Choice(Network::None)),
             cpu_limit_milli: cpu_limit.map(|cpus| cpu_to_milli("cpuLimit", cpus)).transpose()?,
             success_exit_codes: success_exit_codes.filter(|codes| *codes != [0]).unwrap_or_default(),
         })

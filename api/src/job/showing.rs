@@ -7,7 +7,7 @@ use belfry_common::secret::mask_url;
 use belfry_common::time::format_time;
 use serde::de::DeserializeOwned;
 
-use super::{AutoSize, Dst, ExecutionType, Job, RetryPolicy, Upstream};
+use super::{AutoSize, Dst, ExecutionType, Job, Network, RetryPolicy, Upstream};
 use crate::masking::mask_each;
 use crate::values::{Choice, Duration, TextMap, TextOrList, unless_empty};
 
@@ -76,6 +76,11 @@ impl Job {
             success_exit_codes,
             user,
             cpu_limit_milli,
+            image,
+            image_pull_secret,
+            mounts,
+            no_network,
+            sandbox,
         } = spec.clone();
         let ScheduleSpec { cron, every_ms, time_zone, skip_dst_gap, start_at, end_at, excluded_dates } =
             schedule.unwrap_or_default();
@@ -145,6 +150,11 @@ impl Job {
             user,
             cpu_limit: cpu_limit_milli.map(milli_to_cpu),
             success_exit_codes: (!success_exit_codes.is_empty()).then_some(success_exit_codes),
+            image,
+            image_pull_secret,
+            sandbox: sandbox.then_some(true),
+            mounts: (!mounts.is_empty()).then_some(mounts),
+            network: no_network.then_some(Choice(Network::None)),
             disabled: Some(disabled),
             job_class: echo(&echoed, "jobClass"),
             bean_name: echo(&echoed, "beanName"),

@@ -95,6 +95,11 @@ fn with_every_field() -> JobSpec {
         preemptible: true,
         wait_for_children: true,
         user: Some("etl".into()),
+        image: Some("python:3.13".into()),
+        image_pull_secret: Some("registry".into()),
+        mounts: vec!["/data:/data:ro".into()],
+        no_network: true,
+        sandbox: true,
         cpu_limit_milli: Some(1500),
         success_exit_codes: vec![0, 1],
     }

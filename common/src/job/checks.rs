@@ -6,9 +6,11 @@ use super::{Definition, SCRIPT_PROP};
 use crate::alert::Channel;
 use crate::capability::check_user;
 use crate::command_line::split_command_line;
+use crate::image::ImageName;
 use crate::invalid::{Invalid, check_process_text, check_web_url, require};
 use crate::labels::check_labels;
 use crate::launch::OWN_VARIABLES;
+use crate::mount::{MAX_MOUNTS, Mount};
 use crate::name::check_name;
 use crate::proto::{JobSpec, job_spec::Command};
 use crate::resources::milli_to_cpu;
@@ -26,6 +28,7 @@ impl Definition {
         check_name("jobName", &spec.name)?;
         check_size(&spec)?;
         check_process(&spec)?;
+        check_isolation(&spec)?;
         check_policies(&spec)?;
         let definition = Self::restore(spec)?;
         if definition.schedule.as_ref().is_some_and(Schedule::is_impossible) {
@@ -92,6 +95,11 @@ impl Definition {
             success_exit_codes,
             user,
             cpu_limit_milli,
+            image,
+            image_pull_secret: _,
+            mounts,
+            no_network,
+            sandbox,
             expected_duration_ms: _,
             pull,
             name: _,
@@ -143,6 +151,10 @@ impl Definition {
             (*wait_for_children, "waitForChildren"),
             (user.is_some(), "user"),
             (cpu_limit_milli.is_some(), "cpuLimit"),
+            (image.is_some(), "image"),
+            (!mounts.is_empty(), "mounts"),
+            (*no_network, "network"),
+            (*sandbox, "sandbox"),
             (!success_exit_codes.is_empty(), "successExitCodes"),
         ];
         match pull {
@@ -286,12 +298,20 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
             (spec.wait_for_children, "waitForChildren"),
             (!codes.is_empty(), "successExitCodes"),
             (spec.user.is_some(), "user"),
+            (spec.image.is_some(), "image"),
+            (!spec.mounts.is_empty(), "mounts"),
+            (spec.no_network, "network"),
+            (spec.sandbox, "sandbox"),
             (spec.cpu_limit_milli.is_some(), "cpuLimit"),
         ];
         refuse_any(&of_a_process, "an HTTP job has no process; leave it out")?;
     }
     if spec.needs_bootstrap_script() {
-        require(spec.app.is_some(), "command", "there is nothing to run; give a command, or an appName")?;
+        require(
+            spec.app.is_some(),
+            "command",
+            "there is nothing to run; give a command, an image or an appName",
+        )?;
     }
     check_process_text(&format!("props.{SCRIPT_PROP}"), spec.script_line().unwrap_or_default())?;
     check_process_text("jobParameter", spec.parameter())?;
@@ -305,6 +325,28 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
         require(!name.is_empty() && !name.contains(['=', '\0']), &field, "is not a variable name")?;
         require(!OWN_VARIABLES.contains(&name.as_str()), &field, "is set by Belfry; choose another name")?;
         check_process_text(&field, value)?;
+    }
+    Ok(())
+}
+
+fn check_isolation(spec: &JobSpec) -> Result<(), Invalid> {
+    match &spec.image {
+        Some(image) => drop(ImageName::parse(image)?),
+        None => require(
+            spec.image_pull_secret.is_none(),
+            "imagePullSecret",
+            "applies only to a job with an image",
+        )?,
+    }
+    require(spec.mounts.len() <= MAX_MOUNTS, "mounts", "is over the limit of 64")?;
+    let mut targets = BTreeSet::new();
+    for text in &spec.mounts {
+        let target = Mount::parse(text)?.target;
+        require(
+            targets.insert(target.clone()),
+            "mounts",
+            &format!("has {} as a target twice", target.display()),
+        )?;
     }
     Ok(())
 }

@@ -47,9 +47,23 @@ impl JobSpec {
         if self.http_url_prop().is_some() { TaskKind::Http } else { TaskKind::Process }
     }
 
-    /// Whether the job has no command of its own.
+    /// Its group may give it one in any case.
+    pub fn asks_for_sandbox(&self) -> bool {
+        self.sandbox || self.image.is_some() || self.no_network || !self.mounts.is_empty()
+    }
+
+    /// The stored secrets that it needs.
+    pub fn secret_names(&self) -> impl Iterator<Item = &String> {
+        self.secrets.values().chain(&self.image_pull_secret)
+    }
+
+    /// Whether the job has no command of its own, nor an image's.
     pub fn needs_bootstrap_script(&self) -> bool {
-        !self.pull && self.command.is_none() && self.script_line().is_none() && self.http_url_prop().is_none()
+        !self.pull
+            && self.image.is_none()
+            && self.command.is_none()
+            && self.script_line().is_none()
+            && self.http_url_prop().is_none()
     }
 }
 

@@ -13,7 +13,25 @@ use belfry_common::uses::Devices;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
+use crate::attempt::Permissions;
 use crate::files::ensure_folder;
+
+const WORK_FOLDER: &str = "belfry-work";
+/// Where Belfry usually has its settings and data, and the machine its passwords and keys. A job that runs as root could read them.
+const PRIVATE_PATHS: [&str; 12] = [
+    "/etc/belfry",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/ssh/ssh_host_ecdsa_key",
+    "/etc/ssh/ssh_host_ed25519_key",
+    "/etc/ssh/ssh_host_rsa_key",
+    "/etc/ssl/private",
+    "/opt/belfry/conf",
+    "/var/lib/belfry",
+    "/var/lib/belfry-agent",
+];
 
 #[derive(Clone, PartialEq)]
 pub struct AgentOptions {
@@ -28,6 +46,11 @@ pub struct AgentOptions {
     pub devices: Devices,
     /// Whom a job may ask to run as.
     pub allowed_users: Vec<String>,
+    /// What a job may mount, with all that is below it.
+    pub allowed_mounts: Vec<PathBuf>,
+    /// What no sandbox may show, beside the agent's own folders.
+    pub private_paths: Vec<PathBuf>,
+    pub image_cache_mb: Option<u64>,
     pub cpu_milli: Option<u64>,
     pub memory_mb: Option<u64>,
     /// For apps and temporary folders.
@@ -69,6 +92,9 @@ impl AgentOptions {
             ca_file: assignment.ca_file.map(PathBuf::from),
             labels: assignment.labels,
             allowed_users: assignment.allowed_users,
+            allowed_mounts: assignment.allowed_mounts.into_iter().map(PathBuf::from).collect(),
+            private_paths: assignment.private_paths.into_iter().map(PathBuf::from).collect(),
+            image_cache_mb: assignment.image_cache_mb,
             devices: assignment.devices.into_iter().map(|(name, ids)| (name, ids.items)).collect(),
             data_dir: data_dir.to_owned(),
             join: vec![assignment.url],
@@ -81,6 +107,23 @@ impl AgentOptions {
         })
     }
 
+    pub(super) fn permissions(&self) -> Permissions {
+        let own = [self.data_dir.clone(), self.work_dir.as_ref().unwrap_or(&self.data_dir).join(WORK_FOLDER)];
+        // Those of a scheduler that is installed beside this agent.
+        let settings = std::env::var_os("BELFRY_HOME").map(|home| Path::new(&home).join("conf"));
+        let private_paths = PRIVATE_PATHS
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(own)
+            .chain(settings)
+            .chain(self.private_paths.clone());
+        Permissions {
+            users: self.allowed_users.clone(),
+            mounts: self.allowed_mounts.clone(),
+            private_paths: private_paths.collect(),
+        }
+    }
+
     /// Other users may pass through it, but not list it.
     pub(super) fn make_work_dir(&self) -> anyhow::Result<PathBuf> {
         let base = self.work_dir.as_ref().unwrap_or(&self.data_dir);
@@ -89,7 +132,7 @@ impl AgentOptions {
                 ensure_folder(base, 0o711)?;
             }
             // A folder of our own inside it, since what the agent finds there at start-up is deleted.
-            let path = base.join("belfry-work");
+            let path = base.join(WORK_FOLDER);
             let _ = fs::DirBuilder::new().mode(0o711).create(&path);
             // In a shared place such as /var/tmp, someone else could have made either first.
             let own = nix::unistd::geteuid().as_raw();

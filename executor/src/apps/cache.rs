@@ -35,6 +35,25 @@ struct Key {
     generation: u64,
     only_for_run: Option<u64>,
     owner: Option<(u32, u32)>,
+    #[serde(default)]
+    isolation: String,
+}
+
+/// Attempts share the files of an app only if all of this is the same.
+#[derive(Clone, Default)]
+pub struct AppCopy {
+    pub owner: Option<(u32, u32)>,
+    /// Empty for plain processes, which write into their copy.
+    pub isolation: String,
+}
+
+/// How far a copy's `setup` has come.
+pub enum Setup {
+    Needed,
+    /// Its attempt was stopped halfway, so the copy is of no use.
+    Abandoned,
+    Done,
+    Failed(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +84,8 @@ pub struct CachedApp {
     manifest: Manifest,
     inventory: Mutex<Inventory>,
     discarded: AtomicBool,
+    /// Locked while it runs.
+    pub setup: tokio::sync::Mutex<Setup>,
 }
 
 impl AppCache {
@@ -73,7 +94,7 @@ impl AppCache {
         let cache = Self { folder, slots: Mutex::default(), artifact_sources: Default::default() };
         for folder in entries(&cache.folder) {
             match fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
-                Some(manifest) => cache.admit(CachedApp::new(folder, manifest)),
+                Some(manifest) => cache.admit(CachedApp::new(folder, manifest, Setup::Done)),
                 None => remove_folder(&folder),
             }
         }
@@ -81,29 +102,39 @@ impl AppCache {
     }
 
     /// One that has lost a file is fetched again.
-    pub async fn get(self: &Arc<Self>, source: &AppSource, owner: Option<(u32, u32)>) -> Fetched {
-        let app = self.find_or_fetch(source, owner).await?;
+    pub async fn get(self: &Arc<Self>, source: &AppSource, copy: &AppCopy) -> Fetched {
+        let app = self.find_or_fetch(source, copy).await?;
+        // Its setup may delete files.
+        if source.setup.is_some() && !app.setup.try_lock().is_ok_and(|setup| matches!(*setup, Setup::Done)) {
+            return Ok(app);
+        }
         let checked = app.clone();
         let find_missing =
             move || checked.inventory.lock().unwrap_or_else(PoisonError::into_inner).find_missing();
         let Some(missing) = blocking(find_missing).await else { return Ok(app) };
         tracing::warn!("app '{}' is fetched again, since its {} is gone", source.name, missing.display());
+        self.give_up(&app);
+        self.find_or_fetch(source, copy).await
+    }
+
+    /// The next attempt gets a fresh copy.
+    pub fn give_up(&self, app: &Arc<CachedApp>) {
         app.discard();
         self.slots().retain(|_, slot| match slot {
-            Slot::Cached(other, _) => !Arc::ptr_eq(other, &app),
-            Slot::Shared(other) => other.as_ptr() != Arc::as_ptr(&app),
+            Slot::Cached(other, _) => !Arc::ptr_eq(other, app),
+            Slot::Shared(other) => other.as_ptr() != Arc::as_ptr(app),
             Slot::Fetching(_) => true,
         });
-        self.find_or_fetch(source, owner).await
     }
 
     /// The fetch goes on if the caller gives up, so that the next attempt need not begin again.
-    async fn find_or_fetch(self: &Arc<Self>, source: &AppSource, owner: Option<(u32, u32)>) -> Fetched {
+    async fn find_or_fetch(self: &Arc<Self>, source: &AppSource, copy: &AppCopy) -> Fetched {
         let key = Key {
             name: source.name.clone(),
             generation: source.generation,
             only_for_run: source.only_for_run,
-            owner,
+            owner: copy.owner,
+            isolation: copy.isolation.clone(),
         };
         let mut outcome = {
             let mut slots = self.slots();
@@ -129,12 +160,16 @@ impl AppCache {
     async fn fill(self: Arc<Self>, key: Key, source: AppSource, outcome: watch::Sender<Option<Fetched>>) {
         let folder = self.folder.join(format!("{:x}-{:08x}", key.generation, rand::random::<u32>()));
         let artifact_sources = self.artifact_sources.borrow().clone();
+        let needs_setup = source.setup.is_some();
         match install(&folder, key.clone(), source, &artifact_sources).await {
             Ok(manifest) => {
-                let app = CachedApp::new(folder, manifest);
+                let app =
+                    CachedApp::new(folder, manifest, if needs_setup { Setup::Needed } else { Setup::Done });
                 self.admit(app.clone());
                 outcome.send_replace(Some(Ok(app.clone())));
-                blocking(move || drop(app.seal())).await;
+                if !needs_setup {
+                    blocking(move || drop(app.seal())).await;
+                }
             }
             Err(error) => {
                 blocking(move || remove_folder(&folder)).await;
@@ -182,18 +217,30 @@ impl AppCache {
 }
 
 impl CachedApp {
-    fn new(folder: PathBuf, manifest: Manifest) -> Arc<Self> {
+    fn new(folder: PathBuf, manifest: Manifest, setup: Setup) -> Arc<Self> {
         let (inventory, discarded) =
             (inventory_of(&folder).into(), manifest.key.only_for_run.is_some().into());
-        Arc::new(Self { folder, manifest, inventory, discarded })
+        Arc::new(Self { folder, manifest, inventory, discarded, setup: setup.into() })
+    }
+
+    /// Notes the files as its setup has left them, and keeps them through a restart.
+    pub async fn finish_setup(self: Arc<Self>) -> std::io::Result<()> {
+        let app = self.clone();
+        blocking(move || inventory_of(&app.folder).take()).await?;
+        tokio::task::spawn_blocking(move || self.seal());
+        Ok(())
     }
     /// Gives the working directory for a command, and the `PATH` on which it finds the app's own scripts.
-    pub fn prepare(&self, words: &[String], search_path: &str) -> (PathBuf, String) {
+    /// `seen_at` is where the command sees the app's root.
+    pub fn prepare(&self, words: &[String], search_path: &str, seen_at: &Path) -> (PathBuf, String) {
         let work_dir = self.work_dir(words);
         if let Some(program) = words.first() {
             // If this fails, starting the program says why.
             let _ = layout::make_executable(&work_dir, program);
         }
+        let work_dir = PathBuf::from_iter(
+            seen_at.join(work_dir.strip_prefix(self.root()).unwrap_or(&work_dir)).components(),
+        );
         let own = work_dir.display();
         // A bare script is meant even if the system has a program of its name.
         let search_path = if self.manifest.is_bare_script {
@@ -215,7 +262,7 @@ impl CachedApp {
         layout::work_dir(&root, top_folder.as_deref(), self.manifest.runs_at_root, words).to_owned()
     }
 
-    fn root(&self) -> PathBuf {
+    pub fn root(&self) -> PathBuf {
         self.folder.join("files")
     }
 

@@ -9,7 +9,7 @@ const MAX_XZ_MEMORY_KIB: u32 = 130 << 10;
 type Source = BufReader<File>;
 
 /// The content, and the suffix that names its compression. A file that is not compressed is read as it is.
-pub(super) fn decompress(mut file: Source) -> io::Result<(Box<dyn Read>, &'static str)> {
+pub fn decompress(mut file: Source) -> io::Result<(Box<dyn Read>, &'static str)> {
     Ok(match file.fill_buf()? {
         [0x1f, 0x8b, ..] => (Streams::<flate2::bufread::GzDecoder<Source>>::boxed(file)?, ".gz"),
         [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', ..] => {

@@ -12,6 +12,7 @@ mod unpack;
 #[cfg(test)]
 mod tests;
 
-pub use cache::{AppCache, CachedApp};
+pub use cache::{AppCache, AppCopy, CachedApp, Setup};
+pub use compression::decompress;
 pub use fetch::ArtifactSources;
 pub use unpack::{Entry, try_unpacking};

@@ -4,6 +4,7 @@
 //! attempt that the scheduler has given up shares one with the next.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::ensure;
@@ -84,6 +85,23 @@ impl State {
 }
 
 impl HeldDevices {
+    /// What a sandbox must show: the ids that are paths, and for a GPU all of NVIDIA's files, since CUDA numbers those that it sees.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let named = self
+            .devices
+            .values()
+            .flatten()
+            .map(PathBuf::from)
+            .filter(|path| path.starts_with("/dev") && path.exists());
+        let all = self
+            .devices
+            .contains_key(GPU)
+            .then(|| crate::files::entries(Path::new("/dev")))
+            .into_iter()
+            .flatten();
+        named.chain(all.filter(|path| path.to_string_lossy().starts_with("/dev/nvidia"))).collect()
+    }
+
     pub fn variables(&self) -> BTreeMap<String, String> {
         let own = self.devices.iter().map(|(name, ids)| (device_variable(name), ids.join(",")));
         own.chain(self.devices.get(GPU).map(|ids| ("CUDA_VISIBLE_DEVICES".to_owned(), ids.join(","))))

@@ -17,22 +17,25 @@ const RESULT: &str = ".belfry-result";
 const STATE: &str = ".belfry-state";
 const INPUTS: &str = ".belfry-inputs";
 
-/// Fills the attempt's new folder, and names the files in its environment.
+/// Fills the attempt's new folder, and names the files in its environment. `seen_at` is where the job sees the folder.
 pub fn hand_in(
     launch: &Launch,
     inputs: Option<&InputsFile>,
     folder: &Path,
+    seen_at: &Path,
     environment: &mut BTreeMap<String, String>,
 ) -> io::Result<()> {
     if let Some(state) = &launch.state {
         write_readable(&folder.join(STATE), state)?;
     }
     match inputs {
+        // Other attempts share the file, and this one must not be able to change it.
+        Some(shared) if launch.sandbox => drop(fs::copy(shared.path(), folder.join(INPUTS))?),
         Some(shared) => fs::hard_link(shared.path(), folder.join(INPUTS))?,
         None => write_readable(&folder.join(INPUTS), launch.inputs.as_deref().unwrap_or("[]"))?,
     }
     for (variable, name) in [("BELFRY_STATE", STATE), ("BELFRY_INPUTS", INPUTS), ("BELFRY_RESULT", RESULT)] {
-        environment.insert(variable.to_owned(), folder.join(name).display().to_string());
+        environment.insert(variable.to_owned(), seen_at.join(name).display().to_string());
     }
     Ok(())
 }
@@ -46,8 +49,8 @@ pub fn has_result(folder: &Path) -> bool {
 }
 
 /// Adds the result file to the report. One that cannot be read fails an attempt that had succeeded.
-pub fn collect(folder: &Path, report: &mut Report) {
-    match read_result(folder) {
+pub fn collect(folder: &Path, is_sandboxed: bool, report: &mut Report) {
+    match read_result(folder, is_sandboxed) {
         Ok(outcome) => report.outcome = outcome.map(Box::new),
         Err(error) if report.state() == AttemptState::Succeeded => {
             report.set_state(AttemptState::Failed);
@@ -58,7 +61,7 @@ pub fn collect(folder: &Path, report: &mut Report) {
     }
 }
 
-fn read_result(folder: &Path) -> anyhow::Result<Option<Outcome>> {
+fn read_result(folder: &Path, is_sandboxed: bool) -> anyhow::Result<Option<Outcome>> {
     // The job may be another user's, so it must not get the agent to read some other file, or to wait.
     let file = match File::options()
         .read(true)
@@ -69,8 +72,9 @@ fn read_result(folder: &Path) -> anyhow::Result<Option<Outcome>> {
         file => file?,
     };
     let found = file.metadata()?;
+    // In a sandbox the folder is a mount of its own, so no file can be linked into it.
     ensure!(
-        found.is_file() && found.uid() == folder.metadata()?.uid(),
+        found.is_file() && (is_sandboxed || found.uid() == folder.metadata()?.uid()),
         "it is not a plain file of the job's user"
     );
     let mut bytes = Vec::new();

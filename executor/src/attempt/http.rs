@@ -17,6 +17,10 @@ pub(super) async fn send(order: &mut Order<impl Fn(Report)>) -> Report {
     for value in request.headers.values_mut() {
         *value = expand_header(value, &launch.env).unwrap_or_else(|_| value.clone());
     }
+    if launch.sandbox {
+        // The request comes from the agent's own process. A scheduler refuses its default password to one with this header.
+        request.headers.insert("Via".into(), "1.1 belfry".into());
+    }
     // Servers often quote the credential that they refuse.
     let mut redactor = Redactor::of(launch);
     let keep = |body: &[u8]| match &mut redactor {

@@ -5,12 +5,16 @@
 mod devices;
 mod exchange;
 mod http;
+mod image;
 mod output;
 mod payloads;
+mod preparation;
 mod process;
 mod progress;
 mod redaction;
 mod running;
+mod sandboxed;
+mod setup;
 mod short_path;
 mod stop_signals;
 
@@ -21,21 +25,24 @@ use belfry_common::capability::{BUILT_IN, CPU_LIMIT};
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report, TaskKind};
 use belfry_common::time::{UnixMillis, now_millis};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot, watch};
 
 pub use devices::DevicePool;
 pub use payloads::{InputsFile, Payloads};
+pub use preparation::Permissions;
 pub use running::Running;
 pub use short_path::ShortPath;
 pub use stop_signals::StopSignals;
 
 use crate::apps::AppCache;
 use crate::files::remove_folder;
+use crate::images::Images;
 use crate::isolation::Isolation;
 use crate::logs::Log;
 use crate::process::Reaper;
+use crate::sandbox::Sandboxes;
 use crate::worker::WorkerListener;
-use stop_signals::{Interruption, interruption};
+use stop_signals::{Interruption, unless_interrupted};
 
 /// What all attempts on a machine share.
 pub struct Runner {
@@ -43,7 +50,9 @@ pub struct Runner {
     pub payloads: Payloads,
     pub isolation: Isolation,
     pub devices: DevicePool,
-    pub allowed_users: tokio::sync::watch::Sender<Vec<String>>,
+    pub images: Arc<Images>,
+    pub sandboxes: Sandboxes,
+    pub permissions: watch::Sender<Permissions>,
     pub reaper: Reaper,
     pub worker_listener: Arc<WorkerListener>,
     /// Holds each process's `TMPDIR`.
@@ -60,6 +69,8 @@ pub struct Order<F> {
     pub inputs: Option<Arc<InputsFile>>,
     pub log: Arc<Log>,
     pub stop_signals: StopSignals,
+    /// The leader's answer to a report of the digest that the agent has found.
+    pub run_image: oneshot::Receiver<String>,
     /// Is told of its start and its progress.
     pub on_progress: F,
 }
@@ -70,9 +81,13 @@ impl Runner {
         &[TaskKind::Process, TaskKind::Http]
     }
 
-    /// Apart from the users that it allows.
+    /// Apart from the users and mounts that it allows.
     pub fn capabilities(&self) -> impl Iterator<Item = String> {
-        BUILT_IN.into_iter().chain(self.isolation.can_cap_cpu().then_some(CPU_LIMIT)).map(str::to_owned)
+        BUILT_IN
+            .into_iter()
+            .chain(self.sandboxes.capabilities())
+            .chain(self.isolation.can_cap_cpu().then_some(CPU_LIMIT))
+            .map(str::to_owned)
     }
     /// Returns when no process of the attempt is left, but for a worker that may stay, which it gives.
     pub async fn run(
@@ -106,15 +121,8 @@ impl Runner {
         if order.launch.payloads.is_empty() {
             return Ok(());
         }
-        let id = AttemptId(order.launch.attempt_id);
-        let fetched = tokio::select! {
-            biased;
-            why = interruption(&order.launch, &mut order.stop_signals) => Err(why.outcome(&order.launch)),
-            fetched = self.payloads.complete(&order.launch) => {
-                fetched.map_err(|error| (AttemptState::Failed, launch_failure(error)))
-            }
-        };
-        let (launch, inputs) = fetched.map_err(|(state, reason)| Report::ended(id, state, reason))?;
+        let fetch = async { self.payloads.complete(&order.launch).await.map_err(launch_failure) };
+        let (launch, inputs) = unless_interrupted(&order.launch, &mut order.stop_signals, fetch).await?;
         order.launch = Arc::new(launch);
         order.inputs = inputs;
         Ok(())

@@ -1,33 +1,37 @@
 //! An attempt as a process on the agent's own machine.
 
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, chown};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use belfry_common::id::AttemptId;
-use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report};
+use belfry_common::proto::{AttemptState, Launch, Report};
 use belfry_common::resources::Resources;
 use belfry_common::time::{UnixMillis, now_millis};
 use tokio::time::timeout;
 
-use super::devices::HeldDevices;
-use super::stop_signals::interruption;
+use super::preparation::Prepared;
+use super::running::Started;
+use super::stop_signals::unless_interrupted;
 use super::{InputsFile, Order, Runner, Running, StopSignals, exchange, launch_failure};
-use crate::apps::CachedApp;
 use crate::files::blocking;
 use crate::isolation::ProcessScope;
-use crate::process::{Child, Identity, Program, find_program, job_environment, own_user_name};
-use crate::worker::PendingConnection;
+use crate::process::{Program, find_program, job_environment};
+use crate::sandbox::{HELPER_PATH, Plan, SANDBOX_HELPER, hand_over};
 
 /// After this the starts under way may be hanging on a file system, and must not hold up the others.
 const WAIT_FOR_A_THREAD: Duration = Duration::from_secs(2);
 
-/// What an attempt has before its process starts.
-struct Prepared {
-    identity: Option<Identity>,
-    app: Option<Arc<CachedApp>>,
-    devices: HeldDevices,
+/// What a process is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Job,
+    Setup,
 }
 
 impl Runner {
@@ -35,73 +39,86 @@ impl Runner {
     pub(super) async fn run_process(
         self: Arc<Self>,
         order: &mut Order<impl Fn(Report)>,
-        warm_worker: Option<Running>,
+        mut warm_worker: Option<Running>,
     ) -> (Report, Option<Running>) {
+        let digest =
+            match self.choose_digest(order, warm_worker.as_ref().and_then(Running::image_digest)).await {
+                Ok(digest) => digest,
+                Err(report) => return (report, warm_worker),
+            };
+        if let Some(outdated) = warm_worker.take_if(|worker| worker.image_digest() != digest) {
+            outdated.dismiss().await;
+        }
         let started = match warm_worker {
             Some(warm_worker) => Ok((warm_worker, now_millis())),
-            None => self.start(&order.launch, order.inputs.clone(), &mut order.stop_signals).await,
+            None => self.prepare_and_start(order, digest.as_deref()).await,
         };
-        match started {
-            Ok((running, started_at)) => running.serve(order, started_at).await,
-            Err(report) => (report, None),
+        let (running, started_at) = match started {
+            Ok(started) => started,
+            Err(report) => return (report, None),
+        };
+        let Order { launch, inputs, log, stop_signals, on_progress, .. } = order;
+        let with_digest = |report| Report { image_digest: digest.clone(), ..report };
+        let on_progress = |report| on_progress(with_digest(report));
+        let (report, worker) =
+            running.serve(launch, inputs.as_ref(), log, stop_signals, on_progress, started_at).await;
+        (with_digest(report), worker)
+    }
+
+    async fn prepare_and_start(
+        self: Arc<Self>,
+        order: &mut Order<impl Fn(Report)>,
+        digest: Option<&str>,
+    ) -> Result<(Running, UnixMillis), Report> {
+        loop {
+            let prepare = self.prepare(&order.launch, digest, &order.log);
+            let prepared =
+                Arc::new(unless_interrupted(&order.launch, &mut order.stop_signals, prepare).await?);
+            if self.set_up(&prepared, order).await? {
+                return self
+                    .start(
+                        &order.launch,
+                        order.inputs.clone(),
+                        prepared,
+                        Purpose::Job,
+                        &mut order.stop_signals,
+                    )
+                    .await;
+            }
         }
     }
 
-    async fn start(
+    pub(super) async fn start(
         self: Arc<Self>,
         launch: &Arc<Launch>,
         inputs: Option<Arc<InputsFile>>,
+        prepared: Arc<Prepared>,
+        purpose: Purpose,
         stop_signals: &mut StopSignals,
     ) -> Result<(Running, UnixMillis), Report> {
         let (id, lease) = (AttemptId(launch.attempt_id), stop_signals.lease.clone());
-        let failed = |reason| Report::ended(id, AttemptState::Failed, reason);
-        let (prepared, turn) = tokio::select! {
-            biased;
-            why = interruption(launch, stop_signals) => {
-                let (state, reason) = why.outcome(launch);
-                return Err(Report::ended(id, state, reason));
-            }
-            (prepared, (), turn) = async {
-                let turn = async { timeout(WAIT_FOR_A_THREAD, self.starts.clone().acquire_owned()).await };
-                (self.prepare(launch).await, lease.granted().await, turn.await)
-            } => (prepared.map_err(failed)?, turn),
+        let wait = async {
+            lease.granted().await;
+            Ok(timeout(WAIT_FOR_A_THREAD, self.starts.clone().acquire_owned()).await)
         };
+        let turn = unless_interrupted(launch, stop_signals, wait).await?;
         let launch = launch.clone();
         let started = blocking(move || {
             let pending_connection = self.worker_listener.expect_connection();
-            let (scope, child, started_at) =
-                self.spawn(&launch, inputs.as_deref(), &prepared, &pending_connection, lease.deadline())?;
-            let Prepared { app, devices, .. } = prepared;
-            Ok((
-                Running::new(&launch, self.temp_dir(id), scope, child, pending_connection, app, devices)?,
-                started_at,
-            ))
+            let mut variables = launch.variables();
+            variables.extend(pending_connection.variables().chain(prepared.devices.variables()));
+            let started = if launch.sandbox {
+                let plan = self.plan_sandbox(&launch, inputs.as_deref(), &prepared, purpose, variables)?;
+                self.spawn_sandbox(&launch, &plan, purpose, lease.deadline())?
+            } else {
+                self.spawn(&launch, inputs.as_deref(), &prepared, purpose, variables, lease.deadline())?
+            };
+            let started_at = started.at;
+            Ok((Running::new(&launch, started, pending_connection, prepared)?, started_at))
         });
         let started = started.await;
         drop(turn);
-        started.map_err(launch_failure).map_err(failed)
-    }
-
-    async fn prepare(&self, launch: &Launch) -> Result<Prepared, Reason> {
-        let is_allowed =
-            |user: &&String| *user == own_user_name() || self.allowed_users.borrow().contains(user);
-        if let Some(user) =
-            launch.user.as_ref().filter(|user| launch.user_needs_permission && !is_allowed(user))
-        {
-            return Err(launch_failure(anyhow::anyhow!(
-                "this agent does not allow the user '{user}' (--allow-user)"
-            )));
-        }
-        let identity = match launch.user.clone() {
-            Some(user) => blocking(move || Identity::look_up(&user)).await.map_err(launch_failure)?,
-            None => None,
-        };
-        let devices = self.devices.take(&launch.devices).await.map_err(launch_failure)?;
-        let Some(source) = &launch.app else { return Ok(Prepared { identity, app: None, devices }) };
-        let app = self.apps.get(source, identity.as_ref().map(|user| (user.uid, user.gid))).await;
-        let failure =
-            |why| ReasonCode::FetchFailed.because(format!("could not get app '{}': {why}", source.name));
-        Ok(Prepared { identity, app: Some(app.map_err(failure)?), devices })
+        started.map_err(|error| Report::ended(id, AttemptState::Failed, launch_failure(error)))
     }
 
     fn spawn(
@@ -109,49 +126,90 @@ impl Runner {
         launch: &Launch,
         inputs: Option<&InputsFile>,
         prepared: &Prepared,
-        pending_connection: &PendingConnection,
+        purpose: Purpose,
+        variables: BTreeMap<String, String>,
         not_after: Option<u64>,
-    ) -> anyhow::Result<(ProcessScope, Child, UnixMillis)> {
+    ) -> anyhow::Result<Started> {
         let id = AttemptId(launch.attempt_id);
-        let (identity, app) = (prepared.identity.as_ref(), prepared.app.as_deref());
-        let temp_dir = self.temp_dir(id);
+        let (identity, temp_dir) = (prepared.identity.as_ref(), self.temp_dir(id));
         let mut environment = job_environment(identity, &self.short_temp_root.get().join(id.to_string()));
         // Filled before it is handed over, so that its user cannot put links in the way.
         let mut make_folder = || {
             std::fs::DirBuilder::new().mode(0o700).create(&temp_dir)?;
-            exchange::hand_in(launch, inputs, &temp_dir, &mut environment)?;
+            exchange::hand_in(launch, inputs, &temp_dir, &temp_dir, &mut environment)?;
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
         make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;
-        environment.extend(
-            launch
-                .variables()
-                .into_iter()
-                .chain(pending_connection.variables())
-                .chain(prepared.devices.variables()),
-        );
-        let (work_dir, search_path) = match app {
-            Some(app) => app.prepare(&launch.entry_words, &environment["PATH"]),
-            None => (temp_dir, environment["PATH"].clone()),
+        environment.extend(variables);
+        let (work_dir, search_path) = match &prepared.app {
+            Some(app) => app.prepare(&launch.entry_words, &environment["PATH"], &app.root()),
+            None => (temp_dir.clone(), environment["PATH"].clone()),
         };
         let path =
             find_program(launch.argv.first().context("the command is empty")?, &search_path, &work_dir)?;
         environment.insert("PATH".into(), search_path);
-        let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
-        let mut scope =
-            self.isolation.create_scope(id, limits, launch.lease_ms.is_some(), launch.cpu_limit_milli)?;
+
+        let mut scope = self.create_scope(launch, purpose)?;
         let program = Program {
             path,
             argv: &launch.arguments(),
             environment: &environment,
             work_dir: &work_dir,
             identity,
+            input: None,
             cgroup: scope.entry(),
             not_after,
         };
-        let started_at = now_millis();
+        let at = now_millis();
         let child = program.spawn(&self.reaper)?;
         scope.started(child.pid);
-        Ok((scope, child, started_at))
+        Ok(Started { scope, child, temp_dir, at })
+    }
+
+    fn spawn_sandbox(
+        &self,
+        launch: &Launch,
+        plan: &Plan,
+        purpose: Purpose,
+        not_after: Option<u64>,
+    ) -> anyhow::Result<Started> {
+        let (mut scope, (helper, input)) = (self.create_scope(launch, purpose)?, UnixStream::pair()?);
+        // The helper has the agent's rights, so it gets none of the job's variables.
+        let program = Program {
+            path: HELPER_PATH.into(),
+            argv: &[SANDBOX_HELPER.to_owned()],
+            environment: &BTreeMap::new(),
+            work_dir: Path::new("/"),
+            identity: None,
+            input: Some(input.as_fd()),
+            cgroup: scope.entry(),
+            not_after,
+        };
+        let at = now_millis();
+        let child = program.spawn(&self.reaper)?;
+        scope.started(child.pid);
+        drop(input);
+        if let Err(error) = hand_over(plan, helper) {
+            scope.kill_now();
+            ensure!(
+                !scope.kernel_killed_for_memory(),
+                "{} MB of memory is too little to start its sandbox or container; raise memoryMB",
+                launch.memory_mb
+            );
+            return Err(error);
+        }
+        Ok(Started { scope, child, temp_dir: plan.temp_dir(), at })
+    }
+
+    fn create_scope(&self, launch: &Launch, purpose: Purpose) -> anyhow::Result<ProcessScope> {
+        let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
+        // The watchdog finds an exclusive attempt by its id. And after a setup, the job needs the name.
+        let needs_own_name = launch.lease_ms.is_some() || purpose == Purpose::Setup;
+        self.isolation.create_scope(
+            AttemptId(launch.attempt_id),
+            limits,
+            needs_own_name,
+            launch.cpu_limit_milli,
+        )
     }
 }

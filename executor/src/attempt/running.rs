@@ -15,14 +15,14 @@ use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::devices::HeldDevices;
 use super::output::Output;
+use super::preparation::Prepared;
 use super::redaction::Redactor;
 use super::stop_signals::{Interruption, interruption};
-use super::{InputsFile, Order, exchange, running_report};
-use crate::apps::CachedApp;
+use super::{InputsFile, StopSignals, exchange, running_report};
 use crate::files::blocking;
 use crate::isolation::{Meter, ProcessScope, Rest};
+use crate::logs::Log;
 use crate::process::{Child, Exited};
 use crate::worker::{Answer, Heard, PendingConnection, Worker};
 
@@ -46,16 +46,23 @@ pub struct Running {
     scope: ProcessScope,
     /// Of its present attempt.
     meter: Meter,
-    /// Kept for as long as its processes live.
-    _devices: HeldDevices,
+    prepared: Arc<Prepared>,
     exit: Exit,
     output: Output,
     pending_connection: PendingConnection,
     worker: Option<Worker>,
     grace: Duration,
-    app: Option<Arc<CachedApp>>,
     /// The names of the processes that its command has left behind, and that are ended for that.
     left_behind: Vec<String>,
+}
+
+/// A process that has just started.
+pub(super) struct Started {
+    pub scope: ProcessScope,
+    pub child: Child,
+    /// Where its result will be.
+    pub temp_dir: PathBuf,
+    pub at: UnixMillis,
 }
 
 struct Exit {
@@ -75,12 +82,9 @@ enum Ending {
 impl Running {
     pub(super) fn new(
         launch: &Launch,
-        temp_dir: PathBuf,
-        scope: ProcessScope,
-        child: Child,
+        Started { scope, child, temp_dir, .. }: Started,
         pending_connection: PendingConnection,
-        app: Option<Arc<CachedApp>>,
-        devices: HeldDevices,
+        prepared: Arc<Prepared>,
     ) -> std::io::Result<Self> {
         let (exit, output) =
             (Exit { exited: None, receiver: child.exit }, Output::new(child.output, Redactor::of(launch))?);
@@ -90,36 +94,42 @@ impl Running {
             temp_dir,
             scope,
             meter: Meter::default(),
-            _devices: devices,
+            prepared,
             exit,
             output,
             pending_connection,
             worker: None,
             grace: Duration::ZERO,
             left_behind: Vec::new(),
-            app,
         })
+    }
+
+    pub(super) fn image_digest(&self) -> Option<String> {
+        self.prepared.image.as_ref().map(|image| image.digest.clone())
     }
 
     /// Gives itself back if it stays.
     pub(super) async fn serve(
         mut self,
-        order: &mut Order<impl Fn(Report)>,
+        launch: &Launch,
+        inputs: Option<&Arc<InputsFile>>,
+        log: &Arc<Log>,
+        stop_signals: &mut StopSignals,
+        on_progress: impl Fn(Report),
         started_at: UnixMillis,
     ) -> (Report, Option<Self>) {
-        let Order { launch, inputs, log, stop_signals, on_progress } = order;
         self.grace = Duration::from_millis(launch.kill_grace_ms);
         let mut progress = self.output.begin(log.clone());
         let is_warm = self.worker.is_some();
         if let Some(worker) = &self.worker {
             self.meter = self.scope.new_meter();
-            worker.assign(launch, inputs.as_ref());
+            worker.assign(launch, inputs);
         }
         let usage = self.meter.subscribe();
         let running = |progress| Report { progress, ..running_report(launch, started_at) };
         let ending = tokio::select! {
             biased;
-            ending = self.follow(launch, inputs.as_ref(), interruption(launch, stop_signals)) => ending,
+            ending = self.follow(launch, inputs, interruption(launch, stop_signals)) => ending,
             never = relay(&mut progress, usage, |progress, usage| on_progress(Report { usage, ..running(progress) })) => match never {},
         };
         self.scope.sample(&mut self.meter);
@@ -134,8 +144,13 @@ impl Running {
             return (report, Some(self));
         }
         let is_not_found = self.exit.status().and_then(|status| status.code()) == Some(NOT_FOUND);
-        let cause =
-            self.app.as_ref().filter(|_| is_not_found).and_then(|app| app.why_not_found(&launch.entry_words));
+        // The agent cannot see which interpreters an image has.
+        let cause = self
+            .prepared
+            .app
+            .as_ref()
+            .filter(|_| is_not_found && self.prepared.image.is_none())
+            .and_then(|app| app.why_not_found(&launch.entry_words));
         let (was_worker, ending) = (self.worker.is_some(), self.end_processes(ending).await);
         let mut report = Report { ended_at: Some(now_millis()), ..running(progress.borrow().clone()) };
         if !self.left_behind.is_empty() {
@@ -154,9 +169,10 @@ impl Running {
         if scope.is_none() && !has_result {
             return (report, None);
         }
+        let is_sandboxed = launch.sandbox;
         let report = blocking(move || {
             if has_result {
-                exchange::collect(&temp_dir, &mut report);
+                exchange::collect(&temp_dir, is_sandboxed, &mut report);
             }
             drop((scope, on_gone));
             report
@@ -278,7 +294,6 @@ impl Running {
         self.scope.empty(grace).await;
         let _ = timeout(EXIT_TIMEOUT, self.exit.wait()).await;
         self.output.finish().await;
-        self.app = None;
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode};
+use belfry_common::id::AttemptId;
+use belfry_common::proto::{AttemptState, Launch, Reason, ReasonCode, Report};
 use belfry_common::time::format_duration_ms;
 use tokio::sync::oneshot;
 
@@ -47,10 +48,27 @@ impl Interruption {
 
 /// The timeout counts from the call, so fetching the app and running it each get the whole of it.
 pub(super) async fn interruption(launch: &Launch, stop_signals: &mut StopSignals) -> Interruption {
+    if stop_signals.stop.is_terminated() {
+        return Interruption::Stopped;
+    }
     tokio::select! {
         biased;
         () = stop_signals.lease.over() => Interruption::LeaseOver,
         _ = &mut stop_signals.stop => Interruption::Stopped,
         () = tokio::time::sleep(Duration::from_millis(launch.timeout_ms())), if launch.timeout_ms.is_some() => Interruption::TimedOut,
     }
+}
+
+/// For what comes before the start. The error is the attempt's last report.
+pub(super) async fn unless_interrupted<T>(
+    launch: &Launch,
+    stop_signals: &mut StopSignals,
+    work: impl Future<Output = Result<T, Reason>>,
+) -> Result<T, Report> {
+    let outcome = tokio::select! {
+        biased;
+        why = interruption(launch, stop_signals) => Err(why.outcome(launch)),
+        outcome = work => outcome.map_err(|reason| (AttemptState::Failed, reason)),
+    };
+    outcome.map_err(|(state, reason)| Report::ended(AttemptId(launch.attempt_id), state, reason))
 }

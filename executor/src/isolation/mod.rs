@@ -88,12 +88,12 @@ impl Isolation {
         matches!(self, Self::Cgroups(cgroups) if cgroups.can_cap_cpu())
     }
 
-    /// The watchdog finds an attempt that `is_watched` by its id.
+    /// With `needs_own_name` it is named after the attempt, and is not kept for another.
     pub fn create_scope(
         &self,
         attempt: AttemptId,
         limits: Resources,
-        is_watched: bool,
+        needs_own_name: bool,
         cpu_limit_milli: Option<u64>,
     ) -> anyhow::Result<ProcessScope> {
         anyhow::ensure!(
@@ -104,7 +104,9 @@ impl Isolation {
             Self::Cgroups(cgroups) if let Some(limit) = cpu_limit_milli => {
                 cgroups.create_capped(attempt, limits, limit).map(ProcessScope::Cgroup)
             }
-            Self::Cgroups(cgroups) if is_watched => cgroups.create(attempt, limits).map(ProcessScope::Cgroup),
+            Self::Cgroups(cgroups) if needs_own_name => {
+                cgroups.create(attempt, limits).map(ProcessScope::Cgroup)
+            }
             Self::Cgroups(cgroups) => cgroups.reuse_or_create(attempt, limits).map(ProcessScope::Cgroup),
             Self::Trees(trees, _) => Ok(ProcessScope::Tree(trees.create(attempt, limits))),
         }
@@ -174,7 +176,8 @@ impl ProcessScope {
                 return Rest::Ended;
             }
             if !is_patient && (last_busy.0.elapsed() >= IDLE_LIMIT || began.elapsed() >= BUSY_LIMIT) {
-                return Rest::Staying(members.into_iter().filter_map(proc_fs::name).collect());
+                let names = members.into_iter().filter_map(proc_fs::name);
+                return Rest::Staying(names.filter(|name| name != belfry_common::SANDBOX_INIT).collect());
             }
             if self.sample_after(pause, meter).await {
                 return Rest::OverMemory;
@@ -258,6 +261,11 @@ impl ProcessScope {
             pause = (pause * 2).min(Duration::from_millis(50));
             members = self.members();
         }
+    }
+
+    /// Blocks until no process is left, or for a few seconds.
+    pub fn kill_now(&mut self) {
+        kill_all_blocking(|| self.members());
     }
 
     fn members(&mut self) -> Vec<i32> {

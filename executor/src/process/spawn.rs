@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -33,6 +33,8 @@ pub struct Program<'a> {
     pub environment: &'a BTreeMap<String, String>,
     pub work_dir: &'a Path,
     pub identity: Option<&'a Identity>,
+    /// In place of /dev/null.
+    pub input: Option<BorrowedFd<'a>>,
     pub cgroup: Option<&'a CgroupEntry>,
     /// The end of its lease. The child checks it, as the agent could freeze between a check and the fork.
     pub not_after: Option<u64>,
@@ -98,7 +100,8 @@ impl Program<'_> {
             // Otherwise the job could not open /dev/stdout.
             std::os::unix::fs::fchown(&output_writer, Some(identity.uid), None)?;
         }
-        let input = File::open("/dev/null")?;
+        let nothing = File::open("/dev/null")?;
+        let input = self.input.unwrap_or(nothing.as_fd());
         let plan = Plan {
             program: self,
             path: &path,

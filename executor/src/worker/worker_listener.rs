@@ -48,6 +48,10 @@ impl WorkerListener {
         worker_listener
     }
 
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
     pub fn expect_connection(self: &Arc<Self>) -> PendingConnection {
         let (key, (sender, arrival)) = (format!("{:032x}", rand::random::<u128>()), oneshot::channel());
         self.pending_connections().insert(key.clone(), sender);

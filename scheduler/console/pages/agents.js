@@ -5,6 +5,9 @@ import { seesAllGroups } from '../lib/session.js';
 import { action, graveAction } from '../parts/dialogs.js';
 import { badge, card, faint, heading, load, pageOf, pager, searchBox, table } from '../parts/widgets.js';
 
+/** Capabilities that tell only of the agent's release. */
+const EVERYWHERE = ['exitRules', 'httpHeaders', 'setup'];
+
 /** @param {Fields} agent */
 function drainButton({ name, state }) {
   const drain = (/** @type {string} */ method) => send(method, ['agents', name, 'drain']);
@@ -38,6 +41,12 @@ const COLUMNS = [
       ),
       reservedFor?.length > 0 && h('div.faint', {}, `Only for ${reservedFor.join(', ')}`),
     ],
+    'prose',
+  ],
+  [
+    'Also runs',
+    ({ capabilities }) =>
+      capabilities.filter((/** @type {string} */ name) => !EVERYWHERE.includes(name)).join(', '),
     'prose',
   ],
   ['', drainButton],

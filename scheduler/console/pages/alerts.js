@@ -1,11 +1,11 @@
 import { get, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { words } from '../lib/format.js';
-import { seesAllGroups } from '../lib/session.js';
+
 import { definitionsPage } from '../parts/definitions.js';
 import { action, notify } from '../parts/dialogs.js';
 import { time } from '../parts/time.js';
-import { badge, card, faint, heading, jobLink, runLink, table } from '../parts/widgets.js';
+import { badge, card, faint, jobLink, runLink, table } from '../parts/widgets.js';
 
 /** @param {Fields} rule */
 function conditions(rule) {
@@ -23,7 +23,7 @@ const RULES = {
   noun: 'alert',
   purpose: 'An alert sends mail or a chat message when runs fail, are missed or wait.',
   onDelete: 'Its messages that have not gone out are dropped.',
-  defaults: { on: ['failed', 'missed', 'agentLost'] },
+  defaults: { on: ['failed', 'missed'] },
   fields: [
     { name: 'name', label: 'Name' },
     { name: 'type', label: 'Sent by', options: ['WEBHOOK', 'EMAIL', 'WECHAT', 'DINGTALK', 'LARK'] },
@@ -34,7 +34,13 @@ const RULES = {
       placeholder: 'webhook.url=https://…',
       hint: 'name=value on each line',
     },
-    { name: 'on', label: 'On', kind: 'list', wide: true, hint: 'Any of failed, missed, agentLost' },
+    {
+      name: 'on',
+      label: 'On',
+      kind: 'list',
+      wide: true,
+      hint: 'Any of failed, missed and, for all jobs only, agentLost',
+    },
     { name: 'waitingFor', label: 'A run waits for', placeholder: 'no limit' },
     { name: 'runningFor', label: 'A run lasts for', placeholder: 'no limit' },
     { name: 'backlog', label: 'More runs wait than', kind: 'number', placeholder: 'no limit' },
@@ -63,10 +69,7 @@ const MESSAGES = [
 
 /** @returns {Promise<Shown>} */
 export async function alertsPage() {
-  const [rules, messages] = await Promise.all([
-    seesAllGroups() && definitionsPage(RULES),
-    get('notifications', { limit: 50 }),
-  ]);
+  const [rules, messages] = await Promise.all([definitionsPage(RULES), get('notifications', { limit: 50 })]);
   const sent = card('Latest messages', table(MESSAGES, messages.items, 'Nothing has been sent.'));
-  return { title: 'Alerts', view: [rules ? rules.view : heading('Alerts', null), sent] };
+  return { title: 'Alerts', view: [rules.view, sent] };
 }

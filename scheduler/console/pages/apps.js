@@ -17,7 +17,7 @@ export const appsPage = () =>
     purpose:
       'An app is an archive that agents download for its jobs; "belfry deploy DIR" makes one of a folder.',
     onDelete: 'This is refused while a job uses it.',
-    locked: !seesAllGroups(),
+    mayChange: (app) => seesAllGroups() || Boolean(app.group),
     defaults: { appCacheEnable: true },
     notEdited: ['disabled'],
     fields: [
@@ -30,6 +30,8 @@ export const appsPage = () =>
         wide: true,
         hint: 'http, https, ftp or file; saving makes agents download it anew',
       },
+      { name: 'group', label: 'Group', placeholder: seesAllGroups() ? 'none: for every group' : 'yours' },
+      { name: 'setup', label: 'Setup', kind: 'command', hint: 'Runs once for each version on each agent' },
       { name: 'sha256', label: 'SHA-256', wide: true, placeholder: 'not checked' },
       { name: 'cpuCount', label: 'CPU on each agent', kind: 'number', placeholder: '1' },
       { name: 'memoryMB', label: 'Memory for each shard, in MiB', kind: 'number', placeholder: '128' },
@@ -42,6 +44,7 @@ export const appsPage = () =>
       { name: 'appCacheEnable', label: 'Keep it between runs', kind: 'flag' },
     ],
     columns: [
+      ['Group', (app) => app.group],
       ['Source', (app) => source(app.appURL), 'prose'],
       ['Script', (app) => app.bootstrapScript && h('code', {}, app.bootstrapScript)],
       ['CPU', (app) => count(app.cpuCount), 'number'],

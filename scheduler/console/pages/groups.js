@@ -35,6 +35,7 @@ export const groupsPage = () =>
         kind: 'list',
         hint: 'Whom its jobs may run as. The first is the default',
       },
+      { name: 'sandbox', label: 'Run all its jobs in a sandbox', kind: 'flag' },
       { name: 'reservedAgents', label: 'Reserved agents', kind: 'pairs', hint: 'label=value on each line' },
     ],
     columns: [
@@ -43,6 +44,11 @@ export const groupsPage = () =>
       ['Shards', (group) => usage(group.used.shards, group.maxConcurrentShards, count)],
       ['Weight', (group) => group.weight ?? 1, 'number'],
       ['Highest priority', (group) => group.maxPriority ?? faint('any'), 'number'],
+      [
+        'Isolation',
+        (group) =>
+          [group.sandbox && 'sandbox', group.users?.[0] && `as ${group.users[0]}`].filter(Boolean).join(', '),
+      ],
       ['Reserves', (group) => pairs(group.reservedAgents), 'prose'],
       ['Has', (group) => h('a', { href: href('jobs', { group: group.name }) }, 'Jobs')],
     ],

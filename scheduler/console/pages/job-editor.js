@@ -19,10 +19,11 @@ const sectionsOf = (isNew, apps) => ({
       name: 'command',
       label: 'Command',
       kind: 'command',
-      hint: "A line for sh, or a JSON array. Empty for the app's script",
+      hint: "A line for sh, or a JSON array. Empty for the app's script or the image's entry point",
     },
     { name: 'successExitCodes', label: 'Exit codes that succeed', kind: 'numbers', placeholder: '0' },
     { name: 'appName', label: 'App', suggestions: apps, placeholder: 'none' },
+    { name: 'image', label: 'Image', placeholder: 'none', hint: 'Such as python:3.13' },
     { name: 'jobParameter', label: 'Parameter' },
     { name: 'jobExecutionType', label: 'Type', options: ['TRANSIENT', 'DAEMON'] },
   ],
@@ -70,9 +71,20 @@ const sectionsOf = (isNew, apps) => ({
     { name: 'constraints', label: 'Agent labels', kind: 'pairs', hint: 'label=value on each line' },
   ],
   Environment: [
-    { name: 'user', label: 'Run as user', placeholder: 'default' },
     { name: 'env', label: 'Variables', kind: 'pairs', hint: 'NAME=value on each line' },
     { name: 'secrets', label: 'Secrets', kind: 'pairs', hint: 'NAME=stored-secret on each line' },
+  ],
+  Isolation: [
+    { name: 'user', label: 'Run as user', placeholder: 'default' },
+    { name: 'imagePullSecret', label: "Secret with the registry's login", placeholder: 'none' },
+    { name: 'network', label: 'Network', options: ['', 'none'], placeholder: "the agent's" },
+    { name: 'sandbox', label: 'Run it in a sandbox', kind: 'flag' },
+    {
+      name: 'mounts',
+      label: 'Mounts',
+      kind: 'lines',
+      hint: '/source:/target or /source:/target:ro on each line',
+    },
   ],
 });
 

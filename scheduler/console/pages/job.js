@@ -129,7 +129,15 @@ function summary(job) {
         job.cpuLimit && faint(`, capped at ${count(job.cpuLimit)} CPU`),
       ],
     ],
+    ['Image', job.image && h('code', {}, job.image)],
     ['User', job.user],
+    [
+      'Isolation',
+      [job.sandbox && !job.image && 'sandbox', job.network === 'none' && 'no network']
+        .filter(Boolean)
+        .join(', '),
+    ],
+    ['Mounts', job.mounts?.map((/** @type {string} */ mount) => h('div', {}, h('code', {}, mount)))],
     ['Uses', job.uses && h('a', { href: href('resources') }, pairs(job.uses))],
     [
       'Priority',

@@ -95,6 +95,7 @@ function origin(run) {
     ['Trigger', [words(run.trigger), run.submittedBy && `, by ${run.submittedBy}`]],
     ['Parameter', run.parameter && h('code', {}, run.parameter)],
     ['Arguments', run.arguments?.length > 0 && h('code', {}, run.arguments.join(' '))],
+    ['Image', run.imageDigest && h('code', {}, run.imageDigest)],
     ['Repeats', run.retryOf && runLink(run.retryOf)],
     ['Parent', run.trigger === 'parent' ? runLink(run.parentId) : alike('parentId')],
     ['Group', alike('group')],

@@ -16,6 +16,7 @@ import { card, heading, pageOf, pager, searchBox, table } from './widgets.js';
  * @property {Column<Fields>[]} columns
  * @property {string[]} [notEdited] Fields that the scheduler adds, or keeps when they are left out.
  * @property {boolean} [locked] Whether the caller may only read these.
+ * @property {(item: Fields) => boolean} [mayChange] Whether it may change this one.
  * @property {Fields} [defaults]
  * @property {(item: Fields) => View} [moreActions]
  * @property {(saved: Fields) => void} [onSaved]
@@ -40,7 +41,7 @@ export async function definitionsPage(kind) {
   const columns = [
     ['Name', (item) => h('strong', {}, item[key])],
     ...kind.columns,
-    ['', (item) => !locked && buttons(item)],
+    ['', (item) => !locked && (kind.mayChange?.(item) ?? true) && buttons(item)],
   ];
   const view = [
     heading(title, !locked && action(`New ${noun}`, () => edit(kind), 'primary')),

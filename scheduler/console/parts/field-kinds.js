@@ -59,6 +59,14 @@ const KINDS = {
         .map((item) => item.trim())
         .filter(Boolean),
   },
+  lines: {
+    show: (items) => items.join('\n'),
+    read: (text) =>
+      text
+        .split('\n')
+        .map((line) => line.trim())
+        .filter(Boolean),
+  },
   pairs: { show: (values) => pairs(values, '\n'), read: readPairs },
   command: { show: (value) => (Array.isArray(value) ? JSON.stringify(value) : value), read: readCommand },
 };

@@ -74,7 +74,7 @@ function control(field, text) {
     spellcheck: 'false',
     'aria-describedby': `${id}-error`,
   };
-  const isLong = kind === 'pairs' || kind === 'amounts' || kind === 'command';
+  const isLong = ['pairs', 'amounts', 'lines', 'command'].includes(kind ?? '');
   const isCheckbox = kind === 'flag' || kind === 'switch';
   let input;
   if (isCheckbox) {

@@ -39,7 +39,12 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
         ));
     }
     if !caller.groups.is_empty() {
-        caller.target = find_target(&services, &caller, &route, &mut parts).await?;
+        caller.target = match path.strip_prefix("/api/").filter(|_| route.is_empty()) {
+            Some(rest) => {
+                find_compatible_target(&caller, &Vec::from_iter(rest.split('/')), &mut parts).await?
+            }
+            None => find_target(&services, &caller, &route, &mut parts).await?,
+        };
         if caller.target.is_some() {
             services.confirm(&caller).await?;
         }
@@ -63,7 +68,9 @@ async fn find_target(
         | ["apply" | "audit" | "changes" | "overview" | "retries" | "secrets" | "usage"]
         | ["dead-letters", ..] => Ok(None),
         ["openapi.json" | "schedule-preview" | "logout"] => Ok(None),
-        ["apps" | "agents" | "resources", ..] if is_safe => Ok(None),
+        ["apps" | "alerts"] | ["agents" | "resources", ..] if is_safe => Ok(None),
+        ["apps", ..] => Ok(Some(if is_safe { Target::AppToRead(name) } else { Target::AppToChange(name) })),
+        ["alerts", ..] => Ok(Some(Target::Alert(name))),
         ["groups", _] if is_safe => caller.check(&name).map(|()| None),
         ["secrets", _] => Ok(Some(Target::Secret(name))),
         ["jobs", ..] => Ok(Some(Target::Job(name))),
@@ -73,6 +80,23 @@ async fn find_target(
             caller.check(&group)?;
             Ok(Some(if is_safe { Target::RunToRead(id) } else { Target::RunToChange(id, job) }))
         }
+        _ => Err(caller.outside_its_groups()),
+    }
+}
+
+/// The same for ElasticJob's routes.
+async fn find_compatible_target(caller: &Caller, route: &[&str], parts: &mut Parts) -> Reply<Option<Target>> {
+    let name = <Name>::from_request_parts(parts, &()).await.map(|Name(name)| name).unwrap_or_default();
+    let is_safe = parts.method.is_safe();
+    match route {
+        // Their handlers check what the body or the query names, or leave out what the caller may not see.
+        ["app"] | ["job", "register" | "update" | "trigger" | "deregister" | "jobs"] => Ok(None),
+        ["job", "tasks", "ready" | "running" | "failover"]
+        | ["job", "events", "executions" | "statusTraces"] => Ok(None),
+        ["job", "statistics", "jobs", "executionType" | "type"] => Ok(None),
+        ["app", "list"] if is_safe => Ok(None),
+        ["app", ..] => Ok(Some(if is_safe { Target::AppToRead(name) } else { Target::AppToChange(name) })),
+        ["job", "jobs", _] | ["job", _, "deregister" | "disable" | "enable"] => Ok(Some(Target::Job(name))),
         _ => Err(caller.outside_its_groups()),
     }
 }

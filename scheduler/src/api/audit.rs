@@ -166,14 +166,20 @@ impl Subject {
                 group: secret.group.clone(),
                 ..plain(Snapshot::of(&Secret::of(secret)))
             }),
-            Self::App(name) => core.app(name).ok().map(|app| plain(Snapshot::of_app(&app))),
+            Self::App(name) => core.app(name).ok().map(|app| Look {
+                group: app.spec.as_ref().map(|spec| spec.group.clone()).unwrap_or_default(),
+                ..plain(Snapshot::of_app(&app))
+            }),
             Self::Group(name) => {
                 core.group(name).ok().map(|group| plain(Snapshot::of(&Group::of(&group.spec))))
             }
             Self::Resource(name) => {
                 core.resource_spec(name).ok().map(|spec| plain(Snapshot::of(&Resource::of(spec))))
             }
-            Self::Alert(name) => core.alert_rule(name).ok().map(|rule| plain(Snapshot::of_rule(rule))),
+            Self::Alert(name) => core
+                .alert_rule(name)
+                .ok()
+                .map(|rule| Look { group: rule.group().to_owned(), ..plain(Snapshot::of_rule(rule)) }),
             Self::Principal(kind, name) => core
                 .access()
                 .principal(*kind, name)

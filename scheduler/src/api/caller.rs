@@ -2,10 +2,12 @@
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use belfry_common::app::artifact_digest;
 use belfry_common::id::{AttemptId, RunId};
-use belfry_common::proto::{JobSpec, Named, PrincipalKind, PrincipalRecord};
+use belfry_common::proto::{AlertRule, AppSpec, JobSpec, Named, PrincipalKind, PrincipalRecord};
 use belfry_common::time::now_millis;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::api::error::{ApiError, Reply, forbidden, logged_out, unauthorized};
 use crate::core::{Core, LoginId, Naming, RunFilter, Tag};
@@ -37,6 +39,9 @@ pub enum CallerKind {
 pub enum Target {
     Job(String),
     Secret(String),
+    AppToRead(String),
+    AppToChange(String),
+    Alert(String),
     Lease(AttemptId),
     RunToRead(RunId),
     /// With its job, which may have moved to another group since the run was made.
@@ -87,6 +92,11 @@ impl Caller {
             None => Ok(()),
             Some(Target::Job(name)) => self.check_job(core, name),
             Some(Target::Secret(name)) => self.check_secret(core, name),
+            Some(Target::AppToRead(name)) => self.check_use_of_app(core, name),
+            Some(Target::AppToChange(name)) => self.check_app(core, name),
+            Some(Target::Alert(name)) => {
+                core.alert_rule(name).map_or(Ok(()), |rule| self.check(rule.group()))
+            }
             Some(Target::Lease(id)) => {
                 core.find_consumer_lease(*id).map_or(Ok(()), |(run, _)| check_run(run))
             }
@@ -124,9 +134,83 @@ impl Caller {
         }
     }
 
+    /// For a route whose body names what it is about.
+    pub fn aimed_at(self, target: Target) -> Self {
+        Self { target: (!self.groups.is_empty()).then_some(target), ..self }
+    }
+
+    /// An app without a group is there for all.
+    pub fn may_use(&self, app: &AppSpec) -> bool {
+        app.group.is_empty() || self.sees(&app.group)
+    }
+
+    /// Passes if there is no such app.
+    fn check_use_of_app(&self, core: &Core, name: &str) -> Reply<()> {
+        if core.app_spec(name).is_none_or(|app| self.may_use(app)) {
+            Ok(())
+        } else {
+            Err(self.not_its_app(name))
+        }
+    }
+
+    /// Whether the caller may change the app. Passes if there is none.
+    pub fn check_app(&self, core: &Core, name: &str) -> Reply<()> {
+        if core.app_spec(name).is_none_or(|app| self.sees(&app.group)) {
+            Ok(())
+        } else {
+            Err(self.not_its_app(name))
+        }
+    }
+
+    fn not_its_app(&self, name: &str) -> ApiError {
+        forbidden(format!(
+            "the app '{name}' is not in a group of '{}': {}",
+            self.name,
+            self.groups.join(", ")
+        ))
+    }
+
+    /// Puts an app that is about to be stored within the caller's groups, and checks where its files come from.
+    pub fn adopt_app(&self, app: &mut AppSpec, stored: Option<&AppSpec>) -> Reply<()> {
+        app.group = self.group_or_own(std::mem::take(&mut app.group))?;
+        // An agent reads these with its own rights, outside any sandbox.
+        let is_file = Url::parse(&app.url).is_ok_and(|url| url.scheme() == "file");
+        let is_new = stored.is_none_or(|stored| stored.url != app.url);
+        if !self.groups.is_empty() && is_new && (is_file || artifact_digest(&app.url).is_some()) {
+            return Err(forbidden(
+                "appURL: only an admin of all groups may name a file of the agents or an earlier upload; deploy the app instead",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Puts a rule that is about to be stored within the caller's groups.
+    pub fn adopt_rule(&self, rule: &mut AlertRule, stored: Option<&AlertRule>) -> Reply<()> {
+        if self.groups.is_empty() {
+            return Ok(());
+        }
+        rule.group = Some(self.group_or_own(rule.group().to_owned())?);
+        // Someone else may have stored the password, and it must not follow the rule to another server.
+        let Some(stored) = stored else { return Ok(()) };
+        let is_kept = |name: &str| rule.props.get(name) == stored.props.get(name);
+        if !is_kept("email.host") && is_kept("email.password") && rule.props.contains_key("email.password") {
+            return Err(forbidden(
+                "props.email.password: may not stay the same when email.host changes; delete the rule and make it anew",
+            ));
+        }
+        Ok(())
+    }
+
     /// A caller with one group need not name it.
     pub fn group_or_own(&self, named: String) -> Reply<String> {
         let group = if let ([only], "") = (&self.groups[..], named.as_str()) { only.clone() } else { named };
+        if group.is_empty() && self.groups.len() > 1 {
+            return Err(forbidden(format!(
+                "group: is required, since '{}' is limited to: {}",
+                self.name,
+                self.groups.join(", ")
+            )));
+        }
         self.check(&group).map(|()| group)
     }
 
@@ -144,7 +228,8 @@ impl Caller {
         if self.groups.is_empty() {
             return Ok(());
         }
-        job.secrets.values().try_for_each(|name| self.check_secret(core, name))?;
+        job.secret_names().try_for_each(|name| self.check_secret(core, name))?;
+        self.check_use_of_app(core, job.app())?;
         let upstream = job.after.iter().map(|upstream| &upstream.job);
         upstream.chain([&job.name]).try_for_each(|name| self.check_job(core, name))?;
         // Not even one that someone else has given the job may stay, since the caller chooses its command.

@@ -1,7 +1,7 @@
 //! What administrators do to accounts, groups and counted resources. `Access` and `Placement` know nothing of the other parts, so
 //! the store's limit and the effect on running work are seen to here.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use belfry_common::id::RunId;
 use belfry_common::invalid::require;
@@ -12,6 +12,12 @@ use super::placement::counts::MAX_RESOURCES;
 
 use super::placement::groups::MAX_GROUPS;
 use super::{Access, Core, GroupView, LoginId, Refusal};
+
+/// What has changed about how a group's jobs run.
+pub(super) struct IsolationChange {
+    user: bool,
+    sandbox: bool,
+}
 
 impl Core {
     pub fn access(&self) -> &Access {
@@ -55,33 +61,38 @@ impl Core {
                 "there are 10,000 groups, the limit",
             )?;
         }
-        let new_defaults = self.groups_with_another_user([&spec]);
+        let new_defaults = self.groups_with_other_isolation([&spec]);
         if self.placement.store_group(&mut self.tx, spec) {
             self.apply_reserved_agents();
         }
-        self.apply_default_users(&new_defaults);
+        self.apply_isolation_of(&new_defaults);
         Ok(())
     }
 
     /// Those whose first user is not the stored one.
-    pub(super) fn groups_with_another_user<'a>(
+    pub(super) fn groups_with_other_isolation<'a>(
         &self,
         coming: impl IntoIterator<Item = &'a GroupSpec>,
-    ) -> BTreeSet<String> {
-        let stored = |name: &String| self.placement.groups().get(name).and_then(|group| group.users.first());
-        coming
-            .into_iter()
-            .filter(|group| group.users.first() != stored(&group.name))
-            .map(|group| group.name.clone())
-            .collect()
+    ) -> BTreeMap<String, IsolationChange> {
+        let change = |group: &GroupSpec| {
+            let stored = self.placement.groups().get(&group.name);
+            let user = group.users.first() != stored.and_then(|stored| stored.users.first());
+            let sandbox = group.sandbox != stored.is_some_and(|stored| stored.sandbox);
+            (user || sandbox).then(|| (group.name.clone(), IsolationChange { user, sandbox }))
+        };
+        coming.into_iter().filter_map(change).collect()
     }
 
-    /// Waiting work of these groups may now need other agents, and no warm worker may go on as the earlier user.
-    pub(super) fn apply_default_users(&mut self, groups: &BTreeSet<String>) {
+    /// Waiting work of these groups may now need other agents, and no service or warm worker may go on as it is.
+    pub(super) fn apply_isolation_of(&mut self, groups: &BTreeMap<String, IsolationChange>) {
         if groups.is_empty() {
             return;
         }
-        let follows = |spec: &JobSpec| spec.user.is_none() && groups.contains(&spec.group);
+        let follows = |spec: &JobSpec| {
+            groups.get(&spec.group).is_some_and(|change| {
+                change.user && spec.user.is_none() || change.sandbox && !spec.asks_for_sandbox()
+            })
+        };
         // A run that has started keeps its definition, and so perhaps another group.
         let run_follows =
             |id: &RunId| self.runs[*id].definition.as_ref().is_some_and(|own| follows(own.spec()));
@@ -93,7 +104,7 @@ impl Core {
             let services = self.runs.of(job).started.iter().copied().filter(|id| self.runs[*id].is_service());
             self.stop_runs(
                 services.collect(),
-                &ReasonCode::Cancelled.because("its group's user has changed"),
+                &ReasonCode::Cancelled.because("its group's user or sandbox has changed"),
             );
             self.replan(job);
         }
@@ -102,11 +113,11 @@ impl Core {
     /// Its jobs stay in it, without quotas.
     pub fn delete_group(&mut self, name: &str) -> Result<(), Refusal> {
         self.group(name)?;
-        let new_defaults = self.groups_with_another_user([&GroupSpec::named(name)]);
+        let new_defaults = self.groups_with_other_isolation([&GroupSpec::named(name)]);
         if self.placement.remove_group(&mut self.tx, name) {
             self.apply_reserved_agents();
         }
-        self.apply_default_users(&new_defaults);
+        self.apply_isolation_of(&new_defaults);
         Ok(())
     }
 

@@ -80,6 +80,11 @@ impl Settings {
             is_json: values.read("log_format", Logging::parse_format)?.unwrap_or(false),
             level: values.read("log_level", Logging::parse_level)?.unwrap_or(Logging::default().level),
         };
+        let mut private_paths = sources.all_files();
+        private_paths.push(storage.data_dir.clone());
+        for key in ["secrets_key_file", "tls_key"] {
+            private_paths.extend(values.read(key, parse::path)?);
+        }
         Ok(Self {
             logging,
             oidc: oidc::read_oidc(&values)?,
@@ -96,7 +101,7 @@ impl Settings {
             )?,
             legacy_token: values.read("legacy_token", switch)?.unwrap_or(false),
             agent_token: values.read("agent_token", header_text)?,
-            local_agent: read_local_agent(&values, has_local_agent)?,
+            local_agent: read_local_agent(&values, has_local_agent, &private_paths)?,
             core: Config {
                 agent_timeout_ms,
                 logs_each_run: logging.level == tracing::Level::DEBUG,
@@ -196,7 +201,11 @@ fn read_queue(values: &Values) -> anyhow::Result<(QueuePolicy, u64)> {
     Ok((policy, values.read("queue_max_wait", second_or_more)?.unwrap_or(24 * 3_600_000)))
 }
 
-fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<LocalAssignment>> {
+fn read_local_agent(
+    values: &Values,
+    wanted: bool,
+    private_paths: &[std::path::PathBuf],
+) -> anyhow::Result<Option<LocalAssignment>> {
     let path = |key| anyhow::Ok(values.read(key, parse::path)?.map(|path| path.display().to_string()));
     let allowed_users = values.read("agent_allow_users", parse::users)?.unwrap_or_default();
     let allows_another = |user: &String| is_other_user(user) == Ok(true);
@@ -208,6 +217,13 @@ fn read_local_agent(values: &Values, wanted: bool) -> anyhow::Result<Option<Loca
             && (values.read("user", is_other_user)?.unwrap_or(false)
                 || allowed_users.iter().any(allows_another)),
         allowed_users,
+        allowed_mounts: values.read("agent_allow_mounts", parse::mounts)?.unwrap_or_default(),
+        private_paths: private_paths
+            .iter()
+            .flat_map(std::path::absolute)
+            .map(|path| path.display().to_string())
+            .collect(),
+        image_cache_mb: values.read("agent_image_cache_mb", |text| amount(text, memory_to_mb))?,
         work_dir: path("agent_work_dir")?,
         cgroups: values.read("agent_cgroups", switch)?.unwrap_or(true),
         labels: values.read("agent_labels", labels)?.unwrap_or_default(),

@@ -20,6 +20,9 @@ pub struct OidcSettings {
     pub assume_email_verified: bool,
     pub admins: Vec<String>,
     pub guests: Vec<String>,
+    /// Each a value of the claim, and a group that it gives.
+    pub group_admins: Vec<(String, String)>,
+    pub group_guests: Vec<(String, String)>,
     pub authorities: Option<Vec<reqwest::Certificate>>,
 }
 
@@ -33,8 +36,10 @@ pub(super) fn read_oidc(values: &Values) -> anyhow::Result<Option<OidcSettings>>
         Vec::from_iter(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned))
     };
     let (admins, guests) = (list("oidc_admins"), list("oidc_guests"));
+    let group_admins = values.read("oidc_group_admins", values_with_groups)?.unwrap_or_default();
+    let group_guests = values.read("oidc_group_guests", values_with_groups)?.unwrap_or_default();
     ensure!(
-        !admins.is_empty() || !guests.is_empty(),
+        admins.len() + guests.len() + group_admins.len() + group_guests.len() > 0,
         "oidc_admins: set it or oidc_guests, or nobody could sign on"
     );
     let scopes = values.text("oidc_scopes").unwrap_or("profile email".into());
@@ -48,11 +53,27 @@ pub(super) fn read_oidc(values: &Values) -> anyhow::Result<Option<OidcSettings>>
         assume_email_verified: values.read("oidc_assume_email_verified", switch)?.unwrap_or(false),
         admins,
         guests,
+        group_admins,
+        group_guests,
         authorities: values
             .text("oidc_ca")
             .map(|path| read_authorities("oidc_ca", path.as_ref()))
             .transpose()?,
     }))
+}
+
+/// A value alone gives the group of its own name.
+fn values_with_groups(text: &str) -> Result<Vec<(String, String)>, String> {
+    let pair = |item: &str| {
+        let (value, group) = item.rsplit_once('=').unwrap_or((item, item));
+        let is_pair = !value.trim().is_empty()
+            && group.trim() != "*"
+            && belfry_common::name::check_name("", group.trim()).is_ok();
+        is_pair
+            .then(|| (value.trim().to_owned(), group.trim().to_owned()))
+            .ok_or_else(|| format!("write '{}' as VALUE=GROUP, such as billing-devs=billing", item.trim()))
+    };
+    text.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect()
 }
 
 fn issuer(text: &str) -> Result<String, &'static str> {

@@ -60,6 +60,12 @@ pub(super) fn users(text: &str) -> Result<Vec<String>, String> {
     text.split(',').map(str::trim).map(|name| is_other_user(name).map(|_| name.to_owned())).collect()
 }
 
+pub(super) fn mounts(text: &str) -> Result<Vec<String>, String> {
+    let paths =
+        belfry_common::mount::parse_allowed("", text.split(',')).map_err(|invalid| invalid.problem)?;
+    Ok(paths.iter().map(|path| path.display().to_string()).collect())
+}
+
 pub(super) fn labels(text: &str) -> Result<Labels, String> {
     parse_labels("", text.split(',')).map_err(|invalid| invalid.problem)
 }

@@ -101,6 +101,11 @@ impl SettingsSources {
         Ok(tidy.filter(|(_, text)| !text.is_empty()).collect())
     }
 
+    /// Any of them may hold a password.
+    pub(super) fn all_files(&self) -> Vec<PathBuf> {
+        self.files().into_iter().chain([self.conf_dir().join("auth.properties")]).collect()
+    }
+
     fn conf_dir(&self) -> PathBuf {
         match (&self.conf_file, self.environment.get("BELFRY_HOME")) {
             (Some(file), _) => file.parent().unwrap_or(file).to_owned(),

@@ -10,8 +10,8 @@ use belfry_sdk::lite::RegistryConfig;
 use super::Values;
 use super::parse::{positive, second_or_more};
 use crate::core::StoreLimit;
+use crate::storage::SecretKeys;
 use crate::storage::{StateStore, Storage};
-use crate::store::SecretKeys;
 use crate::zookeeper::Ensemble;
 use belfry_connect::sql::Database;
 

@@ -2,11 +2,13 @@
 
 mod api;
 mod belfry;
+mod certificates;
 mod cluster;
 mod files;
 mod managers;
 mod processes;
 mod receiver;
+mod registry;
 mod routes;
 mod scratch;
 mod zookeeper_nodes;
@@ -14,11 +16,13 @@ mod zookeeper_nodes;
 pub use api::{Api, attempt_states, id_of, millis};
 pub use belfry::{BINARY, Belfry};
 pub use belfry_test_servers::{database, needs, signal, wait_for, wait_until, zookeeper};
+pub use certificates::issue;
 pub use cluster::{Cluster, Host, PASSWORD};
 pub use files::{FileServer, Serve, pack, run_in};
 pub use managers::{Mesos, Nomad, OnPlatform, Platform, for_remote_agents};
 pub use processes::{Helper, is_alive, is_root, outcome, refusal, success};
 pub use receiver::Receiver;
+pub use registry::Registry;
 pub use routes::every_route;
 pub use scratch::Scratch;
 pub use zookeeper_nodes::Nodes;

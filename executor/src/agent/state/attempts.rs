@@ -44,7 +44,14 @@ impl Agent {
         let slot = launch.worker_slot.map(|worker_slot| (worker_slot.job_uid, worker_slot.item));
         self.attempts.insert(
             id,
-            Attempt { size, report: starting, keep_running: Some(keep_running), keep_worker_in, slot },
+            Attempt {
+                size,
+                report: starting,
+                keep_running: Some(keep_running),
+                run_image: None,
+                keep_worker_in,
+                slot,
+            },
         );
         self.alive += 1;
         match slot.map(|slot| self.busy_slots.entry(slot)) {
@@ -64,12 +71,15 @@ impl Agent {
         let (runner, journal, events, log) =
             (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
         let warm_worker = self.call_warm_worker(launch.worker_slot);
+        let (answer, run_image) = oneshot::channel();
+        self.attempts.get_mut(&id).expect("it is tracked from its launch on").run_image = Some(answer);
         tokio::spawn(async move {
             let order = Order {
                 launch: Arc::new(launch),
                 inputs: None,
                 log,
                 stop_signals,
+                run_image,
                 on_progress: |progress| {
                     let _ = events.send(Event::Progress(progress));
                 },
@@ -186,6 +196,7 @@ impl Agent {
                 size: Resources::default(),
                 report,
                 keep_running: None,
+                run_image: None,
                 keep_worker_in: None,
                 slot: None,
             },

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use belfry_common::capability::for_user;
+use belfry_common::capability::{for_mount, for_user};
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
     ExecutorHello, Hello, KnownAttempt, NEVER_JOINED, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome,
@@ -16,6 +16,7 @@ use crate::agent::connection::Connection;
 use crate::agent::locate::{Search, WrongToken};
 use crate::agent::{AgentOptions, Supervisor};
 use crate::apps::ArtifactSources;
+use crate::images::ImageSettings;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const ORPHAN_LIFETIME: Duration = Duration::from_secs(60);
@@ -33,7 +34,11 @@ impl Agent {
             memory_mb: attempt.size.memory_mb,
         };
         self.runner.devices.set(self.options.devices.clone());
-        self.runner.allowed_users.send_replace(self.options.allowed_users.clone());
+        self.runner.permissions.send_replace(self.options.permissions());
+        self.runner.images.settings.send_replace(ImageSettings {
+            cache_mb: self.options.image_cache_mb,
+            ca_file: self.options.ca_file.clone(),
+        });
         let hello = Hello {
             devices: count_devices(&self.options.devices),
             protocol: PROTOCOL_VERSION,
@@ -63,6 +68,7 @@ impl Agent {
                 .runner
                 .capabilities()
                 .chain(self.options.allowed_users.iter().map(|user| for_user(user)))
+                .chain(self.options.allowed_mounts.iter().map(|path| for_mount(path)))
                 .collect(),
             own_user: crate::process::own_user_name().to_owned(),
             task_kinds: self.runner.task_kinds().iter().map(|kind| i32::from(*kind)).collect(),

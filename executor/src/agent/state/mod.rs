@@ -25,10 +25,12 @@ use super::{AgentOptions, Supervisor};
 use crate::apps::AppCache;
 use crate::attempt::{DevicePool, Payloads, Runner, Running, ShortPath};
 use crate::files::ensure_folder;
+use crate::images::Images;
 use crate::isolation::{Isolation, machine_size};
 use crate::lease::Leases;
 use crate::logs::Logs;
 use crate::process::{Program, Reaper};
+use crate::sandbox::Sandboxes;
 use crate::worker::WorkerListener;
 use warm_workers::{Slot, WarmWorker};
 
@@ -55,6 +57,8 @@ struct Attempt {
     report: Report,
     /// Dropping it stops the attempt.
     keep_running: Option<oneshot::Sender<()>>,
+    /// For the digest that its run uses.
+    run_image: Option<oneshot::Sender<String>>,
     /// Where its worker may stay afterwards, and in which allocation.
     keep_worker_in: Option<(WorkerSlot, Option<u64>)>,
     slot: Option<Slot>,
@@ -102,6 +106,7 @@ impl Agent {
         let tls = tls_config(options.ca_file.as_deref())?;
         let journal = Journal::open(&options.data_dir)?;
         let work_dir = options.make_work_dir()?;
+        let sandboxes = Sandboxes::probe(&work_dir.join("probe"));
         let (machine, reaper, temp_root) = (machine_size(), Reaper::start()?, work_dir.join("tmp"));
         ensure_folder(&temp_root, 0o711)?;
         let isolation = Isolation::start(&options.data_dir, options.cgroups, reaper.clone())?;
@@ -128,7 +133,9 @@ impl Agent {
                 devices: DevicePool::new(matches!(options.supervisor, Supervisor::Manager(Some(_)))),
                 reaper,
                 worker_listener: WorkerListener::start(),
-                allowed_users: Default::default(),
+                images: Images::open(work_dir.join("images"))?,
+                sandboxes,
+                permissions: Default::default(),
                 short_temp_root: ShortPath::to(&temp_root),
                 temp_root,
                 starts: Semaphore::new((machine.cpu_milli.div_ceil(500) as usize).clamp(2, 64)).into(),
@@ -275,6 +282,15 @@ impl Agent {
             Kind::Evict(evicted) => {
                 self.evict(|slot, _| slot == evicted);
                 self.decline_waiting(|waiting| waiting.worker_slot == Some(evicted));
+            }
+            Kind::RunImage(image) => {
+                if let Some(waiting) = self
+                    .attempts
+                    .get_mut(&AttemptId(image.attempt_id))
+                    .and_then(|attempt| attempt.run_image.take())
+                {
+                    let _ = waiting.send(image.digest);
+                }
             }
             Kind::Lease(grant) => self.leases.granted(&grant, &self.runner.isolation),
             Kind::Schedulers(urls) => {

@@ -43,6 +43,9 @@ pub struct Provider {
 pub struct Session {
     pub sub: String,
     pub admin: bool,
+    /// Empty for no limit.
+    #[serde(default)]
+    pub groups: Vec<String>,
     pub exp: u64,
     #[serde(default)]
     pub jti: String,
@@ -62,14 +65,20 @@ impl OidcClient {
     pub fn holder_of(&self, token: &str, signing_key: &[u8]) -> Option<Caller> {
         let key = DecodingKey::from_secret(&self.key(signing_key)).ok()?;
         let session: Session = jsonwebtoken::decode(token, &key, &Validation::default()).ok()?.claims;
-        Some(Caller::unlimited(CallerKind::SingleSignOn, session.sub, session.admin, login_id(token)))
+        let caller = Caller::unlimited(CallerKind::SingleSignOn, session.sub, session.admin, login_id(token));
+        Some(Caller { groups: session.groups, ..caller })
     }
 
     /// A change to who may sign on ends every session.
     pub fn key(&self, signing_key: &[u8]) -> Vec<u8> {
         let OidcSettings { issuer, client_id, claim, admins, guests, assume_email_verified, .. } =
             &self.settings;
-        let rules = json!([issuer, client_id, claim, admins, guests, assume_email_verified]).to_string();
+        let mut rules = json!([issuer, client_id, claim, admins, guests, assume_email_verified]).to_string();
+        // Release 0.1 must not take a session that is limited to groups for one that is not.
+        let by_group = [&self.settings.group_admins, &self.settings.group_guests];
+        if by_group.iter().any(|pairs| !pairs.is_empty()) {
+            rules += &json!(by_group).to_string();
+        }
         Sha256::new().chain_update(signing_key).chain_update(rules).finalize().to_vec()
     }
 

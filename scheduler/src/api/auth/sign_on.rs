@@ -1,5 +1,7 @@
 //! The routes of single sign-on.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -63,15 +65,15 @@ pub async fn finish(State(services): Shared, body: Body) -> Reply<Json<AccessTok
         .iter()
         .find_map(|claim| claims[claim].as_str().filter(|name| !name.is_empty()));
     let name = shorten(name.unwrap_or_default().replace(char::is_control, " "), 200);
-    let OidcSettings { claim, admins, guests, .. } = &own.settings;
+    let claim = &own.settings.claim;
     let is_unverified = claim == "email" && !has_verified_email(&claims, own.settings.assume_email_verified);
     let held = if is_unverified { Vec::new() } else { values_of(&claims, claim) };
-    let is_among =
-        |wanted: &[String]| wanted.iter().any(|value| value == "*" || held.contains(&value.as_str()));
-    if !is_among(admins) && !is_among(guests) {
+    let Some((admin, groups)) = rights_of(&own.settings, &held) else {
         let detail = match claims["email_verified"] {
             _ if !is_unverified => {
-                format!("'{name}' has the {claim} {held:?}, of which none is in oidc_admins or oidc_guests")
+                format!(
+                    "'{name}' has the {claim} {held:?}, of which none is in oidc_admins, oidc_guests, oidc_group_admins or oidc_group_guests"
+                )
             }
             Value::Null => format!(
                 "the provider does not say that it has verified the email of '{name}'; if it gives out only addresses \
@@ -80,15 +82,33 @@ pub async fn finish(State(services): Shared, body: Body) -> Reply<Json<AccessTok
             _ => format!("the provider has not verified the email of '{name}'"),
         };
         return Err(ApiError::new(StatusCode::FORBIDDEN, detail));
-    }
+    };
     let (sub, exp) =
         (format!("{SINGLE_SIGN_ON_PREFIX}{name}"), jsonwebtoken::get_current_timestamp() + SESSION_S);
-    let session = Session { sub, admin: is_among(admins), exp, jti: new_token_id() };
+    let session = Session { sub, admin, groups, exp, jti: new_token_id() };
     let key = EncodingKey::from_secret(&own.key(&services.signing_key().await?));
     let token =
         key.and_then(|key| jsonwebtoken::encode(&Header::default(), &session, &key)).map_err(internal)?;
     tracing::info!(actor = session.sub, subject = claims["sub"].as_str(), admin = session.admin, "signed on");
     Ok(Json(AccessToken { access_token: token }))
+}
+
+/// Whether these values of the claim make an admin, and of which groups. The first setting that has one of them decides.
+fn rights_of(settings: &OidcSettings, held: &[&str]) -> Option<(bool, Vec<String>)> {
+    let holds = |value: &String| value == "*" || held.contains(&value.as_str());
+    for (admin, of_all, by_group) in
+        [(true, &settings.admins, &settings.group_admins), (false, &settings.guests, &settings.group_guests)]
+    {
+        if of_all.iter().any(holds) {
+            return Some((admin, Vec::new()));
+        }
+        let groups: BTreeSet<_> =
+            by_group.iter().filter(|(value, _)| holds(value)).map(|(_, group)| group.clone()).collect();
+        if !groups.is_empty() {
+            return Some((admin, Vec::from_iter(groups)));
+        }
+    }
+    None
 }
 
 /// Anyone could have typed an address that the provider has not verified. Amazon Cognito says it in a string.

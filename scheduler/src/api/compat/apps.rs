@@ -9,8 +9,8 @@ use belfry_common::proto::AppSpec;
 use serde_json::Value;
 
 use crate::api::audit::{PUT, Subject};
-use crate::api::caller::Caller;
-use crate::api::compat::replies::{found_or_empty, write};
+use crate::api::caller::{Caller, Target};
+use crate::api::compat::replies::{found_or_empty, write, write_checked};
 use crate::api::error::Reply;
 use crate::api::extract::{Body, Name};
 use crate::api::services::Shared;
@@ -18,7 +18,9 @@ use crate::core::Refusal;
 
 pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     let (name, app) = read_named(&body)?;
-    let app = app.apply_to(AppSpec::named(&name), None)?;
+    let caller = caller.aimed_at(Target::AppToChange(name.clone()));
+    let mut app = app.apply_to(AppSpec::named(&name), None)?;
+    caller.adopt_app(&mut app, None)?;
     services.artifacts.check(&app)?;
     write(&services, caller, PUT, Subject::App(name.clone()), move |core| match core.app(&name) {
         Ok(_) => Err(Refusal::Conflict(format!("app '{name}' already existed."))),
@@ -31,27 +33,37 @@ pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Re
 pub async fn update(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     let (name, app) = read_named(&body)?;
     let artifacts = services.artifacts.clone();
-    write(&services, caller, PUT, Subject::App(name.clone()), move |core| {
+    let caller = caller.aimed_at(Target::AppToChange(name.clone()));
+    write_checked(&services, caller, PUT, Subject::App(name.clone()), move |core, caller| {
         let stored = core.app(&name)?.spec.unwrap_or_default();
-        let app = app.apply_to(stored.clone(), Some(&stored))?;
+        let mut app = app.apply_to(stored.clone(), Some(&stored))?;
+        caller.adopt_app(&mut app, Some(&stored))?;
         artifacts.check(&app)?;
-        core.publish_app(app)
+        Ok(core.publish_app(app)?)
     })
     .await
 }
 
 /// One route serves both, so that an app named `list` can still be deleted.
-pub async fn get_or_list(State(services): Shared, Name(name): Name) -> Reply<Response> {
+pub async fn get_or_list(State(services): Shared, caller: Caller, Name(name): Name) -> Reply<Response> {
     if name == "list" {
-        let apps = services.driver.read(|core| core.apps_after("", usize::MAX)).await?;
+        let apps = services
+            .driver
+            .read(move |core| core.apps_after("", usize::MAX, |app| caller.may_use(app)))
+            .await?;
         return Ok(found_or_empty(Some(Vec::from_iter(apps.iter().rev().map(App::for_elasticjob)))));
     }
-    let app = services.driver.read(move |core| core.app(&name).ok()).await?;
+    let app = services.read_as(&caller, move |core| core.app(&name).ok()).await?;
     Ok(found_or_empty(app.as_ref().map(App::for_elasticjob)))
 }
 
 pub async fn deregister(State(services): Shared, caller: Caller, Name(name): Name) -> Reply<Json<Value>> {
-    write(&services, caller, "delete", Subject::App(name.clone()), move |core| core.delete_app(&name)).await
+    write_checked(&services, caller, "delete", Subject::App(name.clone()), move |core, caller| {
+        // Its jobs go with it.
+        core.jobs_of_app(&name).try_for_each(|job| caller.check(&job.group))?;
+        Ok(core.delete_app(&name)?)
+    })
+    .await
 }
 
 pub async fn is_disabled(State(services): Shared, Name(name): Name) -> Reply<Json<Value>> {

@@ -7,10 +7,12 @@ use belfry_api::values::trimmed;
 use belfry_common::invalid::Invalid;
 use serde_json::{Value, json};
 
+use crate::api::caller::Caller;
 use crate::api::compat::dates;
-use crate::api::error::Reply;
+use crate::api::error::{Reply, forbidden};
 use crate::api::extract::Query;
 use crate::api::services::{Services, Shared};
+use crate::core::Core;
 use crate::history::{TraceSearch, TraceTable};
 
 const MAX_PAGE_SIZE: i64 = 1000;
@@ -18,7 +20,11 @@ const MAX_PAGE_SIZE: i64 = 1000;
 /// Gives a row's text in the named column.
 type Cells<'a> = &'a dyn Fn(&str) -> String;
 
-pub async fn executions(State(services): Shared, Query(mut query): Query) -> Reply<Json<Value>> {
+pub async fn executions(
+    State(services): Shared,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<Json<Value>> {
     let filters = [("jobName", "job_name"), ("taskId", "task_id"), ("ip", "ip")];
     let mut search = read_search(&mut query, TraceTable::Executions, &filters)?;
     let success = parsed(&mut query, "isSuccess", |text| match text.trim().to_lowercase().as_str() {
@@ -27,7 +33,7 @@ pub async fn executions(State(services): Shared, Query(mut query): Query) -> Rep
         _ => Err("must be 0, 1, true or false".to_owned()),
     });
     search.equal.extend(success?.map(|flag| ("is_success", flag.to_owned())));
-    page(&services, search, |cell| {
+    page(&services, caller, search, |cell| {
         json!({
             "id": cell("id"),
             "hostname": cell("hostname"),
@@ -45,7 +51,11 @@ pub async fn executions(State(services): Shared, Query(mut query): Query) -> Rep
     .await
 }
 
-pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> Reply<Json<Value>> {
+pub async fn status_traces(
+    State(services): Shared,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<Json<Value>> {
     let filters = [
         ("jobName", "job_name"),
         ("taskId", "task_id"),
@@ -54,7 +64,7 @@ pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> 
         ("executionType", "execution_type"),
         ("state", "state"),
     ];
-    page(&services, read_search(&mut query, TraceTable::Statuses, &filters)?, |cell| {
+    page(&services, caller, read_search(&mut query, TraceTable::Statuses, &filters)?, |cell| {
         json!({
             "id": cell("id"),
             "jobName": cell("job_name"),
@@ -72,7 +82,21 @@ pub async fn status_traces(State(services): Shared, Query(mut query): Query) -> 
     .await
 }
 
-async fn page(services: &Services, search: TraceSearch, show: fn(Cells) -> Value) -> Reply<Json<Value>> {
+async fn page(
+    services: &Services,
+    caller: Caller,
+    search: TraceSearch,
+    show: fn(Cells) -> Value,
+) -> Reply<Json<Value>> {
+    // The tables have no column for the group.
+    if !caller.groups.is_empty() {
+        let name =
+            search.equal.iter().find(|(column, _)| *column == "job_name").map(|(_, name)| name.clone());
+        let find_group = move |core: &Core| Some(core.stored_job(&name?)?.0.spec().group.clone());
+        let group = services.driver.read(find_group).await?.filter(|group| caller.sees(group));
+        group
+            .ok_or_else(|| forbidden(format!("jobName: must name a job of: {}", caller.groups.join(", "))))?;
+    }
     let columns = search.table.columns();
     let (total, rows) = services.run_reader.traces(search).await?;
     let position = |name: &str| columns.iter().position(|column| *column == name).expect("it is a column");

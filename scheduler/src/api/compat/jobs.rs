@@ -9,8 +9,8 @@ use belfry_common::name::check_name;
 use serde_json::Value;
 
 use crate::api::audit::{PUT, Subject};
-use crate::api::caller::Caller;
-use crate::api::compat::replies::{found_or_empty, write, written};
+use crate::api::caller::{Caller, Target};
+use crate::api::compat::replies::{found_or_empty, write, write_checked, written};
 use crate::api::error::{ApiError, Reply};
 use crate::api::extract::{Body, Name};
 use crate::api::services::Shared;
@@ -18,14 +18,20 @@ use crate::core::{Core, Refusal, Submission};
 
 pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     let (name, fields) = named_fields(&body)?;
-    let job = read_elasticjob_job(fields, &name, &services.time_zone, None)?;
-    write(&services, caller, PUT, Subject::Job(name.clone()), move |core| match core.job(&name) {
-        Ok(stored) if stored.disabled => Err(Refusal::Conflict(format!("Job '{name}' has been disable."))),
-        Ok(_) if core.app(job.app()).is_ok() => {
-            Err(Refusal::Conflict(format!("Job '{name}' already existed.")))
-        }
-        // Also for a name that is taken, since ElasticJob complains of the missing app first.
-        _ => core.put_job(job, None),
+    let mut job = read_elasticjob_job(fields, &name, &services.time_zone, None)?;
+    caller.adopt(&mut job)?;
+    write_checked(&services, caller, PUT, Subject::Job(name.clone()), move |core, caller| {
+        caller.check_definition(core, &job)?;
+        Ok(match core.job(&name) {
+            Ok(stored) if stored.disabled => {
+                Err(Refusal::Conflict(format!("Job '{name}' has been disable.")))
+            }
+            Ok(_) if core.app(job.app()).is_ok() => {
+                Err(Refusal::Conflict(format!("Job '{name}' already existed.")))
+            }
+            // Also for a name that is taken, since ElasticJob complains of the missing app first.
+            _ => core.put_job(job, None),
+        }?)
     })
     .await
 }
@@ -33,12 +39,15 @@ pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Re
 pub async fn update(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     let (name, fields) = named_fields(&body)?;
     let zone = services.time_zone.clone();
+    let caller = caller.aimed_at(Target::Job(name.clone()));
     let update =
-        services.change(caller, PUT, Subject::Job(name.clone()), move |core| -> Reply<Json<Value>> {
+        services.change(caller.clone(), PUT, Subject::Job(name.clone()), move |core| -> Reply<Json<Value>> {
             let unknown =
                 |_| ApiError::not_found(format!("Cannot found job '{name}', please register first."));
             let stored = core.job(&name).map_err(unknown)?;
-            core.put_job(read_elasticjob_job(fields, &name, &zone, Some(stored.definition.spec()))?, None)?;
+            let job = read_elasticjob_job(fields, &name, &zone, Some(stored.definition.spec()))?;
+            caller.check_definition(core, &job)?;
+            core.put_job(job, None)?;
             Ok(Json(true.into()))
         });
     update.await
@@ -46,6 +55,7 @@ pub async fn update(State(services): Shared, caller: Caller, body: Body) -> Repl
 
 pub async fn trigger(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     let name = job_name(&body)?;
+    let caller = caller.aimed_at(Target::Job(name.clone()));
     let by = Some(caller.name.clone());
     let submit = move |core: &mut Core| match core.job(&name)?.definition.spec().daemon {
         true => Err(Refusal::Conflict(format!("Daemon job '{name}' cannot support trigger."))),
@@ -55,6 +65,7 @@ pub async fn trigger(State(services): Shared, caller: Caller, body: Body) -> Rep
 }
 
 pub async fn deregister(State(services): Shared, caller: Caller, Name(name): Name) -> Reply<Json<Value>> {
+    let caller = caller.aimed_at(Target::Job(name.clone()));
     write(&services, caller, "delete", Subject::Job(name.clone()), move |core| core.delete_job(&name)).await
 }
 
@@ -81,13 +92,19 @@ pub async fn enable(State(services): Shared, caller: Caller, Name(name): Name) -
     .await
 }
 
-pub async fn list(State(services): Shared) -> Reply<Json<Value>> {
+pub async fn list(State(services): Shared, caller: Caller) -> Reply<Json<Value>> {
     let jobs = services.driver.read(|core| core.jobs_after("", usize::MAX)).await?;
-    Ok(Json(jobs.iter().rev().map(|job| show_elasticjob_job(job.definition.spec())).collect()))
+    Ok(Json(
+        jobs.iter()
+            .rev()
+            .filter(|job| caller.sees(&job.definition.spec().group))
+            .map(|job| show_elasticjob_job(job.definition.spec()))
+            .collect(),
+    ))
 }
 
-pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Response> {
-    let job = services.driver.read(move |core| core.job(&name).ok()).await?;
+pub async fn get(State(services): Shared, caller: Caller, Name(name): Name) -> Reply<Response> {
+    let job = services.read_as(&caller, move |core| core.job(&name).ok()).await?;
     Ok(found_or_empty(job.map(|job| show_elasticjob_job(job.definition.spec()))))
 }
 

@@ -1,6 +1,7 @@
 //! How ElasticJob answers a change and a search.
 
 use axum::Json;
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
@@ -18,6 +19,20 @@ pub async fn write(
     change: impl FnOnce(&mut Core) -> Result<(), Refusal> + Send + 'static,
 ) -> Reply<Json<Value>> {
     written(services.act(&caller.clone(), move |core| caller.does(core, action, subject, change)).await?)
+}
+
+/// Like [`write`], for a change that the caller's groups may forbid.
+pub async fn write_checked(
+    services: &Services,
+    caller: Caller,
+    action: &'static str,
+    subject: Subject,
+    change: impl FnOnce(&mut Core, &Caller) -> Reply<()> + Send + 'static,
+) -> Reply<Json<Value>> {
+    match services.change(caller.clone(), action, subject, move |core| change(core, &caller)).await {
+        Err(error) if error.status != StatusCode::NOT_FOUND => Err(error),
+        _ => Ok(Json(true.into())),
+    }
 }
 
 /// Answers `true`. As in ElasticJob, a change to something that does not exist does nothing.

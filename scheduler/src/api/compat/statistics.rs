@@ -7,6 +7,7 @@ use belfry_common::proto::{JobSpec, MinuteRecord};
 use belfry_common::time::{MINUTE_MS, UnixMillis, now_millis};
 use serde_json::{Value, json};
 
+use crate::api::caller::Caller;
 use crate::api::compat::dates;
 use crate::api::error::Reply;
 use crate::api::extract::{Name, Query};
@@ -66,14 +67,14 @@ pub async fn registered_jobs(State(services): Shared) -> Reply<Json<Value>> {
     Ok(Json(MinuteRecord::in_stretches(&minutes, &edges).iter().map(show).collect()))
 }
 
-pub async fn execution_types(State(services): Shared) -> Reply<Json<Value>> {
+pub async fn execution_types(State(services): Shared, caller: Caller) -> Reply<Json<Value>> {
     let names = ["transientJobCount", "daemonJobCount"];
-    count_jobs(&services, &names, |job| usize::from(job.daemon)).await
+    count_jobs(&services, caller, &names, |job| usize::from(job.daemon)).await
 }
 
 /// 3.0 no longer says which type a job is, so that is told from what it runs.
-pub async fn job_types(State(services): Shared) -> Reply<Json<Value>> {
-    count_jobs(&services, &["scriptJobCount", "simpleJobCount", "dataflowJobCount"], |job| {
+pub async fn job_types(State(services): Shared, caller: Caller) -> Reply<Json<Value>> {
+    count_jobs(&services, caller, &["scriptJobCount", "simpleJobCount", "dataflowJobCount"], |job| {
         let declared =
             |kind: &str| job.echoed.get("jobType").is_some_and(|own| own.to_uppercase().contains(kind));
         match () {
@@ -89,10 +90,14 @@ pub async fn job_types(State(services): Shared) -> Reply<Json<Value>> {
 
 async fn count_jobs(
     services: &Services,
+    caller: Caller,
     names: &[&str],
     kind_of: fn(&JobSpec) -> usize,
 ) -> Reply<Json<Value>> {
-    let kinds = services.driver.read(move |core| Vec::from_iter(core.job_specs().map(kind_of))).await?;
+    let kinds = services
+        .driver
+        .read(move |core| Vec::from_iter(core.job_specs().filter(|job| caller.sees(&job.group)).map(kind_of)))
+        .await?;
     let count = |kind| kinds.iter().filter(|own| **own == kind).count();
     Ok(Json(names.iter().enumerate().map(|(kind, name)| (*name, count(kind))).collect()))
 }

@@ -16,15 +16,21 @@ use crate::core::Core;
 
 /// List alert rules
 #[utoipa::path(get, path = "/api/v1/alerts", responses((status = 200, body = AlertRuleList)))]
-pub async fn list(State(services): Shared, Query(query): Query) -> Reply<Json<AlertRuleList>> {
-    paging::by_name(&services, query, Core::alert_rules_after, AlertRule::of, |rule| rule.name.as_deref())
-        .await
+pub async fn list(
+    State(services): Shared,
+    caller: Caller,
+    Query(query): Query,
+) -> Reply<Json<AlertRuleList>> {
+    let fetch = move |core: &Core, after: &str, limit| {
+        core.alert_rules_after(after, limit, |group| caller.sees(group))
+    };
+    paging::by_name(&services, query, fetch, AlertRule::of, |rule| rule.name.as_deref()).await
 }
 
 /// Read an alert rule
 #[utoipa::path(get, path = "/api/v1/alerts/{name}", responses((status = 200, body = AlertRule)))]
-pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Json<AlertRule>> {
-    Ok(Json(services.driver.read(move |core| core.alert_rule(&name).map(AlertRule::of)).await??))
+pub async fn get(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<AlertRule>> {
+    Ok(Json(services.read_as(&caller, move |core| core.alert_rule(&name).map(AlertRule::of)).await??))
 }
 
 /// Create or replace an alert rule
@@ -40,10 +46,14 @@ pub async fn put(
     body: Body,
 ) -> Reply<Json<AlertRule>> {
     let rule: AlertRule = body.definition("name", &name)?;
-    let put = services.change(caller, PUT, Subject::Alert(name.clone()), move |core| -> Reply<_> {
-        core.put_alert_rule(rule.into_spec(&name, core.alert_rule(&name).ok())?)?;
+    let put = services.change(caller.clone(), PUT, Subject::Alert(name.clone()), move |core| -> Reply<_> {
+        let stored = core.alert_rule(&name).ok();
+        let mut rule = rule.into_spec(&name, stored)?;
+        caller.adopt_rule(&mut rule, stored)?;
+        caller.check_job(core, rule.job())?;
+        core.put_alert_rule(rule)?;
         let rule = core.alert_rule(&name)?;
-        let doubt = core.doubt_alert_rule(rule, None, &core.group_names(None, |_| true));
+        let doubt = core.doubt_alert_rule(rule, None, &core.group_names(None, |group| caller.sees(group)));
         Ok(Json(AlertRule {
             warnings: doubt.map(|doubt| vec![belfry_api::run::Reason::likely_mistake(doubt)]),
             ..AlertRule::of(rule)

@@ -243,8 +243,8 @@ fn read_entries(body: &Body, caller: &Caller, errors: &mut Errors) -> Reply<[Ent
         entries(&mut fields, "alerts", "name", errors)?,
     ];
     fields.finish()?;
-    let [groups, resources, apps, _, alerts] = entries.each_ref().map(BTreeMap::len);
-    if groups + resources + apps + alerts > 0 {
+    let [groups, resources, ..] = entries.each_ref().map(BTreeMap::len);
+    if groups + resources > 0 {
         caller.check("")?;
     }
     Ok(entries)
@@ -261,6 +261,12 @@ fn plan(
     for (name, (job, _)) in &stored.jobs {
         caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
     }
+    for (name, app) in &stored.apps {
+        caller.check(group_of(app)).map_err(|error| within("app", name, error))?;
+    }
+    for (name, rule) in &stored.alerts {
+        caller.check(rule.group()).map_err(|error| within("alert", name, error))?;
+    }
     let manifest = read_manifest(stored, services, caller, entries, errors);
     let (mut audit_entries, mut items) = (Vec::new(), Vec::new());
     for Change { subject, group, action, fields } in changes_of(stored, &manifest) {
@@ -274,6 +280,10 @@ fn plan(
         }
     }
     Ok(Plan { manifest, audit_entries, items })
+}
+
+fn group_of(app: &AppRecord) -> &str {
+    app.spec.as_ref().map_or("", |spec| &spec.group)
 }
 
 fn within(kind: &str, name: &str, error: ApiError) -> ApiError {
@@ -333,8 +343,9 @@ fn read_manifest(
         }),
         apps: read_each("app", apps, errors, |app: App, name| {
             let disabled = app.disabled;
-            let app =
-                app.apply_to(AppSpec::named(name), stored.apps.get(name).and_then(|app| app.spec.as_ref()))?;
+            let stored = stored.apps.get(name).and_then(|app| app.spec.as_ref());
+            let mut app = app.apply_to(AppSpec::named(name), stored)?;
+            caller.adopt_app(&mut app, stored)?;
             app.validate()?;
             services.artifacts.check(&app)?;
             Ok((app, disabled))
@@ -347,7 +358,8 @@ fn read_manifest(
             Ok((Definition::validate(job)?, disabled))
         }),
         alerts: read_each("alert", alerts, errors, |rule: AlertRule, name| {
-            let rule = rule.into_spec(name, stored.alerts.get(name))?;
+            let mut rule = rule.into_spec(name, stored.alerts.get(name))?;
+            caller.adopt_rule(&mut rule, stored.alerts.get(name))?;
             Ok(rule.validate().map(|()| rule)?)
         }),
     }
@@ -383,7 +395,10 @@ fn changes_of(stored: &Stored, manifest: &Definitions) -> impl Iterator<Item = C
         let old = stored.apps.get(name).cloned();
         let mut new = AppRecord { spec: Some(app.clone()), ..old.clone().unwrap_or_default() };
         new.disabled = disabled.unwrap_or(new.disabled);
-        compare(Subject::App(name.clone()), old.as_ref(), &new, Snapshot::of_app)
+        Change {
+            group: app.group.clone(),
+            ..compare(Subject::App(name.clone()), old.as_ref(), &new, Snapshot::of_app)
+        }
     });
     let jobs = manifest.jobs.iter().map(|(name, (job, disabled))| {
         let old = stored.jobs.get(name).map(|(old, disabled)| (old.spec(), *disabled));
@@ -394,7 +409,8 @@ fn changes_of(stored: &Stored, manifest: &Definitions) -> impl Iterator<Item = C
         Change { group: job.spec().group.clone(), ..change }
     });
     let alerts = manifest.alerts.iter().map(|(name, rule)| {
-        compare(Subject::Alert(name.clone()), stored.alerts.get(name), rule, Snapshot::of_rule)
+        let change = compare(Subject::Alert(name.clone()), stored.alerts.get(name), rule, Snapshot::of_rule);
+        Change { group: rule.group().to_owned(), ..change }
     });
     groups.chain(resources).chain(apps).chain(jobs).chain(alerts)
 }

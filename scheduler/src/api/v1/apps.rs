@@ -20,14 +20,16 @@ use crate::core::Core;
 
 /// List apps
 #[utoipa::path(get, path = "/api/v1/apps", responses((status = 200, body = AppList)))]
-pub async fn list(State(services): Shared, Query(query): Query) -> Reply<Json<AppList>> {
-    paging::by_name(&services, query, Core::apps_after, App::of, |app| app.app_name.as_deref()).await
+pub async fn list(State(services): Shared, caller: Caller, Query(query): Query) -> Reply<Json<AppList>> {
+    let fetch =
+        move |core: &Core, after: &str, limit| core.apps_after(after, limit, |app| caller.may_use(app));
+    paging::by_name(&services, query, fetch, App::of, |app| app.app_name.as_deref()).await
 }
 
 /// Read an app
 #[utoipa::path(get, path = "/api/v1/apps/{name}", responses((status = 200, body = App)))]
-pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Json<App>> {
-    Ok(Json(App::of(&services.driver.read(move |core| core.app(&name)).await??)))
+pub async fn get(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<App>> {
+    Ok(Json(App::of(&services.read_as(&caller, move |core| core.app(&name)).await??)))
 }
 
 /// Create or replace an app
@@ -39,9 +41,10 @@ pub async fn get(State(services): Shared, Name(name): Name) -> Reply<Json<App>> 
 pub async fn put(State(services): Shared, Name(name): Name, caller: Caller, body: Body) -> Reply<Json<App>> {
     let app: App = body.definition("appName", &name)?;
     let (disabled, artifacts) = (app.disabled, services.artifacts.clone());
-    let publish = services.change(caller, PUT, Subject::App(name.clone()), move |core| -> Reply<_> {
+    let publish = services.change(caller.clone(), PUT, Subject::App(name.clone()), move |core| -> Reply<_> {
         let stored = core.app(&name).ok().and_then(|record| record.spec);
-        let app = app.apply_to(AppSpec::named(&name), stored.as_ref())?;
+        let mut app = app.apply_to(AppSpec::named(&name), stored.as_ref())?;
+        caller.adopt_app(&mut app, stored.as_ref())?;
         artifacts.check(&app)?;
         core.publish_app(app)?;
         if let Some(disabled) = disabled {
@@ -74,6 +77,9 @@ pub async fn upload(
         check_name("fileName", name)?;
     }
     let asked = upload.settings().apply_to(AppSpec::named(&name), None)?;
+    if !asked.group.is_empty() {
+        caller.check(&asked.group)?;
+    }
     let chunks = request.into_body().into_data_stream();
     let digest = services.artifacts.receive(chunks, asked.sha256.as_deref()).await?;
     services
@@ -82,31 +88,39 @@ pub async fn upload(
         .await
         .map_err(|error| ApiError::unavailable(format!("{error:#}; the app is unchanged")))?;
     let artifacts = services.artifacts.clone();
-    let publish = services.change(caller, "deploy", Subject::App(name.clone()), move |core| -> Reply<_> {
-        let stored = core.app(&name).ok().and_then(|app| app.spec).unwrap_or(AppSpec::named(&name));
-        let mut app = upload.settings().apply_to(stored, None)?;
-        let script =
-            app.bootstrap_script().split_whitespace().next().and_then(|word| word.rsplit('/').next());
-        app.url = artifact_url(&digest, file_name.as_deref().or(script).unwrap_or(&name));
-        app.sha256 = None;
-        artifacts.check(&app)?;
-        core.publish_app(app)?;
-        Ok(Json(App::of(&core.app(&name)?)))
-    });
+    let publish =
+        services.change(caller.clone(), "deploy", Subject::App(name.clone()), move |core| -> Reply<_> {
+            let stored = core.app(&name).ok().and_then(|app| app.spec).unwrap_or(AppSpec::named(&name));
+            let mut app = upload.settings().apply_to(stored, None)?;
+            let script =
+                app.bootstrap_script().split_whitespace().next().and_then(|word| word.rsplit('/').next());
+            app.url = artifact_url(&digest, file_name.as_deref().or(script).unwrap_or(&name));
+            app.sha256 = None;
+            app.group = caller.group_or_own(app.group)?;
+            artifacts.check(&app)?;
+            core.publish_app(app)?;
+            Ok(Json(App::of(&core.app(&name)?)))
+        });
     publish.await
 }
 
 /// Delete an app that no job uses
 #[utoipa::path(delete, path = "/api/v1/apps/{name}", responses((status = 204)))]
 pub async fn delete(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<StatusCode> {
-    let delete = services.change(caller, "delete", Subject::App(name.clone()), move |core| {
-        match core.first_job_of_app(&name) {
-            Some(job) => {
-                Err(ApiError::conflict(format!("job '{job}' uses app '{name}'; delete the app's jobs first")))
+    let delete =
+        services.change(caller.clone(), "delete", Subject::App(name.clone()), move |core| -> Reply<_> {
+            if let Some(job) = core.jobs_of_app(&name).next() {
+                let user = if caller.sees(&job.group) {
+                    format!("job '{}'", job.name)
+                } else {
+                    "a job outside your groups".into()
+                };
+                return Err(ApiError::conflict(format!(
+                    "{user} uses app '{name}'; delete the app's jobs first"
+                )));
             }
-            None => Ok(core.delete_app(&name)?),
-        }
-    });
+            Ok(core.delete_app(&name)?)
+        });
     delete.await.map(|()| StatusCode::NO_CONTENT)
 }
 

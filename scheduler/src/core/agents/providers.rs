@@ -1,5 +1,6 @@
 //! What a provider may ask of the core and tell it, beside what it says on each agent's link.
 
+use belfry_common::capability::may_have_anywhere;
 use belfry_common::labels::Labels;
 use belfry_common::proto::Demand;
 
@@ -20,6 +21,7 @@ pub struct DemandVersion {
 pub struct PendingDemand {
     pub demand: Demand,
     pub constraints: Labels,
+    pub capabilities: Vec<String>,
     pub shards: u64,
     /// How many must start at once.
     pub together: u32,
@@ -36,7 +38,7 @@ impl Core {
         self.runs.live_attempts().len()
     }
 
-    /// Leaves out what quotas and counts hold back, what needs devices or a capability of the machine, and what agents with these labels would be reserved against.
+    /// Leaves out what quotas and counts hold back, what needs devices or an agent's permission, and what agents with these labels would be reserved against.
     pub fn pending_demands(&self, labels: &Labels) -> Vec<PendingDemand> {
         let (placement, reserved_for) = (&self.placement, self.placement.groups_reserving(labels));
         let allowed = |class: &RequestClass| {
@@ -47,11 +49,7 @@ impl Core {
                 && self.launch_hold().is_none()
                 && allowed(class) >= u64::from(class.together)
                 && placement.fleet().devices_among(&class.demand.uses).next().is_none()
-                && class
-                    .needs
-                    .capabilities
-                    .iter()
-                    .all(|own| belfry_common::capability::BUILT_IN.contains(&own.as_str()))
+                && class.needs.capabilities.iter().all(|own| may_have_anywhere(own))
                 && (reserved_for.is_empty() || reserved_for.contains(&class.demand.group))
         };
         let mut pending = Vec::new();
@@ -64,6 +62,7 @@ impl Core {
             pending.push(PendingDemand {
                 demand: class.demand.clone(),
                 constraints: class.constraints.clone(),
+                capabilities: class.needs.capabilities.clone(),
                 shards: shards.min(allowed(class)),
                 together: class.together,
                 per_agent: class.per_agent.map_or(u64::MAX, |limit| u64::from(limit) * count),

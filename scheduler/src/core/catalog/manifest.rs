@@ -90,14 +90,14 @@ impl Core {
     pub fn apply_manifest(&mut self, manifest: Definitions) -> Result<(), Refusal> {
         let order = self.check_manifest(&manifest)?;
         let Definitions { groups, apps, mut jobs, alerts, resources } = manifest;
-        let (mut moves_agents, new_defaults) = (false, self.groups_with_another_user(groups.values()));
+        let (mut moves_agents, new_defaults) = (false, self.groups_with_other_isolation(groups.values()));
         for group in groups.into_values() {
             moves_agents |= self.placement.store_group(&mut self.tx, group);
         }
         if moves_agents {
             self.apply_reserved_agents();
         }
-        self.apply_default_users(&new_defaults);
+        self.apply_isolation_of(&new_defaults);
         for resource in resources.into_values() {
             self.placement.fleet_mut().define_resource(&mut self.tx, resource);
         }

@@ -77,6 +77,14 @@ impl Core {
     }
 
     pub(in crate::core) fn check_secrets_of(&self, spec: &JobSpec) -> Result<(), Invalid> {
+        if let Some(name) =
+            spec.image_pull_secret.as_ref().filter(|name| !self.catalog.secrets.contains_key(*name))
+        {
+            return Err(Invalid::new(
+                "imagePullSecret",
+                format!("there is no secret '{name}'; store it first"),
+            ));
+        }
         match spec.secrets.iter().find(|(_, name)| !self.catalog.secrets.contains_key(*name)) {
             Some((variable, name)) => Err(Invalid::new(
                 format!("secrets.{variable}"),
@@ -104,5 +112,5 @@ impl Core {
 }
 
 fn uses(spec: &JobSpec, secret: &str) -> bool {
-    spec.secrets.values().any(|own| own == secret)
+    spec.secret_names().any(|own| own == secret)
 }

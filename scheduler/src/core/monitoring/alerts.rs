@@ -54,15 +54,16 @@ impl Core {
             .ok_or_else(|| Refusal::NotFound(format!("there is no alert rule '{name}'")))
     }
 
-    pub fn alert_rules_after(&self, name: &str, limit: usize) -> Vec<AlertRule> {
+    pub fn alert_rules_after(&self, name: &str, limit: usize, sees: impl Fn(&str) -> bool) -> Vec<AlertRule> {
         let later = self.monitoring.alert_rules.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
-        later.take(limit).map(|(_, rule)| rule.clone()).collect()
+        later.filter(|(_, rule)| sees(rule.group())).take(limit).map(|(_, rule)| rule.clone()).collect()
     }
 
     /// Gives the id of the alert.
     pub fn test_alert_rule(&mut self, name: &str) -> Result<Option<u64>, Refusal> {
         let alert = self.new_alert(AlertEvent::Test, format!("This is a test of the alert rule '{name}'."));
-        let alert = by_rule(self.alert_rule(name)?, alert);
+        let rule = self.alert_rule(name)?;
+        let alert = by_rule(rule, Alert { group: rule.group().to_owned(), ..alert });
         Ok(self.send_alert(alert))
     }
 

@@ -2,10 +2,11 @@
 
 use anyhow::Context;
 use belfry_common::id::{AttemptId, RunId};
+use belfry_common::image::is_image_digest;
 use belfry_common::job::Definition;
 use belfry_common::proto::{
-    AttemptRecord, AttemptState, Demand, LogRecord, Progress, ReasonCode, Report, RunState, ShardRecord,
-    Usage, leader_message::Kind,
+    AttemptRecord, AttemptState, Demand, LogRecord, Progress, ReasonCode, Report, RunImage, RunState,
+    ShardRecord, Usage, leader_message::Kind,
 };
 use belfry_common::retry::DEFAULT_MAX_ATTEMPTS;
 use belfry_common::time::UnixMillis;
@@ -137,6 +138,9 @@ impl Core {
     /// Takes in the state of a live attempt.
     pub(in crate::core) fn update_attempt(&mut self, agent: AgentId, report: Report) {
         let (run, item) = self.runs.live_attempts[&AttemptId(report.attempt_id)];
+        if let Some(digest) = &report.image_digest {
+            self.note_image(agent, run, digest, &report);
+        }
         if report.state().is_final() {
             return self.end_attempt(agent, report);
         }
@@ -158,6 +162,19 @@ impl Core {
         }
         self.note_progress(run, item, report.progress);
         self.note_usage(run, item, report.usage);
+    }
+
+    /// The first digest is the run's. An attempt that has yet to start is told which that is, once it is stored.
+    fn note_image(&mut self, agent: AgentId, run: RunId, digest: &str, report: &Report) {
+        if self.runs[run].records.run.image_digest.is_none() && is_image_digest(digest) {
+            self.edit_record(run).image_digest = Some(digest.to_owned());
+        }
+        if report.state() == AttemptState::Starting
+            && let Some(digest) = self.runs[run].records.run.image_digest.clone()
+            && let Some(link) = self.placement.fleet()[agent].link()
+        {
+            self.tx.send(link, Kind::RunImage(RunImage { attempt_id: report.attempt_id, digest }));
+        }
     }
 
     /// Stored as late as progress is.

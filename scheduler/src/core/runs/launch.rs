@@ -4,7 +4,8 @@ use belfry_common::capability;
 use belfry_common::command_line::{split_command_line, with_unix_path};
 use belfry_common::id::RunId;
 use belfry_common::proto::{
-    AppSource, Assignment, AttemptRecord, ContextArgument, JobSpec, Launch, TaskKind, job_spec::Command,
+    AppSource, Assignment, AttemptRecord, ContextArgument, ImageSource, JobSpec, Launch, TaskKind,
+    job_spec::Command,
 };
 use belfry_common::uses::Uses;
 
@@ -44,6 +45,16 @@ impl Core {
                 generation: app.generation,
                 only_for_run: (!app.spec.cache).then_some(run_id.0),
                 limits: Some(self.config.app_limits),
+                setup: app.spec.setup.clone(),
+            }),
+            sandbox: self.is_sandboxed(spec),
+            no_network: spec.no_network,
+            image: spec.image.as_ref().map(|reference| {
+                Box::new(ImageSource {
+                    reference: reference.clone(),
+                    digest: run.records.run.image_digest.clone(),
+                    needs_agreement: run.records.run.shard_count > 1 && !reference.contains('@'),
+                })
             }),
             devices: self.devices_for(attempt),
             cpu_milli: attempt.demand.as_ref().map_or(spec.cpu_milli, |demand| demand.cpu_milli),
@@ -71,7 +82,20 @@ impl Core {
         // Every agent runs jobs as the user of the setting.
         let user = self.own_user_of(spec).filter(|user| Some(*user) != self.config.user.as_ref());
         capabilities.extend(user.map(|user| capability::for_user(user)));
-        Needs { task_kind: spec.task_kind(), capabilities }
+        let task_kind = spec.task_kind();
+        if self.is_sandboxed(spec) {
+            capabilities.push(capability::sandbox_for(task_kind).to_owned());
+        }
+        if task_kind == TaskKind::Process
+            && self.catalog.app_of(spec).is_some_and(|app| app.spec.setup.is_some())
+        {
+            capabilities.push(capability::SETUP.to_owned());
+        }
+        Needs { task_kind, capabilities }
+    }
+
+    pub(super) fn is_sandboxed(&self, spec: &JobSpec) -> bool {
+        spec.asks_for_sandbox() || self.placement.groups().get(&spec.group).is_some_and(|group| group.sandbox)
     }
 
     /// The job's, or else its group's. An HTTP job has no process.
@@ -98,8 +122,11 @@ impl Core {
         let app = self.catalog.app_of(spec).filter(|_| http.is_none());
         let in_app = |line: &str| if app.is_some() { with_unix_path(line) } else { line.to_owned() };
         let entry_in = |line: &str| app.map_or(Vec::new(), |_| words_of(&in_app(line)));
+        let has_script =
+            spec.script_line().is_some() || app.is_some_and(|app| app.spec.bootstrap_script.is_some());
+        let runs_entry_point = spec.image.is_some() && spec.command.is_none() && !has_script;
         let (argv, entry_words) = match (&spec.command, spec.script_line()) {
-            _ if http.is_some() => (Vec::new(), Vec::new()),
+            _ if http.is_some() || runs_entry_point => (Vec::new(), Vec::new()),
             (Some(Command::Argv(argv)), _) => {
                 let mut argv = argv.items.clone();
                 if let Some(program) = argv.first_mut() {
@@ -119,6 +146,7 @@ impl Core {
             }
         };
         let context_argument = match (&spec.command, spec.script_line()) {
+            _ if runs_entry_point => ContextArgument::None,
             (Some(_), _) => ContextArgument::None,
             (None, Some(_)) if !spec.daemon => ContextArgument::WithParameters,
             (None, _) => ContextArgument::Plain,
@@ -139,6 +167,11 @@ impl Core {
             entry_words,
             http,
             secret_variables,
+            mounts: spec.mounts.clone(),
+            image_login: spec
+                .image_pull_secret
+                .as_ref()
+                .and_then(|name| Some(self.catalog.secrets().get(name)?.value.clone())),
             assignment: Some(assignment),
             ..Default::default()
         }

@@ -138,7 +138,7 @@ impl Core {
     }
 
     fn command_sizes(&self, definition: &Definition) -> impl Iterator<Item = usize> {
-        let secrets = definition.spec().secrets.values().filter_map(|name| self.catalog.secrets().get(name));
+        let secrets = definition.spec().secret_names().filter_map(|name| self.catalog.secrets().get(name));
         [definition.size_bytes()].into_iter().chain(secrets.map(|secret| secret.value.len()))
     }
 

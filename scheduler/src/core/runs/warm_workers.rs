@@ -17,7 +17,8 @@ impl Core {
         let generation = self.catalog.app_of(job.spec()).map_or(0, |app| app.generation);
         let secrets = self.catalog.secret_variables(job.spec());
         let user = self.own_user_of(job.spec()).map_or("", String::as_str);
-        let given = secrets.fold(stable_hash(generation, user), |hash, (_, value)| stable_hash(hash, value));
+        let seed = generation << 1 | u64::from(self.is_sandboxed(job.spec()));
+        let given = secrets.fold(stable_hash(seed, user), |hash, (_, value)| stable_hash(hash, value));
         Some(WorkerSlot { job_uid: uid.0, item, version: given ^ job.revision })
     }
 

@@ -89,8 +89,18 @@ impl Core {
         Ok(self.catalog.find_app(name)?.to_record())
     }
 
-    pub fn apps_after(&self, name: &str, limit: usize) -> Vec<AppRecord> {
-        self.catalog.apps().range::<str, _>(after(name)).take(limit).map(|(_, app)| app.to_record()).collect()
+    pub fn app_spec(&self, name: &str) -> Option<&belfry_common::proto::AppSpec> {
+        Some(&self.catalog.apps().get(name)?.spec)
+    }
+
+    pub fn apps_after(
+        &self,
+        name: &str,
+        limit: usize,
+        wanted: impl Fn(&belfry_common::proto::AppSpec) -> bool,
+    ) -> Vec<AppRecord> {
+        let later = self.catalog.apps().range::<str, _>(after(name)).map(|(_, app)| app);
+        later.filter(|app| wanted(&app.spec)).take(limit).map(|app| app.to_record()).collect()
     }
 
     /// The digests of the uploads that apps use.
@@ -103,8 +113,8 @@ impl Core {
             .collect()
     }
 
-    pub fn first_job_of_app(&self, name: &str) -> Option<&str> {
-        Some(&self.catalog[self.catalog.jobs_of_app(name).next()?].spec().name)
+    pub fn jobs_of_app(&self, name: &str) -> impl Iterator<Item = &JobSpec> + use<'_> {
+        self.catalog.jobs_of_app(name).map(|job| self.catalog[job].spec())
     }
 
     pub fn job(&self, name: &str) -> Result<JobView, Refusal> {
@@ -196,8 +206,8 @@ impl Core {
     }
 
     /// The shards in this state, of started runs, that have had an attempt.
-    pub fn tasks(&self, state: RunState) -> Vec<TaskView> {
-        self.tasks_where(state, usize::MAX, |_, _| true)
+    pub fn tasks(&self, state: RunState, sees: impl Fn(&str) -> bool) -> Vec<TaskView> {
+        self.tasks_where(state, usize::MAX, |group, _| sees(group))
     }
 
     /// The first of those, in the order of their attempts, that are `wanted` by their group and last attempt.

@@ -19,6 +19,7 @@ impl Executor {
             sandbox: String::new(),
             busy_at: Instant::now(),
             is_retiring: false,
+            capabilities: Vec::new(),
         }
     }
 
@@ -54,6 +55,7 @@ impl Framework {
         executor.heard_at = Some(Instant::now());
         executor.sandbox = own.sandbox;
         executor.is_retiring |= hello.leaving;
+        executor.capabilities = hello.capabilities;
         self.executor_of_link.insert(link, id.clone());
         for superseded in
             hello.attempts.iter().filter(|known| !self.allocation_of_attempt.contains_key(&known.id))

@@ -99,6 +99,8 @@ pub(super) struct Executor {
     pub busy_at: Instant,
     /// It gets no more tasks.
     pub is_retiring: bool,
+    /// From its `Hello`.
+    pub capabilities: Vec<String>,
 }
 
 pub(super) async fn run(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use belfry_common::capability::describe_lack;
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
     Allocation, AttemptState, Launch, LogChunk, ReadLog, ReasonCode, Report, leader_message::Kind,
@@ -45,6 +46,12 @@ impl Framework {
                     .and_then(|attempt| self.link_of_task(*self.allocation_of_attempt.get(attempt)?));
                 if let Some(executor) = executor {
                     self.context.links.send(executor, Kind::Lease(lease.clone()));
+                }
+            }
+            Kind::RunImage(image) => {
+                let allocation = self.allocation_of_attempt.get(&image.attempt_id);
+                if let Some(executor) = allocation.and_then(|allocation| self.link_of_task(*allocation)) {
+                    self.context.links.send(executor, Kind::RunImage(image));
                 }
             }
             Kind::ReadLog(read) => self.read_log(link, read),
@@ -107,6 +114,14 @@ impl Framework {
     /// Tells the executor what is wanted of the task's attempt. It ignores what it has heard before.
     pub fn send_attempt(&mut self, allocation: u64) {
         let Some(link) = self.link_of_task(allocation) else { return };
+        if let Some((attempt, capability)) = self.find_lack(allocation) {
+            let (driver, why) = (
+                self.context.driver.clone(),
+                format!("no executor on its Mesos agent {}", describe_lack(capability)),
+            );
+            tokio::spawn(async move { driver.tell(move |core| core.fail_launch(attempt, &why)).await });
+            return;
+        }
         if let Some(attempt) = self.tasks.get_mut(&allocation).and_then(|task| task.attempt.as_mut()) {
             attempt.may_have_been_sent = true;
             self.context.links.send(
@@ -114,6 +129,16 @@ impl Framework {
                 attempt.launch.clone().map_or(Kind::Kill(attempt.id), |launch| Kind::Launch(launch.into())),
             );
         }
+    }
+
+    /// What the task's launch needs and its executor lacks. One of release 0.1 would run it outside any sandbox.
+    fn find_lack(&self, allocation: u64) -> Option<(AttemptId, &'static str)> {
+        let task = self.tasks.get(&allocation)?;
+        let (launch, executor) =
+            (task.attempt.as_ref()?.launch.as_ref()?, self.executors.get(task.executor.as_ref()?)?);
+        let lacking =
+            launch.capabilities().find(|needed| !executor.capabilities.iter().any(|own| own == needed))?;
+        Some((AttemptId(launch.attempt_id), lacking))
     }
 
     fn release(&mut self, allocation: u64) {

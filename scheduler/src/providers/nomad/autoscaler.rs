@@ -107,7 +107,7 @@ impl<'a> Autoscaler<'a> {
         if !self.is_settled(agents) {
             self.refresh().await?;
         }
-        let (wanted, misfit) = self.agents_wanted(pending_demands);
+        let (wanted, misfit) = self.agents_wanted(pending_demands, agents);
         self.return_agents(agents, wanted).await?;
         let jobs = self.jobs.clone().unwrap_or_default();
         let is_spare = |id: &&String| {
@@ -159,10 +159,17 @@ impl<'a> Autoscaler<'a> {
     }
 
     /// How many empty agents the waiting work would fill, and why some of it could use none.
-    fn agents_wanted(&self, pending_demands: &[PendingDemand]) -> (usize, Option<String>) {
+    fn agents_wanted(&self, pending_demands: &[PendingDemand], agents: &Agents) -> (usize, Option<String>) {
         let NomadSettings { agent_size: size, agent_labels, max_agents, .. } = self.settings;
         let (mut wanted, mut misfit) = (0.0, None);
-        for PendingDemand { demand, constraints, shards, together, per_agent } in pending_demands {
+        // Only an agent can tell what its node can do. If none of those that have joined can, more would not help.
+        let joined = Vec::from_iter(agents.values().filter(|agent| agent.connected));
+        let all_lack = |capability: &&String| {
+            !joined.is_empty() && joined.iter().all(|agent| !agent.capabilities.contains(capability))
+        };
+        for PendingDemand { demand, constraints, capabilities, shards, together, per_agent } in
+            pending_demands
+        {
             let per_agent = (size.cpu_milli.saturating_sub(demand.app_cpu_milli) / demand.cpu_milli)
                 .min(size.memory_mb / demand.memory_mb)
                 .min(*per_agent);
@@ -171,6 +178,8 @@ impl<'a> Autoscaler<'a> {
                     "Nomad's agents would not have {} (nomad_agent_labels)",
                     format_labels(constraints)
                 ));
+            } else if let Some(capability) = capabilities.iter().find(all_lack) {
+                misfit = Some(format!("Nomad's agents lack the capability '{capability}'"));
             } else if per_agent * (*max_agents as u64) < u64::from(*together) {
                 let cpus = milli_to_cpu(size.cpu_milli);
                 misfit = Some(format!(

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belfry_common::capability::BUILT_IN;
+use belfry_common::capability::{may_have_anywhere, wider_than};
 use belfry_common::id::{AttemptId, JobUid};
 use belfry_common::labels::{Labels, NAME_LABEL};
 use belfry_common::proto::{AgentRecord, Demand, JobSpec, TaskKind};
@@ -143,9 +143,11 @@ impl Agent {
             && needs.capabilities.iter().all(|capability| self.has(capability))
     }
 
-    /// An offer-based agent runs this build's executor, and says nothing of its machine.
+    /// An offer-based agent says nothing of its machine. Its provider fails a launch that the executor cannot run.
     pub fn has(&self, capability: &str) -> bool {
-        self.capabilities.contains(capability) || self.offer_state.is_some() && BUILT_IN.contains(&capability)
+        self.capabilities.contains(capability)
+            || wider_than(capability).any(|wider| self.capabilities.contains(&wider))
+            || self.offer_state.is_some() && may_have_anywhere(capability)
     }
 
     /// An agent without a label `agent` has its name as that.

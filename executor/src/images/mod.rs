@@ -1,0 +1,188 @@
+//! Container images: pulled from a registry, checked, unpacked into layers and cached.
+
+mod cache;
+mod config;
+mod layer;
+mod login;
+mod registry;
+mod shared_work;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use belfry_common::app::hexadecimal;
+use belfry_common::image::ImageName;
+use futures_util::future::try_join_all;
+use sha2::{Digest, Sha256};
+use tokio::sync::{Semaphore, watch};
+
+pub use cache::Image;
+
+use crate::files::{blocking, ensure_folder, remove_folder};
+use cache::{Cache, Layer};
+use registry::{Blob, Registries, Registry};
+use shared_work::SharedWork;
+
+const DEFAULT_CACHE_MB: u64 = 20 << 10;
+const LAYERS_AT_ONCE: usize = 4;
+const TAGS_REMEMBERED: usize = 1000;
+
+/// An image, and the login with which a job asks for it. What one login has pulled is not given to another.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub name: ImageName,
+    pub login: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct ImageSettings {
+    pub cache_mb: Option<u64>,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Resolved {
+    pub digest: String,
+    /// Why it is only what the tag stood for the last time.
+    pub registry_problem: Option<String>,
+}
+
+pub struct Images {
+    pub settings: watch::Sender<ImageSettings>,
+    cache: Cache,
+    registries: Registries,
+    last_digests: quick_cache::sync::Cache<Source, String>,
+    /// By source and run.
+    lookups: SharedWork<(Source, u64), Resolved>,
+    pulls: SharedWork<String, Arc<Image>>,
+    layer_pulls: SharedWork<String, Arc<Layer>>,
+    downloads: Semaphore,
+}
+
+impl Images {
+    pub fn open(folder: PathBuf) -> std::io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            settings: Default::default(),
+            cache: Cache::open(folder)?,
+            registries: Registries::default(),
+            last_digests: quick_cache::sync::Cache::new(TAGS_REMEMBERED),
+            lookups: SharedWork::default(),
+            pulls: SharedWork::default(),
+            layer_pulls: SharedWork::default(),
+            downloads: Semaphore::new(LAYERS_AT_ONCE),
+        }))
+    }
+
+    /// Asks the registry what the tag stands for now.
+    pub async fn resolve(self: &Arc<Self>, source: &Source, run: u64) -> anyhow::Result<Resolved> {
+        if let Some(digest) = source.name.digest.clone() {
+            return Ok(Resolved { digest, registry_problem: None });
+        }
+        self.lookups.share((source.clone(), run), self.clone().look_up(source.clone())).await
+    }
+
+    pub async fn get(self: &Arc<Self>, source: &Source, digest: &str) -> anyhow::Result<Arc<Image>> {
+        match self.cache.image(&key_of(source, digest)) {
+            Some(image) => Ok(image),
+            None => {
+                self.pulls
+                    .share(key_of(source, digest), self.clone().pull(source.clone(), digest.to_owned()))
+                    .await
+            }
+        }
+    }
+
+    async fn look_up(self: Arc<Self>, source: Source) -> anyhow::Result<Resolved> {
+        let known = self
+            .last_digests
+            .get(&source)
+            .filter(|digest| self.cache.image(&key_of(&source, digest)).is_some());
+        let ask = || async { self.registry(&source).await?.digest_of_tag(&source.name.tag).await };
+        let found = if known.is_some() { ask().await } else { registry::retrying(ask).await };
+        match (found, known) {
+            (Ok(digest), _) => {
+                self.last_digests.insert(source, digest.clone());
+                Ok(Resolved { digest, registry_problem: None })
+            }
+            (Err(error), Some(digest)) if registry::is_passing(&error) => {
+                Ok(Resolved { digest, registry_problem: Some(format!("{error:#}")) })
+            }
+            (Err(error), _) => {
+                self.registries.forget(&source);
+                Err(error)
+            }
+        }
+    }
+
+    async fn pull(self: Arc<Self>, source: Source, digest: String) -> anyhow::Result<Arc<Image>> {
+        let describe = || async {
+            let registry = self.registry(&source).await?;
+            Ok((registry.describe(&digest).await?, registry))
+        };
+        let ((blobs, config), registry) =
+            registry::retrying(describe).await.inspect_err(|_| self.registries.forget(&source))?;
+        let limit = self.limit_bytes();
+        ensure!(
+            blobs.iter().fold(0, |sum, blob| blob.bytes.saturating_add(sum)) <= limit,
+            layer::over_limit(limit)
+        );
+        let get = |blob: Blob| {
+            self.layer_pulls.share(blob.digest.clone(), self.clone().pull_layer(registry.clone(), blob))
+        };
+        let layers = try_join_all(blobs.into_iter().map(get)).await;
+        let image = layers.and_then(|layers| {
+            ensure!(layers.iter().map(|layer| layer.bytes()).sum::<u64>() <= limit, layer::over_limit(limit));
+            Ok(self.cache.add_image(key_of(&source, &digest), digest, config, layers))
+        });
+        // No attempt waits for this.
+        let kept = image.as_ref().ok().cloned();
+        tokio::task::spawn_blocking(move || {
+            self.cache.trim(limit);
+            if let Some(error) = kept.and_then(|image| self.cache.keep(&image).err()) {
+                tracing::warn!("an image will be pulled again after a restart: {error:#}");
+            }
+        });
+        image
+    }
+
+    async fn pull_layer(self: Arc<Self>, registry: Registry, blob: Blob) -> anyhow::Result<Arc<Layer>> {
+        if let Some(layer) = self.cache.layer(&blob.digest) {
+            return Ok(layer);
+        }
+        let (_turn, folder, limit) =
+            (self.downloads.acquire().await?, self.cache.new_folder(), self.limit_bytes());
+        let fill = async {
+            let (download, files) = (folder.join("download"), Layer::files_in(&folder));
+            ensure_folder(&folder, 0o700)?;
+            registry::retrying(|| registry.download(&blob, &download)).await?;
+            blocking(move || {
+                let bytes = layer::unpack(&download, &files, limit)?;
+                std::fs::remove_file(download)?;
+                anyhow::Ok(bytes)
+            })
+            .await
+        };
+        match fill.await.with_context(|| format!("layer {}", &blob.digest[..19])) {
+            Ok(bytes) => Ok(self.cache.add_layer(folder, blob.digest, bytes)),
+            Err(error) => {
+                blocking(move || remove_folder(&folder)).await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn registry(&self, source: &Source) -> anyhow::Result<Registry> {
+        let ca_file = self.settings.borrow().ca_file.clone();
+        self.registries.get(source, ca_file).await
+    }
+
+    fn limit_bytes(&self) -> u64 {
+        self.settings.borrow().cache_mb.unwrap_or(DEFAULT_CACHE_MB).saturating_mul(1 << 20)
+    }
+}
+
+fn key_of(source: &Source, digest: &str) -> String {
+    let parts = serde_json::json!([source.name.registry, source.name.repository, digest, source.login]);
+    hexadecimal(&Sha256::digest(parts.to_string()))
+}
