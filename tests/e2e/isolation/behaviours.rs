@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Isolated, Kind, processes_with, unique_seconds};
+use super::{Isolated, Kind};
 use crate::support::*;
 
 pub fn endings_are_named_and_use_is_measured(belfry: Isolated) {

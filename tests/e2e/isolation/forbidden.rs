@@ -4,7 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
 
-use super::{Isolated, processes_with, unique_seconds};
+use super::Isolated;
 use crate::support::*;
 
 /// Shell that prints those of the commands that succeed.
@@ -51,12 +51,12 @@ pub fn a_job_reaches_nothing_of_belfry_or_of_other_attempts(belfry: Isolated) {
         &format!("kill -0 {agent} || kill -0 {scheduler}"),
         "cat /proc/1/environ",
         "grep root /etc/shadow",
-        "touch /etc/resolv.conf",
+        "test -w /etc/resolv.conf",
         "test -w /proc/sys/kernel/core_pattern",
         "for limit in $(find /sys/fs/cgroup -maxdepth 2 -name cgroup.procs); do test -w $limit && exit 0; done; false",
         "unshare -U true",
         "mknod $TMPDIR/disk b 254 0",
-        "hostname other",
+        "hostname $(hostname)",
         "grep 'Seccomp:.*0' /proc/self/status",
         &login,
     ];

@@ -82,18 +82,7 @@ impl Deref for Isolated {
     }
 }
 
-/// The processes whose command line has this word.
-fn processes_with(word: &str) -> usize {
-    let lines = std::fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());
-    lines.filter(|line| line.split(|byte| *byte == 0).any(|own| own == word.as_bytes())).count()
-}
 
-/// A time for `sleep` that no other process has.
-fn unique_seconds() -> String {
-    (1_000_000 + rand::random::<u32>() % 1_000_000_000).to_string()
-}
 
 macro_rules! tests {
     ($module:ident $kind:ident $is_rootless:literal: $($from:ident::$test:ident)*) => {

@@ -20,7 +20,7 @@ pub use certificates::issue;
 pub use cluster::{Cluster, Host, PASSWORD};
 pub use files::{FileServer, Serve, pack, run_in};
 pub use managers::{Mesos, Nomad, OnPlatform, Platform, for_remote_agents};
-pub use processes::{Helper, is_alive, is_root, outcome, refusal, success};
+pub use processes::{Helper, is_alive, is_root, outcome, processes_with, refusal, success, unique_seconds};
 pub use receiver::Receiver;
 pub use registry::Registry;
 pub use routes::every_route;

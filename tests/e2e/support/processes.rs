@@ -54,3 +54,16 @@ pub fn success(command: Command) -> String {
     assert_eq!(code, 0, "{printed}");
     printed
 }
+
+/// The processes whose command line has this word.
+pub fn processes_with(word: &str) -> usize {
+    let lines = std::fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());
+    lines.filter(|line| line.split(|byte| *byte == 0).any(|own| own == word.as_bytes())).count()
+}
+
+/// A time for `sleep` that no other process has.
+pub fn unique_seconds() -> String {
+    (1_000_000 + rand::random::<u32>() % 1_000_000_000).to_string()
+}
