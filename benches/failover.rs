@@ -62,7 +62,7 @@ fn main() -> ExitCode {
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// With the session timeout that `docs/cluster.md` recommends for a quick change. Gives the longest.
+/// With the session timeout that `docs/guides/three-nodes.md` recommends for a quick change. Gives the longest.
 fn time_to_next_write(zookeeper: &ZooKeeper) -> u128 {
     let mut cluster = Cluster::start(zookeeper, 3, 0, &["zk_session_timeout=2s", "zk_namespace=quick"]);
     let sample = |number: u64| {

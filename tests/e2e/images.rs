@@ -325,7 +325,7 @@ fn the_dockerfiles_image_runs_the_quick_start() {
     let jobs = outer
         .file("jobs.yaml", "jobs: [{jobName: hello, appName: my-job, every: 1m, shardingTotalCount: 3}]");
     success(inner.cli(&["apply", "-f", &jobs]));
-    assert!(success(inner.cli(&["run", "hello", "--wait"])).contains("succeeded"));
+    assert!(success(inner.cli(&["run", "hello", "--wait"])).contains("[2] "));
     assert!(
         output(&inner, json!({ "command": "id -un; cat /etc/os-release" }))
             .starts_with("belfry\nPRETTY_NAME=\"Debian")

@@ -1,4 +1,4 @@
-//! The worker protocol, as `docs/workers.md` specifies it: JSON lines on a loopback socket.
+//! The worker protocol, as `docs/reference/workers.md` specifies it: JSON lines on a loopback socket.
 
 mod worker_listener;
 

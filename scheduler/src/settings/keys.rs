@@ -111,6 +111,6 @@ pub(super) fn find(written: &str) -> anyhow::Result<&'static str> {
     match names.max_by_key(likeness) {
         Some(name) if name == wanted => Ok(name),
         Some(name) if likeness(&name) > 850 => bail!("'{written}' is not a setting; did you mean {name}?"),
-        _ => bail!("'{written}' is not a setting; docs/settings.md lists them"),
+        _ => bail!("'{written}' is not a setting; docs/reference/settings.md lists them"),
     }
 }

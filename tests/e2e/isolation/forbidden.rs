@@ -35,7 +35,7 @@ pub fn a_job_reaches_nothing_of_belfry_or_of_other_attempts(belfry: Isolated) {
     wait_until("the neighbour to start", || processes_with(&seconds) == 1);
 
     let (agent, scheduler) = (belfry.agent_pid().unwrap(), belfry.pid());
-    let login = call(belfry.port(), "POST /api/login", r#"{"username":"root","password":"pwd"}"#);
+    let login = call(belfry.port(), "POST /api/login", r#"{"username":"guest","password":"guest"}"#);
     let forbidden = [
         &format!("cat {data}/agent-token"),
         &format!("ls {data}/agent/belfry-work"),
@@ -76,7 +76,7 @@ pub fn a_job_reaches_nothing_of_belfry_or_of_other_attempts(belfry: Isolated) {
     // The scheduler's own user still can, while a sandbox runs.
     belfry.put_job("plain", json!({ "command": ["bash", "-c", login] }));
     belfry.output_of("plain");
-    assert_eq!(belfry.login("root", "pwd").is_some(), !belfry.is_rootless);
+    assert_eq!(belfry.login("guest", "guest").is_some(), !belfry.is_rootless);
 }
 
 pub fn mounts_and_the_network_are_only_what_was_allowed(belfry: Isolated) {

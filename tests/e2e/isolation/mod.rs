@@ -32,6 +32,8 @@ impl Isolated {
     fn start(kind: Kind, is_rootless: bool) -> Self {
         let mut belfry = Belfry::stopped(&["agent_resources=disk=/dev/zero;gpu=3", "exclusive_lease=3s"]);
         belfry.settings.push(format!("agent_allow_mounts={}", belfry.folder.path().display()));
+        // A scheduler that is not root refuses root's default login while any test has a sandbox.
+        belfry.settings.push(format!("auth_password={PASSWORD}"));
         let mut command = belfry.command();
         if is_rootless {
             for_remote_agents(&belfry);
@@ -81,8 +83,6 @@ impl Deref for Isolated {
         &self.belfry
     }
 }
-
-
 
 macro_rules! tests {
     ($module:ident $kind:ident $is_rootless:literal: $($from:ident::$test:ident)*) => {
