@@ -26,6 +26,9 @@ pub fn make_folder() -> anyhow::Result<tempfile::TempDir> {
 pub async fn run(url: String, token: String, folder: PathBuf) {
     let demo = async {
         let client = Client::new(SavedLogin { urls: vec![url.parse()?], token, ca_file: None })?;
+        println!(
+            "Belfry is listening on {url}, where you can open its console. The default login is root with pwd."
+        );
         publish(&client, &folder).await?;
         follow(&client).await
     };

@@ -8,6 +8,8 @@ mod demo;
 mod failure;
 mod lite;
 mod logging;
+#[cfg(test)]
+mod manual;
 mod record;
 mod scheduler;
 mod settings;

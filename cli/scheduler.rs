@@ -4,8 +4,15 @@ use crate::settings::SettingsArguments;
 use crate::{Failure, demo, serve};
 
 /// The example must not go on firing in a real store, so the demo runs alone in a folder of its own.
-const DEMO_SETTINGS: [&str; 6] =
-    ["zk_servers=", "mesos_url=", "nomad_url=", "state_store=", "event_trace_rdb_url=", "local_agent=true"];
+const DEMO_SETTINGS: [&str; 7] = [
+    "log_level=warn",
+    "zk_servers=",
+    "mesos_url=",
+    "nomad_url=",
+    "state_store=",
+    "event_trace_rdb_url=",
+    "local_agent=true",
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {

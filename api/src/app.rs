@@ -78,7 +78,7 @@ pub struct Upload {
     pub file_name: Option<String>,
     /// The group that it belongs to.
     pub group: Option<String>,
-    /// A command that runs in the unpacked app before its jobs do.
+    /// A command that runs in the unpacked app before its jobs do. A blank one removes it.
     pub setup: Option<String>,
 }
 
@@ -152,7 +152,7 @@ impl App {
         Ok(AppSpec {
             name: base.name,
             group: trimmed(group).unwrap_or(base.group),
-            setup: trimmed(setup).or(base.setup),
+            setup: setup.map_or(base.setup, |sent| trimmed(Some(sent))),
             url: trimmed(app_url).map_or(Ok(base.url), |url| unmask_url(url, stored))?,
             bootstrap_script: trimmed(bootstrap_script).or(base.bootstrap_script),
             cpu_milli: cpu_count.map_or(Ok(base.cpu_milli), |cpus| cpu_to_milli("cpuCount", cpus))?,

@@ -54,6 +54,9 @@ pub struct Agent {
     pub attempts: usize,
     /// What it offers.
     pub total: Amounts,
+    /// What its attempts and daemons hold.
+    #[serde(default)]
+    pub used: Amounts,
     /// What more work could take. Zero unless it is ready.
     pub free: Amounts,
     /// How many devices it has of each name.
@@ -76,8 +79,36 @@ pub struct Agent {
     pub isolation_note: Option<String>,
 }
 
-/// An amount of each resource.
+/// What an agent runs and has run, as far as the caller may see.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentWork {
+    /// Its live attempts, up to 1,000.
+    pub running: Vec<AgentAttempt>,
+    /// Up to 50 of its latest attempts that have ended, among the jobs' recent runs.
+    pub ended: Vec<AgentAttempt>,
+    /// The daemons that have a shard here which no other agent could take if this one were drained now.
+    pub stranded: Vec<String>,
+    /// How many more such daemons other groups have.
+    pub other_stranded: usize,
+}
+
+/// An attempt on an agent.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentAttempt {
+    /// Its job.
+    pub job_name: String,
+    /// Its run.
+    pub run_id: String,
+    /// Its shard.
+    pub shard: u32,
+    /// The attempt itself.
+    pub attempt: crate::run::Attempt,
+}
+
+/// An amount of each resource.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Amounts {
     /// CPUs.

@@ -14,7 +14,7 @@ pub mod job;
 pub mod lease;
 pub mod lite;
 pub mod manifest;
-mod masking;
+pub mod masking;
 pub mod overview;
 pub mod page;
 pub mod resource;

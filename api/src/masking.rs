@@ -29,7 +29,14 @@ pub fn unmask(field: &str, name: &str, value: String, stored: Option<&String>) -
     if let Some(secret) = stored.filter(|secret| mask_value(name, secret) == value) {
         return Ok(secret.clone());
     }
+    check_not_beside_mask(field, &value, stored.is_some_and(|secret| mask_value(name, secret) == MASK))?;
     let is_masked = value.contains(MASK) && mask_value(name, &value.replace(MASK, "x")) == value;
     require(!is_masked, field, "is masked, and matches no stored value; send the secret")?;
     Ok(value)
+}
+
+/// Typing into a field that shows the mask gives the mask and the new value together.
+pub fn check_not_beside_mask(field: &str, value: &str, was_masked: bool) -> Result<(), Invalid> {
+    let has_mask = was_masked && value != MASK && value.contains(MASK);
+    require(!has_mask, field, "still holds the mask ******; send only the new value")
 }

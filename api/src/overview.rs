@@ -69,7 +69,17 @@ pub struct AgentCounts {
 #[serde(rename_all = "camelCase")]
 pub struct Concern {
     /// What is wrong.
-    #[schema(examples("history", "held", "agentLost", "failed", "waiting", "missed", "deadLetters"))]
+    #[schema(examples(
+        "history",
+        "held",
+        "agentLost",
+        "down",
+        "failed",
+        "skipped",
+        "waiting",
+        "missed",
+        "deadLetters"
+    ))]
     pub kind: String,
     /// The job or the agent.
     pub name: Option<String>,

@@ -13,6 +13,7 @@ use crate::usage::AttemptUsage;
 use crate::values::{Choice, Time, stored_json, unless_empty};
 
 pub type RunList = Page<Run>;
+pub type LogLineList = Page<LogLine>;
 pub type RetryList = Page<Retry>;
 
 type StateChoice = Choice<RunState>;
@@ -172,7 +173,7 @@ pub struct Progress {
 }
 
 /// Which runs are wanted. All that are given must match.
-#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct RunQuery {
@@ -221,6 +222,42 @@ pub struct LogQuery {
     pub attempt: Option<u32>,
     /// Go on until the attempt has ended.
     pub follow: Option<bool>,
+}
+
+/// What to look for in a job's logs.
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct LogSearch {
+    /// The job.
+    pub job: String,
+    /// The text that a line must hold, in any letter case. It is not a pattern.
+    pub search: String,
+    /// Only attempts that were scheduled or running at this time or later. It may be a date in the job's zone.
+    pub from: Option<String>,
+    /// The same, at this time or earlier. A date includes its whole day.
+    pub to: Option<String>,
+}
+
+/// A line of a log.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LogLine {
+    /// Its run.
+    pub run_id: String,
+    /// Its shard.
+    pub shard: u32,
+    /// Its attempt's number.
+    pub attempt: u32,
+    /// Its text. Of a line over 1,000 bytes, the part around the match.
+    pub line: String,
+}
+
+/// When a run may be repeated.
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RepeatQuery {
+    /// Answer 409 if it has been retried or restarted before, so that the call is safe to send again.
+    pub once: Option<bool>,
 }
 
 /// A shard that waits to be tried again.
@@ -308,7 +345,7 @@ impl Shard {
 }
 
 impl Attempt {
-    fn of(attempt: &AttemptRecord) -> Self {
+    pub fn of(attempt: &AttemptRecord) -> Self {
         let progress = |own: &proto::Progress| Progress {
             percent: Some(own.percent.into()),
             text: Some(own.text.clone()),

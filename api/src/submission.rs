@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 use crate::run::{Run, RunReference};
 use crate::values::{Duration, Time, present};
@@ -103,14 +103,6 @@ pub struct Backfill {
     pub from: String,
     /// The last time or date.
     pub to: String,
-}
-
-/// Which dead letters are wanted.
-#[derive(Clone, Debug, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct LetterFilter {
-    /// Only this job's.
-    pub job: Option<String>,
 }
 
 /// Which dead letters to act on. One of these fields is required.

@@ -21,7 +21,7 @@ pub struct Duration(pub u64);
 pub struct Time(pub UnixMillis);
 
 /// A fraction is rounded up.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Megabytes(pub u64);
 
 /// One of an enum's names, in any case.

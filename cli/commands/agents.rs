@@ -1,6 +1,6 @@
 //! `belfry agents` and `drain`.
 
-use belfry_api::cluster::Agent;
+use belfry_api::cluster::{Agent, AgentWork};
 use belfry_common::capability::BUILT_IN;
 use reqwest::Method;
 
@@ -51,6 +51,11 @@ pub async fn list(_: List, session: &Session) -> anyhow::Result<()> {
 
 pub async fn drain(Drain { agent: name, wait, undo }: Drain, session: &Session) -> anyhow::Result<()> {
     let method = if undo { Method::DELETE } else { Method::POST };
+    if !undo && let Some(work) = session.client.find::<AgentWork>(&["agents", &name, "work"]).await? {
+        for job in &work.stranded {
+            eprintln!("warning: no other agent can take daemon '{}' now, so it will be down", text(job));
+        }
+    }
     let mut agent = session.client.call::<Agent>(method, &["agents", &name, "drain"], &[]).await?;
     let (path, bar) = (["agents", name.as_str()], spinner("draining"));
     let mut watch = Watch::of(&session.client, &path);

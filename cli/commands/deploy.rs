@@ -106,7 +106,8 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
         ("memoryMB", &memory),
         ("sha256", &digest),
         ("fileName", upload_name),
-        ("setup", deploy.setup.as_deref().unwrap_or_default()),
+        // An empty parameter would count as left out.
+        ("setup", deploy.setup.as_deref().map_or("", |own| if own.is_empty() { " " } else { own })),
         ("group", deploy.group.as_deref().unwrap_or_default()),
     ];
     let bar = progress("uploading [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}", length);

@@ -21,6 +21,12 @@ pub struct List {
     /// Only those of this app
     #[arg(long)]
     app: Option<String>,
+    /// Only those in this state
+    #[arg(long, value_parser = ["failing", "waiting", "running", "idle", "disabled"])]
+    state: Option<String>,
+    /// With state, the failing ones come first
+    #[arg(long, value_parser = ["name", "state"])]
+    sort: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -57,7 +63,15 @@ struct ListedUpstream {
 pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {
     let (search, group, app) =
         (list.search.join(" "), list.group.unwrap_or_default(), list.app.unwrap_or_default());
-    let query = [("status", "true"), ("search", &search), ("group", &group), ("app", &app)];
+    let (in_state, sort) = (list.state.unwrap_or_default(), list.sort.unwrap_or_default());
+    let query = [
+        ("status", "true"),
+        ("search", &search),
+        ("group", &group),
+        ("app", &app),
+        ("state", &in_state),
+        ("sort", &sort),
+    ];
     let jobs = session.client.list("jobs", &query, usize::MAX).await?;
     session.print_table(&jobs, "such jobs", "NAME SCHEDULE STATE LAST-RUN NEXT", |job: &ListedJob| {
         let last =
@@ -122,7 +136,11 @@ fn state(job: &ListedJob) -> String {
         (job.disabled == Some(true), "disabled".to_owned()),
         (status.app_disabled, "app disabled".to_owned()),
         (status.crashing, "crashing".to_owned()),
-        (status.running > 0, format!("{} running", status.running)),
+        (status.problem.is_some() && !status.crashing, "failing".to_owned()),
+        match &status.replicas {
+            Some(own) => (status.running > 0, format!("{} of {} running", own.running, own.wanted)),
+            None => (status.running > 0, format!("{} running", status.running)),
+        },
         (status.waiting > 0, format!("{} waiting", status.waiting)),
     ];
     let parts: Vec<_> = parts.into_iter().filter_map(|(applies, words)| applies.then_some(words)).collect();

@@ -8,6 +8,7 @@ mod deploy;
 mod export;
 mod follow;
 mod jobs;
+mod log_search;
 mod login;
 mod manifest_file;
 mod origins;

@@ -52,6 +52,12 @@ pub struct List {
     /// Only those with this label; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
+    /// Only those scheduled at this time or date, or later
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// Only those scheduled at this time or date, or earlier
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
     /// How many
     #[arg(long, short = 'n', value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
@@ -68,9 +74,15 @@ pub struct Logs {
     /// Only this shard [default: all, with each line marked]
     #[arg(long, value_name = "N")]
     shard: Option<u64>,
-    /// [default: the last]
+    /// Only this attempt [default: the last]
     #[arg(long, value_name = "N")]
     attempt: Option<u64>,
+    /// Print the lines of all the job's runs that hold this text, in any letter case. Exit with 1 if none does
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["follow", "shard", "attempt"])]
+    grep: Option<String>,
+    /// Search only the attempts of this long ago or later, such as 2h
+    #[arg(long, value_name = "DURATION", requires = "grep")]
+    since: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -133,7 +145,11 @@ fn local_time_or_date(text: &str) -> Result<i64, String> {
 pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {
     let (job, state) = (list.job.or(list.job_flag).unwrap_or_default(), list.state.unwrap_or_default());
     let labels = list.label.iter().map(|label| ("label", label.as_str()));
-    let query: Vec<_> = [("job", job.as_str()), ("state", &state)].into_iter().chain(labels).collect();
+    let (from, to) = (list.from.unwrap_or_default(), list.to.unwrap_or_default());
+    let query: Vec<_> = [("job", job.as_str()), ("state", &state), ("from", &from), ("to", &to)]
+        .into_iter()
+        .chain(labels)
+        .collect();
     let runs = session.client.list("runs", &query, list.limit as usize).await?;
     if runs.items.is_empty() && !job.is_empty() {
         session.client.get::<serde::de::IgnoredAny>(&["jobs", &job], &[]).await?;
@@ -153,7 +169,11 @@ pub async fn list(list: List, session: &Session) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn logs(Logs { target, follow, shard, attempt }: Logs, session: &Session) -> anyhow::Result<()> {
+pub async fn logs(logs: Logs, session: &Session) -> anyhow::Result<()> {
+    let Logs { target, follow, shard, attempt, grep, since } = logs;
+    if let Some(text) = grep {
+        return super::log_search::grep(session, &target, &text, since.as_deref()).await;
+    }
     let client = &session.client;
     let run = match client.find(&["runs", &target]).await? {
         Some(run) => run,

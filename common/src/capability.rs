@@ -59,7 +59,7 @@ pub fn check_capabilities(names: &[String]) -> Result<(), Invalid> {
 pub fn describe_lack(capability: &str) -> String {
     match (capability, capability.strip_prefix(USER_PREFIX)) {
         (_, Some(user)) => format!(
-            "runs jobs as '{user}'; start one as root with --allow-user {user}, or for a scheduler's own agent set agent_allow_users"
+            "runs jobs as '{user}', which must be the name of an account on its machine; start one as root with --allow-user {user}, or for a scheduler's own agent set agent_allow_users"
         ),
         _ if let Some(path) = capability.strip_prefix(MOUNT_PREFIX) => format!(
     "lets jobs mount {path}; start one with --allow-mount {path}, or for a scheduler's own agent set agent_allow_mounts"

@@ -91,7 +91,7 @@ names!(ReasonCode {
     Sleeping => "sleeping", Children => "children", Correlated => "correlated", Deadline => "deadline",
     BadResult => "badResult", LeaseExpired => "leaseExpired", Reported => "reported",
     WorkerSilent => "workerSilent", Http => "http", Resource => "resource", Preempted => "preempted",
-    Capability => "capability", SetupFailed => "setupFailed",
+    Capability => "capability", SetupFailed => "setupFailed", Preparing => "preparing",
 });
 
 impl ReasonCode {

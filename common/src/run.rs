@@ -39,6 +39,11 @@ impl RunTags {
 }
 
 impl RunRecord {
+    /// Also true of a repeat of such a run, and of a step after one.
+    pub fn is_backfill(&self) -> bool {
+        self.trigger() == crate::proto::Trigger::Backfill || self.lineage().follows_backfill
+    }
+
     /// When a finished run was last news, from which its retention counts.
     pub fn last_changed_at(&self) -> i64 {
         self.ended_at().max(self.skipped.as_ref().map_or(0, |skipped| skipped.last))

@@ -1,4 +1,4 @@
-# docs/guides/kubernetes.md says how to use this.
+# docs/reference/kubernetes.md says how to use this.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [scheduler.yaml, agent.yaml]

@@ -2,11 +2,13 @@
 
 import { currentRoute, href } from './lib/address.js';
 import { hasToken, messageOf, Refusal } from './lib/api.js';
+import { ignoreSecondClicks } from './lib/clicks.js';
 import { findAll, h, render } from './lib/dom.js';
 import { listenToKeys } from './lib/keys.js';
 import { watch } from './lib/live.js';
 import { finishSignOn, identify } from './lib/session.js';
 import { accountsPage, tokensPage } from './pages/access.js';
+import { agentPage } from './pages/agent.js';
 import { agentsPage } from './pages/agents.js';
 import { alertsPage } from './pages/alerts.js';
 import { appsPage } from './pages/apps.js';
@@ -14,6 +16,7 @@ import { auditPage } from './pages/audit.js';
 import { clusterPage } from './pages/cluster.js';
 import { groupsPage } from './pages/groups.js';
 import { jobEditorPage } from './pages/job-editor.js';
+import { jobLogsPage } from './pages/job-logs.js';
 import { jobPage } from './pages/job.js';
 import { jobsPage } from './pages/jobs.js';
 import { liteJobPage } from './pages/lite-job.js';
@@ -25,6 +28,7 @@ import { runPage } from './pages/run.js';
 import { runsPage } from './pages/runs.js';
 import { secretsPage } from './pages/secrets.js';
 import { usagePage } from './pages/usage.js';
+import { resumeDialogs, suspendDialogs } from './parts/dialogs.js';
 import { frame } from './parts/frame.js';
 import { card, heading } from './parts/widgets.js';
 
@@ -35,10 +39,12 @@ const PAGES = new Map([
   ['new-job', jobEditorPage],
   ['jobs/NAME', jobPage],
   ['jobs/NAME/edit', jobEditorPage],
+  ['jobs/NAME/logs', jobLogsPage],
   ['runs', runsPage],
   ['runs/NAME', runPage],
   ['apps', appsPage],
   ['agents', agentsPage],
+  ['agents/NAME', agentPage],
   ['usage', usagePage],
   ['cluster', clusterPage],
   ['lite', litePage],
@@ -53,7 +59,7 @@ const PAGES = new Map([
 ]);
 
 const [app] = findAll('#app');
-/** @type {Shown & {key: string, isEditor?: boolean}} */
+/** @type {Shown & {key: string, hash?: string}} */
 let shown = { key: '', title: '', view: null };
 let latestLoad = 0;
 
@@ -72,6 +78,7 @@ async function show(loginProblem = '') {
   const load = ++latestLoad;
   if (!hasToken()) {
     if (shown.key === 'login') return;
+    suspendDialogs();
     const login = await loginPage(loginProblem);
     if (load !== latestLoad) return;
     shown = { ...login, key: 'login' };
@@ -79,16 +86,17 @@ async function show(loginProblem = '') {
   }
   const route = currentRoute();
   const [page, key] = [PAGES.get(route.path), `/${route.path}/${route.name}`];
-  // A form keeps the revision that it began with, so that saving it cannot undo another's change.
-  if (shown.isEditor && shown.key === key) return draw(frame(h('div.page', { key }, shown.view), ''), false);
+  const hash = location.hash;
   let [next, problem] = [shown, ''];
   try {
     await identify();
-    next = {
-      ...(page ? await page(route) : deadEnd('No such page', 'Nothing has this address.')),
-      key,
-      isEditor: page === jobEditorPage,
-    };
+    if (!shown.isFixed || shown.hash !== hash) {
+      next = {
+        ...(page ? await page(route) : deadEnd('No such page', 'Nothing has this address.')),
+        key,
+        hash,
+      };
+    }
   } catch (error) {
     const status = error instanceof Refusal ? error.status : 400;
     const title = { 400: 'This cannot be shown', 403: 'Not allowed', 404: 'Not found' }[status];
@@ -97,9 +105,10 @@ async function show(loginProblem = '') {
     if (!title && shown.key !== key) next = { key, title: 'No answer', view: null };
   }
   if (load !== latestLoad) return;
-  const isNew = shown.key !== key;
+  const [isNew, hasLoggedIn] = [shown.key !== key, shown.key === 'login'];
   shown = next;
   draw(frame(h('div.page', { key }, shown.view), problem), isNew);
+  if (hasLoggedIn) resumeDialogs();
 }
 
 /** @param {View} view @param {boolean} isNew */
@@ -111,13 +120,24 @@ function draw(view, isNew) {
   scrollTo(0, history.state?.scrollY ?? 0);
 }
 
-addEventListener('hashchange', async () => {
-  for (const dialog of document.querySelectorAll('dialog')) dialog.close();
-  const { query } = currentRoute();
+/** The pager is at the end of its list, and the next page is read from its start. */
+function scrollToList() {
+  const top = findAll('.card:has(.pager)')[0]?.getBoundingClientRect().top ?? -scrollY;
+  if (top < 0) scrollTo(0, scrollY + top < innerHeight / 2 ? 0 : scrollY + top);
+}
+
+addEventListener('hashchange', async ({ oldURL }) => {
+  for (const dialog of document.querySelectorAll('dialog')) dialog.remove();
+  const [{ query }, before] = [currentRoute(), currentRoute(new URL(oldURL).hash)];
   for (const box of document.querySelectorAll('input')) {
-    if (box.type === 'search') box.value = query[box.name] ?? '';
+    if (box.closest('.toolbar')) box.value = query[box.name] ?? '';
   }
+  const keyBefore = shown.key;
   await show();
+  if (shown.key !== keyBefore) return;
+  if (query.shard !== before.query.shard || query.attempt !== before.query.attempt)
+    findAll('.card:has(log-view)')[0]?.scrollIntoView({ block: 'nearest' });
+  else if (query.cursor !== before.query.cursor) scrollToList();
 });
 // A page is drawn only after its data has come, which is too late for the browser to restore this.
 history.scrollRestoration = 'manual';
@@ -126,4 +146,5 @@ await show(await finishSignOn().then(() => '', messageOf));
 addEventListener('refresh', () => show());
 addEventListener('tokenchange', () => show());
 listenToKeys();
+ignoreSecondClicks();
 watch(show);

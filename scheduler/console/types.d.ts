@@ -17,6 +17,9 @@ interface Job extends Fields {
   nextFireAt: string | null;
   after?: Upstream[];
   status: {
+    state: string;
+    problem: string | null;
+    replicas: { wanted: number; running: number } | null;
     running: number;
     waiting: number;
     deadLetters: number;
@@ -56,6 +59,15 @@ interface Attempt extends Fields {
   endedAt: string | null;
 }
 
+type AgentAttempt = { jobName: string; runId: string; shard: number; attempt: Attempt };
+type AgentWork = {
+  running: AgentAttempt[];
+  ended: AgentAttempt[];
+  stranded: string[];
+  otherStranded: number;
+};
+type LogLine = { runId: string; shard: number; attempt: number; line: string };
+
 type Spread = { p50: number; p95: number; max: number };
 type UsageSample = {
   durationMs: number | null;
@@ -93,7 +105,8 @@ interface Step extends Amounts {
 type Tag = { name: string; props: Fields; children: (Tag | string)[] };
 type View = Tag | string | number | false | null | undefined | View[];
 type Route = { path: string; name: string; query: Record<string, string> };
-type Shown = { title: string; view: View };
+/** One that `isFixed` is not loaded again while its address stays, as a form must not be. */
+type Shown = { title: string; view: View; isFixed?: boolean };
 type Column<Item> = [heading: string, cell: (item: Item) => View, className?: string];
 type GraphNode = { id: string; label: string; note: string; state: string; href: string; current?: boolean };
 type GraphEdge = { from: string; to: string; label?: string };
@@ -104,6 +117,7 @@ interface Field {
   kind?:
     | 'text'
     | 'password'
+    | 'file'
     | 'number'
     | 'flag'
     | 'switch'

@@ -7,6 +7,21 @@ import { Belfry, fill, follow, press, row, see } from './support.js';
 const belfry = await Belfry.start(`lite_zk_servers=${process.env.LITE_ZK}`);
 after(() => belfry.close());
 
+test("items are shown before the first firing, and the form does not undo another's edit", async (t) => {
+  const page = await belfry.open(t, 'lite/sync?namespace=shop');
+  await see(
+    page.getByRole('row').filter({ has: page.getByRole('cell', { name: '9', exact: true }) }),
+    'to be assigned',
+  );
+  await press(page, 'Edit');
+  const dialog = page.getByRole('dialog');
+  assert.equal(await dialog.getByLabel('Strategy').evaluate((control) => control.tagName), 'SELECT');
+  const { config } = await belfry.get('lite/shop/jobs/sync');
+  await belfry.call('PUT', 'lite/shop/jobs/sync/config', { ...config, description: 'theirs' });
+  await press(dialog, 'Save');
+  await see(dialog, 'has changed since');
+});
+
 test('a Lite job is triggered, edited, dumped and deleted', async (t) => {
   const page = await belfry.open(t, 'lite');
   await press(row(page, 'sync'), 'Trigger');
@@ -36,6 +51,6 @@ test('a Lite job is triggered, edited, dumped and deleted', async (t) => {
   const { items } = await belfry.get('audit');
   assert.deepEqual(
     items.map((entry) => entry.action),
-    ['delete', 'update', 'disable', 'trigger'],
+    ['delete', 'update', 'disable', 'trigger', 'update'],
   );
 });

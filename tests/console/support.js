@@ -8,7 +8,7 @@ import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as pause } from 'node:timers/promises';
-import { chromium } from 'playwright-core';
+import { chromium, firefox } from 'playwright-core';
 
 const BINARY = process.env.BELFRY_BINARY ?? 'target/debug/belfry';
 const PATIENCE_MS = 60_000;
@@ -26,6 +26,32 @@ export async function listen(server = createServer()) {
   return Object.assign(server, { url: `http://127.0.0.1:${server.address().port}` });
 }
 
+/** Neither may reach anything but loopback. */
+function launchBrowser() {
+  if (process.env.BROWSER_UNDER_TEST === 'firefox') {
+    const closedProxy = {
+      'network.proxy.type': 1,
+      'network.proxy.socks': '127.0.0.1',
+      'network.proxy.socks_port': 9,
+    };
+    return firefox.launch({
+      // This channel drives a stock Firefox, over WebDriver BiDi.
+      channel: 'moz-firefox',
+      executablePath: process.env.FIREFOX ?? '/usr/bin/firefox-esr',
+      firefoxUserPrefs: {
+        ...closedProxy,
+        'network.proxy.socks_remote_dns': true,
+        'network.proxy.failover_direct': false,
+        'network.proxy.allow_bypass': false,
+      },
+    });
+  }
+  return chromium.launch({
+    executablePath: process.env.CHROMIUM ?? '/usr/bin/chromium',
+    args: ['--no-proxy-server', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
+  });
+}
+
 export class Belfry {
   static async start(...settings) {
     const belfry = new Belfry();
@@ -38,10 +64,7 @@ export class Belfry {
       ...settings,
     ];
     await belfry.restart();
-    belfry.browser = await chromium.launch({
-      executablePath: process.env.CHROMIUM ?? '/usr/bin/chromium',
-      args: ['--no-proxy-server', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
-    });
+    belfry.browser = await launchBrowser();
     return belfry;
   }
 

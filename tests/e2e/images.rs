@@ -190,6 +190,8 @@ fn logins_and_authorities_are_checked_even_for_an_image_that_the_agent_has() {
         assert_pull_fails(&belfry, job(image, None), "wants a login");
         assert_pull_fails(&belfry, job(image, Some("wrong")), "refused the login");
     }
+    // Each login has downloaded the configuration and the layer for itself.
+    assert_eq!(registry.downloads(), 4);
     assert_eq!(belfry.refused("DELETE", "/api/v1/secrets/wrong", Value::Null).0, 409);
 
     // A registry that sends its clients to a token service, as Docker Hub does.

@@ -54,6 +54,12 @@ fn a_team_deploys_its_own_apps_and_cannot_use_anothers() {
     ] {
         assert_eq!(blue.refused(method, path, body.clone()).0, 403, "{method} {path} {body}");
     }
+    let (status, detail) = belfry.refused(
+        "PUT",
+        "/api/v1/apps/shared",
+        json!({ "appURL": upload, "bootstrapScript": "start.sh", "group": "red" }),
+    );
+    assert!(status == 400 && detail.contains("1 of its jobs are not in that group"), "{detail}");
     // What it exports, it can apply.
     let exported = belfry.file("red.yaml", &success(red.cli(&["export"])));
     success(red.cli(&["apply", "-f", &exported]));

@@ -27,7 +27,9 @@ pub use elasticjob::{read_elasticjob_job, show_elasticjob_job};
 pub(crate) use reading::read_priority;
 pub use retry::RetryPolicy;
 pub use schedule::{Dst, PreviewLength, PreviewedTime, ScheduleFields, SchedulePreview};
-pub use status::{Explanation, JobFilter, JobStatus, LastRun, StatusQuery, Workflow, WorkflowJob};
+pub use status::{
+    Explanation, JobFilter, JobOrder, JobStatus, LastRun, Replicas, StatusQuery, Workflow, WorkflowJob,
+};
 pub use upstream::Upstream;
 
 use crate::page::Page;

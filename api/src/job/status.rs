@@ -7,6 +7,17 @@ use super::Upstream;
 use crate::run::Reason;
 use crate::values::Time;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobOrder {
+    Name,
+    State,
+}
+
+belfry_common::names!(JobOrder { Name => "name", State => "state" });
+
+type StateChoice = crate::values::Choice<belfry_common::job::JobState>;
+type OrderChoice = crate::values::Choice<JobOrder>;
+
 /// Which jobs are wanted.
 #[derive(Clone, Debug, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -17,6 +28,12 @@ pub struct JobFilter {
     pub group: Option<String>,
     /// Only those of this app.
     pub app: Option<String>,
+    /// Only those in this state. A job may be in several, such as `failing` and `running`.
+    #[param(inline)]
+    pub state: Option<StateChoice>,
+    /// With `state`, failing jobs come first, then waiting, running, idle and disabled ones. The default is `name`.
+    #[param(inline)]
+    pub sort: Option<OrderChoice>,
 }
 
 /// Whether jobs come with their `status`.
@@ -32,6 +49,15 @@ pub struct StatusQuery {
 #[serde(rename_all = "camelCase")]
 #[schema(as = _JobStatus)]
 pub struct JobStatus {
+    /// The first of its states that applies.
+    #[serde(default)]
+    #[schema(examples("failing", "waiting", "running", "idle", "disabled"))]
+    pub state: String,
+    /// Why it is failing, if it is.
+    pub problem: Option<String>,
+    /// Of a service: how many of its shards have a process.
+    #[schema(inline)]
+    pub replicas: Option<Replicas>,
     /// Its runs that have started and not ended.
     pub running: usize,
     /// Its runs that are due and have not started.
@@ -42,11 +68,20 @@ pub struct JobStatus {
     pub crashing: bool,
     /// Only its app holds it back.
     pub app_disabled: bool,
-    /// The run that ended last, apart from skipped ones.
+    /// The run that ended last, apart from skipped ones, and from repeats and backfills of an earlier time.
     #[schema(inline)]
     pub last_run: Option<LastRun>,
     /// When a run last succeeded.
     pub last_success_at: Option<Time>,
+}
+
+/// The shards of a service.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Replicas {
+    /// Its `shardingTotalCount`.
+    pub wanted: usize,
+    /// Those that have a process.
+    pub running: usize,
 }
 
 /// The run of a job that ended last.

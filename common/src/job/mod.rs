@@ -178,3 +178,21 @@ mod tests {
         assert_eq!((chosen.overlap(), chosen.catch_up()), (Overlap::QueueOne, 0));
     }
 }
+
+/// How a job stands now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobState {
+    Failing,
+    Waiting,
+    Running,
+    Idle,
+    Disabled,
+}
+
+crate::names!(JobState { Failing => "failing", Waiting => "waiting", Running => "running", Idle => "idle", Disabled => "disabled" });
+
+impl JobState {
+    /// What most needs an operator comes first.
+    pub const BY_GRAVITY: [Self; 5] =
+        [Self::Failing, Self::Waiting, Self::Running, Self::Idle, Self::Disabled];
+}

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
@@ -59,7 +59,8 @@ pub enum Setup {
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     key: Key,
-    bytes: u64,
+    /// With what its setup has added.
+    bytes: AtomicU64,
     is_bare_script: bool,
     top_folder: Option<PathBuf>,
     #[serde(default)]
@@ -203,7 +204,7 @@ impl AppCache {
         cached.sort_by_key(|(used, _)| std::cmp::Reverse(*used));
         let mut bytes = 0;
         for (newer, (_, app)) in cached.iter().enumerate() {
-            bytes += app.manifest.bytes;
+            bytes += app.manifest.bytes.load(Ordering::Relaxed);
             if newer > 0 && (bytes > MAX_CACHED_BYTES || newer >= MAX_CACHED_APPS) {
                 app.discard();
                 slots.remove(&app.manifest.key);
@@ -226,7 +227,11 @@ impl CachedApp {
     /// Notes the files as its setup has left them, and keeps them through a restart.
     pub async fn finish_setup(self: Arc<Self>) -> std::io::Result<()> {
         let app = self.clone();
-        blocking(move || inventory_of(&app.folder).take()).await?;
+        blocking(move || {
+            app.manifest.bytes.store(bytes_below(app.root()), Ordering::Relaxed);
+            inventory_of(&app.folder).take()
+        })
+        .await?;
         tokio::task::spawn_blocking(move || self.seal());
         Ok(())
     }
@@ -236,7 +241,7 @@ impl CachedApp {
         let work_dir = self.work_dir(words);
         if let Some(program) = words.first() {
             // If this fails, starting the program says why.
-            let _ = layout::make_executable(&work_dir, program);
+            let _ = layout::make_executable(&self.root(), &work_dir, program);
         }
         let work_dir = PathBuf::from_iter(
             seen_at.join(work_dir.strip_prefix(self.root()).unwrap_or(&work_dir)).components(),
@@ -253,7 +258,7 @@ impl CachedApp {
 
     /// What in the app explains that a command was not found.
     pub fn why_not_found(&self, words: &[String]) -> Option<String> {
-        layout::why_not_found(&self.work_dir(words), words.first()?)
+        layout::why_not_found(&self.root(), &self.work_dir(words), words.first()?)
     }
 
     fn work_dir(&self, words: &[String]) -> PathBuf {
@@ -289,6 +294,18 @@ impl Drop for CachedApp {
     }
 }
 
+fn bytes_below(root: PathBuf) -> u64 {
+    let (mut paths, mut bytes) = (vec![root], 0);
+    while let Some(path) = paths.pop() {
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => paths.extend(entries(&path)),
+            Ok(found) => bytes += found.len(),
+            Err(_) => {}
+        }
+    }
+    bytes
+}
+
 fn inventory_of(folder: &Path) -> Inventory {
     Inventory::new(folder.join("files"), folder.join("inventory"))
 }
@@ -320,7 +337,7 @@ async fn install(
         fs::rename(draft, root)?;
         inventory_of(&folder).take()?;
         ensure_folder(&folder, 0o711)?;
-        anyhow::Ok(Manifest { key, bytes, is_bare_script, top_folder, runs_at_root })
+        anyhow::Ok(Manifest { key, bytes: bytes.into(), is_bare_script, top_folder, runs_at_root })
     });
     unpacked.await.with_context(|| format!("the download of {shown} cannot be unpacked"))
 }

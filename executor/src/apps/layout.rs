@@ -54,10 +54,15 @@ pub(super) fn work_dir<'a>(
     by_file.unwrap_or_else(|| if runs_at_root || names_top_folder() { root } else { top })
 }
 
+/// Jobs can write below the root, so no link that they made may be followed out of it.
+fn open_within(root: &Path, folder: &Path) -> std::io::Result<Dir> {
+    let below = folder.strip_prefix(root).map_err(std::io::Error::other)?;
+    Dir::open_ambient_dir(root, cap_std::ambient_authority())?.open_dir(Path::new(".").join(below))
+}
+
 /// For a script that was packed without its execute bit.
-pub(super) fn make_executable(work_dir: &Path, program: &str) -> std::io::Result<()> {
-    // Jobs can write here, so no link that they made may be followed out.
-    let folder = Dir::open_ambient_dir(work_dir, cap_std::ambient_authority())?;
+pub(super) fn make_executable(root: &Path, work_dir: &Path, program: &str) -> std::io::Result<()> {
+    let folder = open_within(root, work_dir)?;
     if folder
         .metadata(program)
         .is_ok_and(|found| found.is_file() && cap_std::fs::MetadataExt::mode(&found) & 0o100 == 0)
@@ -75,8 +80,8 @@ fn missing_link_target(folder: &Dir, work_dir: &Path, program: &str) -> Option<P
 }
 
 /// A shell says "not found" both of a script that is missing and of one whose interpreter is.
-pub(super) fn why_not_found(work_dir: &Path, program: &str) -> Option<String> {
-    let folder = Dir::open_ambient_dir(work_dir, cap_std::ambient_authority()).ok()?;
+pub(super) fn why_not_found(root: &Path, work_dir: &Path, program: &str) -> Option<String> {
+    let folder = open_within(root, work_dir).ok()?;
     if let Some(target) = missing_link_target(&folder, work_dir, program) {
         return Some(format!("{program} is a link to {}, which this agent does not have", target.display()));
     }

@@ -91,7 +91,11 @@ fn a_link_to_the_machines_files_is_kept_and_never_written_through() {
     assert!(app.path().join("app/copy").is_symlink() && !app.path().join("app/replaced").is_symlink());
     assert_eq!(outside.as_file().metadata().unwrap().len(), 0);
     drop(outside);
-    assert!(layout::why_not_found(&app.path().join("app"), "./python").unwrap().contains("is a link to /"));
+    assert!(
+        layout::why_not_found(app.path(), &app.path().join("app"), "./python")
+            .unwrap()
+            .contains("is a link to /")
+    );
 }
 
 #[test]

@@ -61,6 +61,11 @@ impl Runner {
             });
             plan.environment = image.config.environment();
             plan.environment.entry("TMPDIR".into()).or_insert(TEMP_FOLDER.into());
+            // The image has no home for a user of the machine.
+            if let Some(name) = launch.user.as_ref().filter(|name| *name != "root") {
+                let own = [("HOME", TEMP_FOLDER), ("USER", name), ("LOGNAME", name)];
+                plan.environment.extend(own.map(|(name, value)| (name.to_owned(), value.to_owned())));
+            }
             plan.work_dir = image.config.work_dir();
             if plan.argv.is_empty() {
                 plan.argv = image.config.command();

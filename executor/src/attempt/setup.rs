@@ -66,8 +66,11 @@ impl Runner {
             let _ = log.append(b"belfry: the setup is done\n");
             return Ok(true);
         };
-        let (why, own) =
-            (format!("could not start: the setup of app '{}' {problem}", source.name), launch.assignment());
+        let hint = if launch.no_network { " (the job has network: none, and so has the setup)" } else { "" };
+        let (why, own) = (
+            format!("could not start: the setup of app '{}' {problem}{hint}", source.name),
+            launch.assignment(),
+        );
         *setup = Setup::Failed(format!(
             "{why}; its output is in the log of run {}, shard {}",
             RunId(own.run_id),

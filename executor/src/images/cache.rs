@@ -32,7 +32,8 @@ pub struct Layer {
 
 #[derive(Serialize, Deserialize)]
 struct LayerRecord {
-    digest: String,
+    /// Its digest, unless it was pulled with a login.
+    key: String,
     bytes: u64,
 }
 
@@ -78,6 +79,10 @@ impl Layer {
         self.record.bytes
     }
 
+    pub fn is_in(&self, folder: &Path) -> bool {
+        self.folder == folder
+    }
+
     fn exists(&self) -> bool {
         Self::files_in(&self.folder).exists()
     }
@@ -91,15 +96,15 @@ impl Cache {
         let (layers, images): (Vec<_>, Vec<_>) = entries(&cache.folder).partition(|path| path.is_dir());
         for folder in layers {
             match read::<LayerRecord>(&folder.join(LAYER_RECORD))
-                .filter(|record| cache.layer(&record.digest).is_none())
+                .filter(|record| cache.layer(&record.key).is_none())
             {
-                Some(LayerRecord { digest, bytes }) => drop(cache.add_layer(folder, digest, bytes)),
+                Some(LayerRecord { key, bytes }) => drop(cache.add_layer(folder, key, bytes)),
                 None => remove_folder(&folder),
             }
         }
         for path in images {
             let restore = |ImageRecord { key, digest, config, layers }| {
-                let layers = layers.iter().map(|digest| cache.layer(digest)).collect::<Option<_>>()?;
+                let layers = layers.iter().map(|key| cache.layer(key)).collect::<Option<_>>()?;
                 Some(cache.add_image(key, digest, config, layers))
             };
             if read(&path).and_then(restore).is_none() {
@@ -116,8 +121,8 @@ impl Cache {
         Some(image.clone()).filter(|image| image.layers.iter().all(|layer| layer.exists()))
     }
 
-    pub fn layer(&self, digest: &str) -> Option<Arc<Layer>> {
-        self.contents().layers.get(digest).filter(|layer| layer.exists()).cloned()
+    pub fn layer(&self, key: &str) -> Option<Arc<Layer>> {
+        self.contents().layers.get(key).filter(|layer| layer.exists()).cloned()
     }
 
     /// A new name each time, since an earlier copy of the layer may still be on its way out.
@@ -125,9 +130,14 @@ impl Cache {
         self.folder.join(format!("{:016x}", rand::random::<u64>()))
     }
 
-    pub fn add_layer(&self, folder: PathBuf, digest: String, bytes: u64) -> Arc<Layer> {
-        let layer = Arc::new(Layer { folder, record: LayerRecord { digest: digest.clone(), bytes } });
-        self.contents().layers.insert(digest, layer.clone());
+    /// If another registry has given the same layer meanwhile, that one stays.
+    pub fn add_layer(&self, folder: PathBuf, key: String, bytes: u64) -> Arc<Layer> {
+        let mut contents = self.contents();
+        if let Some(known) = contents.layers.get(&key).filter(|known| known.exists()) {
+            return known.clone();
+        }
+        let layer = Arc::new(Layer { folder, record: LayerRecord { key: key.clone(), bytes } });
+        contents.layers.insert(key, layer.clone());
         layer
     }
 
@@ -149,7 +159,7 @@ impl Cache {
         for layer in image.layers.iter().filter(|layer| !layer.folder.join(LAYER_RECORD).exists()) {
             fs::write(layer.folder.join(LAYER_RECORD), serde_json::to_vec(&layer.record)?)?;
         }
-        let layers = image.layers.iter().map(|layer| layer.record.digest.clone()).collect();
+        let layers = image.layers.iter().map(|layer| layer.record.key.clone()).collect();
         let record = ImageRecord {
             key: image.key.clone(),
             digest: image.digest.clone(),

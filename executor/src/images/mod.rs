@@ -9,13 +9,14 @@ mod shared_work;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use belfry_common::app::hexadecimal;
 use belfry_common::image::ImageName;
 use futures_util::future::try_join_all;
 use sha2::{Digest, Sha256};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 pub use cache::Image;
 
@@ -25,7 +26,7 @@ use registry::{Blob, Registries, Registry};
 use shared_work::SharedWork;
 
 const DEFAULT_CACHE_MB: u64 = 20 << 10;
-const LAYERS_AT_ONCE: usize = 4;
+const TIME_FOR_A_LAYER: Duration = Duration::from_secs(3600);
 const TAGS_REMEMBERED: usize = 1000;
 
 /// An image, and the login with which a job asks for it. What one login has pulled is not given to another.
@@ -56,8 +57,8 @@ pub struct Images {
     /// By source and run.
     lookups: SharedWork<(Source, u64), Resolved>,
     pulls: SharedWork<String, Arc<Image>>,
-    layer_pulls: SharedWork<String, Arc<Layer>>,
-    downloads: Semaphore,
+    /// By registry and key, so that a slow registry holds up no other.
+    layer_pulls: SharedWork<(String, String), Arc<Layer>>,
 }
 
 impl Images {
@@ -70,7 +71,6 @@ impl Images {
             lookups: SharedWork::default(),
             pulls: SharedWork::default(),
             layer_pulls: SharedWork::default(),
-            downloads: Semaphore::new(LAYERS_AT_ONCE),
         }))
     }
 
@@ -128,7 +128,9 @@ impl Images {
             layer::over_limit(limit)
         );
         let get = |blob: Blob| {
-            self.layer_pulls.share(blob.digest.clone(), self.clone().pull_layer(registry.clone(), blob))
+            let key = layer_key(&source, &blob.digest);
+            let pull = self.clone().pull_layer(registry.clone(), key.clone(), blob);
+            self.layer_pulls.share((source.name.registry.clone(), key), pull)
         };
         let layers = try_join_all(blobs.into_iter().map(get)).await;
         let image = layers.and_then(|layers| {
@@ -146,16 +148,25 @@ impl Images {
         image
     }
 
-    async fn pull_layer(self: Arc<Self>, registry: Registry, blob: Blob) -> anyhow::Result<Arc<Layer>> {
-        if let Some(layer) = self.cache.layer(&blob.digest) {
+    async fn pull_layer(
+        self: Arc<Self>,
+        registry: Registry,
+        key: String,
+        blob: Blob,
+    ) -> anyhow::Result<Arc<Layer>> {
+        if let Some(layer) = self.cache.layer(&blob.digest).or_else(|| self.cache.layer(&key)) {
             return Ok(layer);
         }
         let (_turn, folder, limit) =
-            (self.downloads.acquire().await?, self.cache.new_folder(), self.limit_bytes());
+            (registry.downloads.acquire().await?, self.cache.new_folder(), self.limit_bytes());
         let fill = async {
             let (download, files) = (folder.join("download"), Layer::files_in(&folder));
             ensure_folder(&folder, 0o700)?;
-            registry::retrying(|| registry.download(&blob, &download)).await?;
+            let downloaded = tokio::time::timeout(
+                TIME_FOR_A_LAYER,
+                registry::retrying(|| registry.download(&blob, &download)),
+            );
+            downloaded.await.context("its download took over an hour")??;
             blocking(move || {
                 let bytes = layer::unpack(&download, &files, limit)?;
                 std::fs::remove_file(download)?;
@@ -163,13 +174,12 @@ impl Images {
             })
             .await
         };
-        match fill.await.with_context(|| format!("layer {}", &blob.digest[..19])) {
-            Ok(bytes) => Ok(self.cache.add_layer(folder, blob.digest, bytes)),
-            Err(error) => {
-                blocking(move || remove_folder(&folder)).await;
-                Err(error)
-            }
+        let filled = fill.await.with_context(|| format!("layer {}", &blob.digest[..19]));
+        let layer = filled.map(|bytes| self.cache.add_layer(folder.clone(), key, bytes));
+        if !layer.as_ref().is_ok_and(|layer| layer.is_in(&folder)) {
+            blocking(move || remove_folder(&folder)).await;
         }
+        layer
     }
 
     async fn registry(&self, source: &Source) -> anyhow::Result<Registry> {
@@ -180,6 +190,12 @@ impl Images {
     fn limit_bytes(&self) -> u64 {
         self.settings.borrow().cache_mb.unwrap_or(DEFAULT_CACHE_MB).saturating_mul(1 << 20)
     }
+}
+
+/// A manifest may name any digest, so a layer that took a login is shared only among those who have it.
+fn layer_key(source: &Source, digest: &str) -> String {
+    let Some(login) = &source.login else { return digest.to_owned() };
+    hexadecimal(&Sha256::digest(serde_json::json!([source.name.registry, login, digest]).to_string()))
 }
 
 fn key_of(source: &Source, digest: &str) -> String {

@@ -1,6 +1,7 @@
 //! Calls to a registry, and what their failures mean for a user.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -18,6 +19,7 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
 
 use super::Source;
 use super::config::Config;
@@ -27,6 +29,7 @@ use crate::files::{blocking, entries};
 /// Docker's and Podman's. Each has a folder for each registry.
 const AUTHORITY_FOLDERS: [&str; 2] = ["/etc/docker/certs.d", "/etc/containers/certs.d"];
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+const LAYERS_AT_ONCE: usize = 4;
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 /// More do not fit in the options of a mount.
 const MAX_LAYERS: usize = 200;
@@ -40,6 +43,7 @@ pub struct Registry {
     client: Client,
     name: ImageName,
     login: RegistryAuth,
+    pub downloads: Arc<Semaphore>,
 }
 
 pub struct Blob {
@@ -90,7 +94,12 @@ impl Registry {
         loop {
             let (name, ca_file, chosen) = (source.name.clone(), ca_file.clone(), protocol.clone());
             let client = blocking(move || new_client(&name, ca_file, chosen)).await?;
-            let registry = Self { client, name: source.name.clone(), login: login.clone() };
+            let registry = Self {
+                client,
+                name: source.name.clone(),
+                login: login.clone(),
+                downloads: Semaphore::new(LAYERS_AT_ONCE).into(),
+            };
             match registry
                 .client
                 .auth(&registry.at_tag(&source.name.tag), &login, RegistryOperation::Pull)

@@ -66,7 +66,9 @@ pub fn start(plan: &Plan, umask: Mode) -> anyhow::Result<i32> {
     for (target, tree) in trees {
         tree.attach(&target, &plan.private_paths)?;
     }
-    spawn(plan, umask)
+    let hint = "; a sandbox sees only the system's folders, its app and its mounts";
+    let is_hidden = plan.argv.first().is_some_and(|name| name.starts_with('/') && !Path::new(name).exists());
+    spawn(plan, umask).map_err(|error| if is_hidden { anyhow::anyhow!("{error:#}{hint}") } else { error })
 }
 
 fn add_system_folders(plan: &Plan, root: &Path) -> anyhow::Result<()> {

@@ -7,11 +7,11 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount, open_tree};
 
-use super::{APP_FOLDER, Plan, TEMP_FOLDER};
+use super::{APP_FOLDER, Plan, TEMP_FOLDER, User};
 
 /// Root can change the machine through these even without capabilities.
 pub const READ_ONLY_PATHS: [&str; 5] =
@@ -43,9 +43,16 @@ pub struct Tree {
 
 impl Tree {
     pub fn of(path: impl AsRef<Path>, is_read_only: bool) -> anyhow::Result<Self> {
+        Self::as_found_by(None, path, is_read_only)
+    }
+
+    /// The folders on the way must let this user pass, as they would without a sandbox.
+    fn as_found_by(user: Option<&User>, path: impl AsRef<Path>, is_read_only: bool) -> anyhow::Result<Self> {
         let copy = || {
             // One handle is both checked and mounted, so no link can be swapped in between.
-            let handle = File::from(open_path(path.as_ref())?);
+            let handle = File::from(
+                user.map_or_else(|| open_path(path.as_ref()), |user| open_as(user, path.as_ref()))?,
+            );
             let flags = OpenTreeFlags::OPEN_TREE_CLONE
                 | OpenTreeFlags::OPEN_TREE_CLOEXEC
                 | OpenTreeFlags::AT_RECURSIVE
@@ -82,7 +89,15 @@ impl Tree {
                 .filter_map(|path| path.strip_prefix(&self.source).ok())
                 .try_for_each(|below| cover(&target.join(below)))
         };
-        attach().with_context(|| format!("cannot mount {} at {}", self.source.display(), target.display()))
+        let explain = |error: io::Error| match error.kind() {
+            io::ErrorKind::ReadOnlyFilesystem => {
+                anyhow!("within a read-only folder, a mount's target must exist already")
+            }
+            _ => error.into(),
+        };
+        attach()
+            .map_err(explain)
+            .with_context(|| format!("cannot mount {} at {}", self.source.display(), target.display()))
     }
 }
 
@@ -103,7 +118,18 @@ pub fn job_trees(plan: &Plan) -> anyhow::Result<Vec<(PathBuf, Tree)>> {
     }
     let allowed = Vec::from_iter(plan.allowed_mounts.iter().filter_map(|path| path.canonicalize().ok()));
     for bind in &plan.mounts {
-        let tree = Tree::of(&bind.source, bind.is_read_only)?;
+        let tree = Tree::as_found_by(plan.user_of_machine(), &bind.source, bind.is_read_only)?;
+        for outer in &plan.mounts {
+            let is_missing = bind
+                .target
+                .strip_prefix(&outer.target)
+                .is_ok_and(|below| !below.as_os_str().is_empty() && !outer.source.join(below).exists());
+            ensure!(
+                !is_missing,
+                "{} is within another mount, so it must exist there already",
+                bind.target.display()
+            );
+        }
         let (asked, is_within) = (bind.source.display(), |folder: &PathBuf| tree.source.starts_with(folder));
         ensure!(
             allowed.iter().any(is_within),
@@ -175,6 +201,18 @@ fn restrict(mount: impl AsFd, is_read_only: bool) -> io::Result<()> {
         libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &attributes, size_of_val(&attributes))
     };
     if outcome == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn open_as(user: &User, path: &Path) -> io::Result<OwnedFd> {
+    use nix::unistd::{Gid, getgroups, setfsgid, setfsuid, setgroups};
+    let own_groups = getgroups()?;
+    setgroups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from)))?;
+    let (own_gid, own_uid) = (setfsgid(user.gid.into()), setfsuid(user.uid.into()));
+    let opened = open_path(path);
+    setfsuid(own_uid);
+    setfsgid(own_gid);
+    setgroups(&own_groups)?;
+    opened
 }
 
 fn open_path(path: &Path) -> io::Result<OwnedFd> {

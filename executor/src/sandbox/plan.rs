@@ -65,6 +65,10 @@ pub struct User {
 }
 
 impl Plan {
+    /// Unless it is the image's choice, which says nothing of this machine.
+    pub(super) fn user_of_machine(&self) -> Option<&User> {
+        self.user.as_ref().filter(|_| self.container.as_ref().is_none_or(|own| !own.may_gain_privileges))
+    }
     /// [`TEMP_FOLDER`], as the agent sees it.
     pub fn temp_dir(&self) -> PathBuf {
         self.folder.join("tmp")

@@ -1,5 +1,5 @@
-//! The system calls that neither a sandbox nor a container may make. They are those that Docker's default profile
-//! refuses and that programs of today could try: namespaces, mounts, the kernel's keys, modules, tracing and clocks.
+//! The system calls that neither a sandbox nor a container may make. They concern namespaces, mounts, the kernel's keys,
+//! modules, tracing and clocks. The others that Docker's default profile refuses are obsolete or need a capability.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +48,13 @@ pub fn profile() -> Value {
             json!([{ "index": 0, "op": "SCMP_CMP_MASKED_EQ", "value": mask, "valueTwo": value }]),
         ));
     }
-    json!({ "defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules })
+    // Without them, 32-bit programs would be killed.
+    let architectures: &[&str] = match std::env::consts::ARCH {
+        "x86_64" => &["SCMP_ARCH_X86_64", "SCMP_ARCH_X86"],
+        "aarch64" => &["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"],
+        _ => &[],
+    };
+    json!({ "defaultAction": "SCMP_ACT_ALLOW", "architectures": architectures, "syscalls": rules })
 }
 
 /// The same for the kernel.

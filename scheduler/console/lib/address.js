@@ -3,8 +3,8 @@
 import { withQuery } from './api.js';
 
 /** For `#/jobs/NAME/edit`, the path is `jobs/NAME/edit` and the name is apart. @returns {Route} */
-export function currentRoute() {
-  const [path, search] = location.hash.replace(/^#\/?/, '').split(/\?(.*)/s);
+export function currentRoute(hash = location.hash) {
+  const [path, search] = hash.replace(/^#\/?/, '').split(/\?(.*)/s);
   const [section, name = '', ...rest] = path.split('/');
   const query = Object.fromEntries(new URLSearchParams(search));
   try {

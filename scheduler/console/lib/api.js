@@ -41,7 +41,8 @@ export async function request(url, request = {}) {
   const token = localStorage.getItem(TOKEN);
   const headers = { ...request.headers, ...(token && { Authorization: `Bearer ${token}` }) };
   const response = await fetch(`api/${url}`, { ...request, headers, cache: 'no-store' }).catch(() => {
-    throw new Refusal(0, 'The scheduler does not answer.');
+    const doubt = request.method && url !== 'login' ? ' It may have done this all the same.' : '';
+    throw new Refusal(0, `The scheduler does not answer.${doubt}`);
   });
   const offsetMs = Date.parse(response.headers.get('date') ?? '') - Date.now();
   clockOffsetMs = Math.abs(offsetMs) > 3000 ? offsetMs : 0;
@@ -67,12 +68,12 @@ export function getIfAny(path, query) {
   );
 }
 
-/** @param {string} path @returns {Promise<Fields[]>} */
-export async function getAll(path) {
+/** @param {string} path @param {Query} [query] @returns {Promise<Fields[]>} */
+export async function getAll(path, query) {
   const items = [];
   let cursor = null;
   do {
-    const page = await get(path, { limit: 1000, cursor });
+    const page = await get(path, { ...query, limit: 1000, cursor });
     items.push(...page.items);
     cursor = page.next;
   } while (cursor);

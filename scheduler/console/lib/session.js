@@ -1,6 +1,7 @@
 // Who is logged in, by password or through the sign-on provider.
 
 import { get, hasToken, request, send, setToken } from './api.js';
+import { forgetDrafts } from './drafts.js';
 
 const SIGN_ON = 'belfry.signOn';
 /** @type {Caller | null} */
@@ -12,13 +13,19 @@ export const caller = () => known;
 export const mayWrite = () => known?.role === 'admin';
 export const seesAllGroups = () => known?.groups.length === 0;
 
+/** Asked for each page, since an admin may change the caller's role or groups at any time. */
 export async function identify() {
-  known ??= hasToken() ? await get('whoami') : null;
+  known = hasToken() ? await get('whoami') : null;
 }
 
 /** @param {Fields} login */
 export async function logIn({ username, password }) {
-  const response = await request('login', { method: 'POST', body: JSON.stringify({ username, password }) });
+  const response = await request('login', {
+    method: 'POST',
+    body: JSON.stringify({ username, password }),
+  }).catch((error) => {
+    throw error.status === 401 ? new Error('The user name or the password is wrong.') : error;
+  });
   setToken((await response.json()).accessToken);
 }
 
@@ -48,6 +55,7 @@ export async function finishSignOn() {
 /** The browser forgets the token at once, also if no scheduler answers. */
 export function logOut() {
   const ended = request('v1/logout', { method: 'POST', keepalive: true });
+  forgetDrafts();
   setToken(null);
   return ended;
 }

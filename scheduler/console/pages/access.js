@@ -1,7 +1,7 @@
 // Accounts and API tokens.
 
 import { now } from '../lib/api.js';
-import { h } from '../lib/dom.js';
+import { findAll, h } from '../lib/dom.js';
 import { definitionsPage } from '../parts/definitions.js';
 import { openDialog } from '../parts/dialogs.js';
 import { time } from '../parts/time.js';
@@ -11,7 +11,13 @@ import { badge, faint } from '../parts/widgets.js';
 const FIELDS = [
   { name: 'name', label: 'Name' },
   { name: 'role', label: 'Role', options: ['guest', 'admin'], hint: 'A guest only reads' },
-  { name: 'groups', label: 'Groups', kind: 'list', placeholder: 'all', hint: 'With commas between them' },
+  {
+    name: 'groups',
+    label: 'Groups',
+    kind: 'list',
+    placeholder: 'all',
+    hint: 'With commas between them. Empty for all groups',
+  },
 ];
 
 /** @type {Column<Fields>[]} */
@@ -35,13 +41,25 @@ export const accountsPage = () =>
     columns: COLUMNS,
   });
 
+/** @param {{currentTarget: HTMLElement}} event */
+function copyToken({ currentTarget: button }) {
+  getSelection()?.selectAllChildren(findAll('pre.token')[0]);
+  // The newer clipboard API is missing on a page that is served without TLS.
+  if (document.execCommand('copy')) button.textContent = 'Copied';
+}
+
 /** @param {Fields} token */
 function showOnce({ name, token }) {
   if (!token) return;
   openDialog(`The token ${name}`, (close) => [
     h('p', {}, 'Copy it now: it cannot be shown again.'),
     h('pre.token', {}, token),
-    h('div.actions', {}, h('button.primary', { onclick: close }, 'Done')),
+    h(
+      'div.actions',
+      {},
+      h('button', { onclick: copyToken }, 'Copy'),
+      h('button.primary', { onclick: close }, 'Done'),
+    ),
   ]);
 }
 

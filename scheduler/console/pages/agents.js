@@ -1,54 +1,95 @@
-import { getAll, send } from '../lib/api.js';
+// The list of agents, and what an agent's own page shares with it.
+import { get, getAll, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { count, memory, pairs } from '../lib/format.js';
+import { count, memory, pairs, plural } from '../lib/format.js';
 import { seesAllGroups } from '../lib/session.js';
-import { action, graveAction } from '../parts/dialogs.js';
-import { badge, card, faint, heading, load, pageOf, pager, searchBox, table } from '../parts/widgets.js';
+import { action, confirm } from '../parts/dialogs.js';
+import {
+  agentLink,
+  badge,
+  card,
+  faint,
+  heading,
+  load,
+  pageOf,
+  pager,
+  searchBox,
+  table,
+} from '../parts/widgets.js';
 
 /** Capabilities that tell only of the agent's release. */
 const EVERYWHERE = ['exitRules', 'httpHeaders', 'setup'];
 
+/** @param {AgentWork} work */
+export function strandedDaemons({ stranded, otherStranded }) {
+  return [...stranded, ...(otherStranded ? [`${count(otherStranded)} of other groups`] : [])].join(', ');
+}
+
 /** @param {Fields} agent */
-function drainButton({ name, state }) {
+export function drainButton({ name, state, attempts }) {
   const drain = (/** @type {string} */ method) => send(method, ['agents', name, 'drain']);
-  const consequence = 'It takes no new work. Its attempts finish, and its daemons move to other agents.';
+  const askFirst = async () => {
+    const stranded = strandedDaemons(await get(['agents', name, 'work']));
+    const consequence = [
+      `It takes no new work. It has ${plural(attempts, 'attempt')}: jobs finish, and daemons move to other agents.`,
+      stranded &&
+        h(
+          'strong.problem',
+          { role: 'alert' },
+          ` No other agent can take these daemons now, so they will be down: ${stranded}.`,
+        ),
+    ];
+    confirm('Drain', `Drain ${name}?`, consequence, () => drain('POST'));
+  };
   const button =
-    state === 'draining'
-      ? action('End drain', () => drain('DELETE'))
-      : graveAction('Drain', `Drain ${name}?`, consequence, () => drain('POST'));
+    state === 'draining' ? action('End drain', () => drain('DELETE')) : action('Drain', askFirst, 'grave');
   return seesAllGroups() && h('div.actions', { key: name }, button);
 }
+
+/** @param {Fields} agent */
+export const stateOf = ({ state, connected }) => [
+  badge(state),
+  state !== 'lost' && !connected && faint(' not connected'),
+];
+
+/** On Mesos, other frameworks take capacity too. @param {Fields} agent @param {'cpuCount' | 'memoryMB'} amount */
+export function loadOf({ state, connected, total, free, used }, amount) {
+  const taken = state === 'ready' && connected ? total[amount] - free[amount] : used[amount];
+  return load(taken, total[amount], amount === 'cpuCount' ? count : memory);
+}
+
+/** @param {Fields} agent */
+export function devicesOf({ state, connected, devices, freeDevices }) {
+  const isReady = state === 'ready' && connected;
+  return Object.entries(devices).map(([name, all]) =>
+    h('div', {}, `${name}: ${isReady ? `${freeDevices[name] ?? 0} of ${all} free` : all}`),
+  );
+}
+
+/** @param {Fields} agent */
+export const capabilitiesOf = ({ capabilities }) =>
+  capabilities.filter((/** @type {string} */ name) => !EVERYWHERE.includes(name)).join(', ');
 
 /** @type {Column<Fields>[]} */
 const COLUMNS = [
   [
     'Agent',
-    (agent) => [h('strong', {}, agent.name), h('div.faint', { title: agent.isolationNote }, agent.isolation)],
+    (agent) => [agentLink(agent.name), h('div.faint', { title: agent.isolationNote }, agent.isolation)],
   ],
-  [
-    'State',
-    ({ state, connected }) => [badge(state), state !== 'lost' && !connected && faint(' not connected')],
-  ],
+  ['State', stateOf],
   ['Attempts', (agent) => count(agent.attempts), 'number'],
-  ['CPU', ({ total, free }) => load(total.cpuCount - free.cpuCount, total.cpuCount, count)],
-  ['Memory', ({ total, free }) => load(total.memoryMB - free.memoryMB, total.memoryMB, memory)],
+  ['CPU', (agent) => loadOf(agent, 'cpuCount')],
+  ['Memory', (agent) => loadOf(agent, 'memoryMB')],
   [
     'Labels and devices',
-    ({ labels, reservedFor, devices, freeDevices }) => [
-      pairs(labels),
-      Object.entries(devices).map(([name, all]) =>
-        h('div', {}, `${name}: ${freeDevices[name] ?? 0} of ${all} free`),
-      ),
-      reservedFor?.length > 0 && h('div.faint', {}, `Only for ${reservedFor.join(', ')}`),
+    (agent) => [
+      pairs(agent.labels),
+      devicesOf(agent),
+      agent.reservedFor.length > 0 && h('div.faint', {}, `Only for ${agent.reservedFor.join(', ')}`),
     ],
     'prose',
   ],
-  [
-    'Also runs',
-    ({ capabilities }) =>
-      capabilities.filter((/** @type {string} */ name) => !EVERYWHERE.includes(name)).join(', '),
-    'prose',
-  ],
+  ['Also runs', capabilitiesOf, 'prose'],
   ['', drainButton],
 ];
 

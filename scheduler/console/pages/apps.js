@@ -1,14 +1,59 @@
 import { href } from '../lib/address.js';
-import { send } from '../lib/api.js';
+import { getIfAny, request, send, withQuery } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, memory } from '../lib/format.js';
 import { seesAllGroups } from '../lib/session.js';
 import { definitionsPage } from '../parts/definitions.js';
-import { action } from '../parts/dialogs.js';
+import { action, ask, notify } from '../parts/dialogs.js';
 import { badge, faint } from '../parts/widgets.js';
 
 /** @param {string} url */
 const source = (url) => (url.startsWith('artifact:') ? [faint('uploaded '), url.split('/').at(-1)] : url);
+
+/** @type {Field[]} */
+const UPLOAD = [
+  {
+    name: 'appName',
+    label: 'Name',
+    required: true,
+    hint: 'An app of this name is replaced, and keeps its settings',
+  },
+  {
+    name: 'file',
+    label: 'File',
+    kind: 'file',
+    required: true,
+    wide: true,
+    hint: 'A tar or zip archive, a jar or a script',
+  },
+  {
+    name: 'bootstrapScript',
+    label: 'Script',
+    wide: true,
+    hint: 'What a job without a command runs, such as bin/start.sh. A single program needs none',
+  },
+];
+
+/** @param {string} name */
+function scriptOfFile(name) {
+  if (/\.(tar|t[gbx]z2?|tzst|zip|gz|bz2|xz|zst)$/i.test(name)) return undefined;
+  const word = /^[\w.-]+$/.test(name) ? name : `'${name.replaceAll("'", "'\\''")}'`;
+  return /\.[jw]ar$/i.test(name) ? `java -jar ${word}` : `./${word}`;
+}
+
+/** @param {Fields} values */
+async function upload({ appName, file, bootstrapScript }) {
+  const stored = await getIfAny(['apps', appName]);
+  const isSameFile = stored?.appURL.endsWith(`/${encodeURIComponent(file.name)}`);
+  const query = {
+    fileName: file.name,
+    bootstrapScript: bootstrapScript ?? (isSameFile ? null : scriptOfFile(file.name)),
+    // As `belfry deploy` does. The API's own defaults are ElasticJob's, and far larger.
+    ...(!stored && { cpuCount: 0.1, memoryMB: 64 }),
+  };
+  await request(`v1/${withQuery(['apps', appName, 'artifact'], query)}`, { method: 'PUT', body: file });
+  notify(`Uploaded ${file.name} as the app ${appName}.`);
+}
 
 export const appsPage = () =>
   definitionsPage({
@@ -18,6 +63,9 @@ export const appsPage = () =>
       'An app is an archive that agents download for its jobs; "belfry deploy DIR" makes one of a folder.',
     onDelete: 'This is refused while a job uses it.',
     mayChange: (app) => seesAllGroups() || Boolean(app.group),
+    otherWayToAdd: action('Upload', () =>
+      ask('Upload an app', { fields: UPLOAD, verb: 'Upload', submit: upload }),
+    ),
     defaults: { appCacheEnable: true },
     notEdited: ['disabled'],
     fields: [

@@ -11,7 +11,13 @@ export async function clusterPage() {
   /** @type {Column<string>[]} */
   const columns = [
     ['Scheduler', (url) => h('code', {}, url)],
-    ['Role', (url) => badge(url === leader ? 'leader' : 'standby')],
+    [
+      'Role',
+      (url) =>
+        url === leader && problem
+          ? badge('lost', 'not answering')
+          : badge(url === leader ? 'leader' : 'standby'),
+    ],
   ];
   const view = [
     heading('Cluster', held && action('Resume', () => send('POST', 'cluster/resume'), 'primary')),

@@ -52,6 +52,28 @@ const sectionsOf = (isNew, apps) => ({
       hint: 'Until it has a history',
     },
   ],
+  Retries: [
+    {
+      name: 'retry.maxAttempts',
+      label: 'Attempts',
+      kind: 'number',
+      placeholder: 'no retry',
+      hint: 'With the first',
+    },
+    {
+      name: 'retry.backoff',
+      label: 'Pauses',
+      options: ['', 'exponential', 'fixed', 'random', 'ladder', 'cron'],
+      placeholder: 'default',
+    },
+    { name: 'retry.delay', label: 'First pause', hint: 'Such as 30s' },
+    { name: 'retry.factor', label: 'Each pause grows by', kind: 'number', hint: 'For exponential' },
+    { name: 'retry.maxDelay', label: 'Longest pause', hint: 'For exponential and random' },
+    { name: 'retry.delays', label: 'List of pauses', kind: 'list', hint: 'For ladder, such as 1m, 10m, 1h' },
+    { name: 'retry.cron', label: 'Times of retries', hint: 'For cron' },
+    { name: 'retry.deadline', label: 'Give up after', placeholder: 'no limit' },
+    { name: 'retry.exceptExitCodes', label: 'Never after exit codes', kind: 'numbers' },
+  ],
   Resources: [
     { name: 'shardingTotalCount', label: 'Shards', kind: 'number', placeholder: '1' },
     { name: 'cpuCount', label: 'CPU for each', kind: 'number', placeholder: '0.1' },
@@ -100,6 +122,25 @@ export function definitionOf(job) {
   );
 }
 
+/** Each part of `retry` has a control of its own. @param {Fields} definition */
+function spreadRetry({ retry = {}, ...others }) {
+  return {
+    ...others,
+    ...Object.fromEntries(Object.entries(retry).map(([name, value]) => [`retry.${name}`, value])),
+  };
+}
+
+/** @param {Fields} values @returns {Fields} */
+function gatherRetry(values) {
+  /** @type {Fields} */
+  const job = {};
+  for (const [name, value] of Object.entries(values)) {
+    if (!name.startsWith('retry.')) job[name] = value;
+    else if (value !== undefined) job.retry = { ...job.retry, [name.slice('retry.'.length)]: value };
+  }
+  return job;
+}
+
 /** @param {Route} route @returns {Promise<Shown>} */
 export async function jobEditorPage({ name }) {
   if (!mayWrite()) throw new Refusal(403, 'A guest may only read');
@@ -113,12 +154,14 @@ export async function jobEditorPage({ name }) {
     const stored = await send(
       'PUT',
       ['jobs', values.jobName],
-      values,
+      { ...gatherRetry(values), uid: job?.uid },
       job ? { 'If-Match': `"${job.revision}"` } : { 'If-None-Match': '*' },
     ).catch((error) => {
       const isStale = job && error.status === 412;
       throw isStale
-        ? new Error('The job has changed since this form was opened. Reload the page to see how.')
+        ? new Error(
+            'The job has changed since this form was opened. Reload the page to see how; your typing is kept.',
+          )
         : error;
     });
     notifyOfWarnings(stored);
@@ -140,7 +183,8 @@ export async function jobEditorPage({ name }) {
     );
   const editor = form({
     fields: Object.values(sections).flat(),
-    values: job ? definitionOf(job) : {},
+    values: job ? spreadRetry(definitionOf(job)) : {},
+    draft: `job/${name}`,
     takesMore: true,
     arrange,
     verb: job ? 'Save' : 'Create job',
@@ -148,8 +192,10 @@ export async function jobEditorPage({ name }) {
     cancel: () => go(job ? ['jobs', name] : 'jobs'),
   });
   const title = job ? `Edit ${name}` : 'New job';
+  // It keeps the revision that it began with, so that saving it cannot undo another's change.
   return {
     title,
+    isFixed: true,
     view: h(
       'div.narrow',
       {},

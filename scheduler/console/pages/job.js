@@ -8,8 +8,21 @@ import { workflowCard } from '../parts/relations.js';
 import { runColumns, runStrip } from '../parts/run-table.js';
 import { timeAndAgo } from '../parts/time.js';
 import { usageCard } from '../parts/usage.js';
-import { badge, card, facts, faint, heading, json, pager, table, tabs } from '../parts/widgets.js';
+import {
+  badge,
+  card,
+  chosenDates,
+  dateFilter,
+  facts,
+  faint,
+  heading,
+  json,
+  pager,
+  table,
+  tabs,
+} from '../parts/widgets.js';
 import { definitionOf } from './job-editor.js';
+import { logSearchForm } from './job-logs.js';
 import { activity, triggerOf } from './jobs.js';
 
 /** @type {Field[]} */
@@ -24,46 +37,72 @@ const RANGE = [
 ];
 
 /** @param {Route} route @returns {Promise<Shown>} */
-export async function jobPage({ name, query: { state, cursor } }) {
-  /** @type {[Job | null, {reasons: Reason[]}, Page<Run>, Usage | null]} */
+export async function jobPage({ name, query }) {
+  const { state, cursor } = query;
+  /** @type {[Job | Refusal, {reasons: Reason[]} | null, Page<Run>, Usage | null]} */
   const [job, explained, runs, usage] = await Promise.all([
-    getIfAny(['jobs', name], { status: true }),
+    get(['jobs', name], { status: true }).catch((error) =>
+      [403, 404].includes(error.status) ? error : Promise.reject(error),
+    ),
     getIfAny(['jobs', name, 'explain']),
-    get('runs', { job: name, state, cursor, limit: 60 }),
+    get('runs', { job: name, state, cursor, limit: 60, ...chosenDates() }),
     getIfAny(['jobs', name, 'usage']),
   ]);
+  const timeline = timelineCard(name, runs, Boolean(state || query.from || query.to));
+  if (job instanceof Refusal) return absentJob(name, job, timeline);
+  const group = job.group ? await getIfAny(['groups', job.group]) : null;
+  const view = [
+    heading([name, ' ', activity(job)], actions(job), h('a', { href: href('jobs') }, 'Jobs')),
+    job.status.problem && h('p.banner.bad', {}, h('strong', {}, 'failing: '), job.status.problem),
+    h('div.halves', {}, explanation(job, explained?.reasons ?? []), card('Definition', summary(job, group))),
+    await workflowCard(name, runs.items[0]?.scheduledAt, 'jobs'),
+    usage && usageCard(usage),
+    timeline,
+  ];
+  return { title: name, view };
+}
+
+/** @param {string} name @param {Page<Run>} runs @param {boolean} isFiltered */
+function timelineCard(name, runs, isFiltered) {
   const states = tabs('state', [
     ['', 'All'],
     ['failed', 'Failed'],
     ['skipped', 'Skipped'],
     ['pending', 'Waiting'],
   ]);
-  const timeline = [
+  const content = [
+    h('div.toolbar', {}, dateFilter(), logSearchForm(name)),
     runStrip(runs.items),
-    table(runColumns(false), runs.items, state ? 'No such runs.' : 'It has not run yet.'),
+    table(runColumns(runs.items, false), runs.items, isFiltered ? 'No such runs.' : 'It has not run yet.'),
     pager(runs),
   ];
-  if (!job || !explained) {
-    if (runs.items.length === 0 && !state) throw new Refusal(404, `There is no job '${name}'`);
-    return {
-      title: name,
-      view: [heading([name, ' ', badge('deleted')], null), card('Timeline', timeline, states)],
-    };
-  }
-  const view = [
-    heading([name, ' ', activity(job)], actions(job), h('a', { href: href('jobs') }, 'Jobs')),
-    h('div.halves', {}, explanation(job, explained.reasons), card('Definition', summary(job))),
-    await workflowCard(name, runs.items[0]?.scheduledAt, 'jobs'),
-    usage && usageCard(usage),
-    card('Timeline', timeline, states),
-  ];
-  return { title: name, view };
+  return card('Timeline', content, states);
+}
+
+/** A job's runs outlast it, and stay with the group in which they started. @param {string} name @param {Refusal} refusal @param {View} timeline */
+async function absentJob(name, refusal, timeline) {
+  const isMoved = refusal.status === 403;
+  if ((await get('runs', { job: name, limit: 1 })).items.length === 0)
+    throw new Refusal(
+      refusal.status,
+      isMoved ? `The job '${name}' is in another group` : `There is no job '${name}'`,
+    );
+  return {
+    title: name,
+    view: [heading([name, ' ', badge(isMoved ? 'in another group' : 'deleted')], null), timeline],
+  };
 }
 
 /** @param {Job} job */
 function actions(job) {
   const post = (/** @type {string} */ verb, body = {}) => send('POST', ['jobs', job.jobName, verb], body);
-  const trigger = async (/** @type {Fields} */ values) => go(['runs', (await post('runs', values)).id]);
+  const askToRun = () => {
+    // With one key for the dialog, pressing Run again after a lost answer gives the same run.
+    const idempotencyKey = `console-${crypto.getRandomValues(new BigUint64Array(1))}`;
+    const submit = async (/** @type {Fields} */ values) =>
+      go(['runs', (await post('runs', { ...values, idempotencyKey })).id]);
+    ask(`Run ${job.jobName}`, { fields: SUBMISSION, verb: 'Run', submit });
+  };
   const backfill = async (/** @type {Fields} */ range) =>
     notify(`Made ${plural((await post('backfill', range)).items.length, 'run')}.`);
   const intro = `Makes a run for each past time of the schedule in this range. Give dates in ${job.timeZone}, or times such as 2027-01-31T16:00:00Z.`;
@@ -71,17 +110,16 @@ function actions(job) {
   const isService = job.jobExecutionType === 'DAEMON' && !isScheduled;
   const remove = () => send('DELETE', ['jobs', job.jobName]).then(() => go('jobs'));
   return [
-    !isService &&
-      action(
-        'Run now',
-        () => ask(`Run ${job.jobName}`, { fields: SUBMISSION, verb: 'Run', submit: trigger }),
-        'primary',
-      ),
+    !isService && action('Run now', askToRun, 'primary'),
     isScheduled &&
       action('Backfill', () =>
         ask(`Backfill ${job.jobName}`, { intro, fields: RANGE, verb: 'Backfill', submit: backfill }),
       ),
     action('Edit', () => go(['jobs', job.jobName, 'edit'])),
+    isService &&
+      !job.disabled &&
+      job.status.running + job.status.waiting === 0 &&
+      action('Start', () => post('enable')),
     action(job.disabled ? 'Enable' : 'Disable', () => post(job.disabled ? 'enable' : 'disable')),
     graveAction(
       'Delete',
@@ -113,7 +151,20 @@ function explanation(job, reasons) {
 }
 
 /** @param {Job} job */
-function summary(job) {
+function retries({ retry, failover }) {
+  if (!retry) return failover ? 'by failover' : faint('none');
+  const { maxAttempts, backoff, delay, delays, cron, deadline } = retry;
+  const pauses = [backoff, delay ?? delays?.join(', ') ?? cron].filter(Boolean).join(' ');
+  return [maxAttempts && plural(maxAttempts, 'attempt'), pauses, deadline && `within ${deadline}`]
+    .filter(Boolean)
+    .join(', ');
+}
+
+/** @param {string[] | undefined} all */
+const codeLines = (all) => all && all.length > 0 && all.map((line) => h('div', {}, h('code', {}, line)));
+
+/** @param {Job} job @param {Fields | null} group */
+function summary(job, group) {
   const command = Array.isArray(job.command) ? JSON.stringify(job.command) : job.command;
   const list = facts([
     ['Description', job.description],
@@ -130,14 +181,21 @@ function summary(job) {
       ],
     ],
     ['Image', job.image && h('code', {}, job.image)],
-    ['User', job.user],
+    ['Timeout', job.timeout ?? faint('none')],
+    ['Retries', retries(job)],
+    ['Variables', codeLines(Object.entries(job.env ?? {}).map(([name, value]) => `${name}=${value}`))],
+    [
+      'Secrets',
+      codeLines(Object.entries(job.secrets ?? {}).map(([name, secret]) => `${name} from ${secret}`)),
+    ],
+    ['User', job.user ?? group?.users?.[0]],
     [
       'Isolation',
-      [job.sandbox && !job.image && 'sandbox', job.network === 'none' && 'no network']
+      [(job.sandbox || group?.sandbox) && !job.image && 'sandbox', job.network === 'none' && 'no network']
         .filter(Boolean)
         .join(', '),
     ],
-    ['Mounts', job.mounts?.map((/** @type {string} */ mount) => h('div', {}, h('code', {}, mount)))],
+    ['Mounts', codeLines(job.mounts)],
     ['Uses', job.uses && h('a', { href: href('resources') }, pairs(job.uses))],
     [
       'Priority',

@@ -15,6 +15,7 @@ import {
   runLink,
   searchBox,
   table,
+  tabs,
 } from '../parts/widgets.js';
 
 /** What starts a job's runs. @param {Job} job @returns {View} */
@@ -26,14 +27,19 @@ export function triggerOf(job) {
 }
 
 /** @param {Job} job */
-export function activity({ disabled, status: { running, waiting, deadLetters, crashing, appDisabled } }) {
+export function activity({ disabled, status }) {
+  const { running, waiting, deadLetters, crashing, appDisabled, problem, replicas } = status;
+  const isUp = replicas && replicas.running >= replicas.wanted;
   return h(
     'span.badges',
-    {},
+    { title: problem },
     disabled && badge('disabled'),
     appDisabled && badge('appDisabled'),
-    crashing && badge('failed', 'crashing'),
-    running > 0 && !crashing && badge('running', `${count(running)} running`),
+    problem && badge('failing', crashing ? 'crashing' : 'failing'),
+    replicas
+      ? !disabled &&
+          badge(isUp ? 'running' : 'down', `${count(replicas.running)} of ${count(replicas.wanted)} running`)
+      : running > 0 && badge('running', `${count(running)} running`),
     waiting > 0 && badge('waiting', `${count(waiting)} waiting`),
     deadLetters > 0 && badge('deadLetters', plural(deadLetters, 'dead letter')),
   );
@@ -50,13 +56,24 @@ const COLUMNS = [
       lastRun && [runLink(lastRun.id, badge(lastRun.state)), ' ', faint(ago(lastRun.endedAt))],
     'whole',
   ],
-  ['Now', activity],
+  ['Now', (job) => [activity(job), job.status.problem && h('div.faint.clipped', {}, job.status.problem)]],
   ['Next', (job) => !job.disabled && ago(job.nextFireAt), 'number'],
 ];
 
 /** @param {Route} route @returns {Promise<Shown>} */
-export async function jobsPage({ query: { search, app, group, cursor } }) {
-  const page = await get('jobs', { search, app, group, cursor, status: true });
+export async function jobsPage({ query: { search, app, group, state, sort, cursor } }) {
+  const states = tabs('state', [
+    ['', 'All'],
+    ['failing', 'Failing'],
+    ['waiting', 'Waiting'],
+    ['running', 'Running'],
+    ['disabled', 'Disabled'],
+  ]);
+  const orders = tabs('sort', [
+    ['', 'By name'],
+    ['state', 'By state'],
+  ]);
+  const page = await get('jobs', { search, app, group, state, sort, cursor, status: true });
   const view = [
     heading(
       'Jobs',
@@ -66,10 +83,16 @@ export async function jobsPage({ query: { search, app, group, cursor } }) {
       'div.toolbar',
       {},
       searchBox('search', 'Search by name, description, group or app'),
+      states,
+      orders,
       filterChips(['app', 'group']),
     ),
     card(null, [
-      table(COLUMNS, page.items, search || app || group ? 'No job matches.' : 'There are no jobs yet.'),
+      table(
+        COLUMNS,
+        page.items,
+        search || app || group || state ? 'No job matches.' : 'There are no jobs yet.',
+      ),
       pager(page),
     ]),
   ];

@@ -16,9 +16,24 @@ const FIELDS = [
   { name: 'shardingItemParameters', label: 'Item parameters', placeholder: '0=east,1=west' },
   { name: 'jobParameter', label: 'Job parameter' },
   { name: 'description', label: 'Description' },
-  { name: 'jobShardingStrategyType', label: 'Strategy', placeholder: 'AVG_ALLOCATION' },
-  { name: 'jobExecutorServiceHandlerType', label: 'Thread pool', placeholder: 'CPU' },
-  { name: 'jobErrorHandlerType', label: 'Error handler', placeholder: 'LOG' },
+  {
+    name: 'jobShardingStrategyType',
+    label: 'Strategy',
+    options: ['', 'AVG_ALLOCATION', 'ODEVITY', 'ROUND_ROBIN'],
+    placeholder: 'default',
+  },
+  {
+    name: 'jobExecutorServiceHandlerType',
+    label: 'Thread pool',
+    options: ['', 'CPU', 'SINGLE_THREAD'],
+    placeholder: 'default',
+  },
+  {
+    name: 'jobErrorHandlerType',
+    label: 'Error handler',
+    options: ['', 'LOG', 'THROW', 'IGNORE', 'EMAIL', 'WECHAT', 'DINGTALK', 'LARK', 'WEBHOOK'],
+    placeholder: 'default',
+  },
   { name: 'maxTimeDiffSeconds', label: 'Clock tolerance (s)', kind: 'number', hint: '-1 for no check' },
   { name: 'reconcileIntervalMinutes', label: 'Reconcile every (min)', kind: 'number' },
   { name: 'monitorExecution', label: 'Show running items', kind: 'flag' },
@@ -30,8 +45,22 @@ const FIELDS = [
 
 /** @param {string[]} path @param {Fields} config */
 function edit(path, config) {
-  const submit = (/** @type {Fields} */ values) => send('PUT', [...path, 'config'], values);
-  ask(`Edit ${config.jobName}`, { fields: FIELDS, values: config, verb: 'Save', submit });
+  const submit = async (/** @type {Fields} */ values) => {
+    if (JSON.stringify((await get(path)).config) !== JSON.stringify(config))
+      throw new Error('The job has changed since this form was opened. Close it, and open it again.');
+    await send('PUT', [...path, 'config'], values);
+  };
+  // The registry does not tell which names of its own an application has, beyond the one in use.
+  const withOwn = (/** @type {Field} */ field) => ({
+    ...field,
+    options: field.options && [...new Set([...field.options, config[field.name] ?? ''])],
+  });
+  ask(`Edit Lite job ${config.jobName}`, {
+    fields: FIELDS.map(withOwn),
+    values: config,
+    verb: 'Save',
+    submit,
+  });
 }
 
 /** @param {string[]} path */
@@ -72,7 +101,14 @@ export async function liteJobPage({ name, query: { namespace = '' } }) {
       remove,
     ),
   ];
-  const page = pageOf(job.items);
+  // The registry has no node for an item before the job's first firing.
+  const known = new Map(job.items.map((/** @type {Fields} */ item) => [item.item, item]));
+  const page = pageOf(
+    Array.from(
+      { length: job.shardingTotalCount },
+      (_, item) => known.get(item) ?? { item, status: 'SHARDING_FLAG' },
+    ),
+  );
   const summary = facts([
     ['Status', statusBadge(job.status)],
     ['Schedule', job.cron ? h('code', {}, job.cron) : 'one-off'],
@@ -82,7 +118,7 @@ export async function liteJobPage({ name, query: { namespace = '' } }) {
   const view = [
     heading(name, buttons, h('a', { href: href('lite', { namespace }) }, `Lite: ${namespace}`)),
     card(null, summary),
-    card('Items', [table(columns, page.items, 'Its items are dealt out at its first firing.'), pager(page)]),
+    card('Items', [table(columns, page.items, 'It has no items.'), pager(page)]),
     serversCard(namespace, job.servers, name),
     job.config && card('Config', json(job.config)),
   ];

@@ -12,7 +12,7 @@ const REFRESH_MS = 2000;
 const STATUSES = {
   OK: ['ready', 'ok'],
   CRASHED: ['lost', 'no instance'],
-  SHARDING_FLAG: ['waiting', 'to be dealt out'],
+  SHARDING_FLAG: ['waiting', 'to be assigned'],
   RUNNING: ['running', 'running'],
   PENDING: ['idle', 'idle'],
 };

@@ -5,7 +5,7 @@ import { count, duration, memory, plural } from '../lib/format.js';
 import { mayWrite, seesAllGroups } from '../lib/session.js';
 import { chart, legend, roundUp } from '../parts/chart.js';
 import { ago } from '../parts/time.js';
-import { badge, card, faint, heading, jobLink, runLink, table, tabs } from '../parts/widgets.js';
+import { agentLink, badge, card, faint, heading, jobLink, runLink, table, tabs } from '../parts/widgets.js';
 
 /** @typedef {import('../parts/chart.js').Series} Series */
 
@@ -77,7 +77,9 @@ function attention({ attention, attentionCount, jobs }, showsAll) {
   ];
   const listed = showsAll ? attention : attention.slice(0, CONCERNS_AT_FIRST);
   const more =
-    listed.length < attention.length && h('a', { href: href('', { attention: 'all' }) }, 'Show more');
+    listed.length < attention.length
+      ? h('a', { href: href('', { attention: 'all' }) }, 'Show more')
+      : h('a', { href: href('jobs', { sort: 'state' }) }, 'All jobs by state');
   const aside =
     listed.length < attentionCount &&
     h('span', {}, faint(`${listed.length} of ${count(attentionCount)} `), more);
@@ -96,7 +98,7 @@ function attention({ attention, attentionCount, jobs }, showsAll) {
 function placeOf({ kind, name }) {
   if (kind === 'held') return h('a', { href: href('cluster') }, 'Cluster');
   if (['history', 'storeFull'].includes(kind) && !name) return 'Storage';
-  if (kind === 'agentLost') return h('a', { href: href('agents', { search: name }) }, name);
+  if (kind === 'agentLost') return agentLink(name);
   return kind === 'deadLetters'
     ? h('a', { href: href('runs', { list: 'dead', job: name }) }, name)
     : jobLink(name);
@@ -108,7 +110,7 @@ function charts(steps, { used, total }) {
     show: count,
     scale: (highest) => Math.max(highest, total.cpuCount) || 1,
   });
-  const room = chart(steps, [['Peak', 'busy', (step) => step.memoryMB]], {
+  const memoryChart = chart(steps, [['Peak', 'busy', (step) => step.memoryMB]], {
     show: memory,
     scale: (highest) => Math.max(highest, total.memoryMB) || 1024,
   });
@@ -122,6 +124,6 @@ function charts(steps, { used, total }) {
       legend(LATENESS),
     ),
     card('CPU reserved', cpu, faint(`${count(used.cpuCount)} of ${plural(total.cpuCount, 'core')} now`)),
-    card('Memory reserved', room, faint(`${memory(used.memoryMB)} of ${memory(total.memoryMB)} now`)),
+    card('Memory reserved', memoryChart, faint(`${memory(used.memoryMB)} of ${memory(total.memoryMB)} now`)),
   );
 }

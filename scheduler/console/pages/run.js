@@ -1,13 +1,14 @@
 import { go, href, hrefWith } from '../lib/address.js';
-import { get, messageOf, now, send } from '../lib/api.js';
+import { get, now, send, withQuery } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, duration, memory, pairs, words } from '../lib/format.js';
-import { action, graveAction, notify } from '../parts/dialogs.js';
-import { downloadLog, logView } from '../parts/log.js';
+import { action, graveAction } from '../parts/dialogs.js';
+import { logView } from '../parts/log.js';
 import { taskTreeCard, workflowCard } from '../parts/relations.js';
 import { lateness, runBadge } from '../parts/run-table.js';
 import { time, timeAndAgo, took } from '../parts/time.js';
 import {
+  agentLink,
   badge,
   card,
   facts,
@@ -23,13 +24,18 @@ import {
 } from '../parts/widgets.js';
 
 const SHARDS_ON_A_PAGE = 10;
-const URGENCY = ['failed', 'running', 'pending', 'blocked', 'cancelled', 'succeeded', 'skipped'];
+const URGENCY = ['failed', 'running', 'pending', 'blocked', 'cancelled', 'succeeded', 'kept', 'skipped'];
 
 /** @param {Route} route @returns {Promise<Shown>} */
 export async function runPage({ name: id, query }) {
   /** @type {Run} */
   const run = await get(['runs', id]);
-  const relations = await Promise.all([
+  // A retry runs only the shards that failed, and has the results of the others.
+  for (const shard of run.shards) {
+    if (run.retryOf && shard.state === 'skipped') shard.state = 'kept';
+  }
+  const [repeat, ...relations] = await Promise.all([
+    latestRepeatOf(run),
     workflowCard(run.jobName, run.scheduledAt, 'runs'),
     taskTreeCard(run),
   ]);
@@ -37,28 +43,56 @@ export async function runPage({ name: id, query }) {
     (one, other) => URGENCY.indexOf(one.state) - URGENCY.indexOf(other.state),
   );
   const shard =
-    run.shards[Number(query.shard)] ?? run.shards.find(({ state }) => state === 'failed') ?? run.shards[0];
+    run.shards[Number(query.shard)] ??
+    run.shards.find(({ state }) => state === 'failed') ??
+    run.shards.find(({ state }) => !['kept', 'skipped'].includes(state));
+  const attempt =
+    shard?.attempts.find(({ number }) => number === Number(query.attempt)) ?? shard?.attempts.at(-1);
   const tone = run.state === 'skipped' ? 'warn' : toneOf(run.state);
   const view = [
-    heading([jobLink(run.jobName), ' ', runBadge(run)], actions(run), [
+    heading([jobLink(run.jobName), ' ', runBadge(run)], actions(run, repeat), [
       h('a', { href: href('runs') }, 'Runs'),
       ' / ',
       h('code', {}, id),
     ]),
     run.reason &&
       h('p.banner', { class: tone }, h('strong', {}, `${words(run.reason.code)}: `), run.reason.message),
-    card(null, h('div.halves', {}, timing(run), origin(run))),
-    relations,
+    repeat &&
+      h(
+        'p.banner',
+        { class: toneOf(repeat.state) },
+        'This run was repeated as ',
+        runLink(repeat.id),
+        ' ',
+        runBadge(repeat),
+      ),
+    shard && attempt && logCard(run, shard, attempt),
     run.shards.length > 1 && shardsCard(run.shards.length > SHARDS_ON_A_PAGE ? byUrgency : run.shards, shard),
-    shard && shardCards(run, shard, Number(query.attempt)),
+    shard && attemptsCard(run, shard, attempt),
+    card(null, h('div.halves', {}, timing(run), origin(run))),
+    ...relations,
   ];
   return { title: `${run.jobName} ${run.state}`, view };
 }
 
-/** @param {Run} run */
-function actions({ id, state, scheduledAt, shards }) {
+/** The last in the chain of its retries and restarts, which all have its time. @param {Run} run */
+async function latestRepeatOf({ id, jobName, scheduledAt, endedAt }) {
+  if (!endedAt) return undefined;
+  /** @type {Page<Run>} */
+  const { items } = await get('runs', { job: jobName, from: scheduledAt, to: scheduledAt, limit: 1000 });
+  const repeatOf = (/** @type {string} */ earlier) => items.find(({ retryOf }) => retryOf === earlier);
+  let latest;
+  for (let next = repeatOf(id); next; next = repeatOf(next.id)) latest = next;
+  return latest;
+}
+
+/** @param {Run} run @param {Run | undefined} repeat */
+function actions({ id, state, scheduledAt, shards }, repeat) {
+  if (repeat) return h('a.button', { href: href(['runs', repeat.id]) }, 'Open the latest run');
   const post = (/** @type {string} */ verb) => send('POST', ['runs', id, verb]);
-  const repeat = async (/** @type {string} */ verb) => go(['runs', (await post(verb)).id]);
+  // Once only, so that pressing again after a lost answer cannot do the work twice.
+  const repeatOnce = async (/** @type {string} */ verb) =>
+    go(['runs', (await send('POST', withQuery(['runs', id, verb], { once: true }))).id]);
   const isOver = !['pending', 'running', 'blocked'].includes(state);
   const rests = (/** @type {Shard} */ { state, attempts }) =>
     state === 'blocked' || (state === 'pending' && attempts.length > 0);
@@ -72,8 +106,8 @@ function actions({ id, state, scheduledAt, shards }) {
         'Its processes are stopped, and so are its children.',
         () => post('cancel'),
       ),
-    ['failed', 'cancelled'].includes(state) && action('Retry', () => repeat('retry'), 'primary'),
-    isOver && state !== 'skipped' && action('Run again', () => repeat('restart')),
+    ['failed', 'cancelled'].includes(state) && action('Retry', () => repeatOnce('retry'), 'primary'),
+    isOver && state !== 'skipped' && action('Run again', () => repeatOnce('restart')),
   ];
 }
 
@@ -116,7 +150,7 @@ function progressOf(attempt) {
   return attempt?.progress && h('span.load', {}, bar, text);
 }
 
-/** @param {Shard[]} shards @param {Shard} chosen */
+/** @param {Shard[]} shards @param {Shard | undefined} chosen */
 function shardsCard(shards, chosen) {
   const page = pageOf(shards, SHARDS_ON_A_PAGE);
   const cursor = shards.indexOf(page.items[0]) || null;
@@ -125,7 +159,7 @@ function shardsCard(shards, chosen) {
       'a',
       {
         href: hrefWith({ shard: item, attempt: null, cursor }),
-        'aria-current': item === chosen.item && 'true',
+        'aria-current': item === chosen?.item && 'true',
       },
       `Shard ${item}`,
     );
@@ -150,9 +184,11 @@ function shardsCard(shards, chosen) {
   );
 }
 
-/** @param {Run} run @param {Shard} shard @param {number} wanted */
-function shardCards(run, shard, wanted) {
-  const attempt = shard.attempts.find(({ number }) => number === wanted) ?? shard.attempts.at(-1);
+/** @param {Run} run @param {Shard} shard */
+const whose = (run, shard) => (run.shards.length > 1 ? ` of shard ${shard.item}` : '');
+
+/** @param {Run} run @param {Shard} shard @param {Attempt | undefined} attempt */
+function attemptsCard(run, shard, attempt) {
   const link = (/** @type {Attempt} */ { number }) =>
     h(
       'a',
@@ -166,7 +202,7 @@ function shardCards(run, shard, wanted) {
   const columns = [
     ['Attempt', link, 'whole'],
     ['State', ({ state }) => badge(state)],
-    ['Agent', ({ agent }) => agent],
+    ['Agent', ({ agent, usage }) => (usage ? agentLink(agent) : agent)],
     ['Started', ({ startedAt }) => time(startedAt)],
     ['Took', took, 'number'],
     ['CPU time', ({ usage }) => usage && duration(Math.round(usage.cpuSeconds * 1000)), 'number'],
@@ -184,24 +220,20 @@ function shardCards(run, shard, wanted) {
     ['Output', (shard.output ?? null) !== null && json(shard.output)],
     ['Saved state', (shard.savedState ?? null) !== null && json(shard.savedState)],
   ]);
-  const whose = run.shards.length > 1 ? ` of shard ${shard.item}` : '';
-  const attempts = table(
-    columns,
-    shard.attempts.toReversed(),
-    shard.reason?.message ?? 'It has had no attempt.',
-  );
-  return [
-    attempt && logCard(run.id, shard.item, attempt.number, whose),
-    card(`Attempts${whose}`, [attempts, saved]),
-  ];
+  const earlier = href(['runs', run.retryOf ?? ''], { shard: shard.item });
+  const none =
+    shard.state === 'kept'
+      ? [
+          'It did not need to run again. Its attempts are in ',
+          h('a', { href: earlier }, 'the earlier run'),
+          '.',
+        ]
+      : (shard.reason?.message ?? 'It has had no attempt.');
+  return card(`Attempts${whose(run, shard)}`, [table(columns, shard.attempts.toReversed(), none), saved]);
 }
 
-/** @param {string} id @param {number} shard @param {number} attempt @param {string} whose */
-function logCard(id, shard, attempt, whose) {
-  const onclick = () => downloadLog(id, shard, attempt).catch((error) => notify(messageOf(error), 'bad'));
-  return card(
-    [`Log${whose}`, attempt > 1 && faint(`, attempt ${attempt}`)],
-    logView(id, shard, attempt),
-    h('button', { onclick }, 'Download'),
-  );
+/** @param {Run} run @param {Shard} shard @param {Attempt} attempt */
+function logCard(run, shard, attempt) {
+  const title = [`Log${whose(run, shard)}`, attempt.number > 1 && faint(`, attempt ${attempt.number}`)];
+  return card(title, logView(run.id, shard.item, attempt));
 }

@@ -18,6 +18,7 @@ import { card, heading, pageOf, pager, searchBox, table } from './widgets.js';
  * @property {boolean} [locked] Whether the caller may only read these.
  * @property {(item: Fields) => boolean} [mayChange] Whether it may change this one.
  * @property {Fields} [defaults]
+ * @property {View} [otherWayToAdd] A button beside the one for a new one.
  * @property {(item: Fields) => View} [moreActions]
  * @property {(saved: Fields) => void} [onSaved]
  */
@@ -44,7 +45,7 @@ export async function definitionsPage(kind) {
     ['', (item) => !locked && (kind.mayChange?.(item) ?? true) && buttons(item)],
   ];
   const view = [
-    heading(title, !locked && action(`New ${noun}`, () => edit(kind), 'primary')),
+    heading(title, !locked && [kind.otherWayToAdd, action(`New ${noun}`, () => edit(kind), 'primary')]),
     all.length > 0 && h('div.toolbar', {}, searchBox('search', 'Search by name')),
     card(null, [
       table(
@@ -73,7 +74,7 @@ function edit({ title, noun, fields: [nameField, ...others], notEdited = [], def
     notifyOfWarnings(saved);
     onSaved?.(saved);
   };
-  ask(stored ? `Edit ${stored[nameField.name]}` : `New ${noun}`, {
+  ask(stored ? `Edit ${noun} ${stored[nameField.name]}` : `New ${noun}`, {
     fields: [{ ...nameField, required: true, fixed: Boolean(stored) }, ...others],
     values: edited(stored ?? defaults),
     verb: stored ? 'Save' : `Create ${noun}`,

@@ -3,6 +3,7 @@
 import { refresh } from '../lib/address.js';
 import { messageOf } from '../lib/api.js';
 import { findAll, h, render } from '../lib/dom.js';
+import { keepDraft } from '../lib/drafts.js';
 import { mayWrite } from '../lib/session.js';
 import { form } from './form.js';
 
@@ -10,9 +11,25 @@ import { form } from './form.js';
 export function openDialog(title, content) {
   const dialog = document.body.appendChild(document.createElement('dialog'));
   dialog.ariaLabel = title;
-  dialog.onclose = () => dialog.remove();
+  dialog.onclose = () => 'suspended' in dialog.dataset || dialog.remove();
+  dialog.oncancel = () => keepDraft(title);
   render(dialog, [h('h2', {}, title), content(() => dialog.close())]);
   dialog.showModal();
+}
+
+/** While the login is shown, with all that was typed into them. */
+export function suspendDialogs() {
+  for (const dialog of document.querySelectorAll('dialog')) {
+    dialog.dataset.suspended = '';
+    dialog.close();
+  }
+}
+
+export function resumeDialogs() {
+  for (const dialog of document.querySelectorAll('dialog')) {
+    delete dialog.dataset.suspended;
+    dialog.showModal();
+  }
 }
 
 /**
@@ -26,8 +43,13 @@ export function ask(title, options) {
       close();
       refresh();
     };
-    return form({ ...options, submit, cancel: close });
+    return form({ ...options, submit, cancel: close, draft: title });
   });
+}
+
+/** @param {string} verb @param {string} question @param {View} consequence @param {() => Promise<unknown>} act */
+export function confirm(verb, question, consequence, act) {
+  ask(question, { intro: consequence, verb, grave: true, submit: act });
 }
 
 /** @param {string} text @param {'good' | 'bad'} tone */
@@ -64,9 +86,5 @@ export function action(label, act, className) {
 
 /** @param {string} label @param {string} question @param {string} consequence @param {() => Promise<unknown>} act */
 export function graveAction(label, question, consequence, act) {
-  return action(
-    label,
-    () => ask(question, { intro: consequence, verb: label, grave: true, submit: act }),
-    'grave',
-  );
+  return action(label, () => confirm(label, question, consequence, act), 'grave');
 }

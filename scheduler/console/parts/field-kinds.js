@@ -38,6 +38,8 @@ const oneLine = (value) => String(value).replace(/[\r\n]/g, '');
 const KINDS = {
   text: { show: oneLine, read: String },
   password: { show: oneLine, read: String },
+  // The form takes the file itself from its control.
+  file: { show: String, read: String },
   number: { show: String, read: readNumber },
   flag: { show: String, read: (text) => text === 'true' },
   // An object whose presence turns something on. One that holds settings does not fit, and is edited as JSON.
@@ -75,8 +77,12 @@ const KINDS = {
 export const textOf = ({ kind = 'text' }, value) =>
   value === null || value === undefined ? '' : KINDS[kind].show(value);
 
-/** @param {Field} field @param {string} text */
-export function valueOf({ name, kind = 'text', required }, text) {
+/** @param {Field} field @param {string} typed */
+export function valueOf({ name, kind = 'text', required, placeholder = '' }, typed) {
+  // Whoever types a placeholder such as "none" or "all" means what it says, not a thing of that name.
+  const isDefault =
+    kind !== 'password' && /^[a-z' ]+$/.test(placeholder) && typed.trim().toLowerCase() === placeholder;
+  const text = isDefault ? '' : typed;
   try {
     if (text === '' && required) throw new Error('is required');
     return text === '' ? undefined : KINDS[kind].read(text);

@@ -1,7 +1,8 @@
 // Forms. The scheduler checks the values, and its answer is shown beside the field that it names.
-
 import { messageOf } from '../lib/api.js';
 import { findAll, h } from '../lib/dom.js';
+import { draftOf, keepDraft } from '../lib/drafts.js';
+import { control, MASK } from './control.js';
 import { fits, textOf, valueOf } from './field-kinds.js';
 
 /**
@@ -9,6 +10,7 @@ import { fits, textOf, valueOf } from './field-kinds.js';
  * @property {string} verb
  * @property {(values: Fields) => Promise<unknown>} submit
  * @property {() => void} [cancel]
+ * @property {string} [draft] The name under which its typing is kept until it is saved or cancelled.
  * @property {Field[]} [fields]
  * @property {Fields} [values] Those that no control can hold are edited as JSON.
  * @property {boolean} [takesMore] Offers the JSON even when it is empty.
@@ -17,16 +19,44 @@ import { fits, textOf, valueOf } from './field-kinds.js';
  * @property {boolean} [grave]
  */
 
-const OTHERS = 'others';
+/** @type {Field} */
+const OTHERS = {
+  name: 'others',
+  label: 'Any other field of the API, as JSON',
+  kind: 'command',
+  placeholder: '{}',
+};
 
 /** @param {Form} options */
-export function form({ verb, submit, cancel, fields = [], values = {}, takesMore, arrange, intro, grave }) {
+export function form({ verb, submit, cancel, draft, takesMore, arrange, intro, grave, ...given }) {
+  const { fields, values } = withoutMasks(given.fields ?? [], given.values ?? {});
   const held = fields.filter((field) => fits(field, values[field.name]));
   const rest = Object.entries(values).filter(
     ([name, value]) => value !== null && !held.some((field) => field.name === name),
   );
-  const controlNamed = (/** @type {string} */ name) =>
-    held.filter((field) => field.name === name).map((field) => control(field, textOf(field, values[name])));
+  /** @type {Record<string, string>} */
+  const stored = Object.fromEntries([
+    ...held.map((field) => [field.name, textOf(field, values[field.name])]),
+    [OTHERS.name, rest.length > 0 ? JSON.stringify(Object.fromEntries(rest), null, 2) : ''],
+  ]);
+  const restored = draftOf(draft);
+  const show = (/** @type {Field} */ field) => {
+    const [now, own] = [stored[field.name], restored[field.name]];
+    return control(
+      field,
+      own?.typed ?? now,
+      own && own.was !== now ? `Someone has since changed this to: ${now}` : undefined,
+    );
+  };
+  const showNamed = (/** @type {string} */ name) => held.filter((field) => field.name === name).map(show);
+
+  const oninput = (/** @type {{currentTarget: HTMLFormElement}} */ { currentTarget }) => {
+    const kept = [...held, OTHERS].filter(({ kind }) => kind !== 'password' && kind !== 'file');
+    const entered = new FormData(currentTarget);
+    const texts = kept.map(({ name }) => ({ name, was: stored[name], typed: textIn(entered, name) }));
+    const changed = texts.filter(({ was, typed }) => typed !== was && !(was === 'false' && typed === ''));
+    keepDraft(draft, Object.fromEntries(changed.map(({ name, ...own }) => [name, own])));
+  };
   const onsubmit = async (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
     event.preventDefault();
     const element = event.target;
@@ -35,98 +65,59 @@ export function form({ verb, submit, cancel, fields = [], values = {}, takesMore
     clearErrors(element);
     try {
       await submit(readValues(element, held));
+      keepDraft(draft);
     } catch (error) {
       showError(element, messageOf(error));
     }
     element.ariaBusy = null;
   };
+  const discard = () => {
+    keepDraft(draft);
+    cancel?.();
+  };
+
+  const hasOthers = rest.length > 0 || OTHERS.name in restored;
   return h(
     'form',
-    { onsubmit, novalidate: true },
+    { onsubmit, oninput, novalidate: true },
     intro && h('p', {}, intro),
-    arrange
-      ? arrange(controlNamed)
-      : h(
-          'div.fields',
-          {},
-          held.map((field) => controlNamed(field.name)),
-        ),
-    (takesMore || rest.length > 0) && others(Object.fromEntries(rest)),
+    Object.keys(restored).length > 0 &&
+      h('p.banner.warn', {}, 'This is what you had typed and not saved. Cancel discards it.'),
+    arrange ? arrange(showNamed) : h('div.fields', {}, held.map(show)),
+    (takesMore || hasOthers) &&
+      h('details', { open: hasOthers }, h('summary', {}, 'Other fields'), show(OTHERS)),
     h('p.error', { id: 'form-error', role: 'alert' }),
     h(
       'div.actions',
       {},
-      cancel && h('button', { type: 'button', onclick: cancel }, grave ? 'Go back' : 'Cancel'),
+      cancel && h('button', { type: 'button', onclick: discard }, grave ? 'Go back' : 'Cancel'),
       h('button.primary', { class: grave && 'grave' }, verb),
     ),
   );
 }
 
-/** @param {Field} field @param {string} text */
-function control(field, text) {
-  const { name, label, kind, options, suggestions, placeholder, hint } = field;
-  const id = `field-${name}`;
-  const common = {
-    id,
-    name,
-    placeholder,
-    readonly: field.fixed,
-    spellcheck: 'false',
-    'aria-describedby': `${id}-error`,
+/** A stored password is an empty control, and stays as it is unless one is typed. @param {Field[]} fields @param {Fields} values */
+function withoutMasks(fields, values) {
+  const masked = fields.filter(({ kind, name }) => kind === 'password' && values[name] === MASK);
+  return {
+    fields: fields.map((field) =>
+      masked.includes(field) ? { ...field, required: false, placeholder: 'unchanged' } : field,
+    ),
+    values: { ...values, ...Object.fromEntries(masked.map(({ name }) => [name, null])) },
   };
-  const isLong = ['pairs', 'amounts', 'lines', 'command'].includes(kind ?? '');
-  const isCheckbox = kind === 'flag' || kind === 'switch';
-  let input;
-  if (isCheckbox) {
-    input = h('input', { ...common, type: 'checkbox', value: 'true', checked: text === 'true' });
-  } else if (options) {
-    const choices = options.map((option) =>
-      h('option', { value: option, selected: option === text }, option || placeholder),
-    );
-    input = h('select', common, choices);
-  } else if (isLong) {
-    input = h('textarea', { ...common, rows: Math.min(text.split('\n').length + 1, 12) }, text);
-  } else {
-    const autocomplete = { username: 'username', password: 'current-password' }[name] ?? 'off';
-    input = h('input', {
-      ...common,
-      type: kind === 'password' ? kind : 'text',
-      value: text,
-      autocomplete,
-      list: suggestions && `${id}-list`,
-    });
-  }
-  return h(
-    'div.field',
-    { class: isCheckbox ? 'flag' : (isLong || field.wide) && 'wide' },
-    h('label', { for: id }, label),
-    input,
-    suggestions &&
-      h(
-        'datalist',
-        { id: `${id}-list` },
-        suggestions.map((value) => h('option', { value })),
-      ),
-    hint && h('p.hint', {}, hint),
-    h('p.error', { id: `${id}-error`, role: 'alert' }),
-  );
 }
 
-/** @param {Fields} values */
-function others(values) {
-  const isEmpty = Object.keys(values).length === 0;
-  const field = { name: OTHERS, label: 'Any other field of the API, as JSON', placeholder: '{}' };
-  const editor = control({ ...field, kind: 'command' }, isEmpty ? '' : JSON.stringify(values, null, 2));
-  return h('details', { open: !isEmpty }, h('summary', {}, 'Other fields'), editor);
-}
+/** @param {FormData} entered @param {string} name */
+const textIn = (entered, name) => String(entered.get(name) ?? '').replaceAll('\r\n', '\n');
 
 /** @param {HTMLFormElement} element @param {Field[]} fields @returns {Fields} */
 function readValues(element, fields) {
   const entered = new FormData(element);
-  const text = (/** @type {string} */ name) => String(entered.get(name) ?? '').replaceAll('\r\n', '\n');
-  const values = readOthers(text(OTHERS));
+  const values = readOthers(textIn(entered, OTHERS.name));
   for (const field of fields) {
-    const value = valueOf(field, text(field.name));
+    const file = entered.get(field.name);
+    const value =
+      file instanceof File ? valueOf(field, file.name) && file : valueOf(field, textIn(entered, field.name));
     if (value !== undefined && field.name in values)
       throw new Error(`${field.name}: is also among the other fields`);
     values[field.name] ??= field.kind === 'flag' ? (value ?? false) : value;
@@ -141,7 +132,7 @@ export function readOthers(text) {
     if (values?.constructor !== Object) throw new Error('must be an object');
     return values;
   } catch (error) {
-    throw new Error(`${OTHERS}: ${messageOf(error)}`, { cause: error });
+    throw new Error(`${OTHERS.name}: ${messageOf(error)}`, { cause: error });
   }
 }
 
@@ -153,16 +144,18 @@ function clearErrors(element) {
 
 /** @param {HTMLFormElement} element @param {string} message Such as `retry.delay: is too long`. */
 function showError(element, message) {
-  const [, name = '', within, problem] = /^(\w+)([^\s:]*): (.*)$/s.exec(message) ?? [];
-  const inputs = findAll('[name]', element);
+  const [, name = '', within = '', problem] = /^(\w+)([^\s:]*): (.*)$/s.exec(message) ?? [];
   const named = (/** @type {string} */ wanted) =>
-    inputs.find((input) => input.getAttribute('name') === wanted);
-  const isOther = String(new FormData(element).get(OTHERS)).includes(`"${name}"`);
-  const input = named(name) ?? (isOther ? named(OTHERS) : undefined);
-  const [place] = findAll(input ? `#${input.id}-error` : '#form-error', element);
-  place.textContent = named(name) && !within ? problem[0].toUpperCase() + problem.slice(1) : message;
-  if (!input) return;
-  input.ariaInvalid = 'true';
-  input.closest('details')?.setAttribute('open', '');
-  input.focus();
+    findAll('[name]', element).find((input) => input.getAttribute('name') === wanted);
+  const isOther = textIn(new FormData(element), OTHERS.name).includes(`"${name}"`);
+  const exact = named(name + within);
+  const input = exact ?? named(name) ?? (isOther ? named(OTHERS.name) : undefined);
+  const [place] = findAll(`#${CSS.escape(input?.id ?? 'form')}-error`, element);
+  place.textContent = exact ? problem[0].toUpperCase() + problem.slice(1) : message;
+  if (input) {
+    input.ariaInvalid = 'true';
+    input.closest('details')?.setAttribute('open', '');
+    input.focus({ preventScroll: true });
+  }
+  place.scrollIntoView({ block: 'center' });
 }

@@ -25,18 +25,24 @@ export const lateness = ({ startedAt, scheduledAt, trigger, retryOf }) =>
   !retryOf &&
   duration(Date.parse(startedAt) - Date.parse(scheduledAt));
 
-/** @param {boolean} withJob @returns {Column<Run>[]} */
-export function runColumns(withJob) {
+/** @param {Run[]} runs Those that are listed. @param {boolean} withJob @returns {Column<Run>[]} */
+export function runColumns(runs, withJob) {
+  const repeated = new Set(runs.map((run) => run.retryOf));
+  /** @type {Column<Run>[]} */
+  const parameter = [
+    ['Parameter', (run) => run.parameter && h('div.clipped', { title: run.parameter }, run.parameter)],
+  ];
   /** @type {Column<Run>[]} */
   const job = [['Job', (run) => jobLink(run.jobName)]];
   return [
     ['Scheduled for', (run) => runLink(run.id, time(run.scheduledAt))],
     ...(withJob ? job : []),
-    ['State', runBadge],
+    ['State', (run) => [runBadge(run), repeated.has(run.id) && faint(' repeated')], 'whole'],
+    ...(runs.some((run) => run.parameter) ? parameter : []),
     ['Trigger', (run) => (run.retryOf ? 'retry' : words(run.trigger))],
     ['Late by', lateness, 'number'],
     ['Took', took, 'number'],
-    ['Why', (run) => run.reason?.message ?? faint(run.parameter), 'prose'],
+    ['Why', (run) => run.reason?.message, 'prose'],
   ];
 }
 

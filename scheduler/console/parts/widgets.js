@@ -8,6 +8,8 @@ const TONES = {
   good: ['succeeded', 'ready', 'leader', 'delivered'],
   bad: [
     'failed',
+    'failing',
+    'down',
     'timedOut',
     'outOfMemory',
     'lost',
@@ -33,6 +35,9 @@ export const badge = (state, text = words(state)) => h('span.badge', { class: to
 /** @param {string} name */
 export const jobLink = (name) =>
   h('a', { href: href(['jobs', name]), class: name.length < 30 && 'whole' }, name);
+
+/** @param {string} name */
+export const agentLink = (name) => h('a', { href: href(['agents', name]) }, name);
 
 /** @param {string} id @param {View} text */
 export const runLink = (id, text = h('code', {}, id)) => h('a', { href: href(['runs', id]) }, text);
@@ -77,7 +82,7 @@ export function table(columns, items, whenEmpty) {
     h(
       'tr',
       { key: identityOf(item) },
-      columns.map(([, cell, className]) => h('td', { class: className }, cell(item))),
+      columns.map(([name, cell, className]) => h('td', { class: className, 'data-label': name }, cell(item))),
     ),
   );
   return h('div.scroll', {}, h('table', {}, h('thead', {}, h('tr', {}, head)), h('tbody', {}, rows)));
@@ -131,6 +136,31 @@ export function searchBox(option, label) {
     value: currentRoute().query[option],
     oninput,
   });
+}
+
+/** Two dates, which `chosenDates` turns into times. */
+export function dateFilter() {
+  const box = (/** @type {string} */ option, /** @type {string} */ label) => {
+    const onchange = (/** @type {{target: HTMLInputElement}} */ { target }) => {
+      history.replaceState(null, '', hrefWith({ [option]: target.value }));
+      refresh();
+    };
+    return h(
+      'label',
+      {},
+      `${label} `,
+      h('input', { type: 'date', name: option, value: currentRoute().query[option], onchange }),
+    );
+  };
+  return [box('from', 'From'), box('to', 'To')];
+}
+
+/** Whole days in the browser's zone, as the page shows its times. */
+export function chosenDates() {
+  const { from, to } = currentRoute().query;
+  const at = (/** @type {string | undefined} */ date, /** @type {string} */ time) =>
+    date && new Date(`${date}T${time}`).toJSON();
+  return { from: at(from, '00:00'), to: at(to, '23:59:59.999') };
 }
 
 /** Shows the filters that came with a link, each with a way to drop it. @param {string[]} options */

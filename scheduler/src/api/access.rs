@@ -65,7 +65,7 @@ async fn find_target(
     match route {
         // Their handlers leave out what the caller may not see.
         ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "notifications" | "whoami"]
-        | ["apply" | "audit" | "changes" | "overview" | "retries" | "secrets" | "usage"]
+        | ["apply" | "audit" | "changes" | "logs" | "overview" | "retries" | "secrets" | "usage"]
         | ["dead-letters", ..] => Ok(None),
         ["openapi.json" | "schedule-preview" | "logout"] => Ok(None),
         ["apps" | "alerts"] | ["agents" | "resources", ..] if is_safe => Ok(None),

@@ -1,7 +1,7 @@
 //! Putting a caller's change in the audit trail, in the same commit as the change.
 
 use belfry_api::access::{Principal, Secret};
-use belfry_api::difference::{Changes, Snapshot};
+use belfry_api::difference::{Change, Changes, Snapshot};
 use belfry_api::group::Group;
 use belfry_api::resource::Resource;
 use belfry_api::run::Run;
@@ -113,12 +113,7 @@ impl Caller {
         changes.truncate(MAX_FIELDS);
         for change in &mut changes {
             change.field = shorten(std::mem::take(&mut change.field), MAX_VALUE_BYTES);
-            for value in [&mut change.from, &mut change.to] {
-                let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                if text.len() > MAX_VALUE_BYTES {
-                    *value = shorten(text, MAX_VALUE_BYTES).into();
-                }
-            }
+            shorten_to_difference(change);
         }
         let (kind, name) = subject.into_names();
         let (actor, changes) = (self.name.clone(), to_json(&changes));
@@ -132,6 +127,28 @@ impl Caller {
             group,
             changes,
             ..Default::default()
+        }
+    }
+}
+
+/// Keeps the part of long values in which they differ, with a little before and after it.
+fn shorten_to_difference(change: &mut Change) {
+    const CONTEXT_BYTES: usize = 40;
+    let [from, to] = [&change.from, &change.to]
+        .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    if from.len().max(to.len()) <= MAX_VALUE_BYTES {
+        return;
+    }
+    let same_start = from.bytes().zip(to.bytes()).take_while(|(one, other)| one == other).count();
+    let from_end = from.bytes().rev().zip(to.bytes().rev()).take(from.len().min(to.len()) - same_start);
+    let same_end = from_end.take_while(|(one, other)| one == other).count();
+    for (value, text) in [(&mut change.from, from), (&mut change.to, to)] {
+        let start = text.floor_char_boundary(same_start.saturating_sub(CONTEXT_BYTES));
+        let end = text.ceil_char_boundary(text.len() - same_end.saturating_sub(CONTEXT_BYTES));
+        if text.len() > MAX_VALUE_BYTES {
+            let [before, after] = [start > 0, end < text.len()].map(|is_cut| if is_cut { "…" } else { "" });
+            *value =
+                format!("{before}{}{after}", shorten(text[start..end].to_owned(), MAX_VALUE_BYTES)).into();
         }
     }
 }

@@ -270,7 +270,11 @@ impl Caller {
     }
 
     pub fn outside_its_groups(&self) -> ApiError {
-        forbidden(format!("'{}' is limited to the jobs and runs of: {}", self.name, self.groups.join(", ")))
+        forbidden(format!(
+            "this takes an admin of another group, or of all; '{}' is limited to the jobs and runs of: {}",
+            self.name,
+            self.groups.join(", ")
+        ))
     }
 }
 

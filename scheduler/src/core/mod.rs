@@ -53,6 +53,8 @@ pub use state::store_limits::StoreLimit;
 pub use state::tx::{Effect, Now, Tick};
 pub use triggers::repeats::{Repeat, RepeatKind};
 pub use triggers::submissions::{Due, Submission};
+pub use views::agent_work::WorkView;
+pub use views::health::Replicas;
 pub use views::overview::{Concern, Overview};
 pub use views::queries::{AgentView, JobView, LogSource, TaskView};
 pub use views::resources::ResourceView;

@@ -31,7 +31,6 @@ use crate::providers::{MesosSettings, NomadSettings};
 use crate::storage::{StateStore, Storage};
 use crate::tls::TlsFiles;
 use crate::zookeeper::Ensemble;
-use keys::KEYS;
 use parse::{amount, header_text, is_other_user, labels, positive, second_or_more, switch};
 use sources::Value;
 
@@ -82,9 +81,8 @@ impl Settings {
         };
         let mut private_paths = sources.all_files();
         private_paths.push(storage.data_dir.clone());
-        for key in ["secrets_key_file", "tls_key"] {
-            private_paths.extend(values.read(key, parse::path)?);
-        }
+        private_paths.extend(values.read("tls_key", parse::path)?);
+        private_paths.extend(values.read("secrets_key_file", storage::key_files)?.into_iter().flatten());
         Ok(Self {
             logging,
             oidc: oidc::read_oidc(&values)?,
@@ -157,7 +155,7 @@ impl Settings {
 
     /// The variables in which a secret setting may have been given.
     pub(crate) fn secret_variables() -> Vec<String> {
-        let secrets = KEYS.iter().map(|key| key.name).filter(|name| is_secret_name(name));
+        let secrets = keys::all().map(|key| key.name).filter(|name| is_secret_name(name));
         let secrets = secrets.chain(["zk_digest", "lite_zk_digest", "event_trace_rdb_url", "mesos_url"]);
         secrets.flat_map(|name| [name.to_owned(), keys::variable(name)]).collect()
     }

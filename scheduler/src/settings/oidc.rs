@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use url::Url;
 
-use super::keys::KEYS;
+use super::keys;
 use super::parse::switch;
 use super::{Values, is_local_host};
 use crate::tls::read_authorities;
@@ -28,7 +28,7 @@ pub struct OidcSettings {
 
 pub(super) fn read_oidc(values: &Values) -> anyhow::Result<Option<OidcSettings>> {
     let Some(issuer) = values.read("oidc_issuer", issuer)? else {
-        let stray = KEYS.iter().find(|key| key.name.starts_with("oidc_") && values.text(key.name).is_some());
+        let stray = keys::all().find(|key| key.name.starts_with("oidc_") && values.text(key.name).is_some());
         return stray.map_or(Ok(None), |key| anyhow::bail!("oidc_issuer: must be set with {}", key.name));
     };
     let list = |key| {

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use belfry_common::secret::is_secret_name;
 use java_properties::PropertiesIter;
 
-use super::keys::{self, KEYS};
+use super::keys;
 
 /// From the weakest to the strongest.
 const DEFAULT_FILES: [&str; 3] =
@@ -57,8 +57,8 @@ impl SettingsSources {
             }
         }
         let lower_case =
-            KEYS.iter().filter(|key| key.from_elasticjob).map(|key| (key.name, key.name.to_owned()));
-        for (key, variable) in lower_case.chain(KEYS.iter().map(|key| (key.name, keys::variable(key.name)))) {
+            keys::all().filter(|key| key.from_elasticjob).map(|key| (key.name, key.name.to_owned()));
+        for (key, variable) in lower_case.chain(keys::all().map(|key| (key.name, keys::variable(key.name)))) {
             // ElasticJob ignores an empty variable; ours can clear a file's value.
             if let Some(text) =
                 self.environment.get(&variable).filter(|text| !text.is_empty() || variable != key)

@@ -43,11 +43,7 @@ pub(super) fn read_storage(
             base.context("data_dir: must be set, because HOME is not")?.join("belfry")
         }
     };
-    let read_keys = |text: &str| {
-        let paths =
-            text.split(',').map(|path| super::parse::path(path.trim())).collect::<Result<Vec<_>, _>>()?;
-        SecretKeys::read(&paths).map_err(|error| format!("{error:#}"))
-    };
+    let read_keys = |text: &str| SecretKeys::read(&key_files(text)?).map_err(|error| format!("{error:#}"));
     Ok(Storage {
         secret_keys: values.read("secrets_key_file", read_keys)?.unwrap_or_default(),
         data_dir,
@@ -103,4 +99,8 @@ pub(super) fn read_lite_registry(values: &Values) -> anyhow::Result<Option<Regis
 
 fn digest(text: &str) -> Result<String, &'static str> {
     if text.contains(':') { Ok(text.to_owned()) } else { Err("must be USER:PASSWORD") }
+}
+
+pub(super) fn key_files(text: &str) -> Result<Vec<std::path::PathBuf>, String> {
+    text.split(',').map(|path| super::parse::path(path.trim())).collect()
 }

@@ -105,6 +105,11 @@ pub fn mounts_and_the_network_are_only_what_was_allowed(belfry: Isolated) {
             "{reason}"
         );
     }
+    belfry.put(
+        "job",
+        json!({ "command": "true", "mounts": [format!("{shared}:/out"), format!("{shared}:/out/made")] }),
+    );
+    assert!(belfry.run_to_end("job")["reason"]["message"].as_str().unwrap().contains("must exist there"));
     // A folder whose name only begins like an allowed one.
     belfry.put(
         "waiting",
@@ -118,4 +123,21 @@ pub fn mounts_and_the_network_are_only_what_was_allowed(belfry: Isolated) {
 
     let script = try_each(&[&call(belfry.port(), "GET /healthz", "")]) + "ls /sys/class/net";
     assert_eq!(belfry.output(json!({ "command": ["bash", "-c", script], "network": "none" })), "lo\n");
+}
+
+pub fn a_setups_link_does_not_lead_the_agent_out_of_the_app(belfry: Isolated) {
+    let private = belfry.file("private/file", "");
+    std::fs::set_permissions(&private, std::fs::Permissions::from_mode(0o600)).unwrap();
+    belfry.file("top/file", "");
+    run_in(belfry.folder.path(), "tar -cf app.tar top");
+    let setup = format!("cd /belfry/app && rm -r top && ln -s {} top", belfry.path("private").display());
+    let deploy =
+        |setup| success(belfry.cli(&["deploy", belfry.path("app.tar").to_str().unwrap(), "--setup", setup]));
+    deploy(&setup);
+    belfry.put("job", json!({ "appName": "app", "command": "file", "mounts": [] }));
+    assert_eq!(belfry.run_to_end("job")["state"], "failed");
+    assert_eq!(std::fs::metadata(&private).unwrap().permissions().mode() & 0o777, 0o600);
+
+    deploy("");
+    assert_eq!(belfry.get("/api/v1/apps/app")["setup"], serde_json::Value::Null);
 }

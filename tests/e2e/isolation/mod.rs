@@ -118,5 +118,34 @@ with_each_isolation!(
         an_app_is_set_up_once_for_each_version,
         nothing_is_left_after_the_agent_is_killed,
     ],
-    [a_job_reaches_nothing_of_belfry_or_of_other_attempts, mounts_and_the_network_are_only_what_was_allowed]
+    [
+        a_job_reaches_nothing_of_belfry_or_of_other_attempts,
+        mounts_and_the_network_are_only_what_was_allowed,
+        a_setups_link_does_not_lead_the_agent_out_of_the_app
+    ]
 );
+
+#[test]
+fn a_user_mounts_only_what_it_could_reach_and_no_key_is_shown() {
+    needs!(Registry::is_available(), Registry::NEEDS);
+    let (registry, mut belfry) = (Registry::start(), Belfry::stopped(&["agent_allow_users=nobody"]));
+    let folder = belfry.folder.path().display().to_string();
+    run_in(belfry.folder.path(), "mkdir -p closed/open && chmod 700 closed");
+    let keys = ["new", "old"].map(|name| belfry.file(&format!("keys/{name}"), &name.repeat(20)));
+    belfry
+        .settings
+        .extend([format!("agent_allow_mounts={folder}"), format!("secrets_key_file={}", keys.join(","))]);
+    belfry.restart();
+    for image in [None, Some(registry.image("base"))] {
+        let job = |user: &str, source: &str| {
+            let command = "cat /in/* 2> /dev/null; touch $HOME/own";
+            json!({ "image": image, "user": user, "command": command, "mounts": [format!("{folder}/{source}:/in")] })
+        };
+        belfry.put_job("job", job("nobody", "closed/open"));
+        assert!(
+            belfry.run_to_end("job")["reason"]["message"].as_str().unwrap().contains("Permission denied")
+        );
+        belfry.put_job("job", job("nobody", "keys"));
+        assert_eq!(belfry.output_of("job"), "");
+    }
+}

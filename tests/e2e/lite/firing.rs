@@ -95,6 +95,9 @@ fn a_disabled_server_or_item_is_left_out_even_after_a_restart() {
     site.describe_job("overwrite: true");
     let mut all = site.three_instances();
     site.lite("disable sync --server 127.0.0.3");
+    // Switching the whole job off and on leaves that server as it was.
+    site.lite("disable sync");
+    site.lite("enable sync");
     site.lite("disable sync --item 9");
     assert_eq!(owners(&site.fire(9), &all), "BBBBBCCCC");
     all[0].end(Signal::TERM);

@@ -2,6 +2,7 @@
 //! the tests' ways to wait and to skip.
 
 mod databases;
+mod manual;
 mod process;
 mod proxy;
 mod slow_link;
@@ -10,6 +11,7 @@ mod zookeeper;
 use std::time::{Duration, Instant};
 
 pub use databases::{Database, Kind};
+pub use manual::check_generated;
 pub use process::{Server, free_port, signal};
 pub use proxy::{Cut, Proxy};
 pub use slow_link::SlowLink;

@@ -12,7 +12,6 @@ use crate::api::compat::dates;
 use crate::api::error::{Reply, forbidden};
 use crate::api::extract::Query;
 use crate::api::services::{Services, Shared};
-use crate::core::Core;
 use crate::history::{TraceSearch, TraceTable};
 
 const MAX_PAGE_SIZE: i64 = 1000;
@@ -85,17 +84,19 @@ pub async fn status_traces(
 async fn page(
     services: &Services,
     caller: Caller,
-    search: TraceSearch,
+    mut search: TraceSearch,
     show: fn(Cells) -> Value,
 ) -> Reply<Json<Value>> {
     // The tables have no column for the group.
     if !caller.groups.is_empty() {
         let name =
             search.equal.iter().find(|(column, _)| *column == "job_name").map(|(_, name)| name.clone());
-        let find_group = move |core: &Core| Some(core.stored_job(&name?)?.0.spec().group.clone());
-        let group = services.driver.read(find_group).await?.filter(|group| caller.sees(group));
-        group
+        let job = services.driver.read(move |core| core.job(&name?).ok()).await?;
+        let job = job.filter(|job| caller.sees(&job.definition.spec().group));
+        let job = job
             .ok_or_else(|| forbidden(format!("jobName: must name a job of: {}", caller.groups.join(", "))))?;
+        // An earlier job of its name may have been another group's. A uid is the time of its making, in microseconds.
+        search.from = search.from.max(Some(job.uid.0 as i64 / 1000));
     }
     let columns = search.table.columns();
     let (total, rows) = services.run_reader.traces(search).await?;

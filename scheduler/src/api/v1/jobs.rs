@@ -5,10 +5,11 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use belfry_api::job::{
-    Explanation, Job, JobFilter, JobList, JobStatus, LastRun, StatusQuery, Upstream, Workflow, WorkflowJob,
+    Explanation, Job, JobFilter, JobList, JobOrder, JobStatus, LastRun, Replicas, StatusQuery, Upstream,
+    Workflow, WorkflowJob,
 };
 use belfry_api::run::Reason;
-use belfry_api::values::Time;
+use belfry_api::values::{Choice, Time};
 use belfry_common::id::RunId;
 use belfry_common::proto::{JobSpec, Named};
 
@@ -17,7 +18,7 @@ use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply};
 use crate::api::extract::{Body, Name, Query};
 use crate::api::services::{Services, Shared};
-use crate::api::v1::paging;
+use crate::api::v1::paging::{Paging, bad_cursor, page};
 use crate::core::{Core, JobView};
 
 const MAX_WORKFLOW_SHOWN: usize = 100;
@@ -29,7 +30,7 @@ const MAX_WORKFLOW_SHOWN: usize = 100;
     responses((status = 200, body = JobList)),
 )]
 pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Query) -> Reply<Json<JobList>> {
-    let JobFilter { search, group, app } = query.take()?;
+    let JobFilter { search, group, app, state, sort } = query.take()?;
     let words: Vec<_> = search.unwrap_or_default().split_whitespace().map(str::to_lowercase).collect();
     let wanted = move |job: &JobSpec| {
         let holds = |word: &String| {
@@ -43,14 +44,22 @@ pub async fn list(State(services): Shared, caller: Caller, Query(mut query): Que
             && words.iter().all(holds)
     };
     let show = if query.take::<StatusQuery>()?.status.unwrap_or(false) { job_with_status } else { job_reply };
-    paging::by_name(
-        &services,
-        query,
-        |core, after, limit| core.jobs_where(after, limit, wanted),
-        show,
-        |job| job.job_name.as_deref(),
-    )
-    .await
+    let Paging { limit, after } = Paging::read(query)?;
+    let by_state = sort == Some(Choice(JobOrder::State));
+    // No name has a slash. A list by name has the name alone.
+    let after = after.unwrap_or_default();
+    let (rank, name) = after.split_once('/').unwrap_or(("0", &after));
+    let (rank, name) = (rank.parse().map_err(|_| bad_cursor())?, name.to_owned());
+    let state = state.map(|Choice(state)| state);
+    let found = services
+        .driver
+        .read(move |core| core.jobs_ranked((rank, &name), limit + 1, by_state, state, wanted))
+        .await?;
+    let next = found.get(limit).map(|_| match &found[limit - 1] {
+        (0, last) => last.definition.spec().name.clone(),
+        (rank, last) => format!("{rank}/{}", last.definition.spec().name),
+    });
+    Ok(page(found.iter().take(limit).map(|(_, job)| show(job)).collect(), next.as_deref()))
 }
 
 /// Read a job
@@ -77,7 +86,7 @@ pub async fn get(
 #[utoipa::path(
     put, path = "/api/v1/jobs/{name}",
     params(
-        ("If-Match" = Option<String>, Header, description = "The job's `revision`. The answer is 412 if it has another."),
+        ("If-Match" = Option<String>, Header, description = "The job's `revision`. The answer is 412 if it has another, or another `uid` than the body."),
         ("If-None-Match" = Option<String>, Header, description = "With `*`, the answer is 412 if the job exists."),
     ),
     request_body = Job,
@@ -96,6 +105,14 @@ pub async fn put(
     change(&services, caller.clone(), PUT, name, move |core, name| {
         let stored = core.job(name).ok();
         check_conditions(&headers, stored.as_ref())?;
+        // A job that is made again counts its revisions from the start.
+        let is_another =
+            stored.as_ref().zip(job.uid.as_ref()).is_some_and(|(stored, uid)| stored.uid.to_string() != *uid);
+        if is_another && headers.contains_key(header::IF_MATCH) {
+            let detail =
+                "If-Match: the job with this uid was deleted, and another has its name; read it again";
+            return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, detail));
+        }
         let disabled = job.disabled;
         let mut job = job.into_spec(name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
         caller.adopt(&mut job)?;
@@ -229,6 +246,9 @@ fn job_with_status(view: &JobView) -> Job {
         ended_at: Time(run.ended_at),
     });
     let status = JobStatus {
+        state: view.state.name().to_owned(),
+        problem: view.problem.clone(),
+        replicas: view.replicas.map(|own| Replicas { wanted: own.wanted, running: own.running }),
         running: view.runs_running,
         waiting: view.runs_waiting,
         dead_letters: view.dead_letters,

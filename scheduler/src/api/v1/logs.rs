@@ -10,8 +10,8 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use belfry_api::run::LogQuery;
 use belfry_common::id::{AttemptId, RunId};
-use belfry_common::proto::{AttemptRecord, LogChunk, ReadLog};
-use futures_util::{StreamExt, stream};
+use belfry_common::proto::{AttemptRecord, AttemptState, LogChunk, ReadLog};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::SendTimeoutError;
 use tokio_stream::wrappers::ReceiverStream;
@@ -22,7 +22,7 @@ use crate::api::extract::{Name, Query};
 use crate::api::lookup::{find, parse_id};
 use crate::api::server::WRITE_TIMEOUT;
 use crate::api::services::{Services, Shared};
-use crate::core::{Core, LogSource, RunWithShards};
+use crate::core::{Core, LinkId, LogSource, RunWithShards};
 use crate::driver::{Awaited, Unavailable};
 
 /// Read or follow an attempt's output
@@ -41,6 +41,19 @@ pub async fn get(
     let (item, follow) = (shard.unwrap_or(0), follow.unwrap_or(false));
     let run = parse_id(&id)?;
     let attempt = select(&find(&services, run).await?, item, number)?;
+    let chunks = read(services, caller, (run, item, attempt), follow);
+    let headers =
+        [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, Body::from_stream(chunks)).into_response())
+}
+
+/// Without an attempt, it follows the shard's first.
+pub fn read(
+    services: Arc<Services>,
+    caller: Caller,
+    (run, item, attempt): (RunId, u32, Option<AttemptRecord>),
+    follow: bool,
+) -> impl Stream<Item = io::Result<Vec<u8>>> {
     let (sender, chunks) = mpsc::channel(1);
     let mut reader =
         Reader { services, caller, run, item, follow, offset: 0, sender: sender.clone(), is_cut: false };
@@ -55,9 +68,7 @@ pub async fn get(
     let error_if_cut = stream::once(reading).filter_map(async |is_cut| {
         is_cut.unwrap_or(true).then(|| Err(io::Error::other("the log was cut short")))
     });
-    let headers =
-        [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Body::from_stream(ReceiverStream::new(chunks).map(Ok).chain(error_if_cut))).into_response())
+    ReceiverStream::new(chunks).map(Ok).chain(error_if_cut)
 }
 
 /// `None` if no attempt was asked for by number and the shard has had none.
@@ -93,18 +104,23 @@ impl Reader {
             None if self.follow => self.first_attempt().await?,
             attempt => attempt?,
         };
-        if self.send_from_agent(&attempt).await.is_some() || self.is_cut {
-            return Some(());
+        let mut link = self.source(&attempt).await.ok().and_then(|source| source.link);
+        loop {
+            if let Some(link) = link
+                && (self.send_from_agent(link, &attempt).await.is_some() || self.is_cut)
+            {
+                return Some(());
+            }
+            // After a change of leader, the agent is back a moment later than the reader.
+            link = if self.follow { self.next_link(&attempt, link).await } else { None };
+            if link.is_none() {
+                return self.send_tail(&attempt).await;
+            }
         }
-        if self.follow {
-            self.wait_for_end(&attempt).await;
-        }
-        self.send_tail(&attempt).await
     }
 
     /// `None` if the agent could not give the whole log.
-    async fn send_from_agent(&mut self, attempt: &AttemptRecord) -> Option<()> {
-        let link = self.source(attempt).await.ok()?.link?;
+    async fn send_from_agent(&mut self, link: LinkId, attempt: &AttemptRecord) -> Option<()> {
         // Without `follow`, stop at what there was to begin with, however fast the job writes.
         let mut length_at_start = None;
         loop {
@@ -125,8 +141,12 @@ impl Reader {
             other => other,
         };
         match tail {
-            Ok(tail) => {
-                let mut tail = tail?;
+            Ok(None) => {
+                let note = self.why_missing(attempt).await?;
+                self.write(format!("{}[belfry: {note}]\n", if self.offset > 0 { "\n" } else { "" }).into())
+                    .await
+            }
+            Ok(Some(mut tail)) => {
                 let sent = (self.offset.saturating_sub(tail.offset) as usize).min(tail.data.len());
                 self.send(tail.offset + sent as u64, tail.data.split_off(sent)).await
             }
@@ -167,9 +187,35 @@ impl Reader {
         select(&find(&self.services, run).await.ok()?, item, None).ok()?
     }
 
-    async fn wait_for_end(&self, attempt: &AttemptRecord) {
+    /// The agent's connection once it is another than `failed`, or `None` once the attempt has ended.
+    async fn next_link(&self, attempt: &AttemptRecord, failed: Option<LinkId>) -> Option<LinkId> {
         let id = AttemptId(attempt.id);
-        self.wait_until(Some(id), move |core| !core.is_live(id)).await;
+        // A consumer has no connection to wait for, and may hold its lease for long.
+        if attempt.consumer_lease_ms.is_some() {
+            self.wait_until(Some(id), move |core| !core.is_live(id)).await;
+            return None;
+        }
+        let attempt = attempt.clone();
+        let next = move |core: &Core| match core.log_source(&attempt).link {
+            Some(link) if Some(link) != failed => Some(Some(link)),
+            _ => (!core.is_live(id)).then_some(None),
+        };
+        self.services.driver.until(next).await.ok()?
+    }
+
+    /// `None` if the attempt has ended with a result, which would have brought any output.
+    async fn why_missing(&self, attempt: &AttemptRecord) -> Option<String> {
+        let records = find(&self.services, self.run).await.ok()?;
+        let attempt = select(&records, self.item, Some(attempt.number)).ok()??;
+        let agent = &attempt.agent;
+        match attempt.state() {
+            _ if attempt.consumer_lease_ms.is_some() => None,
+            AttemptState::Lost => {
+                Some(format!("the attempt was lost, and its output stayed on agent '{agent}'"))
+            }
+            AttemptState::Running => Some(format!("its output is on agent '{agent}', which does not answer")),
+            _ => None,
+        }
     }
 
     async fn wait_until(

@@ -11,6 +11,7 @@ mod groups;
 mod jobs;
 mod leases;
 mod lite;
+mod log_search;
 mod logs;
 mod overview;
 mod paging;
@@ -38,6 +39,7 @@ pub fn routes() -> Routes {
         .routes(routes!(cluster::resume))
         .routes(routes!(agents::list))
         .routes(routes!(agents::get))
+        .routes(routes!(agents::work))
         .routes(routes!(agents::drain, agents::undrain))
         .routes(routes!(apps::list))
         .routes(routes!(apps::get, apps::put, apps::delete))
@@ -67,6 +69,7 @@ pub fn routes() -> Routes {
         .routes(routes!(repeats::retry))
         .routes(routes!(repeats::restart))
         .routes(routes!(logs::get))
+        .routes(routes!(log_search::search))
         .routes(routes!(repeats::list_letters))
         .routes(routes!(repeats::retry_letters))
         .routes(routes!(repeats::dismiss_letters))

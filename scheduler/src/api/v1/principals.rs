@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use belfry_api::access;
 use belfry_api::access::{Principal, PrincipalList, Role};
+use belfry_api::masking::check_not_beside_mask;
 use belfry_api::values::{Choice, Time};
 use belfry_common::invalid::require;
 use belfry_common::proto::{Named, PrincipalKind, PrincipalRecord};
@@ -103,6 +104,7 @@ async fn put(
         .into_iter()
         .collect();
     let password = password.map(|password| password.0).filter(|password| password != MASK);
+    check_not_beside_mask("password", password.as_deref().unwrap_or_default(), true)?;
     let expires_at = expires_at.flatten().map(|Time(time)| time);
     let is_sound = password.as_ref().is_none_or(|password| (8..=1024).contains(&password.chars().count()));
     require(is_sound, "password", "must have 8 to 1,024 characters")?;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::extract::State;
 use belfry_api::difference::Changes;
-use belfry_api::run::{Run, RunList};
-use belfry_api::submission::{Dismissed, LetterChoice, LetterFilter, RefusedLetter, Retried, RetriedLetter};
+use belfry_api::run::{RepeatQuery, Run, RunList, RunQuery};
+use belfry_api::submission::{Dismissed, LetterChoice, RefusedLetter, Retried, RetriedLetter};
 use belfry_common::id::RunId;
 use belfry_common::invalid::require;
 
@@ -18,27 +18,39 @@ use crate::api::lookup::{find, parse_id};
 use crate::api::services::{Services, Shared};
 use crate::api::streamed::WholeRun;
 use crate::api::v1::paging::{Paging, bad_cursor, page};
-use crate::core::{Core, Repeat, RepeatKind};
+use crate::api::v1::runs::read_filter;
+use crate::core::{Core, Repeat, RepeatKind, RunFilter};
 
 const MAX_LETTERS_AT_ONCE: usize = 10_000;
 const RETRIED_IN_ONE_COMMIT: usize = 200;
+const RUNS_OF_ONE_TIME: usize = 10_000;
 
 /// Run its failed shards again
-#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", responses((status = 200, body = Run)))]
-pub async fn retry(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
-    repeat_one(&services, caller, RepeatKind::Retry, &id).await
+#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", params(RepeatQuery), responses((status = 200, body = Run)))]
+pub async fn retry(
+    State(services): Shared,
+    Name(id): Name,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<WholeRun> {
+    repeat_one(&services, caller, RepeatKind::Retry, &id, query.take()?).await
 }
 
 /// Run all its shards again from their first state
-#[utoipa::path(post, path = "/api/v1/runs/{id}/restart", responses((status = 200, body = Run)))]
-pub async fn restart(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
-    repeat_one(&services, caller, RepeatKind::Restart, &id).await
+#[utoipa::path(post, path = "/api/v1/runs/{id}/restart", params(RepeatQuery), responses((status = 200, body = Run)))]
+pub async fn restart(
+    State(services): Shared,
+    Name(id): Name,
+    caller: Caller,
+    Query(mut query): Query,
+) -> Reply<WholeRun> {
+    repeat_one(&services, caller, RepeatKind::Restart, &id, query.take()?).await
 }
 
 /// List runs that used up their retries
 #[utoipa::path(
     get, path = "/api/v1/dead-letters",
-    params(LetterFilter),
+    params(RunQuery),
     responses((status = 200, body = RunList)),
 )]
 pub async fn list_letters(
@@ -46,11 +58,12 @@ pub async fn list_letters(
     caller: Caller,
     Query(mut query): Query,
 ) -> Reply<Json<RunList>> {
-    let LetterFilter { job } = query.take()?;
+    let filter = read_filter(&services, &caller, query.take()?).await?;
     let Paging { limit, after } = Paging::read(query)?;
     let before = after.map_or(Ok(RunId(u64::MAX)), |id| id.parse()).map_err(|_| bad_cursor())?;
     let found = services.driver.read(move |core| {
-        let visible = core.dead_letters(job.as_deref(), before).filter(|run| caller.sees(&run.group));
+        let letters = core.dead_letters(filter.job.as_deref(), before);
+        let visible = letters.filter(|run| caller.sees(&run.group) && filter.matches(run));
         Vec::from_iter(visible.take(limit + 1).filter_map(|run| core.run_summary(RunId(run.id))))
     });
     let found = found.await?;
@@ -124,8 +137,26 @@ fn record_letters(core: &mut Core, caller: &Caller, action: &str, ids: &[RunId])
     }
 }
 
-async fn repeat_one(services: &Services, caller: Caller, kind: RepeatKind, id: &str) -> Reply<WholeRun> {
+async fn repeat_one(
+    services: &Services,
+    caller: Caller,
+    kind: RepeatKind,
+    id: &str,
+    query: RepeatQuery,
+) -> Reply<WholeRun> {
     let repeat = gather(services, parse_id(id)?).await?;
+    if query.once == Some(true) {
+        let run = &repeat.original.run;
+        let same_time = RunFilter::of_job(&run.job_name).latest_at(run.scheduled_at);
+        let found =
+            services.run_reader.runs(vec![RunFilter { limit: RUNS_OF_ONE_TIME, ..same_time }]).await?;
+        if let Some(other) = found.runs.iter().find(|other| other.lineage().retry_of == Some(run.id)) {
+            return Err(ApiError::conflict(format!(
+                "run {id} has already been repeated as run {}",
+                RunId(other.id)
+            )));
+        }
+    }
     let action = if kind == RepeatKind::Retry { "retry" } else { "restart" };
     let subject = Subject::Run(repeat.original.id(), repeat.original.run.group.clone());
     let new = services

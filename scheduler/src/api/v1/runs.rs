@@ -96,7 +96,7 @@ pub fn subject(core: &Core, id: RunId) -> Subject {
     Subject::Run(id, core.owner_of(id).map(|(group, _)| group).unwrap_or_default())
 }
 
-async fn read_filter(services: &Services, caller: &Caller, query: RunQuery) -> Reply<RunFilter> {
+pub async fn read_filter(services: &Services, caller: &Caller, query: RunQuery) -> Reply<RunFilter> {
     let RunQuery {
         job,
         state,

@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use belfry_api::access::{Secret, SecretList};
 use belfry_api::difference::Changes;
+use belfry_api::masking::check_not_beside_mask;
 use belfry_api::run::Count;
 use belfry_api::values::trimmed;
 use belfry_common::invalid::Invalid;
@@ -54,6 +55,7 @@ pub async fn put(
     let value = value.map(|value| value.0).filter(|value| value != MASK);
     let group = caller.group_or_own(trimmed(group).unwrap_or_default())?;
     let put = services.change(caller, PUT, Subject::Secret(name.clone()), move |core| -> Reply<_> {
+        check_not_beside_mask("value", value.as_deref().unwrap_or_default(), core.secret(&name).is_ok())?;
         let value = value.or_else(|| Some(core.secret(&name).ok()?.value.clone()));
         let value = value.ok_or_else(|| Invalid::new("value", "is required"))?;
         core.put_secret(SecretRecord { name: name.clone(), value, group, ..SecretRecord::default() })?;

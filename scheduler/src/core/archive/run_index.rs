@@ -81,6 +81,14 @@ impl RunFilter {
         Self { job: Some(name.to_owned()), ..Self::default() }
     }
 
+    /// For a run that is at hand, in place of a search.
+    pub fn matches(&self, run: &RunRecord) -> bool {
+        self.job.as_ref().is_none_or(|job| *job == run.job_name)
+            && self.state.is_none_or(|state| state == run.state())
+            && (RunPosition::first_at(self.earliest)..self.before).contains(&RunPosition::of(run))
+            && self.tags.iter().chain(&self.group).all(|wanted| Tag::all_of(run).any(|tag| tag == *wanted))
+    }
+
     pub fn in_state(self, state: RunState) -> Self {
         Self { state: Some(state), ..self }
     }

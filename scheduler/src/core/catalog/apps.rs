@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use belfry_common::invalid::Invalid;
+use belfry_common::invalid::{Invalid, require};
 use belfry_common::proto::{AppRecord, AppSpec, JobSpec, ReasonCode};
 
 use crate::core::runs::run::Run;
@@ -52,6 +52,14 @@ impl Core {
         app: &AppSpec,
         stay: impl Fn(&str) -> bool,
     ) -> Result<(), Invalid> {
+        let name = &app.name;
+        if !app.group.is_empty() && self.app_spec(name).is_some_and(|stored| stored.group != app.group) {
+            let jobs = self.jobs_of_app(name).filter(|job| job.group != app.group && stay(&job.name)).count();
+            let problem = format!(
+                "{jobs} of its jobs are not in that group; move them first. `belfry jobs --app {name}` lists them"
+            );
+            require(jobs == 0, "group", &problem)?;
+        }
         if app.bootstrap_script.is_some() {
             return Ok(());
         }

@@ -155,9 +155,16 @@ impl Core {
     /// With the settings that its rule or job has now, so that correcting them helps. `None` if it is no longer wanted.
     pub(in crate::core) fn readdressed(&self, alert: &Alert) -> Option<Alert> {
         if let Some(rule) = &alert.rule {
-            return Some(by_rule(self.monitoring.alert_rules.get(rule)?, alert.clone()));
+            // Another group may have made a rule of that name since.
+            let rule = self.monitoring.alert_rules.get(rule)?;
+            return (rule.group().is_empty() || rule.group() == alert.group)
+                .then(|| by_rule(rule, alert.clone()));
         }
-        let Ok(job) = self.catalog.find(alert.job_name()) else { return Some(alert.clone()) };
+        let Some(job) =
+            self.catalog.find(alert.job_name()).ok().filter(|job| job.spec().group == alert.group)
+        else {
+            return Some(alert.clone());
+        };
         let (handler, props) = (job.spec().error_handler(), handler_props(job.spec()));
         handler.sends().then(|| Alert { handler: handler.into(), props, ..alert.clone() })
     }

@@ -5,11 +5,12 @@
 
 use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{
-    AttemptState, JobSpec, LastRun, MinuteRecord, Reason, RunRecord, RunState, Trigger,
+    AttemptState, JobSpec, MinuteRecord, Reason, ReasonCode, RunRecord, RunState, Trigger,
 };
 use belfry_common::time::{MINUTE_MS, UnixMillis};
 use foldhash::HashMap;
 
+use super::outcomes;
 use crate::core::{Core, Effect, Table};
 
 pub const LATENESS_BOUNDS_MS: [u64; 10] = [5, 25, 100, 500, 1000, 5000, 30_000, 120_000, 600_000, 3_600_000];
@@ -126,14 +127,13 @@ impl Core {
         of_job.succeeded += succeeded;
         of_job.failed += failed;
         of_job.cancelled += cancelled;
-        let position = self.edit_position(uid);
-        position.last_run = Some(LastRun { id: run.id, state: state.into(), ended_at: now });
-        if state == RunState::Succeeded {
-            position.succeeded_at = Some(now);
-        }
+        outcomes::note_end(self.edit_position(uid), run, now);
     }
 
     pub(in crate::core) fn count_skipped(&mut self, uid: JobUid, reason: &Reason, times: u64) {
+        if reason.code() == ReasonCode::Upstream && self.catalog.contains(uid) {
+            self.edit_position(uid).upstream_skips += times;
+        }
         if reason.code().is_miss() && self.catalog.contains(uid) {
             self.edit_minute().times_missed += times;
             self.monitoring.metrics.jobs.entry(uid).or_default().missed += times;

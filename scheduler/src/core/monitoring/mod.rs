@@ -4,6 +4,7 @@ pub(super) mod alerts;
 pub(super) mod deliveries;
 pub(super) mod metrics;
 mod outbox;
+pub(super) mod outcomes;
 mod thresholds;
 
 use belfry_common::id::JobUid;

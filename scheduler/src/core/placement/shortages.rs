@@ -7,9 +7,9 @@ use belfry_common::proto::{Named, Reason, ReasonCode};
 use belfry_common::resources::milli_to_cpu;
 
 use super::Placement;
-use super::capacity::Capacity;
+use super::capacity::{Allocated, Capacity};
 use super::feasibility::lacking_capability;
-use super::fleet::{Agent, Shortage};
+use super::fleet::{Agent, AgentId, Shortage};
 use super::queue::{ClassQueue, QueueEntry, RequestClass, Work};
 use crate::core::Now;
 
@@ -168,12 +168,18 @@ impl Placement {
     fn lack_reason(&self, class: &RequestClass, reader: &Reader) -> Option<Reason> {
         let Reader { naming, job_of, .. } = reader;
         let temporary = self.fleet.could_ever_fit(class, self.fleet.eligible(class));
-        let capacity_on = if temporary { Agent::capacity_now } else { Agent::capacity_when_empty };
-        let capacities: Vec<_> = self
-            .fleet
-            .eligible(class)
-            .map(|id| (&self.fleet[id].name, capacity_on(&self.fleet[id], &class.demand)))
-            .collect();
+        // Daemons are to blame only if it would fit without them.
+        let when_idle = |id| self.fleet[id].capacity_beside(&Allocated::default(), &class.demand).shards();
+        let daemons_hinder =
+            !temporary && self.fleet.eligible(class).map(when_idle).sum::<u64>() >= u64::from(class.together);
+        let capacity_on = |agent: &Agent| match agent {
+            _ if temporary => agent.capacity_now(&class.demand),
+            _ if daemons_hinder => agent.capacity_when_empty(&class.demand),
+            _ => agent.capacity_beside(&Allocated::default(), &class.demand),
+        };
+        let is_candidate = |id: &AgentId| !daemons_hinder || when_idle(*id) > 0;
+        let candidates = self.fleet.eligible(class).filter(is_candidate).map(|id| &self.fleet[id]);
+        let capacities = Vec::from_iter(candidates.map(|agent| (agent, capacity_on(agent))));
         let total =
             |count: fn(&Capacity) -> u64| capacities.iter().map(|(_, capacity)| count(capacity)).sum::<u64>();
         if total(|capacity| capacity.shards_by_cpu.min(capacity.shards_by_memory))
@@ -184,24 +190,27 @@ impl Placement {
         }
         let lacks_memory = total(|capacity| capacity.shards_by_memory) < u64::from(class.together);
         let code = if lacks_memory { ReasonCode::InsufficientMemory } else { ReasonCode::InsufficientCpu };
-        let holder = self
-            .fleet
-            .eligible(class)
-            .find_map(|id| self.fleet[id].slots.first())
-            .and_then(|(job, _)| job_of(Work::Slots(*job)));
-        let when = match holder {
+        let when = |agent: &Agent| match agent.slots.first().and_then(|(job, _)| job_of(Work::Slots(*job))) {
             _ if temporary => "free".to_owned(),
+            _ if !daemons_hinder => "in all".to_owned(),
             Some((daemon, group)) if naming.allows(class, &group) => {
                 format!("beside daemons such as '{daemon}'")
             }
-            Some(_) => "beside daemons".to_owned(),
-            None => "in all".to_owned(),
+            Some(_) | None => "beside daemons".to_owned(),
+        };
+        let field = if lacks_memory { "memoryMB" } else { "cpuCount" };
+        let fix = match (temporary, daemons_hinder) {
+            (true, _) => String::new(),
+            (false, true) => format!("; lower its {field}, make the daemons smaller, or add an agent"),
+            (false, false) => format!("; lower its {field}, or add a larger agent"),
         };
         if class.together > 1 {
+            let (agent, _) = capacities.iter().max_by_key(|(agent, _)| agent.slots.len())?;
+            let when = when(agent);
             let (cpus, memory) = (milli_to_cpu(class.demand.cpu_milli), class.demand.memory_mb);
             return Some(code.because(format!(
-                "{} shards of {cpus} CPU and {memory} MB need room at once, and the agents have room for {} \
-                 {when}",
+                "{} shards of {cpus} CPU and {memory} MB must start at once, and the agents can take {} \
+                 {when}{fix}",
                 class.together,
                 total(|capacity| capacity.shards())
             )));
@@ -214,8 +223,8 @@ impl Placement {
             let (agent, capacity) =
                 capacities.iter().max_by_key(|(_, capacity)| capacity.available.memory_mb)?;
             let (needs, has) = (capacity.first_costs.memory_mb, capacity.available.memory_mb);
-            format!(
-                "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {} MB short",
+            let (when, agent) = (when(agent), &agent.name);
+format!( "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {} MB short{fix}",
                 needs - has
             )
         } else {
@@ -227,8 +236,8 @@ impl Placement {
             let [needs, has, short] =
                 [capacity.first_costs.cpu_milli, capacity.available.cpu_milli, short(capacity)]
                     .map(milli_to_cpu);
-            format!(
-                "a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short"
+            let (when, agent) = (when(agent), &agent.name);
+format!( "a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short{fix}"
             )
         }))
     }

@@ -51,6 +51,7 @@ impl Core {
         let (old, is_unfinished) = (&original.run, self.runs.contains(id));
         let mut lineage = Lineage {
             retry_of: Some(id.0),
+            follows_backfill: old.is_backfill(),
             inputs: old.lineage().inputs.clone(),
             repeats_time: !is_unfinished || old.lineage().repeats_time,
             ..Default::default()

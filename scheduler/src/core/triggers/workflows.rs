@@ -375,8 +375,10 @@ impl Core {
                 None,
             );
         }
-        let inputs = job.spec().after.iter().map(|upstream| join.arrived[&upstream.job]).collect();
+        let inputs = Vec::from_iter(job.spec().after.iter().map(|upstream| join.arrived[&upstream.job]));
+        let is_backfill = |id: &u64| self.record_of(RunId(*id)).is_some_and(|run| run.is_backfill());
         let lineage = Lineage {
+            follows_backfill: inputs.iter().any(is_backfill),
             inputs,
             retry_of: join.retry_of,
             repeats_time: join.retry_of.is_some(),

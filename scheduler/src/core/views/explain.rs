@@ -1,7 +1,9 @@
 //! Why a job or a run is not running, in words. The facts come from the checks that placement uses.
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{Named, PositionRecord, Reason, ReasonCode, RunState};
+use belfry_common::proto::{
+    AttemptRecord, AttemptState, Named, PositionRecord, Reason, ReasonCode, RunState,
+};
 use belfry_common::time::{UnixMillis, format_time};
 
 use crate::core::catalog::job::Job;
@@ -13,6 +15,7 @@ use crate::core::{Core, Naming, Refusal};
 
 /// Runs of one job wait for much the same reasons, so a few stand for all.
 const RUNS_EXPLAINED: usize = 5;
+const SLOW_START_MS: i64 = 2000;
 
 impl Core {
     /// Empty if the job is running and nothing of it waits.
@@ -59,6 +62,7 @@ impl Core {
                 reasons.push(reason);
             }
         }
+        reasons.extend(self.slow_start_reason(job));
         if reasons.is_empty() && self.runs.of(job.uid).started.is_empty() {
             reasons.extend(self.warning_for(job.spec(), None));
             reasons.push(not_due(job, self.triggers.position(job.uid), self.tx.wall()));
@@ -126,6 +130,25 @@ impl Core {
                 self.catalog.get(job).map(|job| (job.spec().name.clone(), job.spec().group.clone()))
             }
         }
+    }
+
+    fn slow_start_reason(&self, job: &Job) -> Option<Reason> {
+        let runs =
+            self.runs.of(job.uid).started.iter().take(RUNS_EXPLAINED).map(|id| &self.runs[*id].records);
+        let shards =
+            runs.filter(|records| records.run.group == job.spec().group).flat_map(|records| &records.shards);
+        // An attempt's id is the time of its making, in microseconds.
+        let is_slow = |attempt: &AttemptRecord| {
+            attempt.state() == AttemptState::Starting
+                && self.tx.wall() - attempt.id as i64 / 1000 >= SLOW_START_MS
+        };
+        let (item, attempt) = shards
+            .filter(|_| job.spec().image.is_some() || job.spec().app.is_some())
+            .find_map(|shard| Some((shard.item, shard.attempts.last().filter(|last| is_slow(last))?)))?;
+        Some(ReasonCode::Preparing.because(format!(
+            "shard {item} waits for agent '{}' to get its image or app, or to run the app's setup",
+            attempt.agent
+        )))
     }
 
     fn blocked_reason(&self, run: &Run) -> Option<Reason> {

@@ -1,7 +1,9 @@
 //! What readers are told. Nothing here changes the core.
 
+pub(super) mod agent_work;
 mod doubts;
 mod explain;
+pub(super) mod health;
 pub(super) mod overview;
 pub(super) mod queries;
 pub(super) mod resources;

@@ -3,20 +3,16 @@
 use std::collections::BTreeMap;
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{ReasonCode, RunState};
+
 use belfry_common::resources::Resources;
 use belfry_common::time::UnixMillis;
 
 use crate::core::archive::archiving::Rejection;
-use crate::core::archive::run_index::Bucket;
-use crate::core::catalog::job::Job;
+
 use crate::core::runs::run::Run;
 use crate::core::state::run_with_shards::result_bytes;
-use crate::core::{ArchiveItem, Core, RunFilter, RunPosition};
+use crate::core::{ArchiveItem, Core};
 
-/// A shorter wait is ordinary.
-const LONG_WAIT_MS: i64 = 10_000;
-const MISS_MATTERS_FOR_MS: i64 = 24 * 3_600_000;
 const CONCERNS_SHOWN: usize = 50;
 
 #[derive(Default)]
@@ -49,14 +45,6 @@ pub struct Concern {
     pub run: Option<RunId>,
     pub since: Option<UnixMillis>,
     pub message: String,
-}
-
-#[derive(Clone, Copy)]
-enum Trouble {
-    Failed(RunId),
-    Waiting(RunId),
-    Missed,
-    DeadLetters,
 }
 
 impl Core {
@@ -102,14 +90,9 @@ impl Core {
             troubled.extend(self.trouble_of(job).map(|(trouble, since)| (trouble, since, job)));
         }
         all.concerns.splice(0..0, self.full_store(&sees).into_iter().chain(self.history_refusals(&sees)));
-        let gravity = |trouble: Trouble| match trouble {
-            Trouble::Failed(_) => 0,
-            Trouble::Waiting(_) => 1,
-            Trouble::Missed => 2,
-            Trouble::DeadLetters => 3,
-        };
+
         troubled.sort_unstable_by_key(|(trouble, since, job)| {
-            (gravity(*trouble), std::cmp::Reverse(*since), job.uid)
+            (trouble.gravity(), std::cmp::Reverse(*since), job.uid)
         });
         all.concern_count = all.concerns.len() + troubled.len();
         // Old lost agents must not crowd out the jobs.
@@ -176,86 +159,5 @@ impl Core {
             Concern { kind: "history", name: job.cloned(), run, since: Some(rejection.since), message }
         };
         by_job.into_iter().map(concern).collect()
-    }
-
-    /// When its longest waiting run was due or asked for, whichever is later.
-    pub(in crate::core) fn longest_waiting(&self, job: &Job) -> Option<(UnixMillis, RunId)> {
-        let first = self
-            .runs
-            .of(job.uid)
-            .admitted
-            .first()
-            .copied()
-            .into_iter()
-            .chain(self.runs.of(job.uid).waiting.first().map(|order| order.id));
-        let since = |id: RunId| {
-            let run = &self.runs[id].records.run;
-            run.resumed_at.unwrap_or(run.scheduled_at.max(id.0 as i64 / 1000))
-        };
-        first.map(|id| (since(id), id)).min()
-    }
-
-    /// Of a service that is in a crash loop.
-    pub(in crate::core) fn last_crash_of(&self, job: &Job) -> Option<(RunId, Option<UnixMillis>)> {
-        let run = self.runs.of(job.uid).started.first().filter(|_| job.definition.is_service())?;
-        let shard = self.runs[*run]
-            .records
-            .shards
-            .iter()
-            .find(|shard| crate::core::monitoring::alerts::is_in_crash_loop(shard))?;
-        Some((*run, shard.attempts.last()?.ended_at))
-    }
-
-    /// The gravest only. A disabled job has been seen to.
-    fn trouble_of(&self, job: &Job) -> Option<(Trouble, Option<UnixMillis>)> {
-        let (now, position) = (self.tx.wall(), self.triggers.position(job.uid));
-        let failed = position.last_run.filter(|last| last.state() == RunState::Failed);
-        let waiting = || self.longest_waiting(job).filter(|(since, _)| now - since >= LONG_WAIT_MS);
-        let missed = position.missed_at.filter(|time| now - time < MISS_MATTERS_FOR_MS);
-        let crashing = || self.last_crash_of(job).map(|(run, time)| (Trouble::Failed(run), time));
-        failed
-            .map(|last| (Trouble::Failed(RunId(last.id)), Some(last.ended_at)))
-            .or_else(crashing)
-            .or_else(|| waiting().map(|(since, run)| (Trouble::Waiting(run), Some(since))))
-            .or(missed.map(|time| (Trouble::Missed, Some(time))))
-            .or_else(|| {
-                (self.archive.dead_letters().count_of(&job.spec().name) > 0)
-                    .then_some((Trouble::DeadLetters, None))
-            })
-            .filter(|_| self.catalog.disabled_reason(job).is_none())
-    }
-
-    fn describe_trouble(&self, job: &Job, trouble: Trouble, since: Option<UnixMillis>) -> Concern {
-        let name = &job.spec().name;
-        let reason_of = |run: RunId| Some(self.run_summary(run)?.reason?.message);
-        let (kind, run, message) = match trouble {
-            Trouble::Failed(run) => {
-                ("failed", Some(run), reason_of(run).unwrap_or("its last run failed".into()))
-            }
-            Trouble::Waiting(run) => {
-                ("waiting", Some(run), reason_of(run).unwrap_or("a run is waiting".into()))
-            }
-            Trouble::Missed => {
-                let is_miss = |found: &RunPosition| {
-                    let reason =
-                        self.run_with_shards(found.id).and_then(|records| records.run.reason.as_ref());
-                    reason.map(|reason| reason.code()).is_some_and(ReasonCode::is_miss)
-                };
-                let filter = RunFilter::of_job(name);
-                let run = self
-                    .archive
-                    .index()
-                    .matches(RunState::Skipped as Bucket, &filter)
-                    .rfind(is_miss)
-                    .map(|found| found.id);
-                ("missed", run, run.and_then(reason_of).unwrap_or("it missed a scheduled time".into()))
-            }
-            Trouble::DeadLetters => (
-                "deadLetters",
-                None,
-                format!("runs that used up their retries: {}", self.archive.dead_letters().count_of(name)),
-            ),
-        };
-        Concern { kind, name: Some(name.clone()), run, since, message }
     }
 }

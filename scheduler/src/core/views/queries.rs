@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use belfry_common::app::artifact_digest;
 use belfry_common::id::{AttemptId, JobUid, RunId};
-use belfry_common::job::Definition;
+use belfry_common::job::{Definition, JobState};
 use belfry_common::labels::Labels;
 use belfry_common::proto::{
     AppRecord, AttemptRecord, JobSpec, LastRun, LogTail, RunRecord, RunState, ShardRecord, UsageRecord,
@@ -21,7 +21,7 @@ use crate::core::catalog::job::Job;
 use crate::core::placement::fleet::Agent;
 use crate::core::runs::run::Run;
 use crate::core::triggers::position;
-use crate::core::{Core, JobMetrics, LinkId, Now, Refusal, RunFilter, RunWithShards};
+use crate::core::{Core, JobMetrics, LinkId, Now, Refusal, Replicas, RunFilter, RunWithShards};
 
 const REPLICAS_SAMPLED: usize = 16;
 
@@ -38,6 +38,10 @@ pub struct JobView {
     pub dead_letters: usize,
     /// It is a service, and a shard of it keeps ending.
     pub is_crashing: bool,
+    pub state: JobState,
+    /// Why it is failing.
+    pub problem: Option<String>,
+    pub replicas: Option<Replicas>,
     pub last_run: Option<LastRun>,
     pub succeeded_at: Option<UnixMillis>,
     /// When the longest waiting of its due runs was due.
@@ -60,6 +64,7 @@ pub struct AgentView {
     /// For how long it has had no attempt and held no daemon's capacity.
     pub idle_ms: Option<u64>,
     pub total: Resources,
+    pub used: Resources,
     pub free: Resources,
     pub devices: Uses,
     pub free_devices: Uses,
@@ -145,6 +150,27 @@ impl Core {
         let jobs =
             self.catalog.names().range::<str, _>(after(after_name)).map(|(_, uid)| &self.catalog[*uid]);
         jobs.filter(|job| wanted(job.spec())).take(limit).map(|job| self.view_job(job)).collect()
+    }
+
+    /// The next that are `wanted` and in the `state`, by their rank and then their name. Gives each with its rank, which
+    /// is 0 unless they go `by_state`.
+    pub fn jobs_ranked(
+        &self,
+        (after_rank, after_name): (usize, &str),
+        limit: usize,
+        by_state: bool,
+        state: Option<JobState>,
+        wanted: impl Fn(&JobSpec) -> bool,
+    ) -> Vec<(usize, JobView)> {
+        let first = if by_state { "" } else { after_name };
+        let jobs = self.catalog.names().range::<str, _>(after(first)).map(|(_, uid)| &self.catalog[*uid]);
+        let ranked = jobs
+            .filter(|job| wanted(job.spec()) && state.is_none_or(|state| self.is_in(job, state)))
+            .map(|job| (if by_state { self.state_of(job) as usize } else { 0 }, job))
+            .filter(|(rank, job)| (*rank, job.spec().name.as_str()) > (after_rank, after_name));
+        let mut found = Vec::from_iter(ranked.take(if by_state { usize::MAX } else { limit }));
+        found.sort_by_key(|(rank, _)| *rank);
+        found.into_iter().take(limit).map(|(rank, job)| (rank, self.view_job(job))).collect()
     }
 
     /// An unfinished run comes with the reason why it waits, and one that has not started with its shards to be.
@@ -271,6 +297,11 @@ impl Core {
             runs_running: self.runs.of(job.uid).started.len(),
             dead_letters: self.archive.dead_letters().count_of(&job.spec().name),
             is_crashing: self.last_crash_of(job).is_some(),
+            state: self.state_of(job),
+            problem: self
+                .failure_of(job)
+                .map(|(trouble, since)| self.describe_trouble(job, trouble, since).message),
+            replicas: self.replicas_of(job),
             last_run: self.triggers.position(job.uid).last_run,
             succeeded_at: self.triggers.position(job.uid).succeeded_at,
             waiting_since: self.longest_waiting(job).map(|(since, _)| since),
@@ -318,6 +349,7 @@ fn view_agent(agent: &Agent, now: Now) -> AgentView {
         idle_ms: (agent.attempts.is_empty() && agent.slots.is_empty())
             .then(|| now.monotonic_ms.saturating_sub(agent.busy_at_ms)),
         total: agent.total(),
+        used: agent.allocated().resources,
         devices: agent.devices().clone(),
         capabilities: agent.capabilities.iter().cloned().collect(),
         free_devices: if agent.is_ready() { agent.free_devices() } else { Uses::new() },

@@ -8,6 +8,8 @@ use super::{Error, Result};
 pub const CONFIG: &str = "config";
 pub const INSTANCES: &str = "instances";
 pub const SERVERS: &str = "servers";
+/// Belfry's own: the servers that were disabled by themselves, which enabling the whole job leaves so.
+pub const DISABLED_SERVERS: &str = "disabledServers";
 pub const TRIGGERS: &str = "trigger";
 /// Every lock raises its version, which stops a resharding that has not seen the lock.
 pub const ITEMS: &str = "sharding";

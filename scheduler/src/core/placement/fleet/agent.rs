@@ -189,6 +189,11 @@ impl Agent {
         allocated
     }
 
+    /// What daemons hold.
+    pub fn held(&self) -> &Allocated {
+        &self.held
+    }
+
     pub fn to_record(&self) -> AgentRecord {
         AgentRecord {
             name: self.name.clone(),

@@ -18,7 +18,7 @@ pub enum Action {
     /// No instance runs a disabled item, and a disabled server's items go to the others at the next firing.
     /// Both outlast restarts.
     Disable,
-    /// Undoes that.
+    /// Undoes that. Enabling a job leaves the servers that were disabled by themselves as they are, unless all were.
     Enable,
     /// The instances leave the job until their programs start it again.
     ShutDown,
@@ -129,17 +129,28 @@ fn act_on_servers(action: Action, job: &Nodes, stored: &Stored, only: Option<&st
     if matches!(action, Action::ShutDown | Action::Remove) {
         shut_down(job, only)?;
     }
-    for path in job
-        .children(SERVERS)?
-        .iter()
-        .filter(|ip| only.is_none_or(|only| only == *ip))
-        .map(|ip| server_path(ip))
-    {
+    let (servers, marked) = (job.servers()?, job.children(DISABLED_SERVERS)?);
+    let has_enabled = servers.values().any(|is_enabled| *is_enabled);
+    // If every server was disabled by itself, enabling the job can only mean all of them.
+    let keeps_marked = only.is_none() && servers.keys().any(|ip| !marked.contains(ip));
+    for (ip, &is_enabled) in servers.iter().filter(|(ip, _)| only.is_none_or(|only| only == *ip)) {
+        let (path, mark) = (server_path(ip), format!("{DISABLED_SERVERS}/{ip}"));
         match action {
-            Action::Disable | Action::Enable => {
-                _ = job.put(&path, stored.server_flag(action == Action::Enable))?
+            Action::Disable => {
+                // ElasticJob disables a job by disabling all its servers, and so forgets which already were.
+                if only.is_some() || has_enabled && !is_enabled {
+                    job.ensure(&mark)?;
+                } else if is_enabled {
+                    job.delete(&mark)?;
+                }
+                job.put(&path, stored.server_flag(false))?;
             }
-            Action::Remove => job.delete(&path)?,
+            Action::Enable if keeps_marked && marked.contains(ip) => {}
+            Action::Enable => {
+                job.put(&path, stored.server_flag(true))?;
+                job.delete(&mark)?;
+            }
+            Action::Remove => job.delete(&path).and_then(|()| job.delete(&mark))?,
             Action::Trigger | Action::ShutDown => {}
         }
     }
