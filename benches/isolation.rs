@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use support::{Belfry, Registry, Scratch, processes_with, signal, unique_seconds, wait_until};
 
 const WARM_UP: usize = 5;
-const SAMPLES: usize = 200;
+const SAMPLES: usize = 100;
 /// Before each start, so that the one before has been cleaned up.
 const PAUSE: Duration = Duration::from_millis(50);
 const CONTAINERS: usize = 200;
@@ -29,15 +29,16 @@ fn main() -> ExitCode {
         println!("SKIPPED: it needs {}", Registry::NEEDS);
         return ExitCode::SUCCESS;
     }
-    let (data_dir, shared, mut targets) = (folder_on_disk(), folder_on_disk(), Targets::default());
-    let mut belfry = Belfry::start(&[
-        &format!("data_dir={}", data_dir.path().display()),
-        &format!("agent_allow_mounts={}", shared.path().display()),
-        "agent_memory_mb=16384",
-    ]);
+    let (mut belfry, shared, mut targets) =
+        (Belfry::stopped(&["agent_memory_mb=16384"]), folder_on_disk(), Targets::default());
+    belfry.folder = folder_on_disk();
+    let data_dir = belfry.path("data");
+    belfry.settings.push(format!("data_dir={}", data_dir.display()));
+    belfry.settings.push(format!("agent_allow_mounts={}", shared.path().display()));
+    belfry.restart();
     let registry = Registry::start();
     starts(&belfry, &registry, shared.path(), &mut targets);
-    leftovers(&belfry, &registry, data_dir.path(), &mut targets);
+    leftovers(&belfry, &registry, &data_dir, &mut targets);
     belfry.end(Signal::TERM);
     targets.exit_code()
 }

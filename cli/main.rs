@@ -65,7 +65,10 @@ enum Command {
     /// Read the apps and jobs of ElasticJob-Cloud from its ZooKeeper, or the jobs of a crontab
     Import(transfer::ImportArguments),
     /// Print the script that completes these commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
     /// What an agent starts to watch over its exclusive attempts
     #[command(hide = true)]
     Watchdog { data_dir: std::path::PathBuf },

@@ -13,6 +13,7 @@ pub struct List {}
 
 #[derive(clap::Args)]
 pub struct Drain {
+    /// The agent's name
     agent: String,
     /// Return only when it has no attempt left
     #[arg(long, conflicts_with = "undo")]

@@ -31,11 +31,13 @@ pub struct List {
 
 #[derive(clap::Args)]
 pub struct Explain {
+    /// The job's name
     job: String,
 }
 
 #[derive(clap::Args)]
 pub struct Names {
+    /// The jobs' names
     #[arg(required = true, value_name = "JOB")]
     jobs: Vec<String>,
 }
@@ -57,6 +59,7 @@ struct ListedJob {
 
 #[derive(Deserialize)]
 struct ListedUpstream {
+    /// The job's name
     job: String,
 }
 

@@ -20,6 +20,7 @@ const REASON_CHARACTERS: usize = 90;
 
 #[derive(clap::Args)]
 pub struct Submit {
+    /// The job's name
     job: String,
     /// Print its output as it comes, and exit with 0 only if it succeeds
     #[arg(long, short)]
@@ -47,6 +48,7 @@ pub struct List {
     job: Option<String>,
     #[arg(long = "job", value_name = "JOB", conflicts_with = "job", hide = true)]
     job_flag: Option<String>,
+    /// Only those in this state
     #[arg(long, value_parser = ["pending", "running", "blocked", "succeeded", "failed", "cancelled", "skipped"])]
     state: Option<String>,
     /// Only those with this label; may be repeated
@@ -87,6 +89,7 @@ pub struct Logs {
 
 #[derive(clap::Args)]
 pub struct Cancel {
+    /// The runs' ids
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<String>,
 }

@@ -22,6 +22,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Set {
+    /// The secret's name
     name: String,
     /// Let those who are limited to this group use it [default: the group it has]
     #[arg(long)]
@@ -33,6 +34,7 @@ pub struct List {}
 
 #[derive(clap::Args)]
 pub struct Delete {
+    /// The secret's name
     name: String,
 }
 

@@ -22,15 +22,30 @@ pub enum Command {
     /// List servers
     Servers,
     /// List a job's items, with their owners
-    Items { job: String },
+    Items {
+        /// The job's name
+        job: String,
+    },
     /// Print a job's config, with its secrets masked
-    Config { job: String },
+    Config {
+        /// The job's name
+        job: String,
+    },
     /// Replace a job's config with that in FILE
-    Update { file: PathBuf },
+    Update {
+        /// A YAML file, as `config` prints it
+        file: PathBuf,
+    },
     /// Delete all of a job's nodes, which shuts its instances down
-    Delete { job: String },
+    Delete {
+        /// The job's name
+        job: String,
+    },
     /// Fire each instance of a job once
-    Trigger { job: String },
+    Trigger {
+        /// The job's name
+        job: String,
+    },
     /// Leave out a job, a server or an item
     Disable(Switch),
     /// Undo that
@@ -41,6 +56,7 @@ pub enum Command {
     Remove(Place),
     /// Print all of a job's nodes, without secrets and addresses
     Dump {
+        /// The job's name
         job: String,
         /// Ask an instance's dump port instead of ZooKeeper
         #[arg(long, value_name = "HOST:PORT")]

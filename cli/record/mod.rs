@@ -42,6 +42,7 @@ pub struct Arguments {
     /// How long the run and its lock outlive this process, or a loss of contact
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10s")]
     lease: Duration,
+    /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
     #[command(flatten)]

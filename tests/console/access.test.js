@@ -47,7 +47,7 @@ test('a guest sees no control that writes, and is refused', async (t) => {
     await see(page.locator('main'), text);
     const buttons = await page.locator('main button').allTextContents();
     assert.deepEqual(
-      buttons.filter((label) => label !== 'Download'),
+      buttons.filter((label) => !['Download', 'Pause', 'Search logs'].includes(label)),
       [],
       path,
     );

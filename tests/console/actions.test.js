@@ -9,10 +9,13 @@ after(() => belfry.close());
 
 /** With time between its clicks for the page to change, as a person's has. */
 async function doubleClick(page, button, hasActed) {
+  const { x, y } = await button.boundingBox();
   await button.click();
   await hasActed();
-  await page.mouse.down({ clickCount: 2 });
-  await page.mouse.up({ clickCount: 2 });
+  // Firefox's driver cannot be told that a click is the second.
+  const clickAgain = ([x, y]) =>
+    document.elementFromPoint(x, y).dispatchEvent(new MouseEvent('click', { detail: 2, bubbles: true }));
+  await page.evaluate(clickAgain, [x + 10, y + 10]);
 }
 
 /** The scheduler acts on the next POST, and its answer never arrives. */
@@ -107,7 +110,7 @@ test('a stale form does not overwrite a job that was made again, and retries hav
   await see(page, 'has changed since');
   await page.reload();
   await press(page, 'Save');
-  await see(page.locator('dl').last(), '4 attempts, exponential 30s');
+  await see(page, '4 attempts, exponential 30s');
   const { command, timeout } = await belfry.get('jobs/remade');
   assert.deepEqual([command, timeout], ['echo second', '1h']);
 });

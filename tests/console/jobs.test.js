@@ -171,7 +171,7 @@ test('the keyboard finds one of many jobs, and the theme is remembered', async (
     command: 'true',
   }));
   await belfry.call('POST', 'apply', { jobs });
-  const page = await belfry.open(t, '', { colorScheme: 'dark' });
+  const page = await belfry.open(t, '');
   await see(page, 'Needs attention');
   await page.keyboard.type('gj');
   await follow(page, 'Next page');
@@ -180,17 +180,18 @@ test('the keyboard finds one of many jobs, and the theme is remembered', async (
   await page.keyboard.type('/many-124');
   await waitFor('the search', async () => (await page.locator('tbody tr').count()) === 10);
   assert.match(page.url(), /#\/jobs\?search=many-124$/);
-  await page.keyboard.press('Tab');
+  await page.keyboard.press('Enter');
   await page.keyboard.type('jjk');
   await page.keyboard.press('Enter');
   await see(page.locator('h1'), 'many-1241');
 
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-  const dark = await background();
   await press(page, 'Theme: auto');
+  const light = await background();
+  await press(page, 'Theme: light');
   await page.reload();
-  await see(page, 'Theme: light');
-  assert.notEqual(await background(), dark);
+  await see(page, 'Theme: dark');
+  assert.notEqual(await background(), light);
 });
 
 test('live updates leave the focus on its row and a selection in the log', async (t) => {

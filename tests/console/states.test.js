@@ -38,7 +38,7 @@ test('a retried run says so, and its retry opens on the shard that ran', async (
 
   await follow(page, 'flaky');
   await see(row(page, 'repeated'), 'tuesday');
-  await fill(page, { To: '2020-01-01' });
+  await fill(page, { 'Up to': '2020-01-01' });
   await see(page, 'No such runs.');
 });
 

@@ -153,7 +153,7 @@ function explanation(job, reasons) {
 /** @param {Job} job */
 function retries({ retry, failover }) {
   if (!retry) return failover ? 'by failover' : faint('none');
-  const { maxAttempts, backoff, delay, delays, cron, deadline } = retry;
+  const { maxAttempts, backoff = 'exponential', delay, delays, cron, deadline } = retry;
   const pauses = [backoff, delay ?? delays?.join(', ') ?? cron].filter(Boolean).join(' ');
   return [maxAttempts && plural(maxAttempts, 'attempt'), pauses, deadline && `within ${deadline}`]
     .filter(Boolean)

@@ -152,7 +152,7 @@ export function dateFilter() {
       h('input', { type: 'date', name: option, value: currentRoute().query[option], onchange }),
     );
   };
-  return [box('from', 'From'), box('to', 'To')];
+  return [box('from', 'Since'), box('to', 'Up to')];
 }
 
 /** Whole days in the browser's zone, as the page shows its times. */

@@ -21,8 +21,9 @@ fn the_manual_lists_every_field_of_a_definition() {
     let document = Belfry::start(&["local_agent=false"]).get("/api/v1/openapi.json");
     let (schemas, mut page) = (&document["components"]["schemas"], String::new());
     for (heading, name, field) in SECTIONS {
-let schema = field.map_or(&schemas[name], |field| &schemas[name]["properties"][field]);
-let fields = properties(schema, schemas).unwrap_or_else(|| panic!("{heading} has no fields: {schema}"));
+        let schema = field.map_or(&schemas[name], |field| &schemas[name]["properties"][field]);
+        let fields =
+            properties(schema, schemas).unwrap_or_else(|| panic!("{heading} has no fields: {schema}"));
         page += &format!("\n## {heading}\n\n| Field | Type | Meaning |\n|---|---|---|\n");
         for (name, field) in fields.iter().filter(|(_, field)| field["readOnly"] != true) {
             page += &format!(
@@ -48,7 +49,9 @@ fn properties<'a>(schema: &'a Value, schemas: &'a Value) -> Option<&'a serde_jso
     if let Some(items) = schema.get("items") {
         return properties(items, schemas);
     }
-    schema["properties"].as_object().or_else(|| alternatives(schema)?.find_map(|own| properties(own, schemas)))
+    schema["properties"]
+        .as_object()
+        .or_else(|| alternatives(schema)?.find_map(|own| properties(own, schemas)))
 }
 
 fn description(field: &Value) -> &str {
@@ -58,10 +61,7 @@ fn description(field: &Value) -> &str {
 
 fn kind(schema: &Value, schemas: &Value) -> String {
     if let Some((_, name)) = schema["$ref"].as_str().and_then(|path| path.rsplit_once('/')) {
-        return match name {
-            "Duration" | "Time" => name.to_lowercase(),
-            _ => kind(&schemas[name], schemas),
-        };
+        return kind(&schemas[name], schemas);
     }
     if let Some(all) = alternatives(schema) {
         return Vec::from_iter(all.map(|own| kind(own, schemas))).join(" or ");
@@ -70,10 +70,14 @@ fn kind(schema: &Value, schemas: &Value) -> String {
         return Vec::from_iter(values.iter().filter_map(Value::as_str).map(|own| format!("`{own}`")))
             .join(", ");
     }
-    match schema["type"].as_str().or(schema["type"][0].as_str()) {
-        Some("array") => format!("list of {}", kind(&schema["items"], schemas)),
+    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let name = |own: &Value| match own.as_str() {
+        Some("array") if schema.get("items").is_some() => {
+            format!("list of {}s", kind(&schema["items"], schemas))
+        }
         Some("object") if schema["additionalProperties"].is_object() => "map".to_owned(),
-        Some(other) => other.to_owned(),
+        Some(other) => other.replace("array", "list"),
         None => "any".to_owned(),
-    }
+    };
+    Vec::from_iter(types.iter().filter(|own| *own != "null").map(name)).join(" or ")
 }
