@@ -30,6 +30,8 @@ pub fn unmask(field: &str, name: &str, value: String, stored: Option<&String>) -
         return Ok(secret.clone());
     }
     check_not_beside_mask(field, &value, stored.is_some_and(|secret| mask_value(name, secret) == MASK))?;
+    let has_text_at_mask = value.contains(MASK) && !mask_value(name, &value).starts_with(&value);
+    check_not_beside_mask(field, &value, has_text_at_mask && stored.is_some())?;
     let is_masked = value.contains(MASK) && mask_value(name, &value.replace(MASK, "x")) == value;
     require(!is_masked, field, "is masked, and matches no stored value; send the secret")?;
     Ok(value)

@@ -33,7 +33,7 @@ pub async fn grep(session: &Session, job: &str, wanted: &str, since: Option<&str
         cursor = page.next;
     }
     if is_partial {
-        eprintln!("Older runs may be missing: the history cannot be read, or each scheduler has its own.");
+        eprintln!("Some runs or parts of logs are gone or out of reach, and were not searched.");
     }
     if !has_found {
         session.client.get::<IgnoredAny>(&["jobs", job], &[]).await?;

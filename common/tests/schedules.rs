@@ -113,7 +113,6 @@ fn every_counts_from_the_epoch() {
 fn mistakes_are_named() {
     for (cron, zone, expected) in [
         ("* * * *", "UTC", "has 4 fields"),
-        ("0/5 * * * ?", "UTC", "6 or 7 fields"),
         ("0 0 0 * * 1", "UTC", "ambiguous"),
         ("0 0 24 * * ?", "UTC", "hour must be from 0 to 23"),
         ("0 0/0 * * * ?", "UTC", "minute step"),

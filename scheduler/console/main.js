@@ -6,7 +6,7 @@ import { ignoreSecondClicks } from './lib/clicks.js';
 import { findAll, h, render } from './lib/dom.js';
 import { listenToKeys } from './lib/keys.js';
 import { watch } from './lib/live.js';
-import { finishSignOn, identify } from './lib/session.js';
+import { caller, finishSignOn, identify } from './lib/session.js';
 import { accountsPage, tokensPage } from './pages/access.js';
 import { agentPage } from './pages/agent.js';
 import { agentsPage } from './pages/agents.js';
@@ -108,7 +108,7 @@ async function show(loginProblem = '') {
   const [isNew, hasLoggedIn] = [shown.key !== key, shown.key === 'login'];
   shown = next;
   draw(frame(h('div.page', { key }, shown.view), problem), isNew);
-  if (hasLoggedIn) resumeDialogs();
+  if (hasLoggedIn && caller()) resumeDialogs();
 }
 
 /** @param {View} view @param {boolean} isNew */

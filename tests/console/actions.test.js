@@ -46,6 +46,7 @@ test('typing into a masked secret or variable replaces it', async (t) => {
   await page.getByRole('dialog').waitFor({ state: 'detached' });
   await page.goto(`${belfry.url}/#/jobs/masked/edit`);
   await page.getByLabel('Variables').click();
+  await page.keyboard.press('Backspace');
   await page.keyboard.type('typed');
   await press(page, 'Save');
   await see(page, 'API_KEY=******');
@@ -141,6 +142,14 @@ test('typing outlasts Back and the end of a login, and a new role needs no reloa
   await press(page, 'Done');
   await belfry.call('PUT', 'accounts/some', { role: 'guest' });
   await see(page, '(read only)');
+
+  // The next person at this tab gets none of it.
+  await belfry.call('DELETE', 'accounts/some');
+  await page.getByRole('button', { name: 'Log in' }).waitFor();
+  await logIn(page, 'root', 'pwd');
+  await follow(page, 'Jobs');
+  await press(page, 'New job');
+  assert.equal(await page.getByLabel('Command').inputValue(), '');
 });
 
 test('an app is uploaded, and an alert for one job takes the defaults', async (t) => {

@@ -1,9 +1,9 @@
 // An operator's day: making jobs, watching them, and finding out what went wrong.
 
 import assert from 'node:assert/strict';
-import { readFile, writeFile } from 'node:fs/promises';
+import { writeFile } from 'node:fs/promises';
 import { after, test } from 'node:test';
-import { Belfry, fill, follow, logIn, press, row, see, waitFor } from './support.js';
+import { Belfry, downloaded, fill, follow, logIn, press, row, see, waitFor } from './support.js';
 
 const belfry = await Belfry.start();
 after(() => belfry.close());
@@ -39,8 +39,7 @@ test('log in, create a job, watch it run and read its log', async (t) => {
   await see(page.getByRole('log'), 'goodbye');
   await see(page.locator('h1'), 'succeeded');
 
-  const [download] = await Promise.all([page.waitForEvent('download'), press(page, 'Download')]);
-  assert.match(await readFile(await download.path(), 'utf8'), /^hello a=b\n.*goodbye\n$/s);
+  assert.match(await downloaded(page, () => press(page, 'Download')), /^hello a=b\n.*goodbye\n$/s);
   await follow(page, 'Audit');
   await see(row(page, 'greeter'), 'root');
 });

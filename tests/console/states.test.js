@@ -16,7 +16,7 @@ test('a drain warns of a service with nowhere to go, which is then down on an em
   await press(page.getByRole('dialog'), 'Drain');
   await see(page, '0 of 2');
   await follow(page, 'Overview');
-  await see(row(page, 'web'), '0 of its 1 shards have a process');
+  await see(row(page, 'web'), 'shards with a process: 0 of 1');
   await follow(page, 'Jobs');
   await see(row(page, 'web'), '0 of 1 running');
   await belfry.call('DELETE', 'agents/local/drain');

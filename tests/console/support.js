@@ -161,3 +161,18 @@ export async function logIn(page, name, password) {
   await fill(page, { 'User name': name, Password: password });
   await press(page, 'Log in');
 }
+
+/** Firefox's driver does not tell of downloads, so this reads the file that the page offers. */
+export async function downloaded(page, start) {
+  await page.evaluate(() => {
+    const create = URL.createObjectURL;
+    globalThis.offered = new Promise((resolve) => {
+      URL.createObjectURL = (blob) => {
+        resolve(blob.text());
+        return create(blob);
+      };
+    });
+  });
+  await start();
+  return page.evaluate(() => globalThis.offered);
+}

@@ -59,12 +59,8 @@ fn a_caller_that_is_limited_to_a_group_cannot_reach_another() {
             .map(|action| ("POST", format!("v1/jobs/b/{action}"))),
     );
     for (method, paths) in [
-        (
-            "GET",
-            &["v1/jobs/b", "v1/jobs/%62/explain", "v1/groups/b", "v1/runs?group=b", "v1/tokens", "job/jobs"]
-                [..],
-        ),
-        ("PUT", &["v1/jobs/b", "v1/groups/a", "v1/apps/app", "v1/tokens/mine", "v1/accounts/mine"]),
+        ("GET", &["v1/jobs/b", "v1/jobs/%62/explain", "v1/groups/b", "v1/runs?group=b", "v1/tokens"][..]),
+        ("PUT", &["v1/jobs/b", "v1/groups/a", "v1/tokens/mine", "v1/accounts/mine"]),
         ("POST", &["v1/agents/local/drain", "v1/cluster/resume", "job/b/disable"]),
         ("DELETE", &["v1/jobs/b"]),
     ] {

@@ -1,5 +1,5 @@
-//! Tests that drive the real binary as a user would. A name that begins with `s` and a number is that
-//! scenario of `docs/testing.md`.
+//! Tests that drive the real binary as a user would. A name that begins with `s` and a number is of a
+//! fault that users of schedulers often meet.
 
 mod support;
 

@@ -145,7 +145,7 @@ fn every_route_answers_as_it_is_described() {
     tour.call("POST jobs/{x}/records", json!({ "arguments": ["a"] }));
     tour.call("POST jobs/{x}/backfill", json!({ "from": "2020-01-01", "to": "2020-01-02" }));
     for path in
-        "runs run-count notifications audit statistics changes whoami sso cluster agents agents/{local} \
+        "runs run-count notifications audit statistics changes whoami sso cluster agents agents/{local} agents/{local}/work logs?job=x&search=a \
                  jobs/{x}/explain jobs/{x}/usage usage jobs/{x}/workflow schedule-preview?every=1h openapi.json"
             .split(' ')
     {

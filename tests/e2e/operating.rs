@@ -76,10 +76,15 @@ fn a_failure_is_shown_until_its_own_time_is_mended() {
     belfry.ok("POST", "/api/v1/jobs/daily/backfill", json!({ "from": "2020-01-01", "to": "2020-01-04" }));
     wait_until("the other days", || belfry.runs("job=step&state=succeeded").len() >= 3);
     let newest = [belfry.run_to_end("job"), belfry.run_to_end("job")][1].clone();
+    belfry.put_job("cleanup", json!({ "command": "true", "after": ["handler"] }));
+    let delayed = belfry.submit_with("job", json!({ "delay": "1h" }));
+    belfry.ok("POST", "/api/v1/jobs/daily/backfill", json!({ "from": "2020-02-10", "to": "2020-02-11" }));
+    wait_until("the handlers to be skipped", || belfry.runs("job=cleanup").len() >= 2);
+    belfry.post(&format!("/api/v1/runs/{}/cancel", id_of(&delayed)));
     belfry.crash_and_restart();
     assert_eq!(names(&belfry, "state=failing"), ["job", "never", "step"]);
     assert!(problem_of(&belfry, "step").unwrap().starts_with("the backfill of 2020-01-02T00:00:00Z failed"));
-    assert!(problem_of(&belfry, "never").unwrap().starts_with("its last 2 times were skipped"));
+    assert!(problem_of(&belfry, "never").unwrap().starts_with("its last 3 times were skipped"));
 
     belfry.file("mended", "");
     let retry = |run: &Value| {
@@ -89,6 +94,7 @@ fn a_failure_is_shown_until_its_own_time_is_mended() {
         assert!(retry(run)["state"] == "succeeded" && problem_of(&belfry, "job").is_some());
     }
     retry(&newest);
+    belfry.run_to_end("job");
     retry(&belfry.runs("job=step&state=failed")[0]);
     wait_until("none to be failing", || names(&belfry, "state=failing").is_empty());
     let (status, detail) =
@@ -115,7 +121,7 @@ fn a_drain_is_known_to_strand_a_service_which_is_then_down() {
         success(belfry.cli(&["drain", "local", "--wait"]))
             .contains("no other agent can take daemon 'service'")
     );
-    assert!(problem_of(&belfry, "service").unwrap().starts_with("0 of its 2 shards have a process"));
+    assert!(problem_of(&belfry, "service").unwrap().starts_with("shards with a process: 0 of 2"));
     assert_eq!(
         (names(&belfry, "state=running").len(), &belfry.agent()["used"]["cpuCount"]),
         (0, &json!(0.0))
@@ -168,8 +174,9 @@ fn a_lost_attempts_log_says_where_its_output_is() {
     wait_until("its output", || belfry.log(&id, "") == "begun\n");
     signal(agent, Signal::STOP);
     belfry.finished(&id);
-    let log = belfry.log(&id, "");
+    let (log, found) = (belfry.log(&id, ""), belfry.get("/api/v1/logs?job=job&search=lost"));
     signal(agent, Signal::CONT);
+    assert_eq!((&found["items"], &found["partial"]), (&json!([]), &json!(true)));
     assert_eq!(log, "[belfry: the attempt was lost, and its output stayed on agent 'local']\n");
 }
 

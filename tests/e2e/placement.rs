@@ -36,7 +36,7 @@ fn s15_a_job_too_big_holds_up_nobody() {
     belfry.put_job("small", json!({ "command": "true" }));
     let huge = belfry.submit("huge");
     assert_eq!(belfry.run_to_end("small")["state"], "succeeded");
-    let message = "a shard needs 5000 MB, and agent 'local' has 4096 MB in all: 904 MB short";
+    let message = "a shard needs 5000 MB, and agent 'local' has 4096 MB in all: 904 MB short; lower its memoryMB, or add a larger agent";
     assert_eq!(belfry.explain("huge"), json!({ "code": "insufficientMemory", "message": message }));
     belfry.put_job("huge", json!({ "command": "true", "memoryMB": 4096 }));
     assert_eq!(

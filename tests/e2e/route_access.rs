@@ -13,7 +13,7 @@ const FOR_ADMINS: [&str; 3] = ["/api/v1/accounts", "/api/v1/tokens", "/api/v1/au
 /// These answer with the caller's own part.
 const NARROWED: &str = "apps alerts /api/job/jobs /api/job/tasks/ready /api/job/tasks/running /api/job/tasks/failover \
     /api/job/statistics/jobs/executionType /api/job/statistics/jobs/type jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets usage \
-    dead-letters dead-letters/retry dead-letters/dismiss openapi.json schedule-preview cluster /metrics";
+    dead-letters dead-letters/retry dead-letters/dismiss openapi.json schedule-preview cluster logs /metrics";
 
 #[test]
 fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {

@@ -69,6 +69,7 @@ pub struct JobStatus {
     /// Only its app holds it back.
     pub app_disabled: bool,
     /// The run that ended last, apart from skipped ones, and from repeats and backfills of an earlier time.
+    /// A failed one stays until a later run has succeeded or failed.
     #[schema(inline)]
     pub last_run: Option<LastRun>,
     /// When a run last succeeded.

@@ -19,4 +19,12 @@ export function keepDraft(form, draft = {}) {
   sessionStorage.setItem(DRAFTS, JSON.stringify([...drafts]));
 }
 
+/** Forgets those of anyone else. Gives whether there was someone else. @param {string} name */
+export function claimDrafts(name) {
+  const earlier = sessionStorage.getItem(`${DRAFTS}.of`) ?? name;
+  sessionStorage.setItem(`${DRAFTS}.of`, name);
+  if (earlier !== name) forgetDrafts();
+  return earlier !== name;
+}
+
 export const forgetDrafts = () => sessionStorage.removeItem(DRAFTS);

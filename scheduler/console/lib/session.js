@@ -1,7 +1,7 @@
 // Who is logged in, by password or through the sign-on provider.
 
 import { get, hasToken, request, send, setToken } from './api.js';
-import { forgetDrafts } from './drafts.js';
+import { claimDrafts, forgetDrafts } from './drafts.js';
 
 const SIGN_ON = 'belfry.signOn';
 /** @type {Caller | null} */
@@ -16,6 +16,9 @@ export const seesAllGroups = () => known?.groups.length === 0;
 /** Asked for each page, since an admin may change the caller's role or groups at any time. */
 export async function identify() {
   known = hasToken() ? await get('whoami') : null;
+  if (known && claimDrafts(known.name)) {
+    for (const dialog of document.querySelectorAll('dialog')) dialog.remove();
+  }
 }
 
 /** @param {Fields} login */

@@ -36,8 +36,11 @@ export async function agentPage({ name }) {
     ['Devices', Object.keys(agent.devices).length > 0 && devicesOf(agent)],
     ['Labels', pairs(agent.labels)],
     ['Only for', agent.reservedFor.join(', ')],
-    ['Also runs', capabilitiesOf(agent)],
-    ['Isolation', [agent.isolation, agent.isolationNote && faint(` (${agent.isolationNote})`)]],
+    ['Capabilities', capabilitiesOf(agent)],
+    [
+      'Isolation',
+      agent.isolation && [agent.isolation, agent.isolationNote && faint(` (${agent.isolationNote})`)],
+    ],
     ['Daemons with no other agent', strandedDaemons(work)],
   ]);
   const [running, others] = [pageOf(withIds(work.running)), agent.attempts - work.running.length];
@@ -46,10 +49,20 @@ export async function agentPage({ name }) {
     card(null, summary),
     card(
       'Running',
-      [table(COLUMNS, running.items, 'It runs nothing of yours.'), pager(running)],
+      [
+        table(
+          COLUMNS,
+          running.items,
+          others > 0 ? "It runs only other groups' work." : 'It runs nothing now.',
+        ),
+        pager(running),
+      ],
       others > 0 && faint(`and ${others} more`),
     ),
-    card('Ended lately', table(COLUMNS, withIds(work.ended), 'No recent run had an attempt here.')),
+    card(
+      'Ended lately',
+      table(COLUMNS, withIds(work.ended), "None of the cluster's latest runs had an attempt here."),
+    ),
   ];
   return { title: name, view };
 }

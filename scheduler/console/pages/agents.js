@@ -89,7 +89,7 @@ const COLUMNS = [
     ],
     'prose',
   ],
-  ['Also runs', capabilitiesOf, 'prose'],
+  ['Capabilities', capabilitiesOf, 'prose'],
   ['', drainButton],
 ];
 

@@ -1,10 +1,10 @@
 import { href } from '../lib/address.js';
-import { getIfAny, request, send, withQuery } from '../lib/api.js';
+import { getAll, getIfAny, request, send, withQuery } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { count, memory } from '../lib/format.js';
+import { count, memory, plural } from '../lib/format.js';
 import { seesAllGroups } from '../lib/session.js';
 import { definitionsPage } from '../parts/definitions.js';
-import { action, ask, notify } from '../parts/dialogs.js';
+import { action, ask, confirm, notify } from '../parts/dialogs.js';
 import { badge, faint } from '../parts/widgets.js';
 
 /** @param {string} url */
@@ -51,8 +51,26 @@ async function upload({ appName, file, bootstrapScript }) {
     // As `belfry deploy` does. The API's own defaults are ElasticJob's, and far larger.
     ...(!stored && { cpuCount: 0.1, memoryMB: 64 }),
   };
-  await request(`v1/${withQuery(['apps', appName, 'artifact'], query)}`, { method: 'PUT', body: file });
+  const answer = await request(`v1/${withQuery(['apps', appName, 'artifact'], query)}`, {
+    method: 'PUT',
+    body: file,
+  });
+  if (!(await answer.json()).bootstrapScript)
+    notify('The app has no script, so each of its jobs needs a command. Edit gives it one.', 'bad');
   notify(`Uploaded ${file.name} as the app ${appName}.`);
+}
+
+/** @param {string} name */
+async function askToDisable(name) {
+  const jobs = await getAll('jobs', { app: name });
+  const disable = () => send('POST', ['apps', name, 'disable']);
+  if (jobs.length === 0) return disable();
+  confirm(
+    'Disable',
+    `Disable ${name}?`,
+    `Its ${plural(jobs.length, 'job')} will start no more runs, and services among them are stopped.`,
+    disable,
+  );
 }
 
 export const appsPage = () =>
@@ -108,7 +126,7 @@ export const appsPage = () =>
       ],
     ],
     moreActions: (app) =>
-      action(app.disabled ? 'Enable' : 'Disable', () =>
-        send('POST', ['apps', app.appName, app.disabled ? 'enable' : 'disable']),
-      ),
+      app.disabled
+        ? action('Enable', () => send('POST', ['apps', app.appName, 'enable']))
+        : action('Disable', () => askToDisable(app.appName)),
   });

@@ -8,11 +8,10 @@ import { card, chosenDates, dateFilter, heading, jobLink, pager, table } from '.
 export function logSearchForm(name, query) {
   const onsubmit = (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
     event.preventDefault();
-    go(['jobs', name, 'logs'], {
-      ...query,
-      cursor: null,
-      search: String(new FormData(event.target).get('search')),
-    });
+    go(
+      ['jobs', name, 'logs'], // With the time, the same search again is another address, and so is loaded again.
+      { ...query, cursor: null, at: Date.now(), search: String(new FormData(event.target).get('search')) },
+    );
   };
   const label = 'Text in the logs of its runs';
   return h(
@@ -53,7 +52,17 @@ export async function jobLogsPage({ name, query }) {
   const view = [
     heading('Search logs', null, jobLink(name)),
     logSearchForm(name, query),
-    search && card(null, [table(columns, items, none), pager(page)]),
+    search &&
+      card(null, [
+        page.partial &&
+          h(
+            'p.banner.warn',
+            {},
+            'Some runs or parts of logs are gone or out of reach, and were not searched.',
+          ),
+        table(columns, items, none),
+        pager({ ...page, partial: false }),
+      ]),
   ];
   return { title: `Logs of ${name}`, view, isFixed: true };
 }

@@ -99,8 +99,14 @@ function actions(job) {
   const askToRun = () => {
     // With one key for the dialog, pressing Run again after a lost answer gives the same run.
     const idempotencyKey = `console-${crypto.getRandomValues(new BigUint64Array(1))}`;
-    const submit = async (/** @type {Fields} */ values) =>
-      go(['runs', (await post('runs', { ...values, idempotencyKey })).id]);
+    const submit = async (/** @type {Fields} */ values) => {
+      const run = await post('runs', { ...values, idempotencyKey }).catch((error) => {
+        throw error.message.startsWith('idempotencyKey')
+          ? new Error('Your first try did make a run. Close this to see it.')
+          : error;
+      });
+      go(['runs', run.id]);
+    };
     ask(`Run ${job.jobName}`, { fields: SUBMISSION, verb: 'Run', submit });
   };
   const backfill = async (/** @type {Fields} */ range) =>
@@ -108,7 +114,13 @@ function actions(job) {
   const intro = `Makes a run for each past time of the schedule in this range. Give dates in ${job.timeZone}, or times such as 2027-01-31T16:00:00Z.`;
   const isScheduled = job.cron || job.every;
   const isService = job.jobExecutionType === 'DAEMON' && !isScheduled;
-  const remove = () => send('DELETE', ['jobs', job.jobName]).then(() => go('jobs'));
+  const remove = async () => {
+    const { uid, revision } = await get(['jobs', job.jobName]);
+    if (uid !== job.uid || revision !== job.revision)
+      throw new Error('The job has changed since this was opened. Go back to see how.');
+    await send('DELETE', ['jobs', job.jobName], {}, { 'If-Match': `"${revision}"` });
+    go('jobs');
+  };
   return [
     !isService && action('Run now', askToRun, 'primary'),
     isScheduled &&
@@ -117,7 +129,7 @@ function actions(job) {
       ),
     action('Edit', () => go(['jobs', job.jobName, 'edit'])),
     isService &&
-      !job.disabled &&
+      job.status.state === 'failing' &&
       job.status.running + job.status.waiting === 0 &&
       action('Start', () => post('enable')),
     action(job.disabled ? 'Enable' : 'Disable', () => post(job.disabled ? 'enable' : 'disable')),

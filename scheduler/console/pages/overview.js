@@ -61,7 +61,7 @@ function tile(label, number, target, note) {
     'a.card.tile',
     { href: target },
     faint(label),
-    h('span', {}, h('strong', {}, count(number)), ' ', faint(note)),
+    h('span', {}, h('strong', {}, count(number)), ' ', faint(note && `· ${note}`)),
   );
 }
 

@@ -4,12 +4,17 @@ import { h } from '../lib/dom.js';
 /** What the API shows in place of a secret. It keeps the secret only if it is sent back whole. */
 export const MASK = '******';
 
-/** Typing at a mask replaces it, as if it had been selected. @param {InputEvent & {target: HTMLInputElement}} event */
+/** Typing or deleting at a mask takes all of it, as if it had been selected. @param {InputEvent & {target: HTMLInputElement}} event */
 function replaceMask(event) {
-  const { target, data } = event;
+  const { target, inputType } = event;
   const [start, end] = [target.selectionStart ?? 0, target.selectionEnd ?? 0];
   const at = target.value.indexOf(MASK, start - MASK.length);
-  if (!data || data.startsWith('\n') || at < 0 || at > end || !target.defaultValue.includes(MASK)) return;
+  const deletesMask =
+    inputType.startsWith('delete') &&
+    (start < end || (inputType.endsWith('Backward') ? start > at : end < at + MASK.length));
+  const data = deletesMask ? '' : event.data;
+  if (data === null || data.startsWith('\n') || at < 0 || at > end || !target.defaultValue.includes(MASK))
+    return;
   event.preventDefault();
   target.setRangeText(data, Math.min(start, at), Math.max(end, at + MASK.length), 'end');
   target.dispatchEvent(new Event('input', { bubbles: true }));

@@ -67,7 +67,10 @@ function edit({ title, noun, fields: [nameField, ...others], notEdited = [], def
     const path = [title.toLowerCase(), values[nameField.name]];
     const current = await getIfAny(path);
     if (current && !stored) throw new Error(`${nameField.name}: is taken by another ${noun}`);
-    if (stored && JSON.stringify(edited(current)) !== JSON.stringify(edited(stored))) {
+    // A secret's value is never shown, so only its time tells of a change.
+    const version = (/** @type {Fields | undefined} */ all) =>
+      JSON.stringify([edited(all), all?.updatedAt, all?.createdAt]);
+    if (stored && version(current) !== version(stored)) {
       throw new Error(`The ${noun} has changed since this form was opened. Close it, and open it again.`);
     }
     const saved = await send('PUT', path, values);

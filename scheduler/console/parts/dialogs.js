@@ -3,16 +3,18 @@
 import { refresh } from '../lib/address.js';
 import { messageOf } from '../lib/api.js';
 import { findAll, h, render } from '../lib/dom.js';
-import { keepDraft } from '../lib/drafts.js';
+
 import { mayWrite } from '../lib/session.js';
 import { form } from './form.js';
+
+const SECOND_PRESS_MS = 600;
 
 /** @param {string} title @param {(close: () => void) => View} content */
 export function openDialog(title, content) {
   const dialog = document.body.appendChild(document.createElement('dialog'));
   dialog.ariaLabel = title;
   dialog.onclose = () => 'suspended' in dialog.dataset || dialog.remove();
-  dialog.oncancel = () => keepDraft(title);
+
   render(dialog, [h('h2', {}, title), content(() => dialog.close())]);
   dialog.showModal();
 }
@@ -70,8 +72,13 @@ export function notifyOfWarnings(stored) {
  * @param {string} label @param {() => unknown} act @param {string} [className]
  */
 export function action(label, act, className) {
-  const onclick = async (/** @type {{currentTarget: HTMLElement}} */ { currentTarget: button }) => {
-    if (button.ariaBusy) return;
+  const onclick = async (
+    /** @type {MouseEvent & {currentTarget: HTMLElement}} */ { currentTarget: button, detail, timeStamp },
+  ) => {
+    // A key that is pressed twice, like a double click, must not undo what it has just done.
+    const isSecondPress = detail === 0 && timeStamp - Number(button.dataset.pressedAt) < SECOND_PRESS_MS;
+    if (button.ariaBusy || isSecondPress) return;
+    button.dataset.pressedAt = String(timeStamp);
     button.ariaBusy = 'true';
     try {
       await act();

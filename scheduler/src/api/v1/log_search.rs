@@ -2,7 +2,7 @@
 //!
 //! There is no index. Each call reads logs for a limited time, and its cursor says where the next goes on.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use axum::Json;
@@ -31,6 +31,8 @@ const MAX_TEXT_BYTES: usize = 500;
 const MAX_LINE_BYTES: usize = 1000;
 const RUNS_AT_ONCE: usize = 200;
 
+/// What the reader of a log says of the parts that it cannot give.
+static NOTE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^\[belfry: .*\]$").expect("it is valid"));
 /// Each holds a whole log in memory.
 static SEARCHES: Semaphore = Semaphore::const_new(8);
 
@@ -57,7 +59,7 @@ struct Search {
 
 /// Search the logs of a job's runs, the latest run first
 ///
-/// A page may be short or empty and still have a `next`.
+/// A page may be short or empty and still have a `next`. It is `partial` if runs or parts of logs could not be read.
 #[utoipa::path(get, path = "/api/v1/logs", params(LogSearch), responses((status = 200, body = LogLineList)))]
 pub async fn search(
     State(services): Shared,
@@ -96,7 +98,8 @@ impl Search {
         let just_after = |run: RunPosition| {
             RunPosition { id: RunId(run.id.0.saturating_add(1)), ..run }.min(RunPosition::LAST)
         };
-        let mut before = Some(start.map_or(RunPosition::LAST, |start| just_after(start.run)));
+        let mut before =
+            Some(start.map_or(RunPosition::first_at(self.times.1), |start| just_after(start.run)));
         while let Some(position) = before {
             let filter = RunFilter { before: position, limit: RUNS_AT_ONCE, ..RunFilter::of_job(job) };
             let runs = self.services.run_reader.runs(self.caller.narrow(filter)?).await?;
@@ -149,6 +152,7 @@ impl Search {
             false,
         );
         let log = log.try_concat().await.map_err(|error| ApiError::unavailable(error.to_string()))?;
+        self.is_partial |= NOTE.is_match(&log);
         let text = self.text.clone();
         let scan = move || Vec::from_iter(matching_lines(&log, &text).skip(from.given).take(wanted + 1));
         let lines = tokio::task::spawn_blocking(scan)
@@ -172,7 +176,12 @@ impl Search {
 fn matching_lines(log: &[u8], text: &Regex) -> impl Iterator<Item = String> {
     log.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(|line| {
         let latest_start = line.len().saturating_sub(MAX_LINE_BYTES);
-        let start = text.find(line)?.start().saturating_sub(MAX_LINE_BYTES / 4).min(latest_start);
+        let start = text
+            .find(line)
+            .filter(|_| !NOTE.is_match(line))?
+            .start()
+            .saturating_sub(MAX_LINE_BYTES / 4)
+            .min(latest_start);
         Some(String::from_utf8_lossy(&line[start..line.len().min(start + MAX_LINE_BYTES)]).into_owned())
     })
 }

@@ -11,7 +11,12 @@ pub(super) fn note_end(position: &mut PositionRecord, run: &RunRecord, now: Unix
     let ended = LastRun { id: run.id, state: run.state, ended_at: now, scheduled_at: run.scheduled_at };
     let goes_back = run.is_backfill() || run.lineage().retry_of.is_some();
     let has_later = position.last_run.is_some_and(|last| last.scheduled_at > run.scheduled_at);
-    if !(goes_back && has_later) {
+    // Neither a cancelled run nor an older one that was slow has mended a failure.
+    let mends_nothing =
+        |failure: LastRun| run.state() == RunState::Cancelled || has_later && failure.id > run.id;
+    let keeps_failure =
+        position.last_run.is_some_and(|last| last.state() == RunState::Failed && mends_nothing(last));
+    if !(keeps_failure || goes_back && has_later) {
         position.last_run = Some(ended);
         position.upstream_skips = 0;
     }

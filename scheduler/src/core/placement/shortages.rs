@@ -50,7 +50,7 @@ impl Placement {
             Shortage::NoOffer => ReasonCode::NoAgent.because("it waits for an offer"),
             Shortage::Quota => return self.quota_reason(class),
             Shortage::PerAgentLimit => ReasonCode::ShardLimit.because(format!(
-                "too few agents have room, since each may take only {} of its shards (maxShardsPerAgent)",
+                "too few agents have free capacity, since each may take only {} of its shards (maxShardsPerAgent)",
                 class.per_agent?
             )),
             Shortage::NoCapacity | Shortage::Count => self.no_capacity_reason(class, reader)?,
@@ -219,13 +219,14 @@ impl Placement {
             "" => String::new(),
             name => format!(" with app '{name}'"),
         };
-        Some(code.because(if lacks_memory {
+        let lack = if lacks_memory {
             let (agent, capacity) =
                 capacities.iter().max_by_key(|(_, capacity)| capacity.available.memory_mb)?;
             let (needs, has) = (capacity.first_costs.memory_mb, capacity.available.memory_mb);
             let (when, agent) = (when(agent), &agent.name);
-format!( "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {} MB short{fix}",
-                needs - has
+            let short = needs - has;
+            format!(
+                "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}: {short} MB short"
             )
         } else {
             let short = |capacity: &Capacity| {
@@ -237,8 +238,10 @@ format!( "a shard{app} needs {needs} MB, and agent '{agent}' has {has} MB {when}
                 [capacity.first_costs.cpu_milli, capacity.available.cpu_milli, short(capacity)]
                     .map(milli_to_cpu);
             let (when, agent) = (when(agent), &agent.name);
-format!( "a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short{fix}"
+            format!(
+                "a shard{app} needs {needs} CPU, and agent '{agent}' has {has} CPU {when}: {short} CPU short"
             )
-        }))
+        };
+        Some(code.because(lack + &fix))
     }
 }

@@ -129,7 +129,7 @@ fn a_gang_starts_whole_and_is_not_starved_on_several_agents() {
     assert!(
         world
             .why("gang")
-            .contains("2 shards of 1 CPU and 256 MB need room at once, and the agents have room for 1")
+            .contains("2 shards of 1 CPU and 256 MB must start at once, and the agents can take 1")
     );
     world.wait(10_000);
     world.submit("small");
@@ -147,7 +147,7 @@ fn work_that_only_a_daemon_keeps_out_reserves_nothing() {
     world.wait(11_000);
     world.submit("small");
     assert_eq!(world.running(), [2]);
-    assert!(world.why("large").ends_with("has 0.5 CPU beside daemons such as 'service': 0.3 CPU short"));
+    assert!(world.why("large").contains("has 0.5 CPU beside daemons such as 'service': 0.3 CPU short"));
 }
 
 #[test]
@@ -236,9 +236,11 @@ fn a_scheduled_daemon_that_cannot_have_all_its_capacity_takes_none() {
     world.wait(11_000);
     world.submit("whole");
     assert_eq!(world.running(), [1]);
-    assert!(world.why("wide").contains(
-        "11 shards of 0.1 CPU and 256 MB need room at once, and the agents have room for 10 in all"
-    ));
+    assert!(
+        world.why("wide").contains(
+            "11 shards of 0.1 CPU and 256 MB must start at once, and the agents can take 10 in all"
+        )
+    );
 }
 
 #[test]

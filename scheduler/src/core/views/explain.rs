@@ -111,9 +111,8 @@ impl Core {
             .or_else(|| {
                 let is_busy = self.runs.of(job.uid).slots.is_some() && !self.may_join_slot(run, 0)
                     || self.waits_behind_another(job, id);
-                is_busy.then(|| {
-                    ReasonCode::Overlap.because("it waits for an earlier run to leave the daemon's room")
-                })
+                is_busy
+                    .then(|| ReasonCode::Overlap.because("it waits for an earlier run of the daemon to end"))
             })
     }
 
@@ -183,7 +182,7 @@ impl Core {
         let name = &self.placement.fleet()[absent.agent].name;
         Some(
             ReasonCode::NoAgent
-                .because(format!("agent '{name}', which holds a shard's room, is not connected")),
+                .because(format!("agent '{name}', on which a shard has its capacity, is not connected")),
         )
     }
 }

@@ -1,5 +1,7 @@
 //! What is wrong with a job, if anything. The overview, the list of jobs and a job's status all ask here.
 
+use std::collections::BTreeSet;
+
 use belfry_common::id::RunId;
 use belfry_common::job::JobState;
 use belfry_common::proto::{AttemptState, Condition, ReasonCode, RunState, ShardRecord};
@@ -146,11 +148,22 @@ impl Core {
         if let Some(failed) = failed_backfills(position, self.tx.wall()).last() {
             return Some((Trouble::BackfillFailed(RunId(failed.id)), Some(failed.ended_at)));
         }
-        // A step that handles failures is meant to be skipped.
-        let after = &job.spec().after;
-        let is_meant_to_run = !after.is_empty() && after.iter().all(|own| own.on() != Condition::Failed);
-        (is_meant_to_run && position.upstream_skips >= SKIPS_IN_A_ROW)
-            .then_some((Trouble::AlwaysSkipped, None))
+        let is_always_skipped = position.upstream_skips >= SKIPS_IN_A_ROW && !job.spec().after.is_empty();
+        (is_always_skipped && !self.handles_failures(job)).then_some((Trouble::AlwaysSkipped, None))
+    }
+
+    /// Such a step, and each after it, is meant to be skipped.
+    fn handles_failures(&self, job: &Job) -> bool {
+        let (mut to_visit, mut seen) = (vec![job], BTreeSet::new());
+        while let Some(step) = to_visit.pop() {
+            for upstream in &step.spec().after {
+                if upstream.on() == Condition::Failed {
+                    return true;
+                }
+                to_visit.extend(self.catalog.find(&upstream.job).ok().filter(|own| seen.insert(own.uid)));
+            }
+        }
+        false
     }
 
     fn outage_of(&self, job: &Job) -> Option<(Trouble, Since)> {
@@ -159,6 +172,11 @@ impl Core {
         }
         if let Some((run, since)) = self.last_crash_of(job) {
             return Some((Trouble::Failed(run), since));
+        }
+        if let Some((since, run)) = self.longest_waiting(job)
+            && self.tx.wall() - since >= LONG_WAIT_MS
+        {
+            return Some((Trouble::Down(Some(run)), Some(since)));
         }
         let (run, shard) = self.started_shards(job).find(|(_, shard)| shard.state() == RunState::Pending)?;
         Some((Trouble::Down(Some(run)), shard.attempts.last().and_then(|attempt| attempt.ended_at)))
@@ -186,7 +204,7 @@ impl Core {
             }
             Trouble::Down(run) => {
                 let (running, wanted) = self.replicas_of(job).map_or((0, 0), |own| (own.running, own.wanted));
-                ("down", run, format!("{running} of its {wanted} shards have a process{}", because(run)))
+                ("down", run, format!("shards with a process: {running} of {wanted}{}", because(run)))
             }
             Trouble::Failed(run) => {
                 ("failed", Some(run), reason_of(run).unwrap_or("its last run failed".into()))

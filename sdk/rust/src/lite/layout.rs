@@ -10,6 +10,8 @@ pub const INSTANCES: &str = "instances";
 pub const SERVERS: &str = "servers";
 /// Belfry's own: the servers that were disabled by themselves, which enabling the whole job leaves so.
 pub const DISABLED_SERVERS: &str = "disabledServers";
+/// Belfry's own: the job was disabled as a whole.
+pub const DISABLED_JOB: &str = "disabledJob";
 pub const TRIGGERS: &str = "trigger";
 /// Every lock raises its version, which stops a resharding that has not seen the lock.
 pub const ITEMS: &str = "sharding";

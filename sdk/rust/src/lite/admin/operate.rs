@@ -74,6 +74,13 @@ impl Admin {
     pub fn apply(&self, action: Action, target: Target) -> Result {
         let act_if_there = |nodes: &Nodes, stored: &Stored, ip: &str| match nodes.servers()?.contains_key(ip)
         {
+            // Enabling a server does not enable a job that was disabled as a whole.
+            true if action == Action::Enable
+                && matches!(target, Target::Server(_))
+                && nodes.get(DISABLED_JOB)?.is_some() =>
+            {
+                nodes.delete(&format!("{DISABLED_SERVERS}/{ip}")).map(|()| true)
+            }
             true => act_on_servers(action, nodes, stored, Some(ip)).map(|()| true),
             false => Ok(false),
         };
@@ -130,6 +137,11 @@ fn act_on_servers(action: Action, job: &Nodes, stored: &Stored, only: Option<&st
         shut_down(job, only)?;
     }
     let (servers, marked) = (job.servers()?, job.children(DISABLED_SERVERS)?);
+    match action {
+        Action::Disable if only.is_none() => job.ensure(DISABLED_JOB)?,
+        Action::Enable => job.delete(DISABLED_JOB)?,
+        _ => {}
+    }
     let has_enabled = servers.values().any(|is_enabled| *is_enabled);
     // If every server was disabled by itself, enabling the job can only mean all of them.
     let keeps_marked = only.is_none() && servers.keys().any(|ip| !marked.contains(ip));
