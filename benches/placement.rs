@@ -97,6 +97,7 @@ impl Cluster {
             agent_timeout_ms: forever,
             history_retention_ms: forever,
             queue_size: usize::MAX,
+            max_files_bytes: 0,
             max_unfinished_runs: usize::MAX,
             max_backlog_log_bytes: usize::MAX,
             ..Config::default()

@@ -6,8 +6,8 @@ cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
 packages='apache2-utils bash-static binutils buildah busybox-static bzip2 chromium curl debootstrap default-jdk-headless
     docker-registry firefox-esr iproute2 jq libfaketime mariadb-client-core mariadb-server-core maven nftables openssl pgbouncer
-    postgresql procps prometheus python3-aiosmtpd python3-pyftpdlib python3-venv qemu-system-x86 runc shellcheck skopeo strace umoci
-    xz-utils zip zookeeper'
+    postgresql procps prometheus python3-aiosmtpdpython3-jsonschema python3-pyftpdlib python3-venv qemu-system-x86 runc shellcheck skopeo strace umoci
+    python3-yaml xz-utils zip zookeeper'
 # Debian has runc there.
 PATH=$PATH:/usr/sbin
 
@@ -56,6 +56,15 @@ if command -v micromamba > /dev/null && fetch_mysql; then
     export BELFRY_TEST_MYSQL="$tools/mysql/bin"
 fi
 
+# An S3 server, for the files between steps.
+fetch_seaweedfs() {
+    [ -x "$tools/seaweedfs/bin/weed" ] || micromamba create -q -y -p "$tools/seaweedfs" -c conda-forge seaweedfs=4.18
+}
+
+if command -v micromamba > /dev/null && fetch_seaweedfs; then
+    export BELFRY_TEST_SEAWEEDFS="$tools/seaweedfs/bin/weed"
+fi
+
 # For the tests of the console.
 if command -v npm > /dev/null && ! npm ls > /dev/null 2>&1; then
     npm ci --silent --ignore-scripts || true
@@ -98,6 +107,19 @@ fetch_jars() {
 
 if command -v mvn > /dev/null && fetch_jars; then
     export BELFRY_TEST_JARS="$tools/jars"
+fi
+
+# What the setup of examples/pipeline installs, so that its tests need no network.
+fetch_wheels() {
+    cmp -s examples/pipeline/app/requirements.txt "$tools/wheels/requirements.txt" || {
+        /usr/bin/python3 -m venv "$tools/pip" &&
+            "$tools/pip/bin/pip" download -q -d "$tools/wheels" -r examples/pipeline/app/requirements.txt &&
+            cp examples/pipeline/app/requirements.txt "$tools/wheels"
+    }
+}
+
+if fetch_wheels; then
+    export BELFRY_TEST_WHEELS="$tools/wheels"
 fi
 
 # Most tests wait on processes, not on the CPU.

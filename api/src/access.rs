@@ -18,10 +18,11 @@ pub type AuditEntryList = Page<AuditEntry>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Guest,
+    Operator,
     Admin,
 }
 
-names!(Role { Guest => "guest", Admin => "admin" });
+names!(Role { Guest => "guest", Operator => "operator", Admin => "admin" });
 
 type RoleChoice = Choice<Role>;
 
@@ -175,8 +176,12 @@ pub struct AuditEntry {
 }
 
 impl Role {
-    pub fn of(is_admin: bool) -> Self {
-        if is_admin { Self::Admin } else { Self::Guest }
+    pub fn of(is_admin: bool, is_operator: bool) -> Self {
+        match (is_admin, is_operator) {
+            (true, _) => Self::Admin,
+            (false, true) => Self::Operator,
+            (false, false) => Self::Guest,
+        }
     }
 }
 
@@ -185,7 +190,7 @@ impl Principal {
         let is_account = record.kind() == PrincipalKind::Account;
         Self {
             name: Some(record.name.clone()),
-            role: Some(Choice(Role::of(record.admin))),
+            role: Some(Choice(Role::of(record.admin, record.operator))),
             groups: Some(record.groups.clone()),
             created_at: Some(Time(record.created_at)),
             password: is_account.then(|| Confidential(MASK.to_owned())),

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::alert::AlertRule;
 use crate::app::App;
-use crate::job::Job;
+use crate::job::{Job, SWITCHES};
 
 /// One field that differs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -87,7 +87,10 @@ impl Changes {
 fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Change>) {
     let is_nested = |value: &Value| value.is_object() || value.is_null();
     let is_unset = |value: &Value| value.is_null() || *value == false || *value == json!([]);
-    if is_nested(before) && is_nested(after) {
+    let is_switched = SWITCHES.contains(&path)
+        && [before, after].contains(&&json!({}))
+        && [before, after].contains(&&Value::Null);
+    if is_nested(before) && is_nested(after) && !is_switched {
         let mut seen = BTreeSet::new();
         let names = [after, before].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
         for name in names.filter(|name| seen.insert(*name)) {

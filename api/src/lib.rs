@@ -6,6 +6,7 @@
 pub mod access;
 pub mod alert;
 pub mod app;
+pub mod calendar;
 pub mod cluster;
 pub mod difference;
 pub mod group;

@@ -6,6 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::alert::AlertRule;
 use crate::app::App;
+use crate::calendar::Calendar;
 use crate::difference::Changes;
 use crate::group::Group;
 use crate::job::Job;
@@ -26,6 +27,8 @@ pub struct Manifest {
     pub jobs: Option<Vec<Job>>,
     /// Alert rules to create or replace.
     pub alerts: Option<Vec<AlertRule>>,
+    /// Calendars to create or replace.
+    pub calendars: Option<Vec<Calendar>>,
 }
 
 /// Whether to store the definitions.
@@ -33,8 +36,12 @@ pub struct Manifest {
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct ApplyQuery {
-    /// Check them and say what would change, and store nothing.
+    /// Check them and say what would change, and store nothing. A guest may do that too.
     pub dry_run: Option<bool>,
+    /// A name for where the definitions come from, such as a repository. Each is marked with it.
+    pub owner: Option<String>,
+    /// Delete the definitions that have this `owner` and are not in the manifest.
+    pub prune: Option<bool>,
 }
 
 /// What a manifest changed, or would change.
@@ -68,12 +75,12 @@ pub struct Warning {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AppliedDefinition {
     /// What it defines.
-    #[schema(examples("group", "resource", "app", "job", "alert"))]
+    #[schema(examples("group", "resource", "app", "job", "alert", "calendar"))]
     pub kind: String,
     /// Its name.
     pub name: String,
     /// What was done to it.
-    #[schema(examples("create", "update", "none"))]
+    #[schema(examples("create", "update", "delete", "none"))]
     pub action: String,
     /// How it differs from what was stored.
     pub changes: Changes,

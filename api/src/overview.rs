@@ -73,6 +73,7 @@ pub struct Concern {
         "history",
         "held",
         "agentLost",
+        "approval",
         "down",
         "failed",
         "skipped",

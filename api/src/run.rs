@@ -63,6 +63,13 @@ pub struct Run {
     /// The digest of the image in which all its shards run, once an agent has found it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_digest: Option<String>,
+    /// The values of its parameters, with those that it has from earlier steps.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, Value>,
+    /// Set if it needs or has had an approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    pub approval: Option<Approval>,
     /// When it first got an agent or a consumer.
     pub started_at: Option<Time>,
     /// When it ended.
@@ -70,6 +77,51 @@ pub struct Run {
     /// Left out of lists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shards: Option<Vec<Shard>>,
+}
+
+/// Who has let a run start.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    /// The account or token, or null while nobody has approved it.
+    pub approved_by: Option<String>,
+    /// When that was.
+    pub approved_at: Option<Time>,
+    /// When it fails if nobody has.
+    pub expires_at: Option<Time>,
+}
+
+/// What a shard has left in `$BELFRY_OUTPUT_DIR`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Files {
+    /// How many files there are.
+    pub count: u64,
+    /// The size of their tar archive.
+    pub bytes: u64,
+    /// The checksum of that archive.
+    pub sha256: String,
+    /// The first 20, which can be downloaded one by one.
+    #[schema(inline)]
+    pub items: Vec<File>,
+}
+
+/// One of those files.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct File {
+    /// Its path within the folder.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// Which of a run's files are wanted.
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct FileQuery {
+    /// The shard. The default is 0.
+    pub shard: Option<u32>,
+    /// One of the files that the shard lists. Without it, all of them come as a tar archive.
+    pub name: Option<String>,
 }
 
 /// Stands for a run that cannot be shown, because the history no longer has it or it is another group's.
@@ -104,6 +156,10 @@ pub struct Shard {
     pub reason: Option<Reason>,
     /// What it gave as its result's `output`.
     pub output: Value,
+    /// What it has left for later steps, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    pub files: Option<Files>,
     /// What its next attempt will find as its state.
     pub saved_state: Value,
     /// The version that was saved with that state.
@@ -303,6 +359,17 @@ impl Run {
             parent_id: tags.parent_id,
             labels: tags.labels,
             image_digest: run.image_digest.clone(),
+            parameters: run
+                .pipeline()
+                .parameters
+                .iter()
+                .map(|(name, json)| (name.clone(), stored_json(Some(json))))
+                .collect(),
+            approval: run.pipeline().approval.as_ref().map(|own| Approval {
+                approved_by: own.approved_by.clone(),
+                approved_at: own.approved_at.map(Time),
+                expires_at: own.expires_at.map(Time),
+            }),
             retry_of: run.lineage().retry_of.map(|id| RunId(id).to_string()),
             started_at: run.started_at.map(Time),
             ended_at: run.ended_at.map(Time),
@@ -332,6 +399,16 @@ impl Shard {
             state: shard.state().name().to_owned(),
             reason: shard.failure().filter(|_| shard.state() == RunState::Failed).map(Reason::of),
             output: stored_json(shard.output.as_deref()),
+            files: shard.files.as_ref().map(|own| Files {
+                count: own.count,
+                bytes: own.bytes,
+                sha256: own.sha256.clone(),
+                items: own
+                    .entries
+                    .iter()
+                    .map(|entry| File { name: entry.name.clone(), bytes: entry.bytes })
+                    .collect(),
+            }),
             saved_state: stored_json(shard.saved_state.as_deref()),
             state_version: shard.state_version,
             revision: shard.revision,

@@ -33,6 +33,8 @@ pub struct Submission {
     pub parent_id: Option<String>,
     /// Labels to find it by.
     pub labels: Option<BTreeMap<String, String>>,
+    /// Values for the job's `parameters`.
+    pub parameters: Option<BTreeMap<String, Value>>,
     /// Any JSON, which each shard's first attempt finds as its state.
     pub state: Option<Value>,
 }
@@ -97,12 +99,24 @@ pub struct RunChange {
 }
 
 /// A range of a schedule's past times. A date is read in the job's zone.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Backfill {
     /// The first time or date.
     pub from: String,
     /// The last time or date.
     pub to: String,
+    /// Only say which times would run.
+    #[serde(rename = "dryRun", skip_serializing_if = "Option::is_none")]
+    pub dry_run: Option<bool>,
+    /// How many of these times each job may run at once. It does not raise a `maxConcurrentRuns` that a job sets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parallel: Option<u32>,
+    /// Values for the jobs' `parameters`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<BTreeMap<String, Value>>,
+    /// A repeat with the same key within 24 hours makes no more runs.
+    #[serde(rename = "idempotencyKey", skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
 }
 
 /// Which dead letters to act on. One of these fields is required.
@@ -154,5 +168,48 @@ pub struct Dismissed {
     /// Their runs.
     pub dismissed: Vec<String>,
     /// Whether more than 10,000 matched, so that the call should be repeated.
+    pub more: bool,
+}
+
+/// What a backfill has made, or would make.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Backfilled {
+    /// The runs, without their shards. A dry run has none.
+    pub items: Vec<Run>,
+    /// Always null.
+    pub next: Option<String>,
+    /// The jobs that get a run for each time: the one that was named, or those that its workflow begins with.
+    pub jobs: Vec<String>,
+    /// The times, the earliest first.
+    pub times: Vec<Time>,
+}
+
+/// What else is run again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Restart {
+    /// Whether every later step of its workflow runs again too, in order.
+    pub downstream: Option<bool>,
+}
+
+/// Which of a job's unfinished runs to cancel. All that are given must match.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Cancellation {
+    /// The earliest `scheduledAt`, as a time or a date in the zone of the job's schedule.
+    pub from: Option<String>,
+    /// The latest, in the same form. A date includes its whole day.
+    pub to: Option<String>,
+    /// Only those of a backfill.
+    pub backfill: Option<bool>,
+    /// Also those of the jobs that come before or after this one, as far as the caller may see them.
+    pub workflow: Option<bool>,
+}
+
+/// What was cancelled.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Cancelled {
+    /// How many runs.
+    pub count: usize,
+    /// True if more match than one call takes, so that it must be made again.
     pub more: bool,
 }

@@ -133,6 +133,47 @@ pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(reader).map(Some)
 }
 
+pub(crate) const MAP_OF_OBJECTS: &str = "a map of objects";
+
+/// For a map of objects, which must not be read as text.
+pub(crate) fn objects<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    reader: D,
+) -> Result<Option<BTreeMap<String, T>>, D::Error> {
+    struct Entries<T>(BTreeMap<String, T>);
+
+    impl<'de, T: Deserialize<'de>> serde::de::Visitor<'de> for Entries<T> {
+        type Value = Option<BTreeMap<String, T>>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_none<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_some<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
+            reader.deserialize_newtype_struct(MAP_OF_OBJECTS, self)
+        }
+
+        fn visit_newtype_struct<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
+            reader.deserialize_map(self)
+        }
+
+        fn visit_map<A: serde::de::MapAccess<'de>>(
+            mut self,
+            mut entries: A,
+        ) -> Result<Self::Value, A::Error> {
+            while let Some((name, value)) = entries.next_entry()? {
+                self.0.insert(name, value);
+            }
+            Ok(Some(self.0))
+        }
+    }
+
+    reader.deserialize_option(Entries(BTreeMap::new()))
+}
+
 /// For a map of whole numbers. A request's maps are read as text.
 pub(crate) fn amounts<'de, D: Deserializer<'de>>(
     reader: D,

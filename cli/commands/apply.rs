@@ -22,27 +22,45 @@ pub struct Apply {
     /// Also read the subfolders of a folder
     #[arg(long, short = 'R')]
     recursive: bool,
-    /// Check them and show what would change, and store nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    options: Options,
 }
 
-pub async fn apply(Apply { file, recursive, dry_run }: Apply, session: &Session) -> anyhow::Result<()> {
+#[derive(clap::Args, Default)]
+pub(super) struct Options {
+    /// Check them and show what would change, and store nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// With --dry-run, exit with 1 if anything would change
+    #[arg(long, requires = "dry_run")]
+    pub exit_code: bool,
+    /// Mark the definitions with this name, such as their repository's
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub owner: Option<String>,
+    /// Delete the definitions that have this owner and are no longer in the files
+    #[arg(long, requires = "owner")]
+    pub prune: bool,
+}
+
+pub async fn apply(Apply { file, recursive, options }: Apply, session: &Session) -> anyhow::Result<()> {
     let (manifest, origins) = read_manifests(&file, recursive)?;
-    send(session, &manifest, &origins, dry_run).await
+    send(session, &manifest, &origins, options).await
 }
 
 pub(super) async fn send(
     session: &Session,
     manifest: &impl Serialize,
     origins: &Origins,
-    dry_run: bool,
+    options: Options,
 ) -> anyhow::Result<()> {
+    let Options { dry_run, exit_code, owner, prune } = options;
+    let query = [
+        ("dryRun", if dry_run { "true" } else { "false" }),
+        ("owner", owner.as_deref().unwrap_or_default()),
+        ("prune", if prune { "true" } else { "" }),
+    ];
     let bar = spinner("applying");
-    let answer = session
-        .client
-        .call_with::<Applied>(Method::POST, &["apply"], &[("dryRun", &dry_run.to_string())], manifest)
-        .await;
+    let answer = session.client.call_with::<Applied>(Method::POST, &["apply"], &query, manifest).await;
     drop(bar);
     let answer = answer.map_err(|error| match error.downcast::<Refused>() {
         Ok(Refused(status, details)) => {
@@ -61,13 +79,19 @@ pub(super) async fn send(
     }
     session.print(&answer, || {
         let count = |action| answer.items.iter().filter(|item| item.action == action).count();
-        let [created, updated, same] = ["create", "update", "none"].map(count);
+        let [created, updated, deleted, same] = ["create", "update", "delete", "none"].map(count);
+        let pruned = |words| if prune { format!("{deleted} {words}, ") } else { String::new() };
         let summary = match dry_run {
-            true => format!("Dry run: {created} to create, {updated} to change, {same} unchanged."),
-            false => format!("{created} created, {updated} changed, {same} unchanged."),
+            true => format!(
+                "Dry run: {created} to create, {updated} to change, {}{same} unchanged.",
+                pruned("to delete")
+            ),
+            false => format!("{created} created, {updated} changed, {}{same} unchanged.", pruned("deleted")),
         };
         answer.items.iter().flat_map(difference).chain([summary]).collect::<Vec<_>>().join("\n")
     });
+    let differs = answer.items.iter().any(|item| item.action != "none");
+    anyhow::ensure!(!(exit_code && differs), "the files differ from what is stored");
     Ok(())
 }
 
@@ -75,6 +99,7 @@ fn difference(item: &AppliedDefinition) -> Vec<String> {
     let (name, changes) = (text(&format!("{}/{}", item.kind, item.name)), &item.changes.0);
     let mut lines = vec![match item.action.as_str() {
         "create" => paint('+', &name),
+        "delete" => paint('-', &name),
         "update" if changes.is_empty() => paint('~', &format!("{name} (only how a value is written)")),
         "update" => paint('~', &name),
         _ => return Vec::new(),

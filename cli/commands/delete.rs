@@ -9,7 +9,7 @@ use super::Session;
 #[derive(clap::Args)]
 pub struct Delete {
     /// What to delete
-    #[arg(value_parser = ["job", "app", "group", "resource", "alert"], ignore_case = true)]
+    #[arg(value_parser = ["job", "app", "group", "resource", "alert", "calendar"], ignore_case = true)]
     kind: String,
     /// Their names
     #[arg(required = true, value_name = "NAME")]

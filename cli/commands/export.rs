@@ -4,19 +4,21 @@ use belfry_api::access::Caller;
 use belfry_api::alert::AlertRule;
 use belfry_api::app::App;
 use belfry_api::group::Group;
-use belfry_api::job::Job;
+use belfry_api::job::{Job, SWITCHES};
 use belfry_api::resource::Resource;
 use belfry_api::schema::{Described, fields_of};
 use belfry_common::secret::MASK;
+use reqwest::StatusCode;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Session;
 use super::output::spinner;
+use crate::client::Refused;
 
 #[derive(clap::Args)]
 pub struct Export {
-    /// Only these jobs [default: all groups, resources, apps, jobs and alert rules]
+    /// Only these jobs [default: all definitions]
     #[arg(value_name = "JOB")]
     jobs: Vec<String>,
     /// Only this group's jobs
@@ -30,7 +32,7 @@ pub async fn export(Export { jobs: names, group }: Export, session: &Session) ->
     let only_jobs = group.is_some() || !names.is_empty();
     // A caller who is limited to groups gets only what it could apply again.
     let all = async |list| {
-        if only_jobs || is_limited && ["groups", "resources"].contains(&list) {
+        if only_jobs || is_limited && ["groups", "resources", "calendars"].contains(&list) {
             return anyhow::Ok(Vec::new());
         }
         let mut items: Vec<Map<String, Value>> = client.list(list, &[], usize::MAX).await?.body.items;
@@ -47,6 +49,11 @@ pub async fn export(Export { jobs: names, group }: Export, session: &Session) ->
     let lists = [
         ("groups", tidy::<Group>(all("groups").await?, "name")),
         ("resources", tidy::<Resource>(all("resources").await?, "name")),
+        // As they are, since an empty `weekend` is not the default.
+        (
+            "calendars",
+            all("calendars").await.or_else(none_if_unknown)?.into_iter().map(Value::Object).collect(),
+        ),
         ("apps", tidy::<App>(all("apps").await?, "appName")),
         ("jobs", tidy::<Job>(jobs, "jobName")),
         ("alerts", tidy::<AlertRule>(all("alerts").await?, "name")),
@@ -64,6 +71,14 @@ pub async fn export(Export { jobs: names, group }: Export, session: &Session) ->
     Ok(())
 }
 
+/// A scheduler of release 0.1 has no calendars.
+fn none_if_unknown<T>(error: anyhow::Error) -> anyhow::Result<Vec<T>> {
+    match error.downcast_ref() {
+        Some(Refused(StatusCode::NOT_FOUND, _)) => Ok(Vec::new()),
+        _ => Err(error),
+    }
+}
+
 pub(super) fn as_yaml(manifest: &impl Serialize) -> anyhow::Result<String> {
     // A text of several lines becomes a block. A long line is not folded, so that it can be searched for and copied.
     let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
@@ -75,7 +90,8 @@ pub(super) fn as_yaml(manifest: &impl Serialize) -> anyhow::Result<String> {
 pub(super) fn tidy<T: Described>(definitions: Vec<Map<String, Value>>, name_field: &str) -> Vec<Value> {
     let described = fields_of::<T>();
     let is_set = |name: &str, value: &Value| {
-        let is_empty = value.is_null() || *value == json!({}) || *value == json!([]);
+        let is_empty =
+            value.is_null() || *value == json!({}) && !SWITCHES.contains(&name) || *value == json!([]);
         let field = described.iter().find(|field| field.name == name);
         !is_empty && field.is_none_or(|field| !field.is_read_only && field.default != *value)
     };

@@ -242,7 +242,7 @@ impl Printer<'_> {
     }
 }
 
-async fn with_retries<T>(call: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+pub(super) async fn with_retries<T>(call: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
     let mut failing_since = None;
     loop {
         match call().await {

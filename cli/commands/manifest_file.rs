@@ -15,8 +15,8 @@ use belfry_api::app::App;
 use belfry_api::group::Group;
 use belfry_api::job::Job;
 use belfry_api::schema::{FieldKind, fields_of};
+use serde::Deserialize;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use serde_saphyr::Spanned;
 
@@ -31,9 +31,10 @@ static KINDS: LazyLock<BTreeMap<String, FieldKind>> = LazyLock::new(|| {
 });
 
 /// Each list of a file, what one of its items is called, and the field that has its name.
-const LISTS: [[&str; 3]; 5] = [
+const LISTS: [[&str; 3]; 6] = [
     ["groups", "group", "name"],
     ["resources", "resource", "name"],
+    ["calendars", "calendar", "name"],
     ["apps", "app", "appName"],
     ["jobs", "job", "jobName"],
     ["alerts", "alert", "name"],
@@ -41,7 +42,7 @@ const LISTS: [[&str; 3]; 5] = [
 
 /// One document of a file, with its lists in the order of `LISTS`.
 #[derive(Default)]
-struct Document([Vec<Spanned<Definition>>; 5]);
+struct Document([Vec<Spanned<Definition>>; 6]);
 
 /// It stays plain JSON, since it is the scheduler that knows the fields and checks them.
 #[derive(Default)]
@@ -52,11 +53,31 @@ struct Definition {
 
 struct TextOrList(Value);
 
+/// Its values stay text, which the scheduler turns into the parameter's type.
+#[derive(Default, Deserialize, serde::Serialize)]
+#[serde(deny_unknown_fields, expecting = "a parameter such as {type: date}")]
+struct Parameter {
+    r#type: Option<String>,
+    r#enum: Option<Vec<String>>,
+    default: Option<String>,
+    description: Option<String>,
+}
+
 /// All of them as one body for `/api/v1/apply`.
-pub(super) fn read_manifests(
+pub(super) fn read_manifests(paths: &[PathBuf], is_recursive: bool) -> anyhow::Result<(Value, Origins)> {
+    let (body, origins, problems) = read_what_parses(paths, is_recursive)?;
+    let problems = Vec::from_iter(problems.iter().map(|(file, problem)| format!("{file}: {problem}")));
+    ensure!(problems.is_empty(), Usage(problems.join("\n")));
+    Ok((body, origins))
+}
+
+/// A file that does not parse, and why not.
+type Unread = (String, String);
+
+pub(super) fn read_what_parses(
     paths: &[PathBuf],
     is_recursive: bool,
-) -> anyhow::Result<(impl Serialize + use<>, Origins)> {
+) -> anyhow::Result<(Value, Origins, Vec<Unread>)> {
     let (mut body, mut origins, mut problems) =
         (BTreeMap::<_, Vec<_>>::new(), Origins::default(), Vec::new());
     let mut has_documents = false;
@@ -64,8 +85,7 @@ pub(super) fn read_manifests(
         paths.iter().map(|path| files_at(path, is_recursive)).collect::<anyhow::Result<Vec<_>>>()?.concat()
     {
         let file = path.display().to_string();
-        let documents =
-            parse(&read_text(&path)?).map_err(|problem| problems.push(format!("{file}: {problem}")));
+        let documents = parse(&read_text(&path)?).map_err(|problem| problems.push((file.clone(), problem)));
         has_documents |= documents.as_ref().is_ok_and(|documents| !documents.is_empty());
         let lists = documents.into_iter().flatten().flat_map(|document| LISTS.into_iter().zip(document.0));
         for ([list, kind, name_field], definitions) in lists {
@@ -89,13 +109,12 @@ pub(super) fn read_manifests(
             }
         }
     }
-    ensure!(problems.is_empty(), Usage(problems.join("\n")));
-    if body.is_empty() {
+    if body.is_empty() && problems.is_empty() {
         let problem = "it is empty; begin with `jobs:`, `apps:`, `groups:`, `resources:` or `alerts:`";
         ensure!(has_documents, Usage(format!("{}: {problem}", paths[0].display())));
         eprintln!("warning: the files define nothing");
     }
-    Ok((body, origins))
+    Ok((Value::from_iter(body), origins, problems))
 }
 
 /// `-` is standard input.
@@ -209,6 +228,17 @@ impl<'de> Visitor<'de> for Definition {
         while let Some(Spanned { value: name, defined, .. }) = fields.next_key::<Spanned<String>>()? {
             self.field_lines.insert(name.clone(), defined.line());
             let value = match KINDS.get(&name) {
+                _ if name == "parameters" => {
+                    let declared = fields.next_value::<Option<BTreeMap<String, Option<Parameter>>>>()?;
+                    declared
+                        .into_iter()
+                        .flatten()
+                        .map(|(name, own)| (name, json!(own.unwrap_or_default())))
+                        .collect()
+                }
+                _ if name == "waitFor" || name == "hook" => {
+                    json!(fields.next_value::<Option<BTreeMap<String, Option<String>>>>()?)
+                }
                 Some(FieldKind::Text) => json!(fields.next_value::<Option<String>>()?),
                 Some(FieldKind::TextMap) => {
                     json!(fields.next_value::<Option<BTreeMap<String, Option<String>>>>()?)

@@ -2,6 +2,10 @@
 
 mod agents;
 mod apply;
+mod backfill;
+mod calendar;
+mod cancel;
+mod check;
 pub mod crontab;
 mod delete;
 mod deploy;
@@ -14,6 +18,7 @@ mod manifest_file;
 mod origins;
 pub mod output;
 mod packing;
+mod repeats;
 mod runs;
 mod secrets;
 mod usage;
@@ -29,9 +34,13 @@ pub enum Command {
     Login(With<login::Login>),
     /// End that login, and forget its token
     Logout,
-    /// Store the groups, resources, apps, jobs and alert rules of YAML or JSON files, all or none
+    /// Store the groups, resources, calendars, apps, jobs and alert rules of YAML or JSON files, all or none
     Apply(With<apply::Apply>),
-    /// Print them as YAML that `apply` takes
+    /// Check such files without a scheduler, and print every error with its file and line
+    Check(check::Check),
+    /// Print the JSON Schema of such files, for an editor
+    Schema,
+    /// Print the stored definitions as YAML that `apply` takes
     Export(With<export::Export>),
     /// Delete some of them. A job's unfinished runs are cancelled, and its history stays
     Delete(With<delete::Delete>),
@@ -52,7 +61,19 @@ pub enum Command {
     /// Print the output of a run, or of a job's latest
     Logs(With<runs::Logs>),
     /// Stop runs
-    Cancel(With<runs::Cancel>),
+    Cancel(With<cancel::Cancel>),
+    /// Run the past times of a job, or of a whole workflow
+    Backfill(With<backfill::Fill>),
+    /// Run the failed shards of a run again
+    Retry(With<repeats::Retry>),
+    /// Run all the shards of a run again
+    Restart(With<repeats::Restart>),
+    /// Let runs that wait for an approval start
+    Approve(With<repeats::Decide>),
+    /// Fail runs that wait for an approval
+    Reject(With<repeats::Decide>),
+    /// Show a calendar's holidays, or read them from an .ics file
+    Calendar(With<calendar::Show>),
     /// Show what jobs use beside what they ask for, and suggest a size
     Usage(With<usage::Show>),
     /// List the counted resources, with their holders
@@ -109,7 +130,19 @@ pub fn run(command: Command) -> Result<(), Failure> {
             Command::Run(with) => with.run(runs::submit).await,
             Command::Runs(with) => with.run(runs::list).await,
             Command::Logs(with) => with.run(runs::logs).await,
-            Command::Cancel(with) => with.run(runs::cancel).await,
+            Command::Cancel(with) => with.run(cancel::cancel).await,
+            Command::Check(files) => check::check(files),
+            Command::Schema => check::print_schema(),
+            Command::Backfill(with) => with.run(backfill::backfill).await,
+            Command::Retry(with) => with.run(repeats::retry).await,
+            Command::Restart(with) => with.run(repeats::restart).await,
+            Command::Approve(with) => {
+                with.run(async |runs, session| repeats::decide(runs, session, "approve").await).await
+            }
+            Command::Reject(with) => {
+                with.run(async |runs, session| repeats::decide(runs, session, "reject").await).await
+            }
+            Command::Calendar(with) => with.run(calendar::show).await,
             Command::Usage(with) => with.run(usage::show).await,
             Command::Resources(with) => with.run(usage::resources).await,
             Command::Agents(with) => with.run(agents::list).await,

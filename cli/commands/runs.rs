@@ -1,4 +1,6 @@
-//! `belfry run`, `runs`, `logs` and `cancel`.
+//! `belfry run`, `runs` and `logs`.
+
+use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure};
 
@@ -8,7 +10,8 @@ use belfry_api::values::{Duration, Time};
 use belfry_common::labels::parse_labels;
 use belfry_common::schedule::{Edge, parse_time_or_date, system_zone_name};
 use belfry_common::time::{now_millis, parse_duration_ms};
-use reqwest::{Method, StatusCode};
+use reqwest::StatusCode;
+use serde_json::Value;
 
 use super::Session;
 use super::follow::{Destination, Reading, read_logs};
@@ -25,9 +28,9 @@ pub struct Submit {
     /// Print its output as it comes, and exit with 0 only if it succeeds
     #[arg(long, short)]
     wait: bool,
-    /// In place of the job's jobParameter
+    /// KEY=VALUE for one of the job's parameters; may be repeated. For a job that has none, a text in place of its jobParameter
     #[arg(long, short, allow_hyphen_values = true)]
-    parameter: Option<String>,
+    parameter: Vec<String>,
     /// Such as 2027-01-31T16:00:00Z, or in this machine's zone 2027-01-31 or "2027-01-31 16:00"
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
@@ -87,13 +90,6 @@ pub struct Logs {
     since: Option<String>,
 }
 
-#[derive(clap::Args)]
-pub struct Cancel {
-    /// The runs' ids
-    #[arg(required = true, value_name = "RUN")]
-    runs: Vec<String>,
-}
-
 pub async fn submit(submit: Submit, session: &Session) -> anyhow::Result<()> {
     let Submit { job, wait, parameter, at, delay, idempotency_key, label } = submit;
     let labels = parse_labels("--label", label.iter().map(String::as_str))
@@ -108,8 +104,10 @@ pub async fn submit(submit: Submit, session: &Session) -> anyhow::Result<()> {
         .map(parse_duration_ms)
         .transpose()
         .map_err(|problem| Usage(format!("delay: {problem}")))?;
+    let (parameter, parameters) = sort_parameters(session, &job, parameter).await?;
     let body = Submission {
         parameter,
+        parameters,
         at: at.map(Time),
         delay: delay.map(Duration),
         idempotency_key,
@@ -117,7 +115,49 @@ pub async fn submit(submit: Submit, session: &Session) -> anyhow::Result<()> {
         ..Submission::default()
     };
     let run = session.client.post::<RunReference>(&["jobs", &job, "runs"], &body).await?;
-    let id = run.id.clone();
+    show_or_follow(session, run, wait).await
+}
+
+/// Gives the text for `jobParameter`, and the typed values.
+async fn sort_parameters(
+    session: &Session,
+    job: &str,
+    given: Vec<String>,
+) -> anyhow::Result<(Option<String>, Option<BTreeMap<String, Value>>)> {
+    let mut is_typed = given.iter().any(|text| text.contains('='));
+    if is_typed {
+        let job = session.client.get::<Value>(&["jobs", job], &[]).await?;
+        is_typed = job["parameters"].as_object().is_some_and(|declared| !declared.is_empty());
+    }
+    let (pairs, mut texts): (Vec<_>, Vec<_>) =
+        given.into_iter().partition(|text| is_typed && text.contains('='));
+    ensure!(
+        texts.len() <= 1,
+        Usage("--parameter: may be repeated only as KEY=VALUE, for a job that has parameters".into())
+    );
+    Ok((texts.pop(), parse_parameters(&pairs)?))
+}
+
+pub(super) fn parse_parameters(pairs: &[String]) -> anyhow::Result<Option<BTreeMap<String, Value>>> {
+    let mut values = BTreeMap::new();
+    for pair in pairs {
+        let (name, value) =
+            pair.split_once('=').ok_or_else(|| Usage(format!("--parameter: write '{pair}' as KEY=VALUE")))?;
+        ensure!(
+            values.insert(name.to_owned(), value.into()).is_none(),
+            Usage(format!("--parameter: '{name}' is given twice"))
+        );
+    }
+    Ok((!values.is_empty()).then_some(values))
+}
+
+/// For a run that has just been made.
+pub(super) async fn show_or_follow(
+    session: &Session,
+    run: Answer<RunReference>,
+    wait: bool,
+) -> anyhow::Result<()> {
+    let (id, job) = (run.id.clone(), text(&run.job_name));
     if !wait {
         session.print(&run, || id);
         return Ok(());
@@ -187,16 +227,6 @@ pub async fn logs(logs: Logs, session: &Session) -> anyhow::Result<()> {
         read_logs(client, run, Reading { follows: follow, shard, attempt, is_from_first: false, to }).await?;
     if run.started_at.is_none() {
         eprintln!("There is no output: {}", describe(&run));
-    }
-    Ok(())
-}
-
-pub async fn cancel(Cancel { runs }: Cancel, session: &Session) -> anyhow::Result<()> {
-    for id in &runs {
-        let run = session.client.call::<Run>(Method::POST, &["runs", id, "cancel"], &[]).await?;
-        session.print(&run, || {
-            format!("run/{id} {}", if run.state == "cancelled" { "cancelled" } else { "is being stopped" })
-        });
     }
     Ok(())
 }

@@ -14,8 +14,10 @@ pub const IMAGE: &str = "image";
 pub const SANDBOX: &str = "sandbox";
 /// An app's `setup`.
 pub const SETUP: &str = "setup";
+/// `waitFor`, a hook's body, and files between steps.
+pub const PIPELINES: &str = "pipelines";
 /// Every agent of this release has these, whatever its machine.
-pub const BUILT_IN: [&str; 3] = [EXIT_RULES, HTTP_HEADERS, SETUP];
+pub const BUILT_IN: [&str; 4] = [EXIT_RULES, HTTP_HEADERS, PIPELINES, SETUP];
 const MOUNT_PREFIX: &str = "mount:";
 const USER_PREFIX: &str = "user:";
 pub const MAX_USERS: usize = 256;
@@ -57,25 +59,36 @@ pub fn check_capabilities(names: &[String]) -> Result<(), Invalid> {
 
 /// What to do about an agent that lacks it.
 pub fn describe_lack(capability: &str) -> String {
-    match (capability, capability.strip_prefix(USER_PREFIX)) {
-        (_, Some(user)) => format!(
-            "runs jobs as '{user}', which must be the name of an account on its machine; start one as root with --allow-user {user}, or for a scheduler's own agent set agent_allow_users"
-        ),
-        _ if let Some(path) = capability.strip_prefix(MOUNT_PREFIX) => format!(
-    "lets jobs mount {path}; start one with --allow-mount {path}, or for a scheduler's own agent set agent_allow_mounts"
-),
-(IMAGE, _) => "runs images; install runc, and start an agent of release 0.2 or later that has it on its PATH and can make a sandbox".to_owned(),
-(SANDBOX, _) => "can make a sandbox; that takes release 0.2, Linux 5.12, and root or user namespaces. An agent's log says what it lacks".to_owned(),
-(SETUP, _) => "runs an app's setup; upgrade one to release 0.2 or later".to_owned(),
-(CPU_LIMIT, _) => {
-            "can enforce cpuLimit; that takes release 0.2 or later, and cgroups with the cpu controller"
-                .to_owned()
-        }
-        (EXIT_RULES, _) => {
-            "knows waitForChildren and successExitCodes; upgrade one to release 0.2 or later".to_owned()
-        }
-        _ => "sends the headers of an HTTP job; upgrade one to release 0.2 or later".to_owned(),
+    if let Some(user) = capability.strip_prefix(USER_PREFIX) {
+        return format!(
+            "runs jobs as '{user}', which must be the name of an account on its machine; start one as root \
+             with --allow-user {user}, or for a scheduler's own agent set agent_allow_users"
+        );
     }
+    if let Some(path) = capability.strip_prefix(MOUNT_PREFIX) {
+        return format!(
+            "lets jobs mount {path}; start one with --allow-mount {path}, or for a scheduler's own agent \
+             set agent_allow_mounts"
+        );
+    }
+    let lack = match capability {
+        IMAGE => {
+            "runs images; install runc, and start an agent of release 0.2 or later that has it on its PATH \
+             and can make a sandbox"
+        }
+        SANDBOX => {
+            "can make a sandbox; that takes release 0.2, Linux 5.12, and root or user namespaces. An agent's \
+             log says what it lacks"
+        }
+        CPU_LIMIT => {
+            "can enforce cpuLimit; that takes release 0.2 or later, and cgroups with the cpu controller"
+        }
+        SETUP => "runs an app's setup; upgrade one to release 0.2 or later",
+        PIPELINES => "knows waitFor, hooks and outputFiles; upgrade one to release 0.2 or later",
+        EXIT_RULES => "knows waitForChildren and successExitCodes; upgrade one to release 0.2 or later",
+        _ => "sends the headers of an HTTP job; upgrade one to release 0.2 or later",
+    };
+    lack.to_owned()
 }
 
 impl JobSpec {
@@ -85,6 +98,7 @@ impl JobSpec {
             (self.wait_for_children || !self.success_exit_codes.is_empty(), EXIT_RULES),
             (self.http_url_prop().is_some() && self.http_headers().next().is_some(), HTTP_HEADERS),
             (self.cpu_limit_milli.is_some(), CPU_LIMIT),
+            (self.output_files || self.wait_for.is_some() || self.hook_secret.is_some(), PIPELINES),
             (self.image.is_some(), IMAGE),
         ];
         let mounts = self
@@ -107,6 +121,7 @@ impl Launch {
         let needs = [
             (self.image.is_some(), IMAGE),
             (self.sandbox, sandbox_for(self.task_kind())),
+            (self.reads_files || self.output_files.is_some() || self.check.is_some(), PIPELINES),
             (self.app.as_ref().is_some_and(|app| app.setup.is_some()), SETUP),
         ];
         needs.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, name)| name)

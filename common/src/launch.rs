@@ -13,7 +13,13 @@ use crate::proto::{Assignment, AttemptRecord, ContextArgument, Launch, PayloadKi
 use crate::time::format_time;
 
 /// The variables that Belfry gives a process, so that a job cannot.
-pub const OWN_VARIABLES: [&str; 17] = [
+pub const OWN_VARIABLES: [&str; 23] = [
+    "BELFRY_HOOK_BODY",
+    "BELFRY_INPUT_DIR",
+    "BELFRY_OUTPUT_DIR",
+    "BELFRY_PREVIOUS_SCHEDULED_AT",
+    "BELFRY_SCHEDULED_DATE",
+    "BELFRY_SCHEDULED_LOCAL",
     "BELFRY_AGENT",
     "BELFRY_ATTEMPT",
     "BELFRY_FENCING_TOKEN",
@@ -50,7 +56,8 @@ impl Launch {
     pub fn add_payload(&mut self, kind: PayloadKind, bytes: &[u8]) -> Result<(), prost::DecodeError> {
         let text = || String::from_utf8_lossy(bytes).into_owned();
         match kind {
-            PayloadKind::Command => self.merge(bytes)?,
+            PayloadKind::Command | PayloadKind::InputFiles => self.merge(bytes)?,
+            PayloadKind::HookBody => self.hook_body = Some(bytes.to_vec()),
             PayloadKind::Parameter => self.assignment.get_or_insert_default().parameter = text(),
             PayloadKind::State => self.state = Some(text()),
             PayloadKind::Inputs => self.inputs = Some(text()),
@@ -109,6 +116,17 @@ impl Launch {
         brief["revision"] = own.revision.into();
         brief["stateVersion"] = own.state_version.into();
         brief["props"] = json!(own.props);
+        for (name, variable) in [
+            ("scheduledDate", "BELFRY_SCHEDULED_DATE"),
+            ("scheduledLocal", "BELFRY_SCHEDULED_LOCAL"),
+            ("previousScheduledAt", "BELFRY_PREVIOUS_SCHEDULED_AT"),
+        ] {
+            brief[name] = json!(self.env.get(variable).filter(|text| !text.is_empty()));
+        }
+        let parameters = self.env.iter().filter_map(|(name, value)| {
+            Some((name.strip_prefix(crate::parameters::VARIABLE_PREFIX)?, value.as_str()))
+        });
+        brief["parameters"] = Value::from_iter(parameters);
         for (name, text) in [("jobClass", &own.job_class), ("beanName", &own.bean_name)] {
             brief[name] = text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         }

@@ -67,7 +67,14 @@ names!(AlertEvent {
     Failed => "failed", Missed => "missed", AgentLost => "agentLost", Waiting => "waitingFor", Running => "runningFor",
     Backlog => "backlog", DeadLetters => "deadLetters", Test => "test",
 });
-names!(PayloadKind { Command => "command", Parameter => "parameter", State => "state", Inputs => "inputs" });
+names!(PayloadKind {
+    Command => "command", Parameter => "parameter", State => "state", Inputs => "inputs",
+    HookBody => "hook's body", InputFiles => "list of files",
+});
+
+names!(ParameterType { String => "string", Integer => "integer", Boolean => "boolean", Date => "date" });
+
+names!(OnHoliday { Skip => "skip", Before => "before", After => "after" });
 
 names!(TaskKind { Process => "process", Http => "HTTP" });
 names!(PrincipalKind { Account => "account", Token => "token" });
@@ -92,6 +99,7 @@ names!(ReasonCode {
     BadResult => "badResult", LeaseExpired => "leaseExpired", Reported => "reported",
     WorkerSilent => "workerSilent", Http => "http", Resource => "resource", Preempted => "preempted",
     Capability => "capability", SetupFailed => "setupFailed", Preparing => "preparing",
+    Approval => "approval", Rejected => "rejected", WaitFor => "waitFor", OutputFiles => "outputFiles",
 });
 
 impl ReasonCode {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::invalid::{Invalid, require};
 use crate::labels::check_labels;
-use crate::proto::{Lineage, Reason, RunRecord, RunTags, ShardRecord};
+use crate::proto::{AttemptRecord, Lineage, Pipeline, Reason, ReasonCode, RunRecord, RunTags, ShardRecord};
 
 const MAX_TAG_BYTES: usize = 256;
 
@@ -49,6 +49,15 @@ impl RunRecord {
         self.ended_at().max(self.skipped.as_ref().map_or(0, |skipped| skipped.last))
     }
 
+    pub fn pipeline(&self) -> &Pipeline {
+        static NONE: LazyLock<Pipeline> = LazyLock::new(Pipeline::default);
+        self.pipeline.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn awaits_approval(&self) -> bool {
+        self.pipeline().approval.as_ref().is_some_and(|approval| approval.approved_by.is_none())
+    }
+
     pub fn tags(&self) -> &RunTags {
         static NONE: LazyLock<RunTags> = LazyLock::new(RunTags::default);
         self.tags.as_deref().unwrap_or(&NONE)
@@ -60,10 +69,28 @@ impl RunRecord {
     }
 }
 
+impl Pipeline {
+    /// As a run holds it.
+    pub fn stored(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| self.into())
+    }
+}
+
+impl AttemptRecord {
+    /// It ended because its job's `waitFor` check did not pass.
+    pub fn was_check(&self) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.code() == ReasonCode::WaitFor)
+    }
+}
+
 impl ShardRecord {
     /// Whether it says more than its run implies.
     pub fn is_stored(&self) -> bool {
-        !self.attempts.is_empty() || self.reason.is_some() || self.output.is_some() || self.revision > 0
+        !self.attempts.is_empty()
+            || self.reason.is_some()
+            || self.output.is_some()
+            || self.revision > 0
+            || self.files.is_some()
     }
 
     /// Why it failed, or why its last attempt did.

@@ -12,6 +12,7 @@ mod logs;
 mod mesos;
 mod process;
 mod sandbox;
+mod step_files;
 mod worker;
 
 pub use agent::{AgentOptions, Supervisor, WrongToken, run_agent};

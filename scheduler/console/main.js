@@ -13,7 +13,9 @@ import { agentsPage } from './pages/agents.js';
 import { alertsPage } from './pages/alerts.js';
 import { appsPage } from './pages/apps.js';
 import { auditPage } from './pages/audit.js';
+import { calendarsPage } from './pages/calendars.js';
 import { clusterPage } from './pages/cluster.js';
+import { gridPage } from './pages/grid.js';
 import { groupsPage } from './pages/groups.js';
 import { jobEditorPage } from './pages/job-editor.js';
 import { jobLogsPage } from './pages/job-logs.js';
@@ -40,6 +42,7 @@ const PAGES = new Map([
   ['jobs/NAME', jobPage],
   ['jobs/NAME/edit', jobEditorPage],
   ['jobs/NAME/logs', jobLogsPage],
+  ['jobs/NAME/grid', gridPage],
   ['runs', runsPage],
   ['runs/NAME', runPage],
   ['apps', appsPage],
@@ -52,6 +55,7 @@ const PAGES = new Map([
   ['alerts', alertsPage],
   ['groups', groupsPage],
   ['resources', resourcesPage],
+  ['calendars', calendarsPage],
   ['secrets', secretsPage],
   ['accounts', accountsPage],
   ['tokens', tokensPage],

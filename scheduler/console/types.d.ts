@@ -6,7 +6,7 @@ type Page<Item> = { items: Item[]; next: string | null; partial?: boolean };
 type Reason = { code: string; message: string };
 type Amounts = { cpuCount: number; memoryMB: number };
 type Caller = { name: string; role: string; groups: string[] };
-type Upstream = { job: string; on: string };
+type Upstream = { job: string; on: string; byShard?: boolean };
 type Change = { field: string; from: unknown; to: unknown };
 type Concern = { kind: string; name: string; runId: string | null; since: string | null; message: string };
 

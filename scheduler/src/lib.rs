@@ -7,6 +7,7 @@ mod core;
 mod delivery;
 mod driver;
 mod election;
+mod files;
 mod history;
 mod logging;
 mod payloads;
@@ -23,6 +24,7 @@ mod tls;
 mod transfer;
 mod zookeeper;
 
+pub use api::{Findings, check_manifest, manifest_schema};
 pub use logging::Logging;
 pub use replay::{JobLog, Replay, Schedule};
 pub use service::{Scheduler, start};

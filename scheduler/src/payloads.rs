@@ -88,6 +88,7 @@ async fn encode(source: PayloadSource) -> Bytes {
     let encode = move || match source {
         PayloadSource::Command(launch) => launch.encode_to_vec(),
         PayloadSource::Text(text) => text.into_bytes(),
+        PayloadSource::Bytes(bytes) => bytes,
         PayloadSource::Inputs(runs) => runs_as_inputs(runs.iter().map(Arc::as_ref)).into_bytes(),
     };
     tokio::task::spawn_blocking(encode).await.expect("encoding does not panic").into()

@@ -73,10 +73,11 @@ test('the timeline shows skipped times, and a job is backfilled, disabled and de
   assert.ok((await belfry.get('jobs')).items.every((job) => job.jobName !== 'slow'));
   await press(page, 'Backfill');
   await fill(page, { From: 'yesterday', To: '2024-01-03' });
-  await press(page.getByRole('dialog'), 'Backfill');
+  await press(page, 'Continue');
   assert.match(await errorOf(page, 'From'), /yesterday/);
   await fill(page, { From: '2024-01-01' });
-  await press(page.getByRole('dialog'), 'Backfill');
+  await press(page, 'Continue');
+  await press(page.getByRole('dialog', { name: 'Backfill 3 times?' }), 'Backfill');
   await see(page, 'Made 3 runs.');
   await see(row(page, '2024-01-03 00:00:00'), 'succeeded');
 });

@@ -45,7 +45,7 @@ macro_rules! in_each_browser {
     };
 }
 
-in_each_browser!(jobs access usage sign_on id_tokens states actions logs);
+in_each_browser!(jobs access usage sign_on id_tokens states actions logs pipelines);
 
 fn lite(browser: &str) {
     let site = crate::lite::site!();

@@ -45,6 +45,7 @@ mod openapi;
 mod operating;
 mod ordinary_inputs;
 mod outside_servers;
+mod pipelines;
 mod placement;
 mod platforms;
 mod processes;

@@ -104,6 +104,7 @@ fn every_route_answers_as_it_is_described() {
         ("apps", json!({ "appURL": nowhere })),
         ("groups", json!({ "cpuCount": 1 })),
         ("resources", json!({ "count": 1 })),
+        ("calendars", json!({ "dates": ["2027-01-01"] })),
         ("secrets", json!({ "value": "abcdefgh" })),
         ("accounts", json!({ "password": "abcdefgh" })),
         ("tokens", json!({ "role": "guest" })),
@@ -138,10 +139,19 @@ fn every_route_answers_as_it_is_described() {
     let again = tour.call("POST dead-letters/retry", json!({ "all": true }));
     tour.call("POST dead-letters/dismiss", json!({ "all": true }));
     tour.visit(&[&format!("POST runs/{{{}}}/cancel", id_of(&again["retried"][0]))]);
-    for verb in ["/retry", "/restart"] {
-        let repeat = tour.call(&on_run("POST", verb), Value::Null);
+    for (verb, body) in [("/retry", Value::Null), ("/restart", json!({ "downstream": false }))] {
+        let repeat = tour.call(&on_run("POST", verb), body);
         belfry.post(&format!("/api/v1/runs/{}/cancel", id_of(&repeat)));
     }
+    let step = json!({ "command": "touch $BELFRY_OUTPUT_DIR/a", "outputFiles": true, "approval": {}, "parameters": { "n": { "default": 1 } } });
+    tour.call("PUT jobs/{z}", step);
+    let [approved, rejected] = [(); 2].map(|()| belfry.submit("z"));
+    tour.visit(&[&format!("POST runs/{{{approved}}}/approve"), &format!("POST runs/{{{rejected}}}/reject")]);
+    belfry.finished(&approved);
+    tour.visit(&[&format!("GET runs/{{{approved}}}")]);
+    tour.call("POST jobs/{z}/cancel", json!({ "backfill": true }));
+    // Their bodies are not JSON. `pipelines` has their tests.
+    tour.unvisited.retain(|route| !route.ends_with("/files") && !route.contains("/hooks/"));
     tour.call("POST jobs/{x}/records", json!({ "arguments": ["a"] }));
     tour.call("POST jobs/{x}/backfill", json!({ "from": "2020-01-01", "to": "2020-01-02" }));
     for path in

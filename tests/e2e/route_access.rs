@@ -6,10 +6,20 @@ use crate::support::*;
 
 /// The name of everything in the other group, so any answer that holds it has shown too much.
 const THEIRS: &str = "theirs";
-const OPEN: [&str; 5] = ["/healthz", "/api/login", "/api/v1/sso", "/api/v1/sso/start", "/api/v1/sso/finish"];
+const OPEN: [&str; 6] = [
+    "/healthz",
+    "/api/v1/hooks/{name}",
+    "/api/login",
+    "/api/v1/sso",
+    "/api/v1/sso/start",
+    "/api/v1/sso/finish",
+];
 /// It comes last, since it ends the caller's login.
 const LOGOUT: &str = "/api/v1/logout";
 const FOR_ADMINS: [&str; 3] = ["/api/v1/accounts", "/api/v1/tokens", "/api/v1/audit"];
+/// All that an operator may do beyond what a guest may.
+const FOR_OPERATORS: &str = "jobs/{name}/runs jobs/{name}/backfill jobs/{name}/cancel runs/{id} runs/{id}/cancel runs/{id}/wake \
+    runs/{id}/retry runs/{id}/restart runs/{id}/approve runs/{id}/reject dead-letters/retry dead-letters/dismiss /api/job/trigger logout";
 /// These answer with the caller's own part.
 const NARROWED: &str = "apps alerts /api/job/jobs /api/job/tasks/ready /api/job/tasks/running /api/job/tasks/failover \
     /api/job/statistics/jobs/executionType /api/job/statistics/jobs/type jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets usage \
@@ -64,7 +74,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     {
         let short = route.trim_start_matches("/api/v1/");
         let (name, id) = match short.split('/').next().unwrap() {
-            "resources" => ("shared", ""),
+            "calendars" | "resources" => ("shared", ""),
             "agents" => ("local", ""),
             "leases" => (THEIRS, lease.as_str()),
             _ => (THEIRS, run.as_str()),
@@ -89,7 +99,8 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
             caller.call(method, &path, &if body.is_null() { String::new() } else { body.to_string() })
         });
         let guest_may = method == "GET" && !FOR_ADMINS.iter().any(|start| route.starts_with(start));
-        let is_shared = method == "GET" && ["agents", "resources"].iter().any(|own| short.starts_with(own));
+        let is_shared =
+            method == "GET" && ["agents", "calendars", "resources"].iter().any(|own| short.starts_with(own));
         let other_may = is_shared || NARROWED.split(' ').any(|own| own == short) && short != "cluster";
         let verdicts = [
             ("nobody", nobody.0 == 401, &nobody),
@@ -118,4 +129,21 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     assert_eq!(faults, [""; 0]);
     assert_eq!(callers.each_ref().map(|caller| caller.call("POST", LOGOUT, "").0), [401, 204, 204]);
     assert_eq!(state(), before);
+}
+
+#[test]
+fn an_operator_acts_on_runs_and_on_nothing_else() {
+    let belfry = Belfry::start(&[]);
+    let operator = belfry.with_token("night-shift", json!({ "role": "operator" }));
+    assert_eq!(operator.get("/api/v1/whoami")["role"], "operator");
+    for (method, route) in every_route(&belfry).iter().filter(|(_, route)| !OPEN.contains(&route.as_str())) {
+        let path = ["{name}", "{namespace}", "{id}", "{period}"]
+            .iter()
+            .fold(route.clone(), |path, part| path.replace(part, "x"));
+        let may = match method.as_str() {
+            "GET" => !FOR_ADMINS.iter().any(|start| route.starts_with(start)),
+            _ => FOR_OPERATORS.split_whitespace().any(|own| own == route.trim_start_matches("/api/v1/")),
+        };
+        assert_eq!(operator.call(method, &path, "{}").0 != 403, may, "{method} {route}");
+    }
 }

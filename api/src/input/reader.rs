@@ -15,7 +15,7 @@ use serde::de::{
 use serde_json::{Map, Value};
 
 use super::{Dialect, unknown_field};
-use crate::values::scalar_text;
+use crate::values::{MAP_OF_OBJECTS, scalar_text};
 
 const SHOWN_CHARACTERS: usize = 60;
 
@@ -188,7 +188,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
         visitor.visit_seq(Items { items: items.iter().enumerate(), dialect: self.dialect })
     }
 
-    /// Every map of the API holds text. Numbers and booleans become text, and nulls are left out.
+    /// Most maps of the API hold text. Numbers and booleans become text, and nulls are left out.
     fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         let entries = self.value.as_object().ok_or_else(|| expected("an object"))?;
         let mut texts = Vec::new();
@@ -206,6 +206,15 @@ impl<'a> Deserializer<'a> for Reader<'a> {
             texts.push((key.as_str(), scalar_text(value).ok_or_else(not_text)?));
         }
         visitor.visit_map(de::value::MapDeserializer::new(texts.into_iter()))
+    }
+
+    /// A map whose values are not text asks in this way.
+    fn deserialize_newtype_struct<V: Visitor<'a>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
+        if name != MAP_OF_OBJECTS {
+            return self.deserialize_any(visitor);
+        }
+        visitor
+            .visit_map(Fields::of(self.value.as_object().ok_or_else(|| expected("an object"))?, self.dialect))
     }
 
     /// A struct may take a string as its short form.
@@ -230,7 +239,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
 
     serde::forward_to_deserialize_any! {
         <W: Visitor<'a>>
-        i8 i16 u8 u16 u64 f32 char str bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct enum
+        i8 i16 u8 u16 u64 f32 char str bytes byte_buf unit unit_struct tuple tuple_struct enum
         identifier ignored_any
     }
 }

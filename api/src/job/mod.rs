@@ -4,6 +4,7 @@
 
 mod auto_size;
 mod elasticjob;
+mod pipeline;
 mod reading;
 mod retry;
 mod schedule;
@@ -24,6 +25,7 @@ use utoipa::ToSchema;
 
 pub use auto_size::AutoSize;
 pub use elasticjob::{read_elasticjob_job, show_elasticjob_job};
+pub use pipeline::{ApprovalPolicy, Hook, Parameter, WaitFor, parameter_values};
 pub(crate) use reading::read_priority;
 pub use retry::RetryPolicy;
 pub use schedule::{Dst, PreviewLength, PreviewedTime, ScheduleFields, SchedulePreview};
@@ -35,9 +37,12 @@ pub use upstream::Upstream;
 use crate::page::Page;
 use crate::run::Reason;
 use crate::values::{Choice, Duration, TextMap, TextOrList, Time, amounts, read_only};
-use schedule::DstChoice;
+use schedule::{DstChoice, HolidayChoice};
 
 pub type JobList = Page<Job>;
+
+/// The fields that turn something on even as an empty object.
+pub const SWITCHES: [&str; 2] = ["approval", "autoSize"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ExecutionType {
@@ -118,6 +123,11 @@ pub struct Job {
     pub end_at: Option<String>,
     /// Dates on which it does not run, such as `2027-01-01` or `2027-12-24/2027-12-26`.
     pub exclude_dates: Option<Vec<String>>,
+    /// The named calendar whose weekends and holidays its `cron` avoids.
+    pub calendar: Option<String>,
+    /// Whether a time on such a day is left out, which is the default, or moves to the business day `before` or `after`.
+    #[schema(inline)]
+    pub on_holiday: Option<HolidayChoice>,
     /// The most by which its times are delayed. The delay is the same for every run of the job.
     pub jitter: Option<Duration>,
     /// The jobs whose runs it waits for. It gets one run for each time that they share.
@@ -211,6 +221,21 @@ pub struct Job {
     pub mounts: Option<Vec<String>>,
     /// With `none` it runs in a sandbox or container that has only a loopback of its own. The default is `host`.
     pub network: Option<NetworkChoice>,
+    /// Whether what each shard leaves in `$BELFRY_OUTPUT_DIR` is kept for the steps after it.
+    pub output_files: Option<bool>,
+    /// The typed values that a run can be given, by name. Later steps and children get them too.
+    #[schema(inline)]
+    #[serde(default, deserialize_with = "crate::values::objects")]
+    pub parameters: Option<BTreeMap<String, Parameter>>,
+    /// A check that must pass before each shard's command starts.
+    #[schema(inline)]
+    pub wait_for: Option<WaitFor>,
+    /// Makes each run wait until an operator or an admin approves it.
+    #[schema(inline)]
+    pub approval: Option<ApprovalPolicy>,
+    /// Lets a signed call of `/api/v1/hooks/JOB` start a run.
+    #[schema(inline)]
+    pub hook: Option<Hook>,
     /// Whether it is kept from starting runs. A request that leaves this out does not change it.
     #[schema(default = false)]
     pub disabled: Option<bool>,

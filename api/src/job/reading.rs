@@ -91,6 +91,13 @@ impl Job {
             sandbox,
             mounts,
             network,
+            calendar,
+            on_holiday,
+            output_files,
+            parameters,
+            wait_for,
+            approval,
+            hook,
             warnings: _,
             job_name: _,
             disabled: _,
@@ -134,7 +141,25 @@ impl Job {
         ];
         let strategy = trimmed(job_sharding_strategy_type).map(read_strategy).transpose()?;
         let (route, strategy) = read_route(trimmed(route), strategy)?;
-        let schedule = ScheduleFields { cron, every, time_zone, dst, start_at, end_at, exclude_dates };
+        let schedule = ScheduleFields {
+            cron,
+            every,
+            time_zone,
+            dst,
+            start_at,
+            end_at,
+            exclude_dates,
+            calendar,
+            on_holiday,
+        };
+        let mut schedule = schedule.into_spec(default_zone)?;
+        // With the stored job's copy of the calendar, a job that is sent back is equal to it.
+        let stored_calendar = stored.and_then(|stored| stored.schedule.as_ref()?.calendar.as_ref());
+        if let Some((named, stored)) = schedule.calendar.as_mut().zip(stored_calendar)
+            && named.name == stored.name
+        {
+            named.clone_from(stored);
+        }
         let stored_callback = stored.and_then(|stored| stored.callback.as_ref());
         let (usual, millis) = (JobSpec::named(name), |Duration(millis)| millis);
 
@@ -146,7 +171,13 @@ impl Job {
                 .map_or(usual.shard_count, |count| count.clamp(0, u32::MAX.into()) as u32),
             cpu_milli: cpu_count.map_or(Ok(usual.cpu_milli), |cpus| cpu_to_milli("cpuCount", cpus))?,
             memory_mb: memory_mb.map_or(Ok(usual.memory_mb), |size| memory_to_mb("memoryMB", size))?,
-            schedule: Some(schedule.into_spec(default_zone)?),
+            schedule: Some(schedule),
+            output_files: output_files.unwrap_or(false),
+            parameters: super::pipeline::read_parameters(parameters.unwrap_or_default())?,
+            wait_for: wait_for.map(super::WaitFor::into_spec),
+            approval: approval
+                .map(|own| belfry_common::proto::ApprovalSpec { timeout_ms: own.timeout.map(millis) }),
+            hook_secret: hook.map(|own| own.secret.trim().to_owned()),
             command: command.map(|command| match command {
                 TextOrList::Text(line) => Command::Shell(line),
                 TextOrList::List(items) => Command::Argv(Strings { items }),

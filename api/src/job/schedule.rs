@@ -18,6 +18,7 @@ pub enum Dst {
 names!(Dst { Shift => "shift", Skip => "skip" });
 
 pub(super) type DstChoice = Choice<Dst>;
+pub(super) type HolidayChoice = Choice<belfry_common::proto::OnHoliday>;
 
 /// They mean the same as in a job.
 #[derive(Clone, Debug, Deserialize, IntoParams)]
@@ -38,6 +39,11 @@ pub struct ScheduleFields {
     pub end_at: Option<String>,
     /// A date or a range of dates to leave out. It may be repeated.
     pub exclude_dates: Option<Vec<String>>,
+    /// The named calendar whose weekends and holidays are avoided.
+    pub calendar: Option<String>,
+    /// What happens to a time on such a day.
+    #[param(inline)]
+    pub on_holiday: Option<HolidayChoice>,
 }
 
 /// How much of a schedule is wanted.
@@ -67,11 +73,15 @@ pub struct PreviewedTime {
     pub at: Time,
     /// In the schedule's zone. Null for `every`, which has none.
     pub local: Option<String>,
+    /// True if it stands in for a time on a holiday or a weekend.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moved: bool,
 }
 
 impl ScheduleFields {
     pub fn into_spec(self, default_zone: &str) -> Result<ScheduleSpec, Invalid> {
-        let Self { cron, every, time_zone, dst, start_at, end_at, exclude_dates } = self;
+        let Self { cron, every, time_zone, dst, start_at, end_at, exclude_dates, calendar, on_holiday } =
+            self;
         let time_zone = trimmed(time_zone).unwrap_or_else(|| default_zone.to_owned());
         let read_edge = |field, text: Option<String>, edge| {
             let time = text.map(|text| parse_time_or_date(&text, &time_zone, edge));
@@ -79,6 +89,10 @@ impl ScheduleFields {
         };
         Ok(ScheduleSpec {
             cron: trimmed(cron),
+            // The scheduler adds its days.
+            calendar: trimmed(calendar)
+                .map(|name| belfry_common::proto::CalendarSpec { name, ..Default::default() }),
+            on_holiday: on_holiday.map_or(0, |Choice(rule)| rule.into()),
             every_ms: every.map(|Duration(millis)| millis),
             skip_dst_gap: dst == Some(Choice(Dst::Skip)),
             start_at: read_edge("startAt", start_at, Edge::Start)?,

@@ -1,13 +1,16 @@
 //! A job for a reply. What is not set is left out, so that writing it back does not fix a default in place.
 
 use belfry_common::proto::job_spec::{Command, ShardParameters};
-use belfry_common::proto::{JobSpec, Named, ScheduleSpec};
+use belfry_common::proto::{JobSpec, Named, OnHoliday, ScheduleSpec};
 use belfry_common::resources::milli_to_cpu;
 use belfry_common::secret::mask_url;
 use belfry_common::time::format_time;
 use serde::de::DeserializeOwned;
 
-use super::{AutoSize, Dst, ExecutionType, Job, Network, RetryPolicy, Upstream};
+use super::{
+    ApprovalPolicy, AutoSize, Dst, ExecutionType, Hook, Job, Network, Parameter, RetryPolicy, Upstream,
+    WaitFor,
+};
 use crate::masking::mask_each;
 use crate::values::{Choice, Duration, TextMap, TextOrList, unless_empty};
 
@@ -81,9 +84,23 @@ impl Job {
             mounts,
             no_network,
             sandbox,
+            output_files,
+            parameters,
+            wait_for,
+            approval,
+            hook_secret,
         } = spec.clone();
-        let ScheduleSpec { cron, every_ms, time_zone, skip_dst_gap, start_at, end_at, excluded_dates } =
-            schedule.unwrap_or_default();
+        let ScheduleSpec {
+            cron,
+            every_ms,
+            time_zone,
+            skip_dst_gap,
+            start_at,
+            end_at,
+            excluded_dates,
+            calendar,
+            on_holiday,
+        } = schedule.unwrap_or_default();
         Self {
             job_name: Some(name),
             app_name: app,
@@ -113,6 +130,17 @@ impl Job {
             start_at: start_at.map(format_time),
             end_at: end_at.map(format_time),
             exclude_dates: (!excluded_dates.is_empty()).then_some(excluded_dates),
+            calendar: calendar.map(|own| own.name),
+            on_holiday: OnHoliday::try_from(on_holiday)
+                .ok()
+                .filter(|rule| *rule != OnHoliday::Skip)
+                .map(Choice),
+            output_files: output_files.then_some(true),
+            parameters: (!parameters.is_empty())
+                .then(|| parameters.into_iter().map(|(name, own)| (name, Parameter::of(own))).collect()),
+            wait_for: wait_for.map(WaitFor::of),
+            approval: approval.map(|own| ApprovalPolicy { timeout: own.timeout_ms.map(Duration) }),
+            hook: hook_secret.map(|secret| Hook { secret }),
             jitter: jitter_ms.map(Duration),
             after: (!after.is_empty()).then(|| after.iter().map(Upstream::of).collect()),
             after_timeout: after_timeout_ms.map(Duration),

@@ -37,6 +37,8 @@ fn with_every_field() -> JobSpec {
             start_at: Some(1000),
             end_at: Some(2500),
             excluded_dates: vec!["2027-01-01".into()],
+            calendar: Some(proto::CalendarSpec { name: "bank".into(), ..Default::default() }),
+            on_holiday: proto::OnHoliday::Before.into(),
         }),
         command: Some(Command::Argv(Strings { items: vec!["sleep".into(), "1".into()] })),
         env: map("DB_PASSWORD", "hunter22"),
@@ -83,6 +85,7 @@ fn with_every_field() -> JobSpec {
             job: "first".into(),
             on: Condition::Failed.into(),
             groups: Vec::new(),
+            by_shard: true,
         }],
         after_timeout_ms: Some(11_000),
         jitter_ms: Some(12_000),
@@ -102,6 +105,24 @@ fn with_every_field() -> JobSpec {
         sandbox: true,
         cpu_limit_milli: Some(1500),
         success_exit_codes: vec![0, 1],
+        output_files: true,
+        parameters: [(
+            "n".into(),
+            proto::ParameterSpec {
+                kind: proto::ParameterType::Integer.into(),
+                choices: vec!["1".into()],
+                default: Some("1".into()),
+                description: Some("d".into()),
+            },
+        )]
+        .into(),
+        wait_for: Some(proto::WaitFor {
+            command: "true".into(),
+            every_ms: Some(1000),
+            timeout_ms: Some(2000),
+        }),
+        approval: Some(proto::ApprovalSpec { timeout_ms: None }),
+        hook_secret: Some("git".into()),
     }
 }
 

@@ -19,6 +19,8 @@ type ConditionChoice = Choice<Condition>;
 pub struct Upstream {
     pub job: String,
     pub on: ConditionChoice,
+    #[serde(rename = "byShard", skip_serializing_if = "std::ops::Not::not")]
+    pub by_shard: bool,
 }
 
 /// A job to wait for. A request may give only its name as a string, which means that it must succeed.
@@ -30,6 +32,9 @@ struct ObjectForm {
     /// How its run must end. The default is `succeeded`.
     #[schema(inline)]
     on: Option<ConditionChoice>,
+    /// Whether each shard waits only for the upstream shard of its own number, and gets only that one's inputs.
+    #[serde(rename = "byShard")]
+    by_shard: Option<bool>,
 }
 
 impl PartialSchema for Upstream {
@@ -46,17 +51,17 @@ impl ToSchema for Upstream {}
 
 impl Upstream {
     pub fn of(upstream: &proto::Upstream) -> Self {
-        Self { job: upstream.job.clone(), on: Choice(upstream.on()) }
+        Self { job: upstream.job.clone(), on: Choice(upstream.on()), by_shard: upstream.by_shard }
     }
 
     pub(super) fn into_spec(self) -> proto::Upstream {
-        proto::Upstream { job: self.job, on: self.on.0.into(), groups: Vec::new() }
+        proto::Upstream { job: self.job, on: self.on.0.into(), groups: Vec::new(), by_shard: self.by_shard }
     }
 }
 
 impl<'de> Deserialize<'de> for Upstream {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        reader.deserialize_struct("Upstream", &["job", "on"], NameOrObject)
+        reader.deserialize_struct("Upstream", &["job", "on", "byShard"], NameOrObject)
     }
 }
 
@@ -70,11 +75,15 @@ impl<'de> Visitor<'de> for NameOrObject {
     }
 
     fn visit_str<E>(self, job: &str) -> Result<Upstream, E> {
-        Ok(Upstream { job: job.to_owned(), on: Choice(Condition::Succeeded) })
+        Ok(Upstream { job: job.to_owned(), on: Choice(Condition::Succeeded), by_shard: false })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Upstream, A::Error> {
-        let ObjectForm { job, on } = ObjectForm::deserialize(MapAccessDeserializer::new(fields))?;
-        Ok(Upstream { job, on: on.unwrap_or(Choice(Condition::Succeeded)) })
+        let ObjectForm { job, on, by_shard } = ObjectForm::deserialize(MapAccessDeserializer::new(fields))?;
+        Ok(Upstream {
+            job,
+            on: on.unwrap_or(Choice(Condition::Succeeded)),
+            by_shard: by_shard.unwrap_or(false),
+        })
     }
 }

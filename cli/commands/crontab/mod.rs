@@ -104,7 +104,13 @@ pub async fn import(arguments: Arguments, zone: Option<String>, dry_run: bool) -
         return Ok(());
     }
     let manifest = Manifest { jobs: Some(jobs), ..Manifest::default() };
-    apply::send(&Session { client: client?, json }, &manifest, &origins, dry_run).await
+    apply::send(
+        &Session { client: client?, json },
+        &manifest,
+        &origins,
+        apply::Options { dry_run, ..Default::default() },
+    )
+    .await
 }
 
 /// Keeps the names that release 0.1 gave, and warns where a line may be another host's job.

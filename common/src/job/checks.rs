@@ -32,10 +32,17 @@ impl Definition {
         check_policies(&spec)?;
         let definition = Self::restore(spec)?;
         if definition.schedule.as_ref().is_some_and(Schedule::is_impossible) {
-            return Err(Invalid::new("cron", "never matches: no month it names has such a day"));
+            let has_calendar = definition.spec.schedule.as_ref().is_some_and(|own| own.calendar.is_some());
+            let why = if has_calendar {
+                "it names no business day of its calendar; set onHoliday"
+            } else {
+                "no month it names has such a day"
+            };
+            return Err(Invalid::new("cron", format!("never matches: {why}")));
         }
         definition.check_triggers()?;
         definition.check_pull()?;
+        definition.check_pipeline()?;
         definition.check_daemon()?;
         definition.check_placement()?;
         definition.check_auto_size()?;
@@ -97,6 +104,11 @@ impl Definition {
             cpu_limit_milli,
             image,
             image_pull_secret: _,
+            output_files: _,
+            parameters: _,
+            wait_for: _,
+            approval: _,
+            hook_secret: _,
             mounts,
             no_network,
             sandbox,
@@ -259,7 +271,7 @@ impl Definition {
     }
 }
 
-fn refuse_any(fields: &[(bool, &str)], problem: &str) -> Result<(), Invalid> {
+pub(super) fn refuse_any(fields: &[(bool, &str)], problem: &str) -> Result<(), Invalid> {
     fields.iter().try_for_each(|(is_set, field)| require(!is_set, field, problem))
 }
 

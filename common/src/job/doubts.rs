@@ -13,7 +13,9 @@ const CLIENT_VARIABLES: [&str; 6] =
 pub fn is_known_variable(name: &str) -> bool {
     OWN_VARIABLES.contains(&name)
         || CLIENT_VARIABLES.contains(&name)
-        || ["BELFRY_RESOURCE_", "BELFRY_LITE_", "BELFRY_TEST_"].iter().any(|start| name.starts_with(start))
+        || ["BELFRY_RESOURCE_", crate::parameters::VARIABLE_PREFIX, "BELFRY_LITE_", "BELFRY_TEST_"]
+            .iter()
+            .any(|start| name.starts_with(start))
 }
 
 fn is_unknown(name: &&str) -> bool {

@@ -2,6 +2,7 @@
 
 mod checks;
 mod doubts;
+mod pipeline;
 
 pub use doubts::is_known_variable;
 
@@ -54,7 +55,7 @@ impl JobSpec {
 
     /// The stored secrets that it needs.
     pub fn secret_names(&self) -> impl Iterator<Item = &String> {
-        self.secrets.values().chain(&self.image_pull_secret)
+        self.secrets.values().chain(&self.image_pull_secret).chain(&self.hook_secret)
     }
 
     /// Whether the job has no command of its own, nor an image's.

@@ -5,6 +5,9 @@ use std::collections::BTreeSet;
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
 
+use super::holidays::Holidays;
+use crate::proto::OnHoliday;
+
 pub(super) const DAY: i64 = 86_400;
 pub(super) const YEARS: (u32, u32) = (1970, 2199);
 
@@ -22,6 +25,7 @@ pub(super) struct Calendar {
     pub years: Option<BTreeSet<i16>>,
     /// The hour field is a rate, so the schedule follows elapsed time over a clock change.
     pub follows_elapsed_time: bool,
+    pub holidays: Option<Holidays>,
 }
 
 /// Weekdays are numbered from 0 for Sunday.
@@ -83,7 +87,27 @@ impl Calendar {
             + nth(self.seconds, index % seconds)
     }
 
+    /// Times that are moved onto one business day are that day's times, and so run once.
     fn first_day_from(&self, day: i64) -> Option<i64> {
+        let Some(holidays) = &self.holidays else { return self.first_named_day(day) };
+        match holidays.rule {
+            OnHoliday::Skip => {
+                let last = day + i64::from(SEARCH_YEARS) * 366;
+                let named =
+                    std::iter::successors(self.first_named_day(day), |day| self.first_named_day(day + 1));
+                named.take_while(|day| *day < last).find(|day| !holidays.is_closed(*day))
+            }
+            OnHoliday::Before => {
+                Some(holidays.nearest_open(self.first_named_day(holidays.nearest_open(day, 1))?, -1))
+            }
+            OnHoliday::After => {
+                Some(holidays.nearest_open(self.first_named_day(holidays.nearest_open(day - 1, -1) + 1)?, 1))
+            }
+        }
+    }
+
+    /// By the expression alone.
+    pub fn first_named_day(&self, day: i64) -> Option<i64> {
         let date = Offset::UTC.to_datetime(Timestamp::from_second(day * DAY).ok()?).date();
         let last_year = match &self.years {
             Some(years) => *years.last()?,

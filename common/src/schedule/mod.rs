@@ -1,11 +1,13 @@
 //! When a job fires: a cron expression in a time zone, or a fixed rate.
 
 mod calendar;
+mod holidays;
 mod limits;
 mod parse;
 mod zone;
 mod zoned;
 
+pub use holidays::WEEKDAYS;
 pub use limits::{Edge, parse_time_or_date};
 pub use zone::system_zone_name;
 
@@ -36,11 +38,23 @@ impl Schedule {
     pub fn from_spec(spec: &ScheduleSpec) -> Result<Option<Self>, Invalid> {
         let zone = zone::parse_zone(&spec.time_zone).map_err(|problem| Invalid::new("timeZone", problem))?;
         let limits = Limits::of(spec, &zone)?;
+        require(
+            spec.calendar.is_none() || spec.cron.is_some(),
+            "calendar",
+            "needs a cron, whose days it changes",
+        )?;
+        require(spec.calendar.is_some() || spec.on_holiday == 0, "onHoliday", "needs a calendar")?;
         let rule = match (&spec.cron, spec.every_ms) {
             (None, None) => return Ok(None),
             (Some(_), Some(_)) => return Err(Invalid::new("every", "give either cron or every, not both")),
             (Some(text), None) => {
-                let calendar = parse::parse_cron(text).map_err(|problem| Invalid::new("cron", problem))?;
+                let mut calendar =
+                    parse::parse_cron(text).map_err(|problem| Invalid::new("cron", problem))?;
+                calendar.holidays = spec
+                    .calendar
+                    .as_ref()
+                    .map(|own| holidays::Holidays::of(own, spec.on_holiday()))
+                    .transpose()?;
                 Rule::Cron(ZonedCron { calendar, zone })
             }
             (None, Some(period)) => {
@@ -96,6 +110,24 @@ impl Schedule {
         Some(high)
     }
 
+    /// The last time strictly before `time`, within ten years.
+    pub fn previous_before(&self, time: UnixMillis) -> Option<UnixMillis> {
+        // Most schedules are regular, and the search is slow.
+        let guess = self.next_after(time).and_then(|next| self.next_after(2 * time - next - 1));
+        let is_last =
+            |guess: &UnixMillis| *guess < time && self.next_after(*guess).is_none_or(|next| next >= time);
+        guess.filter(is_last).or_else(|| self.nth_last((time - 3653 * 86_400_000).max(-1), time - 1, 0))
+    }
+
+    /// Whether it fires on this day only because its calendar has moved another day's times here.
+    pub fn is_moved_by_holiday(&self, time: UnixMillis) -> bool {
+        let Rule::Cron(cron) = &self.rule else { return false };
+        let Ok(moment) = jiff::Timestamp::from_millisecond(time) else { return false };
+        let day =
+            (moment.as_second() + i64::from(cron.zone.to_offset(moment).seconds())).div_euclid(calendar::DAY);
+        cron.calendar.holidays.is_some() && cron.calendar.first_named_day(day) != Some(day)
+    }
+
     /// Whether this time only stands in for one that a daylight-saving gap swallowed.
     pub fn is_moved_by_gap(&self, time: UnixMillis) -> bool {
         matches!(&self.rule, Rule::Cron(cron) if cron.is_moved_by_gap(time.div_euclid(1000)))
@@ -112,6 +144,12 @@ impl Schedule {
     pub fn is_impossible(&self) -> bool {
         matches!(&self.rule, Rule::Cron(cron) if cron.calendar.first_from(0).is_none())
     }
+}
+
+/// The date, and the time with its offset, in this zone.
+pub fn format_local(time: UnixMillis, zone: &str) -> Option<[String; 2]> {
+    let local = jiff::Timestamp::from_millisecond(time).ok()?.to_zoned_datetime(zone::parse_zone(zone).ok()?);
+    Some([local.date().to_string(), local.timestamp().display_with_offset(local.offset()).to_string()])
 }
 
 impl Rule {

@@ -75,6 +75,7 @@ fn build([second, minute, hour, month, year]: [&str; 5], days: Days) -> Result<C
         hours: HOUR.set(hour)?,
         days,
         months: MONTH.set(month)?,
+        holidays: None,
         years: years.map(|years| years.into_iter().map(|year| year as i16).collect()),
         // `0/n` and `/n` are Quartz's usual spellings of `*/n`.
         follows_elapsed_time: !hour.contains(',')

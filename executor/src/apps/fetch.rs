@@ -158,6 +158,13 @@ async fn from_file(url: &Url, sink: &mut Sink) -> anyhow::Result<()> {
 }
 
 fn request(url: &Url, artifact_sources: Option<&ArtifactSources>) -> anyhow::Result<reqwest::RequestBuilder> {
+    let request = client(artifact_sources)?.get(url.clone());
+    Ok(artifact_sources
+        .into_iter()
+        .fold(request, |request, artifact_sources| request.bearer_auth(&artifact_sources.token)))
+}
+
+pub fn client(artifact_sources: Option<&ArtifactSources>) -> anyhow::Result<reqwest::Client> {
     let builder = || {
         // A referer would hand the URL, which may hold a secret, to wherever a redirect leads.
         let builder = reqwest::Client::builder().no_gzip().referer(false).user_agent("belfry");
@@ -167,16 +174,13 @@ fn request(url: &Url, artifact_sources: Option<&ArtifactSources>) -> anyhow::Res
             builder
         }
     };
-    let client = match artifact_sources.and_then(|artifact_sources| artifact_sources.ca_file.as_ref()) {
+    Ok(match artifact_sources.and_then(|artifact_sources| artifact_sources.ca_file.as_ref()) {
         Some(path) => {
             builder().tls_certs_only(reqwest::Certificate::from_pem_bundle(&std::fs::read(path)?)?).build()?
         }
         // Loading the system's certificates fails on a machine that has none, which plain HTTP can live with.
         None => belfry_connect::web::build_client(builder)?,
-    };
-    Ok(artifact_sources.into_iter().fold(client.get(url.clone()), |request, artifact_sources| {
-        request.bearer_auth(&artifact_sources.token)
-    }))
+    })
 }
 
 async fn from_http(request: reqwest::RequestBuilder, sink: &mut Sink) -> anyhow::Result<()> {

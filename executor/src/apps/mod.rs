@@ -14,5 +14,5 @@ mod tests;
 
 pub use cache::{AppCache, AppCopy, CachedApp, Setup};
 pub use compression::decompress;
-pub use fetch::ArtifactSources;
+pub use fetch::{ArtifactSources, client};
 pub use unpack::{Entry, try_unpacking};

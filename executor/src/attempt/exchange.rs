@@ -11,16 +11,21 @@ use belfry_common::outcome::MAX_OUTCOME_BYTES;
 use belfry_common::proto::{AttemptState, Launch, Outcome, ReasonCode, Report};
 
 use super::InputsFile;
+use crate::files::ensure_folder;
 
 /// Hidden, since the folder is the job's to fill and to empty.
 const RESULT: &str = ".belfry-result";
 const STATE: &str = ".belfry-state";
 const INPUTS: &str = ".belfry-inputs";
+const HOOK_BODY: &str = ".belfry-hook-body";
+const INPUT_DIR: &str = ".belfry-input";
+pub const OUTPUT_DIR: &str = ".belfry-output";
 
 /// Fills the attempt's new folder, and names the files in its environment. `seen_at` is where the job sees the folder.
 pub fn hand_in(
     launch: &Launch,
     inputs: Option<&InputsFile>,
+    input_files: Option<&Path>,
     folder: &Path,
     seen_at: &Path,
     environment: &mut BTreeMap<String, String>,
@@ -34,7 +39,20 @@ pub fn hand_in(
         Some(shared) => fs::hard_link(shared.path(), folder.join(INPUTS))?,
         None => write_readable(&folder.join(INPUTS), launch.inputs.as_deref().unwrap_or("[]"))?,
     }
-    for (variable, name) in [("BELFRY_STATE", STATE), ("BELFRY_INPUTS", INPUTS), ("BELFRY_RESULT", RESULT)] {
+    let mut named = vec![("BELFRY_STATE", STATE), ("BELFRY_INPUTS", INPUTS), ("BELFRY_RESULT", RESULT)];
+    if let Some(body) = &launch.hook_body {
+        write_readable(&folder.join(HOOK_BODY), body)?;
+        named.push(("BELFRY_HOOK_BODY", HOOK_BODY));
+    }
+    if let Some(fetched) = input_files {
+        fs::rename(fetched, folder.join(INPUT_DIR))?;
+        named.push(("BELFRY_INPUT_DIR", INPUT_DIR));
+    }
+    if launch.output_files.is_some() {
+        ensure_folder(&folder.join(OUTPUT_DIR), 0o777)?;
+        named.push(("BELFRY_OUTPUT_DIR", OUTPUT_DIR));
+    }
+    for (variable, name) in named {
         environment.insert(variable.to_owned(), seen_at.join(name).display().to_string());
     }
     Ok(())
@@ -82,8 +100,8 @@ fn read_result(folder: &Path, is_sandboxed: bool) -> anyhow::Result<Option<Outco
     Ok(Some(Outcome::parse(&belfry_common::text::decode_lossy(&bytes))?))
 }
 
-fn write_readable(path: &Path, content: &str) -> io::Result<()> {
+fn write_readable(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     let mut file = File::create(path)?;
-    file.write_all(content.as_bytes())?;
+    file.write_all(content.as_ref())?;
     file.set_permissions(fs::Permissions::from_mode(0o644))
 }

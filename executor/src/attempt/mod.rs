@@ -8,6 +8,7 @@ mod http;
 mod image;
 mod output;
 mod payloads;
+mod pipeline;
 mod preparation;
 mod process;
 mod progress;

@@ -13,6 +13,7 @@ use belfry_common::id::AttemptId;
 use belfry_common::proto::{AttemptState, Launch, Report};
 use belfry_common::resources::Resources;
 use belfry_common::time::{UnixMillis, now_millis};
+use tempfile::TempDir;
 use tokio::time::timeout;
 
 use super::preparation::Prepared;
@@ -28,10 +29,17 @@ use crate::sandbox::{HELPER_PATH, Plan, SANDBOX_HELPER, hand_over};
 const WAIT_FOR_A_THREAD: Duration = Duration::from_secs(2);
 
 /// What a process is for.
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
-    Job,
+    /// With the files of earlier steps, if it reads any.
+    Job(Option<TempDir>),
     Setup,
+    Check,
+}
+
+impl Purpose {
+    pub fn input_files(&self) -> Option<&Path> {
+        if let Self::Job(Some(folder)) = self { Some(folder.path()) } else { None }
+    }
 }
 
 impl Runner {
@@ -51,18 +59,19 @@ impl Runner {
         }
         let started = match warm_worker {
             Some(warm_worker) => Ok((warm_worker, now_millis())),
-            None => self.prepare_and_start(order, digest.as_deref()).await,
+            None => self.clone().prepare_and_start(order, digest.as_deref()).await,
         };
         let (running, started_at) = match started {
             Ok(started) => started,
             Err(report) => return (report, None),
         };
         let Order { launch, inputs, log, stop_signals, on_progress, .. } = order;
+        let temp_dir = running.temp_dir();
         let with_digest = |report| Report { image_digest: digest.clone(), ..report };
         let on_progress = |report| on_progress(with_digest(report));
         let (report, worker) =
             running.serve(launch, inputs.as_ref(), log, stop_signals, on_progress, started_at).await;
-        (with_digest(report), worker)
+        (with_digest(self.store_files(temp_dir, order, report).await), worker)
     }
 
     async fn prepare_and_start(
@@ -75,12 +84,14 @@ impl Runner {
             let prepared =
                 Arc::new(unless_interrupted(&order.launch, &mut order.stop_signals, prepare).await?);
             if self.set_up(&prepared, order).await? {
+                self.check(&prepared, order).await?;
+                let files = self.fetch_files(order).await?;
                 return self
                     .start(
                         &order.launch,
                         order.inputs.clone(),
                         prepared,
-                        Purpose::Job,
+                        Purpose::Job(files),
                         &mut order.stop_signals,
                     )
                     .await;
@@ -108,10 +119,10 @@ impl Runner {
             let mut variables = launch.variables();
             variables.extend(pending_connection.variables().chain(prepared.devices.variables()));
             let started = if launch.sandbox {
-                let plan = self.plan_sandbox(&launch, inputs.as_deref(), &prepared, purpose, variables)?;
-                self.spawn_sandbox(&launch, &plan, purpose, lease.deadline())?
+                let plan = self.plan_sandbox(&launch, inputs.as_deref(), &prepared, &purpose, variables)?;
+                self.spawn_sandbox(&launch, &plan, &purpose, lease.deadline())?
             } else {
-                self.spawn(&launch, inputs.as_deref(), &prepared, purpose, variables, lease.deadline())?
+                self.spawn(&launch, inputs.as_deref(), &prepared, &purpose, variables, lease.deadline())?
             };
             let started_at = started.at;
             Ok((Running::new(&launch, started, pending_connection, prepared)?, started_at))
@@ -126,7 +137,7 @@ impl Runner {
         launch: &Launch,
         inputs: Option<&InputsFile>,
         prepared: &Prepared,
-        purpose: Purpose,
+        purpose: &Purpose,
         variables: BTreeMap<String, String>,
         not_after: Option<u64>,
     ) -> anyhow::Result<Started> {
@@ -136,7 +147,7 @@ impl Runner {
         // Filled before it is handed over, so that its user cannot put links in the way.
         let mut make_folder = || {
             std::fs::DirBuilder::new().mode(0o700).create(&temp_dir)?;
-            exchange::hand_in(launch, inputs, &temp_dir, &temp_dir, &mut environment)?;
+            exchange::hand_in(launch, inputs, purpose.input_files(), &temp_dir, &temp_dir, &mut environment)?;
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
         make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;
@@ -170,7 +181,7 @@ impl Runner {
         &self,
         launch: &Launch,
         plan: &Plan,
-        purpose: Purpose,
+        purpose: &Purpose,
         not_after: Option<u64>,
     ) -> anyhow::Result<Started> {
         let (mut scope, (helper, input)) = (self.create_scope(launch, purpose)?, UnixStream::pair()?);
@@ -201,10 +212,10 @@ impl Runner {
         Ok(Started { scope, child, temp_dir: plan.temp_dir(), at })
     }
 
-    fn create_scope(&self, launch: &Launch, purpose: Purpose) -> anyhow::Result<ProcessScope> {
+    fn create_scope(&self, launch: &Launch, purpose: &Purpose) -> anyhow::Result<ProcessScope> {
         let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
-        // The watchdog finds an exclusive attempt by its id. And after a setup, the job needs the name.
-        let needs_own_name = launch.lease_ms.is_some() || purpose == Purpose::Setup;
+        // The watchdog finds an exclusive attempt by its id. And after a setup or a check, the job needs the name.
+        let needs_own_name = launch.lease_ms.is_some() || !matches!(purpose, Purpose::Job(_));
         self.isolation.create_scope(
             AttemptId(launch.attempt_id),
             limits,

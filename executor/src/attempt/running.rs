@@ -104,6 +104,10 @@ impl Running {
         })
     }
 
+    pub(super) fn temp_dir(&self) -> PathBuf {
+        self.temp_dir.clone()
+    }
+
     pub(super) fn image_digest(&self) -> Option<String> {
         self.prepared.image.as_ref().map(|image| image.digest.clone())
     }

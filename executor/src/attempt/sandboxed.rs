@@ -23,7 +23,7 @@ impl Runner {
         launch: &Launch,
         inputs: Option<&InputsFile>,
         prepared: &Prepared,
-        purpose: Purpose,
+        purpose: &Purpose,
         variables: BTreeMap<String, String>,
     ) -> anyhow::Result<Plan> {
         let permissions = self.permissions.borrow();
@@ -40,7 +40,7 @@ impl Runner {
             app: prepared
                 .app
                 .as_ref()
-                .map(|app| AppView { root: app.root(), keeps_writes: purpose == Purpose::Setup }),
+                .map(|app| AppView { root: app.root(), keeps_writes: matches!(purpose, Purpose::Setup) }),
             mounts: launch.mounts.iter().map(bind).collect::<Result<_, _>>()?,
             allowed_mounts: permissions.mounts.clone(),
             private_paths: permissions.private_paths.clone(),
@@ -77,7 +77,14 @@ impl Runner {
             std::fs::DirBuilder::new().mode(0o700).create(&folder)?;
             // An entry point may change to any user.
             ensure_folder(&temp_dir, 0o777)?;
-            exchange::hand_in(launch, inputs, &temp_dir, Path::new(TEMP_FOLDER), &mut plan.environment)
+            exchange::hand_in(
+                launch,
+                inputs,
+                purpose.input_files(),
+                &temp_dir,
+                Path::new(TEMP_FOLDER),
+                &mut plan.environment,
+            )
         };
         make_folder().with_context(|| format!("cannot create {}", folder.display()))?;
         plan.environment.extend(variables);

@@ -11,6 +11,7 @@ addEventListener('tokenchange', () => (known = null));
 
 export const caller = () => known;
 export const mayWrite = () => known?.role === 'admin';
+export const mayOperate = () => mayWrite() || known?.role === 'operator';
 export const seesAllGroups = () => known?.groups.length === 0;
 
 /** Asked for each page, since an admin may change the caller's role or groups at any time. */

@@ -10,7 +10,12 @@ import { badge, faint } from '../parts/widgets.js';
 /** @type {Field[]} */
 const FIELDS = [
   { name: 'name', label: 'Name' },
-  { name: 'role', label: 'Role', options: ['guest', 'admin'], hint: 'A guest only reads' },
+  {
+    name: 'role',
+    label: 'Role',
+    options: ['guest', 'operator', 'admin'],
+    hint: 'A guest only reads. An operator also acts on runs',
+  },
   {
     name: 'groups',
     label: 'Groups',

@@ -18,7 +18,7 @@ import {
 } from '../parts/widgets.js';
 
 /** Capabilities that tell only of the agent's release. */
-const EVERYWHERE = ['exitRules', 'httpHeaders', 'setup'];
+const EVERYWHERE = ['exitRules', 'httpHeaders', 'pipelines', 'setup'];
 
 /** @param {AgentWork} work */
 export function strandedDaemons({ stranded, otherStranded }) {

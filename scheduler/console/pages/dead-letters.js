@@ -2,7 +2,7 @@
 import { get, getAll, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { plural } from '../lib/format.js';
-import { action, confirm, notify } from '../parts/dialogs.js';
+import { runAction, confirm, notify } from '../parts/dialogs.js';
 import { runColumns } from '../parts/run-table.js';
 import { card, pager, table } from '../parts/widgets.js';
 
@@ -33,7 +33,7 @@ function bulkAction(label, consequence, filters) {
     const question = `${label} ${plural(ids.length, 'dead letter')}?`;
     confirm(`${label} all`, question, consequence, () => act(label === 'Retry' ? 'retry' : 'dismiss', ids));
   };
-  return action(`${label} all`, open, 'grave');
+  return runAction(`${label} all`, open, 'grave');
 }
 
 /** @param {Query} filters @param {string} cursor */
@@ -43,8 +43,8 @@ export async function deadLetters(filters, cursor) {
     h(
       'div.actions',
       { key: id },
-      action('Retry', () => act('retry', [id])),
-      action('Dismiss', () => act('dismiss', [id])),
+      runAction('Retry', () => act('retry', [id])),
+      runAction('Dismiss', () => act('dismiss', [id])),
     );
   const forAll = page.items.length > 0 && [
     bulkAction('Retry', 'Their failed shards run again.', filters),

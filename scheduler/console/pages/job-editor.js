@@ -9,8 +9,11 @@ import { card, faint, heading } from '../parts/widgets.js';
 
 const CRON_EXAMPLES = ['*/5 * * * *', '0 3 * * *', '30 6 * * MON-FRI', '@hourly', '0 0 12 L * ?'];
 
-/** @param {boolean} isNew @param {string[]} apps @returns {Record<string, Field[]>} */
-const sectionsOf = (isNew, apps) => ({
+/** The objects of which each part has a control of its own. */
+const NESTED = ['retry', 'waitFor', 'hook'];
+
+/** @param {boolean} isNew @param {string[]} apps @param {string[]} calendars @returns {Record<string, Field[]>} */
+const sectionsOf = (isNew, apps, calendars) => ({
   'What it runs': [
     { name: 'jobName', label: 'Name', required: true, fixed: !isNew },
     { name: 'description', label: 'Description' },
@@ -36,6 +39,13 @@ const sectionsOf = (isNew, apps) => ({
       suggestions: Intl.supportedValuesOf('timeZone'),
       placeholder: "the scheduler's",
     },
+    { name: 'calendar', label: 'Calendar', suggestions: calendars, placeholder: 'none' },
+    {
+      name: 'onHoliday',
+      label: 'On its holidays',
+      options: ['', 'skip', 'before', 'after'],
+      placeholder: 'default',
+    },
     {
       name: 'overlap',
       label: 'If still running',
@@ -51,6 +61,19 @@ const sectionsOf = (isNew, apps) => ({
       placeholder: 'unknown',
       hint: 'Until it has a history',
     },
+  ],
+  Pipeline: [
+    {
+      name: 'waitFor.command',
+      label: 'Wait until this succeeds',
+      hint: 'Such as test -e /data/ready',
+      wide: true,
+    },
+    { name: 'waitFor.every', label: 'Check every', placeholder: '1m' },
+    { name: 'waitFor.timeout', label: 'Stop checking after', placeholder: '24h' },
+    { name: 'hook.secret', label: 'Secret that signs its hook', placeholder: 'no hook' },
+    { name: 'outputFiles', label: 'Keep its files for later steps', kind: 'flag' },
+    { name: 'approval', label: 'Each run needs an approval', kind: 'switch' },
   ],
   Retries: [
     {
@@ -114,47 +137,55 @@ const sectionsOf = (isNew, apps) => ({
 export function definitionOf(job) {
   const added = ['uid', 'revision', 'nextFireAt', 'status', 'disabled'];
   const says = (/** @type {unknown} */ value) => value !== false && JSON.stringify(value) !== '{}';
-  // An empty autoSize still turns it on.
+  // These turn something on even when they are empty.
+  const switches = ['approval', 'autoSize'];
   return Object.fromEntries(
     Object.entries(job).filter(
-      ([name, value]) => !added.includes(name) && (says(value) || name === 'autoSize'),
+      ([name, value]) => !added.includes(name) && (says(value) || switches.includes(name)),
     ),
   );
 }
 
-/** Each part of `retry` has a control of its own. @param {Fields} definition */
-function spreadRetry({ retry = {}, ...others }) {
-  return {
-    ...others,
-    ...Object.fromEntries(Object.entries(retry).map(([name, value]) => [`retry.${name}`, value])),
-  };
+/** @param {Fields} definition */
+function spread(definition) {
+  const partsOf = (/** @type {[string, any]} */ [name, value]) =>
+    NESTED.includes(name)
+      ? Object.entries(value).map(([part, own]) => [`${name}.${part}`, own])
+      : [[name, value]];
+  return Object.fromEntries(Object.entries(definition).flatMap(partsOf));
 }
 
 /** @param {Fields} values @returns {Fields} */
-function gatherRetry(values) {
+function gather(values) {
   /** @type {Fields} */
   const job = {};
   for (const [name, value] of Object.entries(values)) {
-    if (!name.startsWith('retry.')) job[name] = value;
-    else if (value !== undefined) job.retry = { ...job.retry, [name.slice('retry.'.length)]: value };
+    const [outer, part] = name.split('.');
+    if (!part || !NESTED.includes(outer)) job[name] = value;
+    else if (value !== undefined) job[outer] = { ...job[outer], [part]: value };
   }
   return job;
 }
 
 /** @param {Route} route @returns {Promise<Shown>} */
 export async function jobEditorPage({ name }) {
-  if (!mayWrite()) throw new Refusal(403, 'A guest may only read');
-  /** @type {[Job | null, Page<Fields>]} */
-  const [job, apps] = await Promise.all([name ? get(['jobs', name]) : null, get('apps', { limit: 1000 })]);
+  if (!mayWrite()) throw new Refusal(403, 'Only an admin may change a job');
+  /** @type {[Job | null, Page<Fields>, Page<Fields>]} */
+  const [job, apps, calendars] = await Promise.all([
+    name ? get(['jobs', name]) : null,
+    get('apps', { limit: 1000 }),
+    get('calendars', { limit: 1000 }),
+  ]);
   const sections = sectionsOf(
     !job,
     apps.items.map((app) => app.appName),
+    calendars.items.map((calendar) => calendar.name),
   );
   const submit = async (/** @type {Fields} */ values) => {
     const stored = await send(
       'PUT',
       ['jobs', values.jobName],
-      { ...gatherRetry(values), uid: job?.uid },
+      { ...gather(values), uid: job?.uid },
       job ? { 'If-Match': `"${job.revision}"` } : { 'If-None-Match': '*' },
     ).catch((error) => {
       const isStale = job && error.status === 412;
@@ -183,7 +214,7 @@ export async function jobEditorPage({ name }) {
     );
   const editor = form({
     fields: Object.values(sections).flat(),
-    values: job ? spreadRetry(definitionOf(job)) : {},
+    values: job ? spread(definitionOf(job)) : {},
     draft: `job/${name}`,
     takesMore: true,
     arrange,
@@ -243,20 +274,22 @@ customElements.define('schedule-preview', SchedulePreview);
 
 /** @param {HTMLFormElement} form @returns {Query} */
 function scheduleIn(form) {
-  const { cron, every, timeZone, others } = /** @type {Record<string, string>} */ (
+  const { cron, every, timeZone, calendar, onHoliday, others } = /** @type {Record<string, string>} */ (
     Object.fromEntries(new FormData(form))
   );
   try {
     const { dst, startAt, endAt, excludeDates } = readOthers(others);
-    return { cron, every, timeZone, dst, startAt, endAt, excludeDates };
+    return { cron, every, timeZone, calendar, onHoliday, dst, startAt, endAt, excludeDates };
   } catch {
-    return { cron, every, timeZone };
+    return { cron, every, timeZone, calendar, onHoliday };
   }
 }
 
-/** @param {{timeZone: string, items: {at: string, local: string}[]}} preview */
+/** @param {{timeZone: string, items: {at: string, local: string, moved?: boolean}[]}} preview */
 function nextTimes({ timeZone, items }) {
-  const lines = items.map(({ at, local }) => h('li', {}, h('code', {}, local), ' ', faint(ago(at))));
+  const lines = items.map(({ at, local, moved }) =>
+    h('li', {}, h('code', {}, local), ' ', faint([ago(at), moved && ', moved for a holiday'])),
+  );
   return [
     h('p', {}, items.length > 0 ? `Next times in ${timeZone}` : 'It has no further times.'),
     h('ol', {}, lines),

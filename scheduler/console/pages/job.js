@@ -3,7 +3,8 @@ import { get, getIfAny, Refusal, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, memory, pairs, plural, words } from '../lib/format.js';
 import { mayWrite } from '../lib/session.js';
-import { action, ask, graveAction, notify } from '../parts/dialogs.js';
+import { action, graveAction, runAction } from '../parts/dialogs.js';
+import { askToBackfill, askToCancel, askToRun } from '../parts/run-actions.js';
 import { workflowCard } from '../parts/relations.js';
 import { runColumns, runStrip } from '../parts/run-table.js';
 import { timeAndAgo } from '../parts/time.js';
@@ -24,17 +25,6 @@ import {
 import { definitionOf } from './job-editor.js';
 import { logSearchForm } from './job-logs.js';
 import { activity, triggerOf } from './jobs.js';
-
-/** @type {Field[]} */
-const SUBMISSION = [
-  { name: 'parameter', label: 'Parameter', hint: "Replaces the job's own for this run", wide: true },
-  { name: 'delay', label: 'Delay', placeholder: 'none', hint: 'Such as 30s or 2h', wide: true },
-];
-/** @type {Field[]} */
-const RANGE = [
-  { name: 'from', label: 'From', required: true, placeholder: 'YYYY-MM-DD' },
-  { name: 'to', label: 'To', required: true, placeholder: 'YYYY-MM-DD' },
-];
 
 /** @param {Route} route @returns {Promise<Shown>} */
 export async function jobPage({ name, query }) {
@@ -96,22 +86,6 @@ async function absentJob(name, refusal, timeline) {
 /** @param {Job} job */
 function actions(job) {
   const post = (/** @type {string} */ verb, body = {}) => send('POST', ['jobs', job.jobName, verb], body);
-  const askToRun = () => {
-    // With one key for the dialog, pressing Run again after a lost answer gives the same run.
-    const idempotencyKey = `console-${crypto.getRandomValues(new BigUint64Array(1))}`;
-    const submit = async (/** @type {Fields} */ values) => {
-      const run = await post('runs', { ...values, idempotencyKey }).catch((error) => {
-        throw error.message.startsWith('idempotencyKey')
-          ? new Error('Your first try did make a run. Close this to see it.')
-          : error;
-      });
-      go(['runs', run.id]);
-    };
-    ask(`Run ${job.jobName}`, { fields: SUBMISSION, verb: 'Run', submit });
-  };
-  const backfill = async (/** @type {Fields} */ range) =>
-    notify(`Made ${plural((await post('backfill', range)).items.length, 'run')}.`);
-  const intro = `Makes a run for each past time of the schedule in this range. Give dates in ${job.timeZone}, or times such as 2027-01-31T16:00:00Z.`;
   const isScheduled = job.cron || job.every;
   const isService = job.jobExecutionType === 'DAEMON' && !isScheduled;
   const remove = async () => {
@@ -122,11 +96,10 @@ function actions(job) {
     go('jobs');
   };
   return [
-    !isService && action('Run now', askToRun, 'primary'),
-    isScheduled &&
-      action('Backfill', () =>
-        ask(`Backfill ${job.jobName}`, { intro, fields: RANGE, verb: 'Backfill', submit: backfill }),
-      ),
+    !isService && runAction('Run now', () => askToRun(job), 'primary'),
+    (isScheduled || Boolean(job.after?.length)) && runAction('Backfill', () => askToBackfill(job)),
+    job.status.running + job.status.waiting > 1 &&
+      runAction('Cancel runs', () => askToCancel(job.jobName, false)),
     action('Edit', () => go(['jobs', job.jobName, 'edit'])),
     isService &&
       job.status.state === 'failing' &&
@@ -181,6 +154,25 @@ function summary(job, group) {
   const list = facts([
     ['Description', job.description],
     ['Runs', [triggerOf(job), job.cron && faint(` in ${job.timeZone}`)]],
+    [
+      'Calendar',
+      job.calendar && [
+        h('a', { href: href('calendars', { search: job.calendar }) }, job.calendar),
+        faint(`, on a holiday: ${job.onHoliday ?? 'skip'}`),
+      ],
+    ],
+    [
+      'Hook',
+      job.hook &&
+        h('code', {}, new URL(`api/v1/hooks/${encodeURIComponent(job.jobName)}`, location.href).href),
+    ],
+    ['Parameters', Object.keys(job.parameters ?? {}).join(', ')],
+    [
+      'Approval',
+      job.approval && `needed for each run${job.approval.timeout ? `, within ${job.approval.timeout}` : ''}`,
+    ],
+    ['Waits for', job.waitFor && h('code', {}, job.waitFor.command)],
+    ['Files', job.outputFiles && 'kept for later steps'],
     ['Command', command && h('code', {}, command)],
     ['App', job.appName && h('a', { href: href('apps', { search: job.appName }) }, job.appName)],
     ['Group', job.group && h('a', { href: href('jobs', { group: job.group }) }, job.group)],

@@ -4,6 +4,7 @@ import { h } from '../lib/dom.js';
 import { count, duration, memory, plural } from '../lib/format.js';
 import { mayWrite, seesAllGroups } from '../lib/session.js';
 import { chart, legend, roundUp } from '../parts/chart.js';
+import { approvalActions } from '../parts/run-actions.js';
 import { ago } from '../parts/time.js';
 import { agentLink, badge, card, faint, heading, jobLink, runLink, table, tabs } from '../parts/widgets.js';
 
@@ -73,7 +74,18 @@ function attention({ attention, attentionCount, jobs }, showsAll) {
     ['Where', placeOf],
     ['Why', ({ message }) => message, 'prose'],
     ['When', ({ since }) => ago(since), 'number'],
-    ['', ({ runId }) => runId && runLink(runId, 'Open the run'), 'number'],
+    [
+      '',
+      ({ kind, runId }) =>
+        runId &&
+        h(
+          'div.actions',
+          { key: runId },
+          kind === 'approval' && approvalActions(runId),
+          runLink(runId, 'Open the run'),
+        ),
+      'number',
+    ],
   ];
   const listed = showsAll ? attention : attention.slice(0, CONCERNS_AT_FIRST);
   const more =

@@ -1,10 +1,12 @@
 import { go, href, hrefWith } from '../lib/address.js';
-import { get, now, send, withQuery } from '../lib/api.js';
+import { get, now, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, duration, memory, pairs, words } from '../lib/format.js';
-import { action, graveAction } from '../parts/dialogs.js';
+import { graveRunAction, runAction } from '../parts/dialogs.js';
+import { filesCard } from '../parts/files.js';
 import { logView } from '../parts/log.js';
 import { taskTreeCard, workflowCard } from '../parts/relations.js';
+import { approvalActions, repeatOnce } from '../parts/run-actions.js';
 import { lateness, runBadge } from '../parts/run-table.js';
 import { time, timeAndAgo, took } from '../parts/time.js';
 import {
@@ -50,7 +52,7 @@ export async function runPage({ name: id, query }) {
     shard?.attempts.find(({ number }) => number === Number(query.attempt)) ?? shard?.attempts.at(-1);
   const tone = run.state === 'skipped' ? 'warn' : toneOf(run.state);
   const view = [
-    heading([jobLink(run.jobName), ' ', runBadge(run)], actions(run, repeat), [
+    heading([jobLink(run.jobName), ' ', runBadge(run)], actions(run, repeat, Boolean(relations[0])), [
       h('a', { href: href('runs') }, 'Runs'),
       ' / ',
       h('code', {}, id),
@@ -68,6 +70,7 @@ export async function runPage({ name: id, query }) {
       ),
     shard && attempt && logCard(run, shard, attempt),
     run.shards.length > 1 && shardsCard(run.shards.length > SHARDS_ON_A_PAGE ? byUrgency : run.shards, shard),
+    shard && filesCard(run, shard, `Files${whose(run, shard)}`),
     shard && attemptsCard(run, shard, attempt),
     card(null, h('div.halves', {}, timing(run), origin(run))),
     ...relations,
@@ -86,28 +89,32 @@ async function latestRepeatOf({ id, jobName, scheduledAt, endedAt }) {
   return latest;
 }
 
-/** @param {Run} run @param {Run | undefined} repeat */
-function actions({ id, state, scheduledAt, shards }, repeat) {
+/** @param {Run} run @param {Run | undefined} repeat @param {boolean} isInWorkflow */
+function actions({ id, state, reason, scheduledAt, shards }, repeat, isInWorkflow) {
   if (repeat) return h('a.button', { href: href(['runs', repeat.id]) }, 'Open the latest run');
   const post = (/** @type {string} */ verb) => send('POST', ['runs', id, verb]);
-  // Once only, so that pressing again after a lost answer cannot do the work twice.
-  const repeatOnce = async (/** @type {string} */ verb) =>
-    go(['runs', (await send('POST', withQuery(['runs', id, verb], { once: true }))).id]);
+  const redo = async (/** @type {'retry' | 'restart'} */ verb, body = {}) =>
+    go(['runs', (await repeatOnce(id, verb, body)).id]);
   const isOver = !['pending', 'running', 'blocked'].includes(state);
   const rests = (/** @type {Shard} */ { state, attempts }) =>
     state === 'blocked' || (state === 'pending' && attempts.length > 0);
   const sleeps = Date.parse(scheduledAt) > now() || shards.some(rests);
   return [
-    !isOver && sleeps && action('Wake now', () => post('wake')),
+    !isOver && reason?.code === 'approval' && approvalActions(id),
+    !isOver && sleeps && runAction('Wake now', () => post('wake')),
     !isOver &&
-      graveAction(
+      graveRunAction(
         'Cancel run',
         'Cancel this run?',
         'Its processes are stopped, and so are its children.',
         () => post('cancel'),
       ),
-    ['failed', 'cancelled'].includes(state) && action('Retry', () => repeatOnce('retry'), 'primary'),
-    isOver && state !== 'skipped' && action('Run again', () => repeatOnce('restart')),
+    ['failed', 'cancelled'].includes(state) && runAction('Retry', () => redo('retry'), 'primary'),
+    isOver &&
+      state !== 'skipped' && [
+        runAction('Run again', () => redo('restart')),
+        isInWorkflow && runAction('Rerun with later steps', () => redo('restart', { downstream: true })),
+      ],
   ];
 }
 
@@ -128,6 +135,11 @@ function origin(run) {
   return facts([
     ['Trigger', [words(run.trigger), run.submittedBy && `, by ${run.submittedBy}`]],
     ['Parameter', run.parameter && h('code', {}, run.parameter)],
+    ['Parameters', pairs(run.parameters ?? {})],
+    [
+      'Approved',
+      run.approval?.approvedBy && [`by ${run.approval.approvedBy}, `, time(run.approval.approvedAt)],
+    ],
     ['Arguments', run.arguments?.length > 0 && h('code', {}, run.arguments.join(' '))],
     ['Image', run.imageDigest && h('code', {}, run.imageDigest)],
     ['Repeats', run.retryOf && runLink(run.retryOf)],

@@ -18,6 +18,7 @@ import { card, heading, pageOf, pager, searchBox, table } from './widgets.js';
  * @property {boolean} [locked] Whether the caller may only read these.
  * @property {(item: Fields) => boolean} [mayChange] Whether it may change this one.
  * @property {Fields} [defaults]
+ * @property {(values: Fields) => Fields} [complete] For a field whose empty control is not the API's default.
  * @property {View} [otherWayToAdd] A button beside the one for a new one.
  * @property {(item: Fields) => View} [moreActions]
  * @property {(saved: Fields) => void} [onSaved]
@@ -60,7 +61,10 @@ export async function definitionsPage(kind) {
 }
 
 /** @param {Kind} kind @param {Fields} [stored] */
-function edit({ title, noun, fields: [nameField, ...others], notEdited = [], defaults, onSaved }, stored) {
+function edit(
+  { title, noun, fields: [nameField, ...others], notEdited = [], defaults, complete, onSaved },
+  stored,
+) {
   const edited = (/** @type {Fields | undefined} */ all) =>
     Object.fromEntries(Object.entries(all ?? {}).filter(([name]) => !notEdited.includes(name)));
   const submit = async (/** @type {Fields} */ values) => {
@@ -73,7 +77,7 @@ function edit({ title, noun, fields: [nameField, ...others], notEdited = [], def
     if (stored && version(current) !== version(stored)) {
       throw new Error(`The ${noun} has changed since this form was opened. Close it, and open it again.`);
     }
-    const saved = await send('PUT', path, values);
+    const saved = await send('PUT', path, complete?.(values) ?? values);
     notifyOfWarnings(saved);
     onSaved?.(saved);
   };

@@ -4,7 +4,7 @@ import { refresh } from '../lib/address.js';
 import { messageOf } from '../lib/api.js';
 import { findAll, h, render } from '../lib/dom.js';
 
-import { mayWrite } from '../lib/session.js';
+import { mayOperate, mayWrite } from '../lib/session.js';
 import { form } from './form.js';
 
 const SECOND_PRESS_MS = 600;
@@ -68,10 +68,16 @@ export function notifyOfWarnings(stored) {
 }
 
 /**
- * Every control that writes is made here, so a guest sees none.
+ * A button that changes a definition, which only an admin sees.
  * @param {string} label @param {() => unknown} act @param {string} [className]
  */
-export function action(label, act, className) {
+export const action = (label, act, className) => mayWrite() && runAction(label, act, className);
+
+/**
+ * A button that acts on runs, which an operator sees too. Every control that writes is made here, so a guest sees none.
+ * @param {string} label @param {() => unknown} act @param {string} [className]
+ */
+export function runAction(label, act, className) {
   const onclick = async (
     /** @type {MouseEvent & {currentTarget: HTMLElement}} */ { currentTarget: button, detail, timeStamp },
   ) => {
@@ -88,10 +94,15 @@ export function action(label, act, className) {
     button.ariaBusy = null;
     refresh();
   };
-  return mayWrite() && h('button', { type: 'button', class: className, onclick }, label);
+  return mayOperate() && h('button', { type: 'button', class: className, onclick }, label);
 }
 
 /** @param {string} label @param {string} question @param {string} consequence @param {() => Promise<unknown>} act */
 export function graveAction(label, question, consequence, act) {
-  return action(label, () => confirm(label, question, consequence, act), 'grave');
+  return mayWrite() && graveRunAction(label, question, consequence, act);
+}
+
+/** @param {string} label @param {string} question @param {string} consequence @param {() => Promise<unknown>} act */
+export function graveRunAction(label, question, consequence, act) {
+  return runAction(label, () => confirm(label, question, consequence, act), 'grave');
 }

@@ -4,7 +4,7 @@ import { currentRoute, href, refresh } from '../lib/address.js';
 import { findAll, h } from '../lib/dom.js';
 import { localZone } from '../lib/format.js';
 import { showKeys } from '../lib/keys.js';
-import { caller, logOut, mayWrite, seesAllGroups } from '../lib/session.js';
+import { caller, logOut, mayOperate, mayWrite, seesAllGroups } from '../lib/session.js';
 import { notify } from './dialogs.js';
 
 const THEME = 'belfry.theme';
@@ -26,6 +26,7 @@ function sections() {
       'Alerts',
       'Groups',
       'Resources',
+      'Calendars',
       'Secrets',
       all && admin && 'Accounts',
       all && admin && 'Tokens',
@@ -58,7 +59,12 @@ export function frame(content, problem) {
   const footer = h(
     'footer',
     {},
-    h('p', {}, h('strong', {}, caller()?.name), mayWrite() ? '' : ' (read only)'),
+    h(
+      'p',
+      {},
+      h('strong', {}, caller()?.name),
+      !mayWrite() && (mayOperate() ? ' (operator)' : ' (read only)'),
+    ),
     h('p', {}, `Times in ${localZone}`),
     h('button', { onclick: nextTheme }, `Theme: ${root.dataset.theme}`),
     h('button', { onclick: showKeys }, 'Keys'),

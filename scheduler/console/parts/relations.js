@@ -2,6 +2,7 @@
 
 import { href } from '../lib/address.js';
 import { get, getIfAny } from '../lib/api.js';
+import { h } from '../lib/dom.js';
 import { localTime, words } from '../lib/format.js';
 import { graph } from './graph.js';
 import { card, faint } from './widgets.js';
@@ -28,14 +29,19 @@ export async function workflowCard(name, time, leadsTo) {
     return { id: jobName, label: jobName, note: state, state, href: href(target), current: jobName === name };
   });
   const edges = workflow.jobs.flatMap(({ jobName, after }) =>
-    after.map(({ job, on }) => ({
+    after.map(({ job, on, byShard }) => ({
       from: job,
       to: jobName,
-      label: on === 'succeeded' ? undefined : `if ${on}`,
+      label: byShard ? 'by shard' : on === 'succeeded' ? undefined : `if ${on}`,
     })),
   );
   const notes = [time && `For ${localTime(time)}`, workflow.partial && 'only the nearest jobs'];
-  return card('Workflow', graph('Workflow', nodes, edges), faint(notes.filter(Boolean).join('; ')));
+  const grid = h('a', { href: href(['jobs', name, 'grid']) }, 'By date');
+  return card(
+    'Workflow',
+    graph('Workflow', nodes, edges),
+    h('span', {}, faint(notes.filter(Boolean).join('; ')), ' ', grid),
+  );
 }
 
 /** The run's ancestors with their children, and its own descendants. @param {Run} run */

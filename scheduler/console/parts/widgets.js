@@ -22,7 +22,7 @@ const TONES = {
     'expired',
   ],
   busy: ['running', 'starting'],
-  warn: ['pending', 'waiting', 'missed', 'draining', 'blocked', 'paused'],
+  warn: ['approval', 'pending', 'waiting', 'missed', 'draining', 'blocked', 'paused'],
 };
 
 /** The class that colours a state. @param {string} state */

@@ -29,14 +29,17 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
     let path = parts.uri.path().to_owned();
     let route: Vec<_> = path.strip_prefix("/api/v1/").into_iter().flat_map(|rest| rest.split('/')).collect();
     let is_for_admins = match route[..] {
-        ["logout"] => false,
+        // Its handler lets others ask for a dry run.
+        ["logout" | "apply"] => false,
+        _ if caller.operator && acts_on_runs(&route, &path) => false,
         ["accounts" | "tokens" | "audit", ..] => true,
         _ => !parts.method.is_safe(),
     };
     if is_for_admins && !caller.admin {
-        return Err(forbidden(
-            "a guest may only read, and not accounts, tokens or the audit trail; log in as an admin",
-        ));
+        return Err(forbidden(match caller.operator {
+            true => "an operator may read and act on runs, but change no definition; log in as an admin",
+            false => "a guest may only read, and not accounts, tokens or the audit trail; log in as an admin",
+        }));
     }
     if !caller.groups.is_empty() {
         caller.target = match path.strip_prefix("/api/").filter(|_| route.is_empty()) {
@@ -51,6 +54,11 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
         parts.extensions.insert(caller);
     }
     Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+fn acts_on_runs(route: &[&str], path: &str) -> bool {
+    matches!(route, ["runs" | "dead-letters", ..] | ["jobs", _, "runs" | "backfill" | "cancel"])
+        || path == "/api/job/trigger"
 }
 
 /// Refuses a route that is closed to a caller who is limited to groups.
@@ -68,7 +76,7 @@ async fn find_target(
         | ["apply" | "audit" | "changes" | "logs" | "overview" | "retries" | "secrets" | "usage"]
         | ["dead-letters", ..] => Ok(None),
         ["openapi.json" | "schedule-preview" | "logout"] => Ok(None),
-        ["apps" | "alerts"] | ["agents" | "resources", ..] if is_safe => Ok(None),
+        ["apps" | "alerts"] | ["agents" | "calendars" | "resources", ..] if is_safe => Ok(None),
         ["apps", ..] => Ok(Some(if is_safe { Target::AppToRead(name) } else { Target::AppToChange(name) })),
         ["alerts", ..] => Ok(Some(Target::Alert(name))),
         ["groups", _] if is_safe => caller.check(&name).map(|()| None),

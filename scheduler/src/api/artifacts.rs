@@ -24,11 +24,7 @@ pub fn routes() -> Router<Arc<Services>> {
 }
 
 async fn give(State(services): Shared, Name(digest): Name, request: Parts) -> Reply<Response> {
-    let stored = || services.leadership.read(|current| Some(current.identity.as_ref()?.agent_token.clone()));
-    let given = token_of(&request)?;
-    if !services.agent_token.clone().or_else(stored).is_some_and(|token| same(&token, given)) {
-        check_peer(&services, &request)?;
-    }
+    check_agent_or_peer(&services, &request)?;
     let path = services
         .artifacts
         .store
@@ -57,7 +53,14 @@ async fn sweep(
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn check_peer(services: &Services, request: &Parts) -> Reply<()> {
+pub(super) fn check_agent_or_peer(services: &Services, request: &Parts) -> Reply<()> {
+    let stored = || services.leadership.read(|current| Some(current.identity.as_ref()?.agent_token.clone()));
+    let given = token_of(request)?;
+    let is_agent = services.agent_token.clone().or_else(stored).is_some_and(|token| same(&token, given));
+    if is_agent { Ok(()) } else { check_peer(services, request) }
+}
+
+pub(super) fn check_peer(services: &Services, request: &Parts) -> Reply<()> {
     let given = token_of(request)?;
     let is_peer = services.artifacts.peer_token().is_some_and(|token| same(&token, given));
     is_peer

@@ -1,6 +1,7 @@
 //! Putting a caller's change in the audit trail, in the same commit as the change.
 
 use belfry_api::access::{Principal, Secret};
+use belfry_api::calendar::Calendar;
 use belfry_api::difference::{Change, Changes, Snapshot};
 use belfry_api::group::Group;
 use belfry_api::resource::Resource;
@@ -26,6 +27,7 @@ pub enum Subject {
     App(String),
     Group(String),
     Resource(String),
+    Calendar(String),
     Secret(String),
     Alert(String),
     Principal(PrincipalKind, String),
@@ -160,6 +162,7 @@ impl Subject {
             Self::App(name) => ("app", name),
             Self::Group(name) => ("group", name),
             Self::Resource(name) => ("resource", name),
+            Self::Calendar(name) => ("calendar", name),
             Self::Secret(name) => ("secret", name),
             Self::Alert(name) => ("alert", name),
             Self::Principal(kind, name) => (kind.name(), name),
@@ -192,6 +195,9 @@ impl Subject {
             }
             Self::Resource(name) => {
                 core.resource_spec(name).ok().map(|spec| plain(Snapshot::of(&Resource::of(spec))))
+            }
+            Self::Calendar(name) => {
+                core.calendar(name).ok().map(|spec| plain(Snapshot::of(&Calendar::of(spec))))
             }
             Self::Alert(name) => core
                 .alert_rule(name)

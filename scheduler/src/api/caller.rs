@@ -1,5 +1,7 @@
 //! Who makes a call, and what that caller may see and change.
 
+use std::collections::BTreeSet;
+
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use belfry_common::app::artifact_digest;
@@ -16,6 +18,8 @@ use crate::core::{Core, LoginId, Naming, RunFilter, Tag};
 pub struct Caller {
     pub name: String,
     pub admin: bool,
+    /// May act on runs without being an admin.
+    pub operator: bool,
     /// Empty for no limit.
     pub groups: Vec<String>,
     pub kind: CallerKind,
@@ -68,7 +72,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
 impl Caller {
     pub fn unlimited(kind: CallerKind, name: String, admin: bool, login: Option<LoginId>) -> Self {
-        Self { name, admin, groups: Vec::new(), kind, login, credential: None, target: None }
+        Self { name, admin, operator: false, groups: Vec::new(), kind, login, credential: None, target: None }
     }
 
     /// Whether all that let the call in still holds.
@@ -80,7 +84,7 @@ impl Caller {
             let now = credential.principal(core)?;
             let keeps_groups = now.groups.is_empty()
                 || !self.groups.is_empty() && self.groups.iter().all(|group| now.groups.contains(group));
-            if !keeps_groups || self.admin && !now.admin {
+            if !keeps_groups || !now.admin && (self.admin || self.operator && !now.operator) {
                 return Err(forbidden(format!(
                     "'{}' has lost a role or a group during this call",
                     self.name
@@ -215,10 +219,19 @@ impl Caller {
     }
 
     /// Puts a job that is about to be stored within the caller's groups.
-    pub fn adopt(&self, job: &mut JobSpec) -> Reply<()> {
+    pub fn adopt(&self, job: &mut JobSpec, stored: Option<&JobSpec>) -> Reply<()> {
         job.group = self.group_or_own(std::mem::take(&mut job.group))?;
         for upstream in job.after.iter_mut() {
-            upstream.groups.clone_from(&self.groups);
+            // Someone with wider rights may have let it follow another group's job.
+            let granted = stored.and_then(|stored| stored.after.iter().find(|own| own.job == upstream.job));
+            upstream.groups = match granted.map(|own| &own.groups) {
+                _ if self.groups.is_empty() => Vec::new(),
+                Some(groups) if groups.is_empty() => Vec::new(),
+                groups => {
+                    let all = BTreeSet::from_iter(groups.into_iter().flatten().chain(&self.groups));
+                    all.into_iter().cloned().collect()
+                }
+            };
         }
         Ok(())
     }
@@ -230,7 +243,10 @@ impl Caller {
         }
         job.secret_names().try_for_each(|name| self.check_secret(core, name))?;
         self.check_use_of_app(core, job.app())?;
-        let upstream = job.after.iter().map(|upstream| &upstream.job);
+        let stored = core.stored_job(&job.name).map(|(stored, _)| stored.spec());
+        let is_new =
+            |name: &&String| stored.is_none_or(|stored| stored.after.iter().all(|own| own.job != **name));
+        let upstream = job.after.iter().map(|upstream| &upstream.job).filter(is_new);
         upstream.chain([&job.name]).try_for_each(|name| self.check_job(core, name))?;
         // Not even one that someone else has given the job may stay, since the caller chooses its command.
         let users = core.group(&job.group).map(|group| group.spec.users).unwrap_or_default();
@@ -238,7 +254,6 @@ impl Caller {
             return Err(forbidden(format!("user: '{user}' is not among the users of group '{}'", job.group)));
         }
         // A priority that someone else has given the job may stay.
-        let stored = core.stored_job(&job.name).map(|(stored, _)| stored.spec());
         let is_kept =
             stored.is_some_and(|stored| stored.group == job.group && job.priority <= stored.priority);
         match self.max_priority(core, &job.group) {

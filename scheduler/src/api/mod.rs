@@ -11,6 +11,8 @@ mod connections;
 mod console;
 mod error;
 mod extract;
+mod file_schema;
+mod files;
 mod forward;
 mod forwarder;
 mod lite_registry;
@@ -40,6 +42,7 @@ pub use forwarder::Forwarder;
 pub use lite_registry::LiteRegistry;
 pub use server::serve;
 pub use services::Services;
+pub use v1::{Findings, check_manifest};
 
 use crate::api::error::{ApiError, Reply, labelled_as_json};
 use crate::api::forwarder::refuse_second_hop;
@@ -60,6 +63,7 @@ pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
     Router::from(open_routes())
         .merge(console::routes())
         .merge(artifacts::routes())
+        .merge(files::routes())
         .method_not_allowed_fallback(no_method)
         .merge(guarded)
         .layer(middleware::from_fn(overflow::divert))
@@ -72,7 +76,7 @@ pub fn router(services: Arc<Services>, agents: AgentGate) -> Router {
 
 /// These need no token.
 fn open_routes() -> Routes {
-    Routes::new()
+    v1::open_routes()
         .routes(routes!(health))
         .routes(routes!(login::login))
         .routes(routes!(sign_on::status))
@@ -90,6 +94,11 @@ fn leaders_routes() -> Routes {
         .routes(routes!(openapi::get))
         .route_layer(axum::Extension(describe as openapi::Describe));
     v1::routes().merge(document).routes(routes!(logout::logout))
+}
+
+/// The JSON Schema of the files that `belfry apply` reads.
+pub fn manifest_schema() -> serde_json::Value {
+    file_schema::of_manifest(&openapi::document(describe()))
 }
 
 fn describe() -> utoipa::openapi::OpenApi {

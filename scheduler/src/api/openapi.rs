@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use utoipa::openapi::OpenApi;
 use utoipa::{IntoParams, PartialSchema};
 
-const SCHEMAS: &str = "#/components/schemas/";
+pub const SCHEMAS: &str = "#/components/schemas/";
 
 /// Gives what is derived from all the routes, of which this is one.
 pub type Describe = fn() -> OpenApi;
@@ -15,7 +15,10 @@ pub type Describe = fn() -> OpenApi;
 /// This document
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = 200, body = Object)))]
 pub async fn get(Extension(describe): Extension<Describe>) -> Json<Value> {
-    let derived = describe();
+    Json(document(describe()))
+}
+
+pub fn document(derived: OpenApi) -> Value {
     let mut paths = json!(derived.paths);
     for (path, methods) in paths.as_object_mut().into_iter().flatten() {
         for (method, operation) in methods.as_object_mut().into_iter().flatten() {
@@ -40,7 +43,7 @@ pub async fn get(Extension(describe): Extension<Describe>) -> Json<Value> {
         "components": { "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } }, "schemas": listed },
     });
     simplify(&mut document, &inline);
-    Json(document)
+    document
 }
 
 /// Adds what follows from the path and the reply: an id, a tag, path and paging parameters, and errors.

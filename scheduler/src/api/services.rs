@@ -19,6 +19,7 @@ use crate::core::Core;
 use crate::driver::links::Links;
 use crate::driver::{Driver, Unavailable};
 use crate::election::leadership::{Leadership, LeadershipWatch};
+use crate::files::Files;
 use crate::history::RunReader;
 use crate::payloads::Payloads;
 use crate::providers::Mesos;
@@ -31,6 +32,7 @@ pub struct Services {
     pub auth: Auth,
     pub single_sign_on: Option<OidcClient>,
     pub artifacts: Arc<Artifacts>,
+    pub files: Arc<Files>,
     /// Without one, the store's own holds.
     pub agent_token: Option<String>,
     /// Whether `secrets_key_file` is set.

@@ -176,13 +176,17 @@ impl Artifacts {
         Some(hexadecimal(&Sha256::new().chain_update(key).chain_update("artifacts").finalize()))
     }
 
-    fn peers(&self) -> Vec<String> {
+    pub fn peers(&self) -> Vec<String> {
         self.leadership
             .read(|current| current.schedulers.iter().filter(|url| **url != self.own_url).cloned().collect())
     }
 
     fn request(&self, method: Method, peer: &str, name: &str) -> anyhow::Result<RequestBuilder> {
+        self.request_to_peer(method, &format!("{peer}{ARTIFACT_ROUTE}/{name}"))
+    }
+
+    pub fn request_to_peer(&self, method: Method, url: &str) -> anyhow::Result<RequestBuilder> {
         let (client, token) = self.client.as_ref().zip(self.peer_token()).context("this is not a cluster")?;
-        Ok(client.request(method, format!("{peer}{ARTIFACT_ROUTE}/{name}")).bearer_auth(token))
+        Ok(client.request(method, url).bearer_auth(token))
     }
 }

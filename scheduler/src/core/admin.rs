@@ -113,6 +113,7 @@ impl Core {
     /// Its jobs stay in it, without quotas.
     pub fn delete_group(&mut self, name: &str) -> Result<(), Refusal> {
         self.group(name)?;
+        self.catalog.disown(&mut self.tx, "group", name);
         let new_defaults = self.groups_with_other_isolation([&GroupSpec::named(name)]);
         if self.placement.remove_group(&mut self.tx, name) {
             self.apply_reserved_agents();
@@ -142,6 +143,7 @@ impl Core {
                 "job '{job}' uses resource '{name}'; take it out of that job's uses first"
             )));
         }
+        self.catalog.disown(&mut self.tx, "resource", name);
         self.placement.fleet_mut().undefine_resource(&mut self.tx, name);
         Ok(())
     }

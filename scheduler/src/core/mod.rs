@@ -37,6 +37,7 @@ pub use agents::providers::{DemandVersion, PendingDemand};
 pub use archive::archiving::{ArchiveBatch, ArchiveItem, Refused};
 pub use archive::run_index::{RunFilter, RunPosition, Tag};
 pub use catalog::manifest::Definitions;
+pub use catalog::owners::Named as NamedDefinition;
 pub use monitoring::deliveries::{Delivery, DeliveryBody, DeliveryFailure};
 pub use monitoring::metrics::{JobMetrics, LATENESS_BOUNDS_MS};
 pub use placement::capacity::Offer;
@@ -51,9 +52,11 @@ pub use state::loading::Loader;
 pub use state::run_with_shards::RunWithShards;
 pub use state::store_limits::StoreLimit;
 pub use state::tx::{Effect, Now, Tick};
+pub use triggers::backfill::Backfill;
 pub use triggers::repeats::{Repeat, RepeatKind};
 pub use triggers::submissions::{Due, Submission};
 pub use views::agent_work::WorkView;
+pub use views::doubts::doubt_step;
 pub use views::health::Replicas;
 pub use views::overview::{Concern, Overview};
 pub use views::queries::{AgentView, JobView, LogSource, TaskView};
@@ -85,6 +88,8 @@ pub struct Config {
     pub agent_timeout_ms: u64,
     pub exclusive_lease_ms: u64,
     pub history_retention_ms: u64,
+    /// Of what one shard leaves for later steps.
+    pub max_files_bytes: u64,
     /// Each scheduler of the cluster has a history of its own.
     pub history_is_scattered: bool,
     /// Runs of one job that may wait to start.
@@ -171,6 +176,7 @@ impl Core {
         match deadline {
             Deadline::Wait(run, item) => self.end_wait(run, item),
             Deadline::Budget(run) => self.end_budget(run),
+            Deadline::Approval(run) => self.expire_approval(run),
             Deadline::ConsumerLease(attempt) => self.expire_consumer_lease(attempt),
             Deadline::Join(job, time) => self.expire_join(job, time),
             Deadline::Delivery(id) => self.monitoring.note_delivery_due(id),

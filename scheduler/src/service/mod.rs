@@ -20,6 +20,7 @@ use crate::driver::links::Links;
 use crate::driver::{Driver, Parts};
 use crate::election::leadership::LeadershipWatch;
 use crate::election::{DataDirLock, Election, lock_data_dir};
+use crate::files::Files;
 use crate::history::{Archiver, RunReader};
 use crate::payloads::Payloads;
 use crate::providers::{AgentGate, Mesos, ProviderContext, start_nomad};
@@ -111,18 +112,28 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         changed: Default::default(),
     });
     tokio::spawn(artifacts.clone().keep(driver.with_own_allowance()));
+    let run_reader = RunReader {
+        driver: driver.clone(),
+        history,
+        trouble,
+        is_scattered: settings.core.history_is_scattered,
+    };
+    let files = Files::open(
+        settings.files.as_ref(),
+        &storage.data_dir,
+        settings.core.max_files_bytes,
+        artifacts.clone(),
+    );
+    let files = Arc::new(files.map_err(unusable)?);
+    tokio::spawn(files.clone().keep(run_reader.clone(), settings.core.history_retention_ms));
     let services = Arc::new(Services {
         artifacts,
+        files,
         payloads,
         agent_token: settings.agent_token.clone(),
         single_sign_on: settings.oidc.clone().map(OidcClient::new).transpose().map_err(unusable)?,
         seals_secrets: !storage.secret_keys.is_empty(),
-        run_reader: RunReader {
-            driver: driver.clone(),
-            history,
-            trouble,
-            is_scattered: settings.core.history_is_scattered,
-        },
+        run_reader,
         driver,
         links,
         auth: Auth::new(&settings.accounts, settings.legacy_token),

@@ -69,10 +69,12 @@ const SECTIONS: &[(&str, &[Key])] = &[
             .about("With `oidc_claim=email`, an address counts only if the provider sends `email_verified` as true. Set this for a provider that never sends it and whose users cannot choose their address. An address that it calls unverified still does not count."),
         ours("oidc_admins")
             .about("The claim's values that make an admin of all groups, with commas between them, or `*` for anyone."),
-        ours("oidc_guests").about("The same for a guest of all groups."),
+        ours("oidc_operators").about("The same for an operator of all groups."),
+ours("oidc_guests").about("The same for a guest of all groups."),
         ours("oidc_group_admins")
             .about("`VALUE=GROUP` pairs, with commas between them. Whoever has the value is an admin of that group."),
-        ours("oidc_group_guests").about("The same for guests of a group."),
+        ours("oidc_group_operators").about("The same for operators of a group."),
+ours("oidc_group_guests").about("The same for guests of a group."),
         ours("oidc_ca").default("The system's authorities")
             .about("A PEM file with the provider's authority."),
     ]),
@@ -93,6 +95,9 @@ const SECTIONS: &[(&str, &[Key])] = &[
         ours("app_max_fetched_mb").default("`2048`").about("The largest download or upload of an app."),
         ours("app_max_unpacked_mb").default("`8192`").about("The largest app once it is unpacked."),
         ours("app_max_entries").default("`200000`").about("The most files in an app."),
+        ours("files_url").default("`files` in each `data_dir`")
+            .about("Where the files between steps are kept: a folder that all schedulers share, or `s3://BUCKET/PREFIX`. Give each cluster a place of its own. S3 is set up by the usual `AWS_` variables."),
+        ours("files_max_mb").default("`10240`").about("The most that one shard may leave for later steps."),
     ]),
     ("The scheduler's own agent", &[
         ours("local_agent").default("`true`, unless `zk_servers` or `mesos_url` is set")

@@ -27,6 +27,7 @@ pub use sources::SettingsSources;
 
 use crate::Logging;
 use crate::core::{Config, QueuePolicy};
+use crate::files::FilesPlace;
 use crate::providers::{MesosSettings, NomadSettings};
 use crate::storage::{StateStore, Storage};
 use crate::tls::TlsFiles;
@@ -39,6 +40,7 @@ pub struct Settings {
     hostname: Option<String>,
     pub(crate) tls: Option<TlsFiles>,
     pub(crate) storage: Storage,
+    pub(crate) files: Option<FilesPlace>,
     /// The `zk_` settings but for the servers, which an import may name itself.
     pub(crate) zk_defaults: Ensemble,
     pub(crate) lite: Option<belfry_sdk::lite::RegistryConfig>,
@@ -81,10 +83,15 @@ impl Settings {
         };
         let mut private_paths = sources.all_files();
         private_paths.push(storage.data_dir.clone());
+        let files = values.read("files_url", FilesPlace::parse)?;
+        if let Some(FilesPlace::Folder(folder)) = &files {
+            private_paths.push(folder.clone());
+        }
         private_paths.extend(values.read("tls_key", parse::path)?);
         private_paths.extend(values.read("secrets_key_file", storage::key_files)?.into_iter().flatten());
         Ok(Self {
             logging,
+            files,
             oidc: oidc::read_oidc(&values)?,
             listen: SocketAddr::new(bind, values.read("http_port", port)?.unwrap_or(8899)),
             hostname,
@@ -119,6 +126,7 @@ impl Settings {
                 queue_policy,
                 queue_max_wait_ms,
                 agents_come_on_demand: nomad.is_some() || mesos.is_some(),
+                max_files_bytes: limit("files_max_mb", 10_240)? << 20,
                 app_limits: AppLimits {
                     fetched_bytes: limit("app_max_fetched_mb", 2048)? << 20,
                     unpacked_bytes: limit("app_max_unpacked_mb", 8192)? << 20,

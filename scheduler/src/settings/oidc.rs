@@ -19,9 +19,11 @@ pub struct OidcSettings {
     /// For a provider that never sends `email_verified`.
     pub assume_email_verified: bool,
     pub admins: Vec<String>,
+    pub operators: Vec<String>,
     pub guests: Vec<String>,
     /// Each a value of the claim, and a group that it gives.
     pub group_admins: Vec<(String, String)>,
+    pub group_operators: Vec<(String, String)>,
     pub group_guests: Vec<(String, String)>,
     pub authorities: Option<Vec<reqwest::Certificate>>,
 }
@@ -38,8 +40,16 @@ pub(super) fn read_oidc(values: &Values) -> anyhow::Result<Option<OidcSettings>>
     let (admins, guests) = (list("oidc_admins"), list("oidc_guests"));
     let group_admins = values.read("oidc_group_admins", values_with_groups)?.unwrap_or_default();
     let group_guests = values.read("oidc_group_guests", values_with_groups)?.unwrap_or_default();
+    let operators = list("oidc_operators");
+    let group_operators = values.read("oidc_group_operators", values_with_groups)?.unwrap_or_default();
     ensure!(
-        admins.len() + guests.len() + group_admins.len() + group_guests.len() > 0,
+        admins.len()
+            + operators.len()
+            + group_operators.len()
+            + guests.len()
+            + group_admins.len()
+            + group_guests.len()
+            > 0,
         "oidc_admins: set it or oidc_guests, or nobody could sign on"
     );
     let scopes = values.text("oidc_scopes").unwrap_or("profile email".into());
@@ -55,6 +65,8 @@ pub(super) fn read_oidc(values: &Values) -> anyhow::Result<Option<OidcSettings>>
         guests,
         group_admins,
         group_guests,
+        operators,
+        group_operators,
         authorities: values
             .text("oidc_ca")
             .map(|path| read_authorities("oidc_ca", path.as_ref()))

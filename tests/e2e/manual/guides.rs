@@ -103,6 +103,13 @@ fn run_images() {
 }
 
 #[test]
+fn run_a_pipeline() {
+    let scratch = Belfry::stopped(&[]);
+    needs!(crate::pipelines::copy_example(&scratch), "BELFRY_TEST_WHEELS");
+    follow_with_scheduler("guides/run-a-pipeline.md", &[("SOURCE", scratch.path("").display().to_string())]);
+}
+
+#[test]
 fn move_from_elasticjob() {
     let (zookeeper, scratch, port) = (zookeeper!(), Belfry::stopped(&[]), free_port());
     let app = format!(

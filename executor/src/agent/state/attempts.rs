@@ -156,6 +156,7 @@ impl Agent {
         for report in self.journal.results.all() {
             self.track_ended(report);
         }
+        crate::files::remove_folder(&self.runner.scratch_dir());
         for (id, _) in attempt_entries(&self.runner.temp_root) {
             if !self.attempts.contains_key(&id) {
                 let reason = ReasonCode::AgentLost

@@ -43,6 +43,8 @@ pub struct Provider {
 pub struct Session {
     pub sub: String,
     pub admin: bool,
+    #[serde(default)]
+    pub operator: bool,
     /// Empty for no limit.
     #[serde(default)]
     pub groups: Vec<String>,
@@ -66,7 +68,7 @@ impl OidcClient {
         let key = DecodingKey::from_secret(&self.key(signing_key)).ok()?;
         let session: Session = jsonwebtoken::decode(token, &key, &Validation::default()).ok()?.claims;
         let caller = Caller::unlimited(CallerKind::SingleSignOn, session.sub, session.admin, login_id(token));
-        Some(Caller { groups: session.groups, ..caller })
+        Some(Caller { operator: session.operator, groups: session.groups, ..caller })
     }
 
     /// A change to who may sign on ends every session.
@@ -78,6 +80,10 @@ impl OidcClient {
         let by_group = [&self.settings.group_admins, &self.settings.group_guests];
         if by_group.iter().any(|pairs| !pairs.is_empty()) {
             rules += &json!(by_group).to_string();
+        }
+        let OidcSettings { operators, group_operators, .. } = &self.settings;
+        if operators.len() + group_operators.len() > 0 {
+            rules += &json!([operators, group_operators]).to_string();
         }
         Sha256::new().chain_update(signing_key).chain_update(rules).finalize().to_vec()
     }

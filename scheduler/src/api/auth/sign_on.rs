@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use belfry_api::access::{AccessToken, SignOnChallenge, SignOnFinish, SignOnStart, SingleSignOn};
+use belfry_api::access::{AccessToken, Role, SignOnChallenge, SignOnFinish, SignOnStart, SingleSignOn};
 use belfry_common::invalid::check_web_url;
 use belfry_common::proto::shorten;
 use jsonwebtoken::{EncodingKey, Header};
@@ -68,11 +68,11 @@ pub async fn finish(State(services): Shared, body: Body) -> Reply<Json<AccessTok
     let claim = &own.settings.claim;
     let is_unverified = claim == "email" && !has_verified_email(&claims, own.settings.assume_email_verified);
     let held = if is_unverified { Vec::new() } else { values_of(&claims, claim) };
-    let Some((admin, groups)) = rights_of(&own.settings, &held) else {
+    let Some((role, groups)) = rights_of(&own.settings, &held) else {
         let detail = match claims["email_verified"] {
             _ if !is_unverified => {
                 format!(
-                    "'{name}' has the {claim} {held:?}, of which none is in oidc_admins, oidc_guests, oidc_group_admins or oidc_group_guests"
+                    "'{name}' has the {claim} {held:?}, of which none is in oidc_admins, oidc_operators, oidc_guests or their oidc_group_ settings"
                 )
             }
             Value::Null => format!(
@@ -85,7 +85,14 @@ pub async fn finish(State(services): Shared, body: Body) -> Reply<Json<AccessTok
     };
     let (sub, exp) =
         (format!("{SINGLE_SIGN_ON_PREFIX}{name}"), jsonwebtoken::get_current_timestamp() + SESSION_S);
-    let session = Session { sub, admin, groups, exp, jti: new_token_id() };
+    let session = Session {
+        sub,
+        admin: role == Role::Admin,
+        operator: role == Role::Operator,
+        groups,
+        exp,
+        jti: new_token_id(),
+    };
     let key = EncodingKey::from_secret(&own.key(&services.signing_key().await?));
     let token =
         key.and_then(|key| jsonwebtoken::encode(&Header::default(), &session, &key)).map_err(internal)?;
@@ -93,19 +100,21 @@ pub async fn finish(State(services): Shared, body: Body) -> Reply<Json<AccessTok
     Ok(Json(AccessToken { access_token: token }))
 }
 
-/// Whether these values of the claim make an admin, and of which groups. The first setting that has one of them decides.
-fn rights_of(settings: &OidcSettings, held: &[&str]) -> Option<(bool, Vec<String>)> {
+/// The role that these values of the claim give, and in which groups. The first setting that has one of them decides.
+fn rights_of(settings: &OidcSettings, held: &[&str]) -> Option<(Role, Vec<String>)> {
     let holds = |value: &String| value == "*" || held.contains(&value.as_str());
-    for (admin, of_all, by_group) in
-        [(true, &settings.admins, &settings.group_admins), (false, &settings.guests, &settings.group_guests)]
-    {
+    for (role, of_all, by_group) in [
+        (Role::Admin, &settings.admins, &settings.group_admins),
+        (Role::Operator, &settings.operators, &settings.group_operators),
+        (Role::Guest, &settings.guests, &settings.group_guests),
+    ] {
         if of_all.iter().any(holds) {
-            return Some((admin, Vec::new()));
+            return Some((role, Vec::new()));
         }
         let groups: BTreeSet<_> =
             by_group.iter().filter(|(value, _)| holds(value)).map(|(_, group)| group.clone()).collect();
         if !groups.is_empty() {
-            return Some((admin, Vec::from_iter(groups)));
+            return Some((role, Vec::from_iter(groups)));
         }
     }
     None

@@ -31,10 +31,10 @@ impl Credential {
         services
             .driver
             .read(move |core| {
-                let PrincipalRecord { name, admin, groups, .. } = self.principal(core)?;
+                let PrincipalRecord { name, admin, operator, groups, .. } = self.principal(core)?;
                 let kind = if self.login.is_some() { CallerKind::Account } else { CallerKind::Token };
                 let holder = Caller::unlimited(kind, name.clone(), *admin, self.login);
-                Ok(Caller { groups: groups.clone(), credential: Some(self), ..holder })
+                Ok(Caller { operator: *operator, groups: groups.clone(), credential: Some(self), ..holder })
             })
             .await?
     }

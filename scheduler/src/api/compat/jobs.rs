@@ -19,7 +19,7 @@ use crate::core::{Core, Refusal, Submission};
 pub async fn register(State(services): Shared, caller: Caller, body: Body) -> Reply<Json<Value>> {
     let (name, fields) = named_fields(&body)?;
     let mut job = read_elasticjob_job(fields, &name, &services.time_zone, None)?;
-    caller.adopt(&mut job)?;
+    caller.adopt(&mut job, None)?;
     write_checked(&services, caller, PUT, Subject::Job(name.clone()), move |core, caller| {
         caller.check_definition(core, &job)?;
         Ok(match core.job(&name) {

@@ -115,7 +115,7 @@ pub async fn put(
         }
         let disabled = job.disabled;
         let mut job = job.into_spec(name, &zone, stored.as_ref().map(|job| job.definition.spec()))?;
-        caller.adopt(&mut job)?;
+        caller.adopt(&mut job, stored.as_ref().map(|job| job.definition.spec()))?;
         caller.check_definition(core, &job)?;
         core.put_job(job, disabled)?;
         Ok(repeated_fields)
@@ -216,7 +216,10 @@ async fn change(
         if action == PUT && !spec.group.is_empty() && core.group(&spec.group).is_err() {
             doubts.extend(core.group_names(None, |group| reader.sees(group)).doubt(&spec.group));
         }
-        doubts.extend((action == PUT).then(|| job.definition.doubts()).into_iter().flatten());
+        if action == PUT {
+            doubts.extend(job.definition.doubts());
+            doubts.extend(core.doubt_workflow(&job.definition, None));
+        }
         let warnings =
             obstacle.iter().map(Reason::of).chain(doubts.into_iter().map(Reason::likely_mistake)).collect();
         Ok((job, warnings))

@@ -101,7 +101,7 @@ pub async fn record(State(services): Shared, Name(job): Name, caller: Caller, bo
         if core.job(&job).is_err() {
             let mut spec =
                 JobSpec { pull: true, max_concurrent_runs: Some(1), schedule, ..JobSpec::named(&job) };
-            actor.adopt(&mut spec)?;
+            actor.adopt(&mut spec, None)?;
             spec.priority = actor.max_priority(core, &spec.group).map_or(0, |max| max.min(0));
             core.put_job(spec, None)?;
         }

@@ -5,9 +5,13 @@ mod alerts;
 mod apply;
 mod apps;
 mod audit;
+mod bulk;
+mod calendars;
 mod callbacks;
 mod cluster;
 mod groups;
+mod hooks;
+mod ics;
 mod jobs;
 mod leases;
 mod lite;
@@ -27,7 +31,14 @@ mod usage;
 use belfry_common::proto::PrincipalKind;
 use utoipa_axum::routes;
 
+pub use apply::{Findings, check_manifest};
+
 use crate::api::services::Routes;
+
+/// A signature stands in for the token.
+pub fn open_routes() -> Routes {
+    Routes::new().routes(routes!(hooks::deliver))
+}
 
 /// Those that a standby answers itself.
 pub fn own_routes() -> Routes {
@@ -56,7 +67,8 @@ pub fn routes() -> Routes {
         .routes(routes!(usage::get))
         .routes(routes!(usage::list))
         .routes(routes!(submissions::submit))
-        .routes(routes!(submissions::backfill))
+        .routes(routes!(bulk::backfill))
+        .routes(routes!(bulk::cancel))
         .routes(routes!(leases::take))
         .routes(routes!(leases::record))
         .routes(routes!(leases::extend))
@@ -66,6 +78,9 @@ pub fn routes() -> Routes {
         .routes(routes!(runs::get, submissions::edit))
         .routes(routes!(runs::cancel))
         .routes(routes!(runs::wake))
+        .routes(routes!(runs::approve))
+        .routes(routes!(runs::reject))
+        .routes(routes!(runs::files))
         .routes(routes!(repeats::retry))
         .routes(routes!(repeats::restart))
         .routes(routes!(logs::get))
@@ -82,6 +97,8 @@ pub fn routes() -> Routes {
         .routes(routes!(groups::get, groups::put, groups::delete))
         .routes(routes!(resources::list))
         .routes(routes!(resources::get, resources::put, resources::delete))
+        .routes(routes!(calendars::list))
+        .routes(routes!(calendars::get, calendars::put, calendars::delete))
         .routes(routes!(secrets::list))
         .routes(routes!(secrets::rekey))
         .routes(routes!(secrets::get, secrets::put, secrets::delete))

@@ -36,7 +36,7 @@ pub fn routes(kind: PrincipalKind) -> Routes {
 pub async fn whoami(caller: Caller) -> Json<access::Caller> {
     Json(access::Caller {
         name: caller.name,
-        role: Role::of(caller.admin).name().to_owned(),
+        role: Role::of(caller.admin, caller.operator).name().to_owned(),
         groups: caller.groups,
     })
 }
@@ -99,7 +99,7 @@ async fn put(
         "expiresAt",
         "is not a known field of an account; leave it out",
     )?;
-    let admin = role == Some(Choice(Role::Admin));
+    let [admin, operator] = [Role::Admin, Role::Operator].map(|own| role == Some(Choice(own)));
     let groups = BTreeSet::from_iter(groups.iter().flatten().map(|group| group.trim().to_owned()))
         .into_iter()
         .collect();
@@ -122,6 +122,7 @@ async fn put(
             kind: kind.into(),
             name,
             admin,
+            operator,
             groups,
             expires_at,
             ..stored.unwrap_or_default()

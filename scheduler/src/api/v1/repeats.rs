@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use belfry_api::difference::Changes;
 use belfry_api::run::{RepeatQuery, Run, RunList, RunQuery};
-use belfry_api::submission::{Dismissed, LetterChoice, RefusedLetter, Retried, RetriedLetter};
+use belfry_api::submission::{Dismissed, LetterChoice, RefusedLetter, Restart, Retried, RetriedLetter};
 use belfry_common::id::RunId;
 use belfry_common::invalid::require;
 
@@ -37,14 +37,24 @@ pub async fn retry(
 }
 
 /// Run all its shards again from their first state
-#[utoipa::path(post, path = "/api/v1/runs/{id}/restart", params(RepeatQuery), responses((status = 200, body = Run)))]
+///
+/// A step reads the newest run of its time of each upstream job.
+#[utoipa::path(
+    post, path = "/api/v1/runs/{id}/restart",
+    params(RepeatQuery),
+    request_body = Option<Restart>,
+    responses((status = 200, body = Run)),
+)]
 pub async fn restart(
     State(services): Shared,
     Name(id): Name,
     caller: Caller,
     Query(mut query): Query,
+    body: Body,
 ) -> Reply<WholeRun> {
-    repeat_one(&services, caller, RepeatKind::Restart, &id, query.take()?).await
+    let is_downstream = body.read::<Restart>()?.downstream == Some(true);
+    let kind = if is_downstream { RepeatKind::RestartDownstream } else { RepeatKind::Restart };
+    repeat_one(&services, caller, kind, &id, query.take()?).await
 }
 
 /// List runs that used up their retries
@@ -157,7 +167,11 @@ async fn repeat_one(
             )));
         }
     }
-    let action = if kind == RepeatKind::Retry { "retry" } else { "restart" };
+    let action = match kind {
+        RepeatKind::Retry => "retry",
+        RepeatKind::Restart => "restart",
+        RepeatKind::RestartDownstream => "restartDownstream",
+    };
     let subject = Subject::Run(repeat.original.id(), repeat.original.run.group.clone());
     let new = services
         .change(caller.clone(), action, subject, move |core| apply(core, &caller, kind, repeat))

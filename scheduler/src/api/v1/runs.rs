@@ -2,7 +2,8 @@
 
 use axum::Json;
 use axum::extract::State;
-use belfry_api::run::{Count, Run, RunList, RunQuery};
+use axum::response::Response;
+use belfry_api::run::{Count, FileQuery, Run, RunList, RunQuery};
 use belfry_api::values::Choice;
 use belfry_common::id::RunId;
 use belfry_common::invalid::Invalid;
@@ -15,11 +16,12 @@ use crate::api::audit::Subject;
 use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply};
 use crate::api::extract::{Name, Query};
+use crate::api::files::download;
 use crate::api::lookup::{find, parse_id};
 use crate::api::services::{Services, Shared};
 use crate::api::streamed::WholeRun;
 use crate::api::v1::paging::{Paging, bad_cursor, page};
-use crate::core::{Core, RunFilter, RunPosition, Tag};
+use crate::core::{Core, Refusal, RunFilter, RunPosition, Tag};
 
 /// List runs, the latest first
 #[utoipa::path(
@@ -92,6 +94,63 @@ pub async fn wake(State(services): Shared, Name(id): Name, caller: Caller) -> Re
     Ok(woken.map(|()| WholeRun(records))?)
 }
 
+/// Let a run that waits for an approval start
+#[utoipa::path(post, path = "/api/v1/runs/{id}/approve", responses((status = 200, body = Run)))]
+pub async fn approve(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
+    decide(&services, &id, caller, "approve", Core::approve).await
+}
+
+/// Fail a run that waits for an approval
+#[utoipa::path(post, path = "/api/v1/runs/{id}/reject", responses((status = 200, body = Run)))]
+pub async fn reject(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
+    decide(&services, &id, caller, "reject", Core::reject).await
+}
+
+async fn decide(
+    services: &Services,
+    id: &str,
+    caller: Caller,
+    action: &'static str,
+    decision: fn(&mut Core, RunId, &str) -> Result<(), Refusal>,
+) -> Reply<WholeRun> {
+    let (id, actor) = (parse_id(id)?, caller.clone());
+    let decide = move |core: &mut Core| {
+        actor.does(core, action, subject(core, id), |core| decision(core, id, &actor.name))
+    };
+    let decided = services.act(&caller, decide).await?;
+    let records = find(services, id).await?;
+    Ok(decided.map(|()| WholeRun(records))?)
+}
+
+/// Download what a shard has left for later steps
+#[utoipa::path(
+    get, path = "/api/v1/runs/{id}/files",
+    params(FileQuery),
+    responses((status = 200, body = String, content_type = "application/octet-stream")),
+)]
+pub async fn files(
+    State(services): Shared,
+    Name(id): Name,
+    caller: Caller,
+    Query(query): Query,
+) -> Reply<Response> {
+    let FileQuery { shard, name } = query.read()?;
+    let (records, item) = (find(&services, parse_id(&id)?).await?, shard.unwrap_or(0));
+    caller.check(&records.run.group)?;
+    let stored = records.shards.get(item as usize).and_then(|shard| shard.files.as_ref());
+    let stored =
+        stored.ok_or_else(|| ApiError::not_found(format!("shard {item} of run {id} has left no files")))?;
+    let entry = name.map(|name| {
+        stored.entries.iter().find(|entry| entry.name == name).ok_or_else(|| {
+            ApiError::not_found(format!(
+                "name: '{name}' is not among the files that the shard lists; leave it out to get all"
+            ))
+        })
+    });
+    download(&services, &stored.key, entry.transpose()?.map(|entry| entry.offset..entry.offset + entry.bytes))
+        .await
+}
+
 pub fn subject(core: &Core, id: RunId) -> Subject {
     Subject::Run(id, core.owner_of(id).map(|(group, _)| group).unwrap_or_default())
 }
@@ -113,11 +172,9 @@ pub async fn read_filter(services: &Services, caller: &Caller, query: RunQuery) 
     let labels = parse_labels("label", label.iter().chain(&labels).flatten().map(String::as_str))?;
     let mut zone = services.time_zone.clone();
     if let Some(name) = job.clone().filter(|_| from.iter().chain(&to).any(|text| parse_time(text).is_err())) {
-        let job =
-            services.driver.read(move |core| core.stored_job(&name).map(|(job, _)| job.clone())).await?;
-        let schedule =
-            job.filter(|job| caller.sees(&job.spec().group)).and_then(|job| job.spec().schedule.clone());
-        zone = schedule.map_or(zone, |schedule| schedule.time_zone);
+        let caller = caller.clone();
+        let own = move |core: &Core| caller.check_job(core, &name).ok().and(core.zone_of(&name).ok());
+        zone = services.driver.read(own).await?.unwrap_or(zone);
     }
     let read = |field, text: Option<String>, edge| {
         text.map(|text| parse_time_or_date(&text, &zone, edge))

@@ -19,7 +19,12 @@ use crate::api::services::Shared;
     responses((status = 200, body = SchedulePreview)),
 )]
 pub async fn preview(State(services): Shared, Query(mut query): Query) -> Reply<Json<SchedulePreview>> {
-    let spec = query.take::<ScheduleFields>()?.into_spec(&services.time_zone)?;
+    let mut spec = query.take::<ScheduleFields>()?.into_spec(&services.time_zone)?;
+    if let Some(name) = spec.calendar.take().map(|calendar| calendar.name) {
+        let missing = Invalid::new("calendar", format!("there is no calendar '{name}'"));
+        spec.calendar =
+            Some(services.driver.read(move |core| core.calendar(&name).ok().cloned()).await?.ok_or(missing)?);
+    }
     let count = query.read::<PreviewLength>()?.count.unwrap_or(5);
     require(count <= 100, "count", "is over the limit of 100")?;
 
@@ -27,6 +32,12 @@ pub async fn preview(State(services): Shared, Query(mut query): Query) -> Reply<
     let times = std::iter::successors(schedule.next_after(now_millis()), |time| schedule.next_after(*time));
     let runs =
         times.filter(|time| !(spec.skip_dst_gap && schedule.is_moved_by_gap(*time))).take(count as usize);
-    let items = runs.map(|time| PreviewedTime { at: Time(time), local: schedule.local_time(time) }).collect();
+    let items = runs
+        .map(|time| PreviewedTime {
+            at: Time(time),
+            local: schedule.local_time(time),
+            moved: schedule.is_moved_by_holiday(time),
+        })
+        .collect();
     Ok(Json(SchedulePreview { time_zone: spec.time_zone, items }))
 }

@@ -1,37 +1,33 @@
 //! Asking for runs, and changing one that waits.
 
-use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use belfry_api::difference::Changes;
+
 use belfry_api::input::{Dialect, Input};
-use belfry_api::run::{Run, RunList, RunReference};
+use belfry_api::run::{Run, RunReference};
 use belfry_api::submission;
-use belfry_api::submission::{Backfill, RunChange, RunOrRuns, Submissions};
+use belfry_api::submission::{RunChange, RunOrRuns, Submissions};
 use belfry_api::values::{Duration, Time};
 use belfry_common::id::RunId;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::proto::{RunRecord, RunTags};
-use belfry_common::schedule::{Edge, parse_time_or_date};
-use belfry_common::time::format_time;
+
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::api::audit::Subject;
 use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply, overloaded};
 use crate::api::extract::{Body, MAX_BODY_BYTES, Name, aside_if, too_large};
 use crate::api::lookup::{find, parse_id};
 use crate::api::services::{Services, Shared};
 use crate::api::streamed::{WholeRun, json_in_chunks, json_response};
-use crate::api::v1::paging::page;
+
 use crate::api::v1::runs::subject;
 use crate::core::run_json::{run_in_pieces, to_json};
 use crate::core::{Core, Due, RunWithShards, Submission};
 
 const MAX_BATCH: usize = 10_000;
-const SHOWN_AT_ONCE: usize = 100;
 
 /// An item takes far more memory than its few bytes in the body.
 static ITEMS_UNDER_WAY: Semaphore = Semaphore::const_new(3 * MAX_BATCH);
@@ -95,36 +91,6 @@ pub async fn edit(State(services): Shared, Name(id): Name, caller: Caller, body:
     Ok(edited.map(|()| WholeRun(records))?)
 }
 
-/// Run a schedule's past times
-#[utoipa::path(
-    post, path = "/api/v1/jobs/{name}/backfill",
-    request_body = Backfill,
-    responses((status = 200, body = RunList)),
-)]
-pub async fn backfill(
-    State(services): Shared,
-    Name(job): Name,
-    caller: Caller,
-    body: Body,
-) -> Reply<Json<RunList>> {
-    let Backfill { from, to } = body.read()?;
-    let actor = caller.clone();
-    let backfill = services.act(&caller, move |core| -> Reply<Vec<_>> {
-        let definition = core.job(&job)?.definition;
-        let zone = definition.spec().schedule.clone().unwrap_or_default().time_zone;
-        let read = |name, text, edge| {
-            parse_time_or_date(text, &zone, edge).map_err(|problem| Invalid::new(name, problem))
-        };
-        let (from, to) = (read("from", &from, Edge::Start)?, read("to", &to, Edge::End)?);
-        let runs = core.backfill(&job, from, to)?;
-        let range = Changes::setting(&Backfill { from: format_time(from), to: format_time(to) });
-        actor.record(core, "backfill", Subject::Job(job), definition.spec().group.clone(), range);
-        Ok(runs.into_iter().filter_map(|id| core.run_summary(id)).collect())
-    });
-    let runs = backfill.await??;
-    Ok(aside_if(runs.len() > SHOWN_AT_ONCE, || page(runs.iter().map(Run::summary).collect(), None)))
-}
-
 fn read_submission(value: Value) -> Result<Submission, Invalid> {
     let submission::Submission {
         parameter,
@@ -136,6 +102,7 @@ fn read_submission(value: Value) -> Result<Submission, Invalid> {
         external_id,
         parent_id,
         labels,
+        parameters,
         state,
     } = Input::of(value, Dialect::V1)?.read()?;
     let submission = Submission {
@@ -144,6 +111,7 @@ fn read_submission(value: Value) -> Result<Submission, Invalid> {
         idempotency_key,
         tags: RunTags { tenant, correlation_id, external_id, parent_id, labels: labels.unwrap_or_default() },
         state: state.map(|state| state.to_string()),
+        parameters: belfry_api::job::parameter_values(parameters),
         ..Submission::default()
     };
     submission.validate()?;

@@ -112,6 +112,7 @@ impl Core {
         }
         self.catalog.apps.remove(&mut self.tx, name.to_owned());
         self.catalog.jobs_of_app.remove(name);
+        self.catalog.disown(&mut self.tx, "app", name);
         Ok(())
     }
 }

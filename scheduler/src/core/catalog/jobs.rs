@@ -22,6 +22,7 @@ impl Core {
         let spec = definition.spec();
         self.check_needs_of(spec, self.catalog.app_of(spec).map(|app| &app.spec))?;
         self.check_upstream_of(spec)?;
+        self.check_calendar_of(spec, None)?;
         self.store_job(definition, disabled);
         Ok(())
     }
@@ -44,6 +45,7 @@ impl Core {
     }
 
     pub(in crate::core) fn store_job(&mut self, definition: Definition, disabled: Option<bool>) {
+        let definition = self.with_present_calendar(definition);
         let name = definition.spec().name.clone();
         self.tx.workload().add_bytes(definition.size_bytes());
         let Some(&uid) = self.catalog.names.get(&name) else {
@@ -108,10 +110,16 @@ impl Core {
         }
         let (old, new) = (self.catalog[uid].definition.clone(), definition.spec());
         let steps = |spec: &JobSpec| {
-            Vec::from_iter(spec.after.iter().map(|upstream| (upstream.job.clone(), upstream.on)))
+            Vec::from_iter(
+                spec.after.iter().map(|upstream| (upstream.job.clone(), upstream.on, upstream.by_shard)),
+            )
         };
         if steps(old.spec()) != steps(new) {
             self.abandon_joins(uid, "the job's after was changed");
+            // Their upstream jobs would no longer tell them of a shard's end.
+            let mut runs = self.runs.of(uid).unfinished_runs();
+            runs.retain(|id| !self.runs[*id].awaiting_upstream.is_empty());
+            self.stop_runs(runs, &ReasonCode::Cancelled.because("the job's after was changed"));
         }
         if (old.spec().shard_count, old.spec().broadcast) != (new.shard_count, new.broadcast) {
             self.widen_unstarted_runs(uid);
@@ -161,6 +169,7 @@ impl Core {
         self.abandon_joins(uid, "the job was deleted");
         self.orphan_delayed_runs(uid);
         let job = self.catalog.remove_job(&mut self.tx, uid);
+        self.catalog.disown(&mut self.tx, "job", &job.spec().name);
         let runs = self.runs.remove_job(uid);
         self.triggers.remove_job(&mut self.tx, uid, job.spec());
         self.placement.forget_job(uid);

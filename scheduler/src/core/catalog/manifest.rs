@@ -20,12 +20,43 @@ pub struct Definitions {
     pub jobs: BTreeMap<String, (Definition, Option<bool>)>,
     pub alerts: BTreeMap<String, AlertRule>,
     pub resources: BTreeMap<String, ResourceSpec>,
+    pub calendars: BTreeMap<String, belfry_common::proto::CalendarSpec>,
+}
+
+impl Definitions {
+    pub fn names(&self) -> Vec<super::owners::Named> {
+        let Self { groups, apps, jobs, alerts, resources, calendars } = self;
+        let lists: [(_, Vec<_>); 6] = [
+            ("group", groups.keys().collect()),
+            ("app", apps.keys().collect()),
+            ("job", jobs.keys().collect()),
+            ("alert", alerts.keys().collect()),
+            ("resource", resources.keys().collect()),
+            ("calendar", calendars.keys().collect()),
+        ];
+        lists
+            .into_iter()
+            .flat_map(|(kind, names)| names.into_iter().map(move |name| (kind, name.clone())))
+            .collect()
+    }
+
+    /// Without a scheduler: a job that these do not define is taken to exist.
+    pub fn check_cycles(&self) -> Result<(), Invalid> {
+        let outside = JobSpec::default();
+        order_jobs(self, |_| Some(&outside)).map(drop)
+    }
 }
 
 impl Core {
     /// Gives the names of its jobs, each behind its upstream jobs.
     pub fn check_manifest(&self, manifest: &Definitions) -> Result<Vec<String>, Refusal> {
-        let Definitions { groups, apps, jobs, alerts, resources } = manifest;
+        let Definitions { groups, apps, jobs, alerts, resources, calendars } = manifest;
+        let new_calendars = calendars.keys().filter(|name| self.calendar(name).is_err()).count();
+        require(
+            self.catalog.calendars.len() + new_calendars <= super::calendars::MAX_CALENDARS,
+            "calendars",
+            "would pass the limit of 1,000",
+        )?;
         let new_groups = groups.keys().filter(|name| !self.placement.groups().contains_key(*name)).count();
         let new_rules =
             alerts.keys().filter(|name| !self.monitoring.alert_rules().contains_key(*name)).count();
@@ -77,11 +108,12 @@ impl Core {
                 other => other,
             })?;
         }
-        Ok(self.order_jobs(manifest)?)
+        Ok(order_jobs(manifest, |name| Some(self.catalog.find(name).ok()?.spec()))?)
     }
 
     /// Against its app, which may be the manifest's.
     pub fn check_job_among(&self, spec: &JobSpec, manifest: &Definitions) -> Result<(), Refusal> {
+        self.check_calendar_of(spec, spec.calendar_name().and_then(|name| manifest.calendars.get(name)))?;
         let coming = manifest.apps.get(spec.app()).map(|(app, _)| app);
         self.check_needs_of(spec, coming.or_else(|| Some(&self.catalog.app_of(spec)?.spec)))
     }
@@ -89,7 +121,10 @@ impl Core {
     /// All or nothing. An app that is as it was is not published again.
     pub fn apply_manifest(&mut self, manifest: Definitions) -> Result<(), Refusal> {
         let order = self.check_manifest(&manifest)?;
-        let Definitions { groups, apps, mut jobs, alerts, resources } = manifest;
+        let Definitions { groups, apps, mut jobs, alerts, resources, calendars } = manifest;
+        for calendar in calendars.into_values() {
+            self.store_calendar(calendar);
+        }
         let (mut moves_agents, new_defaults) = (false, self.groups_with_other_isolation(groups.values()));
         for group in groups.into_values() {
             moves_agents |= self.placement.store_group(&mut self.tx, group);
@@ -118,38 +153,40 @@ impl Core {
         }
         Ok(())
     }
+}
 
-    fn order_jobs(&self, manifest: &Definitions) -> Result<Vec<String>, Invalid> {
-        let stored = |name: &str| Some(self.catalog.find(name).ok()?.spec());
-        let coming = |name: &str| manifest.jobs.get(name).map(|(job, _)| job.spec()).or_else(|| stored(name));
-        let mut stack: Vec<(&JobSpec, bool)> =
-            manifest.jobs.values().map(|(job, _)| (job.spec(), false)).collect();
-        let (mut on_path, mut done, mut order) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
-        while let Some((job, has_its_upstream)) = stack.pop() {
-            if has_its_upstream {
-                on_path.remove(&job.name);
-                done.insert(&job.name);
-                order.push(job.name.clone());
-            } else if !done.contains(&job.name) {
-                on_path.insert(&job.name);
-                stack.push((job, true));
-                for name in job.after.iter().map(|upstream| &upstream.job) {
-                    let was_named =
-                        || stored(&job.name).is_some_and(|old| old.after.iter().any(|own| own.job == *name));
-                    let problem = match coming(name) {
-                        Some(_) if on_path.contains(name) => {
-                            format!("coming after job '{name}' would be a cycle")
-                        }
-                        None if !was_named() => format!("there is no job '{name}'"),
-                        upstream => {
-                            stack.extend(upstream.map(|upstream| (upstream, false)));
-                            continue;
-                        }
-                    };
-                    return Err(Invalid::new("after", problem).of("job", &job.name));
-                }
+fn order_jobs<'a>(
+    manifest: &'a Definitions,
+    stored: impl Fn(&str) -> Option<&'a JobSpec>,
+) -> Result<Vec<String>, Invalid> {
+    let coming = |name: &str| manifest.jobs.get(name).map(|(job, _)| job.spec()).or_else(|| stored(name));
+    let mut stack: Vec<(&JobSpec, bool)> =
+        manifest.jobs.values().map(|(job, _)| (job.spec(), false)).collect();
+    let (mut on_path, mut done, mut order) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    while let Some((job, has_its_upstream)) = stack.pop() {
+        if has_its_upstream {
+            on_path.remove(&job.name);
+            done.insert(&job.name);
+            order.push(job.name.clone());
+        } else if !done.contains(&job.name) {
+            on_path.insert(&job.name);
+            stack.push((job, true));
+            for name in job.after.iter().map(|upstream| &upstream.job) {
+                let was_named =
+                    || stored(&job.name).is_some_and(|old| old.after.iter().any(|own| own.job == *name));
+                let problem = match coming(name) {
+                    Some(_) if on_path.contains(name) => {
+                        format!("coming after job '{name}' would be a cycle")
+                    }
+                    None if !was_named() => format!("there is no job '{name}'"),
+                    upstream => {
+                        stack.extend(upstream.map(|upstream| (upstream, false)));
+                        continue;
+                    }
+                };
+                return Err(Invalid::new("after", problem).of("job", &job.name));
             }
         }
-        Ok(order)
     }
+    Ok(order)
 }

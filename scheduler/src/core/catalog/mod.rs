@@ -2,8 +2,10 @@
 //! folder tell the other parts what a change means for them.
 
 pub(super) mod apps;
+mod calendars;
 mod jobs;
 pub(super) mod manifest;
+pub(super) mod owners;
 mod revisions;
 mod secrets;
 
@@ -32,6 +34,8 @@ pub(super) struct Catalog {
     jobs_of_app: BTreeMap<String, BTreeSet<JobUid>>,
     revisions: Revisions,
     secrets: Table<SecretRecord>,
+    calendars: Table<belfry_common::proto::CalendarSpec>,
+    owners: Table<belfry_common::proto::OwnerRecord>,
     /// Rises when a secret changes.
     secrets_version: u64,
 }

@@ -43,6 +43,7 @@ impl Core {
     pub fn delete_alert_rule(&mut self, name: &str) -> Result<(), Refusal> {
         self.alert_rule(name)?;
         self.monitoring.alert_rules.remove(&mut self.tx, name.to_owned());
+        self.catalog.disown(&mut self.tx, "alert", name);
         self.review_thresholds(name);
         Ok(())
     }

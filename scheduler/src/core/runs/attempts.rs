@@ -320,7 +320,9 @@ impl Core {
         self.fit_result(run_id, item, &mut report, &mut outcome);
         let (succeeded, now) = (report.state() == AttemptState::Succeeded, self.tx.wall());
         let ran_out_of_memory = report.state() == AttemptState::OutOfMemory;
-        self.count_attempt(run_id, report.state());
+        let was_check = report.reason.as_ref().is_some_and(|reason| reason.code() == ReasonCode::WaitFor);
+        // A check that does not pass is no failure.
+        self.count_attempt(run_id, if was_check { AttemptState::Succeeded } else { report.state() });
         self.trace_shard(run_id, item);
         self.runs.get_mut(run_id).running_shards -= 1;
         self.note_progress(run_id, item, report.progress);
@@ -338,6 +340,10 @@ impl Core {
         attempt.ended_at = report.ended_at.or(Some(now));
         let number = attempt.number;
         shard.running_ms += lifetime(attempt).max(0) as u64;
+        if succeeded && let Some(mut files) = report.files {
+            files.entries.truncate(belfry_common::files::ENTRIES_LISTED);
+            shard.files = Some(files);
+        }
         // A state that counts on a wait must not be saved without it.
         if succeeded || !outcome.waits() {
             tasks::save_checkpoint(shard, &mut outcome);
@@ -352,7 +358,9 @@ impl Core {
                 oldest_number,
             });
         }
-        self.learn_from(run_id, item, memory_mb);
+        if !was_check {
+            self.learn_from(run_id, item, memory_mb);
+        }
         if ran_out_of_memory && let Some(larger_mb) = self.larger_memory_for(run_id, memory_mb) {
             let attempt = self.edit_shard(run_id, item).attempts.last_mut().expect("it has just ended");
             attempt.reason.get_or_insert_default().message +=
@@ -364,6 +372,8 @@ impl Core {
             self.finish_shard(run_id, item, RunState::Succeeded);
         } else if run.is_stopping() {
             self.finish_shard(run_id, item, RunState::Cancelled);
+        } else if was_check {
+            self.check_again_later(run_id, item);
         } else if succeeded && outcome.waits() {
             self.block_shard(run_id, item, *outcome);
         } else {

@@ -13,6 +13,8 @@ pub(in crate::core) enum FollowUp {
     StopChildren(RunId),
     ChildEnded(RunId, u32),
     Arrival(Arrival),
+    /// A shard has ended, or without its number a whole run, that a later step's shards may wait for.
+    UpstreamEnded(RunId, Option<u32>),
 }
 
 impl Core {
@@ -46,6 +48,7 @@ impl Core {
         }
         self.edit_record(id).reason = Some(reason);
         self.runs.get_mut(id).ready.clear();
+        self.runs.get_mut(id).awaiting_upstream.clear();
         self.withdraw_request(id);
         self.stop_children_soon(id);
         for item in 0..self.runs[id].records.run.shard_count {
@@ -89,6 +92,13 @@ impl Core {
         let run = self.runs.get_mut(id);
         run.unfinished_shards -= 1;
         run.records.edit_shard_lazily(item).set_state(state);
+        let is_first_success = state == RunState::Succeeded && !std::mem::replace(&mut run.has_success, true);
+        if self.has_steps_by_shard(&self.runs[id].records.run.job_name) {
+            self.runs.follow_up(FollowUp::UpstreamEnded(id, Some(item)));
+            if is_first_success {
+                self.announce_first_shard(id);
+            }
+        }
     }
 
     pub(in crate::core) fn finish_run_if_done(&mut self, id: RunId) {
@@ -97,7 +107,9 @@ impl Core {
             return self.update_blocked(id);
         }
         let (state, reason) = match (&run.records.run.reason, failure_of(&run.records)) {
-            (Some(stop), _) if stop.code() == ReasonCode::Deadline => (RunState::Failed, Some(stop.clone())),
+            (Some(stop), _) if matches!(stop.code(), ReasonCode::Deadline | ReasonCode::Rejected) => {
+                (RunState::Failed, Some(stop.clone()))
+            }
             (Some(stop), _) => (RunState::Cancelled, Some(stop.clone())),
             (None, Some(failure)) => (RunState::Failed, Some(failure)),
             (None, None) => (RunState::Succeeded, None),
@@ -111,6 +123,7 @@ impl Core {
                 FollowUp::StopChildren(parent) => self.stop_children(parent),
                 FollowUp::ChildEnded(parent, item) => self.on_child_ended(parent, item),
                 FollowUp::Arrival(arrival) => self.pass_downstream(&arrival),
+                FollowUp::UpstreamEnded(run, item) => self.release_shards_after(run, item),
             }
         }
     }
@@ -133,7 +146,10 @@ impl Core {
         if let Some(parent) = lineage.parent_run {
             self.runs.follow_up(FollowUp::ChildEnded(RunId(parent), lineage.parent_item));
         }
-        self.announce_end(&records.run);
+        if records.shards.is_empty() && self.has_steps_by_shard(&records.run.job_name) {
+            self.runs.follow_up(FollowUp::UpstreamEnded(id, None));
+        }
+        self.announce_end(&records);
         self.count_end(&records.run);
         self.alert_of_end(&records, definition.as_deref());
         if let Some(definition) = definition {

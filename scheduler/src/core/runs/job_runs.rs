@@ -10,13 +10,15 @@ use crate::core::placement::queue::QueueOrder;
 
 #[derive(Default)]
 pub(in crate::core) struct JobRuns {
-    /// Unfinished runs that are due are in exactly one of these four sets. First: behind `maxConcurrentRuns`.
+    /// Unfinished runs that are due are in exactly one of these five sets. First: not yet approved.
+    pub unapproved: BTreeSet<RunId>,
+    /// Behind `maxConcurrentRuns`.
     pub waiting: BTreeSet<QueueOrder>,
     /// Within `maxConcurrentRuns`, and waiting for capacity.
     pub admitted: BTreeSet<RunId>,
     pub started: BTreeSet<RunId>,
     pub blocked: BTreeSet<RunId>,
-    /// The runs in `waiting` and `admitted` that stand for a scheduled time.
+    /// The runs in the first three that stand for a scheduled time.
     pub scheduled_unstarted: BTreeSet<RunId>,
     pub pull_queue: PullQueue,
     pub slots: Option<Slots>,
@@ -24,11 +26,17 @@ pub(in crate::core) struct JobRuns {
 
 impl JobRuns {
     pub fn unstarted_count(&self) -> usize {
-        self.waiting.len() + self.admitted.len()
+        self.unapproved.len() + self.waiting.len() + self.admitted.len()
     }
 
     pub fn unfinished_runs(&self) -> Vec<RunId> {
         let waiting = self.waiting.iter().map(|order| &order.id);
-        waiting.chain(&self.admitted).chain(&self.started).chain(&self.blocked).copied().collect()
+        waiting
+            .chain(&self.unapproved)
+            .chain(&self.admitted)
+            .chain(&self.started)
+            .chain(&self.blocked)
+            .copied()
+            .collect()
     }
 }

@@ -12,6 +12,8 @@ use belfry_common::uses::Uses;
 use crate::core::Core;
 use crate::core::placement::fleet::Needs;
 
+use crate::core::triggers::inheritance::logical_time_of;
+
 const SHELL: &str = "/bin/sh";
 
 impl Core {
@@ -22,6 +24,10 @@ impl Core {
         let (definition, shard) = (run.started_with(), &run.records.shards[item as usize]);
         let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
         let mut launch = self.launch_with_payloads(run, item);
+        // As variables of the job, they also reach the agents of release 0.1.
+        let record = &run.records.run;
+        launch.env.extend(logical_time_of(record, definition).variables());
+        launch.env.extend(belfry_common::parameters::variables(&record.pipeline().parameters));
         let assignment = Assignment {
             job_name: spec.name.clone(),
             run_id: run_id.0,
@@ -29,7 +35,7 @@ impl Core {
             item,
             shard_count: run.records.run.shard_count,
             shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
-            number: attempt.number,
+            number: attempt.number - shard.checks,
             agent: attempt.agent.clone(),
             revision: shard.revision,
             state_version: shard.state_version(),
@@ -48,6 +54,9 @@ impl Core {
                 setup: app.spec.setup.clone(),
             }),
             sandbox: self.is_sandboxed(spec),
+            check: super::checks::check_for(run, shard),
+            output_files: self.output_files_of(run, attempt.id),
+            reads_files: self.reads_files(spec),
             no_network: spec.no_network,
             image: spec.image.as_ref().map(|reference| {
                 Box::new(ImageSource {
@@ -90,6 +99,9 @@ impl Core {
             && self.catalog.app_of(spec).is_some_and(|app| app.spec.setup.is_some())
         {
             capabilities.push(capability::SETUP.to_owned());
+        }
+        if self.reads_files(spec) {
+            capabilities.push(capability::PIPELINES.to_owned());
         }
         Needs { task_kind, capabilities }
     }

@@ -48,7 +48,8 @@ impl Core {
         }
     }
 
-    pub(in crate::core) fn create_run(&mut self, run: RunRecord) -> RunId {
+    pub(in crate::core) fn create_run(&mut self, mut run: RunRecord) -> RunId {
+        self.require_approval(&mut run);
         let (id, job) = (RunId(run.id), JobUid(run.job_uid));
         if run.delayed {
             self.delay_run(&run);
@@ -67,6 +68,7 @@ impl Core {
             match run.records.run.state() {
                 RunState::Running => runs.started.insert(id),
                 RunState::Blocked => runs.blocked.insert(id),
+                _ if run.records.run.awaits_approval() => runs.unapproved.insert(id),
                 _ => runs.waiting.insert(run.order),
             };
             if run.definition.is_none() && run.records.run.trigger().is_scheduled() {
@@ -75,6 +77,7 @@ impl Core {
         }
         self.archive.index_mut().insert(&run.records.run);
         self.runs.by_id.insert(id, run);
+        self.time_approval(id);
         self.watch_run(id);
     }
 
@@ -82,15 +85,22 @@ impl Core {
         let mut run = self.runs.by_id.remove(&id).expect("the run is unfinished");
         run.records.edit(&mut self.tx).alerted_ms = 0;
         self.unwatch_run(&run);
+        if run.records.run.awaits_approval() {
+            self.tx.cancel_deadline(Deadline::Approval(id));
+        }
         self.wake_consumers_below_run_limit(run.records.job(), id);
         self.tx
             .workload()
             .add_bytes(run.records.run.initial_state().len() + run.records.run.parameter().len());
         if let Some(runs) = self.runs.by_job.get_mut(&run.records.job()) {
             runs.waiting.remove(&run.order);
-            for set in
-                [&mut runs.admitted, &mut runs.started, &mut runs.blocked, &mut runs.scheduled_unstarted]
-            {
+            for set in [
+                &mut runs.unapproved,
+                &mut runs.admitted,
+                &mut runs.started,
+                &mut runs.blocked,
+                &mut runs.scheduled_unstarted,
+            ] {
                 set.remove(&id);
             }
         }
@@ -117,7 +127,8 @@ impl Core {
     pub(in crate::core) fn admit(&mut self, uid: JobUid) {
         self.take_turn_from_backfill(uid);
         while let Some(job) = self.catalog.get(uid)
-            && (job.spec().pull || self.runs.is_below_run_limit(job))
+            && let Some(next) = self.runs.of(uid).waiting.first()
+            && (job.spec().pull || self.runs.has_turn_for(job, next.id))
             && let Some(order) = self.runs.of_mut(uid).waiting.pop_first()
         {
             self.runs.of_mut(uid).admitted.insert(order.id);
@@ -148,6 +159,7 @@ impl Core {
         let run = &self.runs[id];
         let job = self.catalog.get(run.records.job()).filter(|job| {
             run.needs_capacity()
+                && !run.records.run.awaits_approval()
                 && !self.runs.of(job.uid).waiting.contains(&run.order)
                 && self.hold_on(job).is_none()
         });
@@ -209,7 +221,8 @@ impl Core {
         let mut run = self.take_run(id);
         let job = run.records.job();
         run.records.edit(&mut self.tx).set_state(RunState::Running);
-        if run.definition.is_none() {
+        let is_first_start = run.definition.is_none();
+        if is_first_start {
             let definition = self.catalog[job].definition.clone();
             let record = run.records.into_entry(&mut self.tx).run;
             let records = self.with_shards(record, &definition);
@@ -221,6 +234,9 @@ impl Core {
             run.records.edit(&mut self.tx).resumed_at = Some(self.tx.wall());
         }
         self.insert_run(run);
+        if is_first_start {
+            self.await_upstream_shards(id);
+        }
         self.arm_delayed(job);
     }
 
@@ -259,6 +275,11 @@ impl Core {
         run.group.clone_from(&spec.group);
         run.job_revision = self.catalog[JobUid(run.job_uid)].revision;
         self.count_start(&mut run, spec);
+        for (name, default) in
+            spec.parameters.iter().filter_map(|(name, own)| Some((name, own.default.as_ref()?)))
+        {
+            run.pipeline.get_or_insert_default().parameters.entry(name.clone()).or_insert(default.clone());
+        }
         run.shard_count = if run.recorded { 1 } else { spec.shard_count };
         if spec.broadcast && !run.recorded {
             let earlier = self.resumed_by(&run).map(|earlier| earlier.run.agents.clone());

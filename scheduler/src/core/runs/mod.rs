@@ -1,12 +1,16 @@
 //! The unfinished runs and their attempts, from a run's making to its end.
 
+pub(super) mod approvals;
 pub(super) mod attempts;
 mod broadcast;
+pub(super) mod by_shard;
+pub(super) mod checks;
 pub(super) mod consumer_leases;
 mod daemon_queue;
 mod daemons;
 pub(super) mod endings;
 mod exclusive;
+mod files;
 pub(super) mod job_runs;
 mod launch;
 mod lifecycle;
@@ -90,6 +94,15 @@ impl Runs {
         let limit =
             if job.spec().daemon && runs.slots.is_none() { 1 } else { job.definition.max_concurrent_runs() };
         runs.started.len() + runs.admitted.len() < limit
+    }
+
+    /// The same for one run, whose backfill may say how many of its times run at once.
+    pub fn has_turn_for(&self, job: &Job, id: RunId) -> bool {
+        let (spec, runs) = (job.spec(), self.of(job.uid));
+        let parallel = self[id].records.run.pipeline().parallel as usize;
+        let is_fixed = spec.max_concurrent_runs.is_some() || spec.exclusive || spec.daemon;
+        (parallel == 0 || runs.started.len() + runs.admitted.len() < parallel)
+            && (parallel > 0 && !is_fixed || self.is_below_run_limit(job))
     }
 
     pub fn is_at_limit(&self, job: &Job) -> bool {

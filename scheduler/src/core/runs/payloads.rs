@@ -1,6 +1,7 @@
 //! The parts of a launch that may be large. A small one goes in the launch; of a large one the launch has
 //! only a key, and the agent fetches it once for all the attempts that share it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use belfry_common::id::{AttemptId, RunId};
@@ -23,6 +24,7 @@ const MAX_RESENDS: u32 = 3;
 pub enum PayloadSource {
     Command(Box<Launch>),
     Text(String),
+    Bytes(Vec<u8>),
     /// Writing them as JSON is left to another thread.
     Inputs(Vec<Arc<RunWithShards>>),
 }
@@ -58,6 +60,10 @@ impl Core {
                 PayloadSource::Text(run.records.state_of(item).unwrap_or_default().to_owned())
             }
             PayloadKind::Inputs => PayloadSource::Inputs(self.input_runs(run, item)),
+            PayloadKind::HookBody => PayloadSource::Bytes(run.records.run.pipeline().hook_body().to_vec()),
+            PayloadKind::InputFiles => PayloadSource::Command(
+                Launch { input_files: self.input_files_of(run, item).collect(), ..Launch::default() }.into(),
+            ),
         })
     }
 
@@ -113,11 +119,22 @@ impl Core {
         {
             launch.state = Some(state.to_owned());
         }
+        if let Some(body) = &run.records.run.pipeline().hook_body
+            && goes_inline(PayloadKind::HookBody, body.len() <= MAX_INLINE_BYTES)
+        {
+            launch.hook_body = Some(body.clone());
+        }
+        let file_sizes = self.input_files_of(run, item).map(|files| prost::Message::encoded_len(&files));
+        if self.reads_files(definition.spec())
+            && goes_inline(PayloadKind::InputFiles, fits_inline(file_sizes))
+        {
+            launch.input_files = self.input_files_of(run, item).collect();
+        }
         let ids = input_ids(run, item);
-        let inputs = || ids.iter().filter_map(|id| self.run_with_shards(RunId(*id)));
-        let sizes = inputs().flat_map(RunWithShards::record_sizes).map(|bytes| bytes + JSON_OVERHEAD_BYTES);
+        let inputs = Vec::from_iter(ids.iter().filter_map(|id| self.input_run(run, item, RunId(*id))));
+        let sizes = inputs.iter().flat_map(|own| own.record_sizes()).map(|bytes| bytes + JSON_OVERHEAD_BYTES);
         if !ids.is_empty() && goes_inline(PayloadKind::Inputs, fits_inline(sizes)) {
-            launch.inputs = Some(runs_as_inputs(inputs()));
+            launch.inputs = Some(runs_as_inputs(inputs.iter().map(Cow::as_ref)));
         }
         Launch { payloads, ..launch }
     }
@@ -134,7 +151,22 @@ impl Core {
     }
 
     fn input_runs(&self, run: &Run, item: u32) -> Vec<Arc<RunWithShards>> {
-        input_ids(run, item).iter().filter_map(|id| self.shared_run(RunId(*id))).collect()
+        let share = |id: &u64| match self.input_run(run, item, RunId(*id))? {
+            Cow::Owned(one_shard) => Some(Arc::new(one_shard)),
+            Cow::Borrowed(_) => self.shared_run(RunId(*id)),
+        };
+        input_ids(run, item).iter().filter_map(share).collect()
+    }
+
+    /// With `byShard`, it has only the shard of this number.
+    fn input_run(&self, run: &Run, item: u32, id: RunId) -> Option<Cow<'_, RunWithShards>> {
+        let whole = self.run_with_shards(id)?;
+        let is_upstream = run.records.shards[item as usize].children.is_empty();
+        if !(is_upstream && run.started_with().spec().follows_by_shard(&whole.run.job_name)) {
+            return Some(Cow::Borrowed(whole));
+        }
+        let shards = Vec::from_iter(self.upstream_shard(whole, item).cloned());
+        Some(Cow::Owned(RunWithShards { run: whole.run.clone(), shards }))
     }
 
     fn command_sizes(&self, definition: &Definition) -> impl Iterator<Item = usize> {
@@ -158,7 +190,14 @@ impl Core {
             }
             PayloadKind::State if shard.saved_state.is_some() => of_attempt(),
             PayloadKind::Inputs if !shard.children.is_empty() => of_attempt(),
-            PayloadKind::Parameter | PayloadKind::State | PayloadKind::Inputs => of_run,
+            PayloadKind::Inputs | PayloadKind::InputFiles if run.started_with().spec().is_by_shard() => {
+                of_attempt()
+            }
+            PayloadKind::Parameter
+            | PayloadKind::State
+            | PayloadKind::Inputs
+            | PayloadKind::HookBody
+            | PayloadKind::InputFiles => of_run,
         };
         Payload { kind: kind.into(), key }
     }

@@ -18,6 +18,10 @@ pub(in crate::core) struct Run {
     pub ready: BTreeSet<u32>,
     /// Of a broadcast: the ready shards that are in the queue, each for its own agent.
     pub queued_shards: BTreeSet<u32>,
+    /// Pending shards that are not `ready`, because the upstream shard of their number has not ended.
+    pub awaiting_upstream: BTreeSet<u32>,
+    /// Whether a shard of it has succeeded.
+    pub has_success: bool,
     pub running_shards: usize,
     pub blocked_shards: usize,
     pub unfinished_shards: usize,
@@ -39,6 +43,8 @@ impl Run {
                 .map(|shard| shard.item)
                 .collect(),
             queued_shards: BTreeSet::new(),
+            awaiting_upstream: BTreeSet::new(),
+            has_success: in_state(RunState::Succeeded).next().is_some(),
             running_shards: in_state(RunState::Running).count(),
             blocked_shards: in_state(RunState::Blocked).count(),
             unfinished_shards: records.shards.iter().filter(|shard| !shard.state().is_final()).count(),

@@ -8,6 +8,7 @@ use belfry_common::proto::{
 };
 
 use super::endings::FollowUp;
+use crate::core::triggers::inheritance::pipeline_of_child;
 use crate::core::{Core, Deadline, Due, Refusal, RunFilter, Submission, Tag};
 
 const MAX_DEPTH: u32 = 100;
@@ -170,6 +171,10 @@ impl Core {
                 return Err(Refusal::Conflict(format!("job '{name}' is not in group '{}'", parent.group)));
             }
             self.check_queue_limit(job, count)?;
+            belfry_common::parameters::complete(
+                &job.spec().parameters,
+                parent.pipeline().parameters.clone(),
+            )?;
         }
         self.check_unfinished_limit(children.len())
     }
@@ -182,12 +187,18 @@ impl Core {
             ..RunTags::default()
         };
         let depth = record.lineage().depth + 1;
+        let pipeline = pipeline_of_child(record, self.runs[parent].started_with());
         let lineage = Lineage { parent_run: Some(parent.0), parent_item: item, depth, ..Lineage::default() };
         let spawn = |Child { job, parameter, state }| {
             let submission = Submission { parameter, state, tags: tags.clone(), ..Submission::default() };
             let record = self.submitted_record(self.catalog.names()[&job], Trigger::Parent, submission);
             self.archive.pin(RunId(record.id));
-            self.create_run(RunRecord { lineage: Some(lineage.clone().into()), ..record }).0
+            self.create_run(RunRecord {
+                lineage: Some(lineage.clone().into()),
+                pipeline: pipeline.clone().stored(),
+                ..record
+            })
+            .0
         };
         let ids = children.into_iter().map(spawn).collect();
         for earlier in std::mem::replace(&mut self.edit_shard(parent, item).children, ids) {

@@ -38,6 +38,9 @@ pub enum Key {
     Revision(JobUid, u64),
     Logout(LoginId),
     Resource(String),
+    Calendar(String),
+    /// By the definition, such as `job/report`.
+    Owner(String),
     Usage(JobUid),
     Submitter(String),
 }
@@ -71,6 +74,8 @@ impl Key {
             Kind::Minute(minute) => Self::Minute(minute.id),
             Kind::Revision(revision) => Self::Revision(JobUid(revision.job_uid), revision.through),
             Kind::Resource(resource) => Self::Resource(resource.name.clone()),
+            Kind::Calendar(calendar) => Self::Calendar(calendar.name.clone()),
+            Kind::Owner(record) => Self::Owner(record.definition.clone()),
             Kind::Usage(usage) => Self::Usage(JobUid(usage.job_uid)),
             Kind::Submitter(submitter) => Self::Submitter(submitter.name.clone()),
             Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
@@ -105,6 +110,8 @@ impl Key {
             Self::Minute(id) => format!("minute/{id:014x}"),
             Self::Revision(job, through) => format!("revision/{job}/{through}"),
             Self::Resource(name) => format!("resource/{name}"),
+            Self::Calendar(name) => format!("calendar/{name}"),
+            Self::Owner(definition) => format!("owner/{definition}"),
             Self::Usage(job) => format!("usage/{job}"),
             // A name from single sign-on may be long, and have any characters.
             Self::Submitter(name) => format!("submitter/{}", hexadecimal(&Sha256::digest(name)[..16])),
@@ -156,6 +163,8 @@ stored! {
     PositionRecord: JobUid => Key::Position;
     PrincipalRecord: (PrincipalKind, String) => |(kind, name)| Key::Principal(kind, name);
     ResourceSpec: String => Key::Resource;
+    CalendarSpec: String => Key::Calendar;
+    OwnerRecord: String => Key::Owner;
     SecretRecord: String => Key::Secret;
     SubmitterRecord: String => Key::Submitter;
 }

@@ -78,6 +78,8 @@ impl Loader {
             Kind::Minute(minute) => core.monitoring.insert_minute(&mut core.tx, minute),
             Kind::Revision(revision) => core.restore_revision(revision)?,
             Kind::Resource(resource) => core.placement.fleet_mut().define_resource(&mut core.tx, resource),
+            Kind::Calendar(calendar) => core.catalog.insert_calendar(&mut core.tx, calendar),
+            Kind::Owner(record) => core.catalog.insert_owner(&mut core.tx, record),
             Kind::Usage(usage) => core.estimates.insert_usage(&mut core.tx, usage),
             Kind::Submitter(submitter) => core.estimates.insert_submitter(&mut core.tx, submitter),
             Kind::Logout(logout) => {
@@ -110,6 +112,7 @@ impl Loader {
             let id = RunId(record.id);
             core.restore_run(record, stored).with_context(|| format!("run {id} cannot be read"))?;
         }
+        core.restore_upstream_waits();
         // An earlier leader had deleted their runs, and not yet all of them.
         let mut left_over: Vec<_> = self.shards.into_values().flatten().collect();
         left_over.sort_unstable_by_key(|shard| (shard.run_id, shard.item));

@@ -60,6 +60,8 @@ impl Core {
             Key::Minute(id) => Kind::Minute(*monitoring.metrics().minutes.get(id)?),
             Key::Revision(job, through) => Kind::Revision(catalog.revisions().record(*job, *through)?),
             Key::Resource(name) => Kind::Resource(placement.fleet().counts().specs().get(name)?.clone()),
+            Key::Calendar(name) => Kind::Calendar(catalog.calendars().get(name)?.clone()),
+            Key::Owner(definition) => Kind::Owner(catalog.owners().get(definition)?.clone()),
             Key::Usage(job) => Kind::Usage(UsageRecord::clone(self.estimates.usage_of(*job)?)),
             Key::Submitter(name) => Kind::Submitter(self.estimates.submitter(name)?.clone()),
             Key::Logout(login) => Kind::Logout(access.has_logged_out(*login).then(|| login.to_record())?),

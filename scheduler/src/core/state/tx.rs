@@ -39,6 +39,7 @@ pub(in crate::core) enum Deadline {
     Wait(RunId, u32),
     /// The end of a run's `retry.deadline`.
     Budget(RunId),
+    Approval(RunId),
     ConsumerLease(AttemptId),
     Join(JobUid, UnixMillis),
     Delivery(u64),

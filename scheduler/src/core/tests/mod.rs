@@ -10,6 +10,7 @@ mod gap_filling;
 mod groups;
 mod helpers;
 mod mesos;
+mod pipeline;
 mod preemption;
 mod promises;
 mod queues;

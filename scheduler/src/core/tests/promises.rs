@@ -32,6 +32,7 @@ impl Checker {
         no_attempt_is_above_its_ceiling(world);
         the_group_keeps_to_its_quota(world);
         a_daemon_serves_one_run_at_a_time(world);
+        super::pipeline::check(world);
 
         for run in world.core.runs.all().filter(|run| run.definition.is_some()) {
             let is_service = run.definition.as_ref().unwrap().is_service();
@@ -86,8 +87,7 @@ impl Checker {
             records
                 .shards
                 .iter()
-                .filter_map(|shard| shard.attempts.first())
-                .map(|first| first.number as usize - 1)
+                .filter_map(|shard| Some(shard.attempts.last()?.number as usize - shard.attempts.len()))
                 .sum::<usize>()
         };
         let unrecorded = world.executed.keys().filter(|id| !recorded.contains(id)).count();

@@ -311,7 +311,13 @@ fn present_times_and_submissions_go_ahead_of_a_backfill() {
                 spec.overlap = Some(overlap.into());
             }),
         );
-        world.core.backfill("job", START - 300_000, START - 1).unwrap();
+        world
+            .core
+            .backfill(
+                "job",
+                &crate::core::Backfill { from: START - 300_000, to: START - 1, ..Default::default() },
+            )
+            .unwrap();
         world.wait(60_000);
         world.submit("job");
         for _ in 0..3 {

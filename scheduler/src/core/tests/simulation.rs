@@ -45,6 +45,7 @@ struct Simulation {
     latest_wall: i64,
     /// Calm seeds let timeouts and leases run out, which each takeover starts afresh.
     ticks_per_crash: u32,
+    has_pipeline: bool,
 }
 
 impl Simulation {
@@ -64,6 +65,7 @@ impl Simulation {
             traffic: Traffic::default(),
             cut_off: [0; 3],
             latest_wall: START,
+            has_pipeline: false,
             ticks_per_crash,
         };
         simulation.world.defect = defect;
@@ -79,6 +81,10 @@ impl Simulation {
         let has_traffic = seed % 4 < 2 && defect.is_none();
         if has_traffic {
             Traffic::define_jobs(&mut simulation.world);
+        }
+        simulation.has_pipeline = seed % 4 == 3 && defect.is_none();
+        if simulation.has_pipeline {
+            super::pipeline::define_jobs(&mut simulation.world);
         }
         simulation.world.tick();
         for _ in 0..TICKS {
@@ -114,6 +120,11 @@ impl Simulation {
         let mut submitted = Vec::new();
         if has_traffic {
             submitted = self.traffic.act(&mut self.world, &mut self.rng);
+        }
+        if self.has_pipeline {
+            submitted.extend(super::pipeline::act(&mut self.world, &mut self.rng));
+        }
+        if has_traffic || self.has_pipeline {
             let agent = self.rng.random_range(0..self.world.agents.len());
             self.end_a_process(agent);
             self.exchange(agent);
@@ -408,6 +419,8 @@ fn the_promises_hold_through_faults() {
         "LeaseExpired",
         "Reported",
         "Preempted",
+        "WaitFor",
+        "Rejected",
         "OutOfMemory",
         "Parent false",
         "Dependency false",

@@ -33,7 +33,7 @@ impl Traffic {
             Vec::from_iter(steps.iter().map(|(job, on)| Upstream {
                 job: job.to_string(),
                 on: (*on).into(),
-                groups: Vec::new(),
+                ..Upstream::default()
             }))
         };
         let retry = |deadline_ms| Some(RetrySpec { delay_ms: 200, deadline_ms, ..RetrySpec::usual() });

@@ -10,7 +10,7 @@ fn step(name: &str, after: &[(&str, Condition)]) -> JobSpec {
     job(name, 100, |spec| {
         spec.after = after
             .iter()
-            .map(|(job, on)| Upstream { job: job.to_string(), on: (*on).into(), groups: Vec::new() })
+            .map(|(job, on)| Upstream { job: job.to_string(), on: (*on).into(), ..Upstream::default() })
             .collect()
     })
 }
@@ -97,7 +97,17 @@ fn skipped_times_are_counted_once_in_every_step_and_a_backfill_runs_them() {
     world.wait(5000);
     assert_eq!(world.timeline_of("join"), ["1 skipped x2592005"]);
     assert!(!has_joins(&world));
-    assert_eq!(world.core.backfill("root", START + 7000, START + 8000).unwrap().len(), 2);
+    assert_eq!(
+        world
+            .core
+            .backfill(
+                "root",
+                &crate::core::Backfill { from: START + 7000, to: START + 8000, ..Default::default() }
+            )
+            .unwrap()
+            .len(),
+        2
+    );
     world.put(job("root", 100, |_| {}));
     world.core.set_job_disabled("root", false).unwrap();
     for _ in 0..5 {

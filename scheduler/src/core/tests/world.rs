@@ -110,6 +110,7 @@ fn config() -> Config {
         exclusive_lease_ms: LEASE_MS,
         history_is_scattered: false,
         queue_size: 30,
+        max_files_bytes: 1 << 20,
         max_unfinished_runs: 120,
         max_backlog_log_bytes: 1 << 20,
         store_limit: None,
@@ -440,17 +441,28 @@ impl World {
         }
         let usage = needs_mb.map(|size| Usage { cpu_ms: 10, peak_memory_mb: size.min(ended.memory_mb) });
         self.report_with(index, attempt, state, Some(code), usage);
+        if ended.check.is_some() && state == AttemptState::Failed {
+            self.amend_report(index, attempt, |report| {
+                report.reason = Some(belfry_common::proto::ReasonCode::WaitFor.because("is not ready"))
+            });
+        }
     }
 
     /// The process also leaves a result file.
     pub fn exit_with(&mut self, index: usize, attempt: u64, code: i32, result: &str) {
         self.exit(index, attempt, code);
-        let (agent, outcome) = (&mut self.agents[index], Outcome::parse(result).unwrap());
+        let outcome = Outcome::parse(result).unwrap();
+        self.amend_report(index, attempt, |report| report.outcome = Some(outcome.clone().into()));
+    }
+
+    /// For the attempt that has just ended.
+    fn amend_report(&mut self, index: usize, attempt: u64, amend: impl Fn(&mut Report)) {
+        let agent = &mut self.agents[index];
         let sent = agent.outbox.back_mut().filter(|_| agent.welcomed);
         let sent =
             sent.and_then(|sent| if let ToLeader::Report(report) = sent { Some(report) } else { None });
         for report in sent.into_iter().chain(agent.results.get_mut(&attempt)) {
-            report.outcome = Some(outcome.clone().into());
+            amend(report);
         }
     }
 

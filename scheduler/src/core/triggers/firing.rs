@@ -351,7 +351,16 @@ impl Core {
         if self.triggers.workflows.has_dependents(job) {
             let group = self.catalog[uid].spec().group.clone();
             let (job, state, repeats_time) = (job.clone(), RunState::Skipped, retry_of.is_some());
-            self.send_downstream(Arrival { job, group, run: id, state, times, origin, repeats_time });
+            self.send_downstream(Arrival {
+                job,
+                group,
+                run: id,
+                state,
+                times,
+                origin,
+                repeats_time,
+                shards: super::workflows::Shards::NoSuccess,
+            });
         }
         id
     }

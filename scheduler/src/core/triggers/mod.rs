@@ -1,8 +1,10 @@
 //! Where runs come from: schedules, submissions, workflows and repeats.
 
+pub(super) mod backfill;
 pub(super) mod delayed;
 pub(super) mod firing;
 pub(super) mod idempotency;
+pub(super) mod inheritance;
 pub(super) mod position;
 pub(super) mod repeats;
 pub(super) mod submissions;

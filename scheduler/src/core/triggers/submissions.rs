@@ -1,4 +1,4 @@
-//! Runs that someone asks for: now, later, many at once, or for past times; and changing one that waits.
+//! Runs that someone asks for: now, later, or many at once; and changing one that waits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,6 @@ use crate::core::catalog::job::Job;
 use crate::core::state::store_limits::Growth;
 use crate::core::{Core, Refusal, RunFilter};
 
-const MAX_BACKFILL: u64 = 10_000;
 const MAX_TAKEN_SPANS: usize = 1000;
 /// Of a stored run without its parameter and its state.
 const RUN_BYTES: usize = 100;
@@ -39,6 +38,9 @@ pub struct Submission {
     /// Empty for all shards.
     pub items: BTreeSet<u32>,
     pub by: Option<String>,
+    /// As they were given. Each is JSON text.
+    pub parameters: belfry_common::parameters::Values,
+    pub hook_body: Option<Vec<u8>>,
 }
 
 impl Submission {
@@ -61,6 +63,10 @@ impl Submission {
         let hash = texts.into_iter().filter_map(|(name, text)| Some((name, text.as_deref()?))).fold(0, add);
         let hash = due.iter().fold(hash, |hash, (name, text)| add(hash, (name, text)));
         let hash = self.tags.ids().fold(hash, add);
+        let hash = self
+            .parameters
+            .iter()
+            .fold(hash, |hash, (name, json)| add(stable_hash(hash, "parameters"), (name, json)));
         self.tags
             .labels
             .iter()
@@ -68,8 +74,12 @@ impl Submission {
     }
 
     fn fill(self, run: RunRecord) -> RunRecord {
-        let Self { parameter, tags, state, items, by, .. } = self;
+        let Self { parameter, tags, state, items, by, parameters, hook_body, .. } = self;
         RunRecord {
+            // A run that is edited keeps what it has.
+            pipeline: run.pipeline.clone().or_else(|| {
+                belfry_common::proto::Pipeline { parameters, hook_body, ..Default::default() }.stored()
+            }),
             parameter,
             tags: tags.stored(),
             initial_state: state,
@@ -88,8 +98,16 @@ impl Core {
     }
 
     /// All or none. Each must have been validated. One whose idempotency key has been used gives the run of that time.
-    pub fn submit_all(&mut self, job_name: &str, batch: Vec<Submission>) -> Result<Vec<RunId>, Refusal> {
-        let job = self.catalog.find(job_name)?;
+    pub fn submit_all(&mut self, job_name: &str, mut batch: Vec<Submission>) -> Result<Vec<RunId>, Refusal> {
+        let (job, is_batch) = (self.catalog.find(job_name)?, batch.len() > 1);
+        for (index, submission) in batch.iter_mut().enumerate() {
+            let checked = belfry_common::parameters::check_given(
+                &job.spec().parameters,
+                std::mem::take(&mut submission.parameters),
+            );
+            submission.parameters = checked
+                .map_err(|error| if is_batch { error.within(&format!("[{index}]")) } else { error })?;
+        }
         let uid = job.uid;
         let bytes = self.check_batch(job, &batch)?;
         if bytes > 0 {
@@ -164,43 +182,6 @@ impl Core {
         }
         self.admit(job);
         Ok(())
-    }
-
-    /// A run for each of the schedule's past times from `from` through `to`, or none.
-    pub fn backfill(
-        &mut self,
-        job_name: &str,
-        from: UnixMillis,
-        to: UnixMillis,
-    ) -> Result<Vec<RunId>, Refusal> {
-        let job = self.catalog.find(job_name)?;
-        let (uid, definition) = (job.uid, job.definition.clone());
-        let hint = if job.spec().after.is_empty() {
-            ""
-        } else {
-            "; backfill the jobs that its workflow begins with"
-        };
-        let schedule = definition
-            .schedule()
-            .ok_or_else(|| Refusal::Conflict(format!("job '{job_name}' has no schedule{hint}")))?;
-        require(from <= to, "to", "is before from")?;
-        require(from <= self.tx.wall(), "from", "is in the future")?;
-        let to = to.min(self.tx.wall());
-        let count = schedule.count(from - 1, to);
-        require(
-            count <= MAX_BACKFILL,
-            "to",
-            &format!("the range holds {count} times, over the limit of 10,000"),
-        )?;
-        self.check_queue_limit(job, count as usize)?;
-        self.check_unfinished_limit(count as usize)?;
-        self.forget_closed_joins(job_name, from, to);
-        let times = std::iter::successors(schedule.next_after(from - 1), |time| schedule.next_after(*time));
-        let create = |time| {
-            let record = self.new_run_record(uid, Trigger::Backfill, time);
-            self.create_run(record)
-        };
-        Ok(times.take(count as usize).map(create).collect())
     }
 
     pub(in crate::core) fn submitted_record(
@@ -295,7 +276,14 @@ impl Core {
             }
             new += 1;
             bytes += RUN_BYTES
-                + submission.parameter.iter().chain(&submission.state).map(String::len).sum::<usize>();
+                + submission.hook_body.as_ref().map_or(0, Vec::len)
+                + submission
+                    .parameter
+                    .iter()
+                    .chain(&submission.state)
+                    .chain(submission.parameters.values())
+                    .map(String::len)
+                    .sum::<usize>();
             due += usize::from(self.due_time(submission.due) <= self.tx.wall());
         }
         let limit = self.config.max_unfinished_runs;

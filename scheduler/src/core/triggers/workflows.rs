@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use super::firing::{Skip, Times};
 use crate::core::runs::endings::FollowUp;
-use crate::core::{Core, Deadline, Refusal, RunFilter, Table, Tx};
+use crate::core::{Core, Deadline, Refusal, RunFilter, RunWithShards, Table, Tx};
 
 #[derive(Default)]
 pub(in crate::core) struct Workflows {
@@ -41,11 +41,40 @@ pub(in crate::core) struct Arrival {
     /// The job whose schedule skipped the times.
     pub origin: Option<Arc<Definition>>,
     pub repeats_time: bool,
+    pub shards: Shards,
+}
+
+/// What a step with `byShard` goes by, in place of the run's state.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::core) enum Shards {
+    NoSuccess,
+    /// The run goes on, so other steps do not hear of this.
+    FirstSucceeded,
+    SomeSucceeded,
+}
+
+impl Arrival {
+    fn of(run: &RunRecord, shards: Shards) -> Self {
+        Self {
+            job: run.job_name.clone(),
+            group: run.group.clone(),
+            run: RunId(run.id),
+            state: run.state(),
+            times: Times::one(run.scheduled_at),
+            origin: None,
+            repeats_time: run.lineage().repeats_time,
+            shards,
+        }
+    }
 }
 
 impl Workflows {
     pub fn has_dependents(&self, job: &str) -> bool {
         self.dependents.contains_key(job)
+    }
+
+    pub fn dependents_of(&self, job: &str) -> impl Iterator<Item = JobUid> + use<'_> {
+        self.dependents.get(job).into_iter().flatten().copied()
     }
 
     pub fn joins(&self) -> &Table<JoinRecord> {
@@ -167,17 +196,23 @@ impl Core {
         order
     }
 
-    pub(in crate::core) fn announce_end(&mut self, run: &RunRecord) {
+    pub(in crate::core) fn has_steps_by_shard(&self, job: &str) -> bool {
+        self.triggers.workflows.dependents_of(job).any(|step| self.catalog[step].spec().follows_by_shard(job))
+    }
+
+    pub(in crate::core) fn announce_end(&mut self, RunWithShards { run, shards }: &RunWithShards) {
         if self.triggers.workflows.has_dependents(&run.job_name) && !run.lineage().superseded {
-            self.send_downstream(Arrival {
-                job: run.job_name.clone(),
-                group: run.group.clone(),
-                run: RunId(run.id),
-                state: run.state(),
-                times: Times::one(run.scheduled_at),
-                origin: None,
-                repeats_time: run.lineage().repeats_time,
-            });
+            let has_success = shards.iter().any(|shard| shard.state() == RunState::Succeeded);
+            self.send_downstream(Arrival::of(
+                run,
+                if has_success { Shards::SomeSucceeded } else { Shards::NoSuccess },
+            ));
+        }
+    }
+
+    pub(in crate::core) fn announce_first_shard(&mut self, id: RunId) {
+        if !self.runs[id].is_stopping() {
+            self.send_downstream(Arrival::of(&self.runs[id].records.run, Shards::FirstSucceeded));
         }
     }
 
@@ -194,8 +229,12 @@ impl Core {
         }
         for job in self.triggers.workflows.dependents.get(&arrival.job).cloned().unwrap_or_default() {
             let after = &self.catalog[job].spec().after;
-            if !after.iter().any(|upstream| upstream.job == arrival.job && upstream.may_read(&arrival.group))
-            {
+            let is_told = |upstream: &Upstream| {
+                upstream.job == arrival.job
+                    && upstream.may_read(&arrival.group)
+                    && (upstream.by_shard || arrival.shards != Shards::FirstSucceeded)
+            };
+            if !after.iter().any(is_told) {
                 continue;
             }
             let mut handled = first - 1;
@@ -338,9 +377,11 @@ impl Core {
             if let Some(run) = replaced {
                 self.unpin(RunId(run));
             }
-            let wanted =
-                after.iter().find(|upstream| upstream.job == arrival.job).expect("it is a dependent").on();
-            if !wanted.is_met_by(arrival.state) {
+            let upstream =
+                after.iter().find(|upstream| upstream.job == arrival.job).expect("it is a dependent");
+            let wanted = upstream.on();
+            if !(wanted.is_met_by(arrival.state) || upstream.by_shard && arrival.shards != Shards::NoSuccess)
+            {
                 let why = format!(
                     "job '{}' ended as {}, and this step runs on {}",
                     arrival.job,
@@ -376,16 +417,24 @@ impl Core {
             );
         }
         let inputs = Vec::from_iter(job.spec().after.iter().map(|upstream| join.arrived[&upstream.job]));
-        let is_backfill = |id: &u64| self.record_of(RunId(*id)).is_some_and(|run| run.is_backfill());
+        let records =
+            Vec::from_iter(inputs.iter().filter_map(|id| Some(&self.run_with_shards(RunId(*id))?.run)));
+        let pipeline = match self.pipeline_after(job.spec(), &records) {
+            Ok(pipeline) => pipeline.stored(),
+            Err(error) => {
+                let why = format!("its upstream runs do not give what it needs: {error}");
+                return self.skip_step(uid, Times::one(time), ReasonCode::Upstream.because(why), None);
+            }
+        };
         let lineage = Lineage {
-            follows_backfill: inputs.iter().any(is_backfill),
+            follows_backfill: records.iter().any(|run| run.is_backfill()),
             inputs,
             retry_of: join.retry_of,
             repeats_time: join.retry_of.is_some(),
             ..Default::default()
         };
         let record = self.new_run_record(uid, Trigger::Dependency, time);
-        self.create_run(RunRecord { lineage: Some(lineage.into()), ..record });
+        self.create_run(RunRecord { lineage: Some(lineage.into()), pipeline, ..record });
         self.close_join(uid, time);
     }
 

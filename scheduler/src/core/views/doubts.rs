@@ -4,7 +4,14 @@ use std::collections::BTreeMap;
 
 use belfry_common::proto::AlertRule;
 
+use belfry_common::job::Definition;
+use belfry_common::schedule::Schedule;
+
 use crate::core::{Core, Definitions};
+
+const STEPS_JUDGED: usize = 20;
+/// Schedules that have not met after this many of their times are taken never to.
+const TIMES_COMPARED: usize = 3000;
 
 /// The defined groups by their names in lower case and without spaces at the ends.
 pub struct GroupNames(BTreeMap<String, Vec<String>>);
@@ -29,6 +36,27 @@ impl Core {
         GroupNames(names)
     }
 
+    /// Of the job as a step, and of the steps that come straight after it.
+    pub fn doubt_workflow(&self, job: &Definition, manifest: Option<&Definitions>) -> Vec<String> {
+        let find = |name: &str| {
+            let coming = manifest.and_then(|manifest| manifest.jobs.get(name)).map(|(own, _)| own);
+            coming.or_else(|| Some(&*self.catalog.find(name).ok()?.definition))
+        };
+        let is_elsewhere =
+            |step: &&Definition| manifest.is_none_or(|own| !own.jobs.contains_key(&step.spec().name));
+        let steps = self.triggers.workflows().dependents_of(&job.spec().name).take(STEPS_JUDGED);
+        let steps = steps.map(|uid| &*self.catalog[uid].definition).filter(is_elsewhere);
+        let mut doubts = doubt_step(job, find);
+        for step in steps.filter(|step| step.spec().group == job.spec().group) {
+            doubts.extend(
+                doubt_step(step, find)
+                    .into_iter()
+                    .map(|doubt| format!("for job '{}', {doubt}", step.spec().name)),
+            );
+        }
+        doubts
+    }
+
     pub fn doubt_alert_rule(
         &self,
         rule: &AlertRule,
@@ -43,4 +71,50 @@ impl Core {
             None => groups.doubt(rule.group.as_ref()?),
         }
     }
+}
+
+/// `find` gives a job by its name.
+pub fn doubt_step<'a>(step: &'a Definition, find: impl Fn(&str) -> Option<&'a Definition>) -> Vec<String> {
+    let (spec, mut doubts) = (step.spec(), Vec::new());
+    for upstream in spec.after.iter().filter(|own| own.by_shard).filter_map(|own| find(&own.job)) {
+        let (name, count) = (&upstream.spec().name, upstream.spec().shard_count);
+        if count != spec.shard_count {
+            doubts.push(format!("after: byShard needs as many shards as job '{name}' has, which is {count}, or its runs will fail"));
+        }
+    }
+    if spec.after.len() < 2 {
+        return doubts;
+    }
+    let (mut to_visit, mut seen, mut roots) =
+        (vec![step], std::collections::BTreeSet::new(), BTreeMap::new());
+    while let Some(job) = to_visit.pop() {
+        if job.spec().after.is_empty() {
+            roots.insert(job.spec().name.as_str(), job.schedule());
+        }
+        to_visit.extend(
+            job.spec().after.iter().filter(|own| seen.insert(&own.job)).filter_map(|own| find(&own.job)),
+        );
+    }
+    let schedules = roots.values().copied().collect::<Option<Vec<_>>>();
+    if roots.len() > 1 && !schedules.is_some_and(|schedules| meet(&schedules)) {
+        let names = Vec::from_iter(roots.into_keys()).join("' and '");
+        doubts.push(format!("after: the jobs '{names}' are never scheduled for the same time, so this step would be skipped every time; give them one schedule"));
+    }
+    doubts
+}
+
+fn meet(schedules: &[&Schedule]) -> bool {
+    // A fixed beginning, so that the answer does not change from day to day.
+    let mut time = 1_767_225_600_000;
+    for _ in 0..TIMES_COMPARED {
+        let Some(next) = schedules.iter().map(|own| own.next_after(time - 1)).collect::<Option<Vec<_>>>()
+        else {
+            return false;
+        };
+        time = next.iter().copied().max().unwrap_or(time);
+        if next.iter().all(|own| *own == time) {
+            return true;
+        }
+    }
+    false
 }

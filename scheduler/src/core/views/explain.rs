@@ -9,6 +9,8 @@ use belfry_common::time::{UnixMillis, format_time};
 use crate::core::catalog::job::Job;
 use crate::core::placement::queue::{QueueEntry, Work};
 use crate::core::placement::shortages::Reader;
+use crate::core::runs::approvals::approval_reason;
+use crate::core::runs::checks::check_reason;
 use crate::core::runs::run::Run;
 use crate::core::triggers::position;
 use crate::core::{Core, Naming, Refusal};
@@ -45,6 +47,7 @@ impl Core {
                 .map(|runs| runs.iter().take(RUNS_EXPLAINED).copied());
         let [started, admitted, blocked] = others;
         let runs = started
+            .chain(self.runs.of(job.uid).unapproved.iter().take(RUNS_EXPLAINED).copied())
             .chain(admitted)
             .chain(waiting)
             .chain(blocked)
@@ -89,8 +92,14 @@ impl Core {
             return run.records.run.reason.clone();
         }
         let job = self.catalog.get(run.records.job())?;
+        if let Some(reason) = approval_reason(&run.records.run) {
+            return Some(reason);
+        }
         if !run.needs_capacity() {
-            let own = limit_reason(run).or_else(|| retry_reason(run)).or_else(|| self.blocked_reason(run));
+            let own = limit_reason(run)
+                .or_else(|| retry_reason(run))
+                .or_else(|| self.blocked_reason(run))
+                .or_else(|| self.upstream_shard_reason(run));
             return own.map(|own| self.hold_on(job).unwrap_or(own));
         }
         let is_pulled = self.definition_of(run)?.spec().pull;
@@ -158,6 +167,9 @@ impl Core {
             .take_while(|_| run.blocked_shards > 0)
             .find(|shard| shard.state() == RunState::Blocked)?;
         let (item, until) = (shard.item, shard.retry_at.map(format_time));
+        if let Some(reason) = check_reason(shard) {
+            return Some(reason);
+        }
         if !shard.awaits_children {
             return Some(ReasonCode::Sleeping.because(format!("shard {item} sleeps until {}", until?)));
         }

@@ -29,6 +29,7 @@ pub struct Replicas {
 
 #[derive(Clone, Copy)]
 pub(super) enum Trouble {
+    Unapproved(RunId),
     /// A service lacks processes.
     Down(Option<RunId>),
     Failed(RunId),
@@ -47,7 +48,7 @@ impl Trouble {
     /// The gravest is the lowest.
     pub fn gravity(self) -> u8 {
         match self {
-            Self::Down(_) => 0,
+            Self::Unapproved(_) | Self::Down(_) => 0,
             Self::Failed(_) | Self::ShardFailed(..) | Self::BackfillFailed(_) => 1,
             Self::AlwaysSkipped => 2,
             Self::Waiting(_) => 3,
@@ -199,6 +200,10 @@ impl Core {
         let because =
             |run: Option<RunId>| run.and_then(reason_of).map_or(String::new(), |why| format!(": {why}"));
         let (kind, run, message) = match trouble {
+            Trouble::Unapproved(run) => {
+                let time = format_time(self.runs[run].records.run.scheduled_at);
+                ("approval", Some(run), format!("its run for {time} waits for someone to approve it"))
+            }
             Trouble::Down(None) => {
                 ("down", None, "its run was cancelled; enable the job to start it again".to_owned())
             }

@@ -1,7 +1,7 @@
 //! What readers are told. Nothing here changes the core.
 
 pub(super) mod agent_work;
-mod doubts;
+pub(super) mod doubts;
 mod explain;
 pub(super) mod health;
 pub(super) mod overview;

@@ -14,6 +14,8 @@ use crate::core::state::run_with_shards::result_bytes;
 use crate::core::{ArchiveItem, Core};
 
 const CONCERNS_SHOWN: usize = 50;
+/// Of each job.
+const APPROVALS_SHOWN: usize = 5;
 
 #[derive(Default)]
 pub struct Overview {
@@ -87,6 +89,9 @@ impl Core {
             all.runs_running += self.runs.of(job.uid).started.len();
             all.runs_waiting += self.runs.of(job.uid).unstarted_count();
             all.dead_letters += self.archive.dead_letters().count_of(&job.spec().name);
+            for &run in self.runs.of(job.uid).unapproved.iter().take(APPROVALS_SHOWN) {
+                troubled.push((super::health::Trouble::Unapproved(run), Some(run.0 as i64 / 1000), job));
+            }
             troubled.extend(self.trouble_of(job).map(|(trouble, since)| (trouble, since, job)));
         }
         all.concerns.splice(0..0, self.full_store(&sees).into_iter().chain(self.history_refusals(&sees)));

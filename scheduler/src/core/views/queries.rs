@@ -185,9 +185,13 @@ impl Core {
         Some(RunWithShards { run, shards })
     }
 
-    /// Without its initial state, which may be large and is never shown.
+    /// Without its initial state and its hook's body, which may be large and are never shown.
     pub fn run_summary(&self, id: RunId) -> Option<RunRecord> {
-        Some(RunRecord { initial_state: None, ..self.record_with_reason(id)? })
+        let mut run = RunRecord { initial_state: None, ..self.record_with_reason(id)? };
+        if let Some(pipeline) = &mut run.pipeline {
+            pipeline.hook_body = None;
+        }
+        Some(run)
     }
 
     /// The group and the job of a run that the core holds.
