@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use belfry_api::job::Workflow;
+use belfry_api::job::{Upstream, Workflow};
 use belfry_api::run::Run;
 use belfry_api::submission::{Backfill, Backfilled};
-use belfry_api::values::Time;
+use belfry_api::values::{Choice, Time};
 use belfry_common::id::RunId;
+use belfry_common::proto::Condition;
 use belfry_common::time::format_time;
 
 use super::Session;
@@ -40,7 +41,7 @@ pub struct Fill {
     /// A value for one of the job's parameters; may be repeated
     #[arg(long, short, value_name = "KEY=VALUE")]
     parameter: Vec<String>,
-    /// Show progress until the later steps have ended too, and exit with 0 only if no run fails or is cancelled
+    /// Show progress until the later steps have ended too, and exit with 0 only if all that should run succeed
     #[arg(long, short)]
     wait: bool,
 }
@@ -82,7 +83,9 @@ async fn follow(session: &Session, job: &str, made: &Backfilled) -> anyhow::Resu
     };
     let workflow =
         with_retries(async || session.client.get::<Workflow>(&["jobs", job, "workflow"], &[]).await).await?;
-    let jobs = steps_after(&made.jobs, &workflow);
+    let jobs = steps_after(&made.jobs, &workflow, |_| true);
+    // A step that runs on a failure is meant to be skipped, and so are those after it.
+    let wanted = steps_after(&made.jobs, &workflow, |upstream| upstream.on != Choice(Condition::Failed));
     let total = (jobs.len() * made.times.len()) as u64;
     let bar = progress("{spinner} [{bar:20}] {pos}/{len} runs, {elapsed}  {wide_msg}", total);
     let (mut busy_at, mut told) = (Instant::now(), BTreeSet::new());
@@ -109,6 +112,17 @@ async fn follow(session: &Session, job: &str, made: &Backfilled) -> anyhow::Resu
                 eprintln!("{} for {}: {}", text(&run.job_name), local_time(run.scheduled_at), describe(run));
             }
             ensure!(failed.is_empty(), "{} of {total} runs failed or were cancelled", failed.len());
+            let skipped = Vec::from_iter(
+                ended.iter().filter(|run| run.state == "skipped" && wanted.contains(&run.job_name)),
+            );
+            if let Some(run) = skipped.first() {
+                anyhow::bail!(
+                    "{} for {}: {}",
+                    text(&run.job_name),
+                    local_time(run.scheduled_at),
+                    describe(run)
+                );
+            }
             let succeeded = ended.iter().filter(|run| run.state == "succeeded").count() as u64;
             eprintln!("{succeeded} runs succeeded, and {} were skipped.", total - succeeded);
             return Ok(());
@@ -118,12 +132,16 @@ async fn follow(session: &Session, job: &str, made: &Backfilled) -> anyhow::Resu
 }
 
 /// The roots, and the steps that need no other job.
-fn steps_after(roots: &[String], workflow: &Workflow) -> BTreeSet<String> {
+fn steps_after(
+    roots: &[String],
+    workflow: &Workflow,
+    counts: impl Fn(&Upstream) -> bool,
+) -> BTreeSet<String> {
     let mut found = BTreeSet::from_iter(roots.iter().cloned());
     loop {
         let count = found.len();
         for step in workflow.jobs.iter().filter(|step| !step.after.is_empty()) {
-            if step.after.iter().all(|upstream| found.contains(&upstream.job)) {
+            if step.after.iter().all(|upstream| found.contains(&upstream.job) && counts(upstream)) {
                 found.insert(step.job_name.clone());
             }
         }

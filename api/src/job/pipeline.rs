@@ -39,7 +39,7 @@ pub struct WaitFor {
     pub command: String,
     /// The time between checks, in which the shard holds no capacity. The default is 1m.
     pub every: Option<Duration>,
-    /// How long after the run's start a shard that still waits fails. The default is 24h.
+    /// How long after its first check a shard that still waits fails. The default is 24h.
     pub timeout: Option<Duration>,
 }
 

@@ -179,3 +179,29 @@ fn an_approval_names_its_person_and_outlasts_a_restart() {
         "nobody approved it within its approval.timeout"
     );
 }
+
+#[test]
+fn a_rerun_is_refused_without_its_files_or_beyond_the_callers_groups() {
+    let belfry = Belfry::start(&[]);
+    belfry.put_job("a", json!({ "command": "true", "outputFiles": true, "keepRuns": 1, "group": "shop" }));
+    belfry.put_job("b", json!({ "command": "true", "after": ["a"], "group": "bank" }));
+    let ids = [1, 2].map(|count| (belfry.submit("a"), nth_ended(&belfry, "b", count)));
+    wait_until("the first to be forgotten", || belfry.runs("job=a").len() == 1);
+    let (status, detail) =
+        belfry.refused("POST", &format!("/api/v1/runs/{}/restart", id_of(&ids[0].1)), json!({}));
+    assert!(status == 409 && detail.starts_with("job 'a' no longer has a run"), "{detail}");
+    let shop = belfry.with_token("shop", json!({ "role": "operator", "groups": ["shop"] }));
+    assert_eq!(outcome(shop.cli(&["restart", &ids[1].0, "--downstream"])).0, 4);
+}
+
+#[test]
+fn a_step_whose_parameter_nobody_gives_is_warned_of_and_fails_a_backfill() {
+    let belfry = Belfry::start(&[]);
+    belfry.put_job("a", json!({ "command": "true", "cron": "@daily" }));
+    let stored =
+        belfry.put_job("b", json!({ "command": "true", "after": ["a"], "parameters": { "env": {} } }));
+    assert!(stored["warnings"][0]["message"].as_str().unwrap().starts_with("parameters.env: has no default"));
+    let (code, printed) =
+        outcome(belfry.cli(&["backfill", "a", "--from", "2025-01-01", "--to", "2025-01-01", "--wait"]));
+    assert!(code == 1 && printed.contains("parameters.env: is required"), "{printed}");
+}

@@ -27,6 +27,8 @@ fn the_last_business_day_is_one_line() {
     belfry.ok("PUT", "/api/v1/calendars/bank", json!({ "dates": ["2043-12-28/2043-12-31"], "weekend": [] }));
     assert_eq!(belfry.get("/api/v1/jobs/close")["nextFireAt"], "2043-12-27T18:00:00Z");
     assert_eq!(belfry.refused("DELETE", "/api/v1/calendars/bank", Value::Null).0, 409);
+    belfry.put_job("saturdays", json!({ "command": "true", "cron": "0 3 * * SAT", "calendar": "bank" }));
+    assert!(belfry.refused("PUT", "/api/v1/calendars/bank", json!({})).1.contains("for job 'saturdays'"));
     let exported = belfry.file("all.yaml", &success(belfry.cli(&["export"])));
     success(belfry.cli(&["apply", "-f", &exported, "--dry-run", "--exit-code"]));
 }

@@ -181,6 +181,13 @@ async fn repeat_one(
 
 fn apply(core: &mut Core, caller: &Caller, kind: RepeatKind, repeat: Repeat) -> Reply<RunId> {
     caller.check_job(core, &repeat.original.run.job_name)?;
+    if kind == RepeatKind::RestartDownstream
+        && !core.downstream_groups(&repeat.original.run.job_name).iter().all(|group| caller.sees(group))
+    {
+        return Err(crate::api::error::forbidden(
+            "downstream: a later step is in another group, whose runs this would stop and repeat",
+        ));
+    }
     Ok(core.repeat(kind, repeat)?)
 }
 

@@ -39,6 +39,7 @@ impl Core {
     /// The schedules of its jobs go on from now, with the new days.
     pub fn put_calendar(&mut self, spec: CalendarSpec) -> Result<(), Refusal> {
         spec.validate()?;
+        self.check_users_of(&spec, |_| true)?;
         if !self.catalog.calendars.contains_key(&spec.name) {
             require(
                 self.catalog.calendars.len() < MAX_CALENDARS,
@@ -75,6 +76,23 @@ impl Core {
         }
         self.catalog.calendars.remove(&mut self.tx, name.to_owned());
         self.catalog.disown(&mut self.tx, "calendar", name);
+        Ok(())
+    }
+
+    /// Refuses days that would leave a job without any time.
+    pub(in crate::core) fn check_users_of(
+        &self,
+        calendar: &CalendarSpec,
+        stays: impl Fn(&str) -> bool,
+    ) -> Result<(), Invalid> {
+        if self.catalog.calendars.get(&calendar.name).is_none_or(|stored| stored == calendar) {
+            return Ok(());
+        }
+        let jobs = self.catalog.names.values().map(|uid| self.catalog[*uid].spec());
+        for job in jobs.filter(|job| job.calendar_name() == Some(&calendar.name) && stays(&job.name)) {
+            self.check_calendar_of(job, Some(calendar))
+                .map_err(|error| Invalid::new("weekend", format!("for job '{}', {error}", job.name)))?;
+        }
         Ok(())
     }
 

@@ -118,7 +118,12 @@ impl Core {
             self.abandon_joins(uid, "the job's after was changed");
             // Their upstream jobs would no longer tell them of a shard's end.
             let mut runs = self.runs.of(uid).unfinished_runs();
-            runs.retain(|id| !self.runs[*id].awaiting_upstream.is_empty());
+            let is_ahead = |run: &crate::core::runs::run::Run| {
+                old.spec().is_by_shard()
+                    && run.definition.is_none()
+                    && !run.records.run.lineage().inputs.is_empty()
+            };
+            runs.retain(|id| !self.runs[*id].awaiting_upstream.is_empty() || is_ahead(&self.runs[*id]));
             self.stop_runs(runs, &ReasonCode::Cancelled.because("the job's after was changed"));
         }
         if (old.spec().shard_count, old.spec().broadcast) != (new.shard_count, new.broadcast) {
@@ -202,7 +207,10 @@ impl Core {
 
     pub(in crate::core) fn apply_disabled_flags(&mut self, uid: JobUid) {
         if let Some(reason) = self.catalog.disabled_reason(&self.catalog[uid]) {
-            for run in self.runs.of(uid).scheduled_unstarted.clone() {
+            let runs = self.runs.of(uid);
+            let unapproved =
+                runs.unapproved.iter().filter(|id| self.runs[**id].records.run.trigger().is_scheduled());
+            for run in Vec::from_iter(runs.scheduled_unstarted.iter().chain(unapproved).copied()) {
                 self.skip_queued_run(run, reason.clone());
             }
             self.stop_service(uid, &reason);

@@ -94,6 +94,10 @@ impl Core {
         for (name, resource) in resources {
             resource.validate().map_err(|error| error.of("resource", name))?;
         }
+        for (name, calendar) in calendars {
+            self.check_users_of(calendar, |job| !jobs.contains_key(job))
+                .map_err(|error| error.of("calendar", name))?;
+        }
         for (name, rule) in alerts {
             rule.validate().map_err(|error| error.of("alert", name))?;
         }

@@ -10,10 +10,10 @@ use crate::core::Core;
 impl Core {
     /// For a shard whose check has just not passed.
     pub(super) fn check_again_later(&mut self, id: RunId, item: u32) {
-        let run = &self.runs[id];
-        let policy = run.started_with().spec().wait_for.clone().unwrap_or_default();
-        let left_ms = run.records.run.started_at() + policy.limit_ms() as i64 - self.tx.wall();
+        let (policy, now) =
+            (self.runs[id].started_with().spec().wait_for.clone().unwrap_or_default(), self.tx.wall());
         let shard = self.edit_shard(id, item);
+        let left_ms = *shard.first_checked_at.get_or_insert(now) + policy.limit_ms() as i64 - now;
         let last = shard.attempts.last().map(|attempt| attempt.number);
         shard.attempts.retain(|attempt| !attempt.was_check() || Some(attempt.number) == last);
         shard.checks += 1;

@@ -146,7 +146,7 @@ impl Core {
         if let Some(parent) = lineage.parent_run {
             self.runs.follow_up(FollowUp::ChildEnded(RunId(parent), lineage.parent_item));
         }
-        if records.shards.is_empty() && self.has_steps_by_shard(&records.run.job_name) {
+        if self.has_steps_by_shard(&records.run.job_name) {
             self.runs.follow_up(FollowUp::UpstreamEnded(id, None));
         }
         self.announce_end(&records);

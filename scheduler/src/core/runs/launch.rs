@@ -12,8 +12,6 @@ use belfry_common::uses::Uses;
 use crate::core::Core;
 use crate::core::placement::fleet::Needs;
 
-use crate::core::triggers::inheritance::logical_time_of;
-
 const SHELL: &str = "/bin/sh";
 
 impl Core {
@@ -26,7 +24,7 @@ impl Core {
         let mut launch = self.launch_with_payloads(run, item);
         // As variables of the job, they also reach the agents of release 0.1.
         let record = &run.records.run;
-        launch.env.extend(logical_time_of(record, definition).variables());
+        launch.env.extend(self.logical_time_of(record, definition).variables());
         launch.env.extend(belfry_common::parameters::variables(&record.pipeline().parameters));
         let assignment = Assignment {
             job_name: spec.name.clone(),

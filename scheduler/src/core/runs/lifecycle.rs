@@ -71,7 +71,11 @@ impl Core {
                 _ if run.records.run.awaits_approval() => runs.unapproved.insert(id),
                 _ => runs.waiting.insert(run.order),
             };
-            if run.definition.is_none() && run.records.run.trigger().is_scheduled() {
+            // One that waits for a person is no earlier run for `overlap`.
+            if run.definition.is_none()
+                && run.records.run.trigger().is_scheduled()
+                && !run.records.run.awaits_approval()
+            {
                 runs.scheduled_unstarted.insert(id);
             }
         }

@@ -8,7 +8,6 @@ use belfry_common::proto::{
 };
 
 use super::endings::FollowUp;
-use crate::core::triggers::inheritance::pipeline_of_child;
 use crate::core::{Core, Deadline, Due, Refusal, RunFilter, Submission, Tag};
 
 const MAX_DEPTH: u32 = 100;
@@ -187,7 +186,7 @@ impl Core {
             ..RunTags::default()
         };
         let depth = record.lineage().depth + 1;
-        let pipeline = pipeline_of_child(record, self.runs[parent].started_with());
+        let pipeline = self.pipeline_of_child(record, self.runs[parent].started_with());
         let lineage = Lineage { parent_run: Some(parent.0), parent_item: item, depth, ..Lineage::default() };
         let spawn = |Child { job, parameter, state }| {
             let submission = Submission { parameter, state, tags: tags.clone(), ..Submission::default() };

@@ -186,3 +186,112 @@ fn cycles_and_unknown_jobs_are_refused() {
         assert!(refusal.to_string().ends_with(problem), "{refusal}");
     }
 }
+
+fn by_shard(name: &str, upstream: &str, shard_count: u32) -> JobSpec {
+    let mut spec = JobSpec { shard_count, ..step(name, &[(upstream, Condition::Succeeded)]) };
+    spec.after[0].by_shard = true;
+    spec
+}
+
+fn needing_approval(spec: JobSpec) -> JobSpec {
+    JobSpec { approval: Some(Default::default()), ..spec }
+}
+
+#[test]
+fn a_fan_in_that_still_waits_takes_the_restart_of_an_upstream_run() {
+    let mut world = diamond(|_| {});
+    world.submit("root");
+    world.finish("root", 0, "");
+    world.finish("left", 0, r#"{"output": "old"}"#);
+    world.repeat(RepeatKind::Restart, last_run(&world, "left")).unwrap();
+    world.change_leader();
+    world.finish("right", 0, "");
+    assert_eq!(world.running_jobs(), "left");
+    world.finish("left", 0, r#"{"output": "new"}"#);
+    assert!(world.process_of("join").inputs().contains("new"));
+}
+
+#[test]
+fn a_step_that_waits_for_approval_is_replaced_when_its_upstream_is_restarted() {
+    let mut world = World::with_job(&[(4000, 4000)], job("root", 100, |_| {}));
+    world.put(needing_approval(step("publish", &[("root", Condition::Succeeded)])));
+    world.put(step("announce", &[("publish", Condition::Succeeded)]));
+    let first = world.submit("root");
+    world.finish("root", 0, r#"{"output": "old"}"#);
+    world.repeat(RepeatKind::Restart, first).unwrap();
+    world.change_leader();
+    world.finish("root", 0, r#"{"output": "new"}"#);
+    world.core.approve(last_run(&world, "publish"), "someone").unwrap();
+    world.quiesce();
+    assert!(world.process_of("publish").inputs().contains("new"));
+    world.finish("publish", 0, "");
+    assert_eq!(world.timeline_of("publish"), ["0 cancelled", "0 succeeded"]);
+    assert_eq!(world.timeline_of("announce"), ["0 running"]);
+}
+
+#[test]
+fn a_waiting_retry_keeps_no_shard_once_its_upstream_is_restarted() {
+    let mut world = World::with_job(&[(4000, 4000)], job("root", 100, |spec| spec.shard_count = 2));
+    world.put(by_shard("mapped", "root", 2));
+    let first = world.submit("root");
+    for (job, code) in [("root", 0), ("root", 1), ("mapped", 0)] {
+        world.finish(job, code, "");
+    }
+    world.put(needing_approval(by_shard("mapped", "root", 2)));
+    let retry = world.repeat(RepeatKind::Retry, first).unwrap();
+    world.quiesce();
+    world.finish_all(0);
+    world.repeat(RepeatKind::Restart, retry).unwrap();
+    world.quiesce();
+    world.finish_all(0);
+    world.core.approve(last_run(&world, "mapped"), "someone").unwrap();
+    world.quiesce();
+    assert_eq!(world.running_jobs(), "mapped mapped");
+}
+
+#[test]
+fn a_step_by_shard_ends_if_its_upstream_comes_with_fewer_shards() {
+    let root = |shard_count| job("root", 100, |spec| spec.shard_count = shard_count);
+    let mut world = World::with_job(&[(4000, 4000)], root(3));
+    world.put(by_shard("mapped", "root", 3));
+    let first = world.submit("root");
+    world.finish("root", 0, "");
+    world.put(needing_approval(root(3)));
+    let restart = world.repeat(RepeatKind::Restart, first).unwrap();
+    world.quiesce();
+    world.finish_all(0);
+    world.put(root(2));
+    world.core.approve(restart, "someone").unwrap();
+    world.quiesce();
+    world.finish_all(0);
+    assert_eq!(world.timeline_of("mapped"), ["0 cancelled", "0 failed"]);
+}
+
+#[test]
+fn runs_that_wait_for_approval_cost_no_later_time() {
+    let mut world = World::with_job(
+        &[(4000, 4000)],
+        needing_approval(job("job", 100, |spec| spec.schedule = every(1000))),
+    );
+    world.wait(4000);
+    assert_eq!(world.timeline(), ["1 pending", "2 pending", "3 pending", "4 pending"]);
+}
+
+#[test]
+fn a_backfill_of_a_running_time_does_not_double_its_step_by_shard() {
+    let root = job("root", 100, |spec| (spec.shard_count, spec.schedule) = (2, every(3_600_000)));
+    let mut world = World::with_job(&[(4000, 4000)], root);
+    world.put(by_shard("mapped", "root", 2));
+    for _ in 0..2 {
+        world
+            .core
+            .backfill("root", &crate::core::Backfill { from: START, to: START, ..Default::default() })
+            .unwrap();
+        world.quiesce();
+        world.finish("root", 0, "");
+    }
+    for _ in 0..3 {
+        world.finish_all(0);
+    }
+    assert_eq!(world.timeline_of("mapped"), ["0 succeeded"]);
+}

@@ -104,10 +104,13 @@ impl Core {
         }
         let (times, mut made) = (self.backfill_times(name, asked)?, Vec::new());
         for root in &roots {
+            self.forget_closed_joins(&root.spec().name, asked.from, asked.to.min(self.tx.wall()));
+        }
+        for root in &roots {
             let (job, parameters) =
                 (self.catalog.names()[&root.spec().name], parameters_for(root, &roots, asked)?);
             let pipeline = Pipeline { parameters, parallel: asked.parallel, ..Pipeline::default() }.stored();
-            self.forget_closed_joins(&root.spec().name, asked.from, asked.to.min(self.tx.wall()));
+
             for time in &times {
                 let record = self.new_run_record(job, Trigger::Backfill, *time);
                 made.push(self.create_run(RunRecord {

@@ -16,7 +16,7 @@ impl Core {
         inputs: &[&RunRecord],
     ) -> Result<Pipeline, Invalid> {
         let time_of = |run: &&RunRecord| match self.catalog.get(JobUid(run.job_uid)) {
-            Some(job) => Some(logical_time_of(run, &job.definition)),
+            Some(job) => Some(self.logical_time_of(run, &job.definition)),
             None => run.pipeline().logical_time.clone(),
         };
         let given = Values::from_iter(inputs.iter().rev().flat_map(|run| run.pipeline().parameters.clone()));
@@ -28,13 +28,18 @@ impl Core {
             ..Pipeline::default()
         })
     }
-}
+    pub(in crate::core) fn logical_time_of(&self, run: &RunRecord, job: &Definition) -> LogicalTime {
+        // A step that was skipped or is run by hand has inherited none.
+        let upstream =
+            |own: &&Definition| Some(&*self.catalog.find(&own.spec().after.first()?.job).ok()?.definition);
+        let of_root = || {
+            std::iter::successors(Some(job), upstream).last().unwrap_or(job).logical_time(run.scheduled_at)
+        };
+        run.pipeline().logical_time.clone().unwrap_or_else(of_root)
+    }
 
-pub(in crate::core) fn logical_time_of(run: &RunRecord, job: &Definition) -> LogicalTime {
-    run.pipeline().logical_time.clone().unwrap_or_else(|| job.logical_time(run.scheduled_at))
-}
-
-pub(in crate::core) fn pipeline_of_child(parent: &RunRecord, job: &Definition) -> Pipeline {
-    let parameters = parent.pipeline().parameters.clone();
-    Pipeline { parameters, logical_time: Some(logical_time_of(parent, job)), ..Pipeline::default() }
+    pub(in crate::core) fn pipeline_of_child(&self, parent: &RunRecord, job: &Definition) -> Pipeline {
+        let parameters = parent.pipeline().parameters.clone();
+        Pipeline { parameters, logical_time: Some(self.logical_time_of(parent, job)), ..Pipeline::default() }
+    }
 }

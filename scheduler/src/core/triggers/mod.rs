@@ -6,6 +6,7 @@ pub(super) mod firing;
 pub(super) mod idempotency;
 pub(super) mod inheritance;
 pub(super) mod position;
+mod repeated_steps;
 pub(super) mod repeats;
 pub(super) mod submissions;
 pub(super) mod workflows;

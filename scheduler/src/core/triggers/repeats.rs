@@ -1,18 +1,14 @@
 //! Doing a run again: retrying its failed shards, or restarting it from its initial state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belfry_common::id::{JobUid, RunId};
-use belfry_common::proto::{
-    JobSpec, JoinRecord, Lineage, Named, Pipeline, ReasonCode, RunRecord, RunState, ShardRecord, Trigger,
-};
-use belfry_common::time::UnixMillis;
+use belfry_common::proto::{JobSpec, Lineage, Named, ReasonCode, RunRecord, RunState, ShardRecord, Trigger};
 
-use crate::core::runs::by_shard::failed_for_upstream;
 use crate::core::state::run_with_shards::result_bytes;
 use crate::core::state::store_limits::Growth;
-use crate::core::{Core, Refusal, RunFilter, RunPosition, RunWithShards};
+use crate::core::{Core, Refusal, RunFilter, RunWithShards};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RepeatKind {
@@ -38,7 +34,19 @@ impl Core {
         specs
             .flat_map(|spec| spec.after.iter().map(|upstream| &upstream.job).chain([&spec.name]))
             .cloned()
+            .chain(
+                self.roots_of(job_name)
+                    .into_iter()
+                    .flatten()
+                    .map(|root| root.spec().name.clone())
+                    .filter(|root| root != job_name),
+            )
             .collect()
+    }
+
+    /// The groups of the steps that a restart with `downstream` would stop and run again.
+    pub fn downstream_groups(&self, job_name: &str) -> BTreeSet<&str> {
+        self.downstream_of(job_name).into_iter().map(|job| self.catalog[job].spec().group.as_str()).collect()
     }
 
     /// Makes a new run for the same time. A restart stops the original if it is unfinished.
@@ -107,16 +115,21 @@ impl Core {
         for records in related.iter().chain([&original]) {
             self.recall(records.clone());
         }
+        self.forget_arrivals_of(&old.job_name, old.scheduled_at);
+        let mut stopped = BTreeSet::new();
         if is_downstream {
             self.stop_steps_after(&old.job_name, old.scheduled_at, new);
         } else {
+            if repeats_time {
+                stopped = self.stop_unstarted_steps_after(&old.job_name, old.scheduled_at, new);
+            }
             self.repeat_steps_by_shard(kind, (old, is_unfinished), new, &related);
         }
         if self.runs.contains(id) {
             self.supersede(id, format!("restarted as run {new}"));
         }
         if repeats_time || is_downstream {
-            self.reopen_steps_after(&old.job_name, old.scheduled_at, &related, is_downstream);
+            self.reopen_steps_after(&old.job_name, old.scheduled_at, &related, is_downstream, stopped);
         }
         for records in related {
             self.recall(records);
@@ -196,210 +209,9 @@ impl Core {
     }
 
     /// Its end is not passed downstream, since another run takes its place.
-    fn supersede(&mut self, id: RunId, why: String) {
+    pub(super) fn supersede(&mut self, id: RunId, why: String) {
         self.edit_record(id).lineage.get_or_insert_default().superseded = true;
         self.stop_run(id, ReasonCode::Cancelled.because(why));
-    }
-
-    /// The newest run of its time of each upstream job, and what the repeat gets from those.
-    fn newest_inputs(
-        &self,
-        job: JobUid,
-        old: &RunRecord,
-        related: &[RunWithShards],
-    ) -> Result<(Vec<u64>, Pipeline), Refusal> {
-        let (spec, had_inputs) = (self.catalog[job].spec(), !old.lineage().inputs.is_empty());
-        let mut inputs = Vec::new();
-        for upstream in &spec.after {
-            let Some(run) = self
-                .latest_record(&upstream.job, old.scheduled_at, related)
-                .filter(|run| upstream.may_read(&run.group))
-            else {
-                continue;
-            };
-            let (id, state) = (RunId(run.id), run.state());
-            let is_usable = upstream.on().is_met_by(state)
-            || old.lineage().inputs.contains(&run.id)
-            || upstream.by_shard && state != RunState::Skipped
-            // Someone wants a step that was skipped to run all the same.
-            || !had_inputs && state.is_final();
-            if !is_usable {
-                return Err(Refusal::Conflict(format!(
-                    "the newest run of job '{}' for that time, {id}, is {}; wait for it or mend it first",
-                    upstream.job,
-                    state.name()
-                )));
-            }
-            inputs.push(run);
-        }
-        if inputs.is_empty() {
-            return Ok((old.lineage().inputs.clone(), Pipeline { approval: None, ..old.pipeline().clone() }));
-        }
-        Ok((inputs.iter().map(|run| run.id).collect(), self.pipeline_after(spec, &inputs)?))
-    }
-
-    /// Whether each input is one that the old run had, or with `byShard` a retry, which keeps the shards that succeeded.
-    fn are_retries_of(
-        &self,
-        job: JobUid,
-        inputs: &[u64],
-        old: &RunRecord,
-        related: &[RunWithShards],
-    ) -> bool {
-        let find = |id: u64| {
-            self.run_with_shards(RunId(id))
-                .or(related.iter().find(|own| own.run.id == id))
-                .map(|own| &own.run)
-        };
-        let is_known = |id: u64| old.lineage().inputs.contains(&id);
-        inputs.iter().all(|&id| {
-            let is_by_shard =
-                find(id).is_some_and(|run| self.catalog[job].spec().follows_by_shard(&run.job_name));
-            is_known(id)
-                || is_by_shard
-                    && std::iter::successors(Some(id), |id| find(*id)?.lineage().resumes).any(is_known)
-        })
-    }
-
-    /// A step with `byShard` has had its run although upstream shards failed, so no join would bring it back.
-    fn repeat_steps_by_shard(
-        &mut self,
-        kind: RepeatKind,
-        (old, was_unfinished): (&RunRecord, bool),
-        new: RunId,
-        related: &[RunWithShards],
-    ) {
-        for step in Vec::from_iter(self.triggers.workflows.dependents_of(&old.job_name)) {
-            let spec = self.catalog[step].spec();
-            let latest = self
-                .latest_record(&spec.name, old.scheduled_at, related)
-                .filter(|_| spec.follows_by_shard(&old.job_name));
-            let Some((id, input)) =
-                latest.and_then(|run| Some((RunId(run.id), self.input_of(run, &old.job_name, related)?)))
-            else {
-                continue;
-            };
-            let Some(original) =
-                self.run_with_shards(id).or(related.iter().find(|own| own.id() == id)).cloned()
-            else {
-                continue;
-            };
-            let has_failed = original.shards.iter().any(|shard| failed_for_upstream(shard));
-            let own_kind = match self.runs.get(id) {
-                Some(run) if run.is_stopping() => continue,
-                Some(run) if run.definition.is_none() || kind == RepeatKind::Retry && input.0 == old.id => {
-                    self.follow_retry(id, input, new);
-                    continue;
-                }
-                Some(_) if was_unfinished || has_failed => RepeatKind::Restart,
-                None if has_failed => RepeatKind::Retry,
-                _ => continue,
-            };
-            // If its queue is full, it stays as it is, and can be repeated by itself.
-            let _ = self.repeat(own_kind, Repeat { original, related: related.to_vec() });
-        }
-    }
-
-    fn input_of(&self, step: &RunRecord, job: &str, related: &[RunWithShards]) -> Option<RunId> {
-        let position =
-            self.catalog.get(JobUid(step.job_uid))?.spec().after.iter().position(|own| own.job == job);
-        let is_of_job = |id: &&u64| {
-            self.run_with_shards(RunId(**id))
-                .or(related.iter().find(|own| own.run.id == **id))
-                .is_some_and(|own| own.run.job_name == job)
-        };
-        let inputs = &step.lineage().inputs;
-        inputs.iter().find(is_of_job).or(inputs.get(position?)).map(|id| RunId(*id))
-    }
-
-    /// They read what is about to be made again.
-    fn stop_steps_after(&mut self, root: &str, time: UnixMillis, new: RunId) {
-        for job in self.downstream_of(root) {
-            let same_time = RunFilter::of_job(&self.catalog[job].spec().name).latest_at(time);
-            for id in Vec::from_iter(self.archive.index().unfinished(&same_time)) {
-                if self.runs.contains(id) {
-                    self.supersede(id, format!("an earlier step was restarted as run {new}"));
-                }
-            }
-        }
-    }
-
-    /// Opens a join again for each step that this repeat could let run: those that were skipped, or `all`.
-    fn reopen_steps_after(&mut self, root: &str, time: UnixMillis, related: &[RunWithShards], all: bool) {
-        let mut repeating = BTreeSet::from([root.to_owned()]);
-        for job in self.downstream_of(root) {
-            let definition = self.catalog[job].definition.clone();
-            let spec = definition.spec();
-            let (again, others): (Vec<_>, Vec<_>) =
-                spec.after.iter().partition(|upstream| repeating.contains(&upstream.job));
-            let latest = self.latest_run(&spec.name, time, related);
-            let is_skipped = latest.as_ref().is_some_and(|(_, state, _)| *state == RunState::Skipped);
-            if again.is_empty() || !(all || is_skipped) {
-                continue;
-            }
-            let (mut arrived, mut is_possible) = (BTreeMap::new(), true);
-            for upstream in others {
-                let is_awaited = |uid| self.triggers.workflows.is_open(uid, time);
-                let latest = self.latest_run(&upstream.job, time, related);
-                let ended = latest.filter(|(_, state, _)| {
-                    state.is_final()
-                        && !self.catalog.names().get(&upstream.job).copied().is_some_and(is_awaited)
-                });
-                if let Some((run, state, group)) = ended {
-                    is_possible &= (upstream.on().is_met_by(state)
-                        || upstream.by_shard && state == RunState::Failed)
-                        && upstream.may_read(&group);
-                    arrived.insert(upstream.job.clone(), run.0);
-                }
-            }
-            // An open one may hold the earlier run of a job that now runs again.
-            if is_possible && (all || !self.triggers.workflows.is_open(job, time)) {
-                for from in self.triggers.workflows.touching(job, time, time) {
-                    self.drop_join(job, from);
-                }
-                for run in arrived.values() {
-                    self.archive.pin(RunId(*run));
-                }
-                self.time_join(JoinRecord {
-                    job_uid: job.0,
-                    from: time,
-                    through: time,
-                    arrived,
-                    retry_of: latest.map(|(id, ..)| id.0),
-                    ..Default::default()
-                });
-            }
-            if is_possible {
-                repeating.insert(spec.name.clone());
-            }
-        }
-    }
-
-    fn latest_run(
-        &self,
-        job: &str,
-        time: UnixMillis,
-        related: &[RunWithShards],
-    ) -> Option<(RunId, RunState, String)> {
-        self.latest_record(job, time, related).map(|run| (RunId(run.id), run.state(), run.group.clone()))
-    }
-
-    fn latest_record<'a>(
-        &'a self,
-        job: &str,
-        time: UnixMillis,
-        related: &'a [RunWithShards],
-    ) -> Option<&'a RunRecord> {
-        let own = self
-            .archive
-            .index()
-            .page(&RunFilter::of_job(job).latest_at(time))
-            .pop()
-            .and_then(|id| self.run_with_shards(id));
-        let given =
-            related.iter().filter(|records| records.run.job_name == job && records.run.scheduled_at == time);
-        // Of two copies of a run the last is taken, which is the core's.
-        given.chain(own).map(|records| &records.run).max_by_key(|run| RunPosition::of(run))
     }
 }
 

@@ -299,11 +299,27 @@ impl Core {
         }
     }
 
+    /// The job runs again, so the steps that still wait for others must wait for it too.
+    pub(in crate::core) fn forget_arrivals_of(&mut self, upstream: &str, time: UnixMillis) {
+        for job in Vec::from_iter(self.triggers.workflows.dependents_of(upstream)) {
+            if self.triggers.workflows.is_open(job, time)
+                && let Some(run) =
+                    self.triggers.workflows.joins.edit(&mut self.tx, (job, time)).arrived.remove(upstream)
+            {
+                self.unpin(RunId(run));
+            }
+        }
+    }
+
     /// So that a backfill of these times reaches every step again.
     pub(in crate::core) fn forget_closed_joins(&mut self, root: &str, from: UnixMillis, through: UnixMillis) {
         for job in self.downstream_of(root) {
             let mut joins = self.triggers.workflows.touching(job, from, through);
             joins.retain(|from| self.triggers.workflows.joins[&(job, *from)].closed);
+            // Such a step has had its run before its upstream ended, and that end must not give it another.
+            joins.retain(|from| {
+                !(self.catalog[job].spec().is_by_shard() && self.has_unfinished_upstream(job, *from))
+            });
             for from in joins {
                 self.drop_join(job, from);
             }

@@ -82,12 +82,15 @@ pub fn doubt_step<'a>(step: &'a Definition, find: impl Fn(&str) -> Option<&'a De
             doubts.push(format!("after: byShard needs as many shards as job '{name}' has, which is {count}, or its runs will fail"));
         }
     }
-    if spec.after.len() < 2 {
+    let mut unmet =
+        Vec::from_iter(spec.parameters.iter().filter(|(_, own)| own.default.is_none()).map(|(name, _)| name));
+    if spec.after.is_empty() || spec.after.len() == 1 && unmet.is_empty() {
         return doubts;
     }
     let (mut to_visit, mut seen, mut roots) =
         (vec![step], std::collections::BTreeSet::new(), BTreeMap::new());
     while let Some(job) = to_visit.pop() {
+        unmet.retain(|name| job.spec().name == spec.name || !job.spec().parameters.contains_key(*name));
         if job.spec().after.is_empty() {
             roots.insert(job.spec().name.as_str(), job.schedule());
         }
@@ -95,6 +98,7 @@ pub fn doubt_step<'a>(step: &'a Definition, find: impl Fn(&str) -> Option<&'a De
             job.spec().after.iter().filter(|own| seen.insert(&own.job)).filter_map(|own| find(&own.job)),
         );
     }
+    doubts.extend(unmet.iter().filter(|_| !roots.is_empty()).map(|name| format!("parameters.{name}: has no default, and no earlier job declares it, so this step would be skipped every time")));
     let schedules = roots.values().copied().collect::<Option<Vec<_>>>();
     if roots.len() > 1 && !schedules.is_some_and(|schedules| meet(&schedules)) {
         let names = Vec::from_iter(roots.into_keys()).join("' and '");
