@@ -248,6 +248,9 @@ impl<'de> Visitor<'de> for Definition {
                 }
                 Some(FieldKind::Other) | None => fields.next_value()?,
             };
+            if name == "approval" && (value.is_null() || value == true) {
+                return Err(A::Error::custom("write `approval: {}` to ask for an approval, or leave it out"));
+            }
             self.fields.insert(name, value);
         }
         Ok(self)

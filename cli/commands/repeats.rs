@@ -39,8 +39,13 @@ pub async fn retry(Retry { run, wait }: Retry, session: &Session) -> anyhow::Res
 
 pub async fn restart(Restart { choice, downstream }: Restart, session: &Session) -> anyhow::Result<()> {
     let body = submission::Restart { downstream: Some(downstream) };
-    show_or_follow(session, session.client.post(&["runs", &choice.run, "restart"], &body).await?, choice.wait)
-        .await
+    let made = session.client.post::<Run>(&["runs", &choice.run, "restart"], &body).await?;
+    show_or_follow(session, crate::client::Answer::of(made.json)?, choice.wait).await?;
+    if downstream && choice.wait {
+        super::backfill::follow_steps_after(session, &made.body).await
+    } else {
+        Ok(())
+    }
 }
 
 /// `action` is the last part of the route.

@@ -1,4 +1,5 @@
 import { now, request, withQuery } from '../lib/api.js';
+import { h } from '../lib/dom.js';
 import { count } from '../lib/format.js';
 import { seesAllGroups } from '../lib/session.js';
 import { definitionsPage } from '../parts/definitions.js';
@@ -52,7 +53,11 @@ export const calendarsPage = () =>
     ],
     columns: [
       ['Weekend', ({ weekend }) => weekend.join(', ') || faint('none')],
-      ['Holidays', ({ dates }) => count(dates.length), 'number'],
+      [
+        'Holidays',
+        ({ dates }) => h('details', {}, h('summary', {}, `${count(dates.length)} listed`), dates.join(', ')),
+        'prose',
+      ],
       ['Next', nextHolidays, 'prose'],
     ],
   });

@@ -5,7 +5,7 @@ import { get } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { localTime } from '../lib/format.js';
 import { ask, confirm, runAction } from '../parts/dialogs.js';
-import { askToBackfill, askToCancel, repeatOnce } from '../parts/run-actions.js';
+import { approvalActions, askToBackfill, askToCancel, repeatOnce } from '../parts/run-actions.js';
 import { badge, card, faint, heading, jobLink, pager, runLink, table } from '../parts/widgets.js';
 
 const TIMES_SHOWN = 31;
@@ -38,7 +38,8 @@ export async function gridPage({ name, query }) {
       'whole',
     ],
     ...steps.map(
-      ({ jobName }) => /** @type {Column<Row>} */ ([jobName, ({ runs }) => cell(runs.get(jobName), show)]),
+      ({ jobName }) =>
+        /** @type {Column<Row>} */ ([jobName, ({ runs }) => cell(runs.get(jobName), show), 'whole']),
     ),
     ['', (row) => rerunAll(roots, row, show), 'number'],
   ];
@@ -50,7 +51,7 @@ export async function gridPage({ name, query }) {
   const view = [
     heading(['Workflow of ', jobLink(name)], actions, h('a', { href: href('jobs') }, 'Jobs')),
     card(null, [
-      table(columns, rows, 'It has not run yet.'),
+      h('div.grid', {}, table(columns, rows, 'It has not run yet.')),
       (partial || steps.length < jobs.length) &&
         h('p', {}, faint(`Only ${STEPS_SHOWN} of its steps are shown.`)),
       pager({ items: rows, next }),
@@ -117,9 +118,10 @@ function cell(run, show) {
   const label = reason?.code === 'approval' ? 'approval' : state;
   const link = runLink(id, badge(label, count > 1 ? `${label} ×${count}` : undefined));
   return h(
-    'span.badges',
+    'span.cell',
     { title: reason?.message },
     link,
+    label === 'approval' && approvalActions(id, 'small')[0],
     endedAt && count === 1 && runAction('Rerun', askToRerun, 'small'),
   );
 }

@@ -7,11 +7,15 @@ import { ask, graveRunAction, notify, runAction } from './dialogs.js';
 
 const PREFIX = 'parameters.';
 
-/** @type {Field[]} */
-const SUBMISSION = [
-  { name: 'parameter', label: 'Parameter', hint: "Replaces the job's own for this run", wide: true },
-  { name: 'delay', label: 'Delay', placeholder: 'none', hint: 'Such as 30s or 2h', wide: true },
-];
+/** @type {Field} */
+const PARAMETER = {
+  name: 'parameter',
+  label: 'Parameter',
+  hint: "Replaces the job's own for this run",
+  wide: true,
+};
+/** @type {Field} */
+const DELAY = { name: 'delay', label: 'Delay', placeholder: 'none', hint: 'Such as 30s or 2h', wide: true };
 /** @type {Field[]} */
 const RANGE = [
   { name: 'from', label: 'From', required: true, placeholder: 'YYYY-MM-DD' },
@@ -63,7 +67,11 @@ export function askToRun({ jobName, parameters }) {
     const body = { ...gatherParameters(values), idempotencyKey };
     go(['runs', (await send('POST', ['jobs', jobName, 'runs'], body).catch(explainUsedKey)).id]);
   };
-  ask(`Run ${jobName}`, { fields: [...parameterFields(parameters), ...SUBMISSION], verb: 'Run', submit });
+  ask(`Run ${jobName}`, {
+    fields: parameters ? [...parameterFields(parameters), DELAY] : [PARAMETER, DELAY],
+    verb: 'Run',
+    submit,
+  });
 }
 
 /** Says how many runs the range holds before it makes them. @param {Job} job */
@@ -123,8 +131,12 @@ export const repeatOnce = (id, verb, body) =>
   send('POST', withQuery(['runs', id, verb], { once: true }), body);
 
 /** @param {string} id */
-export const approvalActions = (id) => [
-  runAction('Approve', () => send('POST', ['runs', id, 'approve']), 'primary'),
+export const approvalActions = (id, className = 'primary') => [
+  runAction(
+    'Approve',
+    () => send('POST', ['runs', id, 'approve']).then(() => notify('Approved.')),
+    className,
+  ),
   graveRunAction('Reject', 'Reject this run?', 'It fails, and the steps that need it are skipped.', () =>
     send('POST', ['runs', id, 'reject']),
   ),

@@ -38,7 +38,9 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
     if is_for_admins && !caller.admin {
         return Err(forbidden(match caller.operator {
             true => "an operator may read and act on runs, but change no definition; log in as an admin",
-            false => "a guest may only read, and not accounts, tokens or the audit trail; log in as an admin",
+            false => {
+                "a guest may only read, and not accounts, tokens or the audit trail; log in as an admin, or to act on runs as an operator"
+            }
         }));
     }
     if !caller.groups.is_empty() {

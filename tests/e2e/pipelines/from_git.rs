@@ -154,3 +154,24 @@ fn a_groups_admin_keeps_the_upstream_that_root_gave_its_job() {
     belfry.submit("source");
     assert_eq!(super::log_of_nth(&team, "report", 1), "new\n");
 }
+
+#[test]
+fn a_bare_approval_is_refused_and_a_folder_that_will_not_be_set_is_warned_of() {
+    let scratch = Belfry::stopped(&[]);
+    let check = |job: &str| {
+        outcome(offline(&[
+            "check",
+            "-f",
+            &scratch.file("a.yaml", &format!("jobs:\n- jobName: a\n  {job}\n")),
+        ]))
+    };
+    let (code, printed) = check("approval:");
+    assert!(code == 2 && printed.contains("write `approval: {}`"), "{printed}");
+    for variable in ["$BELFRY_OUTPUT_DIR", "$BELFRY_INPUT_DIR"] {
+        assert!(
+            check(&format!("command: ls {variable}"))
+                .1
+                .contains(&format!("a.yaml:3: job 'a': command: {variable} is set only"))
+        );
+    }
+}

@@ -205,3 +205,18 @@ fn a_step_whose_parameter_nobody_gives_is_warned_of_and_fails_a_backfill() {
         outcome(belfry.cli(&["backfill", "a", "--from", "2025-01-01", "--to", "2025-01-01", "--wait"]));
     assert!(code == 1 && printed.contains("parameters.env: is required"), "{printed}");
 }
+
+#[test]
+fn a_skipped_step_is_not_run_on_part_of_its_files_and_downstream_waits_for_the_last() {
+    let belfry = Belfry::start(&[]);
+    let command = format!("[ $BELFRY_SHARD = 0 ] || test -e {}", belfry.path("mended").display());
+    belfry.put_job("a", json!({ "command": command, "outputFiles": true, "shardingTotalCount": 2 }));
+    belfry.put_job("b", json!({ "command": "true", "after": ["a"] }));
+    belfry.put_job("c", json!({ "command": "exit 3", "after": ["b"] }));
+    let first = belfry.submit("a");
+    let (code, printed) = outcome(belfry.cli(&["restart", id_of(&nth_ended(&belfry, "b", 1))]));
+    assert!(code == 1 && printed.contains("is failed; wait for it or mend it first"), "{printed}");
+    belfry.file("mended", "");
+    let (code, printed) = outcome(belfry.cli(&["restart", &first, "--downstream", "--wait"]));
+    assert!(code == 1 && printed.contains("exited with 3"), "{printed}");
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use belfry_common::invalid::{Invalid, require};
-use icalendar::{Calendar, Component, DatePerhapsTime, Event, EventLike, EventStatus};
+use icalendar::{Calendar, Component, Event, EventLike, EventStatus};
 use jiff::civil::Date;
 use jiff::{Span, SpanTotal, ToSpan, Unit, ZonedDateTime};
 
@@ -20,29 +20,37 @@ pub fn dates(text: &str) -> Result<Vec<String>, Invalid> {
         .parse()
         .map_err(|_| invalid("has a line that is not NAME:VALUE, or a BEGIN without its END".into()))?;
     let mut found = BTreeSet::new();
+    // Each replaces or cancels one day of the series that has its id.
+    let replaced = BTreeSet::from_iter(
+        calendar
+            .events()
+            .filter_map(|own| Some((own.get_uid(), date_in(own.property_value("RECURRENCE-ID")?)?))),
+    );
     for event in calendar.events().filter(|event| event.get_status() != Some(EventStatus::Cancelled)) {
         let name = event.get_summary().or(event.get_uid()).unwrap_or_default();
-        found.extend(dates_of(event).map_err(|problem| invalid(format!("the event '{name}' {problem}")))?);
+        found.extend(
+            dates_of(event, &replaced).map_err(|problem| invalid(format!("the event '{name}' {problem}")))?,
+        );
         require(found.len() <= MAX_EVENTS, "the iCalendar file", "is over the limit of 5,000 days")?;
     }
     require(!found.is_empty(), "the iCalendar file", "has no event")?;
     Ok(found.into_iter().collect())
 }
 
-fn dates_of(event: &Event) -> Result<Vec<String>, String> {
-    if event.get_recurrence_id().is_some() {
-        return Err("moves one day of a series, which is not read; make it an event of its own".into());
-    }
-    let first = day_of(event, "DTSTART", event.get_start())?;
+fn dates_of(event: &Event, replaced: &BTreeSet<(Option<&str>, Date)>) -> Result<Vec<String>, String> {
+    let first = day_of(event, "DTSTART")?;
     let length = match (event.property_value("DTEND"), event.property_value("DURATION")) {
-        (Some(_), _) => day_of(event, "DTEND", event.get_end())? - first,
+        (Some(_), _) => day_of(event, "DTEND")? - first,
         (None, Some(text)) => text.parse().map_err(|_| "has a DURATION that cannot be read")?,
         (None, None) => Span::new(),
     };
     let days = length.total(SpanTotal::from(Unit::Day).days_are_24_hours()).unwrap_or_default().ceil() as i64;
     let mut starts = vec![first];
-    if event.property_value("RRULE").is_some() || event.multi_properties().contains_key("RDATE") {
-        let series = event
+    if let Some(rule) = event.property_value("RRULE") {
+        // Without its zone, which a whole day does not need, and which Outlook names in its own way.
+        let series = Event::new()
+            .add_property("DTSTART", first.to_string().replace('-', ""))
+            .add_property("RRULE", rule)
             .get_recurrence()
             .map_err(|error| format!("repeats in a way that cannot be read: {error}"))?
             .limit();
@@ -50,6 +58,15 @@ fn dates_of(event: &Event) -> Result<Vec<String>, String> {
         let last_year = ZonedDateTime::now().year() + YEARS_AHEAD;
         starts = days.take_while(|day| day.year() <= last_year).take(MAX_EVENTS + 1).collect();
     }
+    let listed = |name: &str| {
+        let lists =
+            event.multi_properties().get(name).into_iter().flatten().chain(event.properties().get(name));
+        BTreeSet::from_iter(lists.flat_map(|own| own.value().split(',')).filter_map(date_in))
+    };
+    let (excluded, is_series) = (listed("EXDATE"), event.property_value("RECURRENCE-ID").is_none());
+    starts.extend(listed("RDATE"));
+    starts
+        .retain(|day| !(excluded.contains(day) || is_series && replaced.contains(&(event.get_uid(), *day))));
     // The end is the first day after it.
     let show = |start: Date| match days {
         ..=1 => start.to_string(),
@@ -58,14 +75,23 @@ fn dates_of(event: &Event) -> Result<Vec<String>, String> {
     Ok(starts.into_iter().map(show).collect())
 }
 
-/// Some programs write a whole day as from midnight to midnight.
-fn day_of(event: &Event, property: &str, time: Option<DatePerhapsTime>) -> Result<Date, String> {
-    let clock = event.property_value(property).and_then(|text| text.split_once('T')).map(|(_, clock)| clock);
-    if clock.is_some_and(|clock| !clock.starts_with("000000")) {
-        return Err("is for part of a day; take it out, or make it last all day".into());
+/// Some programs write a whole day as from midnight to midnight, and Outlook may give that midnight in UTC.
+fn day_of(event: &Event, property: &str) -> Result<Date, String> {
+    let text = event.property_value(property).unwrap_or_default();
+    let day = date_in(text).ok_or_else(|| format!("has no {property} that can be read"))?;
+    match text.split_once('T') {
+        Some((_, clock)) if !clock.starts_with("000000") => {
+            match event.property_value("X-MICROSOFT-CDO-ALLDAYEVENT") {
+                Some("TRUE") => Ok(if clock >= "11" { day.saturating_add(1.day()) } else { day }),
+                _ => Err("is for part of a day; take it out, or make it last all day".into()),
+            }
+        }
+        _ => Ok(day),
     }
-    time.and_then(|time| time.date_naive().to_string().parse().ok())
-        .ok_or_else(|| format!("has no {property} that can be read"))
+}
+
+fn date_in(text: &str) -> Option<Date> {
+    text.trim().get(..8)?.parse().ok()
 }
 
 #[cfg(test)]
@@ -106,6 +132,16 @@ mod tests {
                 .unwrap()
                 .contains(&"2050-01-01".to_owned())
         );
+    }
+
+    #[test]
+    fn outlooks_zones_and_a_moved_day_are_read() {
+        let events = [
+            "UID:a\nDTSTART;TZID=\"W. Europe Standard Time\":20270501T000000\nRRULE:FREQ=YEARLY;UNTIL=20290502T220000Z",
+            "UID:a\nRECURRENCE-ID;VALUE=DATE:20280501\nDTSTART;VALUE=DATE:20280502",
+            "DTSTART:20271002T220000Z\nDTEND:20271003T220000Z\nX-MICROSOFT-CDO-ALLDAYEVENT:TRUE",
+        ];
+        assert_eq!(read(&events).unwrap(), ["2027-05-01", "2027-10-03", "2028-05-02", "2029-05-01"]);
     }
 
     #[test]

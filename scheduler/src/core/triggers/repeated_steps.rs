@@ -22,12 +22,13 @@ impl Core {
         let (spec, had_inputs) = (self.catalog[job].spec(), !old.lineage().inputs.is_empty());
         let mut inputs = Vec::new();
         for upstream in &spec.after {
+            let needs_results = upstream.by_shard
+                || self.catalog.find(&upstream.job).is_ok_and(|job| job.spec().output_files);
             let Some(run) = self
                 .latest_record(&upstream.job, old.scheduled_at, related)
                 .filter(|run| upstream.may_read(&run.group))
             else {
-                let has_files = self.catalog.find(&upstream.job).is_ok_and(|job| job.spec().output_files);
-                if had_inputs && (has_files || upstream.by_shard) {
+                if needs_results && (had_inputs || old.state() == RunState::Skipped) {
                     let job = &upstream.job;
                     return Err(Refusal::Conflict(format!(
                         "job '{job}' no longer has a run for that time, whose results this step needs; backfill it"
@@ -40,7 +41,7 @@ impl Core {
             || old.lineage().inputs.contains(&run.id)
             || upstream.by_shard && state != RunState::Skipped
             // Someone wants a step that was skipped to run all the same.
-            || !had_inputs && state.is_final();
+            || !had_inputs && !needs_results && state.is_final();
             if !is_usable {
                 return Err(Refusal::Conflict(format!(
                     "the newest run of job '{}' for that time, {id}, is {}; wait for it or mend it first",

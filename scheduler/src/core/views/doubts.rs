@@ -47,6 +47,11 @@ impl Core {
         let steps = self.triggers.workflows().dependents_of(&job.spec().name).take(STEPS_JUDGED);
         let steps = steps.map(|uid| &*self.catalog[uid].definition).filter(is_elsewhere);
         let mut doubts = doubt_step(job, find);
+        if let Some(name) = job.spec().hook_secret.as_ref().filter(|name| self.secret(name).is_err()) {
+            doubts.push(format!(
+                "hook.secret: there is no secret '{name}', so every delivery is refused until you store it"
+            ));
+        }
         for step in steps.filter(|step| step.spec().group == job.spec().group) {
             doubts.extend(
                 doubt_step(step, find)
@@ -81,6 +86,15 @@ pub fn doubt_step<'a>(step: &'a Definition, find: impl Fn(&str) -> Option<&'a De
         if count != spec.shard_count {
             doubts.push(format!("after: byShard needs as many shards as job '{name}' has, which is {count}, or its runs will fail"));
         }
+    }
+    let uses = |variable: &str| format!("{:?}", spec.command).contains(variable);
+    if uses("BELFRY_OUTPUT_DIR") && !spec.output_files {
+        doubts.push("command: $BELFRY_OUTPUT_DIR is set only with outputFiles: true".to_owned());
+    }
+    if uses("BELFRY_INPUT_DIR")
+        && spec.after.iter().all(|own| find(&own.job).is_some_and(|job| !job.spec().output_files))
+    {
+        doubts.push("command: $BELFRY_INPUT_DIR is set only after a job with outputFiles: true".to_owned());
     }
     let mut unmet =
         Vec::from_iter(spec.parameters.iter().filter(|(_, own)| own.default.is_none()).map(|(name, _)| name));
