@@ -6,7 +6,7 @@ cd "$(dirname -- "$0")/.."
 tools=${CARGO_TARGET_DIR:-$PWD/target}/test-tools
 packages='apache2-utils bash-static binutils buildah busybox-static bzip2 chromium curl debootstrap default-jdk-headless
     docker-registry firefox-esr iproute2 jq libfaketime mariadb-client-core mariadb-server-core maven nftables openssl pgbouncer
-    postgresql procps prometheus python3-aiosmtpdpython3-jsonschema python3-pyftpdlib python3-venv qemu-system-x86 runc shellcheck skopeo strace umoci
+    postgresql procps prometheus python3-aiosmtpd python3-jsonschema python3-pyftpdlib python3-venv qemu-system-x86 runc shellcheck skopeo strace umoci
     python3-yaml xz-utils zip zookeeper'
 # Debian has runc there.
 PATH=$PATH:/usr/sbin

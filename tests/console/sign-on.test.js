@@ -51,7 +51,7 @@ test('an admin lands on the page that was asked for, and is named in the audit t
 
 test('the groups decide who only reads, and who stays out', async (t) => {
   await see(await signOn(t, 'reader'), 'sso:reader (read only)');
-  await see(await signOn(t, 'visitor'), 'none is in oidc_admins, oidc_guests');
+  await see(await signOn(t, 'visitor'), 'none is in oidc_admins, oidc_operators');
 });
 
 test('an answer that was not asked for logs nobody in', async (t) => {

@@ -100,12 +100,14 @@ fn s8_flood_of_output() {
     let mut belfry = Belfry::start(&[]);
     let flood = r"echo START; head -c 50000000 /dev/zero | tr '\0' '\377' >&2; yes 'a line' | head -c 50000000; echo END";
     belfry.put_job("flood", json!({ "command": flood }));
-    let run = belfry.run_to_end("flood");
+    let peak_kb = || {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", belfry.agent_pid().unwrap())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
+    let (before, run) = (peak_kb(), belfry.run_to_end("flood"));
     assert_eq!(run["state"], "succeeded");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", belfry.agent_pid().unwrap())).unwrap();
-    let peak_kb: u64 =
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak_kb < 50_000, "the agent grew to {peak_kb} kB");
+    assert!(peak_kb() - before < 20_000, "the agent grew from {before} to {} kB", peak_kb());
     let path = format!("/api/v1/runs/{}/logs", run["id"].as_str().unwrap());
     let log = belfry.request("GET", &path).send().unwrap().bytes().unwrap();
     assert!(

@@ -121,12 +121,17 @@ fn an_attempt_says_what_the_docs_say_and_a_stranger_is_refused() {
     let run =
         belfry.finished(id_of(&belfry.submit_with("job", json!({ "parameter": "echo", "state": [1] }))));
     let mut told: Value = serde_json::from_str(belfry.log(id_of(&run), "").lines().nth(1).unwrap()).unwrap();
-    assert!(told["id"].take().is_string() && told["taskId"].take().is_string());
+    assert!(
+        ["id", "taskId", "scheduledDate", "scheduledLocal"]
+            .iter()
+            .all(|field| told[field].take().is_string())
+    );
     let expected = json!({
         "type": "attempt", "id": null, "taskId": null, "jobName": "job", "jobClass": "C", "beanName": null, "runId": run["id"],
         "scheduledAt": run["scheduledAt"], "shardingItem": 0, "shardingTotalCount": 1, "shardingParameter": "",
         "jobParameter": "echo", "attempt": 1, "fencingToken": run["shards"][0]["attempts"][0]["fencingToken"],
         "props": { "own": "1" }, "state": [1], "stateVersion": 0, "revision": 0, "inputs": [],
+        "scheduledDate": null, "scheduledLocal": null, "previousScheduledAt": null, "parameters": {},
     });
     assert_eq!(told, expected);
 
