@@ -24,9 +24,13 @@ pub enum RuleEvent {
     Failed,
     Missed,
     AgentLost,
+    AtRisk,
+    Late,
+    Skipped,
+    Succeeded,
 }
 
-names!(RuleEvent { Failed => "failed", Missed => "missed", AgentLost => "agentLost" });
+names!(RuleEvent { Failed => "failed", Missed => "missed", AgentLost => "agentLost", AtRisk => "atRisk", Late => "late", Skipped => "skipped", Succeeded => "succeeded" });
 
 /// The handlers that a rule may have. A request is read as any handler, and `validate` refuses the others.
 #[derive(Clone, Copy)]
@@ -207,6 +211,10 @@ impl AlertRule {
         let event = |Choice(event)| match event {
             RuleEvent::Failed => AlertEvent::Failed,
             RuleEvent::Missed => AlertEvent::Missed,
+            RuleEvent::AtRisk => AlertEvent::AtRisk,
+            RuleEvent::Late => AlertEvent::Late,
+            RuleEvent::Skipped => AlertEvent::Skipped,
+            RuleEvent::Succeeded => AlertEvent::Succeeded,
             RuleEvent::AgentLost => AlertEvent::AgentLost,
         };
         Ok(proto::AlertRule {

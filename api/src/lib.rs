@@ -9,6 +9,7 @@ pub mod app;
 pub mod calendar;
 pub mod cluster;
 pub mod difference;
+pub mod forecast;
 pub mod group;
 pub mod input;
 pub mod job;

@@ -70,6 +70,14 @@ pub struct Run {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(inline)]
     pub approval: Option<Approval>,
+    /// When it should start, or null if that is not known. Only an unfinished run that is read by its id has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Time>)]
+    pub expected_start_at: Option<Option<Time>>,
+    /// When it should end, in the same way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Time>)]
+    pub expected_end_at: Option<Option<Time>>,
     /// When it first got an agent or a consumer.
     pub started_at: Option<Time>,
     /// When it ended.
@@ -359,6 +367,8 @@ impl Run {
             parent_id: tags.parent_id,
             labels: tags.labels,
             image_digest: run.image_digest.clone(),
+            expected_start_at: None,
+            expected_end_at: None,
             parameters: run
                 .pipeline()
                 .parameters

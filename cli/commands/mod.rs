@@ -11,6 +11,7 @@ mod delete;
 mod deploy;
 mod export;
 mod follow;
+mod forecast;
 mod jobs;
 mod log_search;
 mod login;
@@ -50,6 +51,8 @@ pub enum Command {
     Jobs(With<jobs::List>),
     /// Say why a job is not running now
     Explain(With<jobs::Explain>),
+    /// Say what will run when, or what would with other agents and jobs. Exit with 1 if anything will be late
+    Forecast(With<forecast::Ask>),
     /// Let jobs run again
     Enable(With<jobs::Names>),
     /// Start no more runs of jobs
@@ -119,6 +122,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
             Command::Export(with) => with.run(export::export).await,
             Command::Delete(with) => with.run(delete::delete).await,
             Command::Deploy(with) => with.run(deploy::deploy).await,
+            Command::Forecast(with) => with.run(forecast::forecast).await,
             Command::Jobs(with) => with.run(jobs::list).await,
             Command::Explain(with) => with.run(jobs::explain).await,
             Command::Enable(with) => {

@@ -100,12 +100,20 @@ impl AlertRule {
         if let Some(prop) = self.props.keys().find(|prop| !handler.reads(prop)) {
             return Err(invalid(prop, format!("is not a setting of {}", handler.name())));
         }
-        let is_plain =
-            |event| matches!(event, AlertEvent::Failed | AlertEvent::Missed | AlertEvent::AgentLost);
+        let is_plain = |event| {
+            !matches!(
+                event,
+                AlertEvent::Waiting
+                    | AlertEvent::Running
+                    | AlertEvent::Backlog
+                    | AlertEvent::DeadLetters
+                    | AlertEvent::Test
+            )
+        };
         require(
             self.on().all(is_plain),
             "on",
-            "takes failed, missed and agentLost; the others are fields of their own",
+            "takes failed, missed, skipped, succeeded, atRisk, late and agentLost; the others are fields of their own",
         )?;
         let is_narrow = self.job.is_some() || self.group.is_some();
         require(

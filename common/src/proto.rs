@@ -65,7 +65,8 @@ names!(Handler {
 });
 names!(AlertEvent {
     Failed => "failed", Missed => "missed", AgentLost => "agentLost", Waiting => "waitingFor", Running => "runningFor",
-    Backlog => "backlog", DeadLetters => "deadLetters", Test => "test",
+    Backlog => "backlog", DeadLetters => "deadLetters", Test => "test", AtRisk => "atRisk", Late => "late", Skipped => "skipped",
+    Succeeded => "succeeded",
 });
 names!(PayloadKind {
     Command => "command", Parameter => "parameter", State => "state", Inputs => "inputs",

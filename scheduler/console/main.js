@@ -15,6 +15,7 @@ import { appsPage } from './pages/apps.js';
 import { auditPage } from './pages/audit.js';
 import { calendarsPage } from './pages/calendars.js';
 import { clusterPage } from './pages/cluster.js';
+import { forecastPage } from './pages/forecast.js';
 import { gridPage } from './pages/grid.js';
 import { groupsPage } from './pages/groups.js';
 import { jobEditorPage } from './pages/job-editor.js';
@@ -45,6 +46,7 @@ const PAGES = new Map([
   ['jobs/NAME/grid', gridPage],
   ['runs', runsPage],
   ['runs/NAME', runPage],
+  ['forecast', forecastPage],
   ['apps', appsPage],
   ['agents', agentsPage],
   ['agents/NAME', agentPage],

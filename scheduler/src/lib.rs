@@ -8,6 +8,7 @@ mod delivery;
 mod driver;
 mod election;
 mod files;
+mod forecasts;
 mod history;
 mod logging;
 mod payloads;
@@ -38,6 +39,8 @@ pub use transfer::{
 /// For the benchmarks, which drive these without the rest.
 #[doc(hidden)]
 pub mod measured {
-    pub use crate::core::{ArchiveBatch, Config, Core, Effect, LinkId, Now, RunWithShards, Submission};
+    pub use crate::core::{
+        ArchiveBatch, Config, Core, Due, Effect, Horizon, LinkId, Now, RunWithShards, Submission,
+    };
     pub use crate::history::{History, HistoryReads, SqliteHistory};
 }

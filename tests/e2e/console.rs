@@ -45,7 +45,7 @@ macro_rules! in_each_browser {
     };
 }
 
-in_each_browser!(jobs access usage sign_on id_tokens states actions logs pipelines);
+in_each_browser!(jobs access usage sign_on id_tokens states actions logs pipelines forecast);
 
 fn lite(browser: &str) {
     let site = crate::lite::site!();

@@ -7,7 +7,7 @@ use quote::ToTokens;
 use syn::{Item, UseTree};
 
 /// Each top module, with the others that it may import. `service` starts all of them.
-const LAYERS: [(&str, &str); 21] = [
+const LAYERS: [(&str, &str); 22] = [
     ("core", ""),
     ("logging", ""),
     ("peer", ""),
@@ -25,11 +25,12 @@ const LAYERS: [(&str, &str); 21] = [
     ("payloads", "core driver"),
     ("artifacts", "driver election"),
     ("files", "artifacts core election history"),
+    ("forecasts", "core driver election"),
     ("providers", "core driver election logging payloads peer tls zookeeper"),
     ("settings", "core files logging providers storage tls zookeeper"),
     ("replay", "core settings"),
     ("transfer", "artifacts core election history settings storage store zookeeper"),
-    ("api", "artifacts core driver election files history payloads peer providers settings tls"),
+    ("api", "artifacts core driver election files forecasts history payloads peer providers settings tls"),
 ];
 
 /// The code of each module, by its path from the crate, without comments and tests.

@@ -26,6 +26,7 @@ mod examples;
 mod exclusive;
 mod faults;
 mod fleet;
+mod forecasts;
 mod http_jobs;
 mod images;
 mod import;

@@ -152,6 +152,7 @@ fn every_route_answers_as_it_is_described() {
     tour.call("POST jobs/{z}/cancel", json!({ "backfill": true }));
     // Their bodies are not JSON. `pipelines` has their tests.
     tour.unvisited.retain(|route| !route.ends_with("/files") && !route.contains("/hooks/"));
+    tour.call("POST forecast", json!({ "for": "1h", "addAgents": [{ "cpuCount": 1, "memoryMB": 64 }] }));
     tour.call("POST jobs/{x}/records", json!({ "arguments": ["a"] }));
     tour.call("POST jobs/{x}/backfill", json!({ "from": "2020-01-01", "to": "2020-01-02" }));
     for path in

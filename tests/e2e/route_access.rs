@@ -19,11 +19,11 @@ const LOGOUT: &str = "/api/v1/logout";
 const FOR_ADMINS: [&str; 3] = ["/api/v1/accounts", "/api/v1/tokens", "/api/v1/audit"];
 /// All that an operator may do beyond what a guest may.
 const FOR_OPERATORS: &str = "jobs/{name}/runs jobs/{name}/backfill jobs/{name}/cancel runs/{id} runs/{id}/cancel runs/{id}/wake \
-    runs/{id}/retry runs/{id}/restart runs/{id}/approve runs/{id}/reject dead-letters/retry dead-letters/dismiss /api/job/trigger logout";
+    runs/{id}/retry runs/{id}/restart runs/{id}/approve runs/{id}/reject dead-letters/retry dead-letters/dismiss /api/job/trigger logout forecast";
 /// These answer with the caller's own part.
 const NARROWED: &str = "apps alerts /api/job/jobs /api/job/tasks/ready /api/job/tasks/running /api/job/tasks/failover \
     /api/job/statistics/jobs/executionType /api/job/statistics/jobs/type jobs runs run-count groups callbacks notifications whoami audit changes overview retries secrets usage \
-    dead-letters dead-letters/retry dead-letters/dismiss openapi.json schedule-preview cluster logs /metrics";
+    dead-letters dead-letters/retry dead-letters/dismiss openapi.json schedule-preview cluster logs /metrics forecast";
 
 #[test]
 fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
@@ -98,7 +98,8 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
         let [nobody, guest, other] = callers.each_ref().map(|caller| {
             caller.call(method, &path, &if body.is_null() { String::new() } else { body.to_string() })
         });
-        let guest_may = method == "GET" && !FOR_ADMINS.iter().any(|start| route.starts_with(start));
+        let guest_may = short == "forecast"
+            || method == "GET" && !FOR_ADMINS.iter().any(|start| route.starts_with(start));
         let is_shared =
             method == "GET" && ["agents", "calendars", "resources"].iter().any(|own| short.starts_with(own));
         let other_may = is_shared || NARROWED.split(' ').any(|own| own == short) && short != "cluster";

@@ -194,6 +194,8 @@ pub struct Job {
     pub keep_runs: Option<u32>,
     /// How long an attempt is expected to take, until the job has a history of its own.
     pub expected_duration: Option<Duration>,
+    /// When a run must have succeeded: a duration from its `scheduledAt`, or the next such time of day as `06:00`.
+    pub finish_by: Option<String>,
     /// Has each shard charged and limited by what the job has used, plus a margin. `cpuCount` and `memoryMB` are then
     /// the first guess.
     #[schema(inline)]

@@ -79,6 +79,7 @@ impl Job {
             application_context,
             job_properties,
             expected_duration,
+            finish_by,
             auto_size,
             uses,
             preemptible,
@@ -225,6 +226,10 @@ impl Job {
             heartbeat_timeout_ms: heartbeat_timeout.map(millis),
             secrets: secrets.unwrap_or_default(),
             expected_duration_ms: expected_duration.map(millis),
+            finish_by: finish_by
+                .map(|text| belfry_common::proto::job_spec::FinishBy::parse(&text))
+                .transpose()
+                .map_err(|problem| Invalid::new("finishBy", problem))?,
             auto_size: auto_size.map(AutoSize::into_spec).transpose()?,
             uses: uses.unwrap_or_default(),
             preemptible: preemptible.unwrap_or(false),

@@ -93,6 +93,7 @@ fn with_every_field() -> JobSpec {
         heartbeat_timeout_ms: Some(13_000),
         secrets: map("TOKEN", "api"),
         expected_duration_ms: Some(14_000),
+        finish_by: Some(proto::job_spec::FinishBy::FinishAtMinute(390)),
         auto_size: Some(proto::AutoSize { max_cpu_milli: Some(2500), max_memory_mb: Some(900) }),
         uses: [("gpu".into(), 2)].into(),
         preemptible: true,

@@ -113,6 +113,7 @@ impl Definition {
             no_network,
             sandbox,
             expected_duration_ms: _,
+            finish_by: _,
             pull,
             name: _,
             shard_count: _,

@@ -2,6 +2,7 @@
 
 mod checks;
 mod doubts;
+mod finish_by;
 mod pipeline;
 
 pub use doubts::is_known_variable;

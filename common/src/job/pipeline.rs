@@ -76,6 +76,11 @@ impl Definition {
             let fields = [(spec.approval.is_some(), "approval"), (spec.is_by_shard(), "after.byShard")];
             refuse_any(&fields, "is not for a pull job or a DAEMON")?;
         }
+        require(
+            spec.finish_by.is_none() || !self.is_service(),
+            "finishBy",
+            "is not for a service, which never finishes",
+        )?;
         if spec.gang {
             let fields = [(spec.wait_for.is_some(), "waitFor"), (spec.is_by_shard(), "after.byShard")];
             refuse_any(&fields, "starts each shard by itself, and so cannot go with gang")?;

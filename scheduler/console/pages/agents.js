@@ -25,11 +25,25 @@ export function strandedDaemons({ stranded, otherStranded }) {
   return [...stranded, ...(otherStranded ? [`${count(otherStranded)} of other groups`] : [])].join(', ');
 }
 
+/** @param {Fields} asked @returns {Promise<string[]>} */
+async function lateJobs(asked) {
+  /** @type {Page<Fields>} */
+  const { items } = await send('POST', 'forecast', asked);
+  return [...new Set(items.filter(({ late }) => late).map(({ jobName }) => jobName))];
+}
+
 /** @param {Fields} agent */
 export function drainButton({ name, state, attempts }) {
   const drain = (/** @type {string} */ method) => send(method, ['agents', name, 'drain']);
   const askFirst = async () => {
     const stranded = strandedDaemons(await get(['agents', name, 'work']));
+    // A cluster that is too busy to forecast can still be drained.
+    const [now, drained] = await Promise.all(
+      [{}, { removeAgents: [name] }].map((asked) =>
+        lateJobs(asked).catch(() => /** @type {string[]} */ ([])),
+      ),
+    );
+    const late = drained.filter((job) => !now.includes(job)).join(', ');
     const consequence = [
       `It takes no new work. It has ${plural(attempts, 'attempt')}: jobs finish, and daemons move to other agents.`,
       stranded &&
@@ -37,6 +51,12 @@ export function drainButton({ name, state, attempts }) {
           'strong.problem',
           { role: 'alert' },
           ` No other agent can take these daemons now, so they will be down: ${stranded}.`,
+        ),
+      late &&
+        h(
+          'strong.problem',
+          { role: 'alert' },
+          ` Without it, these jobs will be late in the next 24 hours: ${late}.`,
         ),
     ];
     confirm('Drain', `Drain ${name}?`, consequence, () => drain('POST'));

@@ -39,7 +39,7 @@ const RULES = {
       label: 'On',
       kind: 'list',
       wide: true,
-      hint: 'Any of failed, missed and, for all jobs only, agentLost',
+      hint: 'Any of failed, missed, skipped, succeeded, atRisk, late and, for all jobs only, agentLost',
     },
     { name: 'waitingFor', label: 'A run waits for', placeholder: 'no limit' },
     { name: 'runningFor', label: 'A run lasts for', placeholder: 'no limit' },

@@ -54,6 +54,12 @@ const sectionsOf = (isNew, apps, calendars) => ({
     },
     { name: 'catchUp', label: 'Missed times to run', kind: 'number', placeholder: '1' },
     { name: 'timeout', label: 'Timeout', placeholder: 'none' },
+    {
+      name: 'finishBy',
+      label: 'Must finish by',
+      placeholder: 'no deadline',
+      hint: 'Such as 06:00, or 2h from its time',
+    },
     { name: 'waitForChildren', label: 'Wait for background processes', kind: 'flag' },
     {
       name: 'expectedDuration',

@@ -185,6 +185,7 @@ function summary(job, group) {
       ],
     ],
     ['Image', job.image && h('code', {}, job.image)],
+    ['Finish by', job.finishBy && h('a', { href: href('forecast', { search: job.jobName }) }, job.finishBy)],
     ['Timeout', job.timeout ?? faint('none')],
     ['Retries', retries(job)],
     ['Variables', codeLines(Object.entries(job.env ?? {}).map(([name, value]) => `${name}=${value}`))],

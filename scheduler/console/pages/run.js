@@ -124,6 +124,8 @@ function timing(run) {
   return facts([
     ['Scheduled for', timeAndAgo(run.scheduledAt)],
     ['Started', run.startedAt && [time(run.startedAt), late && faint(` (${late} late)`)]],
+    ['Should start', !run.startedAt && timeAndAgo(run.expectedStartAt)],
+    ['Should end', timeAndAgo(run.expectedEndAt)],
     ['Ended', run.endedAt && [time(run.endedAt), run.startedAt && faint([' (took ', took(run), ')'])]],
   ]);
 }

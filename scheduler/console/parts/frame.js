@@ -21,7 +21,7 @@ function nextTheme() {
 function sections() {
   const [all, admin] = [seesAllGroups(), mayWrite()];
   return [
-    ['Overview', 'Jobs', 'Runs', 'Apps', 'Agents', 'Usage', all && 'Cluster', all && 'Lite'],
+    ['Overview', 'Jobs', 'Runs', 'Forecast', 'Apps', 'Agents', 'Usage', all && 'Cluster', all && 'Lite'],
     [
       'Alerts',
       'Groups',

@@ -31,6 +31,7 @@ pub async fn authorize(State(services): Shared, request: Request, next: Next) ->
     let is_for_admins = match route[..] {
         // Its handler lets others ask for a dry run.
         ["logout" | "apply"] => false,
+        ["forecast"] => false,
         _ if caller.operator && acts_on_runs(&route, &path) => false,
         ["accounts" | "tokens" | "audit", ..] => true,
         _ => !parts.method.is_safe(),
@@ -77,7 +78,7 @@ async fn find_target(
         ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "notifications" | "whoami"]
         | ["apply" | "audit" | "changes" | "logs" | "overview" | "retries" | "secrets" | "usage"]
         | ["dead-letters", ..] => Ok(None),
-        ["openapi.json" | "schedule-preview" | "logout"] => Ok(None),
+        ["forecast" | "openapi.json" | "schedule-preview" | "logout"] => Ok(None),
         ["apps" | "alerts"] | ["agents" | "calendars" | "resources", ..] if is_safe => Ok(None),
         ["apps", ..] => Ok(Some(if is_safe { Target::AppToRead(name) } else { Target::AppToChange(name) })),
         ["alerts", ..] => Ok(Some(Target::Alert(name))),

@@ -20,6 +20,7 @@ use crate::driver::links::Links;
 use crate::driver::{Driver, Unavailable};
 use crate::election::leadership::{Leadership, LeadershipWatch};
 use crate::files::Files;
+use crate::forecasts::Forecasts;
 use crate::history::RunReader;
 use crate::payloads::Payloads;
 use crate::providers::Mesos;
@@ -33,6 +34,7 @@ pub struct Services {
     pub single_sign_on: Option<OidcClient>,
     pub artifacts: Arc<Artifacts>,
     pub files: Arc<Files>,
+    pub forecasts: Arc<Forecasts>,
     /// Without one, the store's own holds.
     pub agent_token: Option<String>,
     /// Whether `secrets_key_file` is set.

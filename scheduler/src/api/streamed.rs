@@ -7,7 +7,8 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 
 use crate::core::RunWithShards;
-use crate::core::run_json::run_in_pieces;
+use crate::core::run_json::pieces_with;
+use belfry_api::run::Run;
 
 /// A run up to this size is written at once, and a larger one in chunks of this size.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -17,11 +18,15 @@ pub struct WholeRun(pub RunWithShards);
 
 impl IntoResponse for WholeRun {
     fn into_response(self) -> Response {
-        // The JSON of a shard that has not started is long for its record.
-        let is_small = self.0.shards.len() <= 100 && self.0.record_sizes().sum::<usize>() <= CHUNK_BYTES;
-        let pieces = run_in_pieces(self.0);
-        if is_small { json_response(pieces.collect::<String>().into()) } else { json_in_chunks(pieces) }
+        run_with_shards(&Run::summary(&self.0.run), self.0)
     }
+}
+
+pub fn run_with_shards(summary: &Run, records: RunWithShards) -> Response {
+    // The JSON of a shard that has not started is long for its record.
+    let is_small = records.shards.len() <= 100 && records.record_sizes().sum::<usize>() <= CHUNK_BYTES;
+    let pieces = pieces_with(summary, records);
+    if is_small { json_response(pieces.collect::<String>().into()) } else { json_in_chunks(pieces) }
 }
 
 pub fn json_response(body: Body) -> Response {

@@ -13,7 +13,9 @@ mod admin;
 mod agents;
 mod archive;
 mod catalog;
+mod deadlines;
 mod estimates;
+mod forecast;
 mod monitoring;
 mod placement;
 mod runs;
@@ -38,6 +40,7 @@ pub use archive::archiving::{ArchiveBatch, ArchiveItem, Refused};
 pub use archive::run_index::{RunFilter, RunPosition, Tag};
 pub use catalog::manifest::Definitions;
 pub use catalog::owners::Named as NamedDefinition;
+pub use forecast::{Forecast, Foreseen, Horizon, Miss};
 pub use monitoring::deliveries::{Delivery, DeliveryBody, DeliveryFailure};
 pub use monitoring::metrics::{JobMetrics, LATENESS_BOUNDS_MS};
 pub use placement::capacity::Offer;
@@ -81,6 +84,9 @@ pub struct Core {
     estimates: estimates::Estimates,
     archive: archive::Archive,
     monitoring: monitoring::Monitoring,
+    deadlines: deadlines::Deadlines,
+    /// Only the copy that makes a forecast has one.
+    journal: Option<forecast::Journal>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -164,6 +170,7 @@ impl Core {
         }
         self.placement.finish_tick();
         self.check_thresholds();
+        self.within_budget(Self::raise_next_late_deadline);
         self.send_deliveries();
         self.sample_load();
         self.announce_end_of_hold();
@@ -199,6 +206,7 @@ impl Core {
             self.triggers.next_time().map(until_wall),
             self.runs.next_wake_time().map(until_wall),
             self.monitoring.next_time().map(until_wall),
+            self.deadlines.next_time().map(until_wall),
             self.archive.dead_letters().next_expiry().map(until_wall),
             self.next_expiry().map(until_wall),
             self.tx.next_deadline().map(until_deadline),

@@ -21,6 +21,7 @@ use crate::driver::{Driver, Parts};
 use crate::election::leadership::LeadershipWatch;
 use crate::election::{DataDirLock, Election, lock_data_dir};
 use crate::files::Files;
+use crate::forecasts::Forecasts;
 use crate::history::{Archiver, RunReader};
 use crate::payloads::Payloads;
 use crate::providers::{AgentGate, Mesos, ProviderContext, start_nomad};
@@ -126,7 +127,10 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     );
     let files = Arc::new(files.map_err(unusable)?);
     tokio::spawn(files.clone().keep(run_reader.clone(), settings.core.history_retention_ms));
+    let forecasts = Arc::new(Forecasts::new(driver.with_own_allowance()));
+    tokio::spawn(forecasts.clone().watch_deadlines(leadership.clone()));
     let services = Arc::new(Services {
+        forecasts,
         artifacts,
         files,
         payloads,

@@ -181,8 +181,16 @@ pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) ->
 )]
 pub async fn explain(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<Explanation>> {
     let naming = caller.naming();
-    let reasons = services.read_as(&caller, move |core| core.explain(&name, naming)).await??;
-    Ok(Json(Explanation { reasons: reasons.iter().map(Reason::of).collect() }))
+    let read =
+        move |core: &Core| core.explain(&name, naming).map(|reasons| (reasons, core.next_waiting_run(&name)));
+    let (reasons, waiting) = services.read_as(&caller, read).await??;
+    let mut reasons = Vec::from_iter(reasons.iter().map(Reason::of));
+    if let Some(run) = waiting
+        && let [Some(start), _] = services.forecasts.expect(run).await
+    {
+        reasons.push(super::forecast::start_reason(run, start));
+    }
+    Ok(Json(Explanation { reasons }))
 }
 
 /// The jobs that are tied to this one through `after`

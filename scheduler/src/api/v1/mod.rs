@@ -9,6 +9,7 @@ mod bulk;
 mod calendars;
 mod callbacks;
 mod cluster;
+mod forecast;
 mod groups;
 mod hooks;
 mod ics;
@@ -103,6 +104,7 @@ pub fn routes() -> Routes {
         .routes(routes!(secrets::rekey))
         .routes(routes!(secrets::get, secrets::put, secrets::delete))
         .routes(routes!(apply::apply))
+        .routes(routes!(forecast::post))
         .routes(routes!(audit::list))
         .routes(routes!(schedules::preview))
         .routes(routes!(overview::get))

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use belfry_api::run::{Count, FileQuery, Run, RunList, RunQuery};
-use belfry_api::values::Choice;
+use belfry_api::values::{Choice, Time};
 use belfry_common::id::RunId;
 use belfry_common::invalid::Invalid;
 use belfry_common::labels::parse_labels;
@@ -19,7 +19,7 @@ use crate::api::extract::{Name, Query};
 use crate::api::files::download;
 use crate::api::lookup::{find, parse_id};
 use crate::api::services::{Services, Shared};
-use crate::api::streamed::WholeRun;
+use crate::api::streamed::{WholeRun, run_with_shards};
 use crate::api::v1::paging::{Paging, bad_cursor, page};
 use crate::core::{Core, Refusal, RunFilter, RunPosition, Tag};
 
@@ -58,10 +58,16 @@ pub async fn count(State(services): Shared, caller: Caller, Query(query): Query)
 
 /// Read a run with its shards
 #[utoipa::path(get, path = "/api/v1/runs/{id}", responses((status = 200, body = Run)))]
-pub async fn get(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<WholeRun> {
+pub async fn get(State(services): Shared, Name(id): Name, caller: Caller) -> Reply<Response> {
     let records = find(&services, parse_id(&id)?).await?;
     caller.check(&records.run.group)?;
-    Ok(WholeRun(records))
+    let mut run = Run::summary(&records.run);
+    if !records.run.state().is_final() {
+        let [start, end] = services.forecasts.expect(records.id()).await;
+        run.expected_start_at = Some(records.run.started_at.or(start).map(Time));
+        run.expected_end_at = Some(end.map(Time));
+    }
+    Ok(run_with_shards(&run, records))
 }
 
 /// Stop a run and its descendants

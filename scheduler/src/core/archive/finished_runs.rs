@@ -112,7 +112,11 @@ impl Core {
             .or_else(|| self.triggers.delayed().get(id).map(Cow::Owned))
     }
 
-    pub(in crate::core) fn add_finished_run(&mut self, records: RunWithShards) {
+    pub(in crate::core) fn add_finished_run(&mut self, mut records: RunWithShards) {
+        if let Some(journal) = &mut self.journal {
+            journal.note_end(&records);
+            records.run.archived = true;
+        }
         let (id, finished_runs) = (records.id(), &mut self.archive.finished_runs);
         finished_runs.index.insert(&records.run);
         if !records.run.archived {
@@ -120,7 +124,9 @@ impl Core {
         }
         finished_runs.finished.insert(&mut self.tx, id, Arc::new(records));
         finished_runs.release(id);
-        self.plan_archiving();
+        if self.journal.is_none() {
+            self.plan_archiving();
+        }
     }
 
     /// Takes a run back from the history, if it has been pinned and is not here.

@@ -8,6 +8,7 @@ use belfry_common::proto::{AppRecord, AppSpec, JobSpec, ReasonCode};
 use crate::core::runs::run::Run;
 use crate::core::{Core, Key, Refusal, Stored};
 
+#[derive(Clone)]
 pub(in crate::core) struct App {
     pub spec: AppSpec,
     pub generation: u64,

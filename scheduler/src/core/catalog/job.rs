@@ -9,6 +9,7 @@ use belfry_common::proto::{JobRecord, JobSpec};
 
 use crate::core::{Key, Stored};
 
+#[derive(Clone)]
 pub(in crate::core) struct Job {
     pub uid: JobUid,
     pub revision: u64,

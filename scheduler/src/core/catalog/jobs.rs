@@ -148,6 +148,9 @@ impl Core {
             ..job
         };
         self.catalog.insert_job(&mut self.tx, job);
+        if old.spec().finish_by != self.catalog[uid].spec().finish_by {
+            self.revise_deadlines(uid);
+        }
         if schedule_changed {
             self.restart_schedule(uid);
         }
@@ -179,6 +182,7 @@ impl Core {
         self.triggers.remove_job(&mut self.tx, uid, job.spec());
         self.placement.forget_job(uid);
         self.monitoring.forget_job(uid);
+        self.revise_deadlines(uid);
         self.estimates.forget_job(&mut self.tx, uid);
         self.tx.tell_consumers(ConsumerWakeup::Job(job.spec().name.clone()));
         self.dismiss_dead_letters_of(&job.spec().name);

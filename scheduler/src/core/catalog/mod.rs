@@ -25,8 +25,10 @@ use apps::App;
 use job::Job;
 use revisions::Revisions;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Catalog {
+    /// How many jobs have a `finishBy`.
+    with_deadlines: usize,
     apps: Table<App>,
     jobs: HashTable<Job>,
     names: BTreeMap<String, JobUid>,
@@ -57,6 +59,10 @@ impl Catalog {
     /// In no order.
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs.values()
+    }
+
+    pub fn has_deadlines(&self) -> bool {
+        self.with_deadlines > 0
     }
 
     pub fn job_count(&self) -> usize {
@@ -146,6 +152,7 @@ impl Catalog {
     }
 
     fn insert_job(&mut self, tx: &mut Tx, job: Job) {
+        self.with_deadlines += usize::from(job.spec().finish_by.is_some());
         self.names.insert(job.spec().name.clone(), job.uid);
         if let Some(app) = &job.spec().app {
             self.jobs_of_app.entry(app.clone()).or_default().insert(job.uid);
@@ -154,6 +161,7 @@ impl Catalog {
     }
 
     fn remove_job(&mut self, tx: &mut Tx, uid: JobUid) -> Job {
+        self.with_deadlines -= usize::from(self[uid].spec().finish_by.is_some());
         let job = self.jobs.remove(tx, uid).expect("the job exists");
         self.names.remove(&job.spec().name);
         if let Some(jobs) = self.jobs_of_app.get_mut(job.spec().app()) {

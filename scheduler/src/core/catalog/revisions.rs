@@ -11,7 +11,7 @@ use belfry_common::proto::{RevisionRecord, RunRecord};
 use crate::core::runs::run::Run;
 use crate::core::{Core, Key, Stored, Table};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Revisions {
     definitions: Table<Arc<Definition>>,
     /// How many runs use each.

@@ -14,7 +14,7 @@ use crate::core::{HashTable, Key, Stored, Table, Tx};
 /// Single sign-on may bring any number of names.
 const MAX_SUBMITTERS: usize = 2000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Estimates {
     /// Readers share them.
     jobs: HashTable<Arc<UsageRecord>>,
@@ -51,6 +51,13 @@ impl Estimates {
         let estimate =
             own.or(spec.expected_duration_ms).or(spec.timeout_ms).or_else(|| self.likely_ms_of(submitter?));
         estimate.into_iter().chain(spec.timeout_ms).min()
+    }
+
+    /// The likely and the longest time, unless there is only a timeout to go by.
+    pub fn known_ms(&self, job: JobUid, spec: &JobSpec) -> Option<[u64; 2]> {
+        let is_known = spec.expected_duration_ms.is_some()
+            || self.jobs.get(&job).is_some_and(|usage| !usage.runs.is_empty());
+        Some([self.likely_ms(job, spec, None)?, self.longest_ms(job, spec, None)?]).filter(|_| is_known)
     }
 
     /// What a shard is charged and limited by, without its app.

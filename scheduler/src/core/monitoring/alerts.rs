@@ -103,10 +103,12 @@ impl Core {
     /// For a run that has just ended or been recorded as skipped.
     pub(in crate::core) fn alert_of_end(&mut self, records: &RunWithShards, definition: Option<&Definition>) {
         let run = &records.run;
-        let Some(reason) = run.reason.as_ref().filter(|_| !self.monitoring.alert_rules.is_empty()) else {
+        if self.monitoring.alert_rules.is_empty() {
             return;
-        };
-        let (job, time) = (&run.job_name, format_time(run.scheduled_at));
+        }
+        let (job, time, reason) =
+            (&run.job_name, format_time(run.scheduled_at), run.reason.clone().unwrap_or_default());
+        let times = if run.count > 1 { format!("{} times from", run.count) } else { "its time".to_owned() };
         let (event, text) = match (run.state(), reason.code()) {
             (RunState::Failed, _) => {
                 let failed = records.shards.iter().find(|shard| shard.state() == RunState::Failed);
@@ -120,14 +122,28 @@ impl Core {
                 (AlertEvent::Failed, secrets.unwrap_or_default().mask(&text))
             }
             (RunState::Skipped, code) if code.is_miss() => {
-                let times =
-                    if run.count > 1 { format!("{} times from", run.count) } else { "its time".to_owned() };
                 (AlertEvent::Missed, format!("Job '{job}' missed {times} {time}: {}", reason.message))
+            }
+            (RunState::Skipped, _) => {
+                (AlertEvent::Skipped, format!("Job '{job}' skipped {times} {time}: {}", reason.message))
+            }
+            (RunState::Succeeded, _) if self.is_wanted(AlertEvent::Succeeded) => {
+                let detail =
+                    records.shards.first().map(|shard| self.failure_detail(shard)).unwrap_or_default();
+                let text = format!("Job '{job}' succeeded for {time} (run {})\n{detail}", records.id());
+                let secrets = definition.map(|definition| self.catalog.secrets_of(definition.spec()));
+                (AlertEvent::Succeeded, secrets.unwrap_or_default().mask(&text))
             }
             _ => return,
         };
+        // A time that is missed is skipped too.
+        let is_told = |own| own == event || own == AlertEvent::Skipped && event == AlertEvent::Missed;
         let alert = self.alert_about(run, event, text);
-        self.raise(&alert, |rule| rule.on().any(|own| own == event) && rule.covers(job, &run.group));
+        self.raise(&alert, |rule| rule.on().any(is_told) && rule.covers(job, &run.group));
+    }
+
+    fn is_wanted(&self, event: AlertEvent) -> bool {
+        self.monitoring.alert_rules.values().any(|rule| rule.on().any(|own| own == event))
     }
 
     /// A service never fails for good, so it is told of when it keeps ending, once until it is healthy again.

@@ -128,6 +128,9 @@ impl Core {
         of_job.failed += failed;
         of_job.cancelled += cancelled;
         outcomes::note_end(self.edit_position(uid), run, now);
+        if state == RunState::Succeeded {
+            self.deadlines.remove(&mut self.tx, uid, run.scheduled_at);
+        }
     }
 
     pub(in crate::core) fn count_skipped(&mut self, uid: JobUid, reason: &Reason, times: u64) {

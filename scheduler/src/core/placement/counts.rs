@@ -13,7 +13,7 @@ use crate::core::{Table, Tx};
 
 pub(in crate::core) const MAX_RESOURCES: usize = 10_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Counts {
     specs: Table<ResourceSpec>,
     holders: BTreeMap<String, Holders>,
@@ -21,7 +21,7 @@ pub(in crate::core) struct Counts {
     returned: BTreeSet<String>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::core) struct Holders {
     pub used: u64,
     pub attempts: BTreeMap<AttemptId, AgentId>,

@@ -27,7 +27,7 @@ pub struct GroupUsage {
     pub(in crate::core) last_returned: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Shares {
     by_group: foldhash::HashMap<String, GroupUsage>,
     /// Counts each time that capacity is taken or given back.

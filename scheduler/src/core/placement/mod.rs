@@ -33,7 +33,7 @@ use reservations::Reservations;
 use route::RouteMemory;
 use shortages::NoCapacityReasons;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Placement {
     fleet: Fleet,
     queue: Queue,

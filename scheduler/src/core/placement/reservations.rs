@@ -31,7 +31,7 @@ const LANES_THAT_RESERVE: usize = 16;
 /// The attempts that one pass may read in search of earlier plans.
 const EFFORT_IN_A_PASS: usize = 2048;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Reservations {
     /// An agent or a counted resource has at most one.
     on_agents: HashMap<AgentId, Reservation<Allocated>>,
@@ -43,6 +43,7 @@ pub(in crate::core) struct Reservations {
     holders: HashMap<QueueEntry, Holder>,
 }
 
+#[derive(Clone)]
 pub(super) struct Reservation<Amount> {
     pub holder: QueueEntry,
     /// These two are on the monotonic clock.
@@ -54,7 +55,7 @@ pub(super) struct Reservation<Amount> {
 }
 
 /// What is remembered of a holder from pass to pass.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Holder {
     /// The last id that had been handed out when it first reserved.
     since: u64,

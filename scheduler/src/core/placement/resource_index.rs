@@ -11,10 +11,12 @@ const MAX_BLOCK: usize = 48;
 /// Among equals the lowest id is last, and so is found first from the top.
 type Item<Id> = (Resources, Reverse<Id>);
 
+#[derive(Clone)]
 pub(in crate::core) struct ResourceIndex<Id> {
     blocks: Vec<Block<Id>>,
 }
 
+#[derive(Clone)]
 struct Block<Id> {
     last: Item<Id>,
     most_memory_mb: u64,

@@ -12,7 +12,7 @@ use super::queue::RequestClass;
 use crate::core::Tx;
 
 /// Where a job's shards last went. A new leader starts afresh.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct RouteMemory {
     last_agent: String,
     /// By agent, the value of `uses` at its last use.

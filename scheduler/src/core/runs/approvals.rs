@@ -30,7 +30,11 @@ impl Core {
 
     /// For a run that is made, or is changed after its approval.
     pub(in crate::core) fn require_approval(&self, run: &mut RunRecord) {
-        if let Some(policy) = self.catalog[JobUid(run.job_uid)].spec().approval.filter(|_| !run.recorded) {
+        if let Some(policy) = self.catalog[JobUid(run.job_uid)]
+            .spec()
+            .approval
+            .filter(|_| !run.recorded && self.journal.is_none())
+        {
             let due = self.tx.wall().max(run.scheduled_at);
             let expires_at = policy.timeout_ms.map(|timeout| due + timeout as i64);
             run.pipeline.get_or_insert_default().approval =

@@ -16,7 +16,7 @@ use crate::core::placement::queue::QueueOrder;
 use crate::core::{Core, Deadline, Inputs, Refusal, RetryOverride, RunFilter, RunPosition, Submission, Tag};
 
 /// A pull job's runs that have a shard to lease.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct PullQueue {
     all: BTreeSet<QueueOrder>,
     by_tenant: BTreeMap<String, BTreeSet<QueueOrder>>,

@@ -9,6 +9,7 @@ use crate::core::triggers::workflows::Arrival;
 use crate::core::{Core, Deadline, RunFilter, RunWithShards, Tag};
 
 /// Put off to the end of the tick, since the caller may be going through runs, and a tree may be deep.
+#[derive(Clone)]
 pub(in crate::core) enum FollowUp {
     StopChildren(RunId),
     ChildEnded(RunId, u32),

@@ -8,7 +8,7 @@ use super::consumer_leases::PullQueue;
 use super::slots::Slots;
 use crate::core::placement::queue::QueueOrder;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct JobRuns {
     /// Unfinished runs that are due are in exactly one of these five sets. First: not yet approved.
     pub unapproved: BTreeSet<RunId>,

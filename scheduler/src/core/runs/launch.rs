@@ -21,6 +21,10 @@ impl Core {
         let run = &self.runs[run_id];
         let (definition, shard) = (run.started_with(), &run.records.shards[item as usize]);
         let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
+        // A forecast's agents need nothing more.
+        if self.journal.is_some() {
+            return Launch { attempt_id: attempt.id, ..Launch::default() };
+        }
         let mut launch = self.launch_with_payloads(run, item);
         // As variables of the job, they also reach the agents of release 0.1.
         let record = &run.records.run;

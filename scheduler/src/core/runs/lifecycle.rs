@@ -54,6 +54,7 @@ impl Core {
         if run.delayed {
             self.delay_run(&run);
         } else {
+            self.expect_run(&run);
             let records = StoredRun::new(&mut self.tx, RunWithShards { run, shards: Vec::new() });
             self.pin_runs_of(&records);
             self.insert_run(Run::new(records, None));
@@ -160,6 +161,13 @@ impl Core {
 
     /// Puts the run where placement or a consumer will find it, or takes it from there if it may start nothing.
     pub(in crate::core) fn request_capacity(&mut self, id: RunId) {
+        if !self.runs[id].queue_entry.is_urgent()
+            && let Some(latest_start) = self.latest_start_of(&self.runs[id].records.run)
+        {
+            self.withdraw_request(id);
+            let run = self.runs.get_mut(id);
+            run.queue_entry = run.queue_entry.urgent(latest_start);
+        }
         let run = &self.runs[id];
         let job = self.catalog.get(run.records.job()).filter(|job| {
             run.needs_capacity()

@@ -37,7 +37,7 @@ use endings::FollowUp;
 use job_runs::JobRuns;
 use run::Run;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Runs {
     by_id: HashMap<RunId, Run>,
     /// For each job that exists. The runs of a deleted job are in none.

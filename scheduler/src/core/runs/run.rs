@@ -10,6 +10,7 @@ use crate::core::StoredRun;
 use crate::core::placement::queue::{QueueEntry, QueueOrder};
 
 /// An unfinished run.
+#[derive(Clone)]
 pub(in crate::core) struct Run {
     pub records: StoredRun,
     /// The definition in force when it started. `None` until then.

@@ -8,6 +8,7 @@ use belfry_common::proto::Demand;
 use crate::core::placement::Binding;
 use crate::core::{Key, Tx};
 
+#[derive(Clone)]
 pub(in crate::core) struct Slots {
     job: JobUid,
     demand: Demand,

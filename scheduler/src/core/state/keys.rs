@@ -41,6 +41,7 @@ pub enum Key {
     Calendar(String),
     /// By the definition, such as `job/report`.
     Owner(String),
+    Deadline(JobUid, UnixMillis),
     Usage(JobUid),
     Submitter(String),
 }
@@ -76,6 +77,7 @@ impl Key {
             Kind::Resource(resource) => Self::Resource(resource.name.clone()),
             Kind::Calendar(calendar) => Self::Calendar(calendar.name.clone()),
             Kind::Owner(record) => Self::Owner(record.definition.clone()),
+            Kind::Deadline(record) => Self::Deadline(JobUid(record.job_uid), record.scheduled_at),
             Kind::Usage(usage) => Self::Usage(JobUid(usage.job_uid)),
             Kind::Submitter(submitter) => Self::Submitter(submitter.name.clone()),
             Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
@@ -112,6 +114,7 @@ impl Key {
             Self::Resource(name) => format!("resource/{name}"),
             Self::Calendar(name) => format!("calendar/{name}"),
             Self::Owner(definition) => format!("owner/{definition}"),
+            Self::Deadline(job, time) => format!("deadline/{job}/{time}"),
             Self::Usage(job) => format!("usage/{job}"),
             // A name from single sign-on may be long, and have any characters.
             Self::Submitter(name) => format!("submitter/{}", hexadecimal(&Sha256::digest(name)[..16])),
@@ -154,7 +157,8 @@ stored! {
     AlertRule: String => Key::AlertRule;
     AuditRecord: u64 => Key::Audit;
     DeadLetterRecord: RunId => Key::DeadLetter;
-    DeliveryRecord: u64 => Key::Delivery;
+    DeadlineRecord: (JobUid, UnixMillis) => |(job, time)| Key::Deadline(job, time);
+DeliveryRecord: u64 => Key::Delivery;
     GroupSpec: String => Key::Group;
     JoinRecord: (JobUid, UnixMillis) => |(job, time)| Key::Join(job, time);
     LeaseWaitRecord: String => Key::LeaseWait;

@@ -80,6 +80,7 @@ impl Loader {
             Kind::Resource(resource) => core.placement.fleet_mut().define_resource(&mut core.tx, resource),
             Kind::Calendar(calendar) => core.catalog.insert_calendar(&mut core.tx, calendar),
             Kind::Owner(record) => core.catalog.insert_owner(&mut core.tx, record),
+            Kind::Deadline(record) => core.deadlines.insert(&mut core.tx, record),
             Kind::Usage(usage) => core.estimates.insert_usage(&mut core.tx, usage),
             Kind::Submitter(submitter) => core.estimates.insert_submitter(&mut core.tx, submitter),
             Kind::Logout(logout) => {

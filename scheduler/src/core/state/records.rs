@@ -62,6 +62,7 @@ impl Core {
             Key::Resource(name) => Kind::Resource(placement.fleet().counts().specs().get(name)?.clone()),
             Key::Calendar(name) => Kind::Calendar(catalog.calendars().get(name)?.clone()),
             Key::Owner(definition) => Kind::Owner(catalog.owners().get(definition)?.clone()),
+            Key::Deadline(job, time) => Kind::Deadline(*self.deadlines.get(*job, *time)?),
             Key::Usage(job) => Kind::Usage(UsageRecord::clone(self.estimates.usage_of(*job)?)),
             Key::Submitter(name) => Kind::Submitter(self.estimates.submitter(name)?.clone()),
             Key::Logout(login) => Kind::Logout(access.has_logged_out(*login).then(|| login.to_record())?),

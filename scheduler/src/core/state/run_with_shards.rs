@@ -73,6 +73,7 @@ pub(in crate::core) fn result_bytes(shard: &ShardRecord) -> usize {
 }
 
 /// The records of an unfinished run. It reads as a `RunWithShards`, and each way to change it says when that is stored.
+#[derive(Clone)]
 pub(in crate::core) struct StoredRun(RunWithShards);
 
 impl StoredRun {

@@ -2,7 +2,7 @@
 
 use crate::core::{Key, Tx};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Status {
     cluster_id: String,
     epoch: u64,

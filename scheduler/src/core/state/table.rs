@@ -55,6 +55,12 @@ impl<V: Stored, M> Deref for Table<V, M> {
     }
 }
 
+impl<V: Stored, M: Clone> Clone for Table<V, M> {
+    fn clone(&self) -> Self {
+        Self { records: self.records.clone(), value: PhantomData }
+    }
+}
+
 impl<V: Stored, M: Default> Default for Table<V, M> {
     fn default() -> Self {
         Self { records: M::default(), value: PhantomData }

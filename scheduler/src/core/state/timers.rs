@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+#[derive(Clone)]
 pub(in crate::core) struct Timers<K, T> {
     by_time: BTreeSet<(T, K)>,
     by_key: BTreeMap<K, T>,

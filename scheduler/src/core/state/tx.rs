@@ -107,6 +107,11 @@ impl Tx {
         Self { now, is_loading: true, ..Self::default() }
     }
 
+    /// For a forecast. It marks no record, since nothing of it is stored.
+    pub fn copy(&self) -> Self {
+        Self { sequence: self.sequence, deadlines: self.deadlines.clone(), ..Self::for_loading(self.now) }
+    }
+
     pub(super) fn restore_sequence(&mut self, sequence: u64) {
         self.sequence = sequence;
     }

@@ -11,7 +11,7 @@ const BUDGET_BYTES: usize = 2 << 20;
 /// A thousand small things use up a budget.
 const SMALL_THING_BYTES: usize = 2 << 10;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Workload {
     done: usize,
     /// A budget ran out in this tick, and in the last one.

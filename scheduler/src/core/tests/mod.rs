@@ -6,6 +6,7 @@ mod consistency;
 mod daemon_queues;
 mod digest;
 mod fleet;
+mod forecast;
 mod gap_filling;
 mod groups;
 mod helpers;

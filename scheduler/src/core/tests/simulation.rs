@@ -156,6 +156,9 @@ impl Simulation {
             self.traffic.forget_holders();
             self.latest_wall = self.latest_wall.max(self.world.now.wall());
         } else {
+            if self.rng.random_ratio(1, 100) {
+                self.forecast();
+            }
             self.world.tick();
             self.checker.acknowledged.append(&mut submitted);
         }
@@ -267,6 +270,17 @@ impl Simulation {
         }
     }
 
+    /// As the leader does for deadlines. Whatever state the core is in, its copy must be able to go on.
+    fn forecast(&mut self) {
+        let until = self.world.now.wall() + 20_000;
+        let horizon = crate::core::Horizon { until, max_attempts: 300, is_for_present_runs: false };
+        let forecast = self.world.core.snapshot(until).unwrap().into_core().0.forecast(horizon);
+        for (job, time) in forecast.urgent {
+            self.world.core.make_urgent(job, time);
+        }
+        forecast.misses.iter().for_each(|miss| self.world.core.raise_risk(miss));
+    }
+
     fn reset(&mut self) {
         let name = self.any_job();
         let archived = self.world.history.values().filter(|records| records.run.state() == RunState::Skipped);
@@ -370,6 +384,9 @@ fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {
 
 fn choose_use(rng: &mut StdRng, spec: &mut JobSpec) {
     spec.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
+    if (!spec.daemon || spec.schedule.is_some()) && rng.random_ratio(1, 4) {
+        spec.finish_by = Some(belfry_common::proto::job_spec::FinishBy::FinishWithinMs(8000));
+    }
     spec.group = ["", "", "left", "right"].choose(rng).unwrap().to_string();
     spec.preemptible = (!spec.daemon || spec.schedule.is_none()) && rng.random();
     spec.expected_duration_ms = *[None, None, Some(500), Some(20_000)].choose(rng).unwrap();

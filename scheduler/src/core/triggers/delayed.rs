@@ -27,6 +27,7 @@ pub(in crate::core) struct Delayed {
 }
 
 /// An encoded `RunRecord`.
+#[derive(Clone)]
 struct PackedRun(Box<[u8]>);
 
 impl Stored for PackedRun {
@@ -53,6 +54,14 @@ impl Delayed {
     }
 }
 impl Core {
+    /// Encoded, the earliest first.
+    pub(in crate::core) fn delayed_runs_through(&self, until: UnixMillis, limit: usize) -> Vec<Box<[u8]>> {
+        let filter =
+            crate::core::RunFilter { before: RunPosition::first_at(until + 1), ..Default::default() };
+        let due = self.archive.index().matches(DELAYED, &filter).take(limit);
+        due.map(|position| self.triggers.delayed.records[&position.id].0.clone()).collect()
+    }
+
     /// The caller must see to the index.
     pub(in crate::core) fn pack_run(&mut self, run: &RunRecord) {
         self.triggers.delayed.records.insert(
@@ -111,6 +120,7 @@ impl Core {
                 && let Some(due) = self.next_to_release(job).filter(|first| first.scheduled_at <= now)
             {
                 self.unpack_run(due.id);
+                self.expect_due_run(due.id);
                 self.tx.workload().add_small_thing();
             }
             if self.catalog[job].spec().pull && self.runs.of(job).unstarted_count() >= self.config.queue_size

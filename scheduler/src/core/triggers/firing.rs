@@ -305,6 +305,9 @@ impl Core {
     pub(in crate::core) fn count_skip(&mut self, uid: JobUid, skip: Skip) -> RunId {
         let Skip { times, reason, trigger, origin, retry_of } = skip;
         self.count_skipped(uid, &reason, times.count);
+        if trigger != Trigger::Dependency {
+            self.expect_time(uid, times.last, UnixMillis::MIN);
+        }
         let schedule = origin.as_ref().and_then(|origin| origin.spec().schedule.clone());
         let skipped = origin.is_some().then(|| SkippedTimes { schedule, last: times.last }.into());
         // A job's own position knows that the times follow on; a step's does not.

@@ -30,12 +30,17 @@ impl Core {
     }
     pub(in crate::core) fn logical_time_of(&self, run: &RunRecord, job: &Definition) -> LogicalTime {
         // A step that was skipped or is run by hand has inherited none.
+        run.pipeline()
+            .logical_time
+            .clone()
+            .unwrap_or_else(|| self.first_root_of(job).logical_time(run.scheduled_at))
+    }
+
+    /// By the first job in each `after`.
+    pub(in crate::core) fn first_root_of<'a>(&'a self, job: &'a Definition) -> &'a Definition {
         let upstream =
             |own: &&Definition| Some(&*self.catalog.find(&own.spec().after.first()?.job).ok()?.definition);
-        let of_root = || {
-            std::iter::successors(Some(job), upstream).last().unwrap_or(job).logical_time(run.scheduled_at)
-        };
-        run.pipeline().logical_time.clone().unwrap_or_else(of_root)
+        std::iter::successors(Some(job), upstream).last().unwrap_or(job)
     }
 
     pub(in crate::core) fn pipeline_of_child(&self, parent: &RunRecord, job: &Definition) -> Pipeline {

@@ -82,6 +82,17 @@ impl Triggers {
         &self.next_fires
     }
 
+    /// For a forecast, without the delayed runs and the idempotency keys.
+    pub fn copy(&self) -> Self {
+        Self {
+            positions: self.positions.clone(),
+            next_fires: self.next_fires.clone(),
+            next_count_ms: self.next_count_ms,
+            workflows: self.workflows.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn stop_firing(&mut self) {
         self.next_fires = Timers::default();
     }

@@ -16,7 +16,7 @@ use super::firing::{Skip, Times};
 use crate::core::runs::endings::FollowUp;
 use crate::core::{Core, Deadline, Refusal, RunFilter, RunWithShards, Table, Tx};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Workflows {
     /// By the name of the upstream job.
     dependents: HashMap<String, BTreeSet<JobUid>>,
@@ -32,6 +32,7 @@ pub(in crate::core) struct Workflows {
 const CLOSED_FOR_EACH_OPEN: usize = 10;
 
 /// How an upstream job ended for one time, or for a row of skipped times.
+#[derive(Clone)]
 pub(in crate::core) struct Arrival {
     pub job: String,
     pub group: String,

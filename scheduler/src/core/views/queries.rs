@@ -194,6 +194,17 @@ impl Core {
         Some(run)
     }
 
+    /// The state of a run that the core holds, and when it ended.
+    pub fn course_of(&self, id: RunId) -> Option<(RunState, UnixMillis)> {
+        self.record_of(id).map(|run| (run.state(), run.ended_at()))
+    }
+
+    /// The job's run that should start next.
+    pub fn next_waiting_run(&self, job: &str) -> Option<RunId> {
+        let runs = self.runs.of(self.catalog.find(job).ok()?.uid);
+        runs.admitted.first().copied().or(runs.waiting.first().map(|order| order.id))
+    }
+
     /// The group and the job of a run that the core holds.
     pub fn owner_of(&self, id: RunId) -> Option<(String, String)> {
         self.record_of(id).map(|run| (run.group.clone(), run.job_name.clone()))

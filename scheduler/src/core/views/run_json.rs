@@ -43,7 +43,14 @@ pub fn runs_as_inputs<'a>(runs: impl Iterator<Item = &'a RunWithShards>) -> Stri
 
 /// The run with its shards, as the pieces of one text. A whole run as a `Value` takes thirty times its size.
 pub fn run_in_pieces(records: impl Borrow<RunWithShards>) -> impl Iterator<Item = String> {
-    let mut opening = to_json(&Run::summary(&records.borrow().run));
+    pieces_with(&Run::summary(&records.borrow().run), records)
+}
+
+pub fn pieces_with<R: Borrow<RunWithShards>>(
+    summary: &Run,
+    records: R,
+) -> impl Iterator<Item = String> + use<R> {
+    let mut opening = to_json(summary);
     opening.pop();
     opening.push_str(r#","shards":["#);
     let shards = (0..records.borrow().shards.len()).map(move |index| {

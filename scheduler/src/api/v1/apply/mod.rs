@@ -126,6 +126,27 @@ pub async fn apply(
     Err(ApiError::conflict("other calls keep changing these definitions, so nothing was stored; try again"))
 }
 
+/// Stores the jobs in the copy of a forecast, if the caller could store them or could as an admin.
+pub fn suppose_jobs(
+    copy: &mut Core,
+    caller: &Caller,
+    time_zone: &str,
+    jobs: Vec<serde_json::Value>,
+) -> Reply<()> {
+    let mut errors = Errors::default();
+    let entries = reading::list_entries(serde_json::json!({ "jobs": jobs }), caller, &mut errors)?;
+    let stored = Stored::read(copy, &entries.each_ref().map(|entries| entries.keys().cloned().collect()));
+    for (name, (job, _)) in &stored.jobs {
+        caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
+    }
+    let manifest = read_manifest(&stored, time_zone, None, caller, entries, &mut errors);
+    for (name, (job, _)) in &manifest.jobs {
+        errors.keep(caller.check_definition(copy, job.spec()).map_err(|error| within("job", name, error)));
+    }
+    errors.finish()?;
+    Ok(copy.apply_manifest(manifest)?)
+}
+
 fn plan(
     services: &Services,
     caller: &Caller,

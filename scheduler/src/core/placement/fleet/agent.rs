@@ -28,7 +28,7 @@ pub(in crate::core) enum Presence {
     Lost(UnixMillis),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Agent {
     pub name: String,
     pub data_dir_id: u64,
@@ -67,7 +67,7 @@ pub(in crate::core) struct Agent {
 }
 
 /// An agent whose capacity is not the scheduler's to keep: it can be taken only while an offer is open.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct OfferState {
     /// What its provider calls it.
     pub id: String,

@@ -10,6 +10,7 @@ use super::{Agent, AgentId, Fleet};
 /// Keeps an attempt that is overdue from being planned anew without pause.
 const LEAST_REMAINING_MS: u64 = 1000;
 
+#[derive(Clone)]
 pub(in crate::core) struct LiveAttempt {
     pub run: RunId,
     pub job: JobUid,

@@ -49,7 +49,7 @@ pub(in crate::core) enum Shortage {
     CountReserved,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Fleet {
     agents: HashMap<AgentId, Agent>,
     names: BTreeMap<String, AgentId>,

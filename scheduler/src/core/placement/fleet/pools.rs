@@ -28,7 +28,7 @@ pub(in crate::core) struct PoolKey {
     pub devices: Vec<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Pool {
     pub by_free: ResourceIndex<AgentId>,
     /// By what they would have free once every transient attempt had ended.
@@ -42,7 +42,7 @@ pub(super) struct Rank {
     pub size: Resources,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pools {
     ids: HashMap<PoolKey, PoolId>,
     pools: HashMap<PoolId, Pool>,

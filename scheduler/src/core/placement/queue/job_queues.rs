@@ -50,6 +50,7 @@ pub(in crate::core) struct Expectation {
 /// An entry with its estimate, or with `u64::MAX` if it has none.
 pub(in crate::core) type Shortest = (u64, QueueEntry);
 
+#[derive(Clone)]
 pub(super) struct JobQueue {
     /// Those of a backfill are last.
     pub entries: BTreeSet<(bool, QueueEntry)>,

@@ -26,6 +26,9 @@ use super::groups::Shares;
 use job_queues::JobQueue;
 use stalled::Stalled;
 
+/// As milliseconds it is in the year 5138, and as microseconds in 1973.
+const URGENT_BELOW: u64 = 100_000_000_000_000;
+
 /// A run's place among those of its job: by when it was made, became due or was woken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::core) struct QueueOrder {
@@ -60,6 +63,15 @@ impl QueueEntry {
     /// The run, in the place of an older one that it replaces.
     pub fn in_place_of(self, replaced: Self) -> Self {
         Self { age: replaced.age, ..self }
+    }
+
+    /// Ahead of all that is not urgent: a time in milliseconds is less than any id, which counts microseconds.
+    pub fn urgent(self, latest_start: belfry_common::time::UnixMillis) -> Self {
+        Self { age: (latest_start.max(0) as u64).min(URGENT_BELOW - 1), ..self }
+    }
+
+    pub fn is_urgent(self) -> bool {
+        self.age < URGENT_BELOW
     }
 
     /// One shard of a broadcast, as old as its run.
@@ -109,6 +121,7 @@ pub(in crate::core) struct Request {
     pub shards: u32,
 }
 
+#[derive(Clone)]
 struct Waiting {
     job: JobUid,
     class_queue: ClassQueueId,
@@ -117,6 +130,7 @@ struct Waiting {
     since_ms: u64,
 }
 
+#[derive(Clone)]
 pub(in crate::core) struct ClassQueue {
     pub class: Arc<RequestClass>,
     /// Set when placement first looks at it.
@@ -129,7 +143,7 @@ pub(in crate::core) struct ClassQueue {
     is_awake: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Queue {
     class_queues: Slab<ClassQueue>,
     by_class: HashMap<Arc<RequestClass>, ClassQueueId>,

@@ -38,7 +38,7 @@ pub(in crate::core) struct Precedence {
     pub group: Arc<str>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::core) struct Stalled {
     by_pool: BTreeMap<PoolId, PoolQueues>,
     by_quota: BTreeMap<Arc<str>, BTreeSet<(u64, ClassQueueId)>>,
@@ -48,7 +48,7 @@ pub(in crate::core) struct Stalled {
 }
 
 /// The class queues that wait for capacity in one pool.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct PoolQueues {
     needs: ResourceIndex<ClassQueueId>,
     /// By group and priority.
@@ -59,6 +59,7 @@ struct PoolQueues {
     ordered_at: u64,
 }
 
+#[derive(Clone)]
 struct LaneQueues {
     heads: BTreeSet<Head>,
     needs: ResourceIndex<ClassQueueId>,

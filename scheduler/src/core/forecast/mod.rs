@@ -1,0 +1,176 @@
+//! What will happen: a copy of the core is run into the future, with agents that end each attempt at its estimate.
+//!
+//! Taking the `Snapshot` is all that the core's own thread does. The rest is for another.
+
+mod pass;
+mod results;
+mod snapshot;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use belfry_common::id::JobUid;
+use belfry_common::proto::ReasonCode;
+use belfry_common::resources::Resources;
+use belfry_common::time::{UnixMillis, format_time};
+
+pub use results::Foreseen;
+pub(super) use results::Journal;
+
+use crate::core::Core;
+use pass::{Pace, Pass};
+
+/// Putting some work first may endanger other deadlines, which then go first too.
+const MAX_ROUNDS: usize = 4;
+const URGENT_TIMES_OF_A_JOB: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Horizon {
+    pub until: UnixMillis,
+    /// It is cut at the time by which there have been this many.
+    pub max_attempts: usize,
+    /// It ends once the runs that exist have, and has no pessimistic ends.
+    pub is_for_present_runs: bool,
+}
+
+#[derive(Default)]
+pub struct Forecast {
+    pub from: UnixMillis,
+    pub until: UnixMillis,
+    pub is_cut: bool,
+    /// By time and job.
+    pub runs: Vec<Foreseen>,
+    /// In equal steps: the time, the most that is taken, and what there is.
+    pub load: Vec<(UnixMillis, Resources, Resources)>,
+    /// From then on, a start may rest on a job without an estimate.
+    pub guessed_from: Option<UnixMillis>,
+    /// Offers come and go, so there is no knowing what such agents will take.
+    pub has_offers: bool,
+    /// The deadlines whose work it has put first.
+    pub urgent: Vec<(JobUid, UnixMillis)>,
+    /// The first of each job.
+    pub misses: Vec<Miss>,
+}
+
+/// A deadline that will probably be missed.
+pub struct Miss {
+    pub job: JobUid,
+    pub time: UnixMillis,
+    pub why: String,
+}
+
+impl Core {
+    /// For the core of a `Snapshot`.
+    pub fn forecast(mut self, horizon: Horizon) -> Forecast {
+        if horizon.is_for_present_runs {
+            return Pass::new(self, Pace::Likely, horizon).play().0;
+        }
+        let play = |core: &Core, pace| Pass::new(core.copy_whole(), pace, horizon).play();
+        let ((mut slow, mut late), mut urgent) = (play(&self, Pace::Longest), Vec::new());
+        for _ in 0..MAX_ROUNDS {
+            let (mut counts, known) = (BTreeMap::<_, usize>::new(), urgent.len());
+            for (job, time) in late.iter().copied() {
+                let count = counts.entry(job).or_default();
+                *count += 1;
+                if *count <= URGENT_TIMES_OF_A_JOB && self.make_urgent(job, time) {
+                    urgent.push((job, time));
+                }
+            }
+            if urgent.len() == known {
+                break;
+            }
+            (slow, late) = play(&self, Pace::Longest);
+        }
+        let varies = |job: &crate::core::catalog::job::Job| {
+            self.estimates.known_ms(job.uid, job.spec()).is_some_and(|[likely, longest]| likely != longest)
+        };
+        let mut forecast = slow;
+        if self.catalog.jobs().any(varies) {
+            let slow = forecast;
+            (forecast, late) = play(&self, Pace::Likely);
+            for run in &mut forecast.runs {
+                run.pessimistic_end = slow
+                    .find(run.job, run.scheduled_at)
+                    .and_then(|own| own.end)
+                    .filter(|_| run.end.is_some())
+                    .map(|end| end.max(run.end.unwrap_or(end)));
+            }
+        }
+        self.explain_misses(&mut forecast, &late);
+        Forecast { urgent, ..forecast }
+    }
+
+    /// Adds each deadline, and for those that are missed the critical path. A step that gets no run gets an entry.
+    fn explain_misses(&self, forecast: &mut Forecast, late: &[(JobUid, UnixMillis)]) {
+        if !self.has_deadlines() {
+            return;
+        }
+        let absent = late.iter().filter(|(job, time)| forecast.find(*job, *time).is_none());
+        let absent = Vec::from_iter(
+            absent.map(|(job, time)| Foreseen::absent(*job, self.catalog[*job].definition.clone(), *time)),
+        );
+        forecast.runs.extend(absent);
+        forecast.runs.sort_by_key(Foreseen::position);
+        let mut misses = BTreeMap::new();
+        for index in 0..forecast.runs.len() {
+            let run = &forecast.runs[index];
+            let has_deadline =
+                run.is_first_of_its_time || self.deadlines.get(run.job, run.scheduled_at).is_some();
+            let Some(due) = self.due_of(run.job, run.scheduled_at).filter(|_| has_deadline) else { continue };
+            let is_late = due <= forecast.until && run.misses(due);
+            let path = if is_late { self.critical_path(forecast, run) } else { Vec::new() };
+            let is_sure = !forecast.has_offers && path.iter().all(|own| !own.is_guessed());
+            if is_late && is_sure && due > forecast.from {
+                misses.entry(run.job).or_insert_with(|| Miss {
+                    job: run.job,
+                    time: run.scheduled_at,
+                    why: describe(&path),
+                });
+            }
+            let path = path.iter().map(|own| Arc::clone(&own.definition)).collect();
+            let run = &mut forecast.runs[index];
+            (run.finish_by, run.is_late, run.critical_path) = (Some(due), is_late, path);
+        }
+        forecast.misses = misses.into_values().collect();
+    }
+
+    /// Back from the run, through the upstream run that ends last. It stays within the run's group.
+    fn critical_path<'a>(&self, forecast: &'a Forecast, last: &'a Foreseen) -> Vec<&'a Foreseen> {
+        let before = |run: &&'a Foreseen| {
+            let jobs = run.definition.spec().after.iter().filter_map(|own| self.catalog.find(&own.job).ok());
+            let own_group = jobs.filter(|job| job.spec().group == last.definition.spec().group);
+            own_group
+                .filter_map(|job| forecast.find(job.uid, run.scheduled_at))
+                .max_by_key(|own| own.end.unwrap_or(UnixMillis::MAX))
+        };
+        let mut path = Vec::from_iter(std::iter::successors(Some(last), before));
+        path.reverse();
+        path
+    }
+}
+
+impl Forecast {
+    /// The job's last run of that time.
+    fn find(&self, job: JobUid, time: UnixMillis) -> Option<&Foreseen> {
+        let end = self.runs.partition_point(|run| (run.scheduled_at, run.job) <= (time, job));
+        self.runs[..end].last().filter(|run| (run.scheduled_at, run.job) == (time, job))
+    }
+}
+
+fn describe(path: &[&Foreseen]) -> String {
+    let step = |run: &&Foreseen| {
+        let name = &run.definition.spec().name;
+        let reason = run.reason.as_ref().filter(|own| own.code() != ReasonCode::Upstream || path.len() == 1);
+        let why = reason.map_or(String::new(), |reason| format!(" ({})", reason.message));
+        match (run.start, run.end) {
+            (Some(start), Some(end)) => {
+                format!("'{name}' starts at {}{why} and ends at {}", format_time(start), format_time(end))
+            }
+            (Some(start), None) => {
+                format!("'{name}' starts at {}{why} and does not end in time", format_time(start))
+            }
+            (None, _) => format!("'{name}' does not start{why}"),
+        }
+    };
+    Vec::from_iter(path.iter().map(step)).join(", then ")
+}
