@@ -1,4 +1,5 @@
-//! When forecasts are made. One is made at a time, off the core's thread, and only for a reader or a deadline.
+//! When forecasts are made. They are made off the core's thread, and only for a call, a reader of a run, or a deadline.
+//! Each of the three has at most one under way.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -22,6 +23,7 @@ const MAX_WAITING_CALLS: usize = 8;
 /// What nobody has asked for by name takes at most this part of one core.
 const REST_FACTOR: u32 = 20;
 const READER_WAITS: Duration = Duration::from_millis(250);
+const TOO_OLD: Duration = Duration::from_secs(30);
 const RUNS_WATCHED: usize = 1000;
 const RUNS_JUDGED: usize = 200;
 
@@ -118,7 +120,7 @@ impl Forecasts {
                     rests_until: Instant::now() + began.elapsed() * REST_FACTOR,
                 };
             }
-            expected.times.get(&run).copied()
+            expected.times.get(&run).copied().filter(|_| expected.made_at.elapsed() < TOO_OLD)
         };
         timeout(READER_WAITS, tokio::spawn(look))
             .await
@@ -241,5 +243,8 @@ fn sure_times(forecast: &Forecast) -> BTreeMap<RunId, [Option<UnixMillis>; 2]> {
 }
 
 fn broken<E>(error: tokio::task::JoinError) -> Failure<E> {
+    if error.is_panic() {
+        tracing::warn!("a forecast failed: {error}");
+    }
     Failure::Unavailable(Unavailable::Down(format!("the forecast failed: {error}")))
 }

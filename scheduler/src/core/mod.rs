@@ -186,6 +186,9 @@ impl Core {
             Deadline::Approval(run) => self.expire_approval(run),
             Deadline::ConsumerLease(attempt) => self.expire_consumer_lease(attempt),
             Deadline::Join(job, time) => self.expire_join(job, time),
+            // A forecast's copy has no outbox, and no history.
+            Deadline::Delivery(_) | Deadline::Archive | Deadline::ArchiveRefused
+                if self.journal.is_some() => {}
             Deadline::Delivery(id) => self.monitoring.note_delivery_due(id),
             Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
             Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),

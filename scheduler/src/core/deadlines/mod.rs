@@ -9,7 +9,9 @@ use belfry_common::time::{UnixMillis, format_time};
 
 use crate::core::{Core, RunFilter, Table, Timers, Tx};
 
-#[derive(Clone, Default)]
+const MAX_COPIED: usize = 20_000;
+
+#[derive(Default)]
 pub(super) struct Deadlines {
     records: Table<DeadlineRecord>,
     due_times: Timers<(JobUid, UnixMillis), UnixMillis>,
@@ -21,8 +23,13 @@ impl Deadlines {
         self.records.get(&(job, time))
     }
 
-    pub fn count(&self) -> usize {
-        self.records.len()
+    /// For a forecast: the first few thousand that are due by then.
+    pub fn copy_through(&self, until: UnixMillis) -> Self {
+        let (mut copy, mut tx) = (Self::default(), Tx::default().copy());
+        for (job, time) in self.due_times.due_by(until).take(MAX_COPIED) {
+            copy.insert(&mut tx, self.records[&(job, time)]);
+        }
+        copy
     }
 
     pub fn insert(&mut self, tx: &mut Tx, record: DeadlineRecord) {
@@ -59,29 +66,36 @@ impl Core {
     }
 
     /// For a run that is made, and is due.
-    pub(super) fn expect_run(&mut self, run: &RunRecord) {
+    pub(super) fn expect_run(&mut self, run: &mut RunRecord) {
         if let Some(journal) = &mut self.journal {
             journal.made.push(RunId(run.id));
         }
-        if begins_a_time(run) {
-            self.expect_time(JobUid(run.job_uid), run.scheduled_at, UnixMillis::MIN);
+        if self.lacks_deadlines(run) {
+            run.has_deadlines = true;
+            self.expect_time(JobUid(run.job_uid), run.scheduled_at);
         }
     }
 
-    /// A new leader releases a waiting run again, and must not raise what has been raised.
+    /// For a delayed run that has become due.
     pub(super) fn expect_due_run(&mut self, id: RunId) {
-        let run = &self.runs[id].records.run;
-        if begins_a_time(run) {
-            self.expect_time(JobUid(run.job_uid), run.scheduled_at, self.tx.wall());
+        if self.lacks_deadlines(&self.runs[id].records.run) {
+            let run = self.edit_record(id);
+            run.has_deadlines = true;
+            let (job, time) = (JobUid(run.job_uid), run.scheduled_at);
+            self.expect_time(job, time);
         }
     }
 
-    /// For the job and its later steps, unless they were due by `not_by`.
-    pub(super) fn expect_time(&mut self, root: JobUid, time: UnixMillis, not_by: UnixMillis) {
+    fn lacks_deadlines(&self, run: &RunRecord) -> bool {
+        self.has_deadlines() && !run.has_deadlines && begins_a_time(run)
+    }
+
+    /// For the job and its later steps.
+    pub(super) fn expect_time(&mut self, root: JobUid, time: UnixMillis) {
         for job in self.with_later_steps(root) {
             let known = self.deadlines.get(job, time).copied();
             if known.is_none_or(|own| own.is_foreseen)
-                && let Some(due) = self.due_of(job, time).filter(|due| *due > not_by)
+                && let Some(due) = self.due_of(job, time)
             {
                 let record = DeadlineRecord {
                     job_uid: job.0,
@@ -96,7 +110,8 @@ impl Core {
     }
 
     /// For a run that is given another time.
-    pub(super) fn withdraw_deadlines(&mut self, run: &RunRecord) {
+    pub(super) fn withdraw_deadlines(&mut self, run: &mut RunRecord) {
+        run.has_deadlines = false;
         for job in self.with_later_steps(JobUid(run.job_uid)) {
             self.deadlines.remove(&mut self.tx, job, run.scheduled_at);
         }

@@ -65,9 +65,13 @@ impl Core {
         if horizon.is_for_present_runs {
             return Pass::new(self, Pace::Likely, horizon).play().0;
         }
+        // The copy would take a pause, or an agent that is reconnecting, to last for ever.
+        let fleet = self.placement.fleet();
+        let is_unsettled = self.launch_hold().is_some()
+            || fleet.all().any(|id| fleet[id].link().is_none() && !fleet[id].is_lost());
         let play = |core: &Core, pace| Pass::new(core.copy_whole(), pace, horizon).play();
         let ((mut slow, mut late), mut urgent) = (play(&self, Pace::Longest), Vec::new());
-        for _ in 0..MAX_ROUNDS {
+        for _ in (0..MAX_ROUNDS).filter(|_| !is_unsettled) {
             let (mut counts, known) = (BTreeMap::<_, usize>::new(), urgent.len());
             for (job, time) in late.iter().copied() {
                 let count = counts.entry(job).or_default();
@@ -97,6 +101,7 @@ impl Core {
             }
         }
         self.explain_misses(&mut forecast, &late);
+        forecast.misses.retain(|_| !is_unsettled);
         Forecast { urgent, ..forecast }
     }
 
@@ -119,7 +124,14 @@ impl Core {
             let Some(due) = self.due_of(run.job, run.scheduled_at).filter(|_| has_deadline) else { continue };
             let is_late = due <= forecast.until && run.misses(due);
             let path = if is_late { self.critical_path(forecast, run) } else { Vec::new() };
-            let is_sure = !forecast.has_offers && path.iter().all(|own| !own.is_guessed());
+            let may_grow = forecast.has_offers || self.config.agents_come_on_demand;
+            let is_guessed = |own: &&Foreseen| {
+                own.is_guessed()
+                    || own.reason.is_some() && forecast.guessed_from.is_some_and(|from| from < due)
+            };
+            let is_sure = !may_grow && !path.iter().any(is_guessed);
+            // The runs of another group stay unnamed.
+            let path = Vec::from_iter(path.into_iter().filter(|own| own.group == run.group));
             if is_late && is_sure && due > forecast.from {
                 misses.entry(run.job).or_insert_with(|| Miss {
                     job: run.job,
@@ -134,13 +146,11 @@ impl Core {
         forecast.misses = misses.into_values().collect();
     }
 
-    /// Back from the run, through the upstream run that ends last. It stays within the run's group.
+    /// Back from the run, through the upstream run that ends last.
     fn critical_path<'a>(&self, forecast: &'a Forecast, last: &'a Foreseen) -> Vec<&'a Foreseen> {
         let before = |run: &&'a Foreseen| {
             let jobs = run.definition.spec().after.iter().filter_map(|own| self.catalog.find(&own.job).ok());
-            let own_group = jobs.filter(|job| job.spec().group == last.definition.spec().group);
-            own_group
-                .filter_map(|job| forecast.find(job.uid, run.scheduled_at))
+            jobs.filter_map(|job| forecast.find(job.uid, run.scheduled_at))
                 .max_by_key(|own| own.end.unwrap_or(UnixMillis::MAX))
         };
         let mut path = Vec::from_iter(std::iter::successors(Some(last), before));

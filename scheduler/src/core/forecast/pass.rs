@@ -14,6 +14,8 @@ use crate::core::{Core, Effect, Now};
 
 /// For an attempt without an estimate.
 const GUESS_MS: u64 = 60_000;
+/// Timers alone may keep the copy busy.
+const TICKS_FOR_EACH_ATTEMPT: usize = 4;
 const LOAD_STEPS: i64 = 96;
 /// Finding a reason may take a look at every agent.
 const MAX_REASONS: usize = 2000;
@@ -38,7 +40,7 @@ pub(super) struct Pass {
     last_real_id: u64,
     /// The runs that exist, and can be expected to end.
     present: BTreeSet<RunId>,
-    /// Attempts and ticks so far.
+    /// Attempts and skipped times so far.
     work: usize,
 }
 
@@ -87,13 +89,13 @@ impl Pass {
         for id in self.present.clone() {
             let _ = self.core.approve(id, "");
         }
-        loop {
+        for ticks in 0.. {
             self.tick();
             let now = self.core.tx.now();
             let timer =
                 self.core.idle_time().map(|wait| (now.wall_micros + wait.as_micros() as i64 + 999) / 1000);
             let next = timer.into_iter().chain(self.endings.keys().next().map(|(end, _)| *end)).min();
-            self.forecast.is_cut = self.work > self.horizon.max_attempts;
+            self.forecast.is_cut = self.work.max(ticks / TICKS_FOR_EACH_ATTEMPT) > self.horizon.max_attempts;
             if self.forecast.is_cut || self.horizon.is_for_present_runs && self.present.is_empty() {
                 self.forecast.until = now.wall();
                 break;

@@ -27,17 +27,19 @@ pub struct Snapshot {
 
 impl Core {
     pub fn snapshot(&self, until: UnixMillis) -> Result<Snapshot, Refusal> {
-        let count = self.runs.count().max(self.deadlines.count());
+        let count = self.runs.count();
         if count > MAX_UNFINISHED_RUNS {
             return Err(Refusal::Conflict(format!(
                 "{count} runs are due and unfinished, and a forecast takes at most 20,000"
             )));
         }
-        Ok(self.snapshot_with(self.delayed_runs_through(until, MAX_DELAYED_RUNS)))
+        Ok(self.snapshot_with(until, self.delayed_runs_through(until, MAX_DELAYED_RUNS)))
     }
 
     pub(super) fn copy_whole(&self) -> Self {
-        self.snapshot_with(self.delayed_runs_through(UnixMillis::MAX - 1, usize::MAX)).into_core().0
+        self.snapshot_with(UnixMillis::MAX, self.delayed_runs_through(UnixMillis::MAX - 1, usize::MAX))
+            .into_core()
+            .0
     }
 
     /// It has all the capabilities that any agent has. Only for the core of a `Snapshot`.
@@ -66,7 +68,7 @@ impl Core {
         }
     }
 
-    fn snapshot_with(&self, delayed: Vec<Box<[u8]>>) -> Snapshot {
+    fn snapshot_with(&self, until: UnixMillis, delayed: Vec<Box<[u8]>>) -> Snapshot {
         let core = Core {
             config: Config {
                 agent_timeout_ms: NEVER_MS,
@@ -81,7 +83,7 @@ impl Core {
             runs: self.runs.clone(),
             placement: self.placement.clone(),
             estimates: self.estimates.clone(),
-            deadlines: self.deadlines.clone(),
+            deadlines: self.deadlines.copy_through(until),
             journal: Some(Journal::default()),
             ..Core::default()
         };
@@ -116,7 +118,10 @@ impl Snapshot {
         }
         let mut last = None;
         for bytes in &delayed {
-            let run = RunRecord::decode(&**bytes).expect("the core has encoded it");
+            let mut run = RunRecord::decode(&**bytes).expect("the core has encoded it");
+            if let Some(pipeline) = &mut run.pipeline {
+                pipeline.approval = None;
+            }
             last = Some(run.scheduled_at);
             if core.catalog.contains(belfry_common::id::JobUid(run.job_uid)) {
                 core.delay_run(&run);

@@ -89,6 +89,13 @@ impl Placement {
     }
 
     /// Gives an entry the place, the waiting time and the reservation of one that it has replaced.
+    pub fn move_entry(&mut self, old: QueueEntry, new: QueueEntry) {
+        if self.queue.has_entry(old) {
+            self.queue.replace(old, new, self.queue.waiting_since(old));
+            self.reservations.pass_on(old, new);
+        }
+    }
+
     pub fn inherit_place(&mut self, own: QueueEntry, replaced: QueueEntry, since_ms: u64) {
         self.queue.replace(own, own.in_place_of(replaced), since_ms);
         self.reservations.pass_on(replaced, own.in_place_of(replaced));

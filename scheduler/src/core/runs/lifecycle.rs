@@ -54,7 +54,7 @@ impl Core {
         if run.delayed {
             self.delay_run(&run);
         } else {
-            self.expect_run(&run);
+            self.expect_run(&mut run);
             let records = StoredRun::new(&mut self.tx, RunWithShards { run, shards: Vec::new() });
             self.pin_runs_of(&records);
             self.insert_run(Run::new(records, None));
@@ -164,9 +164,10 @@ impl Core {
         if !self.runs[id].queue_entry.is_urgent()
             && let Some(latest_start) = self.latest_start_of(&self.runs[id].records.run)
         {
-            self.withdraw_request(id);
             let run = self.runs.get_mut(id);
-            run.queue_entry = run.queue_entry.urgent(latest_start);
+            let (old, new) = (run.queue_entry, run.queue_entry.urgent(latest_start));
+            run.queue_entry = new;
+            self.placement.move_entry(old, new);
         }
         let run = &self.runs[id];
         let job = self.catalog.get(run.records.job()).filter(|job| {
@@ -212,6 +213,10 @@ impl Core {
     /// Otherwise a job that is replaced often would never wait long enough to reserve an agent.
     pub(in crate::core) fn inherit_place(&mut self, id: RunId, replaced: QueueEntry, since: u64) {
         let own = self.runs[id].queue_entry;
+        // Urgency belongs to one time.
+        if own.is_urgent() || replaced.is_urgent() {
+            return;
+        }
         self.runs.get_mut(id).queue_entry = own.in_place_of(replaced);
         self.placement.inherit_place(own, replaced, since);
     }

@@ -40,6 +40,11 @@ impl<K: Copy + Ord, T: Copy + Ord> Timers<K, T> {
         self.by_time.iter().take_while(|(due, _)| *due <= now).count()
     }
 
+    /// The earliest first.
+    pub fn due_by(&self, time: T) -> impl Iterator<Item = K> {
+        self.by_time.iter().take_while(move |(due, _)| *due <= time).map(|(_, key)| *key)
+    }
+
     pub fn pop_due(&mut self, now: T) -> Option<(K, T)> {
         let (due, key) = *self.by_time.first().filter(|(due, _)| *due <= now)?;
         self.cancel(key);

@@ -61,6 +61,17 @@ impl World {
                 self.exit(index, attempt, 0);
                 while self.leader_receives(index) {}
             }
+            // All that happens at one moment reaches the core for one tick, as in a forecast.
+            for _ in 0..5 {
+                self.tick();
+                for index in 0..self.agents.len() {
+                    while self.agent_receives(index) {}
+                    for attempt in self.agents[index].dying.clone() {
+                        self.exit(index, attempt, 143);
+                    }
+                    while self.leader_receives(index) {}
+                }
+            }
             self.quiesce();
         }
     }
@@ -121,7 +132,8 @@ fn busy_world(seed: u64) -> World {
         );
         world.put(spec);
     }
-    world.core.submit("job0", Submission { due: Due::After(77_000), ..Submission::default() }).unwrap();
+    world.put(lasting("once", 1500, 7, |_| {}));
+    world.core.submit("once", Submission { due: Due::After(77_000), ..Submission::default() }).unwrap();
     world.run_exactly(45);
     world
 }
@@ -157,11 +169,10 @@ fn the_forecast_equals_what_then_happens_and_asking_changes_nothing() {
         real.sort_by_key(|run| (run.0, run.1));
         let started = |run: &(_, _, RunState, _, _, _)| run.2 != RunState::Skipped;
         assert!(real.len() > 20);
-        assert_eq!(
-            Vec::from_iter(foreseen.filter(started)),
-            Vec::from_iter(real.into_iter().filter(started)),
-            "seed {seed}"
-        );
+        let (foreseen, real) =
+            (Vec::from_iter(foreseen.filter(started)), Vec::from_iter(real.into_iter().filter(started)));
+        let differing = Vec::from_iter(foreseen.iter().zip(&real).filter(|(one, other)| one != other));
+        assert_eq!((foreseen.len(), differing), (real.len(), Vec::new()), "seed {seed}");
     }
 }
 
@@ -232,7 +243,9 @@ fn a_step_without_a_run_is_at_risk_once_and_late_once() {
     assert!(wanted.iter().all(|part| risk.contains(part)), "{risk}");
     let mut later = Vec::new();
     for _ in 0..40 {
-        world.change_leader();
+        world.crash(true, 0);
+        world.watch_deadlines();
+        world.quiesce();
         world.watch_deadlines();
         world.run_exactly(1);
         later.extend(world.alerts_sent());
@@ -266,4 +279,35 @@ fn a_skipped_step_is_told_of_and_late_and_a_retry_in_time_is_not() {
         }
         assert_eq!(events.join(" "), if is_mended { "skipped succeeded succeeded" } else { "skipped late" });
     }
+}
+
+#[test]
+fn no_risk_is_raised_while_agents_reconnect_or_an_alert_awaits_its_retry() {
+    let mut world = World::new(&[(1000, 4000)]).with_rule(&[AlertEvent::AtRisk]);
+    world.put(lasting("fine", 100, 1, |spec| {
+        (spec.schedule, spec.finish_by) = (every(60_000), Some(FinishBy::FinishWithinMs(5000)))
+    }));
+    world.crash(true, 0);
+    world.watch_deadlines();
+    assert_eq!(world.alerts_sent(), [""; 0]);
+    world.core.test_alert_rule("rule").unwrap();
+    world.quiesce();
+    world.core.delivered(world.deliveries[0].id, Err("down".into()));
+    world.quiesce();
+    assert!(world.forecast(START + 600_000).runs.iter().all(|run| !run.is_late));
+}
+
+#[test]
+fn a_delayed_run_is_late_once_after_an_outage_and_not_again_when_it_is_edited() {
+    let mut world = World::new(&[(1000, 4000)]).with_rule(&[AlertEvent::Late]);
+    world.put(job("huge", 9000, |spec| spec.finish_by = Some(FinishBy::FinishWithinMs(5000))));
+    let id =
+        world.core.submit("huge", Submission { due: Due::After(1000), ..Submission::default() }).unwrap();
+    world.crash(true, 60_000);
+    world.quiesce();
+    assert_eq!(world.alerts_sent().len(), 1);
+    world.core.edit_run(id, |_| Ok(())).unwrap();
+    world.change_leader();
+    world.wait(120_000);
+    assert_eq!(world.alerts_sent(), [""; 0]);
 }

@@ -306,7 +306,7 @@ impl Core {
         let Skip { times, reason, trigger, origin, retry_of } = skip;
         self.count_skipped(uid, &reason, times.count);
         if trigger != Trigger::Dependency {
-            self.expect_time(uid, times.last, UnixMillis::MIN);
+            self.expect_time(uid, times.last);
         }
         let schedule = origin.as_ref().and_then(|origin| origin.spec().schedule.clone());
         let skipped = origin.is_some().then(|| SkippedTimes { schedule, last: times.last }.into());

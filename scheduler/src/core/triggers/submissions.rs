@@ -168,7 +168,7 @@ impl Core {
         require(has_own_time || new.due == Due::Now, "at", "only a submitted run can be given another time")?;
         let (job, mut run) = (JobUid(old.job_uid), old);
         if new.due != Due::Now {
-            self.withdraw_deadlines(&run);
+            self.withdraw_deadlines(&mut run);
             run.scheduled_at = self.take_time(job, new.due);
             run.delayed = run.scheduled_at > self.tx.wall();
         }

@@ -312,6 +312,10 @@ impl Queue {
         there.flat_map(|(_, job_queue)| &job_queue.entries).filter_map(run).collect()
     }
 
+    pub fn has_entry(&self, queue_entry: QueueEntry) -> bool {
+        self.queue_entries.contains_key(&queue_entry)
+    }
+
     pub fn waiting_since(&self, queue_entry: QueueEntry) -> u64 {
         self.queue_entries[&queue_entry].since_ms
     }
