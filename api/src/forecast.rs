@@ -96,7 +96,7 @@ pub struct ForecastRun {
     pub finish_by: Option<Time>,
     /// Whether it will not have by then.
     pub late: bool,
-    /// Why it is skipped, or else what it first waits for.
+    /// Why it is skipped, or what it first waits for. For a late step, that of each run on its critical path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// For a late run: the jobs whose runs of its time decide its end, the first first.

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use belfry_api::forecast::{Forecast, ForecastRequest, ForecastRun, SupposedAgents};
 use belfry_api::values::{Duration, Time};
+use belfry_common::proto::job_spec::FinishBy;
 use belfry_common::schedule::{Edge, parse_time_or_date, system_zone_name};
-use belfry_common::time::parse_duration_ms;
+use belfry_common::time::{now_millis, parse_duration_ms};
 
 use super::Session;
 use super::manifest_file::read_manifests;
@@ -18,7 +19,7 @@ pub struct Ask {
     /// How far to look [default: 24h]
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration_ms)]
     length: Option<u64>,
-    /// Up to when, such as "2027-01-31 06:00" in this machine's zone
+    /// Up to when, such as 06:00 or "2027-01-31 06:00" in this machine's zone
     #[arg(long, value_name = "TIME", conflicts_with = "length")]
     until: Option<String>,
     /// Suppose more agents, such as count=2,cpuCount=8,memoryMB=16384,zone=east; other keys are labels; may be repeated
@@ -36,7 +37,20 @@ pub struct Ask {
 }
 
 pub async fn forecast(ask: Ask, session: &Session) -> anyhow::Result<()> {
-    let until = ask.until.map(|text| parse_time_or_date(&text, &system_zone_name(), Edge::End)).transpose();
+    let until = ask.until.as_deref().map(parse_until).transpose();
+    for kind in &ask.add_agents {
+        let labels = Vec::from_iter(
+            kind.labels.iter().flatten().map(|(key, value)| format!(", with the label {key}={value}")),
+        )
+        .concat();
+        eprintln!(
+            "Supposing {} more of {} CPU and {} MiB{}.",
+            kind.count.unwrap_or(1),
+            kind.cpu_count,
+            kind.memory_mb,
+            text(&labels)
+        );
+    }
     let mut jobs = None;
     if !ask.file.is_empty() {
         let (manifest, _) = read_manifests(&ask.file, false)?;
@@ -63,16 +77,28 @@ pub async fn forecast(ask: Ask, session: &Session) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn parse_until(text: &str) -> Result<i64, String> {
+    let zone = system_zone_name();
+    let time_of_day = FinishBy::parse(text).ok().filter(|own| matches!(own, FinishBy::FinishAtMinute(_)));
+    time_of_day
+        .and_then(|own| own.due(now_millis(), &zone))
+        .map_or_else(|| parse_time_or_date(text, &zone, Edge::End), Ok)
+}
+
 fn timeline(made: &Forecast, limit: usize) -> String {
     let mut runs = Vec::from_iter(&made.items);
     runs.sort_by_key(|run| run.starts_at.unwrap_or(run.scheduled_at));
-    let late = runs.iter().skip(limit).filter(|run| run.late).take(limit);
+    let late = runs.iter().skip(limit).filter(|run| run.late);
     let shown = Vec::from_iter(runs.iter().take(limit).chain(late).map(|run| row(run)));
     let (hidden, mut lines) = (
         runs.len() - shown.len(),
         vec![table("runs to come", "JOB STARTS ENDS AT-WORST FINISH-BY NOTE", shown.into_iter())],
     );
-    lines.push(format!("Up to {}, in {}.", local_time(made.until), system_zone_name()));
+    lines.push(format!(
+        "Up to {}, in {}. Later deadlines are not judged.",
+        local_time(made.until),
+        system_zone_name()
+    ));
     lines.extend((hidden > 0).then(|| format!("{hidden} more runs are not listed; raise --limit for them.")));
     lines.extend(
         made.cut.then(|| "It ends there because there are too many runs to look further.".to_owned()),
@@ -96,11 +122,11 @@ fn timeline(made: &Forecast, limit: usize) -> String {
 
 fn row(run: &ForecastRun) -> Vec<String> {
     let time = |time: Option<Time>| time.map_or("-".to_owned(), |time| local_time(time)[5..].to_owned());
-    let path = (run.critical_path.len() > 1).then(|| format!("through {}", run.critical_path.join(" > ")));
+    let goes_on = (run.state == "running").then(|| "still running at the end".to_owned());
     let skipped = (run.state == "skipped")
         .then(|| format!("skipped from {} ×{}", time(Some(run.scheduled_at)), run.count));
     let note = Vec::from_iter(
-        [run.late.then(|| "LATE".to_owned()), skipped, path, run.reason.clone()].into_iter().flatten(),
+        [run.late.then(|| "LATE".to_owned()), skipped, goes_on, run.reason.clone()].into_iter().flatten(),
     );
     vec![
         run.job_name.clone(),

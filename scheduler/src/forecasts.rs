@@ -20,7 +20,7 @@ const MAX_ATTEMPTS: usize = 250_000;
 /// For the expected times of the runs that exist.
 const MAX_ATTEMPTS_FOR_A_READER: usize = 5000;
 const MAX_WAITING_CALLS: usize = 8;
-/// What nobody has asked for by name takes at most this part of one core.
+/// What nobody has asked for by name takes at most this part of the time.
 const REST_FACTOR: u32 = 20;
 const READER_WAITS: Duration = Duration::from_millis(250);
 const TOO_OLD: Duration = Duration::from_secs(30);
@@ -194,7 +194,8 @@ impl Forecasts {
         let work = tokio::task::spawn_blocking(move || {
             let (mut core, cut_at) = snapshot.into_core();
             let is_supposed = suppose(&mut core)?;
-            let forecast = core.forecast(Horizon { until: cut_at.unwrap_or(horizon.until), ..horizon });
+            let forecast = core
+                .forecast_with(Horizon { until: cut_at.unwrap_or(horizon.until), ..horizon }, on_two_threads);
             Ok((Forecast { is_cut: forecast.is_cut || cut_at.is_some(), ..forecast }, is_supposed))
         });
         let (forecast, is_supposed) = work.await.map_err(broken)?.map_err(Failure::Supposition)?;
@@ -228,6 +229,13 @@ impl Accuracy {
             self.watched.entry(id).or_insert([forecast.from, end]);
         }
     }
+}
+
+pub fn on_two_threads(one: &mut (dyn FnMut() + Send), other: &mut dyn FnMut()) {
+    std::thread::scope(|scope| {
+        scope.spawn(one);
+        other();
+    });
 }
 
 /// Without those that wait behind work of unknown length.

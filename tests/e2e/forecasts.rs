@@ -34,7 +34,7 @@ fn a_guest_learns_what_will_be_late_and_what_would_help() {
         guest.refused("POST", "/api/v1/forecast", json!({ "removeAgents": ["x"] })).1,
         "removeAgents: there is no agent 'x'"
     );
-    let (code, printed) = outcome(guest.cli(&["forecast", "--for", "3h"]));
+    let (code, printed) = outcome(guest.cli(&["forecast", "--for", "3h", "-n", "0"]));
     assert!(code == 1 && printed.contains("LATE"), "{printed}");
     let smaller = belfry.file(
         "jobs.yaml",
@@ -45,7 +45,7 @@ fn a_guest_learns_what_will_be_late_and_what_would_help() {
     assert_eq!(
         (
             belfry.get("/api/v1/jobs/billing")["expectedDuration"].take(),
-            belfry.get("/api/v1/agents")["items"][1].take()
+            belfry.get("/api/v1/agents")["items"][1].clone()
         ),
         (json!("1h"), Value::Null)
     );
@@ -91,6 +91,9 @@ fn a_waiting_run_says_when_it_should_start_and_alerts_tell_of_its_deadline() {
         belfry.get("/api/v1/jobs/report/explain").to_string().contains("should start in about")
     });
     assert_eq!(receiver.wait_for(1)[0].json()["event"], "atRisk");
+    assert!(
+        belfry.get("/api/v1/jobs/report/explain").to_string().contains("will probably miss its finishBy")
+    );
     report["finishBy"] = json!("1ms");
     belfry.put_job("report", report);
     let late = receiver.wait_for(2)[1].json();

@@ -56,7 +56,7 @@ export function drainButton({ name, state, attempts }) {
         h(
           'strong.problem',
           { role: 'alert' },
-          ` Without it, these jobs will be late in the next 24 hours: ${late}.`,
+          ` Once it is drained, these jobs will be late in the next 24 hours: ${late}.`,
         ),
     ];
     confirm('Drain', `Drain ${name}?`, consequence, () => drain('POST'));

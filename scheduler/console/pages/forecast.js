@@ -60,7 +60,6 @@ export async function forecastPage({ query }) {
     ['24h', 'Day'],
     ['6h', '6 hours'],
     ['1h', 'Hour'],
-    ['7d', 'Week'],
   ]);
   const view = [
     heading('Forecast', [lengths, h('button', { onclick: () => askWhatIf(query) }, 'What if…')]),
@@ -76,7 +75,8 @@ export async function forecastPage({ query }) {
         ['agent', 'By agent'],
       ]),
     ),
-    forecast.load.length > 0 && loadCards(forecast.load),
+    forecast.load.length > 0 &&
+      loadCards(forecast.load.map((/** @type {Fields} */ step) => ({ ...step, start: step.at }))),
     doubts(forecast),
   ];
   return { title: 'Forecast', view };
@@ -143,7 +143,7 @@ function timeline(runs, late, isByAgent, from, until) {
   }
   if (lanes.size === 0) return h('p.empty', {}, 'Nothing runs in this time.');
   const key =
-    'Blue runs are to come, red ones are late or have failed, and amber ones lead to a late one. A thin bar is the pessimistic end, and a stroke a deadline.';
+    'The dashed line is now. Green runs have succeeded, blue ones are to come, grey ones do not start, red ones are late or have failed, and amber ones lead to a late one. A thin bar is the pessimistic end, and a stroke a deadline.';
   const rest = hidden > 0 ? ` ${plural(hidden, 'more run')} would not fit; search, or look less far.` : '';
   return [gantt([...lanes], from, until), h('p', {}, faint(key + rest))];
 }
@@ -183,7 +183,7 @@ function loadCards(steps) {
         ['Capacity', 'pale', (/** @type {Fields} */ step) => step[total]],
         ['Taken', 'busy', (/** @type {Fields} */ step) => step[used]],
       ],
-      { show },
+      { show, isAhead: true },
     );
   return h(
     'div.halves',

@@ -15,9 +15,13 @@ export function roundUp(value) {
 
 /**
  * @param {Step[]} steps @param {Series[]} series
- * @param {{show: (value: number) => string, stacked?: boolean, scale?: (highest: number) => number}} options
+ * @param {{show: (value: number) => string, stacked?: boolean, isAhead?: boolean, scale?: (highest: number) => number}} options
  */
-export function chart(steps, series, { show, stacked, scale = (highest) => roundUp(Math.max(highest, 2)) }) {
+export function chart(
+  steps,
+  series,
+  { show, stacked, isAhead, scale = (highest) => roundUp(Math.max(highest, 2)) },
+) {
   const rows = steps.map((step) => series.map(([, , value]) => value(step) ?? 0));
   const heights = rows.map((row) => (stacked ? row.reduce((sum, value) => sum + value) : Math.max(...row)));
   const top = scale(Math.max(...heights));
@@ -56,7 +60,7 @@ export function chart(steps, series, { show, stacked, scale = (highest) => round
     );
   });
   const label = `${series.map(([name]) => name).join(', ')}; at most ${show(Math.max(...heights))}`;
-  const now = h('text', { x: WIDTH, y: HEIGHT - 4, 'text-anchor': 'end' }, 'now');
+  const now = h('text', { x: WIDTH, y: HEIGHT - 4, 'text-anchor': 'end' }, isAhead ? '' : 'now');
   return h(
     'svg.chart',
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: 'img', 'aria-label': label },

@@ -16,7 +16,7 @@ export function gantt(lanes, from, until) {
   const ticks = Array.from({ length: TICKS }, (_, index) => from + ((until - from) * index) / TICKS).map(
     (time) => [
       h('line', { x1: x(time), x2: x(time), y1: TOP - 4, y2: height }),
-      h('text', { x: x(time), y: 12 }, localTime(new Date(time).toJSON()).slice(5)),
+      h('text', { x: x(time), y: 12 }, localTime(new Date(time).toJSON()).slice(5, 16)),
     ],
   );
   const draw = (/** @type {Bar} */ { start, end, worst, due, tone, tip, href }, /** @type {number} */ y) =>

@@ -100,6 +100,7 @@ fn read_end(length: Option<Duration>, until: Option<Time>) -> Result<UnixMillis,
 fn read_agents(kinds: Vec<SupposedAgents>) -> Result<Vec<(Resources, Labels)>, Invalid> {
     let count: u64 = kinds.iter().map(|kind| u64::from(kind.count.unwrap_or(1))).sum();
     require(count <= MAX_SUPPOSED_AGENTS, "addAgents", "is over the limit of 5,000 agents")?;
+    require(kinds.iter().all(|kind| kind.count != Some(0)), "addAgents.count", "must be at least 1")?;
     let mut agents = Vec::new();
     for SupposedAgents { count, cpu_count, memory_mb, labels } in kinds {
         let size = Resources {
@@ -161,7 +162,7 @@ fn show(run: Foreseen) -> ForecastRun {
         pessimistic_ends_at: run.pessimistic_end.map(Time),
         finish_by: run.finish_by.map(Time),
         late: run.is_late,
-        reason: run.reason.map(|reason| reason.message),
+        reason: run.chain.or(run.reason.map(|reason| reason.message)),
         critical_path: run.critical_path.iter().map(|job| job.spec().name.clone()).collect(),
         agents: run.agents,
     }

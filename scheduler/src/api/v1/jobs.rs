@@ -181,15 +181,18 @@ pub async fn reset(State(services): Shared, Name(name): Name, caller: Caller) ->
 )]
 pub async fn explain(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<Explanation>> {
     let naming = caller.naming();
-    let read =
-        move |core: &Core| core.explain(&name, naming).map(|reasons| (reasons, core.next_waiting_run(&name)));
-    let (reasons, waiting) = services.read_as(&caller, read).await??;
+    let read = move |core: &Core| {
+        core.explain(&name, naming)
+            .map(|reasons| (reasons, core.next_waiting_run(&name), core.describe_danger(&name)))
+    };
+    let (reasons, waiting, danger) = services.read_as(&caller, read).await??;
     let mut reasons = Vec::from_iter(reasons.iter().map(Reason::of));
     if let Some(run) = waiting
         && let [Some(start), _] = services.forecasts.expect(run).await
     {
         reasons.push(super::forecast::start_reason(run, start));
     }
+    reasons.extend(danger.map(|message| Reason { code: "finishBy".to_owned(), message }));
     Ok(Json(Explanation { reasons }))
 }
 

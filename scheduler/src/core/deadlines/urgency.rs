@@ -8,6 +8,8 @@ use belfry_common::time::{UnixMillis, format_time};
 
 use crate::core::{Core, Miss, RunFilter};
 
+const DEADLINES_EXPLAINED: usize = 100;
+
 impl Core {
     /// Gives whether it was not urgent before.
     pub fn make_urgent(&mut self, job: JobUid, time: UnixMillis) -> bool {
@@ -38,6 +40,21 @@ impl Core {
             );
             self.alert_of_deadline(*job, *time, AlertEvent::AtRisk, &text);
         }
+    }
+
+    /// For `explain`: the job's first deadline that is in danger.
+    pub fn describe_danger(&self, job: &str) -> Option<String> {
+        let job = self.catalog.find(job).ok()?.uid;
+        let own = self.deadlines.records.range((job, UnixMillis::MIN)..=(job, UnixMillis::MAX));
+        let (_, record) =
+            own.take(DEADLINES_EXPLAINED).find(|(_, record)| record.is_urgent || record.is_at_risk)?;
+        let verdict =
+            if record.is_at_risk { "will probably miss" } else { "goes ahead of other work to meet" };
+        Some(format!(
+            "for {} it {verdict} its finishBy, which is {}",
+            format_time(record.scheduled_at),
+            format_time(record.due)
+        ))
     }
 
     /// By when the run must start for each urgent deadline that it leads to. `None` if it leads to none.

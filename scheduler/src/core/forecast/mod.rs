@@ -24,6 +24,9 @@ use pass::{Pace, Pass};
 const MAX_ROUNDS: usize = 4;
 const URGENT_TIMES_OF_A_JOB: usize = 3;
 
+/// Calls each once, in any order.
+pub type Both = fn(&mut (dyn FnMut() + Send), &mut dyn FnMut());
+
 #[derive(Clone, Copy)]
 pub struct Horizon {
     pub until: UnixMillis,
@@ -61,7 +64,15 @@ pub struct Miss {
 
 impl Core {
     /// For the core of a `Snapshot`.
-    pub fn forecast(mut self, horizon: Horizon) -> Forecast {
+    pub fn forecast(self, horizon: Horizon) -> Forecast {
+        self.forecast_with(horizon, |one, other| {
+            one();
+            other();
+        })
+    }
+
+    /// The same, where `both` may run the likely and the pessimistic pass at once.
+    pub fn forecast_with(mut self, horizon: Horizon, both: Both) -> Forecast {
         if horizon.is_for_present_runs {
             return Pass::new(self, Pace::Likely, horizon).play().0;
         }
@@ -70,7 +81,15 @@ impl Core {
         let is_unsettled = self.launch_hold().is_some()
             || fleet.all().any(|id| fleet[id].link().is_none() && !fleet[id].is_lost());
         let play = |core: &Core, pace| Pass::new(core.copy_whole(), pace, horizon).play();
-        let ((mut slow, mut late), mut urgent) = (play(&self, Pace::Longest), Vec::new());
+        let varies = self.catalog.jobs().any(|job| {
+            self.estimates.known_ms(job.uid, job.spec()).is_some_and(|[likely, longest]| likely != longest)
+        });
+        let (mut copy, mut likely, mut first) = (varies.then(|| self.copy_whole()), None, None);
+        both(
+            &mut || likely = copy.take().map(|copy| Pass::new(copy, Pace::Likely, horizon).play()),
+            &mut || first = Some(play(&self, Pace::Longest)),
+        );
+        let ((mut slow, mut late), mut urgent) = (first.expect("both have run"), Vec::new());
         for _ in (0..MAX_ROUNDS).filter(|_| !is_unsettled) {
             let (mut counts, known) = (BTreeMap::<_, usize>::new(), urgent.len());
             for (job, time) in late.iter().copied() {
@@ -85,13 +104,11 @@ impl Core {
             }
             (slow, late) = play(&self, Pace::Longest);
         }
-        let varies = |job: &crate::core::catalog::job::Job| {
-            self.estimates.known_ms(job.uid, job.spec()).is_some_and(|[likely, longest]| likely != longest)
-        };
         let mut forecast = slow;
-        if self.catalog.jobs().any(varies) {
+        if varies {
             let slow = forecast;
-            (forecast, late) = play(&self, Pace::Likely);
+            (forecast, late) =
+                likely.filter(|_| urgent.is_empty()).unwrap_or_else(|| play(&self, Pace::Likely));
             for run in &mut forecast.runs {
                 run.pessimistic_end = slow
                     .find(run.job, run.scheduled_at)
@@ -110,10 +127,22 @@ impl Core {
         if !self.has_deadlines() {
             return;
         }
-        let absent = late.iter().filter(|(job, time)| forecast.find(*job, *time).is_none());
-        let absent = Vec::from_iter(
-            absent.map(|(job, time)| Foreseen::absent(*job, self.catalog[*job].definition.clone(), *time)),
+        // A row of skipped times stands for its later ones.
+        let rows = BTreeMap::from_iter(
+            forecast.runs.iter().rev().filter(|run| run.count > 1).map(|run| (run.job, run.scheduled_at)),
         );
+        let absent = late.iter().filter(|(job, time)| {
+            forecast.find(*job, *time).is_none() && rows.get(job).is_none_or(|first| first > time)
+        });
+        let absent = Vec::from_iter(absent.map(|(job, time)| Foreseen {
+            reason:
+                Some(
+                    ReasonCode::Upstream.because(
+                        "its time has failed or was skipped, or an earlier step does not end in time",
+                    ),
+                ),
+            ..Foreseen::absent(*job, self.catalog[*job].definition.clone(), *time)
+        }));
         forecast.runs.extend(absent);
         forecast.runs.sort_by_key(Foreseen::position);
         let mut misses = BTreeMap::new();
@@ -139,8 +168,10 @@ impl Core {
                     why: describe(&path),
                 });
             }
+            let chain = (path.len() > 1).then(|| describe(&path));
             let path = path.iter().map(|own| Arc::clone(&own.definition)).collect();
             let run = &mut forecast.runs[index];
+            run.chain = chain;
             (run.finish_by, run.is_late, run.critical_path) = (Some(due), is_late, path);
         }
         forecast.misses = misses.into_values().collect();

@@ -54,6 +54,8 @@ pub struct Foreseen {
     pub finish_by: Option<UnixMillis>,
     pub is_late: bool,
     pub critical_path: Vec<Arc<Definition>>,
+    /// That path in words, if it has other runs than this.
+    pub chain: Option<String>,
     pub(super) is_first_of_its_time: bool,
 }
 
@@ -152,6 +154,7 @@ impl Foreseen {
             finish_by: None,
             is_late: false,
             critical_path: Vec::new(),
+            chain: None,
             is_first_of_its_time: true,
         }
     }

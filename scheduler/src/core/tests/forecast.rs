@@ -42,22 +42,36 @@ impl World {
         self.quiesce();
     }
 
-    /// Each process takes exactly its job's `expectedDuration`, which is in whole seconds.
+    /// The agent of each process, by its end and its id.
+    fn endings(&self) -> BTreeMap<(UnixMillis, u64), usize> {
+        let mut endings = BTreeMap::new();
+        for (index, agent) in self.agents.iter().enumerate() {
+            for (id, launch) in &agent.processes {
+                let duration = self
+                    .core
+                    .stored_job(&launch.assignment().job_name)
+                    .unwrap()
+                    .0
+                    .spec()
+                    .expected_duration_ms();
+                endings.insert(((id / 1000 + duration) as i64, *id), index);
+            }
+        }
+        endings
+    }
+
+    /// Each process takes exactly its job's `expectedDuration`.
     fn run_exactly(&mut self, seconds: u64) {
-        for _ in 0..seconds {
-            self.pass(1000);
-            let processes = self
-                .agents
-                .iter()
-                .enumerate()
-                .flat_map(|(index, agent)| agent.processes.values().map(move |launch| (launch, index)));
-            let ended = BTreeMap::from_iter(processes.filter_map(|(launch, index)| {
-                let duration =
-                    self.core.stored_job(&launch.assignment().job_name)?.0.spec().expected_duration_ms?;
-                ((launch.attempt_id / 1000 + duration) as i64 <= self.now.wall())
-                    .then_some((launch.attempt_id, index))
-            }));
-            for (attempt, index) in ended {
+        let until = self.now.wall() + seconds as i64 * 1000;
+        while self.now.wall() < until {
+            let timer = self
+                .core
+                .idle_time()
+                .map(|wait| self.now.wall() + wait.as_micros().div_ceil(1000).max(1) as i64);
+            let next = self.endings().keys().map(|(end, _)| *end).chain(timer).fold(until, i64::min);
+            self.pass((next - self.now.wall()).clamp(0, 1000) as u64);
+            let now = self.now.wall();
+            for ((_, attempt), index) in self.endings().into_iter().filter(|((end, _), _)| *end <= now) {
                 self.exit(index, attempt, 0);
                 while self.leader_receives(index) {}
             }
