@@ -99,3 +99,16 @@ fn a_waiting_run_says_when_it_should_start_and_alerts_tell_of_its_deadline() {
     let late = receiver.wait_for(2)[1].json();
     assert_eq!((&late["event"], &late["runId"]), (&json!("late"), &json!(id)));
 }
+
+#[test]
+fn a_forecast_is_judged_once_its_run_has_ended() {
+    let belfry = Belfry::start(&[]);
+    belfry.put_job("quick", json!({ "command": belfry.gate(), "expectedDuration": "1h" }));
+    let id = belfry.submit("quick");
+    let accuracy = || belfry.ok("POST", "/api/v1/forecast", json!({}))["accuracy"].take();
+    assert_eq!(accuracy(), Value::Null);
+    belfry.open_gate();
+    belfry.finished(&id);
+    let judged = accuracy();
+    assert!(judged["runs"] == 1 && judged["medianError"].as_f64() > Some(10.0), "{judged}");
+}

@@ -16,6 +16,7 @@ const MAX_EVENTS: usize = 5000;
 pub fn dates(text: &str) -> Result<Vec<String>, Invalid> {
     let invalid = |problem: String| Invalid::new("the iCalendar file", problem);
     require(text.to_ascii_uppercase().ends_with("END:VCALENDAR"), "the iCalendar file", "is cut short")?;
+    let text = String::from_iter(text.lines().flat_map(|line| [line.trim_end(), "\r\n"]));
     let calendar: Calendar = text
         .parse()
         .map_err(|_| invalid("has a line that is not NAME:VALUE, or a BEGIN without its END".into()))?;
@@ -102,7 +103,7 @@ mod tests {
         let events =
             events.iter().map(|lines| format!("BEGIN:VEVENT\nSUMMARY:Day off\n{lines}\nEND:VEVENT\n"));
         let text = format!("BEGIN:VCALENDAR\nVERSION:2.0\n{}END:VCALENDAR", String::from_iter(events));
-        let [unix, windows] = [text.clone(), text.replace('\n', "\r\n")]
+        let [unix, windows] = [text.clone(), text.replace('\n', " \r\n")]
             .map(|text| dates(&text).map_err(|error| error.to_string()));
         assert_eq!(unix, windows);
         unix
