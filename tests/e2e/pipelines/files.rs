@@ -94,7 +94,10 @@ fn files_stay_while_a_step_waits_and_go_with_their_runs() {
     belfry.put_job("read", json!({ "command": read, "after": [{ "job": "write" }], "approval": {} }));
     belfry.submit("write");
     let waiting = wait_for("the step", || belfry.runs("job=read").pop());
-    belfry.run_to_end("alone");
+    belfry.submit("alone");
+    let is_counted =
+        |line: &str| line.contains(r#""alone""#) && line.contains("succeeded") && line.ends_with(" 1");
+    wait_until("it to succeed", || belfry.call("GET", "/metrics", "").1.lines().any(is_counted));
     wait_until("the files of the later run to go", || stored_in(belfry.path("shared")).len() == 2);
     belfry.post(&format!("/api/v1/runs/{}/approve", id_of(&waiting)));
     assert_eq!(belfry.wait_for_marks(1), ["kept"]);
@@ -127,8 +130,7 @@ fn a_scheduler_that_was_away_gets_the_files_and_serves_them_alone() {
 fn files_are_kept_in_s3_and_removed_from_it() {
     let weed = std::env::var("BELFRY_TEST_SEAWEEDFS");
     needs!(weed.is_ok() && succeeds("command -v curl"), "BELFRY_TEST_SEAWEEDFS and curl");
-    let (mut belfry, port) =
-        (Belfry::stopped(&["files_url=s3://pipes/a/b", "history_retention=8s"]), free_port());
+    let (mut belfry, port) = (Belfry::stopped(&["files_url=s3://pipes/a/b"]), free_port());
     let identity = json!({ "name": "test", "credentials": [{ "accessKey": "key", "secretKey": "secret" }], "actions": ["Admin"] });
     let identities = belfry.file("s3/identities.json", &json!({ "identities": [identity] }).to_string());
     let mut command = Command::new(weed.unwrap());
@@ -176,9 +178,11 @@ fn files_are_kept_in_s3_and_removed_from_it() {
     belfry.restart();
 
     pass_files(&belfry, &json!({}));
-    let stored = || run_in(&belfry.path(""), &bucket).matches("<Key>a/b/").count();
+    let stored = || run_in(&std::env::temp_dir(), &bucket).matches("<Key>a/b/").count();
     assert_eq!((stored(), belfry.path("data/files").exists()), (2, false));
     belfry.put_job("env", json!({ "command": "env" }));
     assert!(!belfry.output_of("env").contains("AWS_"));
+    belfry.settings.push("history_retention=1s".into());
+    belfry.crash_and_restart();
     wait_until("the files to go", || stored() == 0);
 }
