@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use belfry_test_servers::ZooKeeper;
-use measure::Targets;
+use measure::{Targets, cpu_seconds, memory_mib};
 use serde_json::json;
 use support::{Api, Belfry, Cluster, Host};
 
@@ -47,7 +47,7 @@ fn large_file(targets: &mut Targets) {
         json!({ "command": read, "after": [{ "job": "write" }], "constraints": { "role": "reader" } }),
     );
     let servers = cluster.schedulers.iter().map(|scheduler| &scheduler.server).chain(&cluster.agents);
-    let before = Vec::from_iter(servers.map(|server| (server.pid(), mebibytes(server.pid(), "VmRSS:"))));
+    let before = Vec::from_iter(servers.map(|server| (server.pid(), memory_mib(server.pid(), "VmRSS"))));
     let began = Instant::now();
     api.submit("write");
     wait_for_successes(&api, "read", 1);
@@ -56,7 +56,7 @@ fn large_file(targets: &mut Targets) {
         began.elapsed().as_secs_f64()
     );
     for (name, (pid, before)) in ["leader", "standby", "writing agent", "reading agent"].iter().zip(before) {
-        targets.at_most(&format!("MiB added to the {name}"), mebibytes(pid, "VmHWM:") - before, 100.0);
+        targets.at_most(&format!("MiB added to the {name}"), memory_mib(pid, "VmHWM") - before, 100.0);
     }
 }
 
@@ -90,16 +90,4 @@ fn wait_for_successes(api: &Api, job: &str, count: usize) {
         assert_eq!(api.get("/api/v1/run-count?state=failed")["count"], 0);
         std::thread::sleep(Duration::from_millis(250));
     }
-}
-
-fn mebibytes(pid: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
-}
-
-/// Of all its threads, without its children.
-fn cpu_seconds(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-    ticks.map(|text| text.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }

@@ -73,3 +73,10 @@ fn client() -> anyhow::Result<&'static Client> {
         || build_client(|| Client::builder().redirect(reqwest::redirect::Policy::none())).map_err(cause_of);
     CLIENT.get_or_init(build).as_ref().map_err(|error| anyhow!("{error}"))
 }
+
+/// What a scheduler says of a call that it has refused, or else the status.
+pub async fn detail_of(answer: reqwest::Response) -> String {
+    let status = answer.status();
+    let problem: serde_json::Value = answer.json().await.unwrap_or_default();
+    problem["detail"].as_str().unwrap_or(status.as_str()).to_owned()
+}

@@ -115,8 +115,7 @@ async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
     if status.is_success() {
         return Ok(response);
     }
-    let problem: serde_json::Value = response.json().await.unwrap_or_default();
-    let detail = problem["detail"].as_str().unwrap_or(status.as_str()).to_owned();
+    let detail = belfry_connect::web::detail_of(response).await;
     if matches!(status, StatusCode::NOT_FOUND | StatusCode::PAYLOAD_TOO_LARGE) {
         bail!(Lasting(detail));
     }

@@ -93,5 +93,12 @@ export async function send(method, path, body = {}, headers = {}) {
   return response.status === 204 ? null : response.json();
 }
 
+/** Has the browser save the answer. A plain link could not carry the token. @param {string} url @param {string} fileName */
+export async function download(url, fileName) {
+  const href = URL.createObjectURL(await (await request(url)).blob());
+  Object.assign(document.createElement('a'), { href, download: fileName }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

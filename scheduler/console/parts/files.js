@@ -1,6 +1,6 @@
 // The files that a shard has left for later steps.
 
-import { messageOf, request, withQuery } from '../lib/api.js';
+import { download, messageOf, withQuery } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, memory, plural } from '../lib/format.js';
 import { notify } from './dialogs.js';
@@ -12,15 +12,13 @@ const size = (bytes) => (bytes < 2 ** 20 ? `${count(bytes)} B` : memory(bytes / 
 /** @param {Run} run @param {Shard} shard @param {string} title */
 export function filesCard({ id, jobName }, { item, files }, title) {
   if (!files) return null;
-  const download = async (/** @type {string | undefined} */ name) => {
-    const response = await request(`v1/${withQuery(['runs', id, 'files'], { shard: item, name })}`);
-    const href = URL.createObjectURL(await response.blob());
-    const saveAs = name?.split('/').at(-1) ?? `${jobName}-${item}.tar`;
-    Object.assign(document.createElement('a'), { href, download: saveAs }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  };
+  const save = async (/** @type {string | undefined} */ name) =>
+    download(
+      `v1/${withQuery(['runs', id, 'files'], { shard: item, name })}`,
+      name?.split('/').at(-1) ?? `${jobName}-${item}.tar`,
+    );
   const button = (/** @type {string} */ label, /** @type {string | undefined} */ name) =>
-    h('button', { onclick: () => download(name).catch((error) => notify(messageOf(error), 'bad')) }, label);
+    h('button', { onclick: () => save(name).catch((error) => notify(messageOf(error), 'bad')) }, label);
   /** @type {Column<Fields>[]} */
   const columns = [
     ['File', ({ name }) => h('code', {}, name)],

@@ -1,6 +1,6 @@
 // An attempt's output as it is written, with a search of all of it.
 import { currentRoute, hrefWith } from '../lib/address.js';
-import { messageOf, request, withQuery } from '../lib/api.js';
+import { download, messageOf, request, withQuery } from '../lib/api.js';
 import { findAll, h, render } from '../lib/dom.js';
 import { count, memory, plural } from '../lib/format.js';
 import { pause } from '../lib/live.js';
@@ -125,7 +125,7 @@ class LogView extends HTMLElement {
       this.#isPaused = !this.#isPaused;
       this.#draw();
     };
-    const download = () => this.#download().catch((error) => notify(messageOf(error), 'bad'));
+    const save = () => this.#download().catch((error) => notify(messageOf(error), 'bad'));
     const label = 'Search the whole log';
     render(this.#content, [
       h(
@@ -141,7 +141,7 @@ class LogView extends HTMLElement {
         }),
         (this.#isFollowing || this.#isPaused) &&
           h('button', { onclick: togglePause }, this.#isPaused ? 'Resume' : 'Pause'),
-        h('button', { onclick: download }, 'Download'),
+        h('button', { onclick: save }, 'Download'),
       ),
       h('pre', { role: 'log', tabindex: 0, 'aria-label': 'Log' }),
       h('p.faint', { role: 'status' }, this.#notes().filter(Boolean).join(' ')),
@@ -171,9 +171,7 @@ class LogView extends HTMLElement {
 
   async #download() {
     const { run, shard, attempt } = this.dataset;
-    const href = URL.createObjectURL(await (await request(this.#url())).blob());
-    Object.assign(document.createElement('a'), { href, download: `${run}-${shard}-${attempt}.log` }).click();
-    URL.revokeObjectURL(href);
+    await download(this.#url(), `${run}-${shard}-${attempt}.log`);
   }
 }
 

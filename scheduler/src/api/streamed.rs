@@ -4,11 +4,12 @@
 use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use belfry_api::run::Run;
 use futures_util::stream;
+use serde::Serialize;
 
 use crate::core::RunWithShards;
-use crate::core::run_json::pieces_with;
-use belfry_api::run::Run;
+use crate::core::run_json::{pieces_with, to_json};
 
 /// A run up to this size is written at once, and a larger one in chunks of this size.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -38,6 +39,16 @@ pub fn json_of_pieces(pieces: Vec<Bytes>) -> Response {
         return json_response(pieces.concat().into());
     }
     json_response(Body::from_stream(stream::iter(pieces.into_iter().map(Ok::<_, std::convert::Infallible>))))
+}
+
+/// `empty` is the reply without its items, which are its last field. Each item is JSON.
+pub fn json_with_items(
+    empty: &impl Serialize,
+    items: impl Iterator<Item = String> + Send + 'static,
+) -> Response {
+    let opening = to_json(empty).strip_suffix("]}").expect("the items come last").to_owned();
+    let items = items.enumerate().map(|(index, item)| if index == 0 { item } else { format!(",{item}") });
+    json_in_chunks([opening].into_iter().chain(items).chain(["]}".to_owned()]))
 }
 
 pub fn json_in_chunks(pieces: impl Iterator<Item = impl AsRef<[u8]>> + Send + 'static) -> Response {

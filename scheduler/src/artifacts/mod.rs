@@ -164,9 +164,7 @@ impl Artifacts {
         let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
         let sent = self.request(Method::PUT, peer, digest)?.body(body).timeout(TRANSFER_LIMIT).send().await;
         let answer = sent.map_err(root_cause)?;
-        let (status, problem) =
-            (answer.status(), answer.json::<serde_json::Value>().await.unwrap_or_default());
-        ensure!(status.is_success(), "{}", problem["detail"].as_str().unwrap_or(status.as_str()));
+        ensure!(answer.status().is_success(), "{}", belfry_connect::web::detail_of(answer).await);
         Ok(())
     }
 

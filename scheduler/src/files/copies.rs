@@ -82,11 +82,9 @@ impl Files {
             .send()
             .await
             .map_err(|error| failure(belfry_connect::web::cause_of(error).to_string()))?;
-        let status = answer.status();
-        if status.is_success() {
+        if answer.status().is_success() {
             return Ok(answer);
         }
-        let problem: serde_json::Value = answer.json().await.unwrap_or_default();
-        Err(failure(problem["detail"].as_str().unwrap_or(status.as_str()).to_owned()))
+        Err(failure(belfry_connect::web::detail_of(answer).await))
     }
 }

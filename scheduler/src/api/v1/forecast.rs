@@ -11,7 +11,7 @@ use belfry_common::id::RunId;
 use belfry_common::invalid::{Invalid, require};
 use belfry_common::labels::{Labels, check_labels};
 use belfry_common::proto::{JobSpec, Named};
-use belfry_common::resources::{Resources, cpu_to_milli, memory_to_mb};
+use belfry_common::resources::{Resources, cpu_to_milli, memory_to_mb, milli_to_cpu};
 use belfry_common::time::{UnixMillis, format_time, now_millis};
 
 use super::apply::suppose_jobs;
@@ -19,7 +19,7 @@ use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply};
 use crate::api::extract::{Body, aside_if};
 use crate::api::services::Shared;
-use crate::api::streamed::json_in_chunks;
+use crate::api::streamed::json_with_items;
 use crate::core::run_json::to_json;
 use crate::core::{self, Core, Foreseen};
 use crate::forecasts::{Failure, USUAL_LENGTH_MS};
@@ -59,15 +59,9 @@ pub async fn post(State(services): Shared, caller: Caller, body: Body) -> Reply<
     let is_limited = !caller.groups.is_empty();
     let empty = aside_if(made.runs.len() > 1000, || {
         made.runs.retain(|run| caller.sees(&run.group) && caller.sees(&run.definition.spec().group));
-        to_json(&summary(&made, is_limited, services.forecasts.accuracy()))
+        summary(&made, is_limited, services.forecasts.accuracy())
     });
-    let opening = empty.strip_suffix("]}").expect("the items come last").to_owned();
-    let item = |(index, run): (usize, Foreseen)| {
-        format!("{}{}", if index == 0 { "" } else { "," }, to_json(&show(run)))
-    };
-    Ok(json_in_chunks(
-        [opening].into_iter().chain(made.runs.into_iter().enumerate().map(item)).chain(["]}".to_owned()]),
-    ))
+    Ok(json_with_items(&empty, made.runs.into_iter().map(|run| to_json(&show(run)))))
 }
 
 /// For `explain`.
@@ -126,12 +120,12 @@ fn summary(made: &core::Forecast, is_limited: bool, accuracy: Option<(usize, f64
     let unknown = BTreeSet::from_iter(
         made.runs.iter().filter(|run| !run.has_estimate).map(|run| &run.definition.spec().name),
     );
-    let cpus = |size: &Resources| size.cpu_milli as f64 / 1000.0;
+
     let load = made.load.iter().filter(|_| !is_limited).map(|(at, used, total)| Load {
         at: Time(*at),
-        cpu_count: cpus(used),
+        cpu_count: milli_to_cpu(used.cpu_milli),
         memory_mb: used.memory_mb,
-        total_cpu_count: cpus(total),
+        total_cpu_count: milli_to_cpu(total.cpu_milli),
         total_memory_mb: total.memory_mb,
     });
     Forecast {

@@ -110,11 +110,8 @@ impl Core {
             (forecast, late) =
                 likely.filter(|_| urgent.is_empty()).unwrap_or_else(|| play(&self, Pace::Likely));
             for run in &mut forecast.runs {
-                run.pessimistic_end = slow
-                    .find(run.job, run.scheduled_at)
-                    .and_then(|own| own.end)
-                    .filter(|_| run.end.is_some())
-                    .map(|end| end.max(run.end.unwrap_or(end)));
+                let slow_end = slow.find(run.job, run.scheduled_at).and_then(|own| own.end);
+                run.pessimistic_end = slow_end.zip(run.end).map(|(slow, likely)| slow.max(likely));
             }
         }
         self.explain_misses(&mut forecast, &late);

@@ -125,12 +125,12 @@ impl Pass {
         let mut is_settled = false;
         while !is_settled {
             is_settled = true;
-            let mut attempts = 0;
+
             for effect in self.core.settle().effects {
                 let Effect::Send(_, order) = effect else { continue };
                 match *order {
                     Kind::Launch(launch) => {
-                        attempts += 1;
+                        self.work += 1;
                         self.begin(AttemptId(launch.attempt_id));
                     }
                     Kind::Kill(id) => {
@@ -144,7 +144,6 @@ impl Pass {
                     _ => {}
                 }
             }
-            self.work += attempts;
         }
         self.read_journal();
     }

@@ -88,7 +88,7 @@ impl Placement {
         self.queue.dirty = true;
     }
 
-    /// Gives an entry the place, the waiting time and the reservation of one that it has replaced.
+    /// Gives an entry another place, with its waiting time and its reservation.
     pub fn move_entry(&mut self, old: QueueEntry, new: QueueEntry) {
         if self.queue.has_entry(old) {
             self.queue.replace(old, new, self.queue.waiting_since(old));
@@ -96,6 +96,7 @@ impl Placement {
         }
     }
 
+    /// Gives an entry the place, the waiting time and the reservation of one that it has replaced.
     pub fn inherit_place(&mut self, own: QueueEntry, replaced: QueueEntry, since_ms: u64) {
         self.queue.replace(own, own.in_place_of(replaced), since_ms);
         self.reservations.pass_on(replaced, own.in_place_of(replaced));

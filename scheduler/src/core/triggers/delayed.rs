@@ -27,7 +27,6 @@ pub(in crate::core) struct Delayed {
 }
 
 /// An encoded `RunRecord`.
-#[derive(Clone)]
 struct PackedRun(Box<[u8]>);
 
 impl Stored for PackedRun {

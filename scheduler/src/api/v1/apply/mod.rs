@@ -23,7 +23,7 @@ use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Reply, forbidden};
 use crate::api::extract::{Body, Query, aside_if};
 use crate::api::services::{Services, Shared};
-use crate::api::streamed::json_in_chunks;
+use crate::api::streamed::json_with_items;
 use crate::core::run_json::to_json;
 use crate::core::{Core, Definitions};
 use changes::{Change, Stored, changes_of};
@@ -115,12 +115,9 @@ pub async fn apply(
         };
         if let Some(claim) = services.act(&caller, store).await?? {
             let deletions = Vec::from_iter(claim.deletions().map(|item| to_json(&item)));
-            let items = items.into_iter().chain(deletions).enumerate();
-            let items = items.map(|(index, item)| if index == 0 { item } else { format!(",{item}") });
             warnings.extend(claim.warnings);
-            let empty = to_json(&Applied { dry_run: is_dry_run, warnings, items: Vec::new() });
-            let opening = empty.strip_suffix("]}").expect("the items come last").to_owned();
-            return Ok(json_in_chunks([opening].into_iter().chain(items).chain(["]}".to_owned()])));
+            let empty = Applied { dry_run: is_dry_run, warnings, items: Vec::new() };
+            return Ok(json_with_items(&empty, items.into_iter().chain(deletions)));
         }
     }
     Err(ApiError::conflict("other calls keep changing these definitions, so nothing was stored; try again"))
@@ -136,9 +133,7 @@ pub fn suppose_jobs(
     let mut errors = Errors::default();
     let entries = reading::list_entries(serde_json::json!({ "jobs": jobs }), caller, &mut errors)?;
     let stored = Stored::read(copy, &entries.each_ref().map(|entries| entries.keys().cloned().collect()));
-    for (name, (job, _)) in &stored.jobs {
-        caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
-    }
+    check_groups(caller, &stored)?;
     let manifest = read_manifest(&stored, time_zone, None, caller, entries, &mut errors);
     for (name, (job, _)) in &manifest.jobs {
         errors.keep(caller.check_definition(copy, job.spec()).map_err(|error| within("job", name, error)));
@@ -154,16 +149,7 @@ fn plan(
     stored: &Stored,
     errors: &mut Errors,
 ) -> Reply<Plan> {
-    // Reading a job against another group's would tell of that one's variables.
-    for (name, (job, _)) in &stored.jobs {
-        caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
-    }
-    for (name, app) in &stored.apps {
-        caller.check(group_of(app)).map_err(|error| within("app", name, error))?;
-    }
-    for (name, rule) in &stored.alerts {
-        caller.check(rule.group()).map_err(|error| within("alert", name, error))?;
-    }
+    check_groups(caller, stored)?;
     let manifest =
         read_manifest(stored, &services.time_zone, Some(&services.artifacts), caller, entries, errors);
     let (mut audit_entries, mut items) = (Vec::new(), Vec::new());
@@ -183,6 +169,20 @@ fn plan(
         }
     }
     Ok(Plan { manifest, audit_entries, items })
+}
+
+/// Reading a job against another group's would tell of that one's variables.
+fn check_groups(caller: &Caller, stored: &Stored) -> Reply<()> {
+    for (name, (job, _)) in &stored.jobs {
+        caller.check(&job.spec().group).map_err(|error| within("job", name, error))?;
+    }
+    for (name, app) in &stored.apps {
+        caller.check(group_of(app)).map_err(|error| within("app", name, error))?;
+    }
+    for (name, rule) in &stored.alerts {
+        caller.check(rule.group()).map_err(|error| within("alert", name, error))?;
+    }
+    Ok(())
 }
 
 fn group_of(app: &AppRecord) -> &str {
