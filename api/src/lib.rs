@@ -12,6 +12,7 @@ pub mod difference;
 pub mod forecast;
 pub mod group;
 pub mod input;
+pub mod instance;
 pub mod job;
 pub mod lease;
 pub mod lite;

@@ -77,7 +77,7 @@ async fn find_target(
         // Their handlers leave out what the caller may not see.
         ["jobs" | "runs" | "run-count" | "groups" | "callbacks" | "notifications" | "whoami"]
         | ["apply" | "audit" | "changes" | "logs" | "overview" | "retries" | "secrets" | "usage"]
-        | ["dead-letters", ..] => Ok(None),
+        | ["dead-letters" | "instances", ..] => Ok(None),
         ["forecast" | "openapi.json" | "schedule-preview" | "logout"] => Ok(None),
         ["apps" | "alerts"] | ["agents" | "calendars" | "resources", ..] if is_safe => Ok(None),
         ["apps", ..] => Ok(Some(if is_safe { Target::AppToRead(name) } else { Target::AppToChange(name) })),

@@ -51,8 +51,9 @@ pub fn too_large(limit: usize) -> ApiError {
 
 pub async fn read_body(request: &Parts, mut body: axum::body::Body) -> Reply<(Bytes, Share)> {
     let job_route = request.uri.path().strip_prefix("/api/v1/jobs/").and_then(|rest| rest.split_once('/'));
-    let is_batch =
-        job_route.is_some_and(|(_, action)| action == "runs") || request.uri.path() == "/api/v1/apply";
+    let is_batch = job_route.is_some_and(|(_, action)| action == "runs")
+        || request.uri.path() == "/api/v1/apply"
+        || request.uri.path().starts_with("/api/v1/instances/") && request.uri.path().ends_with("/reports");
     let limit = match request.uri.path() {
         _ if is_batch => MAX_BATCH_BYTES,
         // These need no token, so they may take nothing of the memory that large bodies share.

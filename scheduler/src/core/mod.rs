@@ -49,6 +49,7 @@ pub use placement::queue::QueuePolicy;
 pub use placement::shortages::Naming;
 pub use runs::attempts::RetryOverride;
 pub use runs::consumer_leases::{ConsumerLease, ConsumerRequest, ConsumerResult, ConsumerWakeup};
+pub use runs::instance_polls::{InstanceAttempt, InstanceNews, InstancePoll};
 pub use runs::payloads::{Inputs, PayloadSource};
 pub use state::keys::{Key, Write};
 pub use state::loading::Loader;
@@ -61,6 +62,7 @@ pub use triggers::submissions::{Due, Submission};
 pub use views::agent_work::WorkView;
 pub use views::doubts::doubt_step;
 pub use views::health::Replicas;
+pub use views::instances::InstanceView;
 pub use views::overview::{Concern, Overview};
 pub use views::queries::{AgentView, JobView, LogSource, TaskView};
 pub use views::resources::ResourceView;
@@ -186,11 +188,15 @@ impl Core {
             Deadline::Approval(run) => self.expire_approval(run),
             Deadline::ConsumerLease(attempt) => self.expire_consumer_lease(attempt),
             Deadline::Join(job, time) => self.expire_join(job, time),
-            // A forecast's copy has no outbox, and no history.
-            Deadline::Delivery(_) | Deadline::Archive | Deadline::ArchiveRefused
+            // A forecast's copy has no outbox and no history, and hears from no instance.
+            Deadline::Delivery(_)
+            | Deadline::Archive
+            | Deadline::ArchiveRefused
+            | Deadline::InstanceSilence(_)
                 if self.journal.is_some() => {}
             Deadline::Delivery(id) => self.monitoring.note_delivery_due(id),
             Deadline::AgentSilence(agent) => self.on_agent_silence(agent, due),
+            Deadline::InstanceSilence(number) => self.on_instance_silence(number),
             Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),
             Deadline::RunEnd(run) => self.finish_run_if_done(run),
             Deadline::Reservation => self.placement.replan(),

@@ -12,6 +12,8 @@ use crate::core::{ConsumerWakeup, Core, Key, Tick};
 pub enum Awaited {
     /// A shard to lease.
     ConsumerLease { job: String, tenant: Option<String>, run: Option<RunId>, groups: Vec<String> },
+    /// News for the instance of this id.
+    Instance(String),
     /// The end of this attempt, or without one the shard's first.
     Attempt { run: RunId, item: u32, attempt: Option<AttemptId> },
 }
@@ -62,6 +64,10 @@ impl WaitingCalls {
             match wakeup {
                 ConsumerWakeup::All => self.due.extend(self.lines.iter().filter_map(by_first_call)),
                 ConsumerWakeup::Job(job) => self.wake_consumers(job, None),
+                ConsumerWakeup::Instance(id) => {
+                    let line = self.lines.get_key_value(&Awaited::Instance(id.clone()));
+                    self.due.extend(line.and_then(by_first_call));
+                }
                 ConsumerWakeup::Offer(job, tenant) => {
                     self.wake_consumers(job, Some(&None));
                     self.wake_consumers(job, Some(tenant));
@@ -97,7 +103,7 @@ impl WaitingCalls {
             Awaited::ConsumerLease { job, tenant, .. } => {
                 job == of_job && only.is_none_or(|only| only == tenant)
             }
-            Awaited::Attempt { .. } => false,
+            Awaited::Instance(_) | Awaited::Attempt { .. } => false,
         };
         self.due.extend(
             self.lines.range(first..).take_while(|(awaited, _)| is_meant(awaited)).filter_map(by_first_call),

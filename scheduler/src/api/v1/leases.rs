@@ -29,7 +29,7 @@ use crate::driver::Awaited;
 
 const DEFAULT_DURATION_MS: u64 = 30_000;
 /// Less than a standby waits for the leader's answer.
-const MAX_WAIT_MS: u64 = 25_000;
+pub const MAX_WAIT_MS: u64 = 25_000;
 const MAX_AT_ONCE: u32 = 100;
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 const LOG_BYTES: usize = 64 << 10;
@@ -146,7 +146,8 @@ pub async fn finish(
     Query(mut query): Query,
     body: Body,
 ) -> Reply<Response> {
-    let (id, result) = (parse_lease(&id)?, read_result(body.required()?)?);
+    let (id, result) =
+        (parse_lease(&id)?, read_result(RawFields::parse("the request body", body.required()?)?)?);
     let finish = move |core: &mut Core| core.finish_consumer_lease(id, result);
     if query.take::<BriefQuery>()?.brief.unwrap_or(false) {
         let run = services
@@ -183,8 +184,7 @@ fn check_duration(duration: Option<Duration>) -> Result<Option<u64>, Invalid> {
     require(is_sound, "duration", "must be from 100ms to 24h").map(|()| duration_ms)
 }
 
-fn read_result(text: &str) -> Result<ConsumerResult, Invalid> {
-    let mut raw = RawFields::parse("the request body", text)?;
+pub fn read_result(mut raw: RawFields) -> Result<ConsumerResult, Invalid> {
     // The fields that a result file has too are read as one, which keeps a state digit for digit.
     let outcome = raw.take_outcome()?;
     let rest =

@@ -13,6 +13,7 @@ mod forecast;
 mod groups;
 mod hooks;
 mod ics;
+mod instances;
 mod jobs;
 mod leases;
 mod lite;
@@ -74,6 +75,10 @@ pub fn routes() -> Routes {
         .routes(routes!(leases::record))
         .routes(routes!(leases::extend))
         .routes(routes!(leases::finish))
+        .routes(routes!(instances::list))
+        .routes(routes!(instances::poll))
+        .routes(routes!(instances::report))
+        .routes(routes!(instances::leave))
         .routes(routes!(runs::list))
         .routes(routes!(runs::count))
         .routes(routes!(runs::get, submissions::edit))

@@ -35,7 +35,7 @@ impl Core {
     ) -> Result<(), Refusal> {
         check_app_of(spec, app)?;
         self.check_secrets_of(spec)?;
-        if let Some(why) = self.config.no_broadcasts.filter(|_| spec.broadcast) {
+        if let Some(why) = self.config.no_broadcasts.filter(|_| spec.broadcast && !spec.pull) {
             return Err(Invalid::new("broadcast", why).into());
         }
         match self.catalog.find(&spec.name) {

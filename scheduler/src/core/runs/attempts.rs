@@ -15,7 +15,7 @@ use prost::Message;
 use super::tasks;
 use crate::core::placement::Binding;
 use crate::core::placement::fleet::{AgentId, LiveAttempt};
-use crate::core::{Core, Deadline, LinkId, RunWithShards};
+use crate::core::{ConsumerWakeup, Core, Deadline, LinkId, RunWithShards};
 
 /// Lost attempts that `failover` repeats without counting them against `retry`.
 const EXCUSED_LOSSES: u32 = 10;
@@ -119,7 +119,9 @@ impl Core {
     pub(in crate::core) fn kill_attempt(&mut self, run: RunId, item: u32) {
         let attempt = self.last_attempt(run, item);
         let (id, agent) = (attempt.id, self.placement.fleet().find(&attempt.agent));
-        if let Some(link) = self.link_to(attempt) {
+        if attempt.of_instance {
+            self.tx.tell_consumers(ConsumerWakeup::Instance(attempt.agent.clone()));
+        } else if let Some(link) = self.link_to(attempt) {
             self.tx.send(link, Kind::Kill(id));
         }
         if let Some(agent) = agent {
@@ -209,6 +211,9 @@ impl Core {
                     let attempt = shard.attempts.last().context("a running shard has no attempt")?;
                     self.runs.live_attempts.insert(AttemptId(attempt.id), (id, shard.item));
                     self.monitoring.count_attempt_begun(records.job());
+                    if attempt.of_instance {
+                        self.runs.instances.note_attempt(&attempt.agent, AttemptId(attempt.id), true);
+                    }
                     if attempt.consumer_lease_ms.is_some() {
                         leases.push(AttemptId(attempt.id));
                         continue;

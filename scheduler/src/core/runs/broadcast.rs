@@ -1,4 +1,4 @@
-//! Runs with one shard on each matching agent. The agents are fixed when the run starts.
+//! Runs with one shard on each matching agent, or on each instance of a pull job. These are fixed when the run starts.
 
 use std::collections::BTreeSet;
 
@@ -12,6 +12,9 @@ use crate::core::{Core, Deadline};
 impl Core {
     /// In the order of their names.
     pub(in crate::core) fn broadcast_agents(&self, spec: &JobSpec) -> Vec<String> {
+        if spec.pull {
+            return self.runs.instances.serving(&spec.name).iter().rev().cloned().collect();
+        }
         let fleet = self.placement.fleet();
         fleet
             .all()
@@ -53,13 +56,17 @@ impl Core {
             );
         }
         for (item, reason) in infeasible {
-            self.runs.get_mut(id).ready.remove(&item);
-            self.edit_shard(id, item).reason = Some(reason);
-            self.handle_failure(id, item);
-            self.finish_shard(id, item, RunState::Failed);
-            // Not now, as the caller may be going through the job's runs.
-            self.tx.set_deadline(Deadline::RunEnd(id), self.tx.monotonic_ms());
+            self.fail_unstarted_shard(id, item, reason);
         }
+    }
+
+    pub(super) fn fail_unstarted_shard(&mut self, id: RunId, item: u32, reason: Reason) {
+        self.runs.get_mut(id).ready.remove(&item);
+        self.edit_shard(id, item).reason = Some(reason);
+        self.handle_failure(id, item);
+        self.finish_shard(id, item, RunState::Failed);
+        // Not now, as the caller may be going through the job's runs.
+        self.tx.set_deadline(Deadline::RunEnd(id), self.tx.monotonic_ms());
     }
 
     /// Looks again at the shards that wait for an agent which has changed or gone.

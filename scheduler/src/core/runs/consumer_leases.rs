@@ -22,6 +22,12 @@ pub(in crate::core) struct PullQueue {
     by_tenant: BTreeMap<String, BTreeSet<QueueOrder>>,
 }
 
+impl PullQueue {
+    pub fn all(&self) -> &BTreeSet<QueueOrder> {
+        &self.all
+    }
+}
+
 /// Which of the consumers that wait may now get another answer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ConsumerWakeup {
@@ -29,6 +35,7 @@ pub enum ConsumerWakeup {
     Job(String),
     /// Those of this job that take a run of this tenant.
     Offer(String, Option<String>),
+    Instance(String),
 }
 
 #[derive(Clone, Debug)]
@@ -215,6 +222,13 @@ impl Core {
     }
 
     pub(in crate::core) fn offer_to_consumers(&mut self, id: RunId) {
+        if self.runs[id].is_broadcast() {
+            self.fail_shards_without_instance(id);
+            if !self.runs[id].needs_capacity() {
+                return;
+            }
+        }
+        self.wake_instances_of(&self.runs[id].records.run.job_name.clone());
         let run = &self.runs.by_id[&id];
         let pull_queue =
             &mut self.runs.by_job.get_mut(&run.records.job()).expect("the job exists").pull_queue;
@@ -236,7 +250,9 @@ impl Core {
                 && !self.runs.of(job.uid).pull_queue.all.is_empty()
         };
         if let Some(job) = self.catalog.get(job).filter(is_awaited) {
-            self.tx.tell_consumers(ConsumerWakeup::Job(job.spec().name.clone()));
+            let name = job.spec().name.clone();
+            self.wake_instances_of(&name);
+            self.tx.tell_consumers(ConsumerWakeup::Job(name));
         }
     }
 
@@ -263,7 +279,7 @@ impl Core {
     }
 
     fn next_leasable(&self, job: &Job, request: &ConsumerRequest) -> Option<RunId> {
-        if self.hold_on(job).is_some() || self.launch_hold().is_some() {
+        if self.hold_on(job).is_some() || self.launch_hold().is_some() || job.spec().broadcast {
             return None;
         }
         let offered = match &request.tenant {
@@ -332,9 +348,22 @@ impl Core {
         }
     }
 
-    fn end_consumer_lease(&mut self, report: Report, retry_override: RetryOverride) {
+    pub(super) fn end_consumer_lease(&mut self, report: Report, retry_override: RetryOverride) {
         let id = AttemptId(report.attempt_id);
-        let (run, _) = self.runs.live_attempts[&id];
+        let (run, item) = self.runs.live_attempts[&id];
+        if self.last_attempt(run, item).of_instance {
+            let instance = self.last_attempt(run, item).agent.clone();
+            self.runs.instances.forget_attempt(&instance, id);
+            // It has a free place, or must learn that the attempt is over.
+            let has_work = self
+                .runs
+                .by_job
+                .get(&self.runs[run].records.job())
+                .is_some_and(|runs| !runs.pull_queue.all.is_empty());
+            if has_work || report.state() == AttemptState::TimedOut {
+                self.tx.tell_consumers(ConsumerWakeup::Instance(instance));
+            }
+        }
         self.tx.cancel_deadline(Deadline::ConsumerLease(id));
         self.conclude_attempt(report, retry_override, 0);
         self.after_attempt(run);

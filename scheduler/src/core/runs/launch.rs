@@ -26,26 +26,9 @@ impl Core {
             return Launch { attempt_id: attempt.id, ..Launch::default() };
         }
         let mut launch = self.launch_with_payloads(run, item);
-        // As variables of the job, they also reach the agents of release 0.1.
-        let record = &run.records.run;
-        launch.env.extend(self.logical_time_of(record, definition).variables());
-        launch.env.extend(belfry_common::parameters::variables(&record.pipeline().parameters));
-        let assignment = Assignment {
-            job_name: spec.name.clone(),
-            run_id: run_id.0,
-            scheduled_at: run.records.run.scheduled_at,
-            item,
-            shard_count: run.records.run.shard_count,
-            shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
-            number: attempt.number - shard.checks,
-            agent: attempt.agent.clone(),
-            revision: shard.revision,
-            state_version: shard.state_version(),
-            ..launch.assignment.take().unwrap_or_default()
-        };
+        self.add_assignment(&mut launch, run_id, item);
         let app = self.catalog.app_of(spec).filter(|_| spec.http_request().ok().flatten().is_none());
         Launch {
-            attempt_id: attempt.id,
             app: app.map(|app| AppSource {
                 name: app.spec.name.clone(),
                 url: app.spec.url.clone(),
@@ -81,11 +64,34 @@ impl Core {
                 .is_some_and(|user| Some(user) != self.config.user.as_ref()),
             lease_ms: attempt.lease_ms,
             allocation: attempt.allocation,
-            assignment: Some(assignment),
             heartbeat_timeout_ms: definition.heartbeat_timeout_ms(),
             worker_slot: self.worker_slot(run.records.job(), item).filter(|_| !self.is_outdated(run)),
             ..launch
         }
+    }
+
+    /// Says which attempt the launch is for: the shard's last.
+    pub(super) fn add_assignment(&self, launch: &mut Launch, run_id: RunId, item: u32) {
+        let run = &self.runs[run_id];
+        let (definition, record) = (run.started_with(), &run.records.run);
+        let (shard, attempt) = (&run.records.shards[item as usize], self.last_attempt(run_id, item));
+        // As variables of the job, they also reach the agents of release 0.1.
+        launch.env.extend(self.logical_time_of(record, definition).variables());
+        launch.env.extend(belfry_common::parameters::variables(&record.pipeline().parameters));
+        launch.attempt_id = attempt.id;
+        launch.assignment = Some(Assignment {
+            job_name: definition.spec().name.clone(),
+            run_id: run_id.0,
+            scheduled_at: record.scheduled_at,
+            item,
+            shard_count: record.shard_count,
+            shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
+            number: attempt.number - shard.checks,
+            agent: attempt.agent.clone(),
+            revision: shard.revision,
+            state_version: shard.state_version(),
+            ..launch.assignment.take().unwrap_or_default()
+        });
     }
 
     pub(in crate::core) fn needs_of(&self, spec: &JobSpec) -> Needs {

@@ -11,6 +11,8 @@ mod daemons;
 pub(super) mod endings;
 mod exclusive;
 mod files;
+pub(super) mod instance_polls;
+pub(super) mod instances;
 pub(super) mod job_runs;
 mod launch;
 mod lifecycle;
@@ -34,6 +36,7 @@ use foldhash::HashMap;
 use crate::core::catalog::job::Job;
 use crate::core::{Table, Timers};
 use endings::FollowUp;
+use instances::Instances;
 use job_runs::JobRuns;
 use run::Run;
 
@@ -54,6 +57,7 @@ pub(super) struct Runs {
     daemon_runs_to_try: BTreeSet<RunId>,
     /// By the name of the job.
     lease_waits: Table<LeaseWaitRecord>,
+    instances: Instances,
     /// At the end of the last tick.
     were_launches_held: bool,
 }
@@ -86,6 +90,14 @@ impl Runs {
 
     pub fn lease_waits(&self) -> &Table<LeaseWaitRecord> {
         &self.lease_waits
+    }
+
+    pub fn instances(&self) -> &Instances {
+        &self.instances
+    }
+
+    pub fn instances_mut(&mut self) -> &mut Instances {
+        &mut self.instances
     }
 
     pub fn is_below_run_limit(&self, job: &Job) -> bool {

@@ -44,6 +44,7 @@ pub enum Key {
     Deadline(JobUid, UnixMillis),
     Usage(JobUid),
     Submitter(String),
+    Instance(String),
 }
 
 impl Key {
@@ -80,6 +81,7 @@ impl Key {
             Kind::Deadline(record) => Self::Deadline(JobUid(record.job_uid), record.scheduled_at),
             Kind::Usage(usage) => Self::Usage(JobUid(usage.job_uid)),
             Kind::Submitter(submitter) => Self::Submitter(submitter.name.clone()),
+            Kind::Instance(instance) => Self::Instance(instance.id.clone()),
             Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
         })
     }
@@ -118,6 +120,7 @@ impl Key {
             Self::Usage(job) => format!("usage/{job}"),
             // A name from single sign-on may be long, and have any characters.
             Self::Submitter(name) => format!("submitter/{}", hexadecimal(&Sha256::digest(name)[..16])),
+            Self::Instance(id) => format!("instance/{id}"),
             Self::Logout(login) => format!("logout/{:032x}", u128::from_be_bytes(login.digest)),
         }
     }
@@ -158,7 +161,8 @@ stored! {
     AuditRecord: u64 => Key::Audit;
     DeadLetterRecord: RunId => Key::DeadLetter;
     DeadlineRecord: (JobUid, UnixMillis) => |(job, time)| Key::Deadline(job, time);
-DeliveryRecord: u64 => Key::Delivery;
+    DeliveryRecord: u64 => Key::Delivery;
+    InstanceRecord: String => Key::Instance;
     GroupSpec: String => Key::Group;
     JoinRecord: (JobUid, UnixMillis) => |(job, time)| Key::Join(job, time);
     LeaseWaitRecord: String => Key::LeaseWait;

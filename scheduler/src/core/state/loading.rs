@@ -83,6 +83,7 @@ impl Loader {
             Kind::Deadline(record) => core.deadlines.insert(&mut core.tx, record),
             Kind::Usage(usage) => core.estimates.insert_usage(&mut core.tx, usage),
             Kind::Submitter(submitter) => core.estimates.insert_submitter(&mut core.tx, submitter),
+            Kind::Instance(instance) => core.runs.instances_mut().insert(&mut core.tx, instance),
             Kind::Logout(logout) => {
                 let login = LoginId::from_record(&logout).context("a logout is damaged")?;
                 core.access.insert_logout(&mut core.tx, login);
@@ -139,6 +140,7 @@ impl Core {
         self.note_passed_thresholds();
         self.await_known_agents();
         self.resume_lease_waits();
+        self.await_known_instances();
         for job in self.catalog.names().values().copied().collect::<Vec<_>>() {
             self.fire(job, true);
             self.replan(job);

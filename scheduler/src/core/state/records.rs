@@ -65,6 +65,7 @@ impl Core {
             Key::Deadline(job, time) => Kind::Deadline(*self.deadlines.get(*job, *time)?),
             Key::Usage(job) => Kind::Usage(UsageRecord::clone(self.estimates.usage_of(*job)?)),
             Key::Submitter(name) => Kind::Submitter(self.estimates.submitter(name)?.clone()),
+            Key::Instance(id) => Kind::Instance(runs.instances().get(id)?.clone()),
             Key::Logout(login) => Kind::Logout(access.has_logged_out(*login).then(|| login.to_record())?),
         })
     }

@@ -44,6 +44,8 @@ pub(in crate::core) enum Deadline {
     Join(JobUid, UnixMillis),
     Delivery(u64),
     AgentSilence(AgentId),
+    /// By the instance's number.
+    InstanceSilence(u64),
     LeaseWait(AttemptId),
     /// A shard has ended without an attempt, and may have been the last.
     RunEnd(RunId),

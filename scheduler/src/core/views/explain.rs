@@ -108,9 +108,7 @@ impl Core {
         self.hold_on(job)
             .or_else(|| is_held_by_run_limit.then(|| run_limit_reason(job)))
             .or_else(|| self.launch_hold())
-            .or_else(|| {
-                is_pulled.then(|| ReasonCode::NoConsumer.because("it waits for a consumer to lease it"))
-            })
+            .or_else(|| is_pulled.then(|| self.consumer_reason(job, run)))
             .or_else(|| self.shortage_reason(run.queue_entry, naming))
             .or_else(|| {
                 self.shortage_reason(QueueEntry::shard(run.order, *run.queued_shards.first()?), naming)
