@@ -65,6 +65,15 @@ if command -v micromamba > /dev/null && fetch_seaweedfs; then
     export BELFRY_TEST_SEAWEEDFS="$tools/seaweedfs/bin/weed"
 fi
 
+# A proxy before services.
+fetch_traefik() {
+    [ -x "$tools/traefik/bin/traefik" ] || micromamba create -q -y -p "$tools/traefik" -c conda-forge traefik=3.7
+}
+
+if command -v micromamba > /dev/null && fetch_traefik; then
+    export BELFRY_TEST_TRAEFIK="$tools/traefik/bin/traefik"
+fi
+
 # For the tests of the console.
 if command -v npm > /dev/null && ! npm ls > /dev/null 2>&1; then
     npm ci --silent --ignore-scripts || true

@@ -60,6 +60,9 @@ pub struct Arguments {
     /// Disk for unpacked images [default: 20480]
     #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u64).range(1..1 << 40))]
     image_cache_mb: Option<u64>,
+    /// The ports to give to attempts [default: 20000-29999]
+    #[arg(long, value_name = "FIRST-LAST", value_parser = belfry_common::ports::parse_range)]
+    ports: Option<std::ops::RangeInclusive<u16>>,
     /// PEM certificates to trust for https URLs [default: the system's]; image registries may use these or the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -113,6 +116,7 @@ fn options(arguments: Arguments) -> anyhow::Result<AgentOptions> {
         )?,
         private_paths: arguments.token_file.iter().map(std::path::absolute).collect::<Result<_, _>>()?,
         image_cache_mb: arguments.image_cache_mb,
+        ports: arguments.ports,
         data_dir: std::path::absolute(
             data_dir.context("--data-dir: must be given, because HOME is not set")?,
         )?,

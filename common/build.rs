@@ -17,6 +17,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".belfry.Launch.image")
         .boxed(".belfry.Report.host")
         .boxed(".belfry.AttemptRecord.host")
+        .boxed(".belfry.AttemptRecord.listening")
+        .boxed(".belfry.AttemptRecord.leaving")
+        .boxed(".belfry.Report.listening")
+        .boxed(".belfry.Launch.health_check")
+        .boxed(".belfry.JobSpec.health_check")
         // Each link keeps space for many messages, and most are small.
         .boxed(".belfry.LeaderMessage.kind.launch")
         // prost derives these only for a message without a map.

@@ -23,6 +23,7 @@ pub mod page;
 pub mod resource;
 pub mod run;
 pub mod schema;
+pub mod service;
 pub mod submission;
 pub mod usage;
 pub mod values;

@@ -67,7 +67,7 @@ pub struct Warning {
     pub kind: String,
     /// Its name.
     pub name: String,
-    /// With the code `likelyMistake`, or else why the job could never start.
+    /// With the code `likelyMistake`, with `rollout` if a service is restarted all at once, or else why the job could never start.
     pub reason: Reason,
 }
 

@@ -104,6 +104,7 @@ pub fn fields_of<T: ToSchema>() -> Vec<Field> {
         kind: match field {
             _ if field["type"] == json!(["string", "null"]) => FieldKind::Text,
             _ if field["additionalProperties"]["type"] == "string" => FieldKind::TextMap,
+            _ if field.to_string().contains(r#""properties":"#) => FieldKind::Other,
             _ if field.to_string().contains(&*TextOrList::name()) => FieldKind::TextOrList,
             _ => FieldKind::Other,
         },

@@ -40,6 +40,9 @@ pub(super) struct Options {
     /// Delete the definitions that have this owner and are no longer in the files
     #[arg(long, requires = "owner")]
     pub prune: bool,
+    /// Show the progress of the rollouts of jobs with `update`. Exit with 1 if one is rolled back or stuck
+    #[arg(long, conflicts_with = "dry_run")]
+    pub wait: bool,
 }
 
 pub async fn apply(Apply { file, recursive, options }: Apply, session: &Session) -> anyhow::Result<()> {
@@ -53,7 +56,7 @@ pub(super) async fn send(
     origins: &Origins,
     options: Options,
 ) -> anyhow::Result<()> {
-    let Options { dry_run, exit_code, owner, prune } = options;
+    let Options { dry_run, exit_code, owner, prune, wait } = options;
     let query = [
         ("dryRun", if dry_run { "true" } else { "false" }),
         ("owner", owner.as_deref().unwrap_or_default()),
@@ -71,7 +74,8 @@ pub(super) async fn send(
         Err(other) => other,
     })?;
     for Warning { kind, name, reason } in &answer.warnings {
-        let cannot = if reason.code == "likelyMistake" { ":" } else { " cannot start:" };
+        let cannot =
+            if matches!(reason.code.as_str(), "likelyMistake" | "rollout") { ":" } else { " cannot start:" };
         eprintln!(
             "warning: {}",
             text(&origins.locate(&format!("{kind} '{name}'{cannot} {}", reason.message)))
@@ -92,6 +96,12 @@ pub(super) async fn send(
     });
     let differs = answer.items.iter().any(|item| item.action != "none");
     anyhow::ensure!(!(exit_code && differs), "the files differ from what is stored");
+    if wait {
+        let named = |kind| {
+            answer.items.iter().filter(|item| item.kind == kind).map(|item| item.name.as_str()).collect()
+        };
+        super::rollouts::wait_for(session, &named("job"), &named("app")).await?;
+    }
     Ok(())
 }
 

@@ -47,6 +47,9 @@ pub struct Deploy {
     /// The group that it belongs to [default: as it is, or else yours if you have only one]
     #[arg(long)]
     group: Option<String>,
+    /// Show the progress of the rollouts of its jobs with `update`. Exit with 1 if one is rolled back or stuck
+    #[arg(long)]
+    wait: bool,
 }
 
 pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
@@ -132,6 +135,9 @@ pub async fn deploy(deploy: Deploy, session: &Session) -> anyhow::Result<()> {
             text_or_dash(app.bootstrap_script.as_deref())
         )
     });
+    if deploy.wait {
+        super::rollouts::wait_for(session, &[].into(), &[name.as_str()].into()).await?;
+    }
     Ok(())
 }
 

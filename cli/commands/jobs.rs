@@ -141,10 +141,17 @@ fn state(job: &ListedJob) -> String {
         (status.crashing, "crashing".to_owned()),
         (status.problem.is_some() && !status.crashing, "failing".to_owned()),
         match &status.replicas {
+            Some(own) if let Some(healthy) = own.healthy => {
+                (status.running > 0, format!("{healthy} of {} healthy", own.wanted))
+            }
             Some(own) => (status.running > 0, format!("{} of {} running", own.running, own.wanted)),
             None => (status.running > 0, format!("{} running", status.running)),
         },
         (status.waiting > 0, format!("{} waiting", status.waiting)),
+        (
+            status.rollout.as_ref().is_some_and(|state| state != "done"),
+            status.rollout.clone().unwrap_or_default(),
+        ),
     ];
     let parts: Vec<_> = parts.into_iter().filter_map(|(applies, words)| applies.then_some(words)).collect();
     if parts.is_empty() { "idle".to_owned() } else { parts.join(", ") }

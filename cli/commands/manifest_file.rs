@@ -227,7 +227,7 @@ impl<'de> Visitor<'de> for Definition {
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
         while let Some(Spanned { value: name, defined, .. }) = fields.next_key::<Spanned<String>>()? {
             self.field_lines.insert(name.clone(), defined.line());
-            let value = match KINDS.get(&name) {
+            let mut value = match KINDS.get(&name) {
                 _ if name == "parameters" => {
                     let declared = fields.next_value::<Option<BTreeMap<String, Option<Parameter>>>>()?;
                     declared
@@ -250,6 +250,14 @@ impl<'de> Visitor<'de> for Definition {
             };
             if name == "approval" && (value.is_null() || value == true) {
                 return Err(A::Error::custom("write `approval: {}` to ask for an approval, or leave it out"));
+            }
+            if name == "update" && (value.is_null() || value == true) {
+                return Err(A::Error::custom("write `update: {}` for rolling updates, or leave it out"));
+            }
+            if name == "healthCheck"
+                && let Some(command @ Value::Bool(_)) = value.get_mut("command")
+            {
+                *command = command.to_string().into();
             }
             self.fields.insert(name, value);
         }

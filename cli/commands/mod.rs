@@ -20,8 +20,10 @@ mod origins;
 pub mod output;
 mod packing;
 mod repeats;
+mod rollouts;
 mod runs;
 mod secrets;
+mod services;
 mod usage;
 
 pub use manifest_file::read_text;
@@ -57,6 +59,16 @@ pub enum Command {
     Enable(With<jobs::Names>),
     /// Start no more runs of jobs
     Disable(With<jobs::Names>),
+    /// List a service's replicas, with their ports and their health
+    Endpoints(With<services::OfJob>),
+    /// Show how the last change is reaching a job's shards, and compare its versions
+    Rollout(With<rollouts::OfJob>),
+    /// Give a job's new version to all its shards
+    Promote(With<rollouts::OfJob>),
+    /// Give up a job's new version, and bring the old one back
+    Rollback(With<rollouts::OfJob>),
+    /// List the instances of an application that run a pull job, with their shards
+    Instances(With<services::OfJob>),
     /// Ask for a run of a job
     Run(With<runs::Submit>),
     /// List runs, the latest first
@@ -131,6 +143,15 @@ pub fn run(command: Command) -> Result<(), Failure> {
             Command::Disable(with) => {
                 with.run(async |names, session| jobs::switch(names, session, "disable").await).await
             }
+            Command::Endpoints(with) => with.run(services::endpoints).await,
+            Command::Rollout(with) => with.run(rollouts::show).await,
+            Command::Promote(with) => {
+                with.run(async |job, session| rollouts::decide(job, session, "promote").await).await
+            }
+            Command::Rollback(with) => {
+                with.run(async |job, session| rollouts::decide(job, session, "rollback").await).await
+            }
+            Command::Instances(with) => with.run(services::instances).await,
             Command::Run(with) => with.run(runs::submit).await,
             Command::Runs(with) => with.run(runs::list).await,
             Command::Logs(with) => with.run(runs::logs).await,

@@ -16,8 +16,10 @@ pub const SANDBOX: &str = "sandbox";
 pub const SETUP: &str = "setup";
 /// `waitFor`, a hook's body, and files between steps.
 pub const PIPELINES: &str = "pipelines";
+/// `ports` and `healthCheck`.
+pub const SERVICES: &str = "services";
 /// Every agent of this release has these, whatever its machine.
-pub const BUILT_IN: [&str; 4] = [EXIT_RULES, HTTP_HEADERS, PIPELINES, SETUP];
+pub const BUILT_IN: [&str; 5] = [EXIT_RULES, HTTP_HEADERS, PIPELINES, SERVICES, SETUP];
 const MOUNT_PREFIX: &str = "mount:";
 const USER_PREFIX: &str = "user:";
 pub const MAX_USERS: usize = 256;
@@ -85,6 +87,7 @@ pub fn describe_lack(capability: &str) -> String {
         }
         SETUP => "runs an app's setup; upgrade one to release 0.2 or later",
         PIPELINES => "knows waitFor, hooks and outputFiles; upgrade one to release 0.2 or later",
+        SERVICES => "knows ports and healthCheck; upgrade one to release 0.2 or later",
         EXIT_RULES => "knows waitForChildren and successExitCodes; upgrade one to release 0.2 or later",
         _ => "sends the headers of an HTTP job; upgrade one to release 0.2 or later",
     };
@@ -99,6 +102,7 @@ impl JobSpec {
             (self.http_url_prop().is_some() && self.http_headers().next().is_some(), HTTP_HEADERS),
             (self.cpu_limit_milli.is_some(), CPU_LIMIT),
             (self.output_files || self.wait_for.is_some() || self.hook_secret.is_some(), PIPELINES),
+            (!self.ports.is_empty() || self.health_check.is_some(), SERVICES),
             (self.image.is_some(), IMAGE),
         ];
         let mounts = self
@@ -120,6 +124,7 @@ impl Launch {
     pub fn capabilities(&self) -> impl Iterator<Item = &'static str> {
         let needs = [
             (self.image.is_some(), IMAGE),
+            (!self.ports.is_empty() || self.health_check.is_some(), SERVICES),
             (self.sandbox, sandbox_for(self.task_kind())),
             (self.reads_files || self.output_files.is_some() || self.check.is_some(), PIPELINES),
             (self.app.as_ref().is_some_and(|app| app.setup.is_some()), SETUP),

@@ -52,6 +52,12 @@ impl Launch {
         self.assignment.as_ref().unwrap_or_else(|| &NONE)
     }
 
+    /// The arguments and the timeout of its health check, if that is a command.
+    pub fn check_command(&self) -> Option<(Vec<String>, u64)> {
+        let check = self.health_check.as_ref()?;
+        Some((check.arguments(), check.limit_ms())).filter(|(argv, _)| !argv.is_empty())
+    }
+
     /// Puts in a part that was left out.
     pub fn add_payload(&mut self, kind: PayloadKind, bytes: &[u8]) -> Result<(), prost::DecodeError> {
         let text = || String::from_utf8_lossy(bytes).into_owned();

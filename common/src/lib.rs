@@ -23,6 +23,7 @@ pub mod name;
 pub mod net;
 pub mod outcome;
 pub mod parameters;
+pub mod ports;
 pub mod props;
 pub mod proto;
 pub mod resources;

@@ -77,6 +77,7 @@ names!(ParameterType { String => "string", Integer => "integer", Boolean => "boo
 
 names!(OnHoliday { Skip => "skip", Before => "before", After => "after" });
 
+names!(RolloutState { Rolling => "rolling", Canary => "canary", Done => "done", RolledBack => "rolledBack", Stuck => "stuck" });
 names!(TaskKind { Process => "process", Http => "HTTP" });
 names!(PrincipalKind { Account => "account", Token => "token" });
 names!(RunState {
@@ -101,6 +102,7 @@ names!(ReasonCode {
     WorkerSilent => "workerSilent", Http => "http", Resource => "resource", Preempted => "preempted",
     Capability => "capability", SetupFailed => "setupFailed", Preparing => "preparing",
     Approval => "approval", Rejected => "rejected", WaitFor => "waitFor", OutputFiles => "outputFiles",
+    Unhealthy => "unhealthy", Rollout => "rollout",
 });
 
 impl ReasonCode {

@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use crate::invalid::{Invalid, require};
 use crate::labels::check_labels;
-use crate::proto::{AttemptRecord, Lineage, Pipeline, Reason, ReasonCode, RunRecord, RunTags, ShardRecord};
+use crate::proto::{
+    AttemptRecord, AttemptState, Lineage, Listening, Pipeline, Reason, ReasonCode, RunRecord, RunState,
+    RunTags, ShardRecord, VersionTotals,
+};
 
 const MAX_TAG_BYTES: usize = 256;
 
@@ -96,5 +99,53 @@ impl ShardRecord {
     /// Why it failed, or why its last attempt did.
     pub fn failure(&self) -> Option<&Reason> {
         self.reason.as_ref().or(self.attempts.last().and_then(|attempt| attempt.reason.as_ref()))
+    }
+}
+
+impl AttemptRecord {
+    /// Whether it may get traffic.
+    pub fn is_serving(&self) -> bool {
+        self.state() == AttemptState::Running && self.leaving.is_none() && self.health_problem().is_none()
+    }
+
+    /// The last answer of its health check, unless that has passed.
+    pub fn health_problem(&self) -> Option<&str> {
+        self.listening.as_ref()?.unhealthy.as_deref()
+    }
+}
+
+impl ShardRecord {
+    /// Its last attempt, if that lives and has not been detached from it.
+    pub fn current_attempt(&self) -> Option<&AttemptRecord> {
+        self.attempts.last().filter(|_| self.state() == RunState::Running)
+    }
+
+    /// Those that still live.
+    pub fn detached_attempts(&self) -> impl Iterator<Item = &AttemptRecord> {
+        self.attempts.iter().filter(|attempt| attempt.is_detached)
+    }
+
+    pub fn live_attempts(&self) -> impl Iterator<Item = &AttemptRecord> {
+        self.detached_attempts().chain(self.current_attempt())
+    }
+}
+
+impl VersionTotals {
+    pub fn add(&mut self, attempt: &AttemptRecord, until: crate::time::UnixMillis) {
+        let lifetime_ms = attempt.started_at.map_or(0, |start| (until - start).max(0) as u64);
+        let usage = attempt.usage.unwrap_or_default();
+        self.attempts += 1;
+        self.running_ms += lifetime_ms;
+        self.longest_ms = self.longest_ms.max(lifetime_ms);
+        self.cpu_ms += usage.cpu_ms;
+        self.peak_memory_mb = self.peak_memory_mb.max(usage.peak_memory_mb);
+    }
+}
+
+impl Listening {
+    /// What an agent says is stored with its attempt.
+    pub fn bounded(self) -> Self {
+        let ports = self.ports.into_iter().filter(|(name, _)| name.len() <= 32).take(16).collect();
+        Self { ports, unhealthy: self.unhealthy.map(|answer| crate::proto::shorten(answer, 400)) }
     }
 }

@@ -51,6 +51,12 @@ groups:
           ) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.job_name }} missed scheduled times"}
+      - alert: BelfryServiceUnhealthy
+        expr: |
+          max by (job_name, group) (belfry_job_replicas_healthy < belfry_job_replicas_wanted and belfry_job_enabled == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Only {{ $value }} replicas of {{ $labels.job_name }} are healthy"}
       - alert: BelfryJobWaits
         expr: max by (job_name, group) (belfry_job_longest_wait_seconds * belfry_job_enabled) > 600
         labels: {severity: warning}

@@ -19,7 +19,8 @@ interface Job extends Fields {
   status: {
     state: string;
     problem: string | null;
-    replicas: { wanted: number; running: number } | null;
+    replicas: { wanted: number; running: number; healthy?: number } | null;
+    rollout?: string;
     running: number;
     waiting: number;
     deadLetters: number;

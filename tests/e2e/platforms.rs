@@ -30,6 +30,7 @@ on_every_platform!(
     each_kind_of_failure_is_named_and_retried,
     a_cancel_ends_the_whole_tree_and_a_log_can_be_followed,
     a_daemon_keeps_its_capacity_and_a_service_its_process,
+    a_service_gets_ports_and_is_rolled_to_another_size,
     results_outlast_a_crash_of_the_scheduler,
     a_shard_fails_over_when_its_agent_is_killed,
     a_task_finds_its_state_after_a_sleep,
@@ -193,5 +194,27 @@ fn a_worker_stays_until_its_job_is_changed(belfry: OnPlatform) {
         assert!(pids[0].is_u64() && pids.iter().all(|pid| *pid == pids[0]), "{pids:?}");
         belfry.ok(method, path, body);
         wait_until("the worker to exit", || !is_alive(&pids[0]));
+    }
+}
+
+fn a_service_gets_ports_and_is_rolled_to_another_size(belfry: OnPlatform) {
+    let job = |memory_mb: u32, max_unavailable: u32| {
+        json!({
+            "command": "exec /usr/bin/python3 -m http.server --bind 127.0.0.1 $BELFRY_PORT_HTTP",
+            "jobExecutionType": "DAEMON", "shardingTotalCount": 2, "memoryMB": memory_mb, "ports": ["http"],
+            "healthCheck": { "tcp": true, "every": "200ms", "startPeriod": "1m" },
+            "update": { "maxUnavailable": max_unavailable, "minHealthy": "100ms", "stopDelay": "100ms" },
+        })
+    };
+    for (revision, job) in [(1, job(64, 1)), (2, job(80, 1)), (3, job(96, 0))] {
+        belfry.put_job("web", job);
+        wait_until("the rollout", || belfry.get("/api/v1/jobs/web/rollout")["state"] == "done");
+        let items = belfry.get("/api/v1/jobs/web/endpoints")["items"].take();
+        assert_eq!([0, 1].map(|shard| &items[shard]["revision"]), [revision; 2]);
+        assert_ne!(items[0]["ports"], items[1]["ports"]);
+        assert_eq!(
+            Api::new(&format!("http://127.0.0.1:{}", items[0]["ports"]["http"])).call("GET", "/", "").0,
+            200
+        );
     }
 }

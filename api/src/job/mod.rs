@@ -8,6 +8,7 @@ mod pipeline;
 mod reading;
 mod retry;
 mod schedule;
+mod service;
 mod showing;
 mod status;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub use pipeline::{ApprovalPolicy, Hook, Parameter, WaitFor, parameter_values};
 pub(crate) use reading::read_priority;
 pub use retry::RetryPolicy;
 pub use schedule::{Dst, PreviewLength, PreviewedTime, ScheduleFields, SchedulePreview};
+pub use service::{HealthCheck, UpdatePolicy};
 pub use status::{
     Explanation, JobFilter, JobOrder, JobStatus, LastRun, Replicas, StatusQuery, Workflow, WorkflowJob,
 };
@@ -42,7 +44,7 @@ use schedule::{DstChoice, HolidayChoice};
 pub type JobList = Page<Job>;
 
 /// The fields that turn something on even as an empty object.
-pub const SWITCHES: [&str; 2] = ["approval", "autoSize"];
+pub const SWITCHES: [&str; 3] = ["approval", "autoSize", "update"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ExecutionType {
@@ -99,7 +101,7 @@ pub struct Job {
     /// ElasticJob's switch for making up missed times. It changes the defaults of `overlap` and `catchUp`.
     #[schema(default = false)]
     pub misfire: Option<bool>,
-    /// ElasticJob's way to assign shards to agents, in place of `route`.
+    /// ElasticJob's way to assign shards to agents or instances, in place of `route`.
     #[schema(value_type = Option<StrategyChoice>)]
     pub job_sharding_strategy_type: Option<String>,
     /// What is done when a shard fails for good. A handler that sends a message reads its settings from
@@ -174,7 +176,7 @@ pub struct Job {
     /// Whether all the shards of a run must start together.
     #[schema(default = false)]
     pub gang: Option<bool>,
-    /// Whether each run has one shard on every agent that matches.
+    /// Whether each run has one shard on every agent that matches, or for a pull job on every instance.
     #[schema(default = false)]
     pub broadcast: Option<bool>,
     /// Whether a shard must never have two live copies, even when an agent is cut off.
@@ -238,6 +240,16 @@ pub struct Job {
     /// Lets a signed call of `/api/v1/hooks/JOB` start a run.
     #[schema(inline)]
     pub hook: Option<Hook>,
+    /// The names of the free ports that each attempt is given. For `http`, the number is in `BELFRY_PORT_HTTP`.
+    pub ports: Option<Vec<String>>,
+    /// How a service's replicas are checked. Only a healthy one gets traffic.
+    #[schema(inline)]
+    pub health_check: Option<HealthCheck>,
+    /// Has a service's replicas replaced a few at a time, or a new version tried on some shards first.
+    #[schema(inline)]
+    pub update: Option<UpdatePolicy>,
+    /// A label of agents, such as `zone`, over whose values its shards are kept even.
+    pub spread_by: Option<String>,
     /// Whether it is kept from starting runs. A request that leaves this out does not change it.
     #[schema(default = false)]
     pub disabled: Option<bool>,

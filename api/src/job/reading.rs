@@ -99,6 +99,10 @@ impl Job {
             wait_for,
             approval,
             hook,
+            ports,
+            health_check,
+            update,
+            spread_by,
             warnings: _,
             job_name: _,
             disabled: _,
@@ -179,6 +183,10 @@ impl Job {
             approval: approval
                 .map(|own| belfry_common::proto::ApprovalSpec { timeout_ms: own.timeout.map(millis) }),
             hook_secret: hook.map(|own| own.secret.trim().to_owned()),
+            ports: ports.into_iter().flatten().map(|name| name.trim().to_owned()).collect(),
+            health_check: health_check.map(super::HealthCheck::into_spec).transpose()?.map(Box::new),
+            update: update.map(super::UpdatePolicy::into_spec),
+            spread_by: trimmed(spread_by),
             command: command.map(|command| match command {
                 TextOrList::Text(line) => Command::Shell(line),
                 TextOrList::List(items) => Command::Argv(Strings { items }),

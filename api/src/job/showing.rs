@@ -8,8 +8,8 @@ use belfry_common::time::format_time;
 use serde::de::DeserializeOwned;
 
 use super::{
-    ApprovalPolicy, AutoSize, Dst, ExecutionType, Hook, Job, Network, Parameter, RetryPolicy, Upstream,
-    WaitFor,
+    ApprovalPolicy, AutoSize, Dst, ExecutionType, HealthCheck, Hook, Job, Network, Parameter, RetryPolicy,
+    UpdatePolicy, Upstream, WaitFor,
 };
 use crate::masking::mask_each;
 use crate::values::{Choice, Duration, TextMap, TextOrList, unless_empty};
@@ -90,6 +90,10 @@ impl Job {
             wait_for,
             approval,
             hook_secret,
+            ports,
+            health_check,
+            update,
+            spread_by,
         } = spec.clone();
         let ScheduleSpec {
             cron,
@@ -142,6 +146,10 @@ impl Job {
             wait_for: wait_for.map(WaitFor::of),
             approval: approval.map(|own| ApprovalPolicy { timeout: own.timeout_ms.map(Duration) }),
             hook: hook_secret.map(|secret| Hook { secret }),
+            ports: (!ports.is_empty()).then_some(ports),
+            health_check: health_check.map(|check| HealthCheck::of(*check)),
+            update: update.map(UpdatePolicy::of),
+            spread_by,
             jitter: jitter_ms.map(Duration),
             after: (!after.is_empty()).then(|| after.iter().map(Upstream::of).collect()),
             after_timeout: after_timeout_ms.map(Duration),

@@ -58,6 +58,9 @@ pub struct JobStatus {
     /// Of a service: how many of its shards have a process.
     #[schema(inline)]
     pub replicas: Option<Replicas>,
+    /// Of a job with `update`: the state of its rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
     /// Its runs that have started and not ended.
     pub running: usize,
     /// Its runs that are due and have not started.
@@ -83,6 +86,9 @@ pub struct Replicas {
     pub wanted: usize,
     /// Those that have a process.
     pub running: usize,
+    /// With a `healthCheck`: those that may get traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub healthy: Option<usize>,
 }
 
 /// The run of a job that ended last.

@@ -124,6 +124,27 @@ fn with_every_field() -> JobSpec {
         }),
         approval: Some(proto::ApprovalSpec { timeout_ms: None }),
         hook_secret: Some("git".into()),
+        ports: vec!["http".into()],
+        health_check: Some(Box::new(proto::HealthCheck {
+            http: Some("/".into()),
+            tcp: Some(String::new()),
+            shell: Some("true".into()),
+            argv: Vec::new(),
+            port: Some("http".into()),
+            every_ms: Some(1000),
+            timeout_ms: Some(2000),
+            failures: Some(3),
+            start_period_ms: Some(4000),
+        })),
+        update: Some(proto::UpdatePolicy {
+            max_unavailable: Some(0),
+            canary: Some(1),
+            rollback: Some(false),
+            deadline_ms: Some(2000),
+            min_healthy_ms: Some(3000),
+            stop_delay_ms: Some(4000),
+        }),
+        spread_by: Some("zone".into()),
     }
 }
 

@@ -46,6 +46,7 @@ impl Definition {
         definition.check_daemon()?;
         definition.check_placement()?;
         definition.check_auto_size()?;
+        definition.check_service()?;
         Ok(definition)
     }
 
@@ -114,6 +115,10 @@ impl Definition {
             sandbox,
             expected_duration_ms: _,
             finish_by: _,
+            ports,
+            health_check,
+            update,
+            spread_by,
             pull,
             name: _,
             shard_count: _,
@@ -166,6 +171,10 @@ impl Definition {
             (image.is_some(), "image"),
             (!mounts.is_empty(), "mounts"),
             (*no_network, "network"),
+            (!ports.is_empty(), "ports"),
+            (health_check.is_some(), "healthCheck"),
+            (update.is_some(), "update"),
+            (spread_by.is_some(), "spreadBy"),
             (*sandbox, "sandbox"),
             (!success_exit_codes.is_empty(), "successExitCodes"),
         ];
@@ -210,6 +219,9 @@ impl Definition {
         let spec = &self.spec;
         check_labels("constraints", &spec.constraints)?;
         check_uses("uses", &spec.uses)?;
+        if let Some(label) = &spec.spread_by {
+            check_labels("spreadBy", &[(label.clone(), String::new())].into())?;
+        }
         if !spec.group.is_empty() {
             check_name("group", &spec.group)?;
         }
@@ -228,6 +240,7 @@ impl Definition {
                 (spec.gang, "gang"),
                 (spec.shard_count > 1, "shardingTotalCount"),
                 (spec.route.is_some(), "route"),
+                (spec.spread_by.is_some(), "spreadBy"),
                 (spec.sharding_strategy.is_some(), "jobShardingStrategyType"),
             ];
             refuse_any(
@@ -314,6 +327,8 @@ fn check_process(spec: &JobSpec) -> Result<(), Invalid> {
             (!spec.mounts.is_empty(), "mounts"),
             (spec.no_network, "network"),
             (spec.sandbox, "sandbox"),
+            (!spec.ports.is_empty(), "ports"),
+            (spec.health_check.is_some(), "healthCheck"),
             (spec.cpu_limit_milli.is_some(), "cpuLimit"),
         ];
         refuse_any(&of_a_process, "an HTTP job has no process; leave it out")?;

@@ -13,9 +13,15 @@ const CLIENT_VARIABLES: [&str; 6] =
 pub fn is_known_variable(name: &str) -> bool {
     OWN_VARIABLES.contains(&name)
         || CLIENT_VARIABLES.contains(&name)
-        || ["BELFRY_RESOURCE_", crate::parameters::VARIABLE_PREFIX, "BELFRY_LITE_", "BELFRY_TEST_"]
-            .iter()
-            .any(|start| name.starts_with(start))
+        || [
+            "BELFRY_RESOURCE_",
+            crate::ports::VARIABLE_PREFIX,
+            crate::parameters::VARIABLE_PREFIX,
+            "BELFRY_LITE_",
+            "BELFRY_TEST_",
+        ]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 fn is_unknown(name: &&str) -> bool {
@@ -31,6 +37,7 @@ impl Definition {
             self.doubt_variables_read(),
             self.doubt_program(),
             self.doubt_http_data(),
+            self.doubt_ports_read(),
         ]
         .into_iter()
         .flatten()
@@ -76,17 +83,32 @@ impl Definition {
         })
     }
 
-    fn doubt_variables_read(&self) -> Option<String> {
-        let spec = &self.spec;
-        let words = match &spec.command {
+    /// The names that follow a `$` in its command.
+    fn variables_read(&self) -> impl Iterator<Item = &str> {
+        let words = match &self.spec.command {
             Some(Command::Shell(line)) => std::slice::from_ref(line),
             Some(Command::Argv(argv)) => &argv.items,
             None => &[],
         };
-        let mut read = words.iter().flat_map(|text| text.split('$').skip(1)).filter_map(|rest| {
+        words.iter().flat_map(|text| text.split('$').skip(1)).filter_map(|rest| {
             rest.trim_start_matches('{').split(|own: char| !own.is_ascii_alphanumeric() && own != '_').next()
-        });
-        let name = read.find(|name| {
+        })
+    }
+
+    fn doubt_ports_read(&self) -> Option<String> {
+        let is_set = |name: &str| {
+            self.spec.env.contains_key(name)
+                || self.spec.ports.iter().any(|port| crate::ports::variable(port) == name)
+        };
+        let name = self
+            .variables_read()
+            .find(|name| name.starts_with(crate::ports::VARIABLE_PREFIX) && !is_set(name))?;
+        Some(format!("command: it reads ${name}, and no such port is in ports"))
+    }
+
+    fn doubt_variables_read(&self) -> Option<String> {
+        let spec = &self.spec;
+        let name = self.variables_read().find(|name| {
             is_unknown(name) && !spec.env.contains_key(*name) && !spec.secrets.contains_key(*name)
         })?;
         Some(format!(

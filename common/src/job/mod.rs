@@ -4,6 +4,8 @@ mod checks;
 mod doubts;
 mod finish_by;
 mod pipeline;
+mod service;
+mod versions;
 
 pub use doubts::is_known_variable;
 

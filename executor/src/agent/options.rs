@@ -1,6 +1,7 @@
 //! What an agent is told when it starts, and the folders that follow from it.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use belfry_common::LOCAL_ASSIGNMENT_FILE;
 use belfry_common::labels::Labels;
+use belfry_common::ports::parse_range;
 use belfry_common::proto::{ExecutorHello, LocalAssignment};
 use belfry_common::uses::Devices;
 use prost::Message;
@@ -51,6 +53,8 @@ pub struct AgentOptions {
     /// What no sandbox may show, beside the agent's own folders.
     pub private_paths: Vec<PathBuf>,
     pub image_cache_mb: Option<u64>,
+    /// Those that it gives to attempts.
+    pub ports: Option<RangeInclusive<u16>>,
     pub cpu_milli: Option<u64>,
     pub memory_mb: Option<u64>,
     /// For apps and temporary folders.
@@ -95,6 +99,7 @@ impl AgentOptions {
             allowed_mounts: assignment.allowed_mounts.into_iter().map(PathBuf::from).collect(),
             private_paths: assignment.private_paths.into_iter().map(PathBuf::from).collect(),
             image_cache_mb: assignment.image_cache_mb,
+            ports: assignment.ports.as_deref().map(parse_range).transpose().map_err(anyhow::Error::msg)?,
             devices: assignment.devices.into_iter().map(|(name, ids)| (name, ids.items)).collect(),
             data_dir: data_dir.to_owned(),
             join: vec![assignment.url],
@@ -121,6 +126,7 @@ impl AgentOptions {
             users: self.allowed_users.clone(),
             mounts: self.allowed_mounts.clone(),
             private_paths: private_paths.collect(),
+            ports: self.ports.clone(),
         }
     }
 

@@ -2,13 +2,16 @@
 //!
 //! `Runner::run` does what all attempts share, and hands each `TaskKind` to its own module.
 
+mod check_command;
 mod devices;
 mod exchange;
+mod health;
 mod http;
 mod image;
 mod output;
 mod payloads;
 mod pipeline;
+mod ports;
 mod preparation;
 mod process;
 mod progress;

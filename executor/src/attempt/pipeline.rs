@@ -118,6 +118,7 @@ fn launch_of(command: &str, job: &Launch) -> Launch {
         timeout_ms: Some(CHECK_TIMEOUT_MS),
         success_exit_codes: Vec::new(),
         output_files: None,
+        health_check: None,
         ..job.clone()
     }
 }

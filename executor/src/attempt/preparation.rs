@@ -1,5 +1,6 @@
-//! What an attempt must have before its process starts: its user, its devices, its image and its app.
+//! What an attempt must have before its process starts: its user, its devices, its image, its app and its ports.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use belfry_common::proto::{Launch, Reason, ReasonCode};
 use nix::unistd::geteuid;
 
 use super::devices::HeldDevices;
+use super::ports::HeldPorts;
 use super::{Runner, launch_failure};
 use crate::apps::{AppCopy, CachedApp};
 use crate::files::blocking;
@@ -23,6 +25,7 @@ pub struct Permissions {
     pub mounts: Vec<PathBuf>,
     /// What no sandbox shows.
     pub private_paths: Vec<PathBuf>,
+    pub ports: Option<RangeInclusive<u16>>,
 }
 
 /// Kept for as long as the attempt's processes live.
@@ -34,6 +37,7 @@ pub(super) struct Prepared {
     pub image: Option<Arc<Image>>,
     pub app: Option<Arc<CachedApp>>,
     pub devices: HeldDevices,
+    pub ports: HeldPorts,
 }
 
 impl Runner {
@@ -71,7 +75,9 @@ impl Runner {
                 |why| ReasonCode::FetchFailed.because(format!("could not get app '{}': {why}", source.name));
             app = Some(self.apps.get(source, &copy).await.map_err(failure)?);
         }
-        Ok(Prepared { identity, user, image, app, devices })
+        let range = self.permissions.borrow().ports.clone().unwrap_or(belfry_common::ports::DEFAULT_RANGE);
+        let ports = HeldPorts::take(&launch.ports, range).map_err(launch_failure)?;
+        Ok(Prepared { identity, user, image, app, devices, ports })
     }
 
     async fn identity_for(&self, launch: &Launch) -> anyhow::Result<Option<Identity>> {

@@ -16,13 +16,14 @@ use belfry_common::time::{UnixMillis, now_millis};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
+use super::check_command::{CheckCommand, CheckProcess};
 use super::preparation::Prepared;
 use super::running::Started;
 use super::stop_signals::unless_interrupted;
 use super::{InputsFile, Order, Runner, Running, StopSignals, exchange, launch_failure};
 use crate::files::blocking;
 use crate::isolation::ProcessScope;
-use crate::process::{Program, find_program, job_environment};
+use crate::process::{CgroupEntry, Program, find_program, job_environment};
 use crate::sandbox::{HELPER_PATH, Plan, SANDBOX_HELPER, hand_over};
 
 /// After this the starts under way may be hanging on a file system, and must not hold up the others.
@@ -118,6 +119,9 @@ impl Runner {
             let pending_connection = self.worker_listener.expect_connection();
             let mut variables = launch.variables();
             variables.extend(pending_connection.variables().chain(prepared.devices.variables()));
+            if !matches!(purpose, Purpose::Setup) {
+                variables.extend(prepared.ports.variables());
+            }
             let started = if launch.sandbox {
                 let plan = self.plan_sandbox(&launch, inputs.as_deref(), &prepared, &purpose, variables)?;
                 self.spawn_sandbox(&launch, &plan, &purpose, lease.deadline())?
@@ -161,6 +165,11 @@ impl Runner {
         environment.insert("PATH".into(), search_path);
 
         let mut scope = self.create_scope(launch, purpose)?;
+        let cgroup = scope
+            .entry()
+            .filter(|_| launch.health_check.is_some())
+            .map(CgroupEntry::try_clone)
+            .transpose()?;
         let program = Program {
             path,
             argv: &launch.arguments(),
@@ -174,7 +183,18 @@ impl Runner {
         let at = now_millis();
         let child = program.spawn(&self.reaper)?;
         scope.started(child.pid);
-        Ok(Started { scope, child, temp_dir, at })
+        let check_command = launch.check_command().map(|(argv, _)| {
+            let (identity, reaper) = (identity.cloned(), self.reaper.clone());
+            CheckCommand::OnMachine(Arc::new(CheckProcess {
+                argv,
+                environment,
+                work_dir,
+                identity,
+                cgroup,
+                reaper,
+            }))
+        });
+        Ok(Started { scope, child, temp_dir, at, check_command })
     }
 
     fn spawn_sandbox(
@@ -200,22 +220,25 @@ impl Runner {
         let child = program.spawn(&self.reaper)?;
         scope.started(child.pid);
         drop(input);
-        if let Err(error) = hand_over(plan, helper) {
+        let handed_over = hand_over(plan, &helper)
+            .and_then(|()| Ok(plan.check.as_ref().map(|_| CheckCommand::in_sandbox(helper)).transpose()?));
+        if handed_over.is_err() {
             scope.kill_now();
             ensure!(
                 !scope.kernel_killed_for_memory(),
                 "{} MB of memory is too little to start its sandbox or container; raise memoryMB",
                 launch.memory_mb
             );
-            return Err(error);
         }
-        Ok(Started { scope, child, temp_dir: plan.temp_dir(), at })
+        Ok(Started { scope, child, temp_dir: plan.temp_dir(), at, check_command: handed_over? })
     }
 
     fn create_scope(&self, launch: &Launch, purpose: &Purpose) -> anyhow::Result<ProcessScope> {
         let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
         // The watchdog finds an exclusive attempt by its id. And after a setup or a check, the job needs the name.
-        let needs_own_name = launch.lease_ms.is_some() || !matches!(purpose, Purpose::Job(_));
+        // A late health check must not find another attempt in the cgroup.
+        let needs_own_name =
+            launch.lease_ms.is_some() || launch.health_check.is_some() || !matches!(purpose, Purpose::Job(_));
         self.isolation.create_scope(
             AttemptId(launch.attempt_id),
             limits,

@@ -10,16 +10,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belfry_common::id::AttemptId;
-use belfry_common::proto::{AttemptState, Launch, Progress, Reason, ReasonCode, Report, Usage};
+use belfry_common::proto::{AttemptState, Launch, Listening, Progress, Reason, ReasonCode, Report, Usage};
 use belfry_common::time::{UnixMillis, now_millis};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::check_command::CheckCommand;
 use super::output::Output;
 use super::preparation::Prepared;
 use super::redaction::Redactor;
 use super::stop_signals::{Interruption, interruption};
-use super::{InputsFile, StopSignals, exchange, running_report};
+use super::{InputsFile, StopSignals, exchange, health, running_report};
 use crate::files::blocking;
 use crate::isolation::{Meter, ProcessScope, Rest};
 use crate::logs::Log;
@@ -54,6 +55,7 @@ pub struct Running {
     grace: Duration,
     /// The names of the processes that its command has left behind, and that are ended for that.
     left_behind: Vec<String>,
+    check_command: Option<CheckCommand>,
 }
 
 /// A process that has just started.
@@ -63,6 +65,7 @@ pub(super) struct Started {
     /// Where its result will be.
     pub temp_dir: PathBuf,
     pub at: UnixMillis,
+    pub check_command: Option<CheckCommand>,
 }
 
 struct Exit {
@@ -77,12 +80,13 @@ enum Ending {
     Interrupted(Interruption, Option<Answer>),
     /// The worker hung or broke the protocol.
     Broken(Reason),
+    Unhealthy(Reason),
 }
 
 impl Running {
     pub(super) fn new(
         launch: &Launch,
-        Started { scope, child, temp_dir, .. }: Started,
+        Started { scope, child, temp_dir, check_command, .. }: Started,
         pending_connection: PendingConnection,
         prepared: Arc<Prepared>,
     ) -> std::io::Result<Self> {
@@ -101,6 +105,7 @@ impl Running {
             worker: None,
             grace: Duration::ZERO,
             left_behind: Vec::new(),
+            check_command,
         })
     }
 
@@ -131,11 +136,27 @@ impl Running {
         }
         let usage = self.meter.subscribe();
         let running = |progress| Report { progress, ..running_report(launch, started_at) };
+        let (listening, mut changes) = watch::channel(health::at_start(launch, &self.prepared.ports));
+        let tell = |progress, usage| {
+            on_progress(Report {
+                usage,
+                listening: listening.borrow().clone().map(Box::new),
+                ..running(progress)
+            })
+        };
+        let checks = health::watch(launch, self.check_command.take(), &listening);
         let ending = tokio::select! {
             biased;
             ending = self.follow(launch, inputs, interruption(launch, stop_signals)) => ending,
-            never = relay(&mut progress, usage, |progress, usage| on_progress(Report { usage, ..running(progress) })) => match never {},
+            reason = checks => Ending::Unhealthy(reason),
+            never = relay(&mut progress, usage, &mut changes, &tell) => match never {},
         };
+        // It may take all of `killGrace` to end, and must get no traffic meanwhile.
+        if matches!(ending, Ending::Interrupted(..) | Ending::Unhealthy(_)) && listening.borrow().is_some() {
+            listening
+                .send_modify(|own| own.get_or_insert_default().unhealthy = Some("is being stopped".into()));
+            tell(None, None);
+        }
         self.scope.sample(&mut self.meter);
         let is_sound =
             matches!(ending, Ending::Answered(_) | Ending::Interrupted(Interruption::Stopped, Some(_)));
@@ -273,7 +294,7 @@ impl Running {
             | Ending::Broken(_) => Duration::ZERO,
             // It has had its time.
             Ending::Interrupted(_, None) if self.worker.is_some() => Duration::ZERO,
-            Ending::Interrupted(_, None) | Ending::Exited => self.grace,
+            Ending::Interrupted(_, None) | Ending::Exited | Ending::Unhealthy(_) => self.grace,
             Ending::Interrupted(_, Some(_)) | Ending::Answered(_) => {
                 self.hang_up().await;
                 self.grace
@@ -346,7 +367,7 @@ impl Ending {
                 }
                 (state, Some(reason))
             }
-            Self::Broken(reason) => (AttemptState::Failed, Some(reason)),
+            Self::Broken(reason) | Self::Unhealthy(reason) => (AttemptState::Failed, Some(reason)),
         };
         report.state = state.into();
         report.reason = reason;
@@ -374,7 +395,7 @@ fn describe_left_behind(names: &[String]) -> String {
     )
 }
 
-fn describe_exit(status: Option<ExitStatus>) -> String {
+pub(super) fn describe_exit(status: Option<ExitStatus>) -> String {
     match (status.and_then(|status| status.code()), status.and_then(|status| status.signal())) {
         (Some(code), _) => format!("exited with {code}"),
         (None, Some(signal)) => format!("was killed by signal {signal}"),
@@ -385,12 +406,14 @@ fn describe_exit(status: Option<ExitStatus>) -> String {
 async fn relay(
     progress: &mut watch::Receiver<Option<Progress>>,
     usage: watch::Receiver<Usage>,
+    listening: &mut watch::Receiver<Option<Listening>>,
     tell: impl Fn(Option<Progress>, Option<Usage>),
 ) -> Infallible {
     let (began, [shortest, longest]) = (tokio::time::Instant::now(), USAGE_INTERVALS);
     tokio::time::sleep(ANNOUNCE_AFTER).await;
     loop {
         let told = *usage.borrow();
+        listening.mark_unchanged();
         tell(progress.borrow_and_update().clone(), (told != Usage::default()).then_some(told));
         let usage_changed = async {
             loop {
@@ -407,6 +430,7 @@ async fn relay(
         tokio::select! {
             () = usage_changed => {}
             Ok(()) = progress_changed => {}
+            Ok(()) = listening.changed() => {}
         }
     }
 }

@@ -14,7 +14,7 @@ use super::process::Purpose;
 use super::{InputsFile, Runner, exchange};
 use crate::files::ensure_folder;
 use crate::process::job_environment;
-use crate::sandbox::{APP_FOLDER, AppView, Bind, Container, Plan, TEMP_FOLDER};
+use crate::sandbox::{APP_FOLDER, AppView, Bind, Check, Container, Plan, TEMP_FOLDER};
 
 impl Runner {
     /// Makes the attempt's folder. `variables` are the job's own and Belfry's.
@@ -51,6 +51,7 @@ impl Runner {
             argv: launch.arguments(),
             environment: job_environment(prepared.identity.as_ref(), Path::new(TEMP_FOLDER)),
             work_dir: TEMP_FOLDER.into(),
+            check: launch.check_command().map(|(argv, timeout_ms)| Check { argv, timeout_ms }),
         };
         drop(permissions);
         if let Some(image) = &prepared.image {

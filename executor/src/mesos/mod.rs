@@ -116,6 +116,7 @@ fn options(definition: Vec<u8>, task: &TaskInfo) -> anyhow::Result<AgentOptions>
         allowed_mounts: Vec::new(),
         private_paths: Vec::new(),
         image_cache_mb: None,
+        ports: None,
         cpu_milli: Some(0),
         memory_mb: Some(0),
         work_dir: None,

@@ -49,6 +49,15 @@ pub struct CgroupEntry {
     pub member_files: Vec<File>,
 }
 
+impl CgroupEntry {
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self {
+            folder: self.folder.as_ref().map(File::try_clone).transpose()?,
+            member_files: self.member_files.iter().map(File::try_clone).collect::<io::Result<_>>()?,
+        })
+    }
+}
+
 pub struct Child {
     pub pid: i32,
     pub exit: oneshot::Receiver<Exited>,

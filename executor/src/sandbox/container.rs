@@ -54,9 +54,7 @@ pub fn start(plan: &Plan, container: &Container) -> anyhow::Result<i32> {
     make_read_only(Path::new("/sys")).context("cannot make /sys read-only")?;
     mount("proc", "/proc", "proc", PLAIN | MountFlags::NOEXEC, None).context("cannot mount /proc")?;
 
-    let mut runtime = Command::new(&container.runtime);
-    runtime.current_dir(&bundle).stdin(Stdio::null());
-    runtime.args(["--rootless=true", "--root=state", "--log=log", "--log-format=json"]);
+    let mut runtime = runtime(plan, container);
     runtime.args(["run", "--detach", "--no-new-keyring", "--pid-file=pid", "job"]);
     let status =
         runtime.status().with_context(|| format!("cannot execute {}", container.runtime.display()))?;
@@ -64,6 +62,29 @@ pub fn start(plan: &Plan, container: &Container) -> anyhow::Result<i32> {
         bail!(last_message(&bundle.join("log")).unwrap_or_else(|| format!("runc ended with {status}")));
     }
     Ok(fs::read_to_string(bundle.join("pid"))?.trim().parse()?)
+}
+
+/// Runs another program in the container, with the job's user and variables.
+pub fn exec_command(plan: &Plan, container: &Container, argv: &[String]) -> Command {
+    let mut command = runtime(plan, container);
+    command.args(["exec", "--pid-file=exec-pid", "job"]).args(argv);
+    command
+}
+
+/// Of the program that `exec_command` started last.
+pub fn take_exec_pid(plan: &Plan) -> Option<i32> {
+    let file = plan.folder.join("bundle/exec-pid");
+    let pid = fs::read_to_string(&file).ok()?.trim().parse().ok();
+    // The bundle is in memory, and a failing check would fill the log.
+    let _ = (fs::remove_file(file), fs::remove_file(plan.folder.join("bundle/log")));
+    pid
+}
+
+fn runtime(plan: &Plan, container: &Container) -> Command {
+    let mut runtime = Command::new(&container.runtime);
+    runtime.current_dir(plan.folder.join("bundle")).stdin(Stdio::null());
+    runtime.args(["--rootless=true", "--root=state", "--log=log", "--log-format=json"]);
+    runtime
 }
 
 fn usual_mounts() -> Vec<Value> {

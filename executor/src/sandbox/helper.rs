@@ -23,7 +23,7 @@ use rustix::process::{
 
 use super::mounts::{PLAIN, Tree};
 use super::network::{self, WorkerRelay};
-use super::{Plan, SANDBOX_HELPER, container, host_root};
+use super::{Plan, SANDBOX_HELPER, checks, container, host_root};
 
 pub fn run_sandbox_helper() -> ! {
     let Err(error) = supervise();
@@ -131,6 +131,14 @@ fn start_job(mut plan: Plan, relay: Option<WorkerRelay>) -> anyhow::Result<Pid> 
         Some(container) => container::start(&plan, container)?,
         None => host_root::start(&plan, agents_umask)?,
     };
+    if let Some(check) = &plan.check {
+        // SAFETY: this process still has only one thread.
+        match unsafe { libc::fork() } {
+            -1 => return Err(io::Error::last_os_error()).context("cannot fork"),
+            0 => checks::serve(&plan, check, agents_umask),
+            _ => {}
+        }
+    }
     if let Some(relay) = listening {
         std::thread::Builder::new().spawn(relay)?;
     }

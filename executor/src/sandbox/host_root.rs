@@ -122,12 +122,20 @@ fn add_own_folders(plan: &Plan) -> io::Result<()> {
 }
 
 fn spawn(plan: &Plan, umask: Mode) -> anyhow::Result<i32> {
-    let (name, arguments) = plan.argv.split_first().context("the command is empty")?;
-    let path = find_program(name, plan.environment.get("PATH").map_or("", String::as_str), &plan.work_dir)?;
+    let mut command = command(plan, &plan.argv, umask)?;
     if let Some(user) = &plan.user {
         // Otherwise the job could not open /dev/stdout.
         fchown(io::stdout(), Some(user.uid), None)?;
     }
+    let child =
+        command.spawn().with_context(|| format!("cannot execute '{}'", command.get_program().display()))?;
+    Ok(child.id() as i32)
+}
+
+/// For a process that is in the sandbox, and has only one thread.
+pub fn command(plan: &Plan, argv: &[String], umask: Mode) -> anyhow::Result<Command> {
+    let (name, arguments) = argv.split_first().context("the command is empty")?;
+    let path = find_program(name, plan.environment.get("PATH").map_or("", String::as_str), &plan.work_dir)?;
     let (user, filters) = (plan.user.clone(), seccomp::filters()?);
     let mut command = Command::new(&path);
     command
@@ -146,10 +154,8 @@ fn spawn(plan: &Plan, umask: Mode) -> anyhow::Result<i32> {
             .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(|_| io::Error::last_os_error()))
     };
     // SAFETY: this process has only one thread, so the child may do anything.
-    let child = unsafe { command.pre_exec(confine) }
-        .spawn()
-        .with_context(|| format!("cannot execute '{}'", path.display()))?;
-    Ok(child.id() as i32)
+    unsafe { command.pre_exec(confine) };
+    Ok(command)
 }
 
 fn drop_privileges(user: Option<&User>) -> io::Result<()> {

@@ -3,6 +3,7 @@
 //! The agent starts its own binary as a helper in the attempt's cgroup, and sends it a [`Plan`]. All mounts are made in
 //! the helper's namespace, so none can outlive the attempt. This file is the agent's side; the others run in the helper.
 
+mod checks;
 mod container;
 mod helper;
 mod host_root;
@@ -22,8 +23,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use belfry_common::capability::{IMAGE, SANDBOX};
 
+pub use checks::{CHECK_OUTPUT_BYTES, CheckResult};
 pub use helper::run_sandbox_helper;
-pub use plan::{APP_FOLDER, AppView, Bind, Container, Plan, TEMP_FOLDER, User};
+pub use plan::{APP_FOLDER, AppView, Bind, Check, Container, Plan, TEMP_FOLDER, User};
 
 use crate::files::{ensure_folder, remove_folder};
 use crate::process::find_program;
@@ -72,13 +74,13 @@ impl Sandboxes {
 }
 
 /// Gives the plan to a helper that has the other end as its input, and returns once the job has started.
-pub fn hand_over(plan: &Plan, mut helper: UnixStream) -> anyhow::Result<()> {
+pub fn hand_over(plan: &Plan, mut helper: &UnixStream) -> anyhow::Result<()> {
     helper.set_read_timeout(Some(TIME_TO_START))?;
     helper.set_write_timeout(Some(TIME_TO_START))?;
     let mut answer = String::new();
     helper
         .write_all((serde_json::to_string(plan)? + "\n").as_bytes())
-        .and_then(|()| BufReader::new(&helper).read_line(&mut answer))
+        .and_then(|()| BufReader::new(helper).read_line(&mut answer))
         .context("its sandbox does not answer")?;
     ensure!(!answer.is_empty(), "its sandbox ended before the command began");
     serde_json::from_str::<Result<(), String>>(&answer)?.map_err(|problem| anyhow!(problem))
@@ -99,7 +101,7 @@ fn try_sandbox(folder: &Path) -> anyhow::Result<()> {
     let (own, input) = UnixStream::pair()?;
     let mut helper =
         Command::new(HELPER_PATH).arg0(SANDBOX_HELPER).env_clear().stdin(OwnedFd::from(input)).spawn()?;
-    let started = hand_over(&plan, own);
+    let started = hand_over(&plan, &own);
     let status = helper.wait()?;
     started?;
     ensure!(status.success(), "a shell in it ended with {status}");

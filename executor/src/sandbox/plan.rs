@@ -32,6 +32,14 @@ pub struct Plan {
     pub environment: BTreeMap<String, String>,
     /// As the job sees it.
     pub work_dir: PathBuf,
+    pub check: Option<Check>,
+}
+
+/// A health check's command.
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    pub argv: Vec<String>,
+    pub timeout_ms: u64,
 }
 
 #[derive(Serialize, Deserialize)]

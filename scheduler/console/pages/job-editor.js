@@ -4,13 +4,14 @@ import { h, render } from '../lib/dom.js';
 import { mayWrite } from '../lib/session.js';
 import { notifyOfWarnings } from '../parts/dialogs.js';
 import { form, readOthers } from '../parts/form.js';
+import { isService } from '../parts/service.js';
 import { ago } from '../parts/time.js';
 import { card, faint, heading } from '../parts/widgets.js';
 
 const CRON_EXAMPLES = ['*/5 * * * *', '0 3 * * *', '30 6 * * MON-FRI', '@hourly', '0 0 12 L * ?'];
 
 /** The objects of which each part has a control of its own. */
-const NESTED = ['retry', 'waitFor', 'hook'];
+const NESTED = ['retry', 'waitFor', 'hook', 'healthCheck', 'update'];
 
 /** @param {boolean} isNew @param {string[]} apps @param {string[]} calendars @returns {Record<string, Field[]>} */
 const sectionsOf = (isNew, apps, calendars) => ({
@@ -81,6 +82,27 @@ const sectionsOf = (isNew, apps, calendars) => ({
     { name: 'outputFiles', label: 'Keep its files for later steps', kind: 'flag' },
     { name: 'approval', label: 'Each run needs an approval', kind: 'switch' },
   ],
+  Service: [
+    { name: 'ports', label: 'Ports', kind: 'list', hint: 'Names, such as http, metrics' },
+    { name: 'healthCheck.http', label: 'Check this path', hint: 'Such as /healthz' },
+    { name: 'healthCheck.command', label: 'Or this command', kind: 'command' },
+    { name: 'healthCheck.every', label: 'Time between checks', placeholder: '5s' },
+    {
+      name: 'healthCheck.failures',
+      label: 'Failed checks before a restart',
+      kind: 'number',
+      placeholder: '3',
+    },
+    {
+      name: 'update.maxUnavailable',
+      label: 'Replicas to replace at a time',
+      kind: 'number',
+      placeholder: 'all',
+    },
+    { name: 'update.canary', label: 'Canary shards', kind: 'number', placeholder: '0' },
+    { name: 'update.deadline', label: 'Time to become healthy', placeholder: '5m' },
+    { name: 'spreadBy', label: 'Spread by agent label', hint: 'Such as zone' },
+  ],
   Retries: [
     {
       name: 'retry.maxAttempts',
@@ -144,7 +166,7 @@ export function definitionOf(job) {
   const added = ['uid', 'revision', 'nextFireAt', 'status', 'disabled'];
   const says = (/** @type {unknown} */ value) => value !== false && JSON.stringify(value) !== '{}';
   // These turn something on even when they are empty.
-  const switches = ['approval', 'autoSize'];
+  const switches = ['approval', 'autoSize', 'update'];
   return Object.fromEntries(
     Object.entries(job).filter(
       ([name, value]) => !added.includes(name) && (says(value) || switches.includes(name)),
@@ -158,7 +180,9 @@ function spread(definition) {
     NESTED.includes(name)
       ? Object.entries(value).map(([part, own]) => [`${name}.${part}`, own])
       : [[name, value]];
-  return Object.fromEntries(Object.entries(definition).flatMap(partsOf));
+  // Without a part, the form would drop it.
+  const update = definition.update && { update: { maxUnavailable: 1, ...definition.update } };
+  return Object.fromEntries(Object.entries({ ...definition, ...update }).flatMap(partsOf));
 }
 
 /** @param {Fields} values @returns {Fields} */
@@ -237,6 +261,15 @@ export async function jobEditorPage({ name }) {
       'div.narrow',
       {},
       heading(title, null, h('a', { href: href('jobs') }, 'Jobs')),
+      job &&
+        isService(job) &&
+        !job.update &&
+        !job.disabled &&
+        h(
+          'p.banner.warn',
+          {},
+          'Saving a change stops all replicas of this service at once. To avoid that, fill in "Replicas to replace at a time".',
+        ),
       card(null, editor),
     ),
   };

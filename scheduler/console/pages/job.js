@@ -7,6 +7,7 @@ import { action, graveAction, runAction } from '../parts/dialogs.js';
 import { askToBackfill, askToCancel, askToRun } from '../parts/run-actions.js';
 import { workflowCard } from '../parts/relations.js';
 import { runColumns, runStrip } from '../parts/run-table.js';
+import { isService, serviceCards } from '../parts/service.js';
 import { timeAndAgo } from '../parts/time.js';
 import { usageCard } from '../parts/usage.js';
 import {
@@ -45,6 +46,7 @@ export async function jobPage({ name, query }) {
     heading([name, ' ', activity(job)], actions(job), h('a', { href: href('jobs') }, 'Jobs')),
     job.status.problem && h('p.banner.bad', {}, h('strong', {}, 'failing: '), job.status.problem),
     h('div.halves', {}, explanation(job, explained?.reasons ?? []), card('Definition', summary(job, group))),
+    await serviceCards(job),
     await workflowCard(name, runs.items[0]?.scheduledAt, 'jobs'),
     usage && usageCard(usage),
     timeline,
@@ -87,7 +89,7 @@ async function absentJob(name, refusal, timeline) {
 function actions(job) {
   const post = (/** @type {string} */ verb, body = {}) => send('POST', ['jobs', job.jobName, verb], body);
   const isScheduled = job.cron || job.every;
-  const isService = job.jobExecutionType === 'DAEMON' && !isScheduled;
+
   const remove = async () => {
     const { uid, revision } = await get(['jobs', job.jobName]);
     if (uid !== job.uid || revision !== job.revision)
@@ -96,12 +98,12 @@ function actions(job) {
     go('jobs');
   };
   return [
-    !isService && runAction('Run now', () => askToRun(job), 'primary'),
+    !isService(job) && runAction('Run now', () => askToRun(job), 'primary'),
     (isScheduled || Boolean(job.after?.length)) && runAction('Backfill', () => askToBackfill(job)),
     job.status.running + job.status.waiting > 1 &&
       runAction('Cancel runs', () => askToCancel(job.jobName, false)),
     action('Edit', () => go(['jobs', job.jobName, 'edit'])),
-    isService &&
+    isService(job) &&
       job.status.state === 'failing' &&
       job.status.running + job.status.waiting === 0 &&
       action('Start', () => post('enable')),
@@ -145,6 +147,12 @@ function retries({ retry, failover }) {
     .join(', ');
 }
 
+/** @param {Fields} check */
+function describeCheck({ http, command }) {
+  if (http) return `GET ${http}`;
+  return command ? [command].flat().join(' ') : 'TCP';
+}
+
 /** @param {string[] | undefined} all */
 const codeLines = (all) => all && all.length > 0 && all.map((line) => h('div', {}, h('code', {}, line)));
 
@@ -185,6 +193,10 @@ function summary(job, group) {
       ],
     ],
     ['Image', job.image && h('code', {}, job.image)],
+    ['Ports', job.ports?.join(', ')],
+    ['Health check', job.healthCheck && h('code', {}, describeCheck(job.healthCheck))],
+    ['Updates', isService(job) && (job.update ? 'a few replicas at a time' : 'restart all replicas at once')],
+    ['Spread by', job.spreadBy],
     ['Finish by', job.finishBy && h('a', { href: href('forecast', { search: job.jobName }) }, job.finishBy)],
     ['Timeout', job.timeout ?? faint('none')],
     ['Retries', retries(job)],

@@ -29,7 +29,7 @@ export function triggerOf(job) {
 /** @param {Job} job */
 export function activity({ disabled, status }) {
   const { running, waiting, deadLetters, crashing, appDisabled, problem, replicas } = status;
-  const isUp = replicas && replicas.running >= replicas.wanted;
+  const up = replicas?.healthy ?? replicas?.running ?? 0;
   return h(
     'span.badges',
     { title: problem },
@@ -38,8 +38,12 @@ export function activity({ disabled, status }) {
     problem && badge('failing', crashing ? 'crashing' : 'failing'),
     replicas
       ? !disabled &&
-          badge(isUp ? 'running' : 'down', `${count(replicas.running)} of ${count(replicas.wanted)} running`)
+          badge(
+            up >= replicas.wanted ? 'running' : 'down',
+            `${count(up)} of ${count(replicas.wanted)} ${'healthy' in replicas ? 'healthy' : 'running'}`,
+          )
       : running > 0 && badge('running', `${count(running)} running`),
+    status.rollout && status.rollout !== 'done' && badge(status.rollout),
     waiting > 0 && badge('waiting', `${count(waiting)} waiting`),
     deadLetters > 0 && badge('deadLetters', plural(deadLetters, 'dead letter')),
   );

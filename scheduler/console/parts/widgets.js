@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { words } from '../lib/format.js';
 
 const TONES = {
-  good: ['succeeded', 'ready', 'leader', 'delivered'],
+  good: ['succeeded', 'ready', 'leader', 'delivered', 'healthy', 'done'],
   bad: [
     'failed',
     'failing',
@@ -20,9 +20,13 @@ const TONES = {
     'history',
     'storeFull',
     'expired',
+    'unhealthy',
+    'stuck',
+    'rolledBack',
+    'rollout',
   ],
-  busy: ['running', 'starting'],
-  warn: ['approval', 'pending', 'waiting', 'missed', 'draining', 'blocked', 'paused'],
+  busy: ['running', 'starting', 'rolling'],
+  warn: ['approval', 'pending', 'waiting', 'missed', 'draining', 'blocked', 'paused', 'canary'],
 };
 
 /** The class that colours a state. @param {string} state */

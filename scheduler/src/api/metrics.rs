@@ -4,7 +4,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use belfry_common::proto::RunState;
+use belfry_common::proto::{RolloutState, RunState};
 use belfry_common::resources::milli_to_cpu;
 use belfry_common::time::{UnixMillis, now_millis};
 use prometheus::TextEncoder;
@@ -149,7 +149,14 @@ impl Exposition {
 /// A name, its help, and the value for a job that has one.
 type JobMetric = (&'static str, &'static str, fn(&JobView) -> Option<f64>);
 
-const JOB_METRICS: [JobMetric; 17] = [
+const JOB_METRICS: [JobMetric; 20] = [
+    ("job_replicas_wanted", "A service's shards.", |job| Some(job.replicas?.wanted as f64)),
+    ("job_replicas_healthy", "Those that pass their health check, or without one have a process.", |job| {
+        job.replicas.map(|own| own.healthy.unwrap_or(own.running) as f64)
+    }),
+    ("job_rollout_failed", "Whether its last rollout is stuck or was rolled back.", |job| {
+        Some(f64::from(matches!(job.rollout?, RolloutState::Stuck | RolloutState::RolledBack)))
+    }),
     ("job_duration_seconds", "The median of its latest attempts.", |job| {
         Some(seconds(job.usage.as_ref()?.percentiles(|sample| sample.duration_ms)?.p50 as i64))
     }),

@@ -18,6 +18,7 @@ mod estimates;
 mod forecast;
 mod monitoring;
 mod placement;
+mod rollouts;
 mod runs;
 mod state;
 #[cfg(test)]
@@ -67,6 +68,7 @@ pub use views::overview::{Concern, Overview};
 pub use views::queries::{AgentView, JobView, LogSource, TaskView};
 pub use views::resources::ResourceView;
 pub use views::run_json;
+pub use views::services::{EndpointView, RolloutView, VersionView};
 
 use state::run_with_shards::StoredRun;
 use state::table::{HashTable, Stored, Table};
@@ -87,6 +89,7 @@ pub struct Core {
     archive: archive::Archive,
     monitoring: monitoring::Monitoring,
     deadlines: deadlines::Deadlines,
+    rollouts: rollouts::Rollouts,
     /// Only the copy that makes a forecast has one.
     journal: Option<forecast::Journal>,
 }
@@ -151,6 +154,7 @@ impl Core {
 
     /// Acts on due timers and on the events since the last tick, and hands over the outcome.
     pub fn settle(&mut self) -> Tick {
+        self.review_changes();
         self.within_budget(Self::meet_next_due_deadline);
         self.within_budget(Self::fire_next_due_schedule);
         self.within_budget(Self::wake_next_due_shard);
@@ -162,11 +166,12 @@ impl Core {
         loop {
             self.run_follow_ups();
             self.release_due_runs();
+            self.advance_rollouts();
             if self.launch_hold().is_none() {
                 self.place_waiting_work();
                 self.start_daemon_shards();
             }
-            if !self.runs.has_follow_ups() {
+            if !self.runs.has_follow_ups() && !self.rollouts.has_work_left() {
                 break;
             }
         }
@@ -200,6 +205,8 @@ impl Core {
             Deadline::LeaseWait(attempt) => self.end_lease_wait(attempt),
             Deadline::RunEnd(run) => self.finish_run_if_done(run),
             Deadline::Reservation => self.placement.replan(),
+            Deadline::Rollout(job) => self.rollouts.look_again(job),
+            Deadline::Respread => self.look_at_spread_services(),
             Deadline::Archive => self.send_to_history(),
             Deadline::ArchiveRefused => self.retry_refused(),
         }

@@ -14,6 +14,8 @@ pub enum Awaited {
     ConsumerLease { job: String, tenant: Option<String>, run: Option<RunId>, groups: Vec<String> },
     /// News for the instance of this id.
     Instance(String),
+    /// A change of this job's endpoints from this version.
+    Endpoints(String, String),
     /// The end of this attempt, or without one the shard's first.
     Attempt { run: RunId, item: u32, attempt: Option<AttemptId> },
 }
@@ -64,6 +66,13 @@ impl WaitingCalls {
             match wakeup {
                 ConsumerWakeup::All => self.due.extend(self.lines.iter().filter_map(by_first_call)),
                 ConsumerWakeup::Job(job) => self.wake_consumers(job, None),
+                ConsumerWakeup::Endpoints(job) => {
+                    let later = self.lines.range(Awaited::Endpoints(job.clone(), String::new())..);
+                    let own = later.take_while(
+                        |(awaited, _)| matches!(awaited, Awaited::Endpoints(own, _) if own == job),
+                    );
+                    self.due.extend(own.filter_map(by_first_call));
+                }
                 ConsumerWakeup::Instance(id) => {
                     let line = self.lines.get_key_value(&Awaited::Instance(id.clone()));
                     self.due.extend(line.and_then(by_first_call));
@@ -103,7 +112,7 @@ impl WaitingCalls {
             Awaited::ConsumerLease { job, tenant, .. } => {
                 job == of_job && only.is_none_or(|only| only == tenant)
             }
-            Awaited::Instance(_) | Awaited::Attempt { .. } => false,
+            Awaited::Instance(_) | Awaited::Endpoints(..) | Awaited::Attempt { .. } => false,
         };
         self.due.extend(
             self.lines.range(first..).take_while(|(awaited, _)| is_meant(awaited)).filter_map(by_first_call),

@@ -112,7 +112,8 @@ ours("oidc_group_guests").about("The same for guests of a group."),
         ours("agent_allow_users").about("The users that jobs may ask to run as, with commas between them."),
         ours("agent_allow_mounts")
             .about("The folders within which jobs may mount, with commas between them."),
-        ours("agent_image_cache_mb").default("`20480`").about("The most that its unpacked images may take."),
+        ours("agent_ports").default("`20000-29999`").about("The ports that it gives to attempts."),
+ours("agent_image_cache_mb").default("`20480`").about("The most that its unpacked images may take."),
         ours("agent_work_dir").default("In `data_dir`; with `user` or `agent_allow_users`, in `/var/tmp`")
             .about("For apps, images and temporary folders. Jobs' users must be able to reach it."),
     ]),

@@ -229,6 +229,8 @@ fn read_local_agent(
             .flat_map(std::path::absolute)
             .map(|path| path.display().to_string())
             .collect(),
+        ports: values
+            .read("agent_ports", |text| belfry_common::ports::parse_range(text).map(|_| text.to_owned()))?,
         image_cache_mb: values.read("agent_image_cache_mb", |text| amount(text, memory_to_mb))?,
         work_dir: path("agent_work_dir")?,
         cgroups: values.read("agent_cgroups", switch)?.unwrap_or(true),

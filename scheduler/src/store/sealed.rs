@@ -51,7 +51,9 @@ impl SecretKeys {
 
     /// Returns whether it has: the record is a secret in the clear, and there is a key.
     pub fn seal(&self, record: &mut Record) -> bool {
-        let (Some(Kind::Secret(secret)), Some(key)) = (&mut record.kind, self.0.first()) else {
+        let (Some(Kind::Secret(secret) | Kind::EarlierSecret(secret)), Some(key)) =
+            (&mut record.kind, self.0.first())
+        else {
             return false;
         };
         if !secret.sealed.is_empty() {
@@ -67,7 +69,9 @@ impl SecretKeys {
 
     /// Leaves any other record as it is.
     pub fn open(&self, record: &mut Record) -> anyhow::Result<()> {
-        let Some(Kind::Secret(secret)) = &mut record.kind else { return Ok(()) };
+        let Some(Kind::Secret(secret) | Kind::EarlierSecret(secret)) = &mut record.kind else {
+            return Ok(());
+        };
         if secret.sealed.is_empty() {
             return Ok(());
         }
@@ -105,7 +109,7 @@ impl SealedStore {
 
     fn sealed(&self, write: &Write) -> Write {
         match (&write.key, write.value.as_ref()) {
-            (Key::Secret(_), Some(_)) => {
+            (Key::Secret(_) | Key::EarlierSecret(..), Some(_)) => {
                 let mut record = write.record().expect("it has a value");
                 self.keys.seal(&mut record);
                 Write::of(write.key.clone(), Some(&record))
@@ -123,8 +127,8 @@ impl Store for SealedStore {
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
         self.to_migrate.clear();
         self.store.load_each(&mut |mut record| {
-            if let Some(Kind::Secret(secret)) = &record.kind {
-                let (key, mut sealed) = (Key::Secret(secret.name.clone()), record.clone());
+            if matches!(record.kind, Some(Kind::Secret(_) | Kind::EarlierSecret(_))) {
+                let (key, mut sealed) = (Key::of(&record).expect("a secret has a key"), record.clone());
                 if self.keys.seal(&mut sealed) {
                     self.to_migrate.push(Write::of(key, Some(&sealed)));
                 }
@@ -141,7 +145,9 @@ impl Store for SealedStore {
             self.to_migrate.clear();
             self.store.purge(epoch)?;
         }
-        if self.keys.is_empty() || !writes.iter().any(|write| matches!(write.key, Key::Secret(_))) {
+        if self.keys.is_empty()
+            || !writes.iter().any(|write| matches!(write.key, Key::Secret(_) | Key::EarlierSecret(..)))
+        {
             return self.store.commit(epoch, writes);
         }
         self.store.commit(epoch, &Vec::from_iter(writes.iter().map(|write| self.sealed(write))))?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use belfry_common::app::artifact_digest;
 use belfry_common::id::RunId;
-use belfry_common::proto::{ArchivedRun, ArtifactPiece, LogRecord, backup_item::Kind, record};
+use belfry_common::proto::{ArchivedRun, ArtifactPiece, LogRecord, VersionRecord, backup_item::Kind, record};
 use tokio::runtime::Handle;
 
 use super::Contents;
@@ -56,7 +56,7 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
             );
         }
         match &record.kind {
-            Some(record::Kind::App(app)) => {
+            Some(record::Kind::App(app) | record::Kind::Version(VersionRecord { app: Some(app), .. })) => {
                 uploads.extend(app.spec.as_ref().and_then(|app| artifact_digest(&app.url)).map(str::to_owned))
             }
             Some(record::Kind::Minute(minute)) => {

@@ -162,3 +162,32 @@ pub fn nothing_is_left_after_the_agent_is_killed(belfry: Isolated) {
         );
     }
 }
+
+pub fn a_health_check_runs_beside_its_replica(belfry: Isolated) {
+    let command = format!("{}; echo $BELFRY_PORT_HTTP > $TMPDIR/port; exec sleep 300", belfry.gate());
+    let check = format!(
+        r#"[ -e {} ] && exec sleep 300; [ "$(cat $TMPDIR/port)" = "$BELFRY_PORT_HTTP" ] || {{ echo not yet; exit 3; }}"#,
+        belfry.path("hang").display()
+    );
+    let check =
+        json!({ "command": check, "every": "200ms", "timeout": "3s", "failures": 1, "startPeriod": "1m" });
+    belfry.put(
+        "job",
+        json!({ "command": command, "jobExecutionType": "DAEMON", "ports": ["http"], "healthCheck": check }),
+    );
+    let said = || belfry.explain("job")["message"].as_str().unwrap_or_default().to_owned();
+    wait_until("a failed check", || {
+        said().contains("the command exited with 3") && said().ends_with("not yet")
+    });
+    belfry.open_gate();
+    wait_until("it to be healthy", || {
+        belfry.get("/api/v1/jobs/job/endpoints")["items"][0]["healthy"] == true
+    });
+
+    belfry.file("hang", "");
+    let run = id_of(&belfry.runs("job=job")[0]).to_owned();
+    let reason = wait_for("a restart", || {
+        belfry.run(&run)["shards"][0]["attempts"][0]["reason"]["message"].as_str().map(str::to_owned)
+    });
+    assert_eq!(reason, "failed its health check: the command timed out after 3s");
+}

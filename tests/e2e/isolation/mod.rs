@@ -115,6 +115,7 @@ with_each_isolation!(
         a_cancel_signals_once_and_children_are_ended_or_waited_for,
         secrets_devices_state_and_inputs_arrive,
         a_worker_stays_between_runs,
+        a_health_check_runs_beside_its_replica,
         an_app_is_set_up_once_for_each_version,
         nothing_is_left_after_the_agent_is_killed,
     ],

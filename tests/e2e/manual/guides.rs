@@ -90,6 +90,11 @@ fn replace_cron() {
 }
 
 #[test]
+fn run_a_service() {
+    follow_with_scheduler("guides/run-a-service.md", &[]);
+}
+
+#[test]
 fn share_a_cluster() {
     needs!(Registry::is_available(), Registry::NEEDS);
     follow_with_scheduler("guides/share-a-cluster.md", &[]);

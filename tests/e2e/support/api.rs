@@ -170,7 +170,7 @@ impl Api {
     }
 
     pub fn explain(&self, job: &str) -> Value {
-        self.get(&format!("/api/v1/jobs/{job}/explain"))["reasons"][0].take()
+        self.get(&format!("/api/v1/jobs/{job}/explain"))["reasons"][0].clone()
     }
 
     pub fn agent(&self) -> Value {

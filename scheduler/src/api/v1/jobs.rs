@@ -262,7 +262,12 @@ fn job_with_status(view: &JobView) -> Job {
     let status = JobStatus {
         state: view.state.name().to_owned(),
         problem: view.problem.clone(),
-        replicas: view.replicas.map(|own| Replicas { wanted: own.wanted, running: own.running }),
+        replicas: view.replicas.map(|own| Replicas {
+            wanted: own.wanted,
+            running: own.running,
+            healthy: own.healthy,
+        }),
+        rollout: view.rollout.map(|state| state.name().to_owned()),
         running: view.runs_running,
         waiting: view.runs_waiting,
         dead_letters: view.dead_letters,

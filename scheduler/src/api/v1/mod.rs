@@ -9,6 +9,7 @@ mod bulk;
 mod calendars;
 mod callbacks;
 mod cluster;
+mod endpoints;
 mod forecast;
 mod groups;
 mod hooks;
@@ -24,6 +25,7 @@ mod paging;
 mod principals;
 mod repeats;
 mod resources;
+mod rollouts;
 mod runs;
 mod schedules;
 mod secrets;
@@ -66,6 +68,10 @@ pub fn routes() -> Routes {
         .routes(routes!(jobs::reset))
         .routes(routes!(jobs::explain))
         .routes(routes!(jobs::workflow))
+        .routes(routes!(endpoints::list))
+        .routes(routes!(rollouts::get))
+        .routes(routes!(rollouts::promote))
+        .routes(routes!(rollouts::roll_back))
         .routes(routes!(usage::get))
         .routes(routes!(usage::list))
         .routes(routes!(submissions::submit))

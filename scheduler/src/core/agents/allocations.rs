@@ -79,9 +79,8 @@ impl Core {
             .and_then(|allocation| allocation.attempt_id)
             .map(AttemptId)
         {
-            let (run, item) = self.runs.live_attempts()[&attempt];
             let (state, reason) = match loss {
-                AllocationLoss::Unused(why) if self.last_attempt(run, item).started_at.is_none() => {
+                AllocationLoss::Unused(why) if self.attempt_record(attempt).started_at.is_none() => {
                     (AttemptState::Killed, ReasonCode::AgentLost.because(format!("did not start: {why}")))
                 }
                 AllocationLoss::Unusable(why) => (
@@ -105,8 +104,7 @@ impl Core {
         });
         let of_attempts = self.placement.fleet()[agent].attempts.keys().filter_map(|id| {
             let (run, item) = self.runs.live_attempts()[id];
-            let (attempt, job_name) =
-                (self.last_attempt(run, item), self.runs[run].records.run.job_name.clone());
+            let (attempt, job_name) = (self.attempt_record(*id), self.runs[run].records.run.job_name.clone());
             Some(Allocation {
                 id: attempt.allocation?,
                 demand: attempt.demand.clone(),

@@ -30,19 +30,22 @@ impl Core {
         daemons.dedup();
         for job in daemons {
             self.retry_runs_of(job);
+            self.rollouts.look_again(job);
         }
+        self.plan_respreading();
         self.review_broadcasts_on(agent);
         if !self.placement.fleet()[agent].is_in_service() && !self.placement.fleet()[agent].is_lost() {
             self.stop_services_on(agent);
         }
     }
 
-    /// They would never end by themselves. Each starts again elsewhere once it is gone.
+    /// They would never end by themselves. Each starts again elsewhere once it is gone. A service with `update`
+    /// moves its own replicas, unless the scheduler is shutting down.
     pub(in crate::core) fn stop_services_on(&mut self, agent: AgentId) {
         for attempt in self.placement.fleet()[agent].attempt_ids() {
-            let (run, item) = self.runs.live_attempts()[&attempt];
-            if self.runs[run].is_service() {
-                self.kill_attempt(run, item);
+            let run = &self.runs[self.runs.live_attempts()[&attempt].0];
+            if run.is_service() && (!run.started_with().is_rolled() || self.status.is_shutting_down()) {
+                self.kill(attempt);
                 if self.placement.fleet()[agent].is_drained() {
                     self.placement.fleet_mut().note_moving(agent, attempt);
                 }

@@ -130,8 +130,7 @@ impl Core {
     /// They end as `lost`.
     pub fn kill_local_attempts(&mut self) {
         for attempt in self.local_attempts() {
-            let (run, item) = self.runs.live_attempts()[&attempt];
-            self.kill_attempt(run, item);
+            self.kill(attempt);
         }
     }
 
@@ -260,14 +259,20 @@ impl Core {
             // The end of an earlier one may have ended it too.
             let Some(&(run, item)) = self.runs.live_attempts().get(&attempt) else { continue };
             let is_known = known.contains(&attempt);
-            if !is_known && self.last_attempt(run, item).incarnation != hello.incarnation {
+            let record = self.attempt_record(attempt);
+            let is_retired =
+                (record.leaving.is_some() || record.is_detached) && self.is_being_stopped(attempt);
+            if !is_known && record.incarnation != hello.incarnation {
                 self.lose_attempt(id, attempt, &format!("agent '{}' restarted", hello.name));
-            } else if self.runs[run].is_stopping() || self.last_attempt(run, item).preemption.is_some() {
+            } else if self.runs[run].is_stopping() || record.preemption.is_some() || is_retired {
                 self.tx.send(link, Kind::Kill(attempt.0));
-            } else if !is_known && lists_attempts && self.has_lost_its_queue(run, item) {
+            } else if !is_known
+                && lists_attempts
+                && (record.is_detached || self.has_lost_its_queue(run, item))
+            {
                 let reason = ReasonCode::AgentLost.because("was taken back before it began");
                 self.update_attempt(id, Report::ended(attempt, AttemptState::Killed, reason));
-            } else if !is_known {
+            } else if !is_known && !record.is_detached {
                 self.resend_launch(id, attempt);
             }
         }

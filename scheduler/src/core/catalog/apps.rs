@@ -80,7 +80,10 @@ impl Core {
         }
         self.catalog.insert_app(&mut self.tx, App { spec, generation, disabled });
         for job in jobs {
-            self.stop_service(job, &ReasonCode::Cancelled.because("its app was published again"));
+            self.rollouts.note_new_app_or_secret(job);
+            if !self.catalog[job].definition.is_rolled() {
+                self.stop_service(job, &ReasonCode::Cancelled.because("its app was published again"));
+            }
             self.replan(job);
         }
     }

@@ -97,10 +97,18 @@ impl Core {
             position,
         );
         self.arm_schedule(uid);
+        self.begin_versions_if_wanted(uid);
         self.replan(uid);
     }
 
+    /// For a change of what its shards run that is no change of its definition. Warm workers go by the revision.
+    pub(in crate::core) fn raise_revision(&mut self, uid: JobUid) {
+        self.evict_workers(uid);
+        self.catalog.jobs.edit(&mut self.tx, uid).revision += 1;
+    }
+
     fn redefine_job(&mut self, uid: JobUid, definition: Definition) {
+        let definition = Arc::new(definition);
         // Times that are already due belong to the old schedule.
         let schedule_changed = self.catalog[uid].spec().schedule != definition.spec().schedule;
         if schedule_changed {
@@ -133,6 +141,7 @@ impl Core {
         if becomes_service {
             self.orphan_delayed_runs(uid);
         }
+        self.prepare_rollout(uid, &definition);
         self.keep_revision(uid);
         self.evict_workers(uid);
         self.triggers.relink_job(uid, old.spec(), definition.spec());
@@ -141,13 +150,9 @@ impl Core {
         }
         self.tx.tell_consumers(ConsumerWakeup::Job(old.spec().name.clone()));
         let job = self.catalog.remove_job(&mut self.tx, uid);
-        let job = Job {
-            definition: Arc::new(definition),
-            revision: job.revision + 1,
-            service_stopped: false,
-            ..job
-        };
+        let job = Job { definition, revision: job.revision + 1, service_stopped: false, ..job };
         self.catalog.insert_job(&mut self.tx, job);
+        self.begin_versions_if_wanted(uid);
         if old.spec().finish_by != self.catalog[uid].spec().finish_by {
             self.revise_deadlines(uid);
         }
@@ -160,7 +165,7 @@ impl Core {
         let has_waited = |run: &Run| run.blocked_shards > 0 || run.records.run.state() != RunState::Running;
         let outdated = |run: &Run| match run.definition {
             None => becomes_service || run.is_service(),
-            Some(_) => run.is_service() || becomes_daemon && has_waited(run),
+            Some(_) => run.is_service() && self.is_outdated(run) || becomes_daemon && has_waited(run),
         };
         let runs =
             self.runs.of(uid).unfinished_runs().into_iter().filter(|id| outdated(&self.runs[*id])).collect();
@@ -173,6 +178,7 @@ impl Core {
     pub(in crate::core) fn remove_job(&mut self, uid: JobUid) {
         self.close_schedule(uid, 0);
         self.keep_revision(uid);
+        self.forget_rollout(uid);
         self.release_slots(uid);
         self.abandon_joins(uid, "the job was deleted");
         self.orphan_delayed_runs(uid);

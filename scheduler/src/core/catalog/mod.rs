@@ -112,15 +112,7 @@ impl Catalog {
 
     /// What one shard of the job takes from an agent.
     pub fn demand_of(&self, spec: &JobSpec) -> Demand {
-        let app = self.app_of(spec).map(|app| &app.spec);
-        Demand {
-            cpu_milli: spec.cpu_milli,
-            memory_mb: spec.memory_mb + app.map_or(0, |app| app.memory_mb),
-            app: spec.app().to_owned(),
-            app_cpu_milli: app.map_or(0, |app| app.cpu_milli),
-            group: spec.group.clone(),
-            uses: spec.uses.clone(),
-        }
+        demand_of(spec, self.app_of(spec))
     }
 
     /// Each variable that is to hold a secret, with its value.
@@ -168,6 +160,18 @@ impl Catalog {
             jobs.remove(&uid);
         }
         job
+    }
+}
+
+pub(super) fn demand_of(spec: &JobSpec, app: Option<&App>) -> Demand {
+    let app = app.map(|app| &app.spec);
+    Demand {
+        cpu_milli: spec.cpu_milli,
+        memory_mb: spec.memory_mb + app.map_or(0, |app| app.memory_mb),
+        app: spec.app().to_owned(),
+        app_cpu_milli: app.map_or(0, |app| app.cpu_milli),
+        group: spec.group.clone(),
+        uses: spec.uses.clone(),
     }
 }
 

@@ -109,6 +109,7 @@ impl Core {
     pub(in crate::core) fn earlier_definitions(&self) -> impl Iterator<Item = &Definition> {
         let with_copy = self.runs.all().filter(|run| run.records.run.definition_copy.is_some());
         let kept = self.catalog.revisions.definitions.values().map(Arc::as_ref);
-        kept.chain(with_copy.filter_map(|run| run.definition.as_deref()))
+        let of_versions = self.rollouts.all_versions().map(|version| &*version.definition);
+        kept.chain(of_versions).chain(with_copy.filter_map(|run| run.definition.as_deref()))
     }
 }

@@ -1,6 +1,7 @@
 //! Stored secrets, which jobs name and only their processes get.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use belfry_common::id::RunId;
@@ -25,14 +26,21 @@ impl Core {
             self.check_store_space()?;
             require(self.catalog.secrets.len() < MAX_SECRETS, "name", "there are 10,000 secrets, the limit")?;
         }
-        if self.catalog.secrets.get(&secret.name).is_some_and(|stored| stored.value != secret.value) {
+        let stored = self.catalog.secrets.get(&secret.name).cloned();
+        let unchanged = stored.as_ref().filter(|stored| stored.value == secret.value);
+        let generation = unchanged.map_or_else(|| self.tx.next_id(), |stored| stored.generation);
+        if let Some(stored) = stored.filter(|stored| stored.value != secret.value) {
+            self.rollouts.keep_secret_if_used(&mut self.tx, &stored);
             let users = self.catalog.jobs().filter(|job| uses(job.spec(), &secret.name));
-            for job in Vec::from_iter(users.map(|job| job.uid)) {
+            for job in BTreeSet::from_iter(users.map(|job| job.uid)) {
                 self.evict_workers(job);
+                if self.catalog[job].spec().secrets.values().any(|name| *name == secret.name) {
+                    self.rollouts.note_new_app_or_secret(job);
+                }
             }
         }
         let updated_at = self.tx.wall();
-        self.catalog.insert_secret(&mut self.tx, SecretRecord { updated_at, ..secret });
+        self.catalog.insert_secret(&mut self.tx, SecretRecord { updated_at, generation, ..secret });
         Ok(())
     }
 
@@ -41,6 +49,7 @@ impl Core {
         for name in Vec::from_iter(self.catalog.secrets.keys().cloned()) {
             self.catalog.secrets.edit(&mut self.tx, name);
         }
+        self.rollouts.rewrite_earlier_secrets(&mut self.tx);
         self.catalog.secrets.len()
     }
 

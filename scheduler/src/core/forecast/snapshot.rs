@@ -82,6 +82,7 @@ impl Core {
             triggers: self.triggers.copy(),
             runs: self.runs.clone(),
             placement: self.placement.clone(),
+            rollouts: self.rollouts.clone(),
             estimates: self.estimates.clone(),
             deadlines: self.deadlines.copy_through(until),
             journal: Some(Journal::default()),

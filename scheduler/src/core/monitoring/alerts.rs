@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use belfry_common::id::{AttemptId, RunId};
+use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::invalid::require;
 use belfry_common::job::Definition;
 use belfry_common::proto::{
-    Alert, AlertEvent, AlertRule, Handler, JobSpec, RunRecord, RunState, ShardRecord, shorten,
+    Alert, AlertEvent, AlertRule, Handler, JobSpec, ReasonCode, RunRecord, RunState, ShardRecord, shorten,
 };
 use belfry_common::time::format_time;
 
@@ -146,26 +146,35 @@ impl Core {
         self.monitoring.alert_rules.values().any(|rule| rule.on().any(|own| own == event))
     }
 
-    /// A service never fails for good, so it is told of when it keeps ending, once until it is healthy again.
-    pub(in crate::core) fn alert_of_crash_loop(&mut self, id: RunId, item: u32) {
-        let run = &self.runs[id];
-        let (record, shard) = (&run.records.run, &run.records.shards[item as usize]);
-        let Some(definition) = run.definition.as_ref().filter(|_| shard.failures == CRASHES_IN_A_LOOP) else {
-            return;
+    /// A service never fails for good. So it is told of when a replica turns unhealthy, and when one keeps ending.
+    pub(in crate::core) fn alert_of_restart(&mut self, id: RunId, item: u32) {
+        let (uid, shard) = (self.runs[id].records.job(), &self.runs[id].records.shards[item as usize]);
+        let cause = format!("shard {item} {}", shard.failure().map_or("exited", |reason| &reason.message));
+        let is_unhealthy = shard.failure().is_some_and(|reason| reason.code() == ReasonCode::Unhealthy);
+        let what = match shard.failures {
+            CRASHES_IN_A_LOOP => format!("has ended {CRASHES_IN_A_LOOP} times in a row: {cause}"),
+            1 if is_unhealthy => format!("restarts a replica: {cause}"),
+            _ => return,
         };
-        let (job, group) = (record.job_name.clone(), record.group.clone());
-        let text = format!(
-            "Service '{job}' has ended {CRASHES_IN_A_LOOP} times in a row: shard {item} {} (run {id})\n{}",
-            shard.failure().map_or("exited", |reason| &reason.message),
-            self.failure_detail(shard)
-        );
-        let alert = self.alert_about(
-            record,
-            AlertEvent::Failed,
-            self.catalog.secrets_of(definition.spec()).mask(&text),
-        );
+        self.alert_of_service(uid, &format!("{what} (run {id})\n{}", self.failure_detail(shard)));
+    }
+
+    pub(in crate::core) fn alert_of_service(&mut self, uid: JobUid, what: &str) {
+        let Some(job) = self.catalog.get(uid) else { return };
+        let (spec, name, group) = (job.spec(), job.spec().name.clone(), job.spec().group.clone());
+        let health = spec
+            .health_check
+            .as_ref()
+            .map_or(String::new(), |_| format!(" ({})", self.describe_replicas(job)));
+        let text = self.catalog.secrets_of(spec).mask(&format!("Service '{name}'{health} {what}"));
+        let alert = Alert {
+            job_name: Some(name.clone()),
+            group: group.clone(),
+            run_id: self.service_run(uid).map(|run| run.0),
+            ..self.new_alert(AlertEvent::Failed, text)
+        };
         self.raise(&alert, |rule| {
-            rule.on().any(|own| own == AlertEvent::Failed) && rule.covers(&job, &group)
+            rule.on().any(|own| own == AlertEvent::Failed) && rule.covers(&name, &group)
         });
     }
 

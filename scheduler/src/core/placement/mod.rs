@@ -16,6 +16,7 @@ mod reservations;
 mod resource_index;
 mod route;
 pub(super) mod shortages;
+mod spread;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,7 +27,7 @@ use foldhash::HashMap;
 
 use crate::core::{Table, Tx};
 use capacity::Offer;
-use fleet::{AgentId, Fleet};
+use fleet::{AgentId, Fleet, Shortage};
 use pass::Grant;
 use queue::{Queue, QueueEntry};
 use reservations::Reservations;
@@ -42,6 +43,8 @@ pub(super) struct Placement {
     /// Those with `reservedAgents`.
     reserving_groups: BTreeSet<String>,
     routes: HashMap<JobUid, RouteMemory>,
+    /// Of the work with `spreadBy` that this pass has placed.
+    spreads: HashMap<queue::Work, spread::Spread>,
     /// The offer-based agents whose offers end with this tick.
     open_offers: Vec<AgentId>,
     provider_states: Table<ProviderStateRecord>,
@@ -100,6 +103,17 @@ impl Placement {
     pub fn inherit_place(&mut self, own: QueueEntry, replaced: QueueEntry, since_ms: u64) {
         self.queue.replace(own, own.in_place_of(replaced), since_ms);
         self.reservations.pass_on(replaced, own.in_place_of(replaced));
+    }
+
+    /// Whether the daemon would get one more slot at once, or when transient attempts have ended.
+    pub fn could_add_slot(&self, job: JobUid, class: &queue::RequestClass, now_ms: u64) -> bool {
+        let entry = QueueEntry::daemon(job);
+        let allowed = || self.fleet.eligible(class).filter(|agent| self.allowance(entry, class, *agent) > 0);
+        match self.fit(entry, class, allowed(), now_ms) {
+            Ok(_) | Err(Shortage::NoOffer) => true,
+            Err(Shortage::NoCapacity | Shortage::Reserved(_)) => self.fleet.could_ever_fit(class, allowed()),
+            Err(_) => false,
+        }
     }
 
     pub fn forget_job(&mut self, job: JobUid) {

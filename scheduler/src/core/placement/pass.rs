@@ -125,6 +125,7 @@ impl Placement {
     }
 
     pub fn begin_pass(&mut self, tx: &Tx, max_wait_ms: u64, budget: Budget) -> Pass {
+        self.spreads.clear();
         let now_ms = tx.monotonic_ms();
         self.queue.promote_overdue(
             (tx.now().wall_micros.max(0) as u64).saturating_sub(max_wait_ms.saturating_mul(1000)),

@@ -6,7 +6,7 @@ use belfry_common::proto::{JobSpec, Route};
 use foldhash::HashMap;
 
 use super::Placement;
-use super::fleet::{AgentId, Fleet};
+use super::fleet::{Agent, AgentId, Fleet};
 use super::pass::Grant;
 use super::queue::RequestClass;
 use crate::core::Tx;
@@ -22,22 +22,28 @@ pub(in crate::core) struct RouteMemory {
 
 impl Placement {
     pub fn route(&mut self, tx: &Tx, grant: &Grant, job: JobUid, spec: &JobSpec, item: u32) -> AgentId {
-        self.preferred_agent(tx, grant, job, spec, item).unwrap_or(grant.emptiest)
+        let choose = |placement: &mut Self, is_wanted: &dyn Fn(&Agent) -> bool| {
+            placement.preferred_agent(tx, grant, (job, spec), item, Some(is_wanted))
+        };
+        let spread = self.spread_out(grant, (job, spec), choose);
+        spread.or_else(|| self.preferred_agent(tx, grant, (job, spec), item, None)).unwrap_or(grant.emptiest)
     }
 
+    /// With `only`, it is one of those agents, or `None` if none of them has capacity.
     fn preferred_agent(
         &mut self,
         tx: &Tx,
         grant: &Grant,
-        job: JobUid,
-        spec: &JobSpec,
+        (job, spec): (JobUid, &JobSpec),
         item: u32,
+        only: Option<&dyn Fn(&Agent) -> bool>,
     ) -> Option<AgentId> {
         let &Grant { queue_entry, ref class, pool, emptiest } = grant;
         let (fleet, memory) = (&self.fleet, self.routes.get(&job));
         let ends_ms = self.expected_end_of(queue_entry, tx.monotonic_ms());
         let has_capacity = |id: &AgentId| {
-            fleet.is_eligible(*id, class)
+            only.is_none_or(|is_wanted| is_wanted(&fleet[*id]))
+                && fleet.is_eligible(*id, class)
                 && fleet[*id].is_offering()
                 && fleet[*id].capacity_now(&class.demand).shards() > 0
                 && self.unreserved_on(*id, queue_entry, &class.demand, ends_ms) > 0
@@ -53,6 +59,7 @@ impl Placement {
                 .max_by_key(|id| hash(seed, &fleet[*id].name))
         };
         let agent = match spec.route() {
+            Route::Spread if only.is_some() => return fleet.emptiest_first(pool, class).find(has_capacity),
             // Spreading over autoscaled agents would keep them all from ever being idle for long.
             Route::Spread if spec.route.is_none() && fleet[emptiest].could_be_returned() => {
                 return fleet

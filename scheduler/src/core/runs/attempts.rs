@@ -48,25 +48,33 @@ impl Core {
         demand: Demand,
     ) {
         let Binding { agent, allocation } = binding;
+        let run = &self.runs[run_id];
+        let (version, is_service) = (self.version_to_start(run, item), run.is_service());
+        let of_version = self.rollouts.version(run.records.job(), version);
         let exclusive =
-            self.runs[run_id].definition.as_ref().is_some_and(|definition| definition.spec().exclusive);
+            run.started_with().spec().exclusive || of_version.is_some_and(|own| own.spec().exclusive);
         let attempt = AttemptRecord {
             agent: self.placement.fleet()[agent].name.clone(),
             incarnation: self.placement.fleet()[agent].incarnation,
             demand: Some(demand),
             allocation,
             lease_ms: exclusive.then_some(self.config.exclusive_lease_ms),
+            version,
             ..Default::default()
         };
         let id = self.begin_attempt(run_id, item, attempt);
-        let live = self.describe_live_attempt(run_id, item, 0);
+        if is_service {
+            self.edit_shard(run_id, item).version = version;
+        }
+        let live = self.describe_live_attempt(id, 0);
         self.placement.fleet_mut().add_attempt(agent, id, live);
         self.send_launch(agent, run_id, item);
     }
 
-    /// What placement needs to know of the shard's last attempt, which began this long ago.
-    fn describe_live_attempt(&self, id: RunId, item: u32, elapsed_ms: i64) -> LiveAttempt {
-        let (run, attempt) = (&self.runs[id], self.last_attempt(id, item));
+    /// What placement needs to know of an attempt that began this long ago.
+    pub(super) fn describe_live_attempt(&self, attempt: AttemptId, elapsed_ms: i64) -> LiveAttempt {
+        let (id, item) = self.runs.live_attempts[&attempt];
+        let (run, attempt) = (&self.runs[id], self.attempt_record(attempt));
         let (job, spec) = (run.records.job(), run.started_with().spec());
         LiveAttempt {
             run: id,
@@ -76,7 +84,7 @@ impl Core {
             started_ms: self.tx.monotonic_ms() as i64 - elapsed_ms,
             estimate_ms: self.estimates.longest_ms(job, spec, run.records.run.submitted_by.as_deref()),
             timeout_ms: spec.timeout_ms,
-            preemptible_at: spec.preemptible.then_some(spec.priority),
+            preemptible_at: (spec.preemptible && !attempt.is_detached).then_some(spec.priority),
             is_stopping: run.is_stopping() || attempt.preemption.is_some(),
         }
     }
@@ -97,7 +105,7 @@ impl Core {
         // Most shards have one, and a vector would allocate for four.
         shard.attempts.reserve_exact(1);
         let last = shard.attempts.last();
-        shard.waiting_ms += last.map_or(0, |last| (now - last.ended_at()).max(0) as u64);
+        shard.waiting_ms += last.and_then(|last| last.ended_at).map_or(0, |end| (now - end).max(0) as u64);
         shard.attempts.push(AttemptRecord {
             id: id.0,
             number: last.map_or(1, |last| last.number + 1),
@@ -115,9 +123,13 @@ impl Core {
         }
     }
 
-    /// An agent that is away is told when it reconnects, and a consumer when it extends its lease.
     pub(in crate::core) fn kill_attempt(&mut self, run: RunId, item: u32) {
-        let attempt = self.last_attempt(run, item);
+        self.kill(AttemptId(self.last_attempt(run, item).id));
+    }
+
+    /// An agent that is away is told when it reconnects, and a consumer when it extends its lease.
+    pub(in crate::core) fn kill(&mut self, id: AttemptId) {
+        let attempt = self.attempt_record(id);
         let (id, agent) = (attempt.id, self.placement.fleet().find(&attempt.agent));
         if attempt.of_instance {
             self.tx.tell_consumers(ConsumerWakeup::Instance(attempt.agent.clone()));
@@ -137,53 +149,84 @@ impl Core {
         self.runs[run].records.shards[item as usize].attempts.last().expect("the shard has had an attempt")
     }
 
+    /// Of a live attempt. It is its shard's last, unless it has been detached.
+    pub(in crate::core) fn attempt_record(&self, id: AttemptId) -> &AttemptRecord {
+        let (run, item) = self.runs.live_attempts[&id];
+        let attempts = &self.runs[run].records.shards[item as usize].attempts;
+        attempts.iter().rfind(|attempt| attempt.id == id.0).expect("a live attempt is kept")
+    }
+
+    pub(in crate::core) fn edit_attempt(&mut self, id: AttemptId) -> &mut AttemptRecord {
+        let (run, item) = self.runs.live_attempts[&id];
+        self.runs[run].records.write_shard(&mut self.tx, item);
+        self.edit_attempt_lazily(id)
+    }
+
+    fn edit_attempt_lazily(&mut self, id: AttemptId) -> &mut AttemptRecord {
+        let (run, item) = self.runs.live_attempts[&id];
+        let attempts = &mut self.runs.get_mut(run).records.edit_shard_lazily(item).attempts;
+        attempts.iter_mut().rfind(|attempt| attempt.id == id.0).expect("a live attempt is kept")
+    }
+
+    /// Whether its agent has been told to stop it, or will be when it reconnects.
+    pub(in crate::core) fn is_being_stopped(&self, id: AttemptId) -> bool {
+        let (attempt, fleet) = (self.attempt_record(id), self.placement.fleet());
+        fleet.find(&attempt.agent).is_some_and(|agent| fleet[agent].attempts[&id].is_stopping)
+    }
+
     /// Takes in the state of a live attempt.
     pub(in crate::core) fn update_attempt(&mut self, agent: AgentId, report: Report) {
-        let (run, item) = self.runs.live_attempts[&AttemptId(report.attempt_id)];
-        if let Some(digest) = &report.image_digest {
+        let id = AttemptId(report.attempt_id);
+        let (run, item) = self.runs.live_attempts[&id];
+        if let Some(digest) = report.image_digest.as_ref().filter(|digest| is_image_digest(digest)) {
             self.note_image(agent, run, digest, &report);
         }
-        if report.state().is_final() {
+        if report.state().is_final() && self.attempt_record(id).is_detached {
+            return self.end_detached(agent, report);
+        } else if report.state().is_final() {
             return self.end_attempt(agent, report);
         }
-        // It is stored a moment later, if it has not ended by then. Until that, its agent would tell the next leader.
-        if report.state() == AttemptState::Running && self.last_attempt(run, item).state() != report.state() {
-            self.tx.announce();
-            let attempt = self
-                .runs
-                .get_mut(run)
-                .records
-                .edit_shard_lazily(item)
-                .attempts
-                .last_mut()
-                .expect("it is live");
+        let is_running = report.state() == AttemptState::Running;
+        let attempt = self.edit_attempt_lazily(id);
+        let (has_started, was_serving) =
+            (is_running && attempt.state() != report.state(), attempt.is_serving());
+        if has_started {
             attempt.set_state(AttemptState::Running);
             attempt.started_at = report.started_at;
             attempt.host = report.host;
+        }
+        attempt.listening = report.listening.map(|own| own.bounded().into()).or(attempt.listening.take());
+        attempt.progress = report.progress.or(attempt.progress.take());
+        attempt.usage = report.usage.map(Usage::bounded).or(attempt.usage);
+        // A start is stored a moment later, if the attempt has not ended by then. Until that, its agent would tell the
+        // next leader. Endpoints and rollouts cannot wait for agents to reconnect, so what they go by is stored at once.
+        let is_followed = attempt.listening.is_some() || attempt.version != 0;
+        if has_started || was_serving != attempt.is_serving() {
+            self.tx.announce();
+            self.note_replica_change(run);
+            if is_followed {
+                self.edit_attempt(id);
+            }
+        }
+        if has_started {
             self.trace_shard(run, item);
         }
-        self.note_progress(run, item, report.progress);
-        self.note_usage(run, item, report.usage);
     }
 
-    /// The first digest is the run's. An attempt that has yet to start is told which that is, once it is stored.
+    /// The first digest is the version's, or else the run's. An attempt that has yet to start is told which that is, once it is stored.
     fn note_image(&mut self, agent: AgentId, run: RunId, digest: &str, report: &Report) {
-        if self.runs[run].records.run.image_digest.is_none() && is_image_digest(digest) {
+        let version = self.attempt_record(AttemptId(report.attempt_id)).version;
+        let of_version = self.agree_on_image(self.runs[run].records.job(), version, digest);
+        if version == 0 && self.runs[run].records.run.image_digest.is_none() {
             self.edit_record(run).image_digest = Some(digest.to_owned());
         }
+        let of_run = self.runs[run].records.run.image_digest.clone().filter(|_| version == 0);
         if report.state() == AttemptState::Starting
-            && let Some(digest) = self.runs[run].records.run.image_digest.clone()
             && let Some(link) = self.placement.fleet()[agent].link()
         {
+            let digest = of_version.or(of_run).unwrap_or_else(|| digest.to_owned());
             self.tx.send(link, Kind::RunImage(RunImage { attempt_id: report.attempt_id, digest }));
         }
-    }
-
-    /// Stored as late as progress is.
-    fn note_usage(&mut self, run: RunId, item: u32, usage: Option<Usage>) {
-        let attempt =
-            self.runs.get_mut(run).records.edit_shard_lazily(item).attempts.last_mut().expect("it is live");
-        attempt.usage = usage.map(Usage::bounded).or(attempt.usage);
     }
 
     /// Not worth a commit: it is stored with the shard's next change.
@@ -206,6 +249,11 @@ impl Core {
         }
         let mut leases = Vec::new();
         for shard in &records.shards {
+            for attempt in shard.detached_attempts() {
+                self.runs.live_attempts.insert(AttemptId(attempt.id), (id, shard.item));
+                self.monitoring.count_attempt_begun(records.job());
+                self.restore_on_agent(attempt, false)?;
+            }
             match (shard.state(), shard.retry_at, shard.wait_ms) {
                 (RunState::Running, ..) => {
                     let attempt = shard.attempts.last().context("a running shard has no attempt")?;
@@ -218,19 +266,7 @@ impl Core {
                         leases.push(AttemptId(attempt.id));
                         continue;
                     }
-                    let agent = self.placement.fleet_mut().find_or_add(&mut self.tx, &attempt.agent);
-                    // Its id is the time of its launch, in microseconds.
-                    let live = self.describe_live_attempt(
-                        id,
-                        shard.item,
-                        (now.wall() - attempt.id as i64 / 1000).max(0),
-                    );
-                    self.placement.fleet_mut().add_attempt(agent, AttemptId(attempt.id), live);
-                    if !in_slots {
-                        self.placement
-                            .fleet_mut()
-                            .take(agent, attempt.demand.as_ref().context("a live attempt has no size")?);
-                    }
+                    self.restore_on_agent(attempt, in_slots)?;
                 }
                 (_, Some(until), Some(whole)) => {
                     self.tx.set_deadline(Deadline::Wait(id, shard.item), now.rest_of(whole, until))
@@ -246,24 +282,39 @@ impl Core {
         Ok(())
     }
 
+    fn restore_on_agent(&mut self, attempt: &AttemptRecord, is_in_slot: bool) -> anyhow::Result<()> {
+        let (id, agent) =
+            (AttemptId(attempt.id), self.placement.fleet_mut().find_or_add(&mut self.tx, &attempt.agent));
+        // Its id is the time of its launch, in microseconds.
+        let live = self.describe_live_attempt(id, (self.tx.wall() - attempt.id as i64 / 1000).max(0));
+        self.placement.fleet_mut().add_attempt(agent, id, live);
+        if !is_in_slot {
+            self.placement
+                .fleet_mut()
+                .take(agent, attempt.demand.as_ref().context("a live attempt has no size")?);
+        }
+        Ok(())
+    }
+
     fn end_attempt(&mut self, agent: AgentId, mut report: Report) {
         let id = AttemptId(report.attempt_id);
         let (run_id, item) = self.runs.live_attempts[&id];
         let was_moving = self.placement.fleet_mut().remove_attempt(agent, id);
         let moved =
             was_moving || self.runs[run_id].is_service() && self.placement.fleet()[agent].is_drained();
-        let preemption =
-            self.edit_shard(run_id, item).attempts.last_mut().expect("it is live").preemption.take();
+        let attempt = self.edit_attempt(id);
+        let (preemption, leaving) = (attempt.preemption.take(), attempt.leaving.take());
         let gave_way = preemption.is_some();
         let run = &self.runs[run_id];
         let (job, name) = (run.records.job(), &self.placement.fleet()[agent].name);
         // A move, a preemption and an agent that shut down before the process started are not the shard's fault.
         let mut blameless = false;
         if report.state() == AttemptState::Killed {
-            blameless = moved || gave_way || report.started_at.is_none();
+            blameless = moved || gave_way || leaving.is_some() || report.started_at.is_none();
             report.reason = Some(match &run.records.run.reason {
                 Some(stop) => stop.code().because(format!("was stopped: {}", stop.message)),
                 None if let Some(why) = preemption => ReasonCode::Preempted.because(why),
+                None if let Some(reason) = leaving => *reason,
                 None if moved => {
                     ReasonCode::Drained.because(format!("was stopped: agent '{name}' is draining"))
                 }
@@ -331,10 +382,10 @@ impl Core {
         self.trace_shard(run_id, item);
         self.runs.get_mut(run_id).running_shards -= 1;
         self.note_progress(run_id, item, report.progress);
-        self.note_usage(run_id, item, report.usage);
         let shard = self.edit_shard(run_id, item);
         let oldest_number = shard.attempts[0].number;
         let attempt = shard.attempts.last_mut().expect("it is live");
+        attempt.usage = report.usage.map(Usage::bounded).or(attempt.usage);
         attempt.state = report.state;
         attempt.exit_code = report.exit_code;
         attempt.reason = report.reason;
@@ -366,6 +417,10 @@ impl Core {
         if !was_check {
             self.learn_from(run_id, item, memory_mb);
         }
+        if !was_check && self.last_attempt(run_id, item).version != 0 {
+            self.add_to_totals(run_id, &self.last_attempt(run_id, item).clone());
+        }
+        self.note_replica_change(run_id);
         if ran_out_of_memory && let Some(larger_mb) = self.larger_memory_for(run_id, memory_mb) {
             let attempt = self.edit_shard(run_id, item).attempts.last_mut().expect("it has just ended");
             attempt.reason.get_or_insert_default().message +=
@@ -407,7 +462,7 @@ impl Core {
         match delay.filter(|delay| last_start.is_none_or(|last| now + (*delay as i64) < last)) {
             Some(delay) => {
                 if definition.is_service() && retry_override != RetryOverride::AtNoCost {
-                    self.alert_of_crash_loop(run_id, item);
+                    self.alert_of_restart(run_id, item);
                 }
                 self.edit_shard(run_id, item).set_state(RunState::Pending);
                 self.wait_for(run_id, item, delay);
@@ -439,7 +494,12 @@ fn forget_old_attempts(shard: &mut ShardRecord, is_service: bool) {
         Some(*bytes)
     });
     let kept = sizes.take_while(|bytes| *bytes <= ATTEMPT_BYTES_KEPT).count().max(1);
-    shard.attempts.drain(..shard.attempts.len() - kept);
+    let mut excess = shard.attempts.len() - kept;
+    shard.attempts.retain(|attempt| {
+        let is_old = excess > 0;
+        excess = excess.saturating_sub(1);
+        !is_old || attempt.is_detached
+    });
 }
 
 /// Counts the shard's last attempt, and gives the delay before the next one if there is to be one.

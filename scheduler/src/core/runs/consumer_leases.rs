@@ -36,6 +36,8 @@ pub enum ConsumerWakeup {
     /// Those of this job that take a run of this tenant.
     Offer(String, Option<String>),
     Instance(String),
+    /// Those that follow the endpoints of this job.
+    Endpoints(String),
 }
 
 #[derive(Clone, Debug)]
@@ -339,7 +341,7 @@ impl Core {
             item,
             attempt: self.last_attempt(run_id, item).number,
             expires_at: self.tx.wall() + self.time_left(id).0 as i64,
-            parameter: run.parameter().to_owned(),
+            parameter: run.parameter(definition).to_owned(),
             shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
             state: run.records.state_of(item).map(str::to_owned),
             inputs: self.inputs_of(run, item),

@@ -24,21 +24,10 @@ impl Core {
     pub(in crate::core) fn reconcile_daemon(&mut self, uid: JobUid) {
         let job = &self.catalog[uid];
         let active = job.spec().daemon && !job.service_stopped && self.catalog.disabled_reason(job).is_none();
-        let wanted = active.then(|| (self.catalog.demand_of(job.spec()), job.spec().shard_count));
-        let held = self
-            .runs
-            .of(job.uid)
-            .slots
-            .as_ref()
-            .map(|slots| (slots.demand().clone(), slots.bindings().len() as u32));
-        if held != wanted {
-            self.release_slots(uid);
-            // A run of another size finishes first, or the new slots could take the capacity it still needs.
-            if let Some((demand, count)) = wanted.filter(|(demand, count)| self.runs_fit(uid, demand, *count))
-            {
-                self.acquire_slots(uid, demand, count);
-            }
-            self.retry_runs_of(uid);
+        if active && job.definition.is_rolled() {
+            self.reconcile_rolled_service(uid);
+        } else {
+            self.reconcile_slots(uid, active);
         }
         for item in 0..self.slot_count(uid) {
             self.vacate_if_misplaced(uid, item);
@@ -55,6 +44,30 @@ impl Core {
         }
     }
 
+    fn reconcile_slots(&mut self, uid: JobUid, is_active: bool) {
+        let spec = self.catalog[uid].spec();
+        let wanted = is_active.then(|| {
+            let mut demand = self.catalog.demand_of(spec);
+            self.fit_stable_version(uid, &mut demand);
+            (demand, spec.shard_count)
+        });
+        let held = self
+            .runs
+            .of(uid)
+            .slots
+            .as_ref()
+            .map(|slots| (slots.demand().clone(), slots.bindings().len() as u32));
+        if held != wanted {
+            self.release_slots(uid);
+            // A run of another size finishes first, or the new slots could take the capacity it still needs.
+            if let Some((demand, count)) = wanted.filter(|(demand, count)| self.runs_fit(uid, demand, *count))
+            {
+                self.acquire_slots(uid, demand, count);
+            }
+            self.retry_runs_of(uid);
+        }
+    }
+
     /// If the job is still enabled, its next run begins when the processes of this one are gone.
     pub(in crate::core) fn stop_service(&mut self, uid: JobUid, reason: &Reason) {
         let services =
@@ -62,17 +75,23 @@ impl Core {
         self.stop_runs(services.collect(), reason);
     }
 
+    /// Those of the stable version come first, so that a new one which fits nowhere does not hold them up.
     pub(in crate::core) fn next_missing_slot(&self, uid: JobUid) -> u32 {
-        *self.slots(uid).missing().first().expect("a waiting daemon lacks a slot")
+        let (missing, stable) =
+            (self.slots(uid).missing(), self.rollouts.get(uid).map(|rollout| rollout.stable));
+        let is_stable =
+            |item: &&u32| self.version_of_replica(uid, **item).is_none_or(|own| Some(own.number) == stable);
+        *missing.iter().find(is_stable).or(missing.first()).expect("a waiting daemon lacks a slot")
     }
 
-    /// Makes a slot with capacity that the caller has already taken. Returns whether more are missing.
-    pub(in crate::core) fn fill_next_slot(&mut self, uid: JobUid, binding: Binding) -> bool {
+    /// Makes a slot with capacity that the caller has already taken. Returns whether more of its kind are missing.
+    pub(in crate::core) fn fill_next_slot(&mut self, uid: JobUid, binding: Binding, demand: &Demand) -> bool {
         let item = self.next_missing_slot(uid);
-        self.fill_slot(uid, item, binding);
-
+        self.fill_slot(uid, item, binding, demand);
         self.retry_runs_of(uid);
-        !self.slots(uid).missing().is_empty()
+        self.rollouts.look_again(uid);
+        let version = |item| self.version_of_replica(uid, item).map(|version| version.number);
+        !self.slots(uid).missing().is_empty() && version(self.next_missing_slot(uid)) == version(item)
     }
 
     /// Gives up the agent's slots in which nothing runs, so that they are placed again.
@@ -85,20 +104,17 @@ impl Core {
         }
     }
 
-    /// Gives up the slot if nothing runs in it and its agent is gone, draining or no longer a match.
+    /// Gives up the slot if nothing runs in it, and it has the wrong size or its agent is gone, draining or no longer a match.
     pub(in crate::core) fn vacate_if_misplaced(&mut self, uid: JobUid, item: u32) {
         let job = &self.catalog[uid];
-        let agent = self
-            .runs
-            .of(job.uid)
-            .slots
-            .as_ref()
-            .and_then(|slots| slots.bindings()[item as usize])
-            .map(|binding| binding.agent);
-        if agent.is_some_and(|id| {
-            !self.placement.fleet().serves(id, Requirements::of_job(job.spec(), &self.needs_of(job.spec())))
-        }) && self.attempt_in_slot(job, item).is_none()
-        {
+        let Some(slots) = &self.runs.of(uid).slots else { return };
+        let Some(Binding { agent, .. }) = slots.bindings()[item as usize] else { return };
+        let version = self.version_of_replica(uid, item);
+        let spec = version.map_or(job.spec(), |version| version.spec());
+        let is_right =
+            self.placement.fleet().serves(agent, Requirements::of_job(spec, &self.needs_of_job(uid, spec)))
+                && version.is_none_or(|version| version.demand == *slots.demand_of(item));
+        if !is_right && self.attempt_in_slot(job, item).is_none() {
             self.vacate_slot(uid, item);
             self.seek_slots(uid);
         }
@@ -147,7 +163,7 @@ impl Core {
             job_uid: uid.0,
             item,
             agent: self.placement.fleet()[agent].name.clone(),
-            demand: Some(slots.demand().clone()),
+            demand: Some(slots.demand_of(item).clone()),
             allocation,
         })
     }
@@ -161,7 +177,7 @@ impl Core {
         self.runs.of_mut(uid).slots.get_or_insert_with(|| Slots::vacant(uid, demand.clone(), count));
         let agent = self.placement.fleet_mut().find_or_add(&mut self.tx, &record.agent);
         self.placement.fleet_mut().take(agent, &demand);
-        self.fill_slot(uid, record.item, Binding { agent, allocation: record.allocation });
+        self.fill_slot(uid, record.item, Binding { agent, allocation: record.allocation }, &demand);
         Ok(())
     }
 
@@ -185,13 +201,13 @@ impl Core {
         if run.definition.is_none() && job.spec().gang && startable.len() < wanted.len() {
             return;
         }
-        let demand = slots.demand().clone();
         for (item, binding) in startable {
+            let demand = self.slots(self.runs[id].records.job()).demand_of(item).clone();
             self.start_run(id);
             if !self.runs[id].needs_capacity() {
                 return;
             }
-            self.launch_attempt(id, item, binding, demand.clone());
+            self.launch_attempt(id, item, binding, demand);
         }
     }
 
@@ -246,7 +262,7 @@ impl Core {
     }
 
     fn acquire_slots(&mut self, uid: JobUid, demand: Demand, count: u32) {
-        self.runs.of_mut(uid).slots = Some(Slots::vacant(uid, demand, count));
+        self.runs.of_mut(uid).slots = Some(Slots::vacant(uid, demand.clone(), count));
         for item in 0..count {
             let busy = self.attempt_in_slot(&self.catalog[uid], item);
             if let Some(binding) = busy.and_then(|attempt| {
@@ -255,39 +271,41 @@ impl Core {
                     allocation: attempt.allocation,
                 })
             }) {
-                self.fill_slot(uid, item, binding);
+                self.fill_slot(uid, item, binding, &demand);
             }
         }
     }
 
-    fn seek_slots(&mut self, uid: JobUid) {
-        let job = &self.catalog[uid];
-        if let Some(slots) = self.runs.of(job.uid).slots.as_ref().filter(|slots| !slots.missing().is_empty())
-        {
-            // A fire ends only when every shard has run, so part of the capacity would be held for nothing.
-            let all_or_none = job.spec().gang || !job.definition.is_service();
-            let together = if all_or_none { slots.missing().len() as u32 } else { 1 };
-            let class = RequestClass {
+    pub(in crate::core) fn seek_slots(&mut self, uid: JobUid) {
+        let Some(slots) = self.runs.of(uid).slots.as_ref().filter(|slots| !slots.missing().is_empty()) else {
+            return;
+        };
+        let (job, shards) = (&self.catalog[uid], slots.missing().len() as u32);
+        // A fire ends only when every shard has run, so part of the capacity would be held for nothing.
+        let all_or_none = job.spec().gang || !job.definition.is_service();
+        let together = if all_or_none { shards } else { 1 };
+        let class = match self.version_of_replica(uid, self.next_missing_slot(uid)) {
+            Some(version) => RequestClass { together, ..self.class_of_replacement(uid, version.number) },
+            None => RequestClass {
                 demand: slots.demand().clone(),
                 ..self.class_for(uid, job.spec(), together, Some(Work::Slots(uid)))
-            };
-            let expectation = Expectation { job: uid, estimate_ms: None, magnitude: 0 };
-            let request = Request { class, expectation, shards: slots.missing().len() as u32 };
-            self.placement.queue_mut().insert(QueueEntry::daemon(uid), request, self.tx.monotonic_ms());
-        }
+            },
+        };
+        self.runs.of_mut(uid).slots.as_mut().expect("the job holds slots").set_demand(&class.demand);
+        let expectation = Expectation { job: uid, estimate_ms: None, magnitude: 0 };
+        let request = Request { class, expectation, shards };
+        self.placement.queue_mut().insert(QueueEntry::daemon(uid), request, self.tx.monotonic_ms());
     }
 
-    fn fill_slot(&mut self, uid: JobUid, item: u32, binding: Binding) {
+    fn fill_slot(&mut self, uid: JobUid, item: u32, binding: Binding, demand: &Demand) {
         let slots = self.runs.of_mut(uid).slots.as_mut().expect("the job holds slots");
-        slots.fill(&mut self.tx, item, binding);
-        let demand = slots.demand().clone();
-        self.placement.fleet_mut().hold(binding.agent, (uid, item), &demand);
+        slots.fill(&mut self.tx, item, binding, demand);
+        self.placement.fleet_mut().hold(binding.agent, (uid, item), demand);
     }
 
-    fn vacate_slot(&mut self, uid: JobUid, item: u32) {
+    pub(super) fn vacate_slot(&mut self, uid: JobUid, item: u32) {
         let slots = self.runs.of_mut(uid).slots.as_mut().expect("the job holds slots");
-        let Some(binding) = slots.vacate(&mut self.tx, item) else { return };
-        let demand = slots.demand().clone();
+        let Some((binding, demand)) = slots.vacate(&mut self.tx, item) else { return };
         self.placement.fleet_mut().stop_holding(binding.agent, (uid, item), &demand);
         self.evict_worker(binding.agent, uid, item);
         // From here on each live attempt has capacity of its own, and the first gets the slot's.
@@ -318,7 +336,7 @@ impl Core {
         })
     }
 
-    fn slot_count(&self, uid: JobUid) -> u32 {
+    pub(super) fn slot_count(&self, uid: JobUid) -> u32 {
         self.runs.of(uid).slots.as_ref().map_or(0, |slots| slots.bindings().len() as u32)
     }
 

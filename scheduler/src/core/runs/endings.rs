@@ -1,6 +1,6 @@
 //! Stopping and finishing runs, and what one run's end means for others.
 
-use belfry_common::id::RunId;
+use belfry_common::id::{AttemptId, RunId};
 use belfry_common::job::Definition;
 use belfry_common::proto::{Reason, ReasonCode, RunRecord, RunState};
 use belfry_common::time::format_duration_ms;
@@ -52,7 +52,12 @@ impl Core {
         self.runs.get_mut(id).awaiting_upstream.clear();
         self.withdraw_request(id);
         self.stop_children_soon(id);
+        self.note_replica_change(id);
         for item in 0..self.runs[id].records.run.shard_count {
+            let detached = self.runs[id].records.shards[item as usize].detached_attempts();
+            for attempt in Vec::from_iter(detached.map(|attempt| AttemptId(attempt.id))) {
+                self.kill(attempt);
+            }
             match self.runs[id].records.shards[item as usize].state() {
                 RunState::Running => self.kill_attempt(id, item),
                 // The run's own record says it, so the shard's, which may be large, is not written again.
@@ -106,6 +111,9 @@ impl Core {
         let run = &self.runs[id];
         if run.unfinished_shards > 0 {
             return self.update_blocked(id);
+        }
+        if run.detached_attempts > 0 {
+            return;
         }
         let (state, reason) = match (&run.records.run.reason, failure_of(&run.records)) {
             (Some(stop), _) if matches!(stop.code(), ReasonCode::Deadline | ReasonCode::Rejected) => {

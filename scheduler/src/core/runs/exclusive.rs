@@ -25,11 +25,11 @@ impl Core {
 
     /// For a live attempt that is about to be given up.
     pub(in crate::core) fn await_lease_of(&mut self, attempt: AttemptId) {
-        let (run, item) = self.runs.live_attempts[&attempt];
-        let Some(mut lease_ms) = self.last_attempt(run, item).lease_ms else { return };
+        let (run, _) = self.runs.live_attempts[&attempt];
+        let Some(mut lease_ms) = self.attempt_record(attempt).lease_ms else { return };
         let job_name = self.runs[run].records.run.job_name.clone();
         let mut uses = self
-            .last_attempt(run, item)
+            .attempt_record(attempt)
             .demand
             .as_ref()
             .map(|demand| demand.uses.clone())

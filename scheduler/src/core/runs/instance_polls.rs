@@ -332,8 +332,8 @@ impl Core {
 
     fn add_to_news(&self, news: &mut InstanceNews, id: RunId, item: u32) {
         let run = &self.runs[id];
-        let mut launch = self.describe_command(run.started_with().spec());
-        launch.assignment.get_or_insert_default().parameter = run.parameter().to_owned();
+        let mut launch = self.describe_command(self.source_of(run, item));
+        launch.assignment.get_or_insert_default().parameter = run.parameter(run.started_with()).to_owned();
         launch.state = run.records.state_of(item).map(str::to_owned);
         self.add_assignment(&mut launch, id, item);
         news.bytes += prost::Message::encoded_len(&launch);

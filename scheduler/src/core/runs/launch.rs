@@ -2,7 +2,8 @@
 
 use belfry_common::capability;
 use belfry_common::command_line::{split_command_line, with_unix_path};
-use belfry_common::id::RunId;
+use belfry_common::id::{JobUid, RunId};
+use belfry_common::parameters::variables;
 use belfry_common::proto::{
     AppSource, Assignment, AttemptRecord, ContextArgument, ImageSource, JobSpec, Launch, TaskKind,
     job_spec::Command,
@@ -11,23 +12,25 @@ use belfry_common::uses::Uses;
 
 use crate::core::Core;
 use crate::core::placement::fleet::Needs;
+use crate::core::rollouts::versions::Source;
 
 const SHELL: &str = "/bin/sh";
 
 impl Core {
-    /// The order to start the shard's last attempt. It uses the app as published now, because the URL
-    /// may no longer serve an earlier one.
+    /// The order to start the shard's last attempt. Unless that has a version, it uses the app as published now,
+    /// because the URL may no longer serve an earlier one.
     pub(in crate::core) fn describe_launch(&self, run_id: RunId, item: u32) -> Launch {
         let run = &self.runs[run_id];
-        let (definition, shard) = (run.started_with(), &run.records.shards[item as usize]);
-        let (spec, attempt) = (definition.spec(), self.last_attempt(run_id, item));
+        let (source, shard) = (self.source_of(run, item), &run.records.shards[item as usize]);
+        let (definition, attempt) = (source.definition, self.last_attempt(run_id, item));
+        let spec = definition.spec();
         // A forecast's agents need nothing more.
         if self.journal.is_some() {
             return Launch { attempt_id: attempt.id, ..Launch::default() };
         }
         let mut launch = self.launch_with_payloads(run, item);
         self.add_assignment(&mut launch, run_id, item);
-        let app = self.catalog.app_of(spec).filter(|_| spec.http_request().ok().flatten().is_none());
+        let app = source.app.filter(|_| spec.http_request().ok().flatten().is_none());
         Launch {
             app: app.map(|app| AppSource {
                 name: app.spec.name.clone(),
@@ -43,10 +46,15 @@ impl Core {
             output_files: self.output_files_of(run, attempt.id),
             reads_files: self.reads_files(spec),
             no_network: spec.no_network,
+            ports: spec.ports.clone(),
+            health_check: spec.health_check.clone(),
             image: spec.image.as_ref().map(|reference| {
                 Box::new(ImageSource {
                     reference: reference.clone(),
-                    digest: run.records.run.image_digest.clone(),
+                    digest: source
+                        .version
+                        .map_or(&run.records.run.image_digest, |own| &own.image_digest)
+                        .clone(),
                     needs_agreement: run.records.run.shard_count > 1 && !reference.contains('@'),
                 })
             }),
@@ -77,21 +85,43 @@ impl Core {
         let (shard, attempt) = (&run.records.shards[item as usize], self.last_attempt(run_id, item));
         // As variables of the job, they also reach the agents of release 0.1.
         launch.env.extend(self.logical_time_of(record, definition).variables());
-        launch.env.extend(belfry_common::parameters::variables(&record.pipeline().parameters));
+        let source = self.source_of(run, item);
+        // A service's run outlasts the definition that it began with.
+        let of_replica = source.version.filter(|_| run.is_service()).map(|version| version.spec());
+        launch.env.extend(match of_replica {
+            Some(spec) => {
+                let defaults = spec.parameter_defaults().map(|(name, value)| (name.clone(), value.clone()));
+                Vec::from_iter(variables(&defaults.collect()))
+            }
+            None => Vec::from_iter(variables(&record.pipeline().parameters)),
+        });
+        let of_shard =
+            if item < source.definition.spec().shard_count { source.definition } else { definition };
         launch.attempt_id = attempt.id;
         launch.assignment = Some(Assignment {
             job_name: definition.spec().name.clone(),
             run_id: run_id.0,
             scheduled_at: record.scheduled_at,
             item,
-            shard_count: record.shard_count,
-            shard_parameter: definition.shard_parameter(item).unwrap_or_default().to_owned(),
+            shard_count: of_replica.map_or(record.shard_count, |spec| spec.shard_count.max(item + 1)),
+            shard_parameter: of_shard.shard_parameter(item).unwrap_or_default().to_owned(),
             number: attempt.number - shard.checks,
             agent: attempt.agent.clone(),
             revision: shard.revision,
             state_version: shard.state_version(),
             ..launch.assignment.take().unwrap_or_default()
         });
+    }
+
+    /// With those of the version that some of its shards may still run.
+    pub(in crate::core) fn needs_of_job(&self, uid: JobUid, spec: &JobSpec) -> Needs {
+        let mut needs = self.needs_of(spec);
+        if let Some(stable) = self.stable_beside_definition(uid) {
+            let mut more = self.needs_of(stable.spec()).capabilities;
+            more.retain(|capability| !needs.capabilities.contains(capability));
+            needs.capabilities.extend(more);
+        }
+        needs
     }
 
     pub(in crate::core) fn needs_of(&self, spec: &JobSpec) -> Needs {
@@ -135,11 +165,14 @@ impl Core {
     }
 
     /// The fields of a launch that are the same for every attempt of the definition, and may be large.
-    pub(in crate::core) fn describe_command(&self, spec: &JobSpec) -> Launch {
+    pub(in crate::core) fn describe_command(&self, source: Source) -> Launch {
+        let spec = source.definition.spec();
         let mut env = spec.env.clone();
-        env.extend(self.catalog.secret_variables(spec).map(|(name, value)| (name.clone(), value.clone())));
+        for (variable, name) in &spec.secrets {
+            env.extend(self.secret_value(source, name).map(|value| (variable.clone(), value.clone())));
+        }
         let http = spec.http_request().ok().flatten();
-        let app = self.catalog.app_of(spec).filter(|_| http.is_none());
+        let app = source.app.filter(|_| http.is_none());
         let in_app = |line: &str| if app.is_some() { with_unix_path(line) } else { line.to_owned() };
         let entry_in = |line: &str| app.map_or(Vec::new(), |_| words_of(&in_app(line)));
         let has_script =
@@ -171,10 +204,8 @@ impl Core {
             (None, Some(_)) if !spec.daemon => ContextArgument::WithParameters,
             (None, _) => ContextArgument::Plain,
         };
-        // The error handler's passwords are not the job's to see.
-        let props = spec.props.iter().filter(|(name, _)| !spec.error_handler().reads(name));
         let assignment = Assignment {
-            props: props.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            props: spec.own_props().map(|(name, value)| (name.clone(), value.clone())).collect(),
             job_class: spec.echoed.get("jobClass").cloned(),
             bean_name: spec.echoed.get("beanName").cloned(),
             context_argument: context_argument.into(),

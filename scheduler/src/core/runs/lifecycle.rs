@@ -292,9 +292,7 @@ impl Core {
         run.group.clone_from(&spec.group);
         run.job_revision = self.catalog[JobUid(run.job_uid)].revision;
         self.count_start(&mut run, spec);
-        for (name, default) in
-            spec.parameters.iter().filter_map(|(name, own)| Some((name, own.default.as_ref()?)))
-        {
+        for (name, default) in spec.parameter_defaults() {
             run.pipeline.get_or_insert_default().parameters.entry(name.clone()).or_insert(default.clone());
         }
         run.shard_count = if run.recorded { 1 } else { spec.shard_count };

@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use belfry_common::id::{AttemptId, RunId};
-use belfry_common::job::Definition;
+
 use belfry_common::proto::{AttemptState, Launch, Payload, PayloadKind, ReasonCode, Report};
 
 use super::run::Run;
 use crate::core::placement::fleet::AgentId;
+use crate::core::rollouts::versions::Source;
 use crate::core::run_json::runs_as_inputs;
 use crate::core::{Core, Refusal, RunWithShards};
 
@@ -44,18 +45,19 @@ impl Core {
 
     pub fn payload_source(&self, attempt: AttemptId, kind: PayloadKind) -> Result<PayloadSource, Refusal> {
         let (run, item) = self.find_attempt(attempt)?;
+        let source = self.source_of(run, item);
         Ok(match kind {
             PayloadKind::Command => {
-                let bytes = self.command_sizes(run.started_with()).sum::<usize>();
+                let bytes = self.command_sizes(source).sum::<usize>();
                 if bytes > MAX_COMMAND_BYTES {
                     return Err(Refusal::Conflict(format!(
                         "its definition and its secrets take {:.1} MiB, over the limit of 7 MiB",
                         bytes as f64 / f64::from(1 << 20)
                     )));
                 }
-                PayloadSource::Command(self.describe_command(run.started_with().spec()).into())
+                PayloadSource::Command(self.describe_command(source).into())
             }
-            PayloadKind::Parameter => PayloadSource::Text(run.parameter().to_owned()),
+            PayloadKind::Parameter => PayloadSource::Text(run.parameter(source.definition).to_owned()),
             PayloadKind::State => {
                 PayloadSource::Text(run.records.state_of(item).unwrap_or_default().to_owned())
             }
@@ -69,8 +71,10 @@ impl Core {
 
     /// For a launch that its agent cannot be given. An attempt that has started is left alone.
     pub fn fail_launch(&mut self, attempt: AttemptId, why: &str) {
-        let Some(&(run, item)) = self.runs.live_attempts.get(&attempt) else { return };
-        let record = self.last_attempt(run, item);
+        if !self.runs.live_attempts.contains_key(&attempt) {
+            return;
+        }
+        let record = self.attempt_record(attempt);
         if let Some(agent) =
             self.placement.fleet().find(&record.agent).filter(|_| record.started_at.is_none())
         {
@@ -98,7 +102,7 @@ impl Core {
 
     /// A launch with these parts, or with their keys.
     pub(in crate::core) fn launch_with_payloads(&self, run: &Run, item: u32) -> Launch {
-        let definition = run.started_with();
+        let (definition, source) = (run.started_with(), self.source_of(run, item));
         let mut payloads = Vec::new();
         let mut goes_inline = |kind, is_small: bool| {
             if !is_small {
@@ -106,13 +110,12 @@ impl Core {
             }
             is_small
         };
-        let mut launch = match goes_inline(PayloadKind::Command, fits_inline(self.command_sizes(definition)))
-        {
-            true => self.describe_command(definition.spec()),
+        let mut launch = match goes_inline(PayloadKind::Command, fits_inline(self.command_sizes(source))) {
+            true => self.describe_command(source),
             false => Launch::default(),
         };
-        if goes_inline(PayloadKind::Parameter, run.parameter().len() <= MAX_INLINE_BYTES) {
-            launch.assignment.get_or_insert_default().parameter = run.parameter().to_owned();
+        if goes_inline(PayloadKind::Parameter, run.parameter(source.definition).len() <= MAX_INLINE_BYTES) {
+            launch.assignment.get_or_insert_default().parameter = run.parameter(source.definition).to_owned();
         }
         if let Some(state) = run.records.state_of(item)
             && goes_inline(PayloadKind::State, state.len() <= MAX_INLINE_BYTES)
@@ -169,9 +172,10 @@ impl Core {
         Some(Cow::Owned(RunWithShards { run: whole.run.clone(), shards }))
     }
 
-    fn command_sizes(&self, definition: &Definition) -> impl Iterator<Item = usize> {
-        let secrets = definition.spec().secret_names().filter_map(|name| self.catalog.secrets().get(name));
-        [definition.size_bytes()].into_iter().chain(secrets.map(|secret| secret.value.len()))
+    fn command_sizes<'a>(&'a self, source: Source<'a>) -> impl Iterator<Item = usize> {
+        let secrets =
+            source.definition.spec().secret_names().filter_map(move |name| self.secret_value(source, name));
+        [source.definition.size_bytes()].into_iter().chain(secrets.map(String::len))
     }
 
     fn name_payload(&self, run: &Run, item: u32, kind: PayloadKind) -> Payload {
@@ -198,6 +202,11 @@ impl Core {
             | PayloadKind::Inputs
             | PayloadKind::HookBody
             | PayloadKind::InputFiles => of_run,
+        };
+        // The shards of one run may have different versions.
+        let key = match self.source_of(run, item).version {
+            Some(version) => format!("{key}/version/{}", version.number),
+            None => key,
         };
         Payload { kind: kind.into(), key }
     }

@@ -24,6 +24,7 @@ pub(in crate::core) struct Run {
     /// Whether a shard of it has succeeded.
     pub has_success: bool,
     pub running_shards: usize,
+    pub detached_attempts: usize,
     pub blocked_shards: usize,
     pub unfinished_shards: usize,
     pub order: QueueOrder,
@@ -47,6 +48,7 @@ impl Run {
             awaiting_upstream: BTreeSet::new(),
             has_success: in_state(RunState::Succeeded).next().is_some(),
             running_shards: in_state(RunState::Running).count(),
+            detached_attempts: records.shards.iter().flat_map(|shard| shard.detached_attempts()).count(),
             blocked_shards: in_state(RunState::Blocked).count(),
             unfinished_shards: records.shards.iter().filter(|shard| !shard.state().is_final()).count(),
             order,
@@ -61,9 +63,9 @@ impl Run {
         self.definition.as_ref().expect("the run has started")
     }
 
-    /// For a run that has started.
-    pub fn parameter(&self) -> &str {
-        self.records.run.parameter.as_deref().unwrap_or(self.started_with().spec().parameter())
+    /// Its own, or else that of this definition.
+    pub fn parameter<'a>(&'a self, definition: &'a Definition) -> &'a str {
+        self.records.run.parameter.as_deref().unwrap_or(definition.spec().parameter())
     }
 
     pub fn is_stopping(&self) -> bool {

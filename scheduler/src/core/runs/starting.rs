@@ -70,16 +70,18 @@ impl Core {
         owner: Option<Work>,
     ) -> RequestClass {
         let (asked, size) = (self.catalog.demand_of(spec), self.estimates.size_of(job, spec));
+        let mut demand = Demand {
+            cpu_milli: size.cpu_milli,
+            memory_mb: asked.memory_mb - spec.memory_mb + size.memory_mb,
+            ..asked
+        };
+        self.fit_stable_version(job, &mut demand);
         RequestClass {
-            demand: Demand {
-                cpu_milli: size.cpu_milli,
-                memory_mb: asked.memory_mb - spec.memory_mb + size.memory_mb,
-                ..asked
-            },
+            demand,
             together,
             priority: spec.priority,
             constraints: spec.constraints.clone(),
-            needs: self.needs_of(spec),
+            needs: self.needs_of_job(job, spec),
             only_on: None,
             per_agent: spec.max_shards_per_agent,
             owner: spec.max_shards_per_agent.and(owner),
@@ -136,7 +138,7 @@ impl Core {
                 let (spec, item) = (self.catalog[job].spec(), self.next_missing_slot(job));
                 let agent = self.placement.route(&self.tx, grant, job, spec, item);
                 let binding = self.placement.allocate(&mut self.tx, agent, grant, &spec.name, item);
-                self.fill_next_slot(job, binding)
+                self.fill_next_slot(job, binding, demand)
             }
         }
     }

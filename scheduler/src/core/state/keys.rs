@@ -45,6 +45,10 @@ pub enum Key {
     Usage(JobUid),
     Submitter(String),
     Instance(String),
+    Rollout(JobUid),
+    Version(JobUid, u64),
+    /// By its name and generation.
+    EarlierSecret(String, u64),
 }
 
 impl Key {
@@ -82,6 +86,9 @@ impl Key {
             Kind::Usage(usage) => Self::Usage(JobUid(usage.job_uid)),
             Kind::Submitter(submitter) => Self::Submitter(submitter.name.clone()),
             Kind::Instance(instance) => Self::Instance(instance.id.clone()),
+            Kind::Rollout(rollout) => Self::Rollout(JobUid(rollout.job_uid)),
+            Kind::Version(version) => Self::Version(JobUid(version.job_uid), version.number),
+            Kind::EarlierSecret(secret) => Self::EarlierSecret(secret.name.clone(), secret.generation),
             Kind::Logout(logout) => Self::Logout(LoginId::from_record(logout)?),
         })
     }
@@ -121,6 +128,9 @@ impl Key {
             // A name from single sign-on may be long, and have any characters.
             Self::Submitter(name) => format!("submitter/{}", hexadecimal(&Sha256::digest(name)[..16])),
             Self::Instance(id) => format!("instance/{id}"),
+            Self::Rollout(job) => format!("rollout/{job}"),
+            Self::Version(job, number) => format!("version/{job}/{number}"),
+            Self::EarlierSecret(name, generation) => format!("earlier-secret/{name}/{generation}"),
             Self::Logout(login) => format!("logout/{:032x}", u128::from_be_bytes(login.digest)),
         }
     }
@@ -173,6 +183,7 @@ stored! {
     ResourceSpec: String => Key::Resource;
     CalendarSpec: String => Key::Calendar;
     OwnerRecord: String => Key::Owner;
+    RolloutRecord: JobUid => Key::Rollout;
     SecretRecord: String => Key::Secret;
     SubmitterRecord: String => Key::Submitter;
 }

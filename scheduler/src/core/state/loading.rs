@@ -13,6 +13,7 @@ use prost::Message;
 
 use crate::core::catalog::apps::App;
 use crate::core::catalog::job::Job;
+use crate::core::rollouts::versions::Version;
 use crate::core::runs::run::Run;
 use crate::core::runs::tasks::forget_wait;
 use crate::core::{Config, Core, Key, LoginId, Now, RunWithShards, StoredRun, Tx};
@@ -84,6 +85,11 @@ impl Loader {
             Kind::Usage(usage) => core.estimates.insert_usage(&mut core.tx, usage),
             Kind::Submitter(submitter) => core.estimates.insert_submitter(&mut core.tx, submitter),
             Kind::Instance(instance) => core.runs.instances_mut().insert(&mut core.tx, instance),
+            Kind::Rollout(rollout) => core.rollouts.insert(&mut core.tx, rollout),
+            Kind::Version(version) => {
+                core.rollouts.insert_version(&mut core.tx, Version::from_record(version)?)
+            }
+            Kind::EarlierSecret(secret) => core.rollouts.insert_earlier_secret(&mut core.tx, secret),
             Kind::Logout(logout) => {
                 let login = LoginId::from_record(&logout).context("a logout is damaged")?;
                 core.access.insert_logout(&mut core.tx, login);

@@ -66,6 +66,11 @@ impl Core {
             Key::Usage(job) => Kind::Usage(UsageRecord::clone(self.estimates.usage_of(*job)?)),
             Key::Submitter(name) => Kind::Submitter(self.estimates.submitter(name)?.clone()),
             Key::Instance(id) => Kind::Instance(runs.instances().get(id)?.clone()),
+            Key::Rollout(job) => Kind::Rollout(self.rollouts.get(*job)?.clone()),
+            Key::Version(job, number) => Kind::Version(self.rollouts.version(*job, *number)?.to_record()),
+            Key::EarlierSecret(name, generation) => {
+                Kind::EarlierSecret(self.rollouts.earlier_secret(name, *generation)?.clone())
+            }
             Key::Logout(login) => Kind::Logout(access.has_logged_out(*login).then(|| login.to_record())?),
         })
     }

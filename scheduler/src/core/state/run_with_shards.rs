@@ -96,6 +96,13 @@ impl StoredRun {
         &mut self.0.run
     }
 
+    /// It has no record until it has more to say than its run.
+    pub fn add_shard(&mut self, tx: &mut Tx) {
+        let (run_id, item) = (self.run.id, self.run.shard_count);
+        self.edit(tx).shard_count += 1;
+        self.0.shards.push(Arc::new(ShardRecord { run_id, item, ..Default::default() }));
+    }
+
     pub fn edit_shard(&mut self, tx: &mut Tx, item: u32) -> &mut ShardRecord {
         self.write_shard(tx, item);
         self.edit_shard_lazily(item)

@@ -54,6 +54,10 @@ pub(in crate::core) enum Deadline {
     ArchiveRefused,
     /// The first planned start of work that has a reservation.
     Reservation,
+    /// A replica of the service has settled, is to be stopped, or has missed its deadline.
+    Rollout(JobUid),
+    /// Agents have changed, so services with `spreadBy` may move a replica.
+    Respread,
 }
 
 /// What a batch of events came to.

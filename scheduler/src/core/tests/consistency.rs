@@ -67,6 +67,9 @@ fn without_lazy_fields(bytes: &[u8]) -> Record {
                 attempt.started_at = None;
                 attempt.host = None;
                 attempt.progress = None;
+                if attempt.leaving.is_some() {
+                    attempt.listening = None;
+                }
             }
         }
         Some(Kind::Agent(agent)) if agent.provider_id.is_some() => {
@@ -92,10 +95,10 @@ fn run_sets(core: &Core) -> BTreeMap<&str, [BTreeSet<RunId>; 4]> {
     sets
 }
 
-fn shard_counts(core: &Core) -> BTreeMap<RunId, (RunState, &BTreeSet<u32>, [usize; 3])> {
+fn shard_counts(core: &Core) -> BTreeMap<RunId, (RunState, &BTreeSet<u32>, [usize; 4])> {
     let mut counts = BTreeMap::new();
     for run in core.runs.all().filter(|run| run.definition.is_some()) {
-        let shards = [run.running_shards, run.blocked_shards, run.unfinished_shards];
+        let shards = [run.running_shards, run.blocked_shards, run.unfinished_shards, run.detached_attempts];
         counts.insert(run.records.id(), (run.records.run.state(), &run.ready, shards));
     }
     counts

@@ -110,6 +110,7 @@ impl Checker {
                 kind,
                 Kind::Sequence(_)
                     | Kind::App(_)
+                    | Kind::Audit(_)
                     | Kind::Agent(_)
                     | Kind::Group(_)
                     | Kind::Idempotency(_)

@@ -17,6 +17,7 @@ use rand::{RngExt, SeedableRng};
 use super::consistency;
 use super::mesos::MesosHost;
 use super::promises::{CEILING_MB, Checker, LICENCES, LOCK, every_time_is_accounted_once};
+use super::services::{self, Service};
 use super::traffic::{Traffic, task_result};
 use super::world::{Defect, START, ToLeader, World, every, job};
 use crate::core::{Due, Key, QueuePolicy, Submission};
@@ -46,6 +47,7 @@ struct Simulation {
     /// Calm seeds let timeouts and leases run out, which each takeover starts afresh.
     ticks_per_crash: u32,
     has_pipeline: bool,
+    service: Option<Service>,
 }
 
 impl Simulation {
@@ -66,6 +68,7 @@ impl Simulation {
             cut_off: [0; 3],
             latest_wall: START,
             has_pipeline: false,
+            service: None,
             ticks_per_crash,
         };
         simulation.world.defect = defect;
@@ -86,10 +89,16 @@ impl Simulation {
         if simulation.has_pipeline {
             super::pipeline::define_jobs(&mut simulation.world);
         }
+        if seed % 4 == 2 && defect.is_none() || defect == Some(Defect::UnavailableOverstated) {
+            simulation.service = Some(Service::new(&mut simulation.world, &mut simulation.rng));
+        }
         simulation.world.tick();
         for _ in 0..TICKS {
             simulation.play_tick(has_traffic);
             simulation.checker.after_tick(&simulation.world);
+            if let Some(service) = &mut simulation.service {
+                service.check(&simulation.world);
+            }
             // It takes most of a seed's time, and the other defects may need many seeds.
             if defect.is_none_or(Defect::corrupts_memory) {
                 consistency::check(&simulation.world);
@@ -97,6 +106,7 @@ impl Simulation {
         }
         simulation.wind_down();
         let mut reached = simulation.traffic.at_end(&simulation.world);
+        reached.extend(simulation.service.into_iter().flat_map(|service| service.reached));
         let all_runs = simulation.world.all_runs();
         let attempts =
             all_runs.values().flat_map(|records| &records.shards).flat_map(|shard| &shard.attempts);
@@ -123,6 +133,14 @@ impl Simulation {
         }
         if self.has_pipeline {
             submitted.extend(super::pipeline::act(&mut self.world, &mut self.rng));
+        }
+        if let Some(service) = &mut self.service {
+            service.act(&mut self.world, &mut self.rng);
+            let agent = self.rng.random_range(0..self.world.agents.len());
+            if let Some(&attempt) = self.world.agents[agent].dying.first() {
+                self.world.exit(agent, attempt, 143);
+            }
+            self.exchange(agent);
         }
         if has_traffic || self.has_pipeline {
             let agent = self.rng.random_range(0..self.world.agents.len());
@@ -196,6 +214,10 @@ impl Simulation {
         }
         if let Some(attempt) = self.world.agents[index].processes.keys().copied().choose(&mut self.rng) {
             let env = self.world.agents[index].processes[&attempt].variables();
+            // Most replicas must live long enough for a rollout to get anywhere.
+            if env["BELFRY_JOB"] == services::NAME && self.rng.random_ratio(19, 20) {
+                return;
+            }
             let revision = (env["BELFRY_JOB"] == "task").then(|| env["BELFRY_REVISION"].parse().unwrap());
             let result = revision.map_or(String::new(), |revision| task_result(revision, &mut self.rng));
             self.world.exit_with(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap(), &result);
@@ -349,10 +371,20 @@ impl Simulation {
             }
             Traffic::each_step_has_each_time_once(world);
         }
+        if let Some(service) = &self.service {
+            for name in STEADY.iter().map(|(name, _)| *name).chain(CHANGING) {
+                let _ = world.core.delete_job(name);
+            }
+            world.core.set_app_disabled("app", false).unwrap();
+            settle(world);
+            service.converge(world);
+        }
         for job in world.core.jobs_after("", 99) {
             world.core.delete_job(&job.definition.spec().name).unwrap();
         }
         settle(world);
+        let _ = world.core.delete_secret("word", |_| true);
+        world.tick();
         // A callback that has failed often waits long for its next try.
         while world.store.keys().any(|key| matches!(key, Key::Delivery(_))) {
             world.pass(600_000);
@@ -443,6 +475,11 @@ fn the_promises_hold_through_faults() {
         "Dependency false",
         "Dependency true",
         "Api true",
+        "StopFirst",
+        "StartFirst",
+        "Canary",
+        "RolledBack",
+        "Stuck",
     ];
     let missed: Vec<_> = wanted.iter().filter(|case| !reached.contains(**case)).collect();
     assert!(missed.is_empty() || seeds.len() < 40, "the seeds never reached {missed:?}");
@@ -480,6 +517,7 @@ fn defects_put_in_on_purpose_are_caught() {
         (Defect::OfferIgnoresTasks, "an agent is overbooked"),
         (Defect::TaskOutlivesRelease, "a Mesos task was never ended"),
         (Defect::CountOverstated, "a count is exceeded"),
+        (Defect::UnavailableOverstated, "more than maxUnavailable"),
         (Defect::JobWriteDropped, "memory differs from a reload"),
         (Defect::PinLeaked, "the pins differ from a recount"),
         (Defect::AllocationLeaked, "the allocations differ from a recount"),

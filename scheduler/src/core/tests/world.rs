@@ -6,8 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use belfry_common::id::RunId;
 use belfry_common::labels::Labels;
 use belfry_common::proto::{
-    AppLimits, AttemptState, Demand, Hello, JobSpec, KnownAttempt, Launch, Lease, Outcome, PROTOCOL_VERSION,
-    ReasonCode, Record, Report, ScheduleSpec, Usage, job_spec::Command, leader_message::Kind,
+    AppLimits, AttemptState, Demand, Hello, JobSpec, KnownAttempt, Launch, Lease, Listening, Outcome,
+    PROTOCOL_VERSION, ReasonCode, Record, Report, ScheduleSpec, Usage, job_spec::Command,
+    leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use belfry_common::uses::Uses;
@@ -39,6 +40,7 @@ pub enum Defect {
     AllocationLeaked,
     PoolNotUpdated,
     CountOverstated,
+    UnavailableOverstated,
 }
 
 impl Defect {
@@ -82,6 +84,8 @@ pub struct Agent {
     /// When each process started, by the wall clock.
     pub started_at: BTreeMap<u64, i64>,
     pub dying: BTreeSet<u64>,
+    /// The processes that have passed their health check.
+    pub healthy: BTreeSet<u64>,
     pub results: BTreeMap<u64, Report>,
 }
 
@@ -250,6 +254,7 @@ impl World {
             let mut busy = false;
             for index in 0..self.agents.len() {
                 self.heartbeat(index);
+                self.check_health(index);
                 busy |= self.leader_receives(index) | self.agent_receives(index);
                 for attempt in self.agents[index].dying.clone() {
                     self.exit(index, attempt, 143);
@@ -300,6 +305,7 @@ impl World {
             autoscaled: agent.autoscaled,
             task_kinds: agent.task_kinds.clone(),
             devices: agent.devices.clone(),
+            capabilities: vec![belfry_common::capability::SERVICES.to_owned()],
             attempts: running.chain(ended).collect(),
             warm_workers: agent.queued.values().filter_map(|launch| launch.worker_slot).collect(),
             ..Default::default()
@@ -380,6 +386,11 @@ impl World {
                 agent.welcomed = true;
                 agent.outbox.extend(agent.results.values().cloned().map(ToLeader::Report));
                 self.reconcile_tasks(index);
+                let checked =
+                    self.agents[index].processes.values().filter(|launch| launch.health_check.is_some());
+                for attempt in Vec::from_iter(checked.map(|launch| launch.attempt_id)) {
+                    self.report_running(index, attempt);
+                }
             }
             Kind::Launch(launch) if knows(agent, launch.attempt_id) => {}
             Kind::Launch(launch) if agent.processes.values().any(|own| share_a_slot(own, &launch)) => {
@@ -508,8 +519,31 @@ impl World {
         );
         self.agents[index].processes.insert(id, launch);
         self.agents[index].started_at.insert(id, self.now.wall());
-        let running = Report { attempt_id: id, state: AttemptState::Running.into(), ..Default::default() };
-        self.agents[index].outbox.push_back(ToLeader::Report(running));
+        self.report_running(index, id);
+    }
+
+    /// A replica passes its check unless it has the variable `BROKEN`.
+    pub fn check_health(&mut self, index: usize) {
+        let agent = &self.agents[index];
+        let passing = agent
+            .processes
+            .values()
+            .filter(|own| own.health_check.is_some() && !own.env.contains_key("BROKEN"));
+        for attempt in Vec::from_iter(passing.map(|launch| launch.attempt_id)) {
+            if self.agents[index].healthy.insert(attempt) && self.agents[index].welcomed {
+                self.report_running(index, attempt);
+            }
+        }
+    }
+
+    fn report_running(&mut self, index: usize, id: u64) {
+        let agent = &mut self.agents[index];
+        let unhealthy = (!agent.healthy.contains(&id)).then(|| "got HTTP 500".to_owned());
+        let listening = Listening { unhealthy, ..Default::default() };
+        let listening = agent.processes[&id].health_check.as_ref().map(|_| listening.into());
+        let running =
+            Report { attempt_id: id, state: AttemptState::Running.into(), listening, ..Default::default() };
+        agent.outbox.push_back(ToLeader::Report(running));
     }
 
     fn report(&mut self, index: usize, attempt_id: u64, state: AttemptState, exit_code: Option<i32>) {

@@ -43,10 +43,10 @@ impl Core {
             attempt: attempt.clone(),
         };
         let mut live = Vec::new();
-        for attempt in self.placement.fleet()[id].attempts.values() {
+        for (attempt_id, attempt) in &self.placement.fleet()[id].attempts {
             let run = &self.runs[attempt.run].records.run;
             if sees(&run.group) && live.len() < SHOWN {
-                live.push(view(run, attempt.item, self.last_attempt(attempt.run, attempt.item)));
+                live.push(view(run, attempt.item, self.attempt_record(*attempt_id)));
             }
         }
 
@@ -79,7 +79,7 @@ impl Core {
         let (fleet, mut stranded) = (self.placement.fleet(), BTreeSet::new());
         let mut held = BTreeMap::new();
         let mut moved = BTreeMap::<(AgentId, JobUid), usize>::new();
-        for &(job, _) in &fleet[drained].slots {
+        for &(job, item) in &fleet[drained].slots {
             let Some((spec, slots)) =
                 self.catalog.get(job).map(|job| job.spec()).zip(self.runs.of(job).slots.as_ref())
             else {
@@ -97,12 +97,16 @@ impl Core {
                     && agent.is_ready()
                     && fleet.suits(*other, Requirements::of_job(spec, &needs))
                     && spec.max_shards_per_agent.is_none_or(|limit| shards < limit as usize)
-                    && agent.capacity_beside(held.get(other).unwrap_or(agent.held()), slots.demand()).shards()
+                    && agent
+                        .capacity_beside(held.get(other).unwrap_or(agent.held()), slots.demand_of(item))
+                        .shards()
                         > 0
             };
             match fleet.all().find(can_take) {
                 Some(other) => {
-                    held.entry(other).or_insert_with(|| fleet[other].held().clone()).add(slots.demand());
+                    held.entry(other)
+                        .or_insert_with(|| fleet[other].held().clone())
+                        .add(slots.demand_of(item));
                     *moved.entry((other, job)).or_default() += 1;
                 }
                 None => _ = stranded.insert(job),

@@ -39,7 +39,7 @@ impl Core {
                 format_time(self.triggers.position(job.uid).accounted_through)
             )));
         }
-        reasons.extend(self.shortage_reason(QueueEntry::daemon(job.uid), naming));
+        reasons.extend(self.slot_shortage(job.uid, naming));
         reasons.extend(self.upstream_reason(job.uid));
         let waiting = self.runs.of(job.uid).waiting.iter().take(RUNS_EXPLAINED).map(|order| order.id);
         let others =
@@ -70,6 +70,7 @@ impl Core {
             reasons.extend(self.warning_for(job.spec(), None));
             reasons.push(not_due(job, self.triggers.position(job.uid), self.tx.wall()));
         }
+        reasons.extend(self.service_reasons(job));
         Ok(reasons)
     }
 
@@ -121,6 +122,10 @@ impl Core {
                 is_busy
                     .then(|| ReasonCode::Overlap.because("it waits for an earlier run of the daemon to end"))
             })
+    }
+
+    pub(super) fn slot_shortage(&self, uid: belfry_common::id::JobUid, naming: Naming) -> Option<Reason> {
+        self.shortage_reason(QueueEntry::daemon(uid), naming)
     }
 
     fn shortage_reason(&self, queue_entry: QueueEntry, naming: Naming) -> Option<Reason> {

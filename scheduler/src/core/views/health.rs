@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use belfry_common::id::RunId;
 use belfry_common::job::JobState;
-use belfry_common::proto::{AttemptState, Condition, ReasonCode, RunState, ShardRecord};
+use belfry_common::proto::{AttemptRecord, Condition, ReasonCode, RolloutState, RunState, ShardRecord};
 use belfry_common::time::{UnixMillis, format_time};
 
 use crate::core::archive::run_index::Bucket;
@@ -25,6 +25,8 @@ pub struct Replicas {
     pub wanted: usize,
     /// Those that have a process.
     pub running: usize,
+    /// Those that may get traffic, if it has a health check.
+    pub healthy: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +34,10 @@ pub(super) enum Trouble {
     Unapproved(RunId),
     /// A service lacks processes.
     Down(Option<RunId>),
+    /// A replica fails its health check.
+    Unhealthy(RunId),
+    RolloutStuck,
+    RolledBack,
     Failed(RunId),
     /// While the run's other shards go on.
     ShardFailed(RunId, u32),
@@ -48,9 +54,9 @@ impl Trouble {
     /// The gravest is the lowest.
     pub fn gravity(self) -> u8 {
         match self {
-            Self::Unapproved(_) | Self::Down(_) => 0,
-            Self::Failed(_) | Self::ShardFailed(..) | Self::BackfillFailed(_) => 1,
-            Self::AlwaysSkipped => 2,
+            Self::Unapproved(_) | Self::Down(_) | Self::Unhealthy(_) => 0,
+            Self::RolloutStuck | Self::Failed(_) | Self::ShardFailed(..) | Self::BackfillFailed(_) => 1,
+            Self::AlwaysSkipped | Self::RolledBack => 2,
             Self::Waiting(_) => 3,
             Self::Missed => 4,
             Self::DeadLetters => 5,
@@ -78,14 +84,15 @@ impl Core {
         }
     }
 
-    pub(super) fn replicas_of(&self, job: &Job) -> Option<Replicas> {
-        let has_process = |shard: &ShardRecord| {
-            let is_live = |state| matches!(state, AttemptState::Starting | AttemptState::Running);
-            shard.attempts.last().is_some_and(|attempt| is_live(attempt.state()))
+    pub(in crate::core) fn replicas_of(&self, job: &Job) -> Option<Replicas> {
+        let count = |is_counted: fn(&AttemptRecord) -> bool| {
+            let wanted = self.started_shards(job).filter(|(_, shard)| !shard.state().is_final());
+            wanted.filter(|(_, shard)| shard.live_attempts().any(is_counted)).count()
         };
         job.definition.is_service().then(|| Replicas {
             wanted: job.spec().shard_count as usize,
-            running: self.started_shards(job).filter(|(_, shard)| has_process(shard)).count(),
+            running: count(|_| true),
+            healthy: job.spec().health_check.as_ref().map(|_| count(AttemptRecord::is_serving)),
         })
     }
 
@@ -116,6 +123,12 @@ impl Core {
             return Some(failure);
         }
         let now = self.tx.wall();
+        if let Some(rollout) =
+            self.rollouts.get(job.uid).filter(|own| own.state() == RolloutState::RolledBack)
+            && now - rollout.ended_at() < MISS_MATTERS_FOR_MS
+        {
+            return Some((Trouble::RolledBack, rollout.ended_at));
+        }
         if let Some((since, run)) = self.longest_waiting(job)
             && now - since >= LONG_WAIT_MS
         {
@@ -171,6 +184,9 @@ impl Core {
         if job.service_stopped {
             return Some((Trouble::Down(None), None));
         }
+        if self.rollouts.get(job.uid).is_some_and(|own| own.state() == RolloutState::Stuck) {
+            return Some((Trouble::RolloutStuck, None));
+        }
         if let Some((run, since)) = self.last_crash_of(job) {
             return Some((Trouble::Failed(run), since));
         }
@@ -179,7 +195,15 @@ impl Core {
         {
             return Some((Trouble::Down(Some(run)), Some(since)));
         }
-        let (run, shard) = self.started_shards(job).find(|(_, shard)| shard.state() == RunState::Pending)?;
+        if let Some(check) = &job.spec().health_check
+            && self.first_unhealthy(job, check.time_to_start_ms()).is_some()
+        {
+            return Some((Trouble::Unhealthy(self.service_run(job.uid)?), None));
+        }
+        let is_down = |shard: &ShardRecord| {
+            shard.state() == RunState::Pending && shard.live_attempts().next().is_none()
+        };
+        let (run, shard) = self.started_shards(job).find(|(_, shard)| is_down(shard))?;
         Some((Trouble::Down(Some(run)), shard.attempts.last().and_then(|attempt| attempt.ended_at)))
     }
 
@@ -207,9 +231,16 @@ impl Core {
             Trouble::Down(None) => {
                 ("down", None, "its run was cancelled; enable the job to start it again".to_owned())
             }
-            Trouble::Down(run) => {
-                let (running, wanted) = self.replicas_of(job).map_or((0, 0), |own| (own.running, own.wanted));
-                ("down", run, format!("shards with a process: {running} of {wanted}{}", because(run)))
+            Trouble::Down(run) => ("down", run, format!("{}{}", self.describe_replicas(job), because(run))),
+            Trouble::Unhealthy(run) => {
+                let (item, answer) = self.first_unhealthy(job, 0).unwrap_or_default();
+                ("unhealthy", Some(run), format!("{}; shard {item}: {answer}", self.describe_replicas(job)))
+            }
+            Trouble::RolloutStuck | Trouble::RolledBack => {
+                ("rollout", None, self.rollout(name).map(|view| view.message).unwrap_or_default())
+            }
+            Trouble::Failed(run) if job.spec().health_check.is_some() => {
+                ("failed", Some(run), format!("{}{}", self.describe_replicas(job), because(Some(run))))
             }
             Trouble::Failed(run) => {
                 ("failed", Some(run), reason_of(run).unwrap_or("its last run failed".into()))

@@ -9,3 +9,4 @@ pub(super) mod overview;
 pub(super) mod queries;
 pub(super) mod resources;
 pub mod run_json;
+pub(super) mod services;

@@ -42,6 +42,7 @@ pub struct JobView {
     /// Why it is failing.
     pub problem: Option<String>,
     pub replicas: Option<Replicas>,
+    pub rollout: Option<belfry_common::proto::RolloutState>,
     pub last_run: Option<LastRun>,
     pub succeeded_at: Option<UnixMillis>,
     /// When the longest waiting of its due runs was due.
@@ -113,6 +114,7 @@ impl Core {
         self.catalog
             .apps()
             .values()
+            .chain(self.rollouts.all_versions().filter_map(|version| version.app.as_ref()))
             .filter_map(|app| artifact_digest(&app.spec.url))
             .map(str::to_owned)
             .collect()
@@ -317,6 +319,7 @@ impl Core {
                 .failure_of(job)
                 .map(|(trouble, since)| self.describe_trouble(job, trouble, since).message),
             replicas: self.replicas_of(job),
+            rollout: self.rollouts.get(job.uid).map(|rollout| rollout.state()),
             last_run: self.triggers.position(job.uid).last_run,
             succeeded_at: self.triggers.position(job.uid).succeeded_at,
             waiting_since: self.longest_waiting(job).map(|(since, _)| since),

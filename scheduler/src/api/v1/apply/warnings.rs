@@ -24,7 +24,12 @@ pub async fn find_warnings(
         let of_rule = |(name, rule): (&String, _)| {
             Some(likely_mistake("alert", name, core.doubt_alert_rule(rule, Some(&manifest), &groups)?))
         };
-        let warnings = Vec::from_iter(manifest.alerts.iter().filter_map(of_rule));
+        let mut warnings = Vec::from_iter(manifest.alerts.iter().filter_map(of_rule));
+        for (name, _, reason) in
+            core.restarts_by(&manifest).into_iter().filter(|(_, group, _)| reader.sees(group))
+        {
+            warnings.push(Warning { kind: "job".to_owned(), name, reason: Reason::of(&reason) });
+        }
         (manifest, groups, warnings)
     };
     let (mut manifest, groups, mut warnings) = services.driver.read(doubt_names).await?;

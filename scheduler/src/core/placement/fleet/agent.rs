@@ -151,9 +151,12 @@ impl Agent {
     }
 
     /// An agent without a label `agent` has its name as that.
+    pub fn label(&self, key: &str) -> Option<&String> {
+        self.labels.get(key).or((key == NAME_LABEL).then_some(&self.name))
+    }
+
     pub fn meets(&self, constraints: &Labels) -> bool {
-        let value_of = |key: &String| self.labels.get(key).or((key == NAME_LABEL).then_some(&self.name));
-        constraints.iter().all(|(key, value)| value_of(key) == Some(value))
+        constraints.iter().all(|(key, value)| self.label(key) == Some(value))
     }
 
     pub fn can_execute(&self, kind: TaskKind) -> bool {

@@ -93,6 +93,14 @@ impl Fleet {
         self.agent_mut(agent).moving.remove(&id)
     }
 
+    pub fn set_preemptible(&mut self, agent: AgentId, id: AttemptId, preemptible_at: Option<i32>) {
+        let attempt = LiveAttempt { preemptible_at, ..self[agent].attempts[&id].clone() };
+        if self.remove_attempt(agent, id) {
+            self.note_moving(agent, id);
+        }
+        self.add_attempt(agent, id, attempt);
+    }
+
     pub fn note_moving(&mut self, agent: AgentId, id: AttemptId) {
         self.agent_mut(agent).moving.insert(id);
     }
