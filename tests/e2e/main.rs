@@ -59,6 +59,7 @@ mod retention;
 mod retries;
 mod route_access;
 mod schedules;
+mod sdk_instances;
 mod sdks;
 mod secrets;
 mod tasks;

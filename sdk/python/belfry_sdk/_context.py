@@ -29,6 +29,9 @@ class Context:
     def __init__(self, attempt: Message, on_progress: Callable[[float, str], None]) -> None:
         self._attempt = attempt
         self._on_progress = on_progress
+        self._on_log: Callable[[str], None] = print
+        # Set while a streaming job should end after its batch.
+        self._yields = False
         self._cancelled = threading.Event()
         self._step: Message = {}
         self.job_name: str = attempt["jobName"]
@@ -58,6 +61,10 @@ class Context:
     def progress(self, percent: float, text: str = "") -> None:
         """Shows how far the attempt has got."""
         self._on_progress(percent, text)
+
+    def log(self, line: object) -> None:
+        """Adds a line to the run's log, from any thread."""
+        self._on_log(str(line))
 
     def wait(self, seconds: float) -> None:
         """Sleeps, and raises `Cancelled` as soon as the attempt is cancelled."""

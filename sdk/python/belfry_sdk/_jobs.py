@@ -58,7 +58,7 @@ class Jobs:
             streams = context.props.get("streaming.process", "").strip().lower() == "true"
             while (items := fetch(context)) is not None and len(items) > 0:
                 process(context, items)
-                if not streams or context.cancelled:
+                if not streams or context.cancelled or context._yields:
                     return
 
     def serve(self) -> None:
@@ -112,7 +112,7 @@ class Jobs:
 
     def _run_within(self, listeners: list[Listener], context: Context) -> Any:
         if not listeners:
-            return self._choose(context)(context)
+            return self._choose(context.job_name, context._attempt.get("jobClass"))(context)
         listeners[0].before(context)
         try:
             output = self._run_within(listeners[1:], context)
@@ -122,9 +122,8 @@ class Jobs:
         listeners[0].after(context, None)
         return output
 
-    def _choose(self, context: Context) -> Job:
-        job_class = context._attempt.get("jobClass")
-        name = job_class or context.job_name
+    def _choose(self, job_name: str, job_class: str | None) -> Job:
+        name = job_class or job_name
         if name in self._jobs:
             return self._jobs[name]
         if len(self._jobs) == 1 and not job_class:

@@ -17,6 +17,7 @@ pub struct Context {
     pub(crate) attempt: Attempt,
     /// Set while a streaming job should end after its batch.
     pub(crate) yields: Arc<AtomicBool>,
+    pub(crate) on_log: Box<dyn Fn(&str) + Send + Sync>,
     canceller: Canceller,
     on_progress: Box<OnProgress>,
     result: Mutex<Map<String, Value>>,
@@ -103,6 +104,7 @@ impl Context {
         Self {
             attempt,
             yields: Arc::default(),
+            on_log: Box::new(|line| println!("{line}")),
             canceller,
             on_progress: Box::new(on_progress),
             result: Mutex::default(),
@@ -172,6 +174,11 @@ impl Context {
     /// Shows how far the attempt has got.
     pub fn progress(&self, percent: u8, text: &str) {
         (self.on_progress)(percent.min(100), text);
+    }
+
+    /// Adds a line to the run's log, from any thread.
+    pub fn log(&self, line: impl std::fmt::Display) {
+        (self.on_log)(&line.to_string());
     }
 
     /// Is kept on the shard, and given to later steps and to a parent.

@@ -111,7 +111,8 @@ impl Jobs {
 
     fn run_within(&self, listeners: &[Box<dyn Listener>], context: &Context) -> Result {
         let Some((listener, inner)) = listeners.split_first() else {
-            return guarded(|| self.choose(context)?.execute(context));
+            let class = context.attempt.job_class.as_deref();
+            return guarded(|| self.choose(context.job_name(), class)?.execute(context));
         };
         guarded(|| listener.before(context))?;
         let outcome = self.run_within(inner, context);
@@ -119,9 +120,9 @@ impl Jobs {
         outcome.and(told.map_err(panic_error))
     }
 
-    fn choose(&self, context: &Context) -> Result<&dyn SimpleJob> {
-        let class = context.attempt.job_class.as_deref().filter(|class| !class.is_empty());
-        let name = class.unwrap_or(context.job_name());
+    pub(crate) fn choose(&self, job_name: &str, class: Option<&str>) -> Result<&dyn SimpleJob> {
+        let class = class.filter(|class| !class.is_empty());
+        let name = class.unwrap_or(job_name);
         let only = self.jobs.values().next().filter(|_| self.jobs.len() == 1 && class.is_none());
         let known = || self.jobs.keys().cloned().collect::<Vec<_>>().join(", ");
         let job = self.jobs.get(name).or(only);

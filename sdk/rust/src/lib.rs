@@ -1,5 +1,5 @@
 //! Write jobs for the Belfry scheduler. Register them in [`Jobs`], call [`Jobs::serve`] from `main`, and
-//! test them with [`LocalExecutor`].
+//! test them with [`LocalExecutor`]. With the feature `instance`, an `Instance` runs them inside your application.
 //!
 //! ```
 //! use belfry_sdk::{Context, Jobs, LocalExecutor};
@@ -13,6 +13,8 @@
 
 mod context;
 mod durable;
+#[cfg(feature = "instance")]
+mod instance;
 mod jobs;
 #[cfg(feature = "lite")]
 pub mod lite;
@@ -21,6 +23,8 @@ mod worker;
 
 pub use context::{Canceller, Context, Input, InputShard};
 pub use durable::{Child, DurableJob, Step};
+#[cfg(feature = "instance")]
+pub use instance::{Instance, Registration, RunLog, RunningInstance};
 pub use jobs::{DataflowJob, Jobs, Listener, SimpleJob};
 pub use local::{LocalExecutor, ShardResult};
 pub use serde_json::Value;

@@ -49,7 +49,7 @@ impl Jobs {
         for context in attempts {
             let context = context?;
             let id = context.attempt.id.clone();
-            let mut result = fit_in_a_line(self.run(context));
+            let mut result = within_limits(self.run(context));
             result.extend([("type".to_owned(), "result".into()), ("id".to_owned(), id.into())]);
             // What is still buffered would land in the next attempt's log.
             let _ = io::stdout().flush();
@@ -65,7 +65,7 @@ impl Writer {
     }
 }
 
-fn fit_in_a_line(mut result: Map<String, Value>) -> Map<String, Value> {
+pub(crate) fn within_limits(mut result: Map<String, Value>) -> Map<String, Value> {
     for name in ["message", "error"] {
         if let Some(Value::String(text)) = result.get_mut(name) {
             *text = text.chars().take(MAX_TEXT_CHARS).collect();
@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn a_huge_error_is_cut_and_a_huge_output_fails_the_attempt() {
         let fitted =
-            |name: &str| fit_in_a_line(Map::from_iter([(name.to_owned(), "é".repeat(3 << 20).into())]));
+            |name: &str| within_limits(Map::from_iter([(name.to_owned(), "é".repeat(3 << 20).into())]));
         assert_eq!(fitted("error")["error"], "é".repeat(MAX_TEXT_CHARS));
         assert_eq!(fitted("output")["status"], "failed");
     }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::sharding::awaiting;
-use super::{Instance, Phase};
+use super::{LiteInstance, Phase};
 use crate::jobs::guarded;
 use crate::lite::items::{Item, Occasion};
 use crate::lite::layout::{ORPHANS, SHARDING_DUE};
@@ -29,7 +29,7 @@ impl Stage {
     }
 }
 
-impl Instance {
+impl LiteInstance {
     /// Waits for the other instances. One that finds them all there calls the listener, and then lets them go.
     pub(super) fn meet(
         &self,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use belfry_common::time::{UnixMillis, format_time, now_millis};
 
-use super::{Instance, Phase};
+use super::{LiteInstance, Phase};
 use crate::lite::Result;
 use crate::lite::items::{MISFIRE, Occasion};
 use crate::lite::nodes::{Change, Nodes};
@@ -15,7 +15,7 @@ const LONGEST_SLEEP_MS: i64 = 1000;
 /// A time that is noticed later than this, as after a suspension, has been missed.
 const MAX_LATENESS_MS: i64 = 10_000;
 
-impl Instance {
+impl LiteInstance {
     pub(super) fn keep_time(&self, mut handled_through: UnixMillis) {
         while !self.has_reached(Phase::Finishing) {
             let setup = self.setup();

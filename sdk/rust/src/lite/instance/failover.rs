@@ -2,7 +2,7 @@
 
 use belfry_common::time::now_millis;
 
-use super::Instance;
+use super::LiteInstance;
 use super::item_locks::Registered;
 use crate::lite::Result;
 use crate::lite::items::{Item, Mark, Occasion, as_json};
@@ -10,7 +10,7 @@ use crate::lite::layout::*;
 use crate::lite::nodes::{Change, Nodes};
 use crate::lite::runtime::warn;
 
-impl Instance {
+impl LiteInstance {
     /// Clears what lost instances left. With failover, their running items go into the queue.
     pub(super) fn sweep(&self, nodes: &Nodes) -> Result {
         // In this order, an instance that has only just joined is not taken for lost.

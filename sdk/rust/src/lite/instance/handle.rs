@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::membership::agree_on_config;
-use super::{Instance, Phase, State};
+use super::{LiteInstance, Phase, State};
 use crate::context::lock;
 use crate::lite::layout::SEPARATOR;
 use crate::lite::runtime::warn;
@@ -13,7 +13,7 @@ use crate::lite::{Error, JobConfig, Lite, Result, Work, address};
 
 /// A job that this process is an instance of. Dropping it shuts it down, and waits for that.
 #[must_use = "the job is shut down when this is dropped"]
-pub struct RunningJob(Arc<Instance>);
+pub struct RunningJob(Arc<LiteInstance>);
 
 impl RunningJob {
     pub(in crate::lite) fn start(host: Lite, config: JobConfig, work: Work) -> Result<Self> {
@@ -47,7 +47,8 @@ impl RunningJob {
         };
         let (id, state) = (format!("{ip}{SEPARATOR}{}", std::process::id()), Mutex::new(state));
         let (yields, change, nudge) = Default::default();
-        let instance = Arc::new(Instance { job, id, ip, host, work, outbox, yields, state, change, nudge });
+        let instance =
+            Arc::new(LiteInstance { job, id, ip, host, work, outbox, yields, state, change, nudge });
         instance.join_first(&nodes)?;
         let (watcher, clock, runner) = (instance.clone(), instance.clone(), instance.clone());
         let started_at = belfry_common::time::now_millis();
@@ -99,7 +100,7 @@ impl Drop for RunningJob {
     }
 }
 
-impl Instance {
+impl LiteInstance {
     /// Lets the alerts and traces out before the program may end.
     pub(super) fn finish(&self) {
         lock(&self.outbox).wait_until_sent();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::sharding::Allocation;
-use super::{Instance, Phase};
+use super::{LiteInstance, Phase};
 use crate::Canceller;
 use crate::context::lock;
 use crate::lite::Result;
@@ -27,7 +27,7 @@ pub(super) struct ItemLock {
 
 /// While it lives, the watcher knows that the lock's nodes are not left over from an earlier process.
 pub(super) struct Registered<'a> {
-    instance: &'a Instance,
+    instance: &'a LiteInstance,
     pub item_lock: Arc<ItemLock>,
 }
 
@@ -55,7 +55,7 @@ impl Drop for Registered<'_> {
     }
 }
 
-impl Instance {
+impl LiteInstance {
     /// `earlier` gives the occasion, and the attempts so far.
     pub(super) fn new_item_lock(&self, earlier: Mark) -> Registered<'_> {
         // JSON readers hold 53 bits exactly.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Instance;
+use super::LiteInstance;
 use crate::lite::config::Stored;
 use crate::lite::layout::*;
 use crate::lite::nodes::{Change, Node, Nodes};
@@ -52,7 +52,7 @@ pub(super) fn agree_on_config(nodes: &Nodes, config: JobConfig, class: &str) -> 
     }
 }
 
-impl Instance {
+impl LiteInstance {
     /// A node with this id is a dead process's, as when a container restarts with the same pid.
     pub(super) fn join_first(&self, nodes: &Nodes) -> Result {
         let holder = nodes.get(&instance_path(&self.id))?.map(|node| node.stat.ephemeral_owner);

@@ -28,7 +28,7 @@ use super::{Error, Lite, Result, Work};
 use crate::context::lock;
 use item_locks::ItemLock;
 
-struct Instance {
+struct LiteInstance {
     job: String,
     id: String,
     ip: String,
@@ -72,7 +72,7 @@ enum Phase {
     Gone,
 }
 
-impl Instance {
+impl LiteInstance {
     fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
         look(&lock(&self.state))
     }

@@ -10,7 +10,7 @@ use belfry_common::time::{format_time, now_millis};
 
 use super::barrier::Stage;
 use super::item_locks::ItemLock;
-use super::{Instance, Phase, State};
+use super::{LiteInstance, Phase, State};
 use crate::context::{Attempt, lock};
 use crate::jobs::{describe, guarded};
 use crate::lite::items::Occasion;
@@ -22,7 +22,7 @@ use crate::lite::traces::Tracer;
 use crate::lite::{Firing, ItemFailed, Result};
 use crate::{Canceller, Context};
 
-impl Instance {
+impl LiteInstance {
     pub(super) fn keep_running(&self) {
         let mut seen = 0;
         loop {

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Instance, Phase};
+use super::{LiteInstance, Phase};
 use crate::jobs::guarded;
 use crate::lite::Result;
 use crate::lite::items::{Item, OWNER, Occasion, as_json, item_path};
@@ -30,7 +30,7 @@ fn has_begun(occasion: Occasion, items: &[Item]) -> bool {
     items.iter().any(|item| item.has_had(occasion))
 }
 
-impl Instance {
+impl LiteInstance {
     /// `None` while the firing must wait for the leader.
     pub(super) fn allocation(
         &self,

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use zookeeper_client::{EventType, PersistentWatcher, SessionState, WatchedEvent};
 
 use super::membership::Place;
-use super::{Instance, Phase};
+use super::{LiteInstance, Phase};
 use crate::lite::config::Stored;
 use crate::lite::items::{Occasion, RUNNER};
 use crate::lite::layout::*;
@@ -37,7 +37,7 @@ struct Chores {
 }
 
 struct Watcher<'a> {
-    instance: &'a Instance,
+    instance: &'a LiteInstance,
     /// The session that holds the instance's node.
     joined_in: i64,
     is_dismissed: bool,
@@ -53,7 +53,7 @@ struct Watcher<'a> {
     complaint: Option<String>,
 }
 
-impl Instance {
+impl LiteInstance {
     pub(super) fn keep_watch(&self, first: Nodes, started_at: UnixMillis) {
         let (joined_in, reconciled_at) = (first.session(), Instant::now());
         let mut watcher = Watcher {
