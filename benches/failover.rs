@@ -1,5 +1,5 @@
-//! How long jobs stop firing when the leader goes, with the default settings on ZooKeeper's default
-//! `tickTime`. `docs/performance.md` gives the method. Exits with 1 if a target is missed.
+//! How long jobs stop firing when the leader goes, with the default settings, on PostgreSQL and on ZooKeeper
+//! with its default `tickTime`. `docs/performance.md` gives the method. Exits with 1 if a target is missed.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/e2e/support/mod.rs"]
@@ -9,22 +9,34 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use belfry_common::time::now_millis;
-use belfry_test_servers::ZooKeeper;
+use belfry_test_servers::{Database, Kind, ZooKeeper};
 use rustix::process::Signal;
 use serde_json::json;
 use support::{Cluster, Nodes, Scratch, is_alive, wait_for};
 
 const SAMPLES: u64 = 10;
-const SESSION_TIMEOUT_MS: i64 = 4000;
+const ELECTION_TIMEOUT_MS: i64 = 4000;
 /// From a kill of the leader of three Nomad servers to the next write, on the same kind of machine.
 const NOMAD_MS: u128 = 2800;
 const MANY_JOBS: usize = 100_000;
 const CLIENTS: usize = 32;
 
 fn main() -> ExitCode {
+    let database = Database::start(Kind::PostgreSql);
+    println!("The election in PostgreSQL:");
+    let mut is_met = with_few_jobs(&mut Cluster::on_database(&database.url(), &[]).filled(2, 1));
+    drop(database);
     let zookeeper = ZooKeeper::start();
-    let mut is_met = time_to_next_write(&zookeeper) < NOMAD_MS;
+    println!("The election in ZooKeeper:");
+    is_met &= time_to_next_write(&zookeeper) < NOMAD_MS;
     let mut cluster = Cluster::start(&zookeeper, 2, 1, &[]);
+    is_met &= with_few_jobs(&mut cluster);
+    with_many_jobs(&mut cluster, &zookeeper);
+    if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Gives whether the targets are met.
+fn with_few_jobs(cluster: &mut Cluster) -> bool {
     let api = cluster.api();
     let service = format!("echo $$ > {}; exec sleep 1d", cluster.path("pid").display());
     api.put_job("service", json!({ "command": service, "jobExecutionType": "DAEMON" }));
@@ -33,16 +45,22 @@ fn main() -> ExitCode {
         json!({ "command": cluster.mark("$BELFRY_FENCING_TOKEN $(date +%s%3N)"), "every": "100ms" }),
     );
     cluster.wait_for_marks(2);
-    let pid = std::fs::read_to_string(cluster.path("pid")).unwrap();
+    let pid = service_pid(cluster);
 
+    let mut is_met = true;
     for (name, signal, target_ms) in [
-        ("kill -9", Signal::KILL, SESSION_TIMEOUT_MS + 2000),
-        ("SIGSTOP", Signal::STOP, SESSION_TIMEOUT_MS + 2000),
+        ("kill -9", Signal::KILL, 1000),
+        ("SIGSTOP", Signal::STOP, ELECTION_TIMEOUT_MS + 2000),
         ("SIGTERM", Signal::TERM, 1000),
     ] {
-        is_met &= report(name, &mut cluster, signal) <= target_ms;
+        is_met &= report(name, cluster, signal) <= target_ms;
     }
+    assert!(is_alive(pid), "the service has lost its process");
+    is_met
+}
 
+fn with_many_jobs(cluster: &mut Cluster, zookeeper: &ZooKeeper) {
+    let pid = service_pid(cluster);
     let (api, began) = (cluster.api(), Instant::now());
     std::thread::scope(|scope| {
         for client in 0..CLIENTS {
@@ -54,17 +72,20 @@ fn main() -> ExitCode {
             });
         }
     });
-    let nodes = Nodes::of(&zookeeper).children("/elasticjob-cloud/belfry/store").unwrap().len();
+    let nodes = Nodes::of(zookeeper).children("/elasticjob-cloud/belfry/store").unwrap().len();
     println!("{MANY_JOBS} jobs registered in {:.1} s, in {nodes} nodes", began.elapsed().as_secs_f64());
-    report("SIGTERM with those jobs", &mut cluster, Signal::TERM);
+    report("SIGTERM with those jobs", cluster, Signal::TERM);
     assert_eq!(cluster.api().get(&format!("/api/v1/jobs/job{}", MANY_JOBS - 1))["revision"], 1);
-    assert!(is_alive(pid.trim()), "the service has lost its process");
-    if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    assert!(is_alive(pid), "the service has lost its process");
 }
 
-/// With the session timeout that `docs/guides/three-nodes.md` recommends for a quick change. Gives the longest.
+fn service_pid(cluster: &Cluster) -> String {
+    std::fs::read_to_string(cluster.path("pid")).unwrap().trim().to_owned()
+}
+
+/// Of an empty cluster of three. Gives the longest.
 fn time_to_next_write(zookeeper: &ZooKeeper) -> u128 {
-    let mut cluster = Cluster::start(zookeeper, 3, 0, &["zk_session_timeout=2s", "zk_namespace=quick"]);
+    let mut cluster = Cluster::start(zookeeper, 3, 0, &["zk_namespace=quick"]);
     let sample = |number: u64| {
         std::thread::sleep(Duration::from_millis(1000 + number * 500 / SAMPLES));
         let (old, began) = (cluster.leader(), Instant::now());
@@ -81,7 +102,7 @@ fn time_to_next_write(zookeeper: &ZooKeeper) -> u128 {
     let mut gaps: Vec<_> = (0..SAMPLES).map(sample).collect();
     gaps.sort_unstable();
     println!(
-        "kill -9 to the next write, with 2 s: median {} ms, longest {} ms",
+        "kill -9 to the next write: median {} ms, longest {} ms",
         gaps[gaps.len() / 2],
         gaps[gaps.len() - 1]
     );

@@ -7,5 +7,6 @@ pub mod sql;
 pub mod traces;
 mod unusable;
 pub mod web;
+pub mod zookeeper_tls;
 
 pub use unusable::{Unusable, check_format};

@@ -7,5 +7,5 @@ images:
 configMapGenerator:
   - name: belfry-settings
     literals:
-      # Set it before you raise the schedulers' replicas.
+      # For standbys on ZooKeeper, set it before you raise the schedulers' replicas.
       - BELFRY_ZK_SERVERS=

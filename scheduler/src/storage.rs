@@ -1,7 +1,8 @@
-//! Which store and which history the settings choose, and opening them.
+//! Which store, history and election the settings choose, and opening them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::runtime::Handle;
@@ -17,11 +18,18 @@ pub struct Storage {
     pub data_dir: PathBuf,
     pub state: StateStore,
     /// Set in a cluster.
-    pub ensemble: Option<Ensemble>,
+    pub election: Option<ElectionBackend>,
     /// Without one, the history is SQLite.
     pub database: Option<Database>,
     /// The stores that are opened here give secrets as they are stored. `SealedStore` applies the keys.
     pub secret_keys: SecretKeys,
+}
+
+/// Where the schedulers of a cluster choose their leader.
+#[derive(Clone)]
+pub enum ElectionBackend {
+    ZooKeeper(Ensemble),
+    Sql { database: Database, timeout: Duration },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +37,16 @@ pub enum StateStore {
     Sqlite,
     ZooKeeper,
     Sql,
+}
+
+impl ElectionBackend {
+    /// A leader that is silent for this long is replaced.
+    pub fn timeout(&self) -> Duration {
+        match self {
+            Self::ZooKeeper(ensemble) => ensemble.session_timeout,
+            Self::Sql { timeout, .. } => *timeout,
+        }
+    }
 }
 
 impl StateStore {
@@ -42,6 +60,15 @@ impl StateStore {
 }
 
 impl Storage {
+    pub fn is_cluster(&self) -> bool {
+        self.election.is_some()
+    }
+
+    /// The ZooKeeper that has the election, and perhaps the store.
+    pub fn ensemble(&self) -> Option<&Ensemble> {
+        if let Some(ElectionBackend::ZooKeeper(ensemble)) = &self.election { Some(ensemble) } else { None }
+    }
+
     pub fn state_file(&self) -> PathBuf {
         self.data_dir.join("state.db")
     }
@@ -66,13 +93,15 @@ impl Storage {
         Ok(match self.state {
             StateStore::Sqlite => Box::new(SqliteStore::open(&self.state_file())?),
             StateStore::ZooKeeper => Box::new(ZkStore::new(
-                self.ensemble.clone().context("zk_servers is not set")?,
+                self.ensemble().cloned().context("zk_servers is not set")?,
                 runtime.clone(),
             )),
-            StateStore::Sql => Box::new(SqlStore::open(
-                self.database.clone().context("event_trace_rdb_url is not set")?,
-                runtime.clone(),
-            )?),
+            StateStore::Sql => {
+                let database = self.database.clone().context("event_trace_rdb_url is not set")?;
+                let store = SqlStore::open(database, runtime.clone())?;
+                let is_candidate = matches!(self.election, Some(ElectionBackend::Sql { .. }));
+                Box::new(if is_candidate { store.for_candidate() } else { store })
+            }
         })
     }
 
@@ -93,7 +122,7 @@ impl Storage {
     }
 
     pub fn describe_store(&self) -> String {
-        match (self.state, &self.ensemble, &self.database) {
+        match (self.state, self.ensemble(), &self.database) {
             (StateStore::ZooKeeper, Some(ensemble), _) => {
                 format!("ZooKeeper's /{}/belfry", ensemble.namespace)
             }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
@@ -83,8 +83,5 @@ pub fn read_authorities(key: &str, path: &Path) -> anyhow::Result<Vec<reqwest::C
 }
 
 fn read_certificates(key: &str, path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let found = found.with_context(|| format!("{key}: cannot read {}", path.display()))?;
-    ensure!(!found.is_empty(), "{key}: {} holds no PEM certificate", path.display());
-    Ok(found)
+    belfry_connect::zookeeper_tls::read_certificates(path).context(key.to_owned())
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use belfry_connect::zookeeper_tls::ZooKeeperTls;
+use belfry_sdk::lite::RegistryConfig;
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error};
 
 use crate::store::Unusable;
@@ -13,6 +15,7 @@ pub struct Ensemble {
     pub namespace: String,
     /// `USER:PASSWORD`.
     pub digest: Option<String>,
+    pub tls: Option<ZooKeeperTls>,
     pub session_timeout: Duration,
 }
 
@@ -22,7 +25,15 @@ impl Ensemble {
         if let Some(digest) = &self.digest {
             connector = connector.with_auth("digest", digest.as_bytes());
         }
-        let connected = connector.connect(&self.servers).await.map_err(failure);
+        let connected = match &self.tls {
+            None => connector.connect(&self.servers).await.map_err(failure),
+            Some(tls) => match connector.with_tls(tls.options()?).secure_connect(&self.servers).await {
+                Err(error @ (Error::Timeout | Error::NoHosts)) => {
+                    Err(tls.find_problem(&self.servers).await.map_or(error.into(), anyhow::Error::msg))
+                }
+                outcome => outcome.map_err(failure),
+            },
+        };
         let client = connected.with_context(|| format!("cannot reach ZooKeeper at {}", self.servers))?;
         let chroot = client.path();
         ensure!(
@@ -32,6 +43,17 @@ impl Ensemble {
             ))
         );
         Ok(client)
+    }
+
+    /// For reading Lite's jobs on the same servers.
+    pub fn lite_registry(&self) -> RegistryConfig {
+        let mut config = RegistryConfig::new(&self.servers, &self.namespace);
+        config.digest.clone_from(&self.digest);
+        config.tls_ca = self.tls.as_ref().map(|tls| tls.authority.clone());
+        config.tls_identity = self.tls.as_ref().and_then(|tls| tls.identity.clone());
+        config.connection_timeout = Duration::from_secs(3);
+        config.max_retries = 1;
+        config
     }
 
     /// A node of ours. Nothing is written anywhere else.

@@ -146,4 +146,42 @@ fn the_manifests_pass_the_restricted_policy_and_their_commands_work() {
         api.get("/api/v1/cluster")["leader"],
         format!("http://pod-0.belfry-scheduler.belfry.svc:{port}")
     );
+    drop(pods);
+    check_standbys(&kubernetes);
+}
+
+fn check_standbys(kubernetes: &Kubernetes) {
+    let database = database!(belfry_test_servers::Kind::PostgreSql);
+    success(
+        kubernetes.kubectl(
+            "apply --server-side --validate=strict --warnings-as-errors -k deploy/kubernetes-standbys",
+        ),
+    );
+    let replicas =
+        success(kubernetes.kubectl("get statefulset/belfry-scheduler -o jsonpath={.spec.replicas}"));
+    let container = kubernetes.container_of("statefulset/belfry-scheduler");
+    let map = container["envFrom"][0]["configMapRef"]["name"].as_str().unwrap();
+    let settings = success(kubernetes.kubectl(&format!("get configmap/{map} -o jsonpath={{.data}}")));
+    let settings: std::collections::BTreeMap<String, String> = serde_json::from_str(&settings).unwrap();
+    let start_pod = |number| {
+        let (root, port) = (kubernetes.folder.path().join(format!("pod-{number}")), free_port());
+        std::fs::create_dir(&root).unwrap();
+        let mut command = command_for(&container, &root, "");
+        // There is no cluster DNS.
+        command.args(["--set=hostname=127.0.0.1", &format!("--set=http_port={port}")]).envs(&settings);
+        command.env("BELFRY_AUTH_PASSWORD", PASSWORD).env("BELFRY_EVENT_TRACE_RDB_URL", database.url());
+        let mut pod = Server::new(command, &root.join("log"), Signal::TERM);
+        let api = Api::new(&format!("http://127.0.0.1:{port}"));
+        pod.start();
+        pod.wait_until_ready(|| {
+            api.request("GET", "/healthz").send().is_ok_and(|reply| reply.status() == 200)
+        });
+        (pod, api)
+    };
+    let pods = Vec::from_iter((0..replicas.parse::<usize>().unwrap()).map(start_pod));
+    let status = pods[2].1.login("root", PASSWORD).unwrap().get("/api/v1/cluster");
+    assert_eq!(
+        (&status["leader"], status["schedulers"].as_array().unwrap().len()),
+        (&json!(pods[0].1.url), 3)
+    );
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// Waits for a time after now to run, then checks that each ran at most once and that none is missing.
-fn assert_fires_on(cluster: &Cluster, job: &str, period_ms: i64) {
+pub fn assert_fires_on(cluster: &Cluster, job: &str, period_ms: i64) {
     let now = now_millis();
     let times = || cluster.marks().iter().map(|mark| millis(&json!(mark))).collect::<Vec<_>>();
     wait_until("a new fire", || times().iter().any(|time| *time > now));
@@ -30,7 +30,7 @@ fn assert_fires_on(cluster: &Cluster, job: &str, period_ms: i64) {
     assert_eq!(marked, ran);
 }
 
-fn epoch(cluster: &Cluster) -> u64 {
+pub fn epoch(cluster: &Cluster) -> u64 {
     cluster.api().get("/api/v1/cluster")["epoch"].as_u64().unwrap()
 }
 
@@ -61,6 +61,14 @@ fn s1_a_new_leader_adopts_running_tasks() {
         assert_eq!((runs.len(), standby.log(id, "shard=2").as_str()), (1, "started\n"));
         assert!(cluster.marks() == pids && pids.iter().all(is_alive));
     }
+}
+
+#[test]
+fn a_leader_whose_process_has_ended_is_replaced_before_its_timeout() {
+    let zookeeper = zookeeper!();
+    let mut cluster = Cluster::start(&zookeeper, 2, 0, &["election_timeout=1h"]);
+    cluster.end_leader(Signal::KILL);
+    wait_until("the reason", || cluster.schedulers[1].server.log().contains("has ended, and was deposed"));
 }
 
 #[test]

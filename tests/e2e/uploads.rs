@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn deploy(api: &Api, scratch: &impl Scratch, text: &str) {
+pub fn deploy(api: &Api, scratch: &impl Scratch, text: &str) {
     scratch.file("shop/bin/start.sh", "#!/bin/sh\ncat data/text; ls -A\n");
     scratch.file("shop/data/text", &format!("{text}\n"));
     scratch.file("shop/.git/HEAD", "");
@@ -13,7 +13,7 @@ fn deploy(api: &Api, scratch: &impl Scratch, text: &str) {
     api.put_job("job", json!({ "appName": "shop" }));
 }
 
-fn printed(text: &str) -> String {
+pub fn printed(text: &str) -> String {
     format!("{text}\nbin\ndata\n")
 }
 

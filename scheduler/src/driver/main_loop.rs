@@ -116,9 +116,9 @@ impl MainLoop {
                 return Err(error);
             }
             if error.is::<Superseded>() && self.parts.alone {
-                return Err(
-                    error.context("zk_servers: schedulers that share a store need it for their election")
-                );
+                return Err(error.context(
+                    "zk_servers: schedulers that share a store need it for their election, or election=sql",
+                ));
             }
             if self.term() != Some(term) {
                 break;

@@ -1,79 +1,29 @@
-//! The election of a cluster: each scheduler has an ephemeral, numbered node, and the lowest leads.
+//! The election in ZooKeeper: each scheduler has an ephemeral, numbered node, and the lowest leads.
 //!
 //! The leader rewrites its node four times in each session timeout. That shows it that it still has a
 //! quorum, and lets a standby depose it after exactly one timeout, where ZooKeeper's own expiry can take
 //! a `tickTime` longer.
 
 use std::convert::Infallible;
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use belfry_common::proto::Candidate;
 use prost::Message;
-use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use zookeeper_client::{Client, CreateMode, Error, OneshotWatcher};
 
-use crate::election::leadership::{Leadership, LeadershipWatch};
-use crate::storage::Storage;
+use super::candidacy::{CANNOT_WRITE, Candidacy, LOST_PLACE, RETRY_PAUSE, WITHDRAW_LIMIT};
+use super::leadership::Leadership;
+use super::process_watch::until_gone;
 use crate::store::Unusable;
 use crate::zookeeper::{Ensemble, failure, if_present};
 
 const FOLDER: &str = "election";
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const WITHDRAW_LIMIT: Duration = Duration::from_millis(500);
-
-pub struct Election {
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<anyhow::Result<()>>,
-}
-
-impl Election {
-    /// The caller holds the lock on `data_dir`.
-    pub fn enter(
-        ensemble: Ensemble,
-        url: String,
-        storage: &Storage,
-        leadership: LeadershipWatch,
-    ) -> anyhow::Result<Self> {
-        let folder = storage.data_dir.metadata()?;
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let digest = Sha256::digest(format!("{boot} {} {} {url}", folder.dev(), folder.ino()));
-        let prefix = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "-";
-        let runner = Runner {
-            ensemble,
-            url,
-            store: storage.state.name(),
-            prefix,
-            leadership,
-            terms: 0,
-            candidate_node: None,
-        };
-        let (stop, stopped) = oneshot::channel();
-        Ok(Self { stop, task: tokio::spawn(runner.run(stopped)) })
-    }
-
-    /// Completes if the election can never be reached with these settings.
-    pub async fn failed(&mut self) -> anyhow::Error {
-        match (&mut self.task).await {
-            Ok(Ok(())) => std::future::pending().await,
-            Ok(Err(error)) => error,
-            Err(error) => error.into(),
-        }
-    }
-
-    /// Lets the next scheduler lead at once.
-    pub async fn withdraw(self) {
-        drop(self.stop);
-        let _ = self.task.await;
-    }
-}
 
 /// Whether any scheduler is running on the namespace.
-pub async fn has_candidates(ensemble: &Ensemble) -> anyhow::Result<bool> {
+pub(super) async fn has_candidates(ensemble: &Ensemble) -> anyhow::Result<bool> {
     let children = if_present(ensemble.connect().await?.get_children(&ensemble.own_path(FOLDER)).await)?;
     Ok(children.is_some_and(|(names, _)| !names.is_empty()))
 }
@@ -85,33 +35,33 @@ pub async fn name_store(ensemble: &Ensemble, store: &str) -> anyhow::Result<()> 
     client.set_data(&folder, store.as_bytes(), None).await.map(drop).map_err(failure)
 }
 
-struct Runner {
+pub(super) struct Runner {
+    candidacy: Candidacy,
     ensemble: Ensemble,
-    url: String,
     store: &'static str,
-    /// Begins the names of our nodes, so that one left by an earlier session or process is recognised.
-    prefix: String,
-    leadership: LeadershipWatch,
-    terms: u64,
     /// Our node, and the session that owns it.
     candidate_node: Option<(Client, String)>,
 }
 
 impl Runner {
-    async fn run(mut self, mut stopped: oneshot::Receiver<()>) -> anyhow::Result<()> {
+    pub fn new(candidacy: Candidacy, ensemble: Ensemble, store: &'static str) -> Self {
+        Self { candidacy, ensemble, store, candidate_node: None }
+    }
+
+    pub async fn run(mut self, mut stopped: oneshot::Receiver<()>) -> anyhow::Result<()> {
         loop {
             let error = tokio::select! {
                 Err(error) = self.take_part() => error,
                 _ = &mut stopped => break,
             };
-            self.step_aside(format!("{error:#}"));
+            self.candidacy.step_aside(format!("{error:#}"));
             if error.is::<Unusable>() {
                 return Err(error);
             }
             self.candidate_node = None;
             sleep(RETRY_PAUSE).await;
         }
-        self.leadership.update(Leadership::end_term);
+        self.candidacy.leadership.update(Leadership::end_term);
         if let Some((client, path)) = &self.candidate_node {
             let _ = timeout(WITHDRAW_LIMIT, client.delete(path, None)).await;
         }
@@ -132,7 +82,7 @@ impl Runner {
         let folder = self.ensemble.make_folder(client, FOLDER).await?;
         self.check_store(client, &folder).await?;
         let (start, node) =
-            (format!("{folder}/{}", self.prefix), self.ensemble.node(CreateMode::EphemeralSequential));
+            (format!("{folder}/{}-", self.candidacy.id), self.ensemble.node(CreateMode::EphemeralSequential));
         let (_, number) = client.create(&start, &self.describe(None), &node).await.map_err(failure)?;
         let own = format!("{start}{number}");
         self.candidate_node = Some((client.clone(), own.clone()));
@@ -145,15 +95,15 @@ impl Runner {
                 continue;
             }
             if !line.contains(&own) {
-                bail!("this scheduler was silent for too long, and lost its place in the election");
+                bail!(LOST_PLACE);
             }
             self.list_schedulers(client, &line).await?;
             let (elasticjob_runs, elasticjob_changes) = self.watch_elasticjob(client).await?;
             let play_part = async {
                 if elasticjob_runs {
                     let path = self.ensemble.elasticjob_path("ha/election");
-                    self.step_aside(format!("an ElasticJob scheduler holds {path}; stop it"));
-                    self.leadership.update(|current| current.leader = None);
+                    self.candidacy.step_aside(format!("an ElasticJob scheduler holds {path}; stop it"));
+                    self.candidacy.leadership.update(|current| current.leader = None);
                     std::future::pending().await
                 } else if line[0] == own {
                     self.lead(client, &own, line.len() > 1).await
@@ -190,40 +140,42 @@ impl Runner {
         let wait_limit = self.ensemble.session_timeout;
         let part = |current: &Leadership| (current.epoch, current.wants_step_down);
         loop {
-            let known @ (epoch, wants_step_down) = self.leadership.read(part);
+            let known @ (epoch, wants_step_down) = self.candidacy.leadership.read(part);
             if wants_step_down && has_standby {
-                self.leadership.update(Leadership::end_term);
+                self.candidacy.leadership.update(Leadership::end_term);
                 if_present(client.delete(own, None).await)?;
-                bail!("this scheduler cannot write the store, so it lets another try");
+                bail!(CANNOT_WRITE);
             }
             let pulse = timeout(wait_limit / 2, client.set_data(own, &self.describe(epoch), None)).await;
             if_present(pulse.ok().context("ZooKeeper does not confirm that this scheduler leads")?)?
                 .context("this scheduler was silent for too long, and was deposed")?;
-            self.terms += 1;
-            self.leadership.update(|current| {
-                current.term.get_or_insert(self.terms);
-                current.leader = None;
-                current.obstacle = None;
-            });
-            let _ = timeout(wait_limit / 4, self.leadership.until_changed(&known, part)).await;
+            self.candidacy.lead();
+            let _ = timeout(wait_limit / 4, self.candidacy.leadership.until_changed(&known, part)).await;
         }
     }
 
     async fn follow(&self, client: &Client, first: &str) -> anyhow::Result<Infallible> {
-        while let Some((data, stat, changes)) = if_present(client.get_and_watch_data(first).await)? {
-            let leader =
-                Candidate::decode(&data[..]).with_context(|| format!("{first} is not a scheduler's node"))?;
-            let (url, wait_limit) = (leader.url.clone(), Duration::from_millis(leader.timeout_ms));
-            if self.leadership.read(|current| {
-                current.obstacle.is_some() || current.leader.as_ref().is_none_or(|known| known.url != url)
-            }) {
-                tracing::info!("standing by for the leader at {url}");
+        if let Some((data, _)) = if_present(client.get_data(first).await)? {
+            let url = decode(first, &data)?.url;
+            tokio::select! {
+                outcome = self.depose_when_silent(client, first) => outcome?,
+                () = until_gone(&url) => {
+                    if if_present(client.delete(first, None).await)?.is_some() {
+                        tracing::warn!("the leader at {url} has ended, and was deposed");
+                    }
+                }
             }
-            self.leadership.update(|current| {
-                current.end_term();
-                current.leader = Some(leader);
-                current.obstacle = None;
-            });
+        }
+        self.candidacy.leadership.update(|current| current.leader = None);
+        std::future::pending().await
+    }
+
+    /// Returns once the leader's node is gone.
+    async fn depose_when_silent(&self, client: &Client, first: &str) -> anyhow::Result<()> {
+        while let Some((data, stat, changes)) = if_present(client.get_and_watch_data(first).await)? {
+            let leader = decode(first, &data)?;
+            let (url, wait_limit) = (leader.url.clone(), Duration::from_millis(leader.timeout_ms));
+            self.candidacy.follow(leader);
             if timeout(wait_limit, changes.changed()).await.is_err() {
                 // The version keeps a leader that has just spoken, so a stalled standby can do no harm.
                 match client.delete(first, Some(stat.version)).await {
@@ -233,8 +185,7 @@ impl Runner {
                 }
             }
         }
-        self.leadership.update(|current| current.leader = None);
-        std::future::pending().await
+        Ok(())
     }
 
     async fn list_schedulers(&self, client: &Client, line: &[String]) -> anyhow::Result<()> {
@@ -245,8 +196,7 @@ impl Runner {
                 node.and_then(|(data, _)| Candidate::decode(&data[..]).ok()).map(|candidate| candidate.url),
             );
         }
-        urls.sort();
-        self.leadership.update(|current| current.schedulers = urls);
+        self.candidacy.list_schedulers(urls);
         Ok(())
     }
 
@@ -263,18 +213,11 @@ impl Runner {
         }
     }
 
-    fn step_aside(&self, why: String) {
-        if self.leadership.read(|current| current.obstacle.as_ref() != Some(&why)) {
-            tracing::warn!("not leading: {why}");
-        }
-        self.leadership.update(|current| {
-            current.end_term();
-            current.obstacle = Some(why);
-        });
-    }
-
     fn describe(&self, epoch: Option<u64>) -> Vec<u8> {
-        let timeout_ms = self.ensemble.session_timeout.as_millis() as u64;
-        Candidate { url: self.url.clone(), epoch, timeout_ms }.encode_to_vec()
+        self.candidacy.describe(epoch).encode_to_vec()
     }
+}
+
+fn decode(path: &str, data: &[u8]) -> anyhow::Result<Candidate> {
+    Candidate::decode(data).with_context(|| format!("{path} is not a scheduler's node"))
 }

@@ -51,11 +51,9 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let storage = settings.storage.clone();
     let lock = lock_data_dir(&storage.data_dir)?;
     let tls = settings.tls.clone().map(Acceptors::load).transpose().map_err(unusable)?.map(Arc::new);
-    let forwarder = storage
-        .ensemble
-        .as_ref()
-        .map(|ensemble| Forwarder::new(settings.tls.as_ref(), ensemble.session_timeout));
-    let (forwarder, alone) = (forwarder.transpose().map_err(unusable)?, storage.ensemble.is_none());
+    let forwarder =
+        storage.election.as_ref().map(|election| Forwarder::new(settings.tls.as_ref(), election.timeout()));
+    let (forwarder, alone) = (forwarder.transpose().map_err(unusable)?, !storage.is_cluster());
     let listener = listen(settings.listen)
         .with_context(|| format!("http_bind, http_port: cannot listen on {}", settings.listen))?;
     let host = settings.advertised_host(listener.local_addr()?);
@@ -181,11 +179,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     allow_many_connections();
     tokio::spawn(api::serve(listener, router, tls));
     tracing::info!("listening on {url}, with data in {}", storage.data_dir.display());
-    let election = storage
-        .ensemble
-        .clone()
-        .map(|ensemble| Election::enter(ensemble, url, &storage, leadership))
-        .transpose()?;
+    let election = Election::enter(&storage, url, leadership)?;
     Ok(Scheduler {
         local_url,
         services,
@@ -258,7 +252,7 @@ fn unusable(error: anyhow::Error) -> Unusable {
 
 fn warn_of_risks(settings: &Settings) {
     let storage = &settings.storage;
-    if storage.ensemble.as_ref().is_some_and(|ensemble| ensemble.digest.is_none()) {
+    if storage.ensemble().is_some_and(|ensemble| ensemble.digest.is_none()) {
         tracing::warn!(
             "zk_digest is not set, so whoever reaches ZooKeeper can read Belfry's keys and have agents run any command"
         );

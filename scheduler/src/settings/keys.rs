@@ -100,7 +100,7 @@ ours("oidc_group_guests").about("The same for guests of a group."),
         ours("files_max_mb").default("`10240`").about("The most that one shard may leave for later steps."),
     ]),
     ("The scheduler's own agent", &[
-        ours("local_agent").default("`true`, unless `zk_servers` or `mesos_url` is set")
+        ours("local_agent").default("`true`, unless `election`, `zk_servers` or `mesos_url` is set")
             .about("Whether the scheduler starts an agent on its own machine."),
         ours("agent_cpu").default("The machine's, within its cgroup").about("The CPUs that it offers."),
         ours("agent_memory_mb").default("The machine's, within its cgroup")
@@ -119,7 +119,7 @@ ours("oidc_group_guests").about("The same for guests of a group."),
     ("Storage", &[
         ours("data_dir").default("`belfry` in `XDG_DATA_HOME` or `~/.local/share`")
             .about("Where the scheduler keeps its files. `--demo` uses a temporary folder."),
-        ours("state_store").default("`sqlite`, or `zookeeper` with `zk_servers`")
+        ours("state_store").default("Where the `election` is, or else `sqlite`")
             .about("Where live state is kept. With `sql` it is in the history's database."),
         ours("store_max_mb").default("`2048`").about("The size of the store in SQLite or a database."),
         ours("history_retention").default("`30d`")
@@ -133,14 +133,24 @@ ours("oidc_group_guests").about("The same for guests of a group."),
         ours("secrets_key_file")
             .about("The file with the key that seals secrets in the store and in backups. While the key is changed, `NEW,OLD`."),
     ]),
+    ("Standbys", &[
+        ours("election").default("`zookeeper` with `zk_servers`, or else none")
+            .about("Makes this scheduler one of a cluster, which chooses its leader in `zookeeper`, or with `sql` in the database of `event_trace_rdb_url`."),
+        ours("election_timeout").default("`zk_session_timeout`")
+            .about("A leader that is silent for this long is replaced, in either election."),
+    ]),
     ("ZooKeeper", &[
-        theirs("zk_servers").about("Makes this scheduler one of a cluster."),
+        theirs("zk_servers").about("The ZooKeeper in which this scheduler's cluster has its election, unless `election` is `sql`."),
         theirs("zk_namespace").default("`elasticjob-cloud`")
             .about("Schedulers with the same namespace form one cluster."),
         theirs("zk_digest")
             .about("`USER:PASSWORD`. Set it before the first start. To add it later, restore a backup to a new `zk_namespace`."),
         ours("zk_session_timeout").default("`4s`")
             .about("A leader that is silent for this long is replaced. It holds even where ZooKeeper grants only longer sessions."),
+        ours("zk_tls_ca")
+            .about("A PEM file with the authorities that sign ZooKeeper's certificates. With it, connections to `zk_servers` use TLS."),
+        ours("zk_tls_cert").about("A PEM certificate to show to ZooKeeper, which asks for one by default."),
+        ours("zk_tls_key").about("Its unencrypted PEM key."),
         ours("zk_max_mb").default("`256`").about("The size of the store in ZooKeeper."),
         ours("lite_zk_servers").default("`zk_servers`").about("Where the console finds Lite jobs."),
         ours("lite_zk_digest").default("`zk_digest`, with `zk_servers`").about("The login for that."),

@@ -41,7 +41,7 @@ pub struct Settings {
     pub(crate) tls: Option<TlsFiles>,
     pub(crate) storage: Storage,
     pub(crate) files: Option<FilesPlace>,
-    /// The `zk_` settings but for the servers, which an import may name itself.
+    /// The `zk_` settings, for an import. Its servers are empty if `zk_servers` is not set.
     pub(crate) zk_defaults: Ensemble,
     pub(crate) lite: Option<belfry_sdk::lite::RegistryConfig>,
     pub(crate) accounts: Vec<Account>,
@@ -71,8 +71,8 @@ impl Settings {
         let bind = values.read("http_bind", address)?.unwrap_or(default_bind.into());
         let limit = |key, default: u32| anyhow::Ok(u64::from(values.read(key, positive)?.unwrap_or(default)));
         let has_local_agent =
-            values.read("local_agent", switch)?.unwrap_or(storage.ensemble.is_none() && mesos.is_none());
-        let history_is_scattered = storage.ensemble.is_some() && storage.database.is_none();
+            values.read("local_agent", switch)?.unwrap_or(!storage.is_cluster() && mesos.is_none());
+        let history_is_scattered = storage.is_cluster() && storage.database.is_none();
         let store_limit = storage::read_store_limit(&values, storage.state)?;
         let max_unfinished_runs = if storage.state == StateStore::ZooKeeper { 500_000 } else { 2_000_000 };
         let max_backlog_log_bytes = (store_limit.bytes / 4).min(256 << 20);
@@ -88,6 +88,7 @@ impl Settings {
             private_paths.push(folder.clone());
         }
         private_paths.extend(values.read("tls_key", parse::path)?);
+        private_paths.extend(values.read("zk_tls_key", parse::path)?);
         private_paths.extend(values.read("secrets_key_file", storage::key_files)?.into_iter().flatten());
         Ok(Self {
             logging,
@@ -149,7 +150,7 @@ impl Settings {
         let name = match &self.hostname {
             Some(name) => name.clone(),
             None if !listening.ip().is_unspecified() => listening.ip().to_string(),
-            None if self.storage.ensemble.is_some() || self.mesos.is_some() || self.nomad.is_some() => {
+            None if self.storage.is_cluster() || self.mesos.is_some() || self.nomad.is_some() => {
                 rustix::system::uname().nodename().to_string_lossy().into_owned()
             }
             None => Ipv4Addr::LOCALHOST.to_string(),

@@ -47,7 +47,7 @@ fn an_unchanged_elasticjob_file_is_read() {
     assert!(
         matches!(&cluster.mesos.unwrap().master, crate::providers::Master::Elected(masters) if masters.namespace == "mesos")
     );
-    assert_eq!(cluster.storage.ensemble.unwrap().own_path("x"), "/elasticjob-cloud/belfry/x");
+    assert_eq!(cluster.storage.ensemble().unwrap().own_path("x"), "/elasticjob-cloud/belfry/x");
     assert!(cluster.local_agent.is_none());
     let settings = load(&files, &[], &["zk_servers=", "mesos_url="]).unwrap();
     assert_eq!(settings.listen.to_string(), "127.0.0.1:8899");
@@ -93,6 +93,11 @@ fn a_bad_setting_names_its_key() {
         "local_agent=maybe",
         "state_store=sql",
         "state_store=zookeeper",
+        "election=sql",
+        "election=zookeeper",
+        "election=raft",
+        "election_timeout=4s",
+        "zk_tls_ca=/no/such/file",
         "zk_servers=http://zk:2181",
         "zk_servers=zk:port",
         "zk_namespace=a//b",

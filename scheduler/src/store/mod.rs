@@ -1,5 +1,6 @@
 //! The live state: records that a leader loads whole and changes in atomic, fenced commits.
 
+mod candidates;
 mod sealed;
 mod segments;
 mod sql;
@@ -14,6 +15,7 @@ use belfry_common::proto::{IdentityRecord, Record, record::Kind};
 use prost::Message;
 
 pub use belfry_connect::{Unusable, check_format};
+pub use candidates::{CandidateRow, CandidateTable};
 pub use sealed::{SealedStore, SecretKeys};
 pub use sql::SqlStore;
 pub use sqlite::SqliteStore;

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use belfry_common::hash::stable_hash;
 use belfry_common::proto::{IdentityRecord, Record};
 use tokio::runtime::Handle;
 
-use super::{FORMAT_VERSION, Store, Superseded, as_identity, decode_record};
+use super::candidates::any_live_candidate;
+use super::{FORMAT_VERSION, Store, Superseded, Unusable, as_identity, decode_record};
 use crate::core::{Key, Write};
 use belfry_connect::sql::{AnySql, Database, Part, Session, Table, Value};
 
@@ -25,6 +26,8 @@ const PART: Part = Part {
 pub struct SqlStore {
     session: Session,
     sizes: Sizes,
+    /// Whether this scheduler takes part in the election in this database.
+    is_candidate: bool,
 }
 
 /// The server could only add them up by reading every record.
@@ -50,13 +53,27 @@ impl SqlStore {
     pub fn open(database: Database, runtime: Handle) -> anyhow::Result<Self> {
         let mut session = Session::new(database, &PART, runtime);
         session.check("event_trace_rdb_url")?;
-        Ok(Self { session, sizes: Sizes::default() })
+        Ok(Self { session, sizes: Sizes::default(), is_candidate: false })
+    }
+
+    /// Lets it begin an epoch while schedulers elect through the database.
+    pub fn for_candidate(self) -> Self {
+        Self { is_candidate: true, ..self }
     }
 }
 
 impl Store for SqlStore {
     fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
         self.session.exclusively(|sql, previous| {
+            // Two elections would take the lead from each other for ever.
+            if !self.is_candidate
+                && let Some(url) = any_live_candidate(sql)?
+            {
+                let advice = "give every scheduler the same settings";
+                bail!(Unusable(format!(
+                    "election: the scheduler at {url} uses this store with election=sql; {advice}"
+                )));
+            }
             let epoch = wall_micros.max(previous + 1);
             PART.raise_format(sql)?;
             PART.set_epoch(sql, epoch).map(|()| epoch)

@@ -188,6 +188,7 @@ fn zookeeper() {
         servers: format!("127.0.0.1:{port}"),
         namespace: "suite".into(),
         digest: Some("belfry:secret".into()),
+        tls: None,
         session_timeout: Duration::from_secs(20),
     };
     let open_at = |port| Box::new(ZkStore::new(ensemble(port), runtime.handle().clone())) as Box<dyn Store>;

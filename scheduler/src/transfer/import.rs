@@ -73,7 +73,7 @@ pub fn import(settings: &Settings, options: ImportOptions, runtime: &Handle) -> 
 fn source_ensemble(settings: &Settings, options: &ImportOptions) -> anyhow::Result<Ensemble> {
     let given =
         options.servers.as_deref().map(servers).transpose().map_err(|problem| anyhow!("--zk: {problem}"))?;
-    let own = || Some(settings.storage.ensemble.as_ref()?.servers.clone());
+    let own = || Some(settings.zk_defaults.servers.clone()).filter(|servers| !servers.is_empty());
     let name = options
         .namespace
         .as_deref()

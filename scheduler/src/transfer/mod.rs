@@ -9,7 +9,6 @@ mod restore;
 
 use std::fmt;
 
-use anyhow::ensure;
 use belfry_common::proto::{backup_item, record};
 use tokio::runtime::Handle;
 
@@ -17,7 +16,7 @@ pub use backup::backup;
 pub use import::{ImportOptions, ImportReport, import};
 pub use restore::{RestoreOptions, restore, restore_history_only};
 
-use crate::election::{DataDirLock, has_candidates, lock_data_dir};
+use crate::election::{DataDirLock, ensure_no_candidates, lock_data_dir};
 use crate::storage::Storage;
 
 /// What a backup holds.
@@ -59,12 +58,8 @@ impl fmt::Display for Contents {
 /// Fails if a scheduler is using the store, and keeps one from starting in `data_dir`.
 fn shut_out_schedulers(storage: &Storage, runtime: &Handle) -> anyhow::Result<DataDirLock> {
     let lock = lock_data_dir(&storage.data_dir)?;
-    if let Some(ensemble) = &storage.ensemble {
-        ensure!(
-            !runtime.block_on(has_candidates(ensemble))?,
-            "a scheduler is running on /{}; stop them all first",
-            ensemble.namespace
-        );
+    if let Some(election) = &storage.election {
+        ensure_no_candidates(election, runtime)?;
     }
     Ok(lock)
 }

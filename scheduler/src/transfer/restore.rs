@@ -72,7 +72,7 @@ pub fn restore(
     if !settings.storage.secret_keys.is_empty() {
         store.purge(epoch)?;
     }
-    if let Some(ensemble) = &settings.storage.ensemble {
+    if let Some(ensemble) = settings.storage.ensemble() {
         runtime.block_on(name_store(ensemble, settings.storage.state.name()))?;
     }
     Ok(contents)

@@ -5,8 +5,10 @@ use std::ops::RangeInclusive;
 
 use belfry_common::id::RunId;
 use belfry_common::proto::{ArchivedRun, AttemptState, RunRecord, RunState, ShardRecord};
+use belfry_test_servers::{Database, Kind};
 use prost::Message;
 
+use super::backend::Backend;
 use crate::support::*;
 
 /// After `start` or `end`; a start adds whether another copy of the shard was alive.
@@ -28,25 +30,22 @@ struct Start {
 }
 
 impl Evidence {
-    /// The ledger is the union of the schedulers' own histories.
-    pub fn gather(cluster: &Cluster) -> Self {
+    pub fn gather(cluster: &Cluster, backend: &Backend) -> Self {
         let mut runs = BTreeMap::<u64, (RunRecord, Vec<ShardRecord>)>::new();
-        for index in 0..cluster.schedulers.len() {
-            let db =
-                rusqlite::Connection::open(cluster.path(&format!("scheduler{index}/history.db"))).unwrap();
-            let mut select = db.prepare("SELECT run, shards FROM runs").unwrap();
-            for row in select.query_map([], |row| <(Vec<u8>, Vec<u8>)>::try_from(row)).unwrap() {
-                let (run, shards) = row.unwrap();
-                let (run, shards) =
-                    (RunRecord::decode(&run[..]).unwrap(), ArchivedRun::decode(&shards[..]).unwrap().shards);
-                let known = runs.entry(run.id).or_insert_with(|| (run.clone(), shards.clone()));
-                assert!(
-                    known.1 == shards && known.0.state == run.state,
-                    "two leaders ended run {} differently",
-                    RunId(run.id)
-                );
-                known.0.count = known.0.count.max(run.count);
-            }
+        let rows = match backend {
+            Backend::ZooKeeper(_) => rows_of_own_histories(cluster),
+            Backend::Sql(database) => rows_of_shared_history(database),
+        };
+        for (run, shards) in rows {
+            let (run, shards) =
+                (RunRecord::decode(&run[..]).unwrap(), ArchivedRun::decode(&shards[..]).unwrap().shards);
+            let known = runs.entry(run.id).or_insert_with(|| (run.clone(), shards.clone()));
+            assert!(
+                known.1 == shards && known.0.state == run.state,
+                "two leaders ended run {} differently",
+                RunId(run.id)
+            );
+            known.0.count = known.0.count.max(run.count);
         }
         let (mut starts, mut ended) = (Vec::new(), BTreeSet::new());
         for mark in cluster.marks() {
@@ -151,4 +150,33 @@ impl Evidence {
     fn of(&self, job: &str) -> impl Iterator<Item = &(RunRecord, Vec<ShardRecord>)> {
         self.runs.values().filter(move |(run, _)| run.job_name == job)
     }
+}
+
+/// Each run and its shards, encoded. Without a database, the ledger is the union of the schedulers' histories.
+fn rows_of_own_histories(cluster: &Cluster) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let mut rows = Vec::new();
+    for index in 0..cluster.schedulers.len() {
+        let db = rusqlite::Connection::open(cluster.path(&format!("scheduler{index}/history.db"))).unwrap();
+        let mut select = db.prepare("SELECT run, shards FROM runs").unwrap();
+        rows.extend(
+            select.query_map([], |row| <(Vec<u8>, Vec<u8>)>::try_from(row)).unwrap().map(Result::unwrap),
+        );
+    }
+    rows
+}
+
+fn rows_of_shared_history(database: &Database) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let columns = match database.kind {
+        Kind::PostgreSql => "encode(run, 'hex'), ',', encode(shards, 'hex')",
+        Kind::MariaDb | Kind::MySql => "hex(run), ',', hex(shards)",
+    };
+    let decode = |hex: &str| {
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    };
+    let printed = database.sql(&format!("SELECT concat({columns}) FROM belfry_runs"));
+    printed
+        .lines()
+        .map(|line| line.split_once(',').unwrap())
+        .map(|(run, shards)| (decode(run), decode(shards)))
+        .collect()
 }

@@ -1,6 +1,7 @@
-//! Three ZooKeepers, three schedulers and three agents, each on a host of its own, under faults.
-//! `BELFRY_FAULTS` and `BELFRY_FAULT_SEED` choose a longer run or another.
+//! Three schedulers, three agents, and three ZooKeepers or a database, each on a host of its own, under faults.
+//! `BELFRY_FAULTS` and `BELFRY_FAULT_SEED` choose a longer run or another, and `BELFRY_FAULT_DATABASE` the database.
 
+mod backend;
 mod checker;
 mod nemesis;
 mod network;
@@ -10,33 +11,48 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use belfry_common::time::now_millis;
-use belfry_test_servers::ZooKeeper;
+use belfry_test_servers::{Kind, ZooKeeper};
 use serde_json::{Value, json};
 
 use crate::support::*;
+use backend::Backend;
 use checker::{Evidence, MARK};
-use nemesis::{AGENTS, Nemesis, SCHEDULERS, ZOOKEEPERS};
+use nemesis::{AGENTS, Nemesis, SCHEDULERS};
 use network::Network;
 
 /// Short, so that most faults outlast them.
-const SETTINGS: &[&str] =
-    &["zk_session_timeout=2s", "agent_timeout=3s", "exclusive_lease=4s", "zk_digest=belfry:faults"];
+const SETTINGS: &[&str] = &["election_timeout=2s", "agent_timeout=3s", "exclusive_lease=4s"];
 const SCHEDULED: [(&str, i64); 3] = [("tick", 500), ("daemon", 1000), ("exclusive", 2000)];
 
 #[test]
-fn nothing_is_lost_or_doubled_under_faults() {
+fn nothing_is_lost_or_doubled_under_faults_on_zookeeper() {
     needs!(ZooKeeper::is_installed() && Network::is_possible(), "root, nftables and Debian's zookeeper");
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (seed, fault_count) = (setting("BELFRY_FAULT_SEED", 1), setting("BELFRY_FAULTS", 20));
-    // A thread of its own, because it moves to another network.
-    std::thread::spawn(move || run(seed, fault_count as usize)).join().unwrap();
+    run_in_own_network(None, 20);
 }
 
-fn run(seed: u64, fault_count: usize) {
-    let network = Network::enter(AGENTS.end as u8);
-    let mut zookeepers = start_zookeepers(&network.hosts[ZOOKEEPERS]);
-    let servers: Vec<_> = zookeepers.iter().map(|zookeeper| zookeeper.address.to_string()).collect();
-    let mut cluster = Cluster::empty(&servers.join(","), SETTINGS);
+#[test]
+fn nothing_is_lost_or_doubled_under_faults_on_a_database() {
+    let kind = match std::env::var("BELFRY_FAULT_DATABASE").as_deref() {
+        Err(_) | Ok("postgresql") => Kind::PostgreSql,
+        Ok("mariadb") => Kind::MariaDb,
+        Ok("mysql") => Kind::MySql,
+        Ok(other) => panic!("BELFRY_FAULT_DATABASE: '{other}' is not one of postgresql, mariadb, mysql"),
+    };
+    needs!(kind.is_installed() && Network::is_possible(), format!("root, nftables and a {kind:?} server"));
+    run_in_own_network(Some(kind), 12);
+}
+
+fn run_in_own_network(database: Option<Kind>, usual_count: u64) {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (seed, fault_count) = (setting("BELFRY_FAULT_SEED", 1), setting("BELFRY_FAULTS", usual_count));
+    // A thread of its own, because it moves to another network.
+    std::thread::spawn(move || run(database, seed, fault_count as usize)).join().unwrap();
+}
+
+fn run(database: Option<Kind>, seed: u64, fault_count: usize) {
+    let network = Network::enter(AGENTS.end as u8 + if database.is_some() { 1 } else { 3 });
+    let mut backend = Backend::start(database, &network.hosts[AGENTS.end..]);
+    let mut cluster = backend.empty_cluster(SETTINGS);
     for host in network.hosts[SCHEDULERS].iter() {
         cluster.add_scheduler(*host);
     }
@@ -50,7 +66,7 @@ fn run(seed: u64, fault_count: usize) {
     let mut acknowledged = BTreeMap::new();
     let (is_over, mut nemesis) = (
         &AtomicBool::new(false),
-        Nemesis { network: &network, zookeepers: &mut zookeepers, cluster: &mut cluster },
+        Nemesis { network: &network, backend: &mut backend, cluster: &mut cluster },
     );
     let counts = std::thread::scope(|scope| {
         let clients: Vec<_> =
@@ -63,7 +79,8 @@ fn run(seed: u64, fault_count: usize) {
     });
     let ended = now_millis();
 
-    let evidence = wind_down(&cluster);
+    backend.wait_until_serving();
+    let evidence = wind_down(&cluster, &backend);
     evidence.no_attempt_started_twice_or_unrecorded();
     evidence.requests_were_kept("requested", &acknowledged);
     evidence.every_shard_ran_to_its_end("requested");
@@ -84,21 +101,6 @@ fn run(seed: u64, fault_count: usize) {
     println!("seed {seed}: {fault_count} faults in {} s: {counts:?}", (ended - began) / 1000);
     println!("{takeovers} takeovers, {} requests acknowledged, {}", acknowledged.len(), evidence.summary());
     println!("second copies of the service that is not exclusive: {}", evidence.overlaps("service"));
-}
-
-fn start_zookeepers(hosts: &[Host]) -> Vec<ZooKeeper> {
-    let members: String =
-        hosts.iter().enumerate().map(|(id, host)| format!("server.{id}={}:2888:3888\n", host.ip)).collect();
-    let settings = format!("tickTime=500\ninitLimit=10\nsyncLimit=4\ncnxTimeout=1000\n{members}");
-    let prepare = |(id, host): (usize, &Host)| {
-        ZooKeeper::prepare((host.ip, 2181).into(), &settings, id, |program| host.command(program))
-    };
-    let mut zookeepers: Vec<_> = hosts.iter().enumerate().map(prepare).collect();
-    for zookeeper in zookeepers.iter_mut() {
-        zookeeper.server.start();
-    }
-    zookeepers.iter_mut().for_each(ZooKeeper::wait_until_serving);
-    zookeepers
 }
 
 fn define_jobs(cluster: &Cluster) {
@@ -149,7 +151,7 @@ fn submit_until(api: &Api, is_over: &AtomicBool) -> Vec<(String, String)> {
 }
 
 /// Ends the schedules and the services, and waits until every run has ended and is in a history.
-fn wind_down(cluster: &Cluster) -> Evidence {
+fn wind_down(cluster: &Cluster, backend: &Backend) -> Evidence {
     let api = cluster.schedulers[0].api.clone();
     let try_call = |method: &str, path: &str, body: Value| -> Option<Value> {
         api.request(method, path).json(&body).send().ok()?.error_for_status().ok()?.json().ok()
@@ -181,6 +183,7 @@ fn wind_down(cluster: &Cluster) -> Evidence {
     // Runs go to the history in order, so one more shows when the rest are there.
     let last = wait_for("a last run", || try_call("POST", "/api/v1/jobs/requested/runs", json!({})));
     wait_for("the histories", || {
-        Some(Evidence::gather(cluster)).filter(|evidence| evidence.has_run(last["id"].as_str().unwrap()))
+        Some(Evidence::gather(cluster, backend))
+            .filter(|evidence| evidence.has_run(last["id"].as_str().unwrap()))
     })
 }

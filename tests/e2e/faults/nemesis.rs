@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use belfry_test_servers::{Server, ZooKeeper};
+use belfry_test_servers::Server;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
+use super::backend::Backend;
 use super::network::Network;
 use crate::support::*;
 
-/// The hosts' indexes.
-pub const ZOOKEEPERS: Range<usize> = 0..3;
-pub const SCHEDULERS: Range<usize> = 3..6;
-pub const AGENTS: Range<usize> = 6..9;
+/// The hosts' indexes. The backend's come after these.
+pub const SCHEDULERS: Range<usize> = 0..3;
+pub const AGENTS: Range<usize> = 3..6;
 const MAX_AT_ONCE: usize = 3;
 
 enum Repair {
@@ -27,14 +27,14 @@ enum Repair {
 
 pub struct Nemesis<'a> {
     pub network: &'a Network,
-    pub zookeepers: &'a mut [ZooKeeper],
+    pub backend: &'a mut Backend,
     pub cluster: &'a mut Cluster,
 }
 
 impl Nemesis<'_> {
     /// Returns with all repaired, and gives how many faults there were of each kind.
     pub fn run(&mut self, seed: u64, count: usize) -> BTreeMap<&'static str, usize> {
-        let mut rng = StdRng::seed_from_u64(seed);
+        let (mut rng, host_count) = (StdRng::seed_from_u64(seed), self.network.hosts.len());
         let (mut active, mut counts) = (Vec::<(Instant, Repair)>::new(), BTreeMap::new());
         for number in 0..count {
             let next_at = Instant::now() + Duration::from_millis(rng.random_range(500..4500));
@@ -53,9 +53,9 @@ impl Nemesis<'_> {
                 )
             };
             // The leader is the most interesting victim, so it stands in for a third of the draws.
-            let (drawn, at_leader) = (rng.random_range(0..AGENTS.end), rng.random_ratio(1, 3));
+            let (drawn, at_leader) = (rng.random_range(0..host_count), rng.random_ratio(1, 3));
             let first = at_leader.then(|| self.leader()).flatten().unwrap_or(drawn);
-            let victim = (first..).map(|host| host % AGENTS.end).find(|host| !is_down(*host)).unwrap();
+            let victim = (first..).map(|host| host % host_count).find(|host| !is_down(*host)).unwrap();
             let (kind, repair) = self.strike(&mut rng, number, victim);
             *counts.entry(kind).or_default() += 1;
             active.push((
@@ -77,7 +77,8 @@ impl Nemesis<'_> {
             "host {victim} ended by itself:\n{}",
             self.server(victim).log()
         );
-        let mut others: Vec<_> = (0..AGENTS.end).filter(|host| *host != victim).collect();
+        let host_count = self.network.hosts.len();
+        let mut others: Vec<_> = (0..host_count).filter(|host| *host != victim).collect();
         others.shuffle(rng);
         let cut = |kind, near: &[usize], far: &[usize], both_ways: bool| {
             self.network.cut(number, near, far);
@@ -90,12 +91,12 @@ impl Nemesis<'_> {
             0..2 => self.end(victim, "kill -9", Signal::KILL),
             2 => self.end(victim, "SIGTERM", Signal::TERM),
             3..5 => {
-                self.server(victim).signal(Signal::STOP);
+                self.signal(victim, Signal::STOP);
                 ("freeze", Repair::Thaw(victim))
             }
             5..7 => cut("host cut off", &[victim], &others, true),
             7 => {
-                let role = if SCHEDULERS.contains(&victim) { ZOOKEEPERS } else { SCHEDULERS };
+                let role = if SCHEDULERS.contains(&victim) { AGENTS.end..host_count } else { SCHEDULERS };
                 cut("host cut from one role", &[victim], &Vec::from_iter(role), true)
             }
             8 => cut("network split", &[&[victim], &others[..3]].concat(), &others[3..], true),
@@ -104,14 +105,24 @@ impl Nemesis<'_> {
     }
 
     fn end(&mut self, victim: usize, kind: &'static str, with: Signal) -> (&'static str, Repair) {
-        self.server(victim).end(with);
+        match victim.checked_sub(AGENTS.end) {
+            Some(index) => self.backend.end(index, with),
+            None => self.server(victim).end(with),
+        }
         (kind, Repair::Start(victim))
+    }
+
+    fn signal(&mut self, host: usize, with: Signal) {
+        match host.checked_sub(AGENTS.end) {
+            Some(index) => self.backend.signal(index, with),
+            None => self.server(host).signal(with),
+        }
     }
 
     fn repair(&mut self, repair: Repair) {
         match repair {
             Repair::Start(host) => self.server(host).start(),
-            Repair::Thaw(host) => self.server(host).signal(Signal::CONT),
+            Repair::Thaw(host) => self.signal(host, Signal::CONT),
             Repair::Heal(number, deaf) => self.network.heal(number, &deaf),
         }
     }
@@ -124,7 +135,7 @@ impl Nemesis<'_> {
 
     fn server(&mut self, host: usize) -> &mut Server {
         match host {
-            _ if ZOOKEEPERS.contains(&host) => &mut self.zookeepers[host].server,
+            _ if host >= AGENTS.end => self.backend.server(host - AGENTS.end),
             _ if SCHEDULERS.contains(&host) => &mut self.cluster.schedulers[host - SCHEDULERS.start].server,
             _ => &mut self.cluster.agents[host - AGENTS.start],
         }

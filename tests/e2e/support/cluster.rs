@@ -50,14 +50,22 @@ impl Host {
 impl Cluster {
     /// The first scheduler leads, and the agents, named `a`, `b` and so on, have joined it.
     pub fn start(zookeeper: &ZooKeeper, schedulers: usize, agents: usize, settings: &[&str]) -> Self {
-        let mut cluster = Self::empty(&zookeeper.address.to_string(), settings);
+        Self::empty(&zookeeper.address.to_string(), settings).filled(schedulers, agents)
+    }
+
+    /// An empty one that elects through this database.
+    pub fn on_database(url: &str, settings: &[&str]) -> Self {
+        Self::empty("", &[&["election=sql", &format!("event_trace_rdb_url={url}")], settings].concat())
+    }
+
+    pub fn filled(mut self, schedulers: usize, agents: usize) -> Self {
         for _ in 0..schedulers {
-            cluster.add_scheduler(Host::LOCAL);
+            self.add_scheduler(Host::LOCAL);
         }
         for name in ('a'..).take(agents) {
-            cluster.add_agent(Host::LOCAL, &name.to_string(), &[]);
+            self.add_agent(Host::LOCAL, &name.to_string(), &[]);
         }
-        cluster
+        self
     }
 
     pub fn empty(zk_servers: &str, settings: &[&str]) -> Self {

@@ -1,3 +1,5 @@
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,7 +8,7 @@ use nix::unistd::{User, geteuid};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Server, free_port};
+use crate::{Server, free_port, signal, wait_until};
 
 /// It has characters that a URL must escape.
 const PASSWORD: &str = "p@ss/word";
@@ -23,6 +25,7 @@ pub enum Kind {
 pub struct Database {
     pub server: Server,
     pub kind: Kind,
+    pub ip: IpAddr,
     pub port: u16,
     folder: TempDir,
 }
@@ -39,18 +42,14 @@ impl Kind {
 
 impl Database {
     pub fn start(kind: Kind) -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        Self::start_at(kind, Ipv4Addr::LOCALHOST.into(), None)
+    }
+
+    /// `namespace_of` is a process in the network namespace that has this address.
+    pub fn start_at(kind: Kind, ip: IpAddr, namespace_of: Option<u32>) -> Self {
+        let (folder, port) = (folder_for(kind), free_port());
         let (home, data) = (folder.path().display(), folder.path().join("data"));
-        // MySQL may be installed where only this user can reach it, and the others do not run as root.
-        let nobody =
-            (geteuid().is_root() && kind != Kind::MySql).then(|| User::from_name("nobody").unwrap().unwrap());
-        std::os::unix::fs::chown(folder.path(), nobody.as_ref().map(|user| user.uid.as_raw()), None).unwrap();
-        let command = |program: PathBuf| {
-            let mut command = Command::new(program);
-            nobody.as_ref().map(|user| command.uid(user.uid.as_raw()).gid(user.gid.as_raw()));
-            command.current_dir(folder.path());
-            command
-        };
+        let command = |program: PathBuf| command_in(&folder, &program, namespace_of);
         let (server, end_with) = match kind {
             Kind::PostgreSql => {
                 let options = [
@@ -62,16 +61,10 @@ impl Database {
                     "--auth-host=scram-sha-256",
                 ];
                 succeed(command(postgres_program("initdb")).args(options).arg(&data));
-                let mut server = command(postgres_program("postgres"));
-                server.arg("-D").arg(&data).args([
-                    "-h",
-                    "127.0.0.1",
-                    "-p",
-                    &port.to_string(),
-                    "-k",
-                    &home.to_string(),
-                ]);
-                (server, Signal::QUIT)
+                let rules = std::fs::read_to_string(data.join("pg_hba.conf")).unwrap();
+                std::fs::write(data.join("pg_hba.conf"), rules + "host all all samenet scram-sha-256\n")
+                    .unwrap();
+                (postgres(command, &folder, ip, port), Signal::QUIT)
             }
             Kind::MariaDb => {
                 let options = [
@@ -87,7 +80,7 @@ impl Database {
                 ]));
                 let mut server = command(MARIADBD.into());
                 server.args(options).args([
-                    "--bind-address=127.0.0.1",
+                    &format!("--bind-address={ip}"),
                     "--skip-name-resolve",
                     &format!("--port={port}"),
                     &format!("--socket={home}/socket"),
@@ -108,7 +101,7 @@ impl Database {
                 succeed(command(mysql_program("mysqld")).args(options).arg("--initialize-insecure"));
                 let mut server = command(mysql_program("mysqld"));
                 server.args(options).args([
-                    "--bind-address=127.0.0.1",
+                    &format!("--bind-address={ip}"),
                     "--mysqlx=OFF",
                     &format!("--port={port}"),
                     &format!("--socket={home}/socket"),
@@ -116,8 +109,13 @@ impl Database {
                 (server, Signal::KILL)
             }
         };
-        let mut database =
-            Self { server: Server::new(server, &folder.path().join("log"), end_with), kind, port, folder };
+        let mut database = Self {
+            server: Server::new(server, &folder.path().join("log"), end_with),
+            kind,
+            ip,
+            port,
+            folder,
+        };
         database.restart();
         let setup = match kind {
             Kind::PostgreSql => [
@@ -135,8 +133,40 @@ impl Database {
         database
     }
 
+    /// A streaming replica of this PostgreSQL, without which no commit here returns.
+    pub fn start_synchronous_replica(&self) -> Self {
+        let (folder, port, kind, ip) = (folder_for(self.kind), free_port(), self.kind, self.ip);
+        let command = |program: PathBuf| command_in(&folder, &program, None);
+        let mut copy = command(postgres_program("pg_basebackup"));
+        copy.args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "-Uadmin", "-Ddata", "-h"]);
+        succeed(copy.arg(self.folder.path()).arg(format!("--port={}", self.port)));
+        let server =
+            Server::new(postgres(command, &folder, ip, port), &folder.path().join("log"), Signal::QUIT);
+        let mut replica = Self { server, kind, ip, port, folder };
+        replica.restart();
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'");
+        self.sql("SELECT pg_reload_conf()");
+        wait_until("the replica to be synchronous", || {
+            self.sql("SELECT sync_state FROM pg_stat_replication") == "sync"
+        });
+        replica
+    }
+
+    /// PostgreSQL has a process for each connection.
+    pub fn signal_all(&self, with: Signal) {
+        self.server.signal(with);
+        let children = Command::new("pgrep").arg(format!("-P{}", self.server.pid())).output().unwrap();
+        for pid in String::from_utf8(children.stdout).unwrap().lines() {
+            signal(pid.parse().unwrap(), with);
+        }
+    }
+
     pub fn restart(&mut self) {
         self.server.start();
+        self.wait_until_serving();
+    }
+
+    pub fn wait_until_serving(&mut self) {
         let mut ping = self.client(None, "SELECT 1");
         self.server.wait_until_ready(|| ping.output().unwrap().status.success());
     }
@@ -150,8 +180,9 @@ impl Database {
         // MySQL offers TLS by default, which would hide the statements from a proxy.
         let query = if self.kind == Kind::MySql && port != self.port { "?ssl-mode=DISABLED" } else { "" };
         format!(
-            "{scheme}://belfry:{}@127.0.0.1:{port}/belfry{query}",
-            PASSWORD.replace('@', "%40").replace('/', "%2F")
+            "{scheme}://belfry:{}@{}:{port}/belfry{query}",
+            PASSWORD.replace('@', "%40").replace('/', "%2F"),
+            self.ip
         )
     }
 
@@ -239,6 +270,38 @@ impl Database {
         };
         client
     }
+}
+
+/// It belongs to the user that the server runs as.
+fn folder_for(kind: Kind) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    // MySQL may be installed where only this user can reach it, and the others do not run as root.
+    if geteuid().is_root() && kind != Kind::MySql {
+        let nobody = User::from_name("nobody").unwrap().unwrap();
+        std::os::unix::fs::chown(folder.path(), Some(nobody.uid.as_raw()), Some(nobody.gid.as_raw()))
+            .unwrap();
+    }
+    folder
+}
+
+/// It runs as the folder's owner.
+fn command_in(folder: &TempDir, program: &Path, namespace_of: Option<u32>) -> Command {
+    let owner = folder.path().metadata().unwrap();
+    let mut command = Command::new(if namespace_of.is_some() { Path::new("nsenter") } else { program });
+    if let Some(pid) = namespace_of {
+        command.arg(format!("--net=/proc/{pid}/ns/net"));
+        command.args([format!("--setuid={}", owner.uid()), format!("--setgid={}", owner.gid())]).arg(program);
+    } else if geteuid().is_root() {
+        command.uid(owner.uid()).gid(owner.gid());
+    }
+    command.current_dir(folder.path());
+    command
+}
+
+fn postgres(command: impl Fn(PathBuf) -> Command, folder: &TempDir, ip: IpAddr, port: u16) -> Command {
+    let mut server = command(postgres_program("postgres"));
+    server.args(["-Ddata", "-h", &ip.to_string(), "-p", &port.to_string(), "-k"]).arg(folder.path());
+    server
 }
 
 /// Debian has no MySQL, so `bin/test.sh` installs conda-forge's and names its folder.

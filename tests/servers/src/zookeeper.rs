@@ -10,6 +10,8 @@ use tempfile::TempDir;
 use crate::{Server, free_port};
 
 const JAR: &str = "/usr/share/java/zookeeper.jar";
+/// TLS needs these, and Debian's jar does not name them.
+const TLS_JARS: &str = "/usr/share/java/netty-codec.jar:/usr/share/java/netty-resolver.jar";
 
 pub struct ZooKeeper {
     pub server: Server,
@@ -45,7 +47,7 @@ impl ZooKeeper {
         id: usize,
         command: impl Fn(&'static str) -> Command,
     ) -> Self {
-        Self::prepare_from(JAR, address, settings, id, command)
+        Self::prepare_from(&format!("{JAR}:{TLS_JARS}"), address, settings, id, command)
     }
 
     fn prepare_from(

@@ -40,6 +40,7 @@ impl Master {
                 servers,
                 namespace: path.to_owned(),
                 digest,
+                tls: None,
                 session_timeout: SESSION_TIMEOUT,
             }));
         }

@@ -1,9 +1,11 @@
 //! The connection to ZooKeeper, which begins a new session when one has expired.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use belfry_common::net::{zookeeper_namespace, zookeeper_servers};
+use belfry_connect::zookeeper_tls::ZooKeeperTls;
 use zookeeper_client::{self as zk, Client};
 
 use super::nodes::Nodes;
@@ -21,6 +23,10 @@ pub struct RegistryConfig {
     pub namespace: String,
     /// `USER:PASSWORD`. Only those who have it can read the nodes that are made with it.
     pub digest: Option<String>,
+    /// A PEM file with the authorities that sign the servers' certificates. With it, connections use TLS.
+    pub tls_ca: Option<PathBuf>,
+    /// PEM files with a certificate and its key, for servers that ask for one. It needs `tls_ca`.
+    pub tls_identity: Option<(PathBuf, PathBuf)>,
     /// How long an instance may be silent before it loses its items. 6 s at first.
     pub session_timeout: Duration,
     /// How long connecting may take. 15 s at first.
@@ -47,6 +53,8 @@ impl RegistryConfig {
             server_lists: server_lists.into(),
             namespace: namespace.into(),
             digest: None,
+            tls_ca: None,
+            tls_identity: None,
             session_timeout: Duration::from_secs(6),
             connection_timeout: Duration::from_secs(15),
             base_sleep_time: Duration::from_secs(1),
@@ -60,9 +68,21 @@ impl RegistryConfig {
         if let Some(digest) = &self.digest {
             connector = connector.with_auth("digest", digest.as_bytes());
         }
+        let tls = self
+            .tls_ca
+            .clone()
+            .map(|authority| ZooKeeperTls { authority, identity: self.tls_identity.clone() });
+        if let Some(tls) = &tls {
+            let options = tls.options().map_err(|error| Error::invalid("TLS", format!("{error:#}")))?;
+            connector = connector.with_tls(options);
+        }
         let keep_trying = async {
             loop {
-                match connector.clone().connect(&self.server_lists).await {
+                let connected = match tls {
+                    Some(_) => connector.clone().secure_connect(&self.server_lists).await,
+                    None => connector.clone().connect(&self.server_lists).await,
+                };
+                match connected {
                     Err(zk::Error::Timeout | zk::Error::NoHosts) => tokio::time::sleep(self.pause(0)).await,
                     Ok(client)
                         if client.path() != "/" && matches!(client.check_stat("/").await, Ok(None)) =>
@@ -76,8 +96,13 @@ impl RegistryConfig {
                 }
             }
         };
-        block_on(async { tokio::time::timeout(self.connection_timeout, keep_trying).await })
-            .map_err(|_| Error::Unavailable(format!("cannot reach ZooKeeper at {}", self.server_lists)))?
+        block_on(async { tokio::time::timeout(self.connection_timeout, keep_trying).await }).map_err(
+            |_| {
+                let problem = tls.as_ref().and_then(|tls| block_on(tls.find_problem(&self.server_lists)));
+                let cause = problem.map(|problem| format!(": {problem}")).unwrap_or_default();
+                Error::Unavailable(format!("cannot reach ZooKeeper at {}{cause}", self.server_lists))
+            },
+        )?
     }
 
     pub(super) fn pause(&self, retries: u32) -> Duration {
@@ -93,6 +118,9 @@ impl Registry {
         config.namespace = checked(&config.namespace)?;
         if config.digest.as_ref().is_some_and(|digest| !digest.contains(':')) {
             return Err(Error::invalid("digest", "must be USER:PASSWORD"));
+        }
+        if config.tls_identity.is_some() && config.tls_ca.is_none() {
+            return Err(Error::invalid("tls_identity", "needs tls_ca"));
         }
         if !(Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&config.session_timeout) {
             return Err(Error::invalid("session timeout", "must be from 100ms to 1d"));

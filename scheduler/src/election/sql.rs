@@ -1,0 +1,168 @@
+//! The election in the store's database: each scheduler has a numbered row, and the lowest leads.
+//!
+//! Each renews its row four times in its timeout, and deletes the rows that have expired by the
+//! database's clock. MySQL cannot tell a client of a change, so all of them poll.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use belfry_connect::sql::Database;
+use futures_util::future::{BoxFuture, FutureExt, pending};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::candidacy::{CANNOT_WRITE, Candidacy, LOST_PLACE, RETRY_PAUSE, WITHDRAW_LIMIT};
+use super::leadership::Leadership;
+use super::process_watch::until_gone;
+use crate::store::{CandidateRow, CandidateTable, Unusable};
+
+/// A standby sees this late, at most, that the leader has withdrawn.
+const POLL_PAUSE: Duration = Duration::from_millis(200);
+
+pub(super) struct Runner {
+    candidacy: Candidacy,
+    table: Arc<Mutex<CandidateTable>>,
+    place: Option<i64>,
+    /// After an outage every row has expired, so the others get until then to renew theirs.
+    spare_others_until: Instant,
+}
+
+impl Runner {
+    pub fn new(candidacy: Candidacy, database: Database) -> Self {
+        let table = Arc::new(Mutex::new(CandidateTable::new(database, Handle::current())));
+        Self { candidacy, table, place: None, spare_others_until: Instant::now() }
+    }
+
+    pub async fn run(mut self, mut stopped: oneshot::Receiver<()>) -> anyhow::Result<()> {
+        let mut is_first_try = true;
+        loop {
+            let error = tokio::select! {
+                Err(error) = self.take_part(std::mem::take(&mut is_first_try)) => error,
+                _ = &mut stopped => break,
+            };
+            self.candidacy.step_aside(format!("{error:#}"));
+            if error.is::<Unusable>() {
+                return Err(error);
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+        self.candidacy.leadership.update(Leadership::end_term);
+        if let Some(place) = self.place {
+            let _ = timeout(WITHDRAW_LIMIT, self.call(move |table| table.remove(place))).await;
+        }
+        Ok(())
+    }
+
+    /// Goes on until a call fails or the place is lost.
+    async fn take_part(&mut self, is_first_try: bool) -> anyhow::Result<Infallible> {
+        if is_first_try {
+            self.call(CandidateTable::check).await?;
+        }
+        let place = self.take_place().await?;
+        // When the row was last renewed, and with which epoch.
+        let mut renewed: Option<(Instant, Option<u64>)> = None;
+        // The place of the leader whose process is watched.
+        let (mut watched, mut gone): (_, BoxFuture<()>) = (place, pending().boxed());
+        let part = |current: &Leadership| (current.epoch, current.wants_step_down);
+        loop {
+            let known @ (epoch, wants_step_down) = self.candidacy.leadership.read(part);
+            if renewed.is_none_or(|(at, said)| said != epoch || at.elapsed() >= self.candidacy.timeout / 4) {
+                let (began, candidate) = (Instant::now(), self.candidacy.describe(epoch));
+                let id = self.candidacy.id.clone();
+                self.call(move |table| table.renew(place, &id, &candidate)).await?;
+                let is_after_outage =
+                    renewed.map_or(!is_first_try, |(at, _)| at.elapsed() > self.candidacy.timeout);
+                if is_after_outage {
+                    self.spare_others_until = Instant::now() + self.candidacy.timeout / 2;
+                }
+                renewed = Some((began, epoch));
+            }
+            let line = self.read_line(place).await?;
+            let first = &line[0];
+            if first.place != watched {
+                let url = first.candidate.url.clone();
+                watched = first.place;
+                gone = if watched == place {
+                    pending().boxed()
+                } else {
+                    async move { until_gone(&url).await }.boxed()
+                };
+            }
+            if first.place != place {
+                self.candidacy.follow(first.candidate.clone());
+            } else if wants_step_down && line.len() > 1 {
+                self.candidacy.leadership.update(Leadership::end_term);
+                self.place = None;
+                bail!(CANNOT_WRITE);
+            } else {
+                self.candidacy.lead();
+            }
+            tokio::select! {
+                () = sleep(POLL_PAUSE) => {}
+                _ = self.candidacy.leadership.until_changed(&known, part) => {}
+                () = &mut gone => {
+                    gone = pending().boxed();
+                    self.call(move |table| table.remove(watched)).await?;
+                    tracing::warn!("the leader at {} has ended, and was deposed", first.candidate.url);
+                }
+            }
+        }
+    }
+
+    /// A scheduler keeps its place through an outage of the database.
+    async fn take_place(&mut self) -> anyhow::Result<i64> {
+        if let Some(place) = self.place {
+            return Ok(place);
+        }
+        let (id, candidate) = (self.candidacy.id.clone(), self.candidacy.describe(None));
+        let place = self.call(move |table| table.join(&id, &candidate)).await?;
+        Ok(*self.place.insert(place))
+    }
+
+    /// The rows that remain once the expired ones are deleted. Ours is among them.
+    async fn read_line(&mut self, place: i64) -> anyhow::Result<Vec<CandidateRow>> {
+        let may_delete = Instant::now() >= self.spare_others_until;
+        let read = move |table: &mut CandidateTable| {
+            let line = table.rows()?;
+            // A scheduler whose own row has expired has stalled, or the database's clock has jumped.
+            let is_live = line.iter().any(|row| row.place == place && !row.is_expired);
+            let expired = Vec::from_iter(line.iter().filter(|row| row.is_expired && is_live && may_delete));
+            if expired.is_empty() {
+                return Ok(line);
+            }
+            for row in expired {
+                table.remove_unless_renewed(row)?;
+                tracing::warn!("the scheduler at {} is silent, and loses its place", row.candidate.url);
+            }
+            table.rows()
+        };
+        let line = self.call(read).await?;
+        self.place =
+            self.place.filter(|_| line.iter().any(|row| row.place == place && row.id == self.candidacy.id));
+        ensure!(self.place.is_some(), LOST_PLACE);
+        self.candidacy.list_schedulers(line.iter().map(|row| row.candidate.url.clone()).collect());
+        Ok(line)
+    }
+
+    /// A call that hangs ends the term in good time, and is then waited for, so that calls never pile up.
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut CandidateTable) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let table = self.table.clone();
+        let mut task =
+            spawn_blocking(move || work(&mut table.lock().unwrap_or_else(PoisonError::into_inner)));
+        let outcome = match timeout(self.candidacy.timeout / 2, &mut task).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.candidacy.step_aside("the database does not answer".into());
+                task.await
+            }
+        };
+        outcome?.context("the election has failed")
+    }
+}
