@@ -62,7 +62,7 @@ enum Command {
     Backup(transfer::BackupArguments),
     /// Fill any store and history from a backup; the schedulers must be stopped
     Restore(transfer::RestoreArguments),
-    /// Read the apps and jobs of ElasticJob-Cloud from its ZooKeeper, or the jobs of a crontab
+    /// Read the apps and jobs of ElasticJob-Cloud or Lite from its ZooKeeper, or the jobs of a crontab
     Import(transfer::ImportArguments),
     /// Print the script that completes these commands in a shell
     Completions {

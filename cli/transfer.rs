@@ -41,6 +41,12 @@ pub struct ImportArguments {
     /// ElasticJob's namespace [default: zk_namespace]
     #[arg(long, value_name = "NS")]
     namespace: Option<String>,
+    /// Take the jobs of this ElasticJob-Lite namespace, as pull jobs
+    #[arg(long, value_name = "NS", conflicts_with_all = ["namespace", "crontab"])]
+    lite: Option<String>,
+    /// With --lite: the time from which Belfry fires the jobs [default: at once]
+    #[arg(long, value_name = "TIME", requires = "lite", conflicts_with_all = ["namespace", "crontab"])]
+    start_at: Option<String>,
     /// The time zone in which ElasticJob or cron ran [default: this machine's]
     #[arg(long)]
     zone: Option<String>,
@@ -79,11 +85,13 @@ pub fn restore(arguments: RestoreArguments) -> Result<(), Failure> {
 }
 
 pub fn import(arguments: ImportArguments) -> Result<(), Failure> {
-    let ImportArguments { zk, namespace, zone, dry_run, settings, crontab } = arguments;
+    let ImportArguments { zk, namespace, lite, start_at, zone, dry_run, settings, crontab } = arguments;
     if crontab.crontab.is_some() {
         return Ok(block_on(commands::crontab::import(crontab, zone, dry_run))?);
     }
-    let options = ImportOptions { servers: zk, namespace, zone, dry_run };
+    let is_lite = lite.is_some();
+    let options =
+        ImportOptions { servers: zk, namespace: lite.or(namespace), zone, dry_run, is_lite, start_at };
     let report = belfry_scheduler::import(&settings.load()?, options, runtime()?.handle())?;
     for line in report.lines.iter() {
         println!("{line}");
@@ -91,7 +99,8 @@ pub fn import(arguments: ImportArguments) -> Result<(), Failure> {
     for warning in report.warnings.iter() {
         eprintln!("warning: {warning}");
     }
-    println!("{} {} apps and jobs", if dry_run { "Would import" } else { "Imported" }, report.imported);
+    let kinds = if is_lite { "jobs" } else { "apps and jobs" };
+    println!("{} {} {kinds}", if dry_run { "Would import" } else { "Imported" }, report.imported);
     match report.invalid {
         0 => Ok(()),
         invalid => Err(anyhow!("invalid entries were left out: {invalid}").into()),

@@ -30,6 +30,7 @@ mod forecasts;
 mod http_jobs;
 mod images;
 mod import;
+mod import_lite;
 mod isolation;
 mod kubernetes;
 mod large_launches;

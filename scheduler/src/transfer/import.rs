@@ -1,4 +1,4 @@
-//! `belfry import`: ElasticJob-Cloud's apps, jobs, flags and queues, checked by the code that checks the API's.
+//! `belfry import`: ElasticJob's apps, jobs, flags and queues, checked by the code that checks the API's.
 
 use std::collections::BTreeSet;
 
@@ -9,12 +9,13 @@ use belfry_api::job::read_elasticjob_job;
 use belfry_common::lenient::parse_lenient;
 use belfry_common::net::{zookeeper_namespace as namespace, zookeeper_servers as servers};
 use belfry_common::proto::{AppSpec, ScheduleSpec};
-use belfry_common::schedule::{Schedule, system_zone_name};
+use belfry_common::schedule::{Edge, Schedule, parse_time_or_date, system_zone_name};
 use serde_json::Value;
 use tokio::runtime::Handle;
 
 use super::elasticjob::{Namespace, read_namespace};
-use super::{shut_out_schedulers, wall_micros};
+use super::report::ImportReport;
+use super::{lite, shut_out_schedulers, wall_micros};
 use crate::core::{Core, Now, Submission};
 use crate::settings::Settings;
 use crate::storage::StateStore;
@@ -28,15 +29,10 @@ pub struct ImportOptions {
     /// The zone in which the old scheduler ran. By default, this machine's.
     pub zone: Option<String>,
     pub dry_run: bool,
-}
-
-#[derive(Default)]
-pub struct ImportReport {
-    /// What became of each app and job.
-    pub lines: Vec<String>,
-    pub warnings: Vec<String>,
-    pub imported: usize,
-    pub invalid: usize,
+    /// The namespace is ElasticJob-Lite's, not Cloud's.
+    pub is_lite: bool,
+    /// The time from which Lite's jobs are to fire here.
+    pub start_at: Option<String>,
 }
 
 /// All that is valid is stored in one commit. A name that is taken is left alone, so it can be repeated.
@@ -45,16 +41,25 @@ pub fn import(settings: &Settings, options: ImportOptions, runtime: &Handle) -> 
     let zone = options.zone.clone().unwrap_or_else(system_zone_name);
     let probe = ScheduleSpec { cron: Some("@daily".into()), time_zone: zone.clone(), ..Default::default() };
     Schedule::from_spec(&probe).map_err(|invalid| Unusable(format!("--zone: {}", invalid.problem)))?;
-    let source = runtime.block_on(read_namespace(&source_ensemble(settings, &options)?))?;
+    let read_start = |text| parse_time_or_date(text, &zone, Edge::Start);
+    let start_at = options.start_at.as_deref().map(read_start).transpose();
+    let start_at = start_at.map_err(|problem| Unusable(format!("--start-at: {problem}")))?;
+    let ensemble = source_ensemble(settings, &options)?;
+    let source = match options.is_lite {
+        true => Source::Lite(lite::read_namespace(&ensemble)?),
+        false => Source::Cloud(runtime.block_on(read_namespace(&ensemble))?),
+    };
     let fill = |records| {
         let now = Now { wall_micros: wall_micros() as i64, monotonic_ms: 0 };
-        let mut importer = Importer {
-            core: Core::load(settings.core.clone(), now, records)?,
-            source: &source,
-            report: ImportReport::default(),
-        };
-        importer.import_all(&zone);
-        anyhow::Ok((importer.core, importer.report))
+        let (mut core, mut report) =
+            (Core::load(settings.core.clone(), now, records)?, ImportReport::default());
+        match &source {
+            Source::Cloud(source) => {
+                Importer { core: &mut core, source, report: &mut report }.import_all(&zone)
+            }
+            Source::Lite(jobs) => lite::import_all(jobs, &zone, start_at, &mut core, &mut report),
+        }
+        anyhow::Ok((core, report))
     };
     if options.dry_run {
         let is_absent = storage.state == StateStore::Sqlite && !storage.state_file().exists();
@@ -74,12 +79,9 @@ fn source_ensemble(settings: &Settings, options: &ImportOptions) -> anyhow::Resu
     let given =
         options.servers.as_deref().map(servers).transpose().map_err(|problem| anyhow!("--zk: {problem}"))?;
     let own = || Some(settings.zk_defaults.servers.clone()).filter(|servers| !servers.is_empty());
-    let name = options
-        .namespace
-        .as_deref()
-        .map(namespace)
-        .transpose()
-        .map_err(|problem| anyhow!("--namespace: {problem}"))?;
+    let name = options.namespace.as_deref().map(namespace).transpose().map_err(|problem| {
+        anyhow!("{}: {problem}", if options.is_lite { "--lite" } else { "--namespace" })
+    })?;
     let defaults = settings.zk_defaults.clone();
     Ok(Ensemble {
         servers: given
@@ -90,10 +92,16 @@ fn source_ensemble(settings: &Settings, options: &ImportOptions) -> anyhow::Resu
     })
 }
 
+enum Source {
+    Cloud(Namespace),
+    Lite(Vec<lite::LiteJob>),
+}
+
+/// Of ElasticJob-Cloud.
 struct Importer<'a> {
-    core: Core,
+    core: &'a mut Core,
     source: &'a Namespace,
-    report: ImportReport,
+    report: &'a mut ImportReport,
 }
 
 impl Importer<'_> {
@@ -101,11 +109,11 @@ impl Importer<'_> {
         let source = self.source;
         for (name, text) in &source.apps {
             let outcome = self.core.app(name).is_err().then(|| self.import_app(name, text));
-            self.note("app", name, outcome);
+            self.report.note("app", name, outcome);
         }
         for (name, text) in &source.jobs {
             let outcome = self.core.job(name).is_err().then(|| self.import_job(name, text, zone));
-            self.note("job", name, outcome);
+            self.report.note("job", name, outcome);
         }
         for (job, shards) in source.running.iter().filter(|(_, shards)| !shards.is_empty()) {
             self.warn(format!(
@@ -184,21 +192,6 @@ impl Importer<'_> {
             ));
         }
         (accepted > 0).then(|| format!("waiting runs: {accepted}"))
-    }
-
-    fn note(&mut self, kind: &str, name: &str, outcome: Option<anyhow::Result<Vec<String>>>) {
-        let what = match outcome {
-            None => "exists already, and is left as it is".to_owned(),
-            Some(Ok(notes)) => {
-                self.report.imported += 1;
-                [vec!["new".to_owned()], notes].concat().join(", ")
-            }
-            Some(Err(error)) => {
-                self.report.invalid += 1;
-                format!("invalid: {error:#}")
-            }
-        };
-        self.report.lines.push(format!("{kind} '{name}': {what}"));
     }
 
     fn warn(&mut self, warning: String) {

@@ -5,6 +5,8 @@ mod backup;
 mod elasticjob;
 mod file;
 mod import;
+mod lite;
+mod report;
 mod restore;
 
 use std::fmt;
@@ -13,7 +15,8 @@ use belfry_common::proto::{backup_item, record};
 use tokio::runtime::Handle;
 
 pub use backup::backup;
-pub use import::{ImportOptions, ImportReport, import};
+pub use import::{ImportOptions, import};
+pub use report::ImportReport;
 pub use restore::{RestoreOptions, restore, restore_history_only};
 
 use crate::election::{DataDirLock, ensure_no_candidates, lock_data_dir};

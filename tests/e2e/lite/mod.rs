@@ -5,7 +5,7 @@ mod faults;
 mod firing;
 mod job_types;
 mod managing;
-mod with_java;
+pub mod with_java;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

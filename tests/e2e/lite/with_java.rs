@@ -14,18 +14,28 @@ const SCRIPT: &str = r#"item=$(echo "$*" | sed 's/.*shardingItem"*:\([0-9]*\).*/
 echo "$(($(date +%s) / 2)) $item $PPID" >> "$(dirname "$0")/marks"
 "#;
 
-fn java_instance(site: &Site, jars: &str) -> Server {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/java/Instance.java");
+/// Compiles and starts a class of `tests/java` with ElasticJob-Lite's jars.
+pub fn start_java(scratch: &impl Scratch, class: &str, arguments: &[&str]) -> Server {
+    let jars = jars_of("elasticjob-lite").unwrap();
+    let source = format!("{}/tests/java/{class}.java", env!("CARGO_MANIFEST_DIR"));
     run_in(
-        &site.path(""),
+        &scratch.path(""),
         &format!("javac -Xlint:all,-path,-classfile -Werror -proc:none -cp '{jars}' -d . {source}"),
     );
     let mut java = Command::new("java");
-    java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", &format!("{jars}:."), "Instance"]);
-    java.arg(site.zookeeper.address.to_string()).arg(site.path("item.sh")).current_dir(site.path(""));
-    let mut instance = Server::new(java, &site.path("java.log"), Signal::KILL);
+    java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", &format!("{jars}:."), class]);
+    java.args(arguments).current_dir(scratch.path(""));
+    let mut instance = Server::new(java, &scratch.path("java.log"), Signal::KILL);
     instance.start();
     instance
+}
+
+fn java_instance(site: &Site) -> Server {
+    start_java(
+        site,
+        "Instance",
+        &[&site.zookeeper.address.to_string(), site.path("item.sh").to_str().unwrap()],
+    )
 }
 
 /// Waits for a new firing in which each of the items ran once, on exactly these instances.
@@ -51,10 +61,10 @@ fn wait_for_firing(site: &Site, items: usize, instances: &[&Server]) {
 #[test]
 fn java_and_belfry_share_a_job_through_joins_kills_and_updates() {
     needs!(jars_of("elasticjob-lite").is_some(), "ElasticJob-Lite's jars");
-    let (site, jars) = (super::site!(), jars_of("elasticjob-lite").unwrap());
+    let site = super::site!();
     site.describe_job("cron: 0/2 * * * * ?");
     site.file("item.sh", SCRIPT);
-    let mut java = java_instance(&site, &jars);
+    let mut java = java_instance(&site);
     wait_for_firing(&site, 10, &[&java]);
     let ours = site.instance(2, &[]);
     wait_for_firing(&site, 10, &[&java, &ours]);
@@ -68,7 +78,7 @@ fn java_and_belfry_share_a_job_through_joins_kills_and_updates() {
 
     java.stop();
     wait_for_firing(&site, 4, &[&ours]);
-    let java = java_instance(&site, &jars);
+    let java = java_instance(&site);
     wait_for_firing(&site, 4, &[&java, &ours]);
     drop(ours);
     wait_for_firing(&site, 4, &[&java]);
