@@ -51,6 +51,12 @@ fn postgresql_may_be_behind_pgbouncer_whose_other_clients_see_none_of_our_settin
         belfry.crash_and_restart();
         assert_eq!(belfry.runs("job=job").len(), 1);
         assert_ne!(database.sql(&format!("SELECT count(*) FROM in_{mode}.belfry_records")), "0");
+        drop(belfry);
+        let url = format!("{}?currentSchema=in_{mode}", database.url_through(port));
+        let mut cluster = Cluster::on_database(&url, &[]).filled(2, 0);
+        cluster.end_leader(Signal::KILL);
+        assert_eq!(cluster.api().runs("job=job").len(), 1);
+        drop(cluster);
         let show = "-Atc 'SHOW idle_in_transaction_session_timeout' -c 'SELECT count(*) FROM pg_prepared_statements'";
         assert_eq!(
             run_in(&scratch.path(""), &format!("psql {} {show}", database.url_through(port))),

@@ -91,7 +91,16 @@ fn on_mysql() {
 }
 
 #[test]
-fn nothing_acknowledged_is_lost_when_a_synchronous_replica_is_promoted() {
+fn nothing_acknowledged_is_lost_when_the_primary_crashes_and_its_replica_is_promoted() {
+    promote_a_synchronous_replica(|primary| primary.server.stop());
+}
+
+#[test]
+fn nothing_acknowledged_is_lost_when_the_primary_freezes_and_its_replica_is_promoted() {
+    promote_a_synchronous_replica(|primary| primary.signal_all(Signal::STOP));
+}
+
+fn promote_a_synchronous_replica(fail: fn(&mut Database)) {
     let mut primary = database!(Kind::PostgreSql);
     let replica = primary.start_synchronous_replica();
     let [old, new] = [&primary, &replica].map(|server| format!("127.0.0.1:{}", server.port));
@@ -112,7 +121,7 @@ fn nothing_acknowledged_is_lost_when_a_synchronous_replica_is_promoted() {
             let runs = std::iter::from_fn(submit).map(|reply| reply.json().unwrap());
             Vec::from_iter(runs.map(|run| id_of(&run).to_owned()))
         });
-        primary.server.stop();
+        fail(&mut primary);
         acknowledged.extend(client.join().unwrap());
     });
     cluster.open_gate();
@@ -127,6 +136,34 @@ fn nothing_acknowledged_is_lost_when_a_synchronous_replica_is_promoted() {
     for id in &acknowledged {
         assert_eq!(attempt_states(&api.finished(id), 0), ["succeeded"]);
     }
+}
+
+#[test]
+fn a_leader_that_cannot_write_the_store_lets_a_standby_try() {
+    let database = database!(Kind::PostgreSql);
+    database.sql("CREATE USER second SUPERUSER PASSWORD 'second'");
+    let mut cluster = Cluster::on_database(&database.url(), &[]).filled(1, 1);
+    cluster.settings.extend(["username", "password"].map(|key| format!("event_trace_rdb_{key}=second")));
+    cluster.add_scheduler(Host::LOCAL);
+    start_ticking(&cluster);
+    database.sql("REVOKE INSERT ON belfry_records FROM belfry");
+    wait_until("the standby to lead", || cluster.leader() == 1);
+    assert_fires_on(&cluster, "tick", 1000);
+    wait_for_list(&cluster, &[0, 1]);
+}
+
+#[test]
+fn a_leader_steps_down_and_can_be_stopped_while_its_database_hangs() {
+    let database = database!(Kind::PostgreSql);
+    let mut cluster = Cluster::on_database(&database.url(), &[]).filled(1, 0);
+    database.signal_all(Signal::STOP);
+    let leader = &mut cluster.schedulers[0];
+    wait_until("the reason", || {
+        leader.api.call("GET", "/healthz", "").1.contains("the database does not answer")
+    });
+    leader.server.signal(Signal::TERM);
+    wait_until("it to exit", || leader.server.has_exited());
+    assert!(leader.server.log().contains("stopped"));
 }
 
 #[test]

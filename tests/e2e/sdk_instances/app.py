@@ -44,6 +44,10 @@ def wait(context: Context) -> None:
 
 
 def fetch(context: Context) -> list[int]:
+    if context.parameter == "endless":
+        context.progress(0, "fetching")
+        context.wait(0.02)
+        return [0]
     return batches.pop(0) if batches else []
 
 

@@ -5,7 +5,7 @@ mod rust_app;
 
 use std::collections::BTreeSet;
 
-use belfry_test_servers::{Cut, Proxy, free_port};
+use belfry_test_servers::{Cut, Kind, Proxy, free_port};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -37,6 +37,7 @@ in_both_languages!(
     a_cancel_and_a_timeout_interrupt,
     a_stop_finishes_its_shards_or_gives_them_up,
     it_waits_for_a_scheduler_and_outlasts_restarts_and_lost_replies,
+    it_turns_from_a_frozen_scheduler_to_the_next,
     it_trusts_the_given_authority,
 );
 
@@ -133,7 +134,7 @@ fn a_cancel_and_a_timeout_interrupt(language: Language) {
 
 fn a_stop_finishes_its_shards_or_gives_them_up(language: Language) {
     let belfry = start_scheduler();
-    let jobs = json!({ "wait": { "failover": true }, "greet": {} });
+    let jobs = json!({ "wait": { "failover": true }, "greet": {}, "orders": { "streamingProcess": true } });
     let first = language.start(&belfry, &belfry, jobs.clone(), Value::Null);
     let id = submit_and_see_it_wait(&belfry);
     assert!(!first.stop(0.1));
@@ -143,12 +144,15 @@ fn a_stop_finishes_its_shards_or_gives_them_up(language: Language) {
     );
 
     let second = language.start(&belfry, &belfry, jobs, Value::Null);
+    let streaming = id_of(&belfry.submit_with("orders", json!({ "parameter": "endless" }))).to_owned();
+    wait_until("its batches", || belfry.run(&streaming)["shards"][0]["attempts"][0]["progress"].is_object());
     wait_until("it to run again", || belfry.run(&id)["shards"][0]["attempts"][1]["progress"].is_object());
-    let stopping = std::thread::spawn(move || second.stop(600.0));
+    let stopping = std::thread::spawn(move || second.stop(60.0));
     wait_until("the scheduler to hear of it", || instances(&belfry, "wait")[0]["stopping"] == true);
     let later = belfry.submit("greet");
     belfry.open_gate();
     assert!(stopping.join().unwrap());
+    assert_eq!(belfry.run(&streaming)["state"], "succeeded");
     assert_eq!(attempt_states(&belfry.run(&id), 0), ["lost", "succeeded"]);
     assert_eq!((&belfry.run(&later)["state"], instances(&belfry, "wait").len()), (&json!("pending"), 0));
 }
@@ -183,6 +187,18 @@ fn it_waits_for_a_scheduler_and_outlasts_restarts_and_lost_replies(language: Lan
     let runs = belfry.assert_each_time_once("greet", 200);
     let count = |state: &str| runs.iter().filter(|run| run["state"] == state).count();
     assert!(count("succeeded") > 0 && count("failed") == 0, "{runs:?}");
+}
+
+fn it_turns_from_a_frozen_scheduler_to_the_next(language: Language) {
+    let database = database!(Kind::PostgreSql);
+    let cluster = Cluster::on_database(&database.url(), &["election_timeout=2s"]).filled(2, 0);
+    let [first, second] = [0, 1].map(|index| &cluster.schedulers[index]);
+    let urls = json!({ "url": format!("{},{}", first.api.url, second.api.url) });
+    let _app = language.start(&first.api, &cluster, json!({ "wait": {} }), urls);
+    let id = submit_and_see_it_wait(&first.api);
+    first.server.signal(Signal::STOP);
+    cluster.open_gate();
+    assert_eq!(attempt_states(&cluster.api().finished(&id), 0), ["succeeded"]);
 }
 
 fn it_trusts_the_given_authority(language: Language) {

@@ -67,7 +67,11 @@ impl Listener for Around {
 impl DataflowJob for Orders {
     type Item = u32;
 
-    fn fetch(&self, _: &Context) -> Result<Vec<u32>> {
+    fn fetch(&self, context: &Context) -> Result<Vec<u32>> {
+        if context.parameter() == "endless" {
+            context.progress(0, "fetching");
+            return context.wait(Duration::from_millis(20)).map(|()| vec![0]);
+        }
         Ok(self.0.lock().unwrap().pop().unwrap_or_default())
     }
 

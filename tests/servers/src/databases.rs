@@ -272,6 +272,15 @@ impl Database {
     }
 }
 
+impl Drop for Database {
+    fn drop(&mut self) {
+        // A frozen child would not end with its parent.
+        if !self.server.has_exited() {
+            self.signal_all(Signal::CONT);
+        }
+    }
+}
+
 /// It belongs to the user that the server runs as.
 fn folder_for(kind: Kind) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
