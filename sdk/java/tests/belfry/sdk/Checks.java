@@ -30,9 +30,11 @@ public final class Checks {
     }
 
     private static void aShardGetsItsParameters() {
-        JobConfiguration.Builder builder = JobConfiguration.newBuilder("job", 3).jobParameter("p").cron("* * * * * ?");
+        JobConfiguration.Builder builder =
+                JobConfiguration.newBuilder("job", 3).jobParameter("p").cron("* * * * * ?");
         SimpleJob job = context -> context.setOutput(context.getJobParameter() + context.getShardingParameter());
-        LocalTaskExecutor executor = new LocalTaskExecutor(job, builder.shardingItemParameters("0=a, 1=b=c,").build(), 1);
+        LocalTaskExecutor executor = new LocalTaskExecutor(
+                job, builder.shardingItemParameters("0=a, 1=b=c,").build(), 1);
         executor.execute();
         same("pb=c", executor.getOutput());
         fails(() -> new LocalTaskExecutor(job, builder.build(), 3), "the job has no shard 3");
@@ -44,7 +46,11 @@ public final class Checks {
         JobConfiguration.Builder builder = JobConfiguration.newBuilder("job", 1);
         new LocalTaskExecutor(counter, builder.build(), 0).execute();
         same(Arrays.asList(0), counter.seen);
-        new LocalTaskExecutor(counter, builder.setProperty("streaming.process", "TRUE").build(), 0).execute();
+        new LocalTaskExecutor(
+                        counter,
+                        builder.setProperty("streaming.process", "TRUE").build(),
+                        0)
+                .execute();
         same(Arrays.asList(0, 1, 2), counter.seen);
     }
 
@@ -67,9 +73,9 @@ public final class Checks {
     private static void aHugeErrorIsCutAndAHugeOutputFailsTheAttempt() {
         String huge = new String(new char[5_000_000]).replace('\0', 'x');
         Map<String, Object> result = new HashMap<>(Collections.singletonMap("error", huge));
-        same(Collections.singletonMap("error", huge.substring(0, 4096)), Worker.fitInALine(result));
+        same(Collections.singletonMap("error", huge.substring(0, 4096)), Attempt.withinLimits(result));
         result.put("output", huge);
-        same("failed", Worker.fitInALine(result).get("status"));
+        same("failed", Attempt.withinLimits(result).get("status"));
     }
 
     private static void same(Object expected, Object actual) {

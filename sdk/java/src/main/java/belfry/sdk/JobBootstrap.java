@@ -3,6 +3,8 @@ package belfry.sdk;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
 import java.util.function.Function;
 
 /** What an app's {@code main} calls to serve its jobs. */
@@ -24,13 +26,23 @@ public final class JobBootstrap {
      * With neither field, it gets the only job that is given.
      */
     public static void execute(ElasticJob... jobs) {
+        serve(Arrays.asList(jobs));
+    }
+
+    /** The same for one job, which may implement ElasticJob 3's own {@code SimpleJob} or {@code DataflowJob}. */
+    public static void execute(Object job) {
+        ElasticJobAdapters.requireJob(job);
+        serve(Collections.singletonList(job));
+    }
+
+    private static void serve(List<?> jobs) {
         String address = System.getenv("BELFRY_SOCKET");
         if (address == null) {
             throw new IllegalStateException(
                     "BELFRY_SOCKET is not set; Belfry must start this program, and LocalTaskExecutor runs a job"
                             + " without it");
         }
-        try (Worker worker = new Worker(address, new Jobs(Arrays.asList(jobs), beanLookup))) {
+        try (Worker worker = new Worker(address, new Jobs(jobs, beanLookup))) {
             worker.serve(System.getenv("BELFRY_SOCKET_KEY"));
         } catch (IOException error) {
             throw new UncheckedIOException("cannot speak to the agent at " + address, error);

@@ -9,11 +9,11 @@ import java.util.function.Function;
 
 /** Finds the job for an attempt, and calls it as its kind asks. */
 final class Jobs {
-    private final List<ElasticJob> given;
-    private final List<ElasticJob> known;
+    private final List<?> given;
+    private final List<Object> known;
     private final Function<String, ?> beanLookup;
 
-    Jobs(List<ElasticJob> given, Function<String, ?> beanLookup) {
+    Jobs(List<?> given, Function<String, ?> beanLookup) {
         this.given = given;
         this.known = new ArrayList<>(given);
         this.beanLookup = beanLookup;
@@ -23,7 +23,7 @@ final class Jobs {
         if (isSet(beanName) && beanLookup != null) {
             return Objects.requireNonNull(beanLookup.apply(beanName), "there is no bean '" + beanName + "'");
         }
-        ElasticJob job = given.size() == 1 ? given.get(0) : null;
+        Object job = given.size() == 1 ? given.get(0) : null;
         Class<?> type = null;
         if (isSet(jobClass)) {
             type = Class.forName(jobClass.trim(), true, Thread.currentThread().getContextClassLoader());
@@ -45,35 +45,38 @@ final class Jobs {
     }
 
     static void run(Object job, ShardingContext context) {
-        if (job instanceof SimpleJob) {
-            ((SimpleJob) job).execute(context);
-        } else if (job instanceof DataflowJob) {
-            flow((DataflowJob<?>) job, context);
+        ElasticJob adapted = ElasticJobAdapters.job(job);
+        if (adapted instanceof SimpleJob) {
+            ((SimpleJob) adapted).execute(context);
         } else {
-            throw new IllegalArgumentException(job + " is neither a SimpleJob nor a DataflowJob");
+            flow((DataflowJob<?>) adapted, context);
         }
     }
 
-    private ElasticJob knownOfClass(Class<?> type, ElasticJob otherwise) {
-        for (ElasticJob job : known) {
+    private Object knownOfClass(Class<?> type, Object otherwise) {
+        for (Object job : known) {
             // A framework's proxy is of a subclass, with `$$` in its name.
-            if (job.getClass() == type || type.isInstance(job) && job.getClass().getName().contains("$$")) {
+            if (job.getClass() == type
+                    || type.isInstance(job) && job.getClass().getName().contains("$$")) {
                 return job;
             }
         }
         return otherwise;
     }
 
-    private ElasticJob make(Class<?> type) throws ReflectiveOperationException {
-        Constructor<? extends ElasticJob> constructor = type.asSubclass(ElasticJob.class).getDeclaredConstructor();
+    private Object make(Class<?> type) throws ReflectiveOperationException {
+        if (!ElasticJobAdapters.isJob(type)) {
+            throw new IllegalArgumentException(type + " is neither a SimpleJob nor a DataflowJob");
+        }
+        Constructor<?> constructor = type.getDeclaredConstructor();
         constructor.setAccessible(true);
-        ElasticJob job = constructor.newInstance();
+        Object job = constructor.newInstance();
         known.add(job);
         return job;
     }
 
     private static <T> void flow(DataflowJob<T> job, ShardingContext context) {
-        String flag = context.getProperty("streaming.process");
+        String flag = context.getProperty(DataflowJobProperties.STREAM_PROCESS_KEY);
         boolean streams = flag != null && Boolean.parseBoolean(flag.trim());
         do {
             List<T> data = job.fetchData(context);
@@ -81,7 +84,7 @@ final class Jobs {
                 return;
             }
             job.processData(context, data);
-        } while (streams && !context.isCancelled());
+        } while (streams && !context.isCancelled() && !context.isStopping.getAsBoolean());
     }
 
     private static boolean isSet(String field) {

@@ -3,6 +3,7 @@ package belfry.sdk;
 import java.math.BigDecimal;
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -43,14 +44,69 @@ final class Json {
         if (value == null || value instanceof Boolean || isFinite) {
             return String.valueOf(value);
         }
-        throw new IllegalArgumentException("JSON cannot hold the " + value.getClass().getName() + " " + value);
+        throw new IllegalArgumentException(
+                "JSON cannot hold the " + value.getClass().getName() + " " + value);
+    }
+
+    /** A copy in the types that {@link #parse} gives. It refuses a value that JSON cannot hold. */
+    static Object copy(Object value) {
+        return parse(write(value));
+    }
+
+    static Map<String, Object> object(Object... namesAndValues) {
+        Map<String, Object> object = new LinkedHashMap<>();
+        for (int index = 0; index < namesAndValues.length; index += 2) {
+            object.put((String) namesAndValues[index], namesAndValues[index + 1]);
+        }
+        return object;
+    }
+
+    static String text(Map<?, ?> object, String name) {
+        return (String) object.get(name);
+    }
+
+    /** Zero if the field is absent. */
+    static long number(Map<?, ?> object, String name) {
+        Number number = (Number) object.get(name);
+        return number == null ? 0 : number.longValue();
+    }
+
+    /** Empty if the field is absent. */
+    @SuppressWarnings("unchecked")
+    static <T> List<T> list(Map<?, ?> object, String name) {
+        List<T> list = (List<T>) object.get(name);
+        return list == null ? Collections.emptyList() : list;
+    }
+
+    /** Empty if the field is absent. */
+    @SuppressWarnings("unchecked")
+    static <T> Map<String, T> map(Map<?, ?> object, String name) {
+        Map<String, T> map = (Map<String, T>) object.get(name);
+        return map == null ? Collections.emptyMap() : map;
+    }
+
+    /** The same JSON in ASCII alone, as a header needs. */
+    static String inAscii(String json) {
+        StringBuilder ascii = new StringBuilder();
+        for (char character : json.toCharArray()) {
+            if (character > '~') {
+                escape(character, ascii);
+            } else {
+                ascii.append(character);
+            }
+        }
+        return ascii.toString();
+    }
+
+    private static void escape(char character, StringBuilder into) {
+        into.append("\\u").append(Integer.toHexString(0x10000 | character), 1, 5);
     }
 
     private static String quote(String text) {
         StringBuilder quoted = new StringBuilder("\"");
         for (char character : text.toCharArray()) {
             if (character < ' ' || character == '"' || character == '\\') {
-                quoted.append(String.format("\\u%04x", (int) character));
+                escape(character, quoted);
             } else {
                 quoted.append(character);
             }
@@ -97,7 +153,8 @@ final class Json {
             if (next != '\\') {
                 string.append(next);
             } else if (text.charAt(position++) == 'u') {
-                string.append((char) Integer.parseInt(text.substring(position, position += 4), 16));
+                string.append((char) Integer.parseInt(text.substring(position, position + 4), 16));
+                position += 4;
             } else {
                 string.append(ESCAPED.charAt(ESCAPE_LETTERS.indexOf(text.charAt(position - 1))));
             }

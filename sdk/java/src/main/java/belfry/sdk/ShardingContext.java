@@ -1,12 +1,19 @@
 package belfry.sdk;
 
+import java.time.Duration;
 import java.time.Instant;
 import java.util.Collections;
+import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.function.BiConsumer;
+import java.util.function.BooleanSupplier;
+import java.util.function.Consumer;
 
 /** One attempt of one shard. */
 public final class ShardingContext {
+    static final ThreadLocal<ShardingContext> CURRENT = new ThreadLocal<>();
+
     private final String jobName;
     private final String taskId;
     private final int shardingTotalCount;
@@ -20,7 +27,18 @@ public final class ShardingContext {
     long fencingToken = 1;
     Map<?, ?> props = Collections.emptyMap();
     BiConsumer<Integer, String> onProgress = (percent, text) -> {};
+    Consumer<String> onLog = line -> System.out.println(line);
+    BooleanSupplier isStopping = () -> false;
+    boolean isOnInstance;
+    Object state;
+    long stateVersion;
+    List<Map<String, Object>> inputs = Collections.emptyList();
+    final NextStep nextStep = new NextStep();
+    /** Ends a wait that an interrupt does not end. */
+    volatile Runnable onCancel = () -> {};
+
     volatile boolean cancelled;
+    volatile boolean mayRetry = true;
     volatile String message;
     volatile Object output;
 
@@ -37,6 +55,11 @@ public final class ShardingContext {
         this.jobParameter = jobParameter;
         this.shardingItem = shardingItem;
         this.shardingParameter = shardingParameter;
+    }
+
+    /** The attempt that this thread runs. A job that implements ElasticJob's own interface reaches it this way. */
+    public static Optional<ShardingContext> current() {
+        return Optional.ofNullable(CURRENT.get());
     }
 
     public String getJobName() {
@@ -89,7 +112,7 @@ public final class ShardingContext {
         return (String) props.get(name);
     }
 
-    /** Whether the attempt was cancelled or timed out. It then has the job's {@code killGrace} to return. */
+    /** Whether the attempt was cancelled or timed out. Its thread is then interrupted too. */
     public boolean isCancelled() {
         return cancelled;
     }
@@ -105,7 +128,77 @@ public final class ShardingContext {
 
     /** Is kept on the shard as JSON: a string, number or boolean, or a map or collection of those. */
     public void setOutput(Object output) {
-        this.output = Json.parse(Json.write(output));
+        this.output = Json.copy(output);
+    }
+
+    /** If the attempt then throws, the shard fails for good, whatever the job's {@code retry} says. */
+    public void preventRetry() {
+        mayRetry = false;
+    }
+
+    /** Adds a line to the attempt's log, from any thread. */
+    public void log(String line) {
+        onLog.accept(line);
+    }
+
+    /** What the step before saved, or else the submission's state, or null. Its numbers are BigDecimal. */
+    public Object getState() {
+        return state;
+    }
+
+    /** The version that was saved with the state. A submission's state has version 0. */
+    public long getStateVersion() {
+        return stateVersion;
+    }
+
+    /** The children that the shard spawned last, or else its upstream runs, as the API shows them. */
+    public List<Map<String, Object>> getInputs() {
+        return inputs;
+    }
+
+    /** Gives the shard's next attempt this state, which takes the same values as {@link #setOutput}. */
+    public void saveState(Object state) {
+        saveState(state, 0);
+    }
+
+    /** Raise the version when the state's form changes. */
+    public void saveState(Object state, long version) {
+        nextStep.save(state, version);
+    }
+
+    /** Once the job has returned, has it called again after this long. It holds no thread meanwhile. */
+    public void resumeAfter(Duration duration) {
+        nextStep.resumeAfter(duration);
+    }
+
+    /** Once the job has returned, has it called again at this time. */
+    public void resumeAt(Instant time) {
+        nextStep.resumeAt(time);
+    }
+
+    /**
+     * Once the job has returned, starts a run of another job, and has this one called again when all its children have
+     * ended. The parameter and the initial state may be null.
+     */
+    public void spawn(String job, String parameter, Object state) {
+        nextStep.spawn(job, parameter, state);
+    }
+
+    /** ElasticJob-Lite gives null for a shard without a parameter, and ElasticJob-Cloud an empty string. */
+    String parameterForElasticJob() {
+        return isOnInstance && shardingParameter.isEmpty() ? null : shardingParameter;
+    }
+
+    /** What a script gets as its last argument, and an HTTP job in a header. */
+    String toJson() {
+        Map<String, Object> fields = Json.object("jobName", jobName, "taskId", taskId);
+        fields.put("shardingTotalCount", shardingTotalCount);
+        fields.put("jobParameter", jobParameter);
+        fields.put("shardingItem", shardingItem);
+        if (parameterForElasticJob() != null) {
+            fields.put("shardingParameter", shardingParameter);
+        }
+        return Json.inAscii(Json.write(fields));
     }
 
     @Override

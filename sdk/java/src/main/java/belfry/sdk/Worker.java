@@ -1,35 +1,30 @@
 package belfry.sdk;
 
+import static belfry.sdk.Json.number;
+import static belfry.sdk.Json.object;
+
 import java.io.BufferedReader;
 import java.io.Closeable;
 import java.io.IOException;
 import java.io.InputStreamReader;
-import java.io.PrintWriter;
-import java.io.StringWriter;
 import java.net.InetSocketAddress;
 import java.net.Proxy;
 import java.net.Socket;
 import java.nio.charset.StandardCharsets;
-import java.time.Instant;
-import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 
 /** The worker's side of the protocol on {@code BELFRY_SOCKET}. */
 final class Worker implements Closeable {
     private static final int VERSION = 1;
-    /** More than the agent keeps of a message or an error. */
-    private static final int MAX_TEXT_CHARACTERS = 4096;
-    /** The agent ends a worker that sends a line of over 4 MiB. */
-    private static final int MAX_RESULT_BYTES = 4_000_000;
-
-    private static final Attempt NO_MORE = new Attempt(null, null);
+    private static final Optional<Attempt> NO_MORE = Optional.empty();
 
     private final Socket socket = new Socket(Proxy.NO_PROXY);
     private final BufferedReader reader;
     private final Jobs jobs;
-    private final BlockingQueue<Attempt> attempts = new LinkedBlockingQueue<>();
+    private final BlockingQueue<Optional<Attempt>> attempts = new LinkedBlockingQueue<>();
 
     Worker(String address, Jobs jobs) throws IOException {
         int colon = address.lastIndexOf(':');
@@ -46,10 +41,10 @@ final class Worker implements Closeable {
         if (hello == null || !"hello".equals(hello.get("type"))) {
             throw new IOException("the agent refused this worker: " + hello);
         }
-        start("belfry-heartbeat", () -> beat(number(hello, "heartbeatMs")));
-        start("belfry-orders", this::readOrders);
-        for (Attempt attempt = next(); attempt != NO_MORE; attempt = next()) {
-            Map<String, Object> result = run(attempt);
+        Threads.startDaemon("belfry-heartbeat", () -> beat(number(hello, "heartbeatMs")));
+        Threads.startDaemon("belfry-orders", this::readOrders);
+        for (Optional<Attempt> attempt = next(); attempt.isPresent(); attempt = next()) {
+            Map<String, Object> result = run(attempt.get());
             System.out.flush();
             System.err.flush();
             send(result);
@@ -61,7 +56,7 @@ final class Worker implements Closeable {
         socket.close();
     }
 
-    private Attempt next() {
+    private Optional<Attempt> next() {
         while (true) {
             try {
                 return attempts.take();
@@ -72,35 +67,12 @@ final class Worker implements Closeable {
     }
 
     private Map<String, Object> run(Attempt attempt) {
-        Map<String, Object> result = object("type", "result", "id", attempt.order.get("id"), "status", "succeeded");
-        attempt.runOn(Thread.currentThread());
-        try {
-            Jobs.run(jobs.find(text(attempt.order, "jobClass"), text(attempt.order, "beanName")), attempt.context);
-            result.put("message", attempt.context.message);
-        } catch (Throwable error) {
-            StringWriter trace = new StringWriter();
-            error.printStackTrace(new PrintWriter(trace));
-            System.err.print(trace);
-            result.putAll(object("status", "failed", "message", error.toString(), "error", trace.toString()));
+        attempt.run(() -> Jobs.run(jobs.find(attempt.jobClass, attempt.beanName), attempt.context));
+        if (attempt.failure() != null) {
+            attempt.failure().printStackTrace();
         }
-        attempt.runOn(null);
-        if (attempt.context.output != null) {
-            result.put("output", attempt.context.output);
-        }
-        return fitInALine(result);
-    }
-
-    static Map<String, Object> fitInALine(Map<String, Object> result) {
-        for (String name : new String[] {"message", "error"}) {
-            String text = text(result, name);
-            if (text != null && text.length() > MAX_TEXT_CHARACTERS) {
-                result.put(name, text.substring(0, MAX_TEXT_CHARACTERS));
-            }
-        }
-        if (Json.write(result).getBytes(StandardCharsets.UTF_8).length > MAX_RESULT_BYTES) {
-            result.remove("output");
-            result.putAll(object("status", "failed", "message", "its result is over the limit of 4 MB"));
-        }
+        Map<String, Object> result = attempt.result();
+        result.put("type", "result");
         return result;
     }
 
@@ -109,11 +81,11 @@ final class Worker implements Closeable {
         try {
             for (Map<?, ?> order = read(); order != null; order = read()) {
                 if ("attempt".equals(order.get("type"))) {
-                    current = new Attempt(order, contextOf(order));
-                    attempts.add(current);
+                    current = attemptOf(order);
+                    attempts.add(Optional.of(current));
                 } else if ("cancel".equals(order.get("type"))
                         && current != null
-                        && current.order.get("id").equals(order.get("id"))) {
+                        && current.id.equals(order.get("id"))) {
                     current.cancel();
                 }
             }
@@ -127,22 +99,11 @@ final class Worker implements Closeable {
         }
     }
 
-    private ShardingContext contextOf(Map<?, ?> order) {
-        ShardingContext context = new ShardingContext(
-                text(order, "jobName"),
-                text(order, "taskId"),
-                (int) number(order, "shardingTotalCount"),
-                text(order, "jobParameter"),
-                (int) number(order, "shardingItem"),
-                text(order, "shardingParameter"));
-        context.runId = text(order, "runId");
-        context.scheduledAt = Instant.parse(text(order, "scheduledAt"));
-        context.attempt = (int) number(order, "attempt");
-        context.fencingToken = number(order, "fencingToken");
-        context.props = (Map<?, ?>) order.get("props");
-        context.onProgress = (percent, text) ->
-                trySend(object("type", "progress", "id", order.get("id"), "percent", percent, "text", text));
-        return context;
+    private Attempt attemptOf(Map<?, ?> order) {
+        Attempt attempt = new Attempt(order);
+        attempt.context.onProgress = (percent, text) ->
+                trySend(object("type", "progress", "id", attempt.id, "percent", percent, "text", text));
+        return attempt;
     }
 
     private void beat(long pauseMillis) {
@@ -170,54 +131,6 @@ final class Worker implements Closeable {
             return true;
         } catch (IOException agentIsGone) {
             return false;
-        }
-    }
-
-    private static void start(String name, Runnable work) {
-        Thread thread = new Thread(work, name);
-        thread.setDaemon(true);
-        thread.start();
-    }
-
-    private static Map<String, Object> object(Object... namesAndValues) {
-        Map<String, Object> object = new LinkedHashMap<>();
-        for (int index = 0; index < namesAndValues.length; index += 2) {
-            object.put((String) namesAndValues[index], namesAndValues[index + 1]);
-        }
-        return object;
-    }
-
-    private static String text(Map<?, ?> message, String name) {
-        return (String) message.get(name);
-    }
-
-    private static long number(Map<?, ?> message, String name) {
-        return ((Number) message.get(name)).longValue();
-    }
-
-    /** Makes sure that a cancel interrupts its own attempt and no other. */
-    private static final class Attempt {
-        final Map<?, ?> order;
-        final ShardingContext context;
-        private Thread thread;
-
-        Attempt(Map<?, ?> order, ShardingContext context) {
-            this.order = order;
-            this.context = context;
-        }
-
-        synchronized void runOn(Thread current) {
-            thread = current;
-            if (context.cancelled) {
-                cancel();
-            }
-        }
-
-        synchronized void cancel() {
-            context.cancelled = true;
-            if (thread != null) {
-                thread.interrupt();
-            }
         }
     }
 }

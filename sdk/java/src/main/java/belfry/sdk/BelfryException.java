@@ -1,0 +1,27 @@
+package belfry.sdk;
+
+/** A call to the scheduler was refused, or no scheduler answered it. */
+public final class BelfryException extends RuntimeException {
+    private static final long serialVersionUID = 1;
+
+    private final int status;
+
+    BelfryException(int status, String message, Throwable cause) {
+        super(message, cause);
+        this.status = status;
+    }
+
+    /** The HTTP status, or 0 if there was no answer. */
+    public int getStatus() {
+        return status;
+    }
+
+    /** Whether the same call may succeed later with nothing changed. */
+    boolean isTemporary() {
+        return status == 0 || status == 408 || status == 429 || status >= 500;
+    }
+
+    BelfryException within(String subject) {
+        return new BelfryException(status, subject + ": " + getMessage(), getCause());
+    }
+}

@@ -1,0 +1,73 @@
+package belfry.sdk;
+
+import java.util.Map;
+
+/** Stores a job's definition in the scheduler, once in the life of the application. */
+final class Registration {
+    /** Instances that start together write the same job at the same time. */
+    private static final int MAX_CONFLICTS = 20;
+
+    private final Client client;
+    private final JobConfiguration configuration;
+    private final Definition definition;
+    private volatile Map<String, Object> stored;
+
+    Registration(Client client, JobConfiguration configuration, String group) {
+        this.client = client;
+        this.configuration = configuration;
+        this.definition = new Definition(configuration, group);
+    }
+
+    boolean isDone() {
+        return stored != null;
+    }
+
+    /** Whether any instance takes the next run, in place of each having its own shards. */
+    boolean isQueue() {
+        return stored.get("cron") == null
+                && stored.get("every") == null
+                && !Boolean.TRUE.equals(stored.get("broadcast"))
+                && Json.number(stored, "shardingTotalCount") <= 1;
+    }
+
+    synchronized void ensure() {
+        for (int conflicts = 0; stored == null; conflicts++) {
+            try {
+                stored = register();
+            } catch (BelfryException error) {
+                if (error.getStatus() != 412 || conflicts == MAX_CONFLICTS) {
+                    throw error.isTemporary()
+                            ? error
+                            : error.within("cannot register job '" + configuration.jobName + "'");
+                }
+            }
+        }
+    }
+
+    private Map<String, Object> register() {
+        Map<String, Object> existing = find();
+        Client.Call put = client.call("PUT", "/jobs/%s", configuration.jobName);
+        if (existing == null) {
+            return put.header("If-None-Match", "*").send(definition.ofNewJob());
+        }
+        if (!Boolean.TRUE.equals(existing.get("pull"))) {
+            throw new BelfryException(409, "a job of that name runs on agents; rename one of the two", null);
+        }
+        if (!configuration.overwrite) {
+            return existing;
+        }
+        return put.header("If-Match", "\"" + Json.number(existing, "revision") + "\"")
+                .send(definition.over(existing));
+    }
+
+    private Map<String, Object> find() {
+        try {
+            return client.call("GET", "/jobs/%s", configuration.jobName).send();
+        } catch (BelfryException error) {
+            if (error.getStatus() == 404) {
+                return null;
+            }
+            throw error;
+        }
+    }
+}
