@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the tests need, and runs them all. Arguments go to `cargo test`.
+# Installs what the tests need, and runs them all. Arguments go to `cargo test`, and the Maven tests are then left out.
 # A test whose tool is missing says SKIPPED; with BELFRY_TEST_NO_SKIP=1 it fails instead.
 set -eu
 cd "$(dirname -- "$0")/.."
@@ -132,4 +132,15 @@ if fetch_wheels; then
 fi
 
 # Most tests wait on processes, not on the CPU.
-RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} exec cargo test --workspace --locked --no-fail-fast "$@"
+status=0
+RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} cargo test --workspace --locked --no-fail-fast "$@" || status=$?
+
+if [ $# = 0 ]; then
+    if command -v mvn > /dev/null; then
+        BELFRY_BINARY=$(realpath "${CARGO_TARGET_DIR:-target}/debug/belfry") tests/java/run.sh || status=$?
+    else
+        echo "SKIPPED: the tests of the Java SDK need Maven" >&2
+        [ "${BELFRY_TEST_NO_SKIP:-}" != 1 ] || status=1
+    fi
+fi
+exit $status

@@ -12,7 +12,8 @@ public final class Namespace implements SimpleJob {
     public void execute(ShardingContext context) {}
 
     public static void main(String[] arguments) {
-        ZookeeperRegistryCenter registry = new ZookeeperRegistryCenter(new ZookeeperConfiguration(arguments[0], "shop"));
+        ZookeeperRegistryCenter registry =
+                new ZookeeperRegistryCenter(new ZookeeperConfiguration(arguments[0], "shop"));
         registry.init();
         JobConfiguration settle = JobConfiguration.newBuilder("settle", 2)
                 .cron("* * * * * ?")
@@ -34,7 +35,10 @@ public final class Namespace implements SimpleJob {
                 .setProperty("script.command.line", "true")
                 .build();
         new ScheduleJobBootstrap(registry, "SCRIPT", report).schedule();
-        new OneOffJobBootstrap(registry, new Namespace(), JobConfiguration.newBuilder("once", 3).build());
+        new OneOffJobBootstrap(
+                registry,
+                new Namespace(),
+                JobConfiguration.newBuilder("once", 3).build());
         System.out.println("registered");
     }
 }
