@@ -1,6 +1,7 @@
 package belfry.sdk;
 
 import java.time.Duration;
+import java.time.Instant;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -20,6 +21,7 @@ public final class Belfry implements AutoCloseable {
 
     final Client client;
     final String group;
+    final Instant startAt;
     final long instanceTimeoutMillis;
     private final long shutdownTimeoutMillis;
     private final Instance instance;
@@ -32,6 +34,7 @@ public final class Belfry implements AutoCloseable {
     private Belfry(Builder builder) {
         client = new Client(builder.url, builder.token);
         group = builder.group;
+        startAt = builder.startAt;
         instanceTimeoutMillis = builder.instanceTimeout.toMillis();
         shutdownTimeoutMillis = builder.shutdownTimeout.toMillis();
         instance = new Instance(client, instanceTimeoutMillis);
@@ -114,6 +117,7 @@ public final class Belfry implements AutoCloseable {
         private final String url;
         private final String token;
         private String group;
+        private Instant startAt;
         private Duration instanceTimeout = Duration.ofSeconds(10);
         private Duration shutdownTimeout = Duration.ofSeconds(30);
 
@@ -126,6 +130,12 @@ public final class Belfry implements AutoCloseable {
         /** The group of its jobs. A token that is limited to one group needs none. */
         public Builder group(String group) {
             this.group = group == null || group.trim().isEmpty() ? null : group.trim();
+            return this;
+        }
+
+        /** When the schedules of the jobs that it creates begin, as for a move from Lite. Null means at once. */
+        public Builder startAt(Instant time) {
+            startAt = time;
             return this;
         }
 

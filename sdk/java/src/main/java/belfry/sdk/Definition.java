@@ -1,5 +1,6 @@
 package belfry.sdk;
 
+import java.time.Instant;
 import java.time.ZoneId;
 import java.util.Arrays;
 import java.util.Collections;
@@ -16,17 +17,19 @@ import java.util.stream.Collectors;
 final class Definition {
     static final List<String> SCHEDULERS_HANDLERS =
             Arrays.asList("LOG", "THROW", "IGNORE", "EMAIL", "WECHAT", "DINGTALK", "LARK", "WEBHOOK");
-    private static final List<String> STRATEGIES = Arrays.asList("AVG_ALLOCATION", "ODEVITY", "ROUND_ROBIN");
+    static final List<String> STRATEGIES = Arrays.asList("AVG_ALLOCATION", "ODEVITY", "ROUND_ROBIN");
     /** Lists the fields that the configuration has set, so that the next overwrite can tell them from an operator's. */
     private static final String CONFIGURED_PROP = "belfry.configured";
 
     private final JobConfiguration configuration;
     private final String group;
+    private final Instant startAt;
 
     /** It refuses the mistakes that need no scheduler to find. */
-    Definition(JobConfiguration configuration, String group) {
+    Definition(JobConfiguration configuration, String group, Instant startAt) {
         this.configuration = configuration;
         this.group = group;
+        this.startAt = startAt;
         if (configuration.jobName == null || configuration.jobName.trim().isEmpty()) {
             throw new IllegalArgumentException("jobName must not be empty");
         }
@@ -46,7 +49,8 @@ final class Definition {
     }
 
     Map<String, Object> ofNewJob() {
-        return over(Json.object("pull", true, "maxConcurrentRuns", 1));
+        String start = startAt != null && hasSchedule() ? startAt.toString() : null;
+        return over(Json.object("pull", true, "maxConcurrentRuns", 1, "startAt", start));
     }
 
     /** Replaces the fields that ElasticJob has, and keeps those that only Belfry knows. */
@@ -81,12 +85,16 @@ final class Definition {
         if (!Json.list(job, "after").isEmpty() && !fields.containsKey("after")) {
             // An operator has made it a step of a workflow, and a step has no schedule.
             fields.remove("every");
-        } else if (configuration.cron != null || fields.get("every") != null) {
+        } else if (hasSchedule()) {
             putSchedule(job);
         }
         job.putAll(fields);
         job.values().removeIf(Objects::isNull);
         return job;
+    }
+
+    private boolean hasSchedule() {
+        return configuration.cron != null || configuration.fields.get("every") != null;
     }
 
     private void putSchedule(Map<String, Object> job) {

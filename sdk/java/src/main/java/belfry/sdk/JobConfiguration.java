@@ -1,6 +1,7 @@
 package belfry.sdk;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -141,13 +142,13 @@ public final class JobConfiguration {
 
         /** {@code AVG_ALLOCATION}, {@code ODEVITY} or {@code ROUND_ROBIN}. */
         public Builder jobShardingStrategyType(String type) {
-            shardingStrategyType = trimmed(type);
+            shardingStrategyType = canonical(type, Definition.STRATEGIES);
             return this;
         }
 
         /** {@code CPU}, which is two threads for each core and the default; {@code SINGLE_THREAD}; or your own type. */
         public Builder jobExecutorServiceHandlerType(String type) {
-            executorType = trimmed(type);
+            executorType = canonical(type, Arrays.asList("CPU", "SINGLE_THREAD"));
             return this;
         }
 
@@ -162,7 +163,7 @@ public final class JobConfiguration {
 
         /** One of the scheduler's handlers, such as {@code LOG} or {@code EMAIL}, or your own type. */
         public Builder jobErrorHandlerType(String type) {
-            errorHandlerType = trimmed(type);
+            errorHandlerType = canonical(type, Definition.SCHEDULERS_HANDLERS);
             return this;
         }
 
@@ -248,6 +249,15 @@ public final class JobConfiguration {
         private Builder withNoEffect(String setting) {
             settingsWithNoEffect.add(setting);
             return this;
+        }
+
+        /** A built-in type may be written in any case. */
+        private static String canonical(String type, List<String> builtIn) {
+            String name = trimmed(type);
+            return builtIn.stream()
+                    .filter(known -> known.equalsIgnoreCase(name))
+                    .findFirst()
+                    .orElse(name);
         }
 
         private static String trimmed(String text) {

@@ -29,7 +29,7 @@ final class LocalJob {
     private LocalJob(Belfry belfry, Object job, JobConfiguration configuration) {
         this.belfry = belfry;
         name = configuration.jobName;
-        registration = new Registration(belfry.client, configuration, belfry.group);
+        registration = new Registration(belfry, configuration);
         code = job instanceof String ? ofType((String) job, configuration) : ElasticJobAdapters.job(job);
         configuration.listenerTypes.forEach(type -> listeners.add(belfry.listener(type)));
         listeners.sort(Comparator.comparingInt(ElasticJobListener::order));

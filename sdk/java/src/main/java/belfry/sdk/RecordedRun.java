@@ -53,11 +53,7 @@ public final class RecordedRun {
         RecordedRun run;
         try {
             if (belfry.group != null) {
-                new Registration(
-                                belfry.client,
-                                JobConfiguration.newBuilder(jobName, 1).build(),
-                                belfry.group)
-                        .ensure();
+                new Registration(belfry, JobConfiguration.newBuilder(jobName, 1).build()).ensure();
             }
             run = new RecordedRun(
                     belfry.client,

@@ -12,10 +12,10 @@ final class Registration {
     private final Definition definition;
     private volatile Map<String, Object> stored;
 
-    Registration(Client client, JobConfiguration configuration, String group) {
-        this.client = client;
+    Registration(Belfry belfry, JobConfiguration configuration) {
+        this.client = belfry.client;
         this.configuration = configuration;
-        this.definition = new Definition(configuration, group);
+        this.definition = new Definition(configuration, belfry.group, belfry.startAt);
     }
 
     boolean isDone() {

@@ -32,6 +32,7 @@ public class BelfryAutoConfiguration {
     Belfry belfry(BelfryProperties properties, ConfigurableApplicationContext context) {
         Belfry belfry = Belfry.newBuilder(String.join(",", properties.getUrl()), properties.getToken())
                 .group(properties.getGroup())
+                .startAt(properties.getStartAt())
                 .instanceTimeout(properties.getInstanceTimeout())
                 .shutdownTimeout(properties.getShutdownTimeout())
                 .build();

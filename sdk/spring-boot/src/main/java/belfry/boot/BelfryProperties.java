@@ -1,6 +1,7 @@
 package belfry.boot;
 
 import java.time.Duration;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import org.springframework.boot.context.properties.ConfigurationProperties;
@@ -19,6 +20,9 @@ final class BelfryProperties {
 
     /** The group of the application's jobs. A token that is limited to one group needs none. */
     private String group;
+
+    /** When the schedules of the jobs that the application creates begin, such as 2027-01-31T16:00:00Z. */
+    private Instant startAt;
 
     /** How long the application may be silent before it counts as lost, from 1s to 1h. */
     private Duration instanceTimeout = Duration.ofSeconds(10);
@@ -59,6 +63,14 @@ final class BelfryProperties {
 
     public void setGroup(String group) {
         this.group = group;
+    }
+
+    public Instant getStartAt() {
+        return startAt;
+    }
+
+    public void setStartAt(Instant startAt) {
+        this.startAt = startAt;
     }
 
     public Duration getInstanceTimeout() {

@@ -2,6 +2,9 @@ package belfry.spring;
 
 import belfry.sdk.Belfry;
 import java.time.Duration;
+import java.time.Instant;
+import java.time.OffsetDateTime;
+import java.time.format.DateTimeParseException;
 import java.time.temporal.ChronoUnit;
 import java.util.function.Consumer;
 import java.util.regex.Matcher;
@@ -38,7 +41,7 @@ final class ConnectionFactory
                 .group(property("belfry.group"));
         withDuration("belfry.instance-timeout", builder::instanceTimeout);
         withDuration("belfry.shutdown-timeout", builder::shutdownTimeout);
-        belfry = builder.build();
+        belfry = builder.startAt(time("belfry.start-at")).build();
     }
 
     @Override
@@ -72,6 +75,18 @@ final class ConnectionFactory
             return placeholder.equals(value) ? context.getEnvironment().getProperty(name) : value;
         } catch (IllegalArgumentException absent) {
             return context.getEnvironment().getProperty(name);
+        }
+    }
+
+    private Instant time(String name) {
+        String text = property(name);
+        try {
+            return text == null || text.trim().isEmpty()
+                    ? null
+                    : OffsetDateTime.parse(text.trim()).toInstant();
+        } catch (DateTimeParseException error) {
+            throw new IllegalArgumentException(
+                    name + " must be a time such as 2027-01-31T16:00:00Z, not '" + text + "'");
         }
     }
 

@@ -36,7 +36,7 @@ class RegistrationTest {
 
     @Test
     void liteSettingsBecomeAPullJob() {
-        assertThat(start(nightly().timeZone("GMT+8:00").failover(true).jobShardingStrategyType("ODEVITY")))
+        assertThat(start(nightly().timeZone("GMT+8:00").failover(true).jobShardingStrategyType("Odevity")))
                 .containsAllEntriesOf(Map.of(
                         "pull",
                         true,

@@ -74,6 +74,17 @@ class ConfiguredJobsTest {
         assertThat(context.getBeanDefinitionNames()).noneMatch(name -> name.contains("shardingsphere"));
     }
 
+    @Test
+    void aMoveBeginsAtItsTimeAndARestartKeepsThat() {
+        String[] move = {
+            LITE_YML, "elasticjob.jobs.simpleJob.overwrite=true", "belfry.start-at=2099-01-01T01:00:00+01:00"
+        };
+        start(scheduler, Shop.class, move).close();
+        start(scheduler, Shop.class, move[0], move[1]);
+        assertThat(scheduler.job("simpleJob").<String>read("nextFireAt")).isEqualTo("2099-01-01T00:00:00Z");
+        assertThat(scheduler.runs("simpleJob", "succeeded")).isEmpty();
+    }
+
     @ParameterizedTest
     @CsvSource(delimiter = '|', textBlock = """
             elasticjob.jobs.simpleJob.shardingTotalCont=3   | elasticjob.jobs.simplejob.shardingtotalcont

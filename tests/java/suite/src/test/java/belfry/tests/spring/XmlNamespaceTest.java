@@ -32,12 +32,20 @@ class XmlNamespaceTest {
     private GenericXmlApplicationContext start(String xml) {
         GenericXmlApplicationContext context = scheduler.closedAtEnd(new GenericXmlApplicationContext());
         Map<String, Object> properties = Map.of(
-                "belfry.url", scheduler.url(),
-                "belfry.token", scheduler.token(),
-                "belfry.instance-timeout", "20s",
-                "simple.name", "fromXml",
-                "simple.cron", "* * * * * ?",
-                "simple.shards", "2");
+                "belfry.url",
+                scheduler.url(),
+                "belfry.token",
+                scheduler.token(),
+                "belfry.instance-timeout",
+                "20s",
+                "belfry.start-at",
+                "2020-01-01T01:00:00+01:00",
+                "simple.name",
+                "fromXml",
+                "simple.cron",
+                "* * * * * ?",
+                "simple.shards",
+                "2");
         context.getEnvironment().getPropertySources().addFirst(new MapPropertySource("test", properties));
         context.load(new ByteArrayResource(xml.getBytes(StandardCharsets.UTF_8)));
         context.refresh();
@@ -53,6 +61,8 @@ class XmlNamespaceTest {
         assertThat(scheduler.job("fromXml").<Map<String, Object>>json())
                 .containsAllEntriesOf(
                         Map.of("timeZone", "GMT+08:00", "description", "From XML", "overlap", "queueOne"));
+
+        assertThat(scheduler.job("fromXml").<String>read("startAt")).isEqualTo("2020-01-01T00:00:00Z");
 
         String script = context.getBean("script", OneOffJobBootstrap.class).execute();
         scheduler.awaitRun(script, "succeeded");
