@@ -4,6 +4,7 @@
 # Arguments go to every call of Maven, such as -o.
 set -eu
 cd "$(dirname -- "$0")/../.."
+[ -n "${BELFRY_BINARY:-}" ] || echo "SKIPPED: the Java tests that start a scheduler need BELFRY_BINARY" >&2
 mvn -B -ntp -q -Plint install "$@"
 
 # The example is built outside the checkout, so that it can find only what was installed.

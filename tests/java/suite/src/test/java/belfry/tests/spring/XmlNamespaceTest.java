@@ -3,6 +3,7 @@ package belfry.tests.spring;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import belfry.sdk.Belfry;
 import belfry.sdk.OneOffJobBootstrap;
 import belfry.tests.support.Scheduler;
 import java.io.IOException;
@@ -12,13 +13,14 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.springframework.context.ApplicationContext;
+import org.springframework.context.annotation.ImportResource;
 import org.springframework.context.support.GenericXmlApplicationContext;
 import org.springframework.core.env.MapPropertySource;
 import org.springframework.core.io.ByteArrayResource;
 import org.springframework.core.io.ClassPathResource;
 import org.springframework.util.StreamUtils;
 
-/** Plain Spring, without Boot. */
 class XmlNamespaceTest {
     @RegisterExtension
     final Scheduler scheduler = new Scheduler();
@@ -78,6 +80,17 @@ class XmlNamespaceTest {
 
         context.close();
         assertThat(scheduler.instances("fromXml")).isEmpty();
+    }
+
+    @ImportResource("classpath:jobs.xml")
+    static class ImportsXml {}
+
+    @Test
+    void underSpringBootTheFileAndTheStarterShareOneConnection() {
+        ApplicationContext context = Applications.start(
+                scheduler, ImportsXml.class, "simple.name=fromXml", "simple.cron=* * * * * ?", "simple.shards=1");
+        scheduler.awaitAnyRun("fromXml", "succeeded");
+        assertThat(context.getBeanNamesForType(Belfry.class)).containsExactly("regCenter");
     }
 
     @ParameterizedTest
