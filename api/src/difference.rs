@@ -86,7 +86,8 @@ impl Changes {
 
 fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Change>) {
     let is_nested = |value: &Value| value.is_object() || value.is_null();
-    let is_unset = |value: &Value| value.is_null() || *value == false || *value == json!([]);
+    let is_on_by_default = path == "update.rollback";
+    let is_unset = |value: &Value| value.is_null() || *value == is_on_by_default || *value == json!([]);
     let is_switched = SWITCHES.contains(&path)
         && [before, after].contains(&&json!({}))
         && [before, after].contains(&&Value::Null);

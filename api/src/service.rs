@@ -77,6 +77,8 @@ pub struct Rollout {
     pub rolling_back: bool,
     /// There is a new version to promote or to roll back.
     pub undecided: bool,
+    /// It was rolled back from an app or a secret that is still stored so, and runs its own copy of the earlier one.
+    pub keeps_own_copy: bool,
     /// The job is disabled or its run was cancelled, so the rollout makes no progress.
     pub paused: bool,
     /// The revision that it leads to.

@@ -54,7 +54,10 @@ pub async fn drain(Drain { agent: name, wait, undo }: Drain, session: &Session) 
     let method = if undo { Method::DELETE } else { Method::POST };
     if !undo && let Some(work) = session.client.find::<AgentWork>(&["agents", &name, "work"]).await? {
         for job in &work.stranded {
-            eprintln!("warning: no other agent can take daemon '{}' now, so it will be down", text(job));
+            eprintln!(
+                "warning: no other agent can take daemon '{}' now, so it will be down, or its `update` will hold up the drain",
+                text(job)
+            );
         }
     }
     let mut agent = session.client.call::<Agent>(method, &["agents", &name, "drain"], &[]).await?;

@@ -64,11 +64,14 @@ pub(super) async fn wait_for(
     };
     let mut failed = Vec::new();
     for ListedJob { job_name, status, .. } in listed.items.iter().filter(is_meant) {
-        // One that is over already is an earlier change's.
-        if matches!(status.rollout.as_deref(), None | Some("done" | "rolledBack")) {
+        if matches!(status.rollout.as_deref(), None | Some("done")) {
             continue;
         }
         let rollout = follow(session, job_name).await?;
+        // That was an earlier change's, and the job now runs what is stored.
+        if status.rollout.as_deref() == Some("rolledBack") && !rollout.keeps_own_copy {
+            continue;
+        }
         eprintln!("{}", headline(job_name, &rollout));
         if has_failed(&rollout) {
             failed.push(text(job_name));

@@ -96,8 +96,14 @@ fn a_queue_goes_by_free_places_and_a_broadcast_reaches_every_instance() {
     let run = belfry.submit("job");
     finish(&belfry, "b", &poll(&belfry, "b", Value::Null));
     belfry.ok("DELETE", "/api/v1/instances/a", Value::Null);
-    assert_eq!(belfry.finished(&run)["reason"]["message"], "shard 0 could not start: instance 'a' has gone");
+    assert_eq!(
+        belfry.finished(&run)["reason"]["message"],
+        "shard 0 could not start: instance 'a' has gone, or no longer runs the job"
+    );
     assert_eq!(attempt_states(&belfry.run(&run), 1), ["succeeded"]);
+    let run = belfry.submit("job");
+    poll(&belfry, "b", json!({ "jobs": [] }));
+    assert_eq!(belfry.finished(&run)["state"], "failed");
 }
 
 #[test]

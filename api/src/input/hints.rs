@@ -3,7 +3,7 @@
 use belfry_common::invalid::Invalid;
 
 /// Our fields, and what Kubernetes, Nomad, Airflow and others call them: in lower case, without `_` and `-`.
-const OTHER_NAMES: [(&str, &str); 23] = [
+const OTHER_NAMES: [(&str, &str); 29] = [
     ("after", "dependson dependencies needs requires upstream"),
     ("appName", "app artifact"),
     ("appURL", "url source"),
@@ -17,12 +17,18 @@ const OTHER_NAMES: [(&str, &str); 23] = [
     ("env", "environment variables vars"),
     ("every", "interval period"),
     ("group", "namespace team queue pool"),
+    ("healthCheck", "check checks livenessprobe readinessprobe"),
+    ("http", "path httpget url"),
     ("jobName", "name id job"),
     ("killGrace", "killtimeout terminationgraceperiodseconds graceperiod"),
     ("maxConcurrentRuns", "concurrency maxactiveruns"),
+    ("maxUnavailable", "maxparallel"),
     ("memoryMB", "memory mem ram"),
+    ("minHealthy", "minhealthytime minreadyseconds"),
     ("overlap", "concurrencypolicy prohibitoverlap"),
     ("retry", "retries backofflimit maxretries restartpolicy"),
+    ("rollback", "autorevert"),
+    ("stopDelay", "shutdowndelay"),
     ("shardingTotalCount", "shards replicas parallelism instances count"),
     ("timeZone", "tz zone"),
     ("user", "runas runasuser username owner"),

@@ -71,7 +71,7 @@ impl HealthCheck {
         let tcp = match self.tcp {
             None | Some(Value::Bool(false)) => None,
             Some(Value::Bool(true)) => Some(String::new()),
-            Some(Value::String(port)) if port == "true" => Some(String::new()),
+            Some(Value::String(port)) if ["true", "yes"].contains(&port.as_str()) => Some(String::new()),
             Some(Value::String(port)) => Some(port.trim().to_owned()),
             Some(_) => {
                 return Err(Invalid::new("healthCheck.tcp", "must be true, or one of the names in ports"));

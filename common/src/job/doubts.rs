@@ -38,6 +38,7 @@ impl Definition {
             self.doubt_program(),
             self.doubt_http_data(),
             self.doubt_ports_read(),
+            self.doubt_references_in_env(),
         ]
         .into_iter()
         .flatten()
@@ -95,6 +96,14 @@ impl Definition {
         })
     }
 
+    fn doubt_references_in_env(&self) -> Option<String> {
+        let refers = |value: &str| ["$BELFRY_", "${BELFRY_"].iter().any(|start| value.contains(start));
+        let (name, _) = self.spec.env.iter().find(|(_, value)| refers(value))?;
+        Some(format!(
+            "env.{name}: is passed as it is written; to expand a variable, put {name}=$… before the command"
+        ))
+    }
+
     fn doubt_ports_read(&self) -> Option<String> {
         let is_set = |name: &str| {
             self.spec.env.contains_key(name)
@@ -148,5 +157,8 @@ mod tests {
         assert!(doubts("true", "0=a, 0=b", "A").contains("shard 0 is given twice"));
         assert!(doubts("echo ${BELFRY_SHARD_ID}", "", "A").contains("reads $BELFRY_SHARD_ID"));
         assert!(doubts("true", "", "BELFRY_TOKN").starts_with("env.BELFRY_TOKN"));
+        let env = [("PORT".to_owned(), "$BELFRY_PORT_HTTP".to_owned())].into();
+        let spec = JobSpec { command: Some(Command::Shell("true".into())), env, ..JobSpec::named("job") };
+        assert!(Definition::validate(spec).unwrap().doubts()[0].starts_with("env.PORT: is passed as it is"));
     }
 }

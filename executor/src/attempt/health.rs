@@ -105,6 +105,10 @@ async fn get(port: u16, path: &str) -> Result<(), String> {
     if status.is_success() || status.is_redirection() {
         return Ok(());
     }
+    // An error page says nothing that its status does not.
+    if body.trim_ascii_start().starts_with(b"<") {
+        body.clear();
+    }
     Err(format!("GET {path} got HTTP {}: {}", status.as_u16(), String::from_utf8_lossy(&body)))
 }
 

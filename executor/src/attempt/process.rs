@@ -235,10 +235,12 @@ impl Runner {
 
     fn create_scope(&self, launch: &Launch, purpose: &Purpose) -> anyhow::Result<ProcessScope> {
         let limits = Resources { cpu_milli: launch.cpu_milli, memory_mb: launch.memory_mb };
-        // The watchdog finds an exclusive attempt by its id. And after a setup or a check, the job needs the name.
+        // The watchdog finds an attempt by its id. And after a setup or a check, the job needs the name.
         // A late health check must not find another attempt in the cgroup.
-        let needs_own_name =
-            launch.lease_ms.is_some() || launch.health_check.is_some() || !matches!(purpose, Purpose::Job(_));
+        let needs_own_name = launch.lease_ms.is_some()
+            || !launch.ports.is_empty()
+            || launch.health_check.is_some()
+            || !matches!(purpose, Purpose::Job(_));
         self.isolation.create_scope(
             AttemptId(launch.attempt_id),
             limits,

@@ -30,8 +30,10 @@ pub fn boot_ms() -> u64 {
 pub struct Leases {
     data_dir: PathBuf,
     held: BTreeMap<AttemptId, Held>,
-    /// If every attempt must die with the agent: those that have no lease.
-    unleased: Option<BTreeSet<AttemptId>>,
+    /// Every attempt must die with the agent.
+    guards_all: bool,
+    /// Those that must, and have no lease.
+    unleased: BTreeSet<AttemptId>,
     /// There while it may have anything to kill.
     watchdog: Option<Watchdog>,
     next_request_at: u64,
@@ -51,15 +53,18 @@ impl Leases {
         Self {
             data_dir,
             held: BTreeMap::new(),
-            unleased: guards_all.then(BTreeSet::new),
+            guards_all,
+            unleased: BTreeSet::new(),
             watchdog: None,
             next_request_at: 0,
         }
     }
 
-    pub fn begin(&mut self, attempt: AttemptId, length_ms: Option<u64>, isolation: &Isolation) -> Lease {
-        let Some(length_ms) = length_ms else {
-            if self.unleased.as_mut().is_some_and(|unleased| unleased.insert(attempt)) {
+    pub fn begin(&mut self, launch: &proto::Launch, isolation: &Isolation) -> Lease {
+        let attempt = AttemptId(launch.attempt_id);
+        let Some(length_ms) = launch.lease_ms else {
+            // A server that outlives its agent would take requests, and fail them as it writes its log.
+            if (self.guards_all || !launch.ports.is_empty()) && self.unleased.insert(attempt) {
                 self.tell_watchdog(self.deadlines(), isolation);
             }
             return Lease(None);
@@ -73,12 +78,9 @@ impl Leases {
     /// Once its processes are gone.
     pub fn end(&mut self, attempt: AttemptId) {
         let had_lease = self.held.remove(&attempt).is_some();
-        match &mut self.unleased {
-            None if self.held.is_empty() => self.watchdog = None,
-            None => {}
-            Some(unleased) => {
-                unleased.remove(&attempt);
-            }
+        self.unleased.remove(&attempt);
+        if !self.guards_all && self.held.is_empty() && self.unleased.is_empty() {
+            self.watchdog = None;
         }
         // Or it would go on looking for the attempt's processes once the lease is over.
         if had_lease && let Some(mut watchdog) = self.watchdog.take() {
@@ -123,7 +125,7 @@ impl Leases {
     }
 
     fn with_unleased(&self, mut deadlines: BTreeMap<AttemptId, u64>) -> BTreeMap<AttemptId, u64> {
-        deadlines.extend(self.unleased.iter().flatten().map(|id| (*id, NEVER)));
+        deadlines.extend(self.unleased.iter().map(|id| (*id, NEVER)));
         deadlines
     }
 

@@ -304,7 +304,7 @@ class SchedulePreview extends HTMLElement {
         ? await get('schedule-preview', query).then(nextTimes, (error) =>
             h('p.problem', {}, messageOf(error)),
           )
-        : faint('Without a schedule it runs when it is triggered.');
+        : faint('Without a schedule it runs when it is triggered, or all the time if it is a daemon.');
     if (asked === this.#asked) render(this.#content, view);
   }
 }

@@ -127,7 +127,7 @@ function explanation(job, reasons) {
     action('Resume from now', () => send('POST', ['jobs', job.jobName, 'reset']));
   const times = facts([
     ['Next time', !job.disabled && timeAndAgo(job.nextFireAt)],
-    ['Last success', timeAndAgo(job.status.lastSuccessAt) || faint('none')],
+    ['Last success', !isService(job) && (timeAndAgo(job.status.lastSuccessAt) || faint('none'))],
   ]);
   const title = job.status.running > 0 ? 'What is waiting, and why' : 'Why it is not running now';
   return card(
@@ -199,7 +199,7 @@ function summary(job, group) {
     ['Spread by', job.spreadBy],
     ['Finish by', job.finishBy && h('a', { href: href('forecast', { search: job.jobName }) }, job.finishBy)],
     ['Timeout', job.timeout ?? faint('none')],
-    ['Retries', retries(job)],
+    ['Retries', isService(job) ? 'a replica that ends is always started again' : retries(job)],
     ['Variables', codeLines(Object.entries(job.env ?? {}).map(([name, value]) => `${name}=${value}`))],
     [
       'Secrets',

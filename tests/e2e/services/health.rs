@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{answers, endpoints, wait_for_rollout, web, with};
@@ -82,6 +83,20 @@ fn a_tcp_check_passes_once_the_port_is_open() {
     assert_eq!(endpoints(&belfry)[0]["healthy"], false);
     belfry.open_gate();
     wait_until("it to be healthy", || answers(&belfry) == ["v1"]);
+}
+
+#[test]
+fn a_replica_dies_with_its_agent_so_that_a_proxy_finds_its_port_closed() {
+    let mut belfry = Belfry::start(&[]);
+    belfry.put_job("web", web(&belfry, "v1", 1));
+    wait_for_rollout(&belfry, "done");
+    let port = endpoints(&belfry)[0]["ports"]["http"].as_u64().unwrap() as u16;
+    let agent = belfry.agent_pid().unwrap();
+    // Or it would start another agent, which clears up.
+    belfry.end(Signal::KILL);
+    signal(agent, Signal::KILL);
+    wait_until("the port to close", || std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+    belfry.restart();
 }
 
 #[test]

@@ -52,7 +52,8 @@ fn a_rollback_brings_back_the_apps_files_and_the_secrets_value() {
     assert_eq!(deploy(&belfry, good).0, 0);
     put_secret(&belfry, "first-word");
     let of_app = json!({ "command": null, "appName": "site", "secrets": { "WORD": "word" }, "update": { "deadline": "4s" } });
-    belfry.put_job("web", with(web(&belfry, "", 2), of_app));
+    let job = with(web(&belfry, "", 2), of_app);
+    belfry.put_job("web", job.clone());
     wait_for_rollout(&belfry, "done");
     let first = endpoints(&belfry);
     assert_eq!((deploy(&belfry, good).0, endpoints(&belfry)), (0, first), "the same bytes restart nothing");
@@ -60,6 +61,10 @@ fn a_rollback_brings_back_the_apps_files_and_the_secrets_value() {
     let (code, printed) = deploy(&belfry, "exit 0");
     assert!(code == 1 && printed.contains("was not healthy within 4s"), "{printed}");
     assert_eq!(answers(&belfry), ["files-first-word"; 2]);
+    let (code, printed) = apply(&belfry, job.clone(), "--wait");
+    assert!(code == 1 && printed.contains("its app or secret is still stored so"), "{printed}");
+    let (_, printed) = apply(&belfry, with(job, json!({ "env": { "A": "b" } })), "--dry-run");
+    assert!(printed.contains("its rollout takes the stored app and secrets"), "{printed}");
 
     assert_eq!(deploy(&belfry, good).0, 0);
     put_secret(&belfry, "wrong-word");
@@ -88,7 +93,7 @@ fn only_what_a_process_can_see_restarts_it() {
         let (code, printed) = apply(&belfry, job, "--wait");
         assert!(code == 0 && !printed.contains("warning"), "{printed}");
     }
-    wait_until("the third to be healthy", || answers(&belfry).len() == 3);
+    assert_eq!(answers(&belfry).len(), 3);
     assert_eq!(belfry.marks()[2..], ["start 2 v1"]);
 
     apply(&belfry, with(web(&belfry, "v1", 3), json!({ "shardingItemParameters": "1=west" })), "--wait");
@@ -120,6 +125,23 @@ fn a_canary_waits_for_a_decision_by_an_admin_of_its_group() {
     success(belfry.cli(&["promote", "web", "--wait"]));
     assert_eq!(answers(&belfry), ["v3"; 3]);
     assert_eq!(success(belfry.cli(&["endpoints", "web"])).matches(" yes ").count(), 3);
+}
+
+#[test]
+fn a_rollback_needs_what_the_earlier_definition_needs() {
+    let belfry = Belfry::start(&[]);
+    belfry.ok("PUT", "/api/v1/groups/shop", json!({ "maxPriority": 1 }));
+    belfry.ok("PUT", "/api/v1/apps/old", json!({ "appURL": "http://127.0.0.1:1/old.zip", "group": "shop" }));
+    let job =
+        json!({ "command": "true", "group": "shop", "shardingTotalCount": 2, "update": { "canary": 1 } });
+    belfry.put_job("job", with(job.clone(), json!({ "priority": 5, "appName": "old" })));
+    belfry.put_job("job", job);
+    assert_eq!(belfry.refused("DELETE", "/api/v1/apps/old", Value::Null).0, 409);
+    let team = belfry.with_token("team", json!({ "role": "admin", "groups": ["shop"] }));
+    let (status, why) = team.refused("POST", "/api/v1/jobs/job/rollback", Value::Null);
+    assert!(status == 403 && why.contains("maxPriority"), "{why}");
+    belfry.post("/api/v1/jobs/job/rollback");
+    assert_eq!(belfry.get("/api/v1/jobs/job")["priority"], 5);
 }
 
 #[test]

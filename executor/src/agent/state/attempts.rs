@@ -66,8 +66,7 @@ impl Agent {
 
     fn begin(&mut self, launch: Launch, stop: oneshot::Receiver<()>) {
         let id = AttemptId(launch.attempt_id);
-        let stop_signals =
-            StopSignals { stop, lease: self.leases.begin(id, launch.lease_ms, &self.runner.isolation) };
+        let stop_signals = StopSignals { stop, lease: self.leases.begin(&launch, &self.runner.isolation) };
         let (runner, journal, events, log) =
             (self.runner.clone(), self.journal.clone(), self.events.clone(), self.logs.begin(id));
         let warm_worker = self.call_warm_worker(launch.worker_slot);

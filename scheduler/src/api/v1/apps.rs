@@ -109,7 +109,7 @@ pub async fn upload(
 pub async fn delete(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<StatusCode> {
     let delete =
         services.change(caller.clone(), "delete", Subject::App(name.clone()), move |core| -> Reply<_> {
-            if let Some(job) = core.jobs_of_app(&name).next() {
+            if let Some(job) = core.jobs_of_app(&name).chain(core.versions_with_app(&name)).next() {
                 let user = if caller.sees(&job.group) {
                     format!("job '{}'", job.name)
                 } else {

@@ -57,10 +57,10 @@ pub async fn list(
             Json(EndpointList { items: endpoints.into_iter().map(show).collect(), version }).into_response()
         }
         EndpointFormat::Prometheus => {
-            Json(for_prometheus(spec, &endpoints, port_of(spec, port)?)).into_response()
+            Json(for_prometheus(spec, &endpoints, port_of(spec, &endpoints, port)?)).into_response()
         }
         EndpointFormat::Traefik => {
-            Json(for_traefik(spec, &endpoints, port_of(spec, port)?, rule)).into_response()
+            Json(for_traefik(spec, &endpoints, port_of(spec, &endpoints, port)?, rule)).into_response()
         }
     })
 }
@@ -85,7 +85,10 @@ fn show(EndpointView { item, agent, host, ports, is_healthy, revision }: Endpoin
 }
 
 /// A named port need not be among the job's, since the replicas of an earlier version may still have it.
-fn port_of(spec: &JobSpec, named: Option<String>) -> Result<String, Invalid> {
+fn port_of(spec: &JobSpec, endpoints: &[EndpointView], named: Option<String>) -> Result<String, Invalid> {
+    let is_known =
+        |name| spec.ports.contains(name) || endpoints.iter().any(|own| own.ports.contains_key(name));
+    require(named.as_ref().is_none_or(is_known), "port", "is not among the job's ports")?;
     named.or(spec.ports.first().cloned()).ok_or_else(|| Invalid::new("format", "needs a job with ports"))
 }
 

@@ -230,6 +230,7 @@ async fn change(
         if action == PUT {
             doubts.extend(job.definition.doubts());
             doubts.extend(core.doubt_workflow(&job.definition, None));
+            doubts.extend(core.doubt_spread(spec));
         }
         let warnings =
             obstacle.iter().map(Reason::of).chain(doubts.into_iter().map(Reason::likely_mistake)).collect();

@@ -11,7 +11,7 @@ use crate::api::caller::Caller;
 use crate::api::error::Reply;
 use crate::api::extract::Name;
 use crate::api::services::{Services, Shared};
-use crate::core::{Core, Refusal, RolloutView, VersionView};
+use crate::core::{Core, RolloutView, VersionView};
 
 /// How the last change of a job is reaching its shards
 #[utoipa::path(get, path = "/api/v1/jobs/{name}/rollout", responses((status = 200, body = Rollout)))]
@@ -22,14 +22,19 @@ pub async fn get(State(services): Shared, Name(name): Name, caller: Caller) -> R
 /// Give the new version to all of a job's shards
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/promote", responses((status = 200, body = Rollout)))]
 pub async fn promote(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<Rollout>> {
-    decide(&services, caller, "promote", name, |core, name| core.promote(name)).await
+    decide(&services, caller, "promote", name, |core, name| Ok(core.promote(name)?)).await
 }
 
 /// Give up a job's new version, and bring the old one back
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/rollback", responses((status = 200, body = Rollout)))]
 pub async fn roll_back(State(services): Shared, Name(name): Name, caller: Caller) -> Reply<Json<Rollout>> {
-    let by = caller.name.clone();
-    decide(&services, caller, "rollback", name, move |core, name| core.roll_back(name, &by)).await
+    let by = caller.clone();
+    let roll_back = move |core: &mut Core, name: &str| {
+        // The caller may have lost a right since the earlier definition was stored.
+        core.stable_spec(name).map_or(Ok(()), |stable| by.check_definition(core, stable))?;
+        Ok(core.roll_back(name, &by.name)?)
+    };
+    decide(&services, caller, "rollback", name, roll_back).await
 }
 
 async fn decide(
@@ -37,13 +42,17 @@ async fn decide(
     caller: Caller,
     action: &'static str,
     name: String,
-    decision: impl FnOnce(&mut Core, &str) -> Result<(), Refusal> + Send + 'static,
+    decision: impl FnOnce(&mut Core, &str) -> Reply<()> + Send + 'static,
 ) -> Reply<Json<Rollout>> {
     let actor = caller.clone();
     let change = move |core: &mut Core| {
         actor.does(core, action, Subject::Job(name.clone()), |core| decision(core, &name)).map(|()| name)
     };
-    Ok(show(services.act_and_read(&caller, change, |core, name| core.rollout(&name?)).await??))
+    Ok(show(
+        services
+            .act_and_read(&caller, change, |core, name| -> Reply<_> { Ok(core.rollout(&name?)?) })
+            .await??,
+    ))
 }
 
 fn show(view: RolloutView) -> Json<Rollout> {
@@ -52,6 +61,7 @@ fn show(view: RolloutView) -> Json<Rollout> {
         message: view.message,
         rolling_back: view.is_rolling_back,
         undecided: view.can_decide,
+        keeps_own_copy: view.keeps_own_copy,
         paused: view.is_paused,
         revision: view.revision,
         shards: view.shards,

@@ -62,7 +62,10 @@ impl Placement {
                 && self.allowance(QueueEntry::daemon(job), class, *agent) > 0
         };
         let fewest = self.fleet.eligible(class).filter(is_free).filter_map(count_at).min()?;
-        let last_slot = |agent: AgentId| Some((count_at(agent)?, slots_of(job, &self.fleet[agent]).last()?));
+        // An agent without the label is used last, so its shards move first.
+        let crowd_at =
+            |agent: AgentId| count_at(agent).or(self.fleet[agent].is_in_service().then_some(usize::MAX));
+        let last_slot = |agent: AgentId| Some((crowd_at(agent)?, slots_of(job, &self.fleet[agent]).last()?));
         let (most, item) = self.fleet.all().filter_map(last_slot).max()?;
         (most > fewest + 1 && self.quota_capacity(&class.demand) > 0).then_some(item)
     }

@@ -32,6 +32,19 @@ impl Core {
         Ok(())
     }
 
+    /// What a rollback would bring back.
+    pub fn stable_spec(&self, job_name: &str) -> Option<&JobSpec> {
+        let uid = self.catalog.find(job_name).ok()?.uid;
+        Some(self.rollouts.version(uid, self.rollouts.get(uid)?.stable)?.spec())
+    }
+
+    /// Whether it was rolled back from an app or a secret that is still stored so.
+    pub(in crate::core) fn keeps_own_copy(&self, uid: JobUid) -> bool {
+        let rolled_back = self.rollouts.get(uid).filter(|own| own.rejected.is_some());
+        let stable = rolled_back.and_then(|own| self.rollouts.version(uid, own.stable));
+        stable.is_some_and(|stable| !stable.has_same_app_and_secrets(&self.present_version(uid)))
+    }
+
     /// Whether a rollout can lead from one definition to the other.
     pub(in crate::core) fn can_roll(old: &Definition, new: &Definition) -> bool {
         let kind = |own: &Definition| (own.is_service(), own.spec().daemon, own.spec().group.clone());
@@ -143,7 +156,9 @@ impl Core {
         let job = self.catalog.find(job_name)?;
         match self.rollouts.get(job.uid) {
             Some(rollout) if rollout.target.is_some() => Ok(job.uid),
-            Some(_) => Err(Refusal::Conflict(format!("job '{job_name}' has no new version to {action}"))),
+            Some(_) => Err(Refusal::Conflict(format!(
+                "job '{job_name}' has no new version to {action}; to undo a finished rollout, apply or deploy the earlier one"
+            ))),
             None => Err(Refusal::Conflict(format!(
                 "job '{job_name}' has no `update`, and so nothing to {action}"
             ))),
@@ -188,7 +203,13 @@ impl Core {
         let Some(same) = rollout.target.into_iter().chain([rollout.stable]).find(is_same) else {
             return self.begin_rollout(uid, present, change);
         };
+        let count = present.spec().shard_count;
+        let has_grown = present.definition.is_service()
+            && count > self.rollouts.versions[&(uid, same)].spec().shard_count;
         if change.of_definition {
+            if count != self.rollouts.versions[&(uid, same)].spec().shard_count {
+                self.resize_stable(uid, count);
+            }
             self.rollouts.versions.edit(&mut self.tx, (uid, same)).definition = present.definition;
         }
         let is_undone = rollout.target.is_some_and(|target| target != same);
@@ -197,9 +218,26 @@ impl Core {
             rollout.target = None;
             rollout.rejected = None;
             self.converge(uid, String::new());
+        } else if has_grown && rollout.target.is_none() && !self.keeps_own_copy(uid) {
+            // The new replicas must become healthy, as those of a new version must.
+            let rollout = self.rollouts.records.edit(&mut self.tx, uid);
+            rollout.rejected = None;
+            rollout.started_at = self.tx.wall();
+            self.converge(uid, String::new());
         } else if rollout.state() == RolloutState::Canary && self.catalog[uid].definition.is_service() {
             // `canary` may have changed.
             self.set_rollout_state(uid, RolloutState::Rolling, String::new());
+        }
+    }
+
+    /// Scaling during a rollout is no part of the new version, if the old one would not notice.
+    fn resize_stable(&mut self, uid: JobUid, shard_count: u32) {
+        let id = (uid, self.rollouts.records[&uid].stable);
+        let stable = &self.rollouts.versions[&id].definition;
+        let resized = Definition::restore(JobSpec { shard_count, ..stable.spec().clone() });
+        let has_parameters = self.catalog[uid].spec().shard_parameters == stable.spec().shard_parameters;
+        if let Some(resized) = resized.ok().filter(|own| has_parameters && own.is_same_version(stable)) {
+            self.rollouts.versions.edit(&mut self.tx, id).definition = Arc::new(resized);
         }
     }
 

@@ -87,7 +87,7 @@ impl Core {
         if let Some(run) = self.service_run(uid).filter(|_| !is_held) {
             self.keep_alike_replicas(uid, run);
             let replicas = self.survey(uid);
-            self.retire_replaced(&replicas);
+            self.retire_replaced(uid, &replicas);
             blocked = self.replace_replicas(uid, run, &replicas);
             self.respread(uid, run, &replicas);
         }
@@ -143,10 +143,15 @@ impl Core {
         }
     }
 
-    fn retire_replaced(&mut self, replicas: &[Replica]) {
-        for detached in
-            replicas.iter().filter(|replica| replica.is_settled).filter_map(|replica| replica.detached)
-        {
+    /// Its version was rolled back or superseded while the attempt that it was to replace still serves.
+    fn is_given_up(&self, uid: JobUid, replica: &Replica) -> bool {
+        let is_stable = replica.version == self.rollouts.records[&uid].stable;
+        replica.is_covered && replica.is_outdated() && !is_stable && self.may_change_versions(uid)
+    }
+
+    fn retire_replaced(&mut self, uid: JobUid, replicas: &[Replica]) {
+        let replaced = replicas.iter().filter(|own| own.is_settled && !self.is_given_up(uid, own));
+        for detached in Vec::from_iter(replaced.filter_map(|replica| replica.detached)) {
             let reason = self.reason_to_move(detached);
             self.retire(detached, reason);
         }
@@ -173,7 +178,10 @@ impl Core {
             unproven: count(&|replica| Some(replica.version) == target && !replica.is_settled),
         };
         // These take nothing down. Still, the stable version may recover, so not all of it is given up at once.
-        for replica in replicas.iter().filter(|own| may_change && own.is_outdated() && !own.is_serving) {
+        for replica in replicas.iter().filter(|own| may_change && own.is_outdated()) {
+            if replica.is_serving && !self.is_given_up(uid, replica) {
+                continue;
+            }
             if replica.version != stable || budget.unproven < budget.allowed.max(1) {
                 budget.unproven += usize::from(Some(replica.due) == target);
                 self.stop_first(run, replica, replica.due);
@@ -189,7 +197,10 @@ impl Core {
             serving().filter(|replica| replica.is_misplaced).map(|replica| (replica, replica.version));
         let outdated =
             serving().filter(|replica| may_change && replica.is_outdated() && !replica.is_misplaced);
-        for (replica, version) in to_move.chain(outdated.map(|replica| (replica, replica.due))) {
+        let mut due = Vec::from_iter(to_move.chain(outdated.map(|replica| (replica, replica.due))));
+        // These have taken their part of the budget already.
+        due.sort_by_key(|(replica, _)| !replica.is_down());
+        for (replica, version) in due {
             if let Err(why) = self.replace_serving(run, replica, version, &mut budget) {
                 return Some((replica.item, why));
             }
@@ -223,13 +234,15 @@ impl Core {
                 return Err("maxUnavailable is 0, and no agent has capacity for its replacement".into());
             }
         }
-        if budget.down >= budget.allowed {
-            return Err(format!(
-                "maxUnavailable is {}, and {} are not healthy yet",
-                budget.allowed, budget.down
-            ));
+        let down = budget.down + usize::from(!replica.is_down());
+        if down > budget.allowed {
+            let others = match down - 1 {
+                1 => "another replica is".to_owned(),
+                count => format!("{count} other replicas are"),
+            };
+            return Err(format!("maxUnavailable is {}, and {others} down or only just up", budget.allowed));
         }
-        budget.down += 1;
+        budget.down = down;
         self.stop_first(run, replica, version);
         Ok(())
     }
@@ -299,7 +312,9 @@ impl Core {
         let clocks = self.rollouts.clocks.entry(uid).or_default();
         let new = replicas.iter().filter(|replica| replica.version == goal && !replica.is_settled);
         let mut waiting = Vec::from_iter(new.clone().filter(|own| !own.is_leaving).map(|own| own.item));
-        if new.count() == 0 && replicas.iter().all(|replica| replica.detached.is_none()) {
+        // An old replica that is settling will stop blocking by itself.
+        let is_busy = |own: &Replica| own.detached.is_some() || own.is_serving && !own.is_settled;
+        if new.count() == 0 && !replicas.iter().any(is_busy) {
             waiting.extend(replicas.iter().find(|replica| replica.is_outdated()).map(|replica| replica.item));
         }
         let since = |item: u32| (item, clocks.waiting_since.get(&item).copied().unwrap_or(now));

@@ -93,6 +93,11 @@ fn as_seen(app: &App) -> (AppSpec, Option<u64>) {
 }
 
 impl Core {
+    /// The definitions that replicas still run, or that a rollback would restore.
+    pub fn versions_with_app<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a JobSpec> {
+        self.rollouts.all_versions().map(Version::spec).filter(move |spec| spec.app() == name)
+    }
+
     /// What the catalog has now.
     pub(super) fn present_version(&self, uid: JobUid) -> Version {
         let job = &self.catalog[uid];
@@ -205,7 +210,8 @@ impl Core {
     pub(in crate::core) fn add_to_totals(&mut self, run: RunId, attempt: &AttemptRecord) {
         let (uid, is_service) = (self.runs[run].records.job(), self.runs[run].is_service());
         let is_compared = self.rollouts.get(uid).is_some_and(|rollout| {
-            rollout.target.is_some_and(|target| [target, rollout.stable].contains(&attempt.version))
+            let newer = rollout.target.or(rollout.rejected.filter(|_| rollout.ended_at.is_none()));
+            newer.is_some_and(|newer| [newer, rollout.stable].contains(&attempt.version))
         });
         if !is_compared {
             return;

@@ -193,13 +193,16 @@ impl Core {
         }
     }
 
-    /// Fails the shards of a broadcast that wait for an instance which has gone.
+    /// Fails the shards of a broadcast that wait for an instance which has gone, or has given the job up.
     pub(super) fn fail_shards_without_instance(&mut self, id: RunId) {
         let run = &self.runs[id];
         let instance = |item: &u32| run.records.run.agents[*item as usize].clone();
         let all = run.ready.iter().map(|item| (*item, instance(item)));
-        for (item, instance) in Vec::from_iter(all.filter(|(_, id)| self.runs.instances.get(id).is_none())) {
-            let why = format!("could not start: instance '{instance}' has gone");
+        let has_job = |id: &str| {
+            self.runs.instances.get(id).is_some_and(|own| own.jobs.contains(&run.records.run.job_name))
+        };
+        for (item, instance) in Vec::from_iter(all.filter(|(_, id)| !has_job(id))) {
+            let why = format!("could not start: instance '{instance}' has gone, or no longer runs the job");
             self.fail_unstarted_shard(id, item, ReasonCode::LeaseExpired.because(why));
         }
     }

@@ -71,7 +71,9 @@ fn without_rollback_a_broken_version_is_stuck_until_it_is_mended() {
     world.put(web("broken", 3, |spec| policy(spec).rollback = Some(false)));
     world.wait(11_000);
     assert_eq!((world.versions().as_str(), world.rollout_state()), ("broken a a", RolloutState::Stuck));
-    assert!(world.why(NAME).contains("rollout: stuck: shard 0 of revision 2 was not healthy within 10s"));
+    assert!(
+        world.why(NAME).contains("rollout: stopped, since shard 0 of revision 2 was not healthy within 10s")
+    );
     // A replica that ends meanwhile keeps its own version.
     world.exit_all(1);
     world.wait(2000);
@@ -93,6 +95,49 @@ fn a_version_that_fits_nowhere_is_rolled_back() {
         assert_eq!((world.versions().as_str(), world.rollout_state()), ("a a", RolloutState::RolledBack));
         assert!(world.why(NAME).contains(cause), "{}", world.why(NAME));
     }
+}
+
+#[test]
+fn a_rollback_does_not_wait_for_the_rejected_replica_to_settle() {
+    for max_unavailable in [1, 0] {
+        let mut world = World::with_zones(&["a"], 400);
+        let slow = |spec: &mut JobSpec| {
+            policy(spec).max_unavailable = Some(max_unavailable);
+            policy(spec).min_healthy_ms = Some(20_000);
+        };
+        world.put(web("a", 2, slow));
+        world.wait(500);
+        // The old replicas take longer to settle than the deadline.
+        world.put(web("b", 2, slow));
+        world.wait(22_000);
+        assert!(world.versions().contains('b'), "{}", world.why(NAME));
+        world.core.roll_back(NAME, "admin").unwrap();
+        assert_eq!(world.least_healthy_in(2000), 2 - max_unavailable as usize);
+        assert!(!world.versions().contains('b'), "{}", world.versions());
+        assert_eq!(world.core.rollout(NAME).unwrap().versions[1].totals.attempts, 1);
+        world.wait(22_000);
+        assert_eq!((world.versions().as_str(), world.rollout_state()), ("a a", RolloutState::RolledBack));
+    }
+}
+
+#[test]
+fn new_shards_must_become_healthy_and_are_no_part_of_a_canary() {
+    let mut world = World::with_zones(&["a"], 400);
+    let with_canary = |spec: &mut JobSpec| policy(spec).canary = Some(1);
+    world.settle_on(web("a", 2, with_canary));
+    world.settle_on(web("b", 2, with_canary));
+    world.settle_on(web("b", 4, with_canary));
+    assert_eq!(world.versions(), "b a a a");
+    world.core.roll_back(NAME, "admin").unwrap();
+    world.wait(3000);
+    assert_eq!(world.versions(), "a a a a");
+
+    world.put(web("a", 5, with_canary));
+    assert_eq!(world.rollout_state(), RolloutState::Rolling);
+    world.wait(11_000);
+    assert_eq!(world.rollout_state(), RolloutState::Stuck, "the fifth fits nowhere");
+    world.settle_on(web("a", 4, with_canary));
+    assert_eq!(world.rollout_state(), RolloutState::Done);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use belfry_common::id::JobUid;
 use belfry_common::job::Definition;
-use belfry_common::proto::{AttemptState, Reason, ReasonCode, RolloutState, VersionTotals};
+use belfry_common::proto::{AttemptState, JobSpec, Reason, ReasonCode, RolloutState, VersionTotals};
 use belfry_common::time::UnixMillis;
 
 use crate::core::catalog::job::Job;
@@ -28,6 +28,7 @@ pub struct RolloutView {
     pub message: String,
     pub is_rolling_back: bool,
     pub can_decide: bool,
+    pub keeps_own_copy: bool,
     /// Nothing is started, so it makes no progress.
     pub is_paused: bool,
     pub revision: u64,
@@ -97,6 +98,7 @@ impl Core {
             message: String::new(),
             is_rolling_back: rollout.is_some_and(|own| own.rejected.is_some() && own.ended_at.is_none()),
             can_decide: rollout.is_some_and(|own| own.target.is_some()),
+            keeps_own_copy: self.keeps_own_copy(job.uid),
             is_paused: pause.is_some(),
             revision,
             shards,
@@ -109,7 +111,7 @@ impl Core {
         Ok(view)
     }
 
-    /// What the service's running replicas would undergo if the manifest were stored, unless that is nothing or a rollout.
+    /// What may surprise the owners of running services if the manifest were stored.
     pub fn restarts_by(&self, manifest: &Definitions) -> Vec<(String, String, Reason)> {
         let mut causes = BTreeMap::new();
         for (name, (app, _)) in &manifest.apps {
@@ -130,7 +132,24 @@ impl Core {
                 format!("the change stops all its replicas at once and starts them again, since {cause}");
             (spec.name.clone(), spec.group.clone(), ReasonCode::Rollout.because(what))
         };
-        running.map(describe).collect()
+        let ships_rejected = |(name, (new, _)): (&String, &(Definition, _))| {
+            let job = self.catalog.find(name).ok().filter(|job| self.keeps_own_copy(job.uid))?;
+            let what = "its rollout takes the stored app and secrets, from which it was last rolled back";
+            let is_mended = manifest
+                .apps
+                .get(new.spec().app())
+                .is_some_and(|(app, _)| self.app_spec(&app.name) != Some(app));
+            (!job.definition.is_same_version(new) && !is_mended)
+                .then(|| (name.clone(), job.spec().group.clone(), ReasonCode::Rollout.because(what)))
+        };
+        running.map(describe).chain(manifest.jobs.iter().filter_map(ships_rejected)).collect()
+    }
+
+    /// For a job whose `spreadBy` can have no effect.
+    pub fn doubt_spread(&self, spec: &JobSpec) -> Option<String> {
+        let (label, fleet) = (spec.spread_by.as_ref()?, self.placement.fleet());
+        let is_unknown = fleet.len() > 0 && fleet.all().all(|id| fleet[id].label(label).is_none());
+        is_unknown.then(|| format!("spreadBy: no agent has a label '{label}'"))
     }
 
     /// For `explain`.
@@ -140,11 +159,13 @@ impl Core {
             let counts = self.describe_replicas(job);
             reasons.push(ReasonCode::Unhealthy.because(format!("{counts}; shard {item}: {answer}")));
         }
-        if self.rollouts.get(job.uid).is_some_and(|own| own.state() != RolloutState::Done) {
+        let state = self.rollouts.get(job.uid).map_or(RolloutState::Done, |own| own.state());
+        if state != RolloutState::Done {
             reasons.extend(
                 self.rollout(&job.spec().name).ok().map(|view| ReasonCode::Rollout.because(view.message)),
             );
-        } else if let Some((item, why)) = self.rollouts.blocked(job.uid) {
+        }
+        if let Some((item, why)) = self.rollouts.blocked(job.uid).filter(|_| state != RolloutState::Rolling) {
             reasons
                 .push(ReasonCode::Drained.because(format!("shard {item} has yet to leave its agent: {why}")));
         }
@@ -229,16 +250,17 @@ impl Core {
         match rollout.state() {
             RolloutState::Done => format!("all {shards} shards have revision {revision}"),
             RolloutState::RolledBack => {
-                format!("back at revision {revision}; {}", rejected.unwrap_or_default())
+                let stored = if view.keeps_own_copy { "; its app or secret is still stored so" } else { "" };
+                format!("back at revision {revision}; {}{stored}", rejected.unwrap_or_default())
             }
-            RolloutState::Stuck => format!("stuck: {}", rollout.message),
+            RolloutState::Stuck => format!("stopped, since {}", rollout.message),
             RolloutState::Canary => {
                 format!("{updated} of {shards} shards have revision {revision}; promote it, or roll it back")
             }
             RolloutState::Rolling => match (pause, rejected, self.rollouts.blocked(job.uid)) {
                 (Some(pause), ..) => format!("revision {revision} waits, since {pause}"),
                 (None, Some(rejected), _) => format!("rolling back, and {progress}; {rejected}"),
-                (None, None, Some((item, why))) => format!("{progress}; shard {item} is next: {why}"),
+                (None, None, Some((item, why))) => format!("{progress}; shard {item} waits: {why}"),
                 (None, None, None) => progress,
             },
         }

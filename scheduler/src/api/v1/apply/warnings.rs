@@ -46,7 +46,8 @@ pub async fn find_warnings(
             };
             let mut found = Vec::new();
             for name in &names {
-                let doubts = core.doubt_workflow(&manifest.jobs[name].0, Some(&manifest));
+                let mut doubts = core.doubt_workflow(&manifest.jobs[name].0, Some(&manifest));
+                doubts.extend(core.doubt_spread(manifest.jobs[name].0.spec()));
                 found.extend(doubts.into_iter().map(|doubt| likely_mistake("job", name, doubt)));
             }
             found.extend(names.into_iter().filter_map(warning));
