@@ -24,7 +24,8 @@ use support::{Belfry, id_of, millis};
 
 const RUNS: i64 = 10_000_000;
 const BATCH: i64 = 100_000;
-const JOBS: i64 = 1000;
+const JOBS: i64 = 100_000;
+const APPLIED_AT_ONCE: i64 = 10_000;
 const SPAN_MS: i64 = 28 * 86_400_000;
 const FIRES: u32 = 300;
 
@@ -35,8 +36,11 @@ fn main() -> ExitCode {
     println!("filled in {:.0} s, with {} bytes for a run", began.elapsed().as_secs_f64(), size / RUNS as u64);
 
     let mut belfry = Belfry::start(&[&format!("data_dir={}", folder.path().display())]);
-    let jobs = (0..JOBS).map(|job| json!({ "jobName": format!("job{job}"), "command": "true" }));
-    belfry.ok("POST", "/api/v1/apply", json!({ "jobs": jobs.collect::<Value>() }));
+    for first in (0..JOBS).step_by(APPLIED_AT_ONCE as usize) {
+        let job = |number| json!({ "jobName": format!("job{number}"), "command": "true" });
+        let jobs: Value = (first..first + APPLIED_AT_ONCE).map(job).collect();
+        belfry.ok("POST", "/api/v1/apply", json!({ "jobs": jobs }));
+    }
     let (middle, mut targets) = (run(RUNS / 2, first_at).run, Targets::default());
     let (id, time) = (RunId(middle.id), format_time(middle.scheduled_at));
     let paths = format!(
@@ -46,21 +50,24 @@ fn main() -> ExitCode {
          jobs/job7/explain dead-letters overview statistics?period=7d audit \
          ../job/events/executions?jobName=job7 ../job/events/statusTraces?jobName=job7"
     );
-    let mut slowest: f64 = 0.0;
-    for path in paths.split(' ') {
-        let call = |_| {
-            let began = Instant::now();
-            assert_eq!(belfry.call("GET", &format!("/api/v1/{path}"), "").0, 200, "{path}");
-            began.elapsed().as_secs_f64() * 1000.0
+    let slowest = |paths: &str| {
+        let median = |path| {
+            let call = |_| {
+                let began = Instant::now();
+                assert_eq!(belfry.call("GET", &format!("/api/v1/{path}"), "").0, 200, "{path}");
+                began.elapsed().as_secs_f64() * 1000.0
+            };
+            report(path, &mut Vec::from_iter((0..5).map(call)))
         };
-        slowest = slowest.max(report(path, &mut Vec::from_iter((0..5).map(call))));
-    }
-    targets.at_most("the slowest, ms", slowest, 100.0);
-    for path in ["v1/run-count", "job/events/executions"] {
-        let began = Instant::now();
-        belfry.get(&format!("/api/{path}"));
-        println!("{path}, which counts every row: {:.1} s", began.elapsed().as_secs_f64());
-    }
+        paths.split(' ').map(median).fold(0.0, f64::max)
+    };
+    targets.at_most("the slowest list, ms", slowest(&paths), 100.0);
+    let day_ago = format_time(now_millis() - 86_400_000);
+    let counts = format!(
+        "run-count run-count?state=succeeded run-count?state=failed run-count?group=group3 run-count?job=job7 \
+         run-count?from={day_ago} ../job/events/executions ../job/events/statusTraces"
+    );
+    targets.at_most("the slowest count, ms", slowest(&counts), 200.0);
 
     let quiet = lateness(&belfry, "quiet");
     belfry.settings.push("history_retention=14d".into());
@@ -77,6 +84,7 @@ fn main() -> ExitCode {
 
 fn fill(path: &Path, first_at: i64) {
     let history = SqliteHistory::open(path).unwrap();
+    history.prune(0).unwrap();
     for first in (0..RUNS).step_by(BATCH as usize) {
         let runs = (first..first + BATCH).map(|number| run(number, first_at).into()).collect();
         history.archive(&ArchiveBatch { runs, ..ArchiveBatch::default() }).unwrap();

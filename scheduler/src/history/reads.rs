@@ -1,7 +1,7 @@
 //! The queries of runs and logs, which are the same SQL on every kind of database.
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{LogRecord, LogTail, RunRecord};
+use belfry_common::proto::{LogRecord, LogTail, RunRecord, RunState};
 use belfry_connect::sql::Row;
 use belfry_connect::sql::Value::{self, Int, Text};
 use prost::Message;
@@ -55,9 +55,16 @@ pub trait HistoryReads {
 
     /// Ignores the filter's limit.
     fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
+        // Most runs succeed, so it is quicker to count the others.
+        if filter.state == Some(RunState::Succeeded) {
+            let count = |state| self.count(&RunFilter { state, ..filter.clone() });
+            let others = [RunState::Failed, RunState::Cancelled, RunState::Skipped];
+            let others: anyhow::Result<u64> = others.into_iter().map(Some).map(count).sum();
+            return Ok(count(None)?.saturating_sub(others?));
+        }
         let query = Search::of(filter, self.names().prefix).count();
         let rows = self.select_slowly(&query, filter.job.as_deref().map(Text).as_slice())?;
-        Ok(rows.first().map_or(Ok(0), |row| row.int(0))? as u64)
+        rows.iter().map(|row| Ok(row.int(0)? as u64)).sum()
     }
 
     fn log_tail(&self, run: RunId, item: u32, attempt_number: u32) -> anyhow::Result<Option<LogTail>> {

@@ -3,12 +3,14 @@
 use belfry_common::proto::{RunRecord, RunState};
 use belfry_common::time::UnixMillis;
 
-use crate::core::{RunFilter, Tag};
+use crate::core::{RunFilter, RunPosition, Tag};
 
 /// Its one parameter is the job's name, if the filter has one. All else in it is a number.
 pub(super) struct Search {
     sql: String,
     order: &'static str,
+    /// A quicker way to count than `sql`, where there is one.
+    shortcut: Option<String>,
 }
 
 impl Search {
@@ -31,6 +33,7 @@ impl Search {
                 "r.scheduled_at DESC, r.id DESC",
             ),
         };
+        let needs_run = tags.clone().next().is_some() || filter.job.is_some() || filter.state.is_some();
         for Tag(tag) in tags {
             sql += &format!(
                 " EXISTS (SELECT 1 FROM {prefix}run_tags WHERE tag = {tag} AND scheduled_at = r.scheduled_at AND run_id = r.id) AND"
@@ -38,21 +41,37 @@ impl Search {
         }
         sql.extend(filter.job.as_ref().map(|_| " r.job = ? AND"));
         sql.extend(filter.state.map(|state| format!(" r.state = {} AND", i32::from(state))));
-        sql.extend(
-            (filter.earliest > UnixMillis::MIN).then(|| format!(" {time} >= {} AND", filter.earliest)),
+        let mut times = Vec::from_iter(
+            (filter.earliest > UnixMillis::MIN).then(|| format!("{time} >= {}", filter.earliest)),
         );
-        // Spelt out, because MariaDB uses no index to compare rows.
         let (before, before_id) = (filter.before.scheduled_at, filter.before.id.0);
-        sql += &format!(" {time} <= {before} AND ({time} < {before} OR {id} < {before_id})");
-        Self { sql, order }
+        times.extend(match before_id {
+            _ if filter.before == RunPosition::LAST => None,
+            0 => Some(format!("{time} < {before}")),
+            // Spelt out, because MariaDB uses no index to compare rows.
+            _ => Some(format!("{time} <= {before} AND ({time} < {before} OR {id} < {before_id})")),
+        });
+        let within = if times.is_empty() { "1 = 1".to_owned() } else { times.join(" AND ") };
+        let shortcut = match lead {
+            _ if needs_run => None,
+            Some(Tag(tag)) => {
+                Some(format!("SELECT count(*) FROM {prefix}run_tags t WHERE t.tag = {tag} AND {within}"))
+            }
+            // `sum` gives another type on each kind of database.
+            None => times
+                .is_empty()
+                .then(|| format!("SELECT runs * count(*) FROM {prefix}run_counts GROUP BY runs")),
+        };
+        Self { sql: format!("{sql} {within}"), order, shortcut }
     }
 
     pub fn page(&self, limit: usize) -> String {
         format!("SELECT r.run {} ORDER BY {} LIMIT {}", self.sql, self.order, limit.min(i64::MAX as usize))
     }
 
+    /// Its rows add up to the count.
     pub fn count(&self) -> String {
-        format!("SELECT count(*) {}", self.sql)
+        self.shortcut.clone().unwrap_or_else(|| format!("SELECT count(*) {}", self.sql))
     }
 }
 

@@ -126,7 +126,7 @@ impl History for SqlHistory {
     }
 
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
-        lock(&self.trace_reader).with(|sql| search.run(sql))
+        lock(&self.trace_reader).with(|sql| search.run(sql, None))
     }
 }
 

@@ -13,7 +13,7 @@ use super::damage::{self, DamagedHistory};
 use super::pieces::{pieces_of, shards_in_first_piece};
 use super::reads::{HistoryReads, Names};
 use super::search::stored_tags;
-use super::traces::views;
+use super::traces::{totals, views};
 use super::{History, PRUNED_AT_ONCE, TraceSearch, encode_tail, lock, minutes};
 use crate::core::{ArchiveBatch, RunWithShards, Tag};
 use crate::sqlite::{self, Format};
@@ -221,6 +221,8 @@ impl History for SqliteHistory {
         self.write(|| {
             let mut db = lock(&self.writer);
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Here and not at opening, so that a large file of release 0.1 does not hold up the scheduler's start.
+            totals::add_if_missing(&transaction)?;
             remove_runs(&transaction, "ended_at <= ?1 LIMIT ?2", [cutoff, PRUNED_AT_ONCE])?;
             minutes::prune(&mut &*transaction, cutoff)?;
             let more = views::prune(&transaction, cutoff)?.then_some(cutoff);
@@ -235,7 +237,10 @@ impl History for SqliteHistory {
     }
 
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
-        self.on_own_connection(|mut db| search.run(&mut db))
+        self.on_own_connection(|mut db| {
+            let total = if search.matches_all() { totals::rows_of(db, search.table)? } else { None };
+            search.run(&mut db, total)
+        })
     }
 }
 

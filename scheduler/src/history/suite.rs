@@ -9,7 +9,8 @@ use belfry_test_servers::{Kind, database};
 
 use super::isolation::archive_what_is_taken;
 use super::pieces::PIECE_BYTES;
-use super::{History, SqlHistory, SqliteHistory};
+use super::traces::totals;
+use super::{History, SqlHistory, SqliteHistory, TraceTable};
 use crate::core::{ArchiveBatch, ArchiveItem, RunFilter, RunPosition, RunWithShards, Tag};
 use crate::store::Superseded;
 use belfry_connect::sql::Database;
@@ -160,6 +161,24 @@ fn check_tags(history: &dyn History) {
         let found: Vec<_> = history.runs(&filter).unwrap().iter().map(|run| run.id).collect();
         assert_eq!((&found[..], history.count(&filter).unwrap()), (expected, expected.len() as u64));
     }
+    let failed = (1540..1547).map(|id| {
+        let mut records = tagged(id);
+        records.run.set_state([RunState::Failed, RunState::Skipped, RunState::Cancelled][id as usize % 3]);
+        records.run.group = "early".into();
+        records
+    });
+    history.archive(&batch(failed, [])).unwrap();
+    let from_760 = RunFilter { earliest: 760, before: RunPosition::first_at(772), ..any() };
+    for filter in [any(), RunFilter { group, ..any() }, RunFilter { group, ..from_760.clone() }, from_760] {
+        for state in [None, Some(RunState::Succeeded), Some(RunState::Failed)] {
+            let filter = RunFilter { state, ..filter.clone() };
+            assert_eq!(
+                history.count(&filter).unwrap(),
+                history.runs(&filter).unwrap().len() as u64,
+                "{filter:?}"
+            );
+        }
+    }
 }
 
 #[test]
@@ -186,6 +205,33 @@ fn a_sqlite_file_of_format_1_keeps_it_until_a_run_needs_pieces() {
     assert_eq!(format(), 1);
     check_piece_boundaries(&history);
     assert_eq!(format(), 2);
+}
+
+#[test]
+fn the_totals_of_sqlites_traces_are_what_counting_gives() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("history.db");
+    let (history, db) = (SqliteHistory::open(&path).unwrap(), rusqlite::Connection::open(&path).unwrap());
+    let add = |id, started_at, ended_at| {
+        format!(
+            "INSERT INTO attempts VALUES ({id}, '', 0, '', '', '', '', '', '', '', '', {started_at}, {ended_at});"
+        )
+    };
+    let each_kind = |id| [add(id, "1", "9"), add(id + 1, "NULL", "9"), add(id + 2, "1", "NULL")].concat();
+    db.execute_batch(&each_kind(10)).unwrap();
+    history.prune(0).unwrap();
+    for (change, expected) in [
+        (String::new(), [3, 12]),
+        (each_kind(20), [6, 24]),
+        ("UPDATE attempts SET ended_at = 9".into(), [6, 28]),
+        ("DELETE FROM attempts WHERE id < 12".into(), [4, 20]),
+    ] {
+        db.execute_batch(&change).unwrap();
+        let kept = [TraceTable::Executions, TraceTable::Statuses].map(|table| totals::rows_of(&db, table));
+        let counted = ["JOB_EXECUTION_LOG", "JOB_STATUS_TRACE_LOG"]
+            .map(|view| db.query_row(&format!("SELECT count(*) FROM {view}"), [], |row| row.get(0)).unwrap());
+        assert_eq!((kept.map(|total| total.unwrap().unwrap()), counted), (expected, expected), "{change}");
+    }
 }
 
 /// For an empty history that has been made to refuse the runs whose ids end in 7.

@@ -4,6 +4,7 @@ mod rows;
 mod search;
 mod stages;
 pub(super) mod tables;
+pub(super) mod totals;
 pub(super) mod views;
 
 use belfry_common::launch::task_id;

@@ -34,8 +34,12 @@ impl TraceTable {
 }
 
 impl TraceSearch {
-    /// How many rows match, and those of the page as the text of each column. Null is empty.
-    pub fn run(&self, sql: &mut dyn AnySql) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
+    pub fn matches_all(&self) -> bool {
+        self.equal.is_empty() && self.from.is_none() && self.through.is_none()
+    }
+
+    /// How many rows match, unless that is `known`, and those of the page as the text of each column. Null is empty.
+    pub fn run(&self, sql: &mut dyn AnySql, known: Option<i64>) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
         let (table, time) = match self.table {
             TraceTable::Executions => ("JOB_EXECUTION_LOG", "start_time"),
             TraceTable::Statuses => ("JOB_STATUS_TRACE_LOG", "creation_time"),
@@ -71,7 +75,10 @@ impl TraceSearch {
             [&["1 = 1".to_owned()], &conditions[..]].concat().join(" AND ")
         );
         let values: Vec<_> = values.iter().map(|value| Text(value)).collect();
-        let total = sql.query(&format!("SELECT count(*) {from}"), &values)?[0].int(0)?;
+        let total = match known {
+            Some(total) => total,
+            None => sql.query(&format!("SELECT count(*) {from}"), &values)?[0].int(0)?,
+        };
 
         let columns = self.table.columns();
         let shown: Vec<_> =
