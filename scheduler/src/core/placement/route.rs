@@ -6,10 +6,15 @@ use belfry_common::proto::{JobSpec, Route};
 use foldhash::HashMap;
 
 use super::Placement;
-use super::fleet::{Agent, AgentId, Fleet};
+use super::fleet::{Agent, AgentId, Fleet, HashOrder};
 use super::pass::Grant;
 use super::queue::RequestClass;
 use crate::core::Tx;
+
+/// Up to this many agents with room are all compared. Among more, a walk in the route's order soon meets one.
+const FEW: usize = 128;
+/// How many of more than `FEW` agents `lru` compares.
+const COMPARED_BY_LRU: usize = 8;
 
 /// Where a job's shards last went. A new leader starts afresh.
 #[derive(Clone, Default)]
@@ -52,12 +57,17 @@ impl Placement {
         if spec.sharding_strategy.is_some() {
             return by_strategy(fleet, spec, item, class).into_iter().find(has_capacity);
         }
-        let highest_score = |seed: u64| {
-            fleet
-                .emptiest_first(pool, class)
-                .filter(has_capacity)
-                .max_by_key(|id| hash(seed, &fleet[*id].name))
+        let with_room = || fleet.emptiest_first(pool, class);
+        let are_few = || with_room().nth(FEW).is_none();
+        let first_by_hash = |key: u64| {
+            let order = HashOrder::of(key);
+            match are_few() {
+                true => with_room().filter(has_capacity).min_by_key(|id| order.rank(&fleet[*id].name)),
+                false => fleet.first_by_hash(order, has_capacity),
+            }
         };
+        let last_agent = memory.map_or("", |memory| &memory.last_agent);
+        let last_use = |id: &AgentId| memory.and_then(|memory| memory.last_used.get(id));
         let agent = match spec.route() {
             Route::Spread if only.is_some() => return fleet.emptiest_first(pool, class).find(has_capacity),
             // Spreading over autoscaled agents would keep them all from ever being idle for long.
@@ -69,22 +79,28 @@ impl Placement {
             }
             Route::Spread => return None,
             Route::Pack => return fleet.emptiest_first(pool, class).rev().find(has_capacity),
-            Route::Random => return highest_score(hash(tx.last_id(), "") ^ u64::from(item)),
-            // Rendezvous hashing: an agent that comes or goes moves only its own shards.
-            Route::ConsistentHash => return highest_score(hash(item.into(), &spec.name)),
-            Route::RoundRobin => {
-                fleet.round_from(memory.map_or("", |memory| &memory.last_agent)).find(has_capacity)?
+            Route::Random => return first_by_hash(hash(tx.last_id() ^ u64::from(item) << 40, "")),
+            Route::ConsistentHash => return first_by_hash(hash(item.into(), &spec.name)),
+            Route::RoundRobin if are_few() => with_room()
+                .filter(has_capacity)
+                .min_by_key(|id| (*fleet[*id].name <= *last_agent, &fleet[*id].name))?,
+            Route::RoundRobin => fleet.round_from(last_agent).find(has_capacity)?,
+            Route::Lru if are_few() => {
+                with_room().filter(has_capacity).min_by_key(|id| (last_use(id), &fleet[*id].name))?
             }
             Route::Lru => fleet
-                .all()
+                .round_from(last_agent)
                 .filter(has_capacity)
-                .min_by_key(|id| memory.and_then(|memory| memory.last_used.get(id)))?,
+                .take(COMPARED_BY_LRU)
+                .min_by_key(last_use)?,
         };
         let memory = self.routes.entry(job).or_default();
         memory.last_agent.clone_from(&fleet[agent].name);
         if spec.route() == Route::Lru {
             memory.uses += 1;
-            memory.last_used.retain(|id, _| fleet.knows(*id));
+            if memory.last_used.len() > 2 * fleet.len() {
+                memory.last_used.retain(|id, _| fleet.knows(*id));
+            }
             memory.last_used.insert(agent, memory.uses);
         }
         Some(agent)

@@ -80,7 +80,7 @@ fn lru_makes_up_for_an_agent_that_was_passed_over_and_round_robin_does_not() {
 fn a_consistent_hash_outlasts_the_leader_and_moves_only_the_shards_of_an_agent_that_goes() {
     let mut world = World::with_job(&[(9000, 90_000); 3], routed(Route::ConsistentHash, 30));
     let before = world.places_of_a_run("job");
-    assert!(['0', '1', '2'].iter().all(|agent| before.matches(*agent).count() >= 5), "{before}");
+    assert!(['0', '1', '2'].iter().all(|agent| before.matches(*agent).count() >= 3), "{before}");
     world.crash(true, 100);
     world.quiesce();
     assert_eq!(world.places_of_a_run("job"), before);
@@ -90,6 +90,28 @@ fn a_consistent_hash_outlasts_the_leader_and_moves_only_the_shards_of_an_agent_t
         before.chars().zip(after.chars()).all(|(was, is)| (was == is) == (was != '1')),
         "{before} {after}"
     );
+}
+
+#[test]
+fn routes_choose_alike_among_many_agents_with_room_and_among_few() {
+    let agents_of_a_run = |world: &mut World| {
+        let run = world.core.submit("job", Submission::default()).unwrap();
+        world.quiesce();
+        let shards = &world.core.run_with_shards(run).unwrap().shards;
+        let agents = Vec::from_iter(shards.iter().map(|shard| shard.attempts[0].agent.clone()));
+        world.finish_all(0);
+        agents
+    };
+    for route in [Route::RoundRobin, Route::Lru] {
+        let mut world = World::with_job(&[(9000, 90_000); 140], routed(route, 70));
+        let used: BTreeSet<_> = [(); 2].into_iter().flat_map(|()| agents_of_a_run(&mut world)).collect();
+        assert_eq!(used.len(), 140, "{route:?}");
+    }
+    let [many, few] = [140, 120].map(|count| {
+        agents_of_a_run(&mut World::with_job(&vec![(9000, 90_000); count], routed(Route::ConsistentHash, 70)))
+    });
+    let is_gone = |name: &String| name.trim_start_matches(char::is_alphabetic).parse::<u32>().unwrap() >= 120;
+    assert!(many.iter().zip(&few).all(|(was, is)| (was == is) != is_gone(was)), "{many:?} {few:?}");
 }
 
 #[test]

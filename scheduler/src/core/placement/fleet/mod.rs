@@ -2,6 +2,7 @@
 
 mod agent;
 mod attempts;
+mod hashing;
 mod pools;
 #[cfg(test)]
 mod recount;
@@ -17,6 +18,7 @@ use foldhash::HashMap;
 
 pub(in crate::core) use agent::{Agent, Needs, OfferState, Presence, Requirements};
 pub(in crate::core) use attempts::LiveAttempt;
+pub(in crate::core) use hashing::HashOrder;
 pub(in crate::core) use pools::{PoolId, PoolKey};
 
 use super::capacity::Offer;
@@ -25,6 +27,7 @@ use super::groups::Shares;
 use super::queue::RequestClass;
 use crate::core::{Key, LinkId, Tx};
 use attempts::Preemptible;
+use hashing::Slots;
 use pools::Pools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +56,7 @@ pub(in crate::core) enum Shortage {
 pub(in crate::core) struct Fleet {
     agents: HashMap<AgentId, Agent>,
     names: BTreeMap<String, AgentId>,
+    slots: Slots,
     links: HashMap<LinkId, AgentId>,
     pools: Pools,
     /// Of the ready agents together.
@@ -124,6 +128,7 @@ impl Fleet {
             self.next_id += 1;
             let id = AgentId(self.next_id);
             self.names.insert(name.to_owned(), id);
+            self.slots.add(name, id);
             self.agents.insert(id, Agent { name: name.to_owned(), ..Agent::default() });
             id
         })
@@ -146,6 +151,7 @@ impl Fleet {
         if let Some(agent) = self.agents.remove(&id) {
             self.count_device_names(&agent.devices, &Uses::new());
             self.names.remove(&agent.name);
+            self.slots.remove(&agent.name, id);
             tx.mark(Key::Agent(agent.name));
         }
     }
@@ -205,6 +211,16 @@ impl Fleet {
     pub fn round_from<'a>(&'a self, name: &'a str) -> impl Iterator<Item = AgentId> + 'a {
         let later = self.names.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
         later.chain(self.names.range::<str, _>((Bound::Unbounded, Bound::Included(name)))).map(|(_, id)| *id)
+    }
+
+    pub fn first_by_hash(&self, order: HashOrder, is_wanted: impl Fn(&AgentId) -> bool) -> Option<AgentId> {
+        self.slots.in_order(order).find_map(|slot| {
+            slot.iter().copied().filter(&is_wanted).min_by_key(|id| order.rank(&self[*id].name))
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.agents.len()
     }
 
     /// The first of these agents that takes the next shard, if all the shards that must start together have capacity.
