@@ -15,7 +15,7 @@ use belfry_common::proto::job_spec::{Command, FinishBy};
 use belfry_common::proto::leader_message::Kind;
 use belfry_common::proto::{AttemptState, Hello, JobSpec, PROTOCOL_VERSION, Report, ScheduleSpec};
 use belfry_scheduler::measured::{
-    Config, Core, Due, Effect, Horizon, LinkId, Now, Submission, on_two_threads,
+    AgentTimeout, Config, Core, Due, Effect, Horizon, LinkId, Now, Submission, on_two_threads,
 };
 use measure::Targets;
 use rand::rngs::StdRng;
@@ -38,7 +38,7 @@ fn main() -> ExitCode {
 
 fn large_cluster(targets: &mut Targets) {
     let config = Config {
-        agent_timeout_ms: 1 << 40,
+        agent_timeout: AgentTimeout::fixed(1 << 40),
         queue_size: 10_000,
         max_unfinished_runs: usize::MAX,
         max_backlog_log_bytes: usize::MAX,

@@ -9,10 +9,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use belfry_common::proto::{
-    AttemptState, GroupSpec, Hello, JobSpec, Overlap, PROTOCOL_VERSION, Report, job_spec::Command,
+    AttemptState, GroupSpec, Hello, JobSpec, Overlap, PROTOCOL_VERSION, Report, Route, job_spec::Command,
     leader_message::Kind,
 };
-use belfry_scheduler::measured::{Config, Core, Effect, LinkId, Now, Submission};
+use belfry_scheduler::measured::{AgentTimeout, Config, Core, Effect, LinkId, Now, Submission};
 use measure::{Targets, wants};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -29,6 +29,7 @@ const TICKS_IN_A_ROUND: usize = 40;
 const ROUNDS: usize = 15;
 const GROUPS: usize = 8;
 const ZONES: usize = 4;
+const MEAN_SHARDS: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Scale {
@@ -37,7 +38,13 @@ struct Scale {
     waiting_runs: usize,
     /// Nine in ten of the waiting runs fit nowhere.
     is_clogged: bool,
+    /// Otherwise no run waits, and each takes the place of one that has ended.
+    is_full: bool,
+    route: Option<Route>,
 }
+
+const BASE: Scale =
+    Scale { agents: 1000, jobs: 1000, waiting_runs: 10_000, is_clogged: false, is_full: true, route: None };
 
 struct Cluster {
     core: Core,
@@ -47,6 +54,7 @@ struct Cluster {
     live: VecDeque<(LinkId, u64)>,
     /// Runs that have started, and so are to be replaced.
     started: usize,
+    scale: Scale,
 }
 
 fn main() -> ExitCode {
@@ -54,7 +62,7 @@ fn main() -> ExitCode {
     for (part, is_clogged) in
         [("fitting", false), ("clogged", true)].into_iter().filter(|(part, _)| wants(part))
     {
-        let base = Scale { agents: 1000, jobs: 1000, waiting_runs: 10_000, is_clogged };
+        let base = Scale { is_clogged, ..BASE };
         let scales = [
             ("1,000 agents, 1,000 jobs, 10,000 waiting", base),
             ("ten times the agents", Scale { agents: 10_000, ..base }),
@@ -86,6 +94,23 @@ fn main() -> ExitCode {
             targets.at_most(&format!("{part}, cost of {name}"), placing / medians[0].0, 1.3);
         }
     }
+    if wants("routes") {
+        for (route, is_full) in (0..)
+            .map_while(|number| Route::try_from(number).ok())
+            .flat_map(|route| [(route, true), (route, false)])
+        {
+            let scale = Scale { agents: 10_000, route: Some(route), is_full, ..BASE };
+            let mut cluster = Cluster::filled(scale);
+            let mut costs = Vec::from_iter((0..5).map(|_| cluster.round().0));
+            costs.sort_by(f64::total_cmp);
+            let fleet = if is_full { "full" } else { "mostly empty" };
+            targets.at_least(
+                &format!("{route:?}, attempts a second on {fleet} agents"),
+                1e6 / costs[2],
+                200_000.0,
+            );
+        }
+    }
     targets.exit_code()
 }
 
@@ -94,7 +119,7 @@ impl Cluster {
     fn filled(scale: Scale) -> Self {
         let forever = u64::from(u32::MAX);
         let config = Config {
-            agent_timeout_ms: forever,
+            agent_timeout: AgentTimeout::fixed(forever),
             history_retention_ms: forever,
             queue_size: usize::MAX,
             max_files_bytes: 0,
@@ -111,6 +136,7 @@ impl Cluster {
             jobs: Vec::new(),
             live: VecDeque::new(),
             started: 0,
+            scale,
         };
         cluster.core.lead(1);
         for group in 0..GROUPS {
@@ -132,7 +158,7 @@ impl Cluster {
             cluster.core.submit(job, Submission::default()).unwrap();
         }
         cluster.started = scale.waiting_runs - stuck(scale.waiting_runs);
-        while cluster.started > 0 {
+        while cluster.started > 0 && (scale.is_full || cluster.live.is_empty()) {
             cluster.replace_started_runs();
             cluster.tick();
         }
@@ -165,6 +191,7 @@ impl Cluster {
             memory_mb: *[512, 2048, 8192].choose(random).unwrap(),
             shard_count: *[1, 1, 4, 10, 24].choose(random).unwrap(),
             overlap: Some(Overlap::Allow.into()),
+            route: self.scale.route.map(i32::from),
             ..JobSpec::named(&name)
         };
         match random.random_range(0..4) {
@@ -200,6 +227,9 @@ impl Cluster {
                     link,
                     Report { attempt_id, state: AttemptState::Succeeded.into(), ..Report::default() },
                 );
+            }
+            if !self.scale.is_full {
+                self.started = ENDS_IN_A_TICK / MEAN_SHARDS;
             }
             self.replace_started_runs();
             let before = self.live.len();

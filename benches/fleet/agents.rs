@@ -1,4 +1,4 @@
-//! Agents that speak the real protocol, each on its own connection, and start no process.
+//! Agents that speak the real protocol, and start no process.
 //!
 //! An attempt ends at once. If it has a parameter, that is its result, with each `*` made 1,000 bytes long.
 
@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use belfry_common::heartbeat::{reconnect_spread, silence_limit};
 use belfry_common::proto::leader_client::LeaderClient;
 use belfry_common::proto::{
-    AgentMessage, AttemptState, FetchRequest, Heartbeat, Hello, KnownAttempt, LocateRequest, Outcome,
-    PROTOCOL_VERSION, Payload, Report, agent_message, leader_message::Kind,
+    AgentMessage, AttemptState, FetchRequest, Heartbeat, Hello, KnownAttempt, LocateRequest, Location,
+    Outcome, PROTOCOL_VERSION, Payload, Report, agent_message, leader_message::Kind,
 };
 use belfry_common::time::now_millis;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::unbounded_channel;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
@@ -23,6 +25,14 @@ pub const TOKEN: &str = "a-token-for-the-benchmark";
 pub const LASTING_JOB: &str = "lasting";
 pub const LABEL: &str = "simulated";
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+const BETWEEN_STARTS: Duration = Duration::from_micros(400);
+
+/// To one scheduler.
+#[derive(Clone)]
+enum Route {
+    Own(Arc<Endpoint>),
+    Shared(Channel),
+}
 
 #[derive(Default)]
 pub struct Counts {
@@ -41,6 +51,8 @@ pub struct Agents {
 
 struct Agent {
     number: u64,
+    /// Between heartbeats.
+    interval: Duration,
     attempts: BTreeMap<u64, Report>,
     fetched: HashSet<Payload>,
     counts: Arc<Counts>,
@@ -48,20 +60,37 @@ struct Agent {
 
 impl Agents {
     pub fn start(count: u64, urls: &[String]) -> Self {
+        Self::sharing_connections(count, 1, urls)
+    }
+
+    pub fn sharing_connections(count: u64, on_each: u64, urls: &[String]) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let counts = Arc::<Counts>::default();
+        let (counts, _inside) = (Arc::<Counts>::default(), runtime.enter());
+        let mut routes = Vec::new();
         for number in 0..count {
-            let (mut agent, urls) = (
-                Agent { number, attempts: BTreeMap::new(), fetched: HashSet::new(), counts: counts.clone() },
-                urls.to_vec(),
-            );
+            if number % on_each == 0 {
+                let route = |url: &String| {
+                    let endpoint = Endpoint::from_shared(url.clone()).unwrap();
+                    if on_each == 1 {
+                        Route::Own(endpoint.into())
+                    } else {
+                        Route::Shared(endpoint.connect_lazy())
+                    }
+                };
+                routes = urls.iter().map(route).collect();
+            }
+            let (attempts, fetched, routes) = (BTreeMap::new(), HashSet::new(), routes.clone());
+            let mut agent =
+                Agent { number, interval: Duration::ZERO, attempts, fetched, counts: counts.clone() };
             runtime.spawn(async move {
-                // Real agents do not all beat at the same moment.
-                tokio::time::sleep(Duration::from_millis(number % 900)).await;
+                // Real agents are not all started at the same moment.
+                sleep(number as u32 * BETWEEN_STARTS).await;
                 loop {
-                    agent.serve(find_leader(&urls).await).await;
-                    tokio::time::sleep(RECONNECT_PAUSE).await;
+                    if let Some(leader) = find_leader(&routes).await {
+                        agent.serve(leader).await;
+                    }
+                    sleep(RECONNECT_PAUSE + reconnect_spread(agent.interval).mul_f64(rand::random())).await;
                 }
             });
         }
@@ -75,20 +104,25 @@ fn request<T>(message: T) -> tonic::Request<T> {
     request
 }
 
-async fn find_leader(urls: &[String]) -> LeaderClient<Channel> {
-    let ask = async |url: &String| {
-        let mut client = LeaderClient::new(Endpoint::from_shared(url.clone()).unwrap().connect_lazy());
+/// A real agent asks all the schedulers at once, for which this one process has too few descriptors.
+async fn find_leader(routes: &[Route]) -> Option<LeaderClient<Channel>> {
+    for route in routes {
+        let mut client = LeaderClient::new(match route {
+            Route::Own(endpoint) => endpoint.connect_lazy(),
+            Route::Shared(channel) => channel.clone(),
+        });
         let mut known_leader = String::new();
-        loop {
-            match client.locate(request(LocateRequest { known_leader: known_leader.clone() })).await {
-                Ok(location) if location.get_ref().epoch.is_some() => return client,
-                Ok(location) => known_leader = location.into_inner().leader.unwrap_or_default(),
-                Err(_) => tokio::time::sleep(6 * RECONNECT_PAUSE).await,
+        while let Ok(location) =
+            client.locate(request(LocateRequest { known_leader: known_leader.clone() })).await
+        {
+            match location.into_inner() {
+                Location { epoch: Some(_), .. } => return Some(client),
+                Location { leader: Some(leader), .. } if leader != known_leader => known_leader = leader,
+                _ => break,
             }
-            tokio::time::sleep(RECONNECT_PAUSE).await;
         }
-    };
-    futures_util::future::select_all(urls.iter().map(|url| Box::pin(ask(url)))).await.0
+    }
+    None
 }
 
 impl Agent {
@@ -116,17 +150,26 @@ impl Agent {
         let Kind::Welcome(welcome) = orders.message().await.ok()??.kind? else { return None };
         self.attempts.values().try_for_each(|report| send(agent_message::Kind::Report(report.clone())))?;
         self.counts.welcomed.fetch_add(1, Relaxed);
-        let mut beats = tokio::time::interval(Duration::from_millis(welcome.heartbeat_ms));
-        beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let (mut interval_ms, mut beat_at, mut heard_at) =
+            (welcome.heartbeat_ms, Instant::now(), Instant::now());
         loop {
             let order = tokio::select! {
+                biased;
                 order = orders.message() => order.ok()??.kind?,
-                _ = beats.tick() => {
-                    send(agent_message::Kind::Heartbeat(Heartbeat {}))?;
+                () = sleep_until(heard_at + silence_limit(self.interval)) => return None,
+                () = sleep_until(beat_at) => {
+                    send(agent_message::Kind::Heartbeat(Heartbeat { interval_ms }))?;
+                    beat_at = Instant::now() + Duration::from_millis(interval_ms);
                     continue;
                 }
             };
+            heard_at = Instant::now();
             match order {
+                Kind::Heartbeat(asked) if asked.interval_ms > 0 => {
+                    self.interval = Duration::from_millis(asked.interval_ms);
+                    beat_at = beat_at + self.interval - Duration::from_millis(interval_ms);
+                    interval_ms = asked.interval_ms;
+                }
                 Kind::Launch(launch) => {
                     let (attempt_id, now) = (launch.attempt_id, Some(now_millis()));
                     let mut report = Report {

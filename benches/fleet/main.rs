@@ -1,4 +1,4 @@
-//! A real scheduler with 5,000 simulated agents: its throughput, a burst of schedules, and a change of
+//! A real scheduler with thousands of simulated agents: its throughput, a burst of schedules, and a change of
 //! leader. `docs/performance.md` gives the method.
 
 #[allow(dead_code, unused_imports)]
@@ -28,6 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const AGENTS: u64 = 5000;
 const ATTEMPTS: u64 = 1_000_000;
+const LASTING_ATTEMPTS: u64 = 10_000;
 const JOBS: u64 = 100;
 const SUBMITTED_AT_ONCE: u64 = 1000;
 const OUTSTANDING: u64 = 40_000;
@@ -48,7 +49,7 @@ fn main() -> ExitCode {
             targets.at_least(
                 &format!("{part}, attempts a second"),
                 throughput(belfry, belfry.pid(), agents, shards),
-                15_000.0,
+                20_000.0,
             );
         });
     }
@@ -66,11 +67,36 @@ fn main() -> ExitCode {
         targets.at_least("zookeeper, attempts a second", rate, 5000.0);
         targets.at_most(
             "from kill -9 until all have reconciled, s",
-            change_of_leader(&mut cluster, &agents),
+            change_of_leader(&mut cluster, &agents, AGENTS),
             10.0,
         );
     }
+    for (part, count, on_each) in [("own-connections", 18_000, 1), ("shared-connections", 50_000, 100)] {
+        if wants(part) {
+            large_fleet(count, on_each, &token, &mut targets);
+        }
+    }
     targets.exit_code()
+}
+
+fn large_fleet(count: u64, on_each: u64, token: &str, targets: &mut Targets) {
+    let zookeeper = ZooKeeper::start();
+    let mut cluster = Cluster::start(&zookeeper, 2, 0, &[token]);
+    let urls = Vec::from_iter(cluster.schedulers.iter().map(|scheduler| scheduler.api.url.clone()));
+    let agents = Agents::sharing_connections(count, on_each, &urls);
+    wait_until("the agents to join", || agents.counts.welcomed.load(Relaxed) >= count);
+    let [first, second] = [0, 1].map(|index| cluster.schedulers[index].server.pid());
+    // Until every agent has been told the fleet's interval.
+    std::thread::sleep(Duration::from_secs(15));
+    let before = cpu_seconds(first);
+    std::thread::sleep(Duration::from_secs(20));
+    let idle = (cpu_seconds(first) - before) * 5.0;
+    println!("{count} agents, {on_each} on a connection, idle: {idle:.0}% of a core");
+    targets.at_most("agents that joined twice", (agents.counts.welcomed.load(Relaxed) - count) as f64, 0.0);
+    targets.at_most("the leader's peak, MiB", memory_mib(first, "VmHWM"), 2048.0);
+    let took = change_of_leader(&mut cluster, &agents, count);
+    targets.at_most("from kill -9 until all have reconciled, s", took, 30.0);
+    targets.at_most("the next leader's peak, MiB", memory_mib(second, "VmHWM"), 2048.0);
 }
 
 fn join(urls: &[String]) -> Agents {
@@ -146,16 +172,17 @@ fn burst(belfry: &Belfry, agents: &Agents) -> f64 {
     (agents.counts.last_launch_at.load(Relaxed) - due.as_millisecond()) as f64
 }
 
-/// With two live attempts for each agent, none of which may be lost or started again.
-fn change_of_leader(cluster: &mut Cluster, agents: &Agents) -> f64 {
+/// With live attempts, none of which may be lost or started again.
+fn change_of_leader(cluster: &mut Cluster, agents: &Agents, count: u64) -> f64 {
     let (api, counts) = (cluster.api(), &agents.counts);
-    api.put_job(LASTING_JOB, job(LASTING_JOB, json!({ "shardingTotalCount": 2 * AGENTS })));
-    let (launches, run) = (counts.launched.load(Relaxed) + 2 * AGENTS, api.submit(LASTING_JOB));
+    api.put_job(LASTING_JOB, job(LASTING_JOB, json!({ "shardingTotalCount": LASTING_ATTEMPTS })));
+    let (launches, run) = (counts.launched.load(Relaxed) + LASTING_ATTEMPTS, api.submit(LASTING_JOB));
     wait_until("the lasting attempts", || counts.launched.load(Relaxed) == launches);
     let (welcomed, began) = (counts.welcomed.load(Relaxed), Instant::now());
     cluster.end_leader(Signal::KILL);
     println!("a new leader after {:.1} s", began.elapsed().as_secs_f64());
-    wait_until("the agents to be back", || counts.welcomed.load(Relaxed) >= welcomed + AGENTS);
+    wait_until("the agents to be back", || counts.welcomed.load(Relaxed) >= welcomed + count);
+    assert_eq!(cluster.api().get("/api/v1/overview")["agents"]["lost"], 0);
     let is_running = |shard: &Value| support::attempt_states(&json!({ "shards": [shard] }), 0) == ["running"];
     wait_until("their attempts", || {
         cluster.api().run(&run)["shards"].as_array().unwrap().iter().all(is_running)

@@ -8,6 +8,7 @@ pub mod command_line;
 pub mod files;
 pub mod group;
 pub mod hash;
+pub mod heartbeat;
 pub mod http;
 pub mod id;
 pub mod image;

@@ -40,7 +40,8 @@ pub use transfer::{
 #[doc(hidden)]
 pub mod measured {
     pub use crate::core::{
-        ArchiveBatch, Config, Core, Due, Effect, Horizon, LinkId, Now, RunWithShards, Submission,
+        AgentTimeout, ArchiveBatch, Config, Core, Due, Effect, Horizon, LinkId, Now, RunWithShards,
+        Submission,
     };
     pub use crate::forecasts::on_two_threads;
     pub use crate::history::{History, HistoryReads, SqliteHistory};

@@ -8,3 +8,7 @@ pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
 }
+
+/// Marks the response to an agent that has shown the join token.
+#[derive(Clone, Copy)]
+pub struct IsAgent;

@@ -4,23 +4,26 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use belfry_common::heartbeat::silence_limit;
 use belfry_common::proto::leader_client::LeaderClient;
 use belfry_common::proto::{AgentMessage, Heartbeat, Hello, agent_message, leader_message::Kind};
 use futures_util::stream::{PollNext, select_with_strategy};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::time::{MissedTickBehavior, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Channel;
 
 use super::locate::{Search, refusal};
 
-const SILENCE_LIMIT: Duration = Duration::from_secs(2);
-
+const MIN_INTERVAL_MS: u64 = 100;
 const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
     search: Search,
+    /// Between heartbeats, as the last leader asked.
+    interval: Duration,
     pub outbox: Outbox,
     small: UnboundedReceiver<AgentMessage>,
     large: UnboundedReceiver<AgentMessage>,
@@ -42,13 +45,14 @@ impl Outbox {
 }
 
 impl Connection {
-    pub fn new(search: Search, hello: Hello) -> Self {
+    pub fn new(search: Search, hello: Hello, interval: Duration) -> Self {
         let ((to_small, small), (to_large, large)) = (unbounded_channel(), unbounded_channel());
         // It must come first, whatever its size.
         let _ = to_small.send(agent_message::Kind::Hello(hello).into());
-        Self { search, outbox: Outbox { small: to_small, large: to_large }, small, large }
+        Self { search, interval, outbox: Outbox { small: to_small, large: to_large }, small, large }
     }
-    /// Passes on the `Welcome` and every later order.
+
+    /// Passes on the `Welcome`, every later order, and the heartbeats that change the interval.
     pub async fn run(self, deliver: impl Fn(Kind)) -> anyhow::Result<Infallible> {
         let (url, client) = self.search.clone().run().await?;
         self.follow(client, deliver).await.with_context(|| format!("no leader at {url}"))
@@ -62,9 +66,9 @@ impl Connection {
         let (small, large) =
             (UnboundedReceiverStream::new(self.small), UnboundedReceiverStream::new(self.large));
         let outgoing = select_with_strategy(small, large, |(): &mut ()| PollNext::Left);
-        let joined = timeout(SILENCE_LIMIT, client.join(self.search.request(outgoing)?)).await;
+        let joined = timeout(silence_limit(self.interval), client.join(self.search.request(outgoing)?)).await;
         let mut orders = joined.ok().context("it does not answer")?.map_err(refusal)?.into_inner();
-        let welcome = match next_order(&mut orders).await? {
+        let welcome = match next_order(&mut orders, self.interval).await? {
             Some(Kind::Welcome(welcome)) => welcome,
             Some(Kind::Refusal(why)) => bail!("it refused this agent: {why}"),
             Some(Kind::NameTaken(why)) => {
@@ -74,25 +78,37 @@ impl Connection {
             _ => bail!("it did not begin with a welcome"),
         };
         self.search.check_epoch(&welcome.cluster_id, welcome.epoch)?;
-        let mut beats = tokio::time::interval(Duration::from_millis(welcome.heartbeat_ms.max(100)));
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let interval = watch::Sender::new(welcome.heartbeat_ms.max(MIN_INTERVAL_MS));
+        let mut intervals = interval.subscribe();
         deliver(Kind::Welcome(welcome));
         let beat = async {
             loop {
-                beats.tick().await;
-                ensure!(
-                    self.outbox.send(agent_message::Kind::Heartbeat(Heartbeat {})),
-                    "the stream has closed"
-                );
+                let (sent_at, interval_ms) = (Instant::now(), *intervals.borrow());
+                let heartbeat = agent_message::Kind::Heartbeat(Heartbeat { interval_ms });
+                ensure!(self.outbox.send(heartbeat), "the stream has closed");
+                let next_at = |interval_ms: u64| sent_at + Duration::from_millis(interval_ms);
+                let mut due = next_at(interval_ms);
+                while timeout_at(due, intervals.changed()).await.is_ok() {
+                    due = next_at(*intervals.borrow());
+                }
             }
         };
         let listen = async {
+            // A new leader of a large fleet is busy at first.
+            let mut expected = self.interval;
             loop {
-                next_order(&mut orders)
-                    .await?
-                    .into_iter()
-                    .filter(|order| !matches!(order, Kind::Heartbeat(_)))
-                    .for_each(&deliver);
+                match next_order(&mut orders, expected).await? {
+                    Some(Kind::Heartbeat(Heartbeat { interval_ms })) => {
+                        let asked = Duration::from_millis(interval_ms);
+                        if interval_ms >= MIN_INTERVAL_MS && interval_ms != *interval.borrow() {
+                            interval.send_replace(interval_ms);
+                        }
+                        if std::mem::replace(&mut expected, asked) != asked {
+                            deliver(Kind::Heartbeat(Heartbeat { interval_ms }));
+                        }
+                    }
+                    order => order.into_iter().for_each(&deliver),
+                }
             }
         };
         tokio::select! {
@@ -105,8 +121,12 @@ impl Connection {
 /// `None` for an order that this version does not know.
 async fn next_order(
     orders: &mut Streaming<belfry_common::proto::LeaderMessage>,
+    interval: Duration,
 ) -> anyhow::Result<Option<Kind>> {
-    let received =
-        timeout(SILENCE_LIMIT, orders.message()).await.ok().context("it has been silent for 2 s")?;
+    let limit = silence_limit(interval);
+    let received = timeout(limit, orders.message())
+        .await
+        .ok()
+        .with_context(|| format!("it has been silent for {} s", limit.as_secs()))?;
     Ok(received.ok().flatten().context("the connection closed")?.kind)
 }

@@ -8,6 +8,7 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+/// It bounds the memory that strangers can take. Agents that have joined are bounded only by the descriptors.
 const MAX_CONNECTIONS: u64 = 16_384;
 /// For the store, the history, uploads and outgoing calls.
 const OTHER_DESCRIPTORS: u64 = 512;
@@ -15,6 +16,8 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Connections {
     places: Arc<Semaphore>,
+    /// The descriptors that are left beyond `places`.
+    agent_places: Arc<Semaphore>,
     idle: Mutex<Idle>,
 }
 
@@ -30,11 +33,10 @@ pub struct Connection {
     state: Mutex<State>,
     /// Cancelled when it must make way.
     pub evicted: CancellationToken,
-    _place: OwnedSemaphorePermit,
 }
 
-#[derive(Default)]
 struct State {
+    place: OwnedSemaphorePermit,
     calls: usize,
     /// Among the idle ones, while it has no calls.
     number: u64,
@@ -46,8 +48,14 @@ pub struct Call(Arc<Connection>);
 impl Connections {
     pub fn within_descriptor_limit() -> Arc<Self> {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let limit = (descriptors - OTHER_DESCRIPTORS.min(descriptors / 2)).min(MAX_CONNECTIONS);
-        Arc::new(Self { places: Arc::new(Semaphore::new(limit as usize)), idle: Mutex::default() })
+        let usable = descriptors - OTHER_DESCRIPTORS.min(descriptors / 2);
+        let limit = usable.min(MAX_CONNECTIONS);
+        Self::with_places(limit as usize, (usable - limit).min(u32::MAX.into()) as usize)
+    }
+
+    fn with_places(for_all: usize, for_agents: usize) -> Arc<Self> {
+        let [places, agent_places] = [for_all, for_agents].map(|count| Arc::new(Semaphore::new(count)));
+        Arc::new(Self { places, agent_places, idle: Mutex::default() })
     }
 
     /// Waits only while every connection has a call under way.
@@ -60,8 +68,8 @@ impl Connections {
                 tokio::time::timeout(LOOK_AGAIN_AFTER, self.places.clone().acquire_owned()).await
             {
                 let evicted = CancellationToken::new();
-                let state = Mutex::new(State { calls: 0, number: self.add_idle(&evicted) });
-                return Arc::new(Connection { all: self.clone(), state, evicted, _place: place });
+                let state = Mutex::new(State { place, calls: 0, number: self.add_idle(&evicted) });
+                return Arc::new(Connection { all: self.clone(), state, evicted });
             }
         }
     }
@@ -89,6 +97,15 @@ impl Connection {
     }
 }
 
+impl Call {
+    /// Frees the connection's place for another client, if there are descriptors to spare.
+    pub fn is_from_agent(&self) {
+        if let Ok(place) = self.0.all.agent_places.clone().try_acquire_owned() {
+            lock(&self.0.state).place = place;
+        }
+    }
+}
+
 impl Drop for Connection {
     fn drop(&mut self) {
         let number = lock(&self.state).number;
@@ -108,4 +125,26 @@ impl Drop for Call {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn agents_take_the_places_of_other_clients_only_once_the_descriptors_are_short() {
+        let connections = Connections::with_places(2, 3);
+        let mut calls = Vec::new();
+        for free in [2, 2, 2, 1] {
+            let call = connections.admit().await.begin_call();
+            call.is_from_agent();
+            calls.push(call);
+            assert_eq!(connections.places.available_permits(), free);
+        }
+        calls.clear();
+        assert_eq!(
+            [&connections.places, &connections.agent_places].map(|all| all.available_permits()),
+            [2, 3]
+        );
+    }
 }

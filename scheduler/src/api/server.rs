@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 
 use crate::api::connections::{Connection, Connections};
-use crate::peer::Peer;
+use crate::peer::{IsAgent, Peer};
 use crate::tls::Acceptors;
 
 /// A client that takes nothing of its reply for this long is dropped.
@@ -92,12 +92,17 @@ async fn serve_http(
             *request.uri_mut() = uri;
         }
         let call = connection.begin_call();
-        // The call lasts as long as its reply's body. Of the ways to wrap a body, this one keeps its length.
-        let hold_call = move |error| {
-            let _held = &call;
-            error
-        };
-        routes.call(request).map_ok(|response| response.map(|body| body.map_err(hold_call)))
+        routes.call(request).map_ok(|response| {
+            if response.extensions().get::<IsAgent>().is_some() {
+                call.is_from_agent();
+            }
+            // The call lasts as long as its reply's body. Of the ways to wrap a body, this one keeps its length.
+            let hold_call = move |error| {
+                let _held = &call;
+                error
+            };
+            response.map(|body| body.map_err(hold_call))
+        })
     });
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(WRITE_TIMEOUT));

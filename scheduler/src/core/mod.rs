@@ -35,6 +35,7 @@ use belfry_common::time::UnixMillis;
 pub use access::Access;
 pub use access::logouts::LoginId;
 pub use agents::allocations::AllocationLoss;
+pub use agents::heartbeats::AgentTimeout;
 pub use agents::presence::LinkId;
 pub use agents::providers::{DemandVersion, PendingDemand};
 pub use archive::archiving::{ArchiveBatch, ArchiveItem, Refused};
@@ -96,7 +97,7 @@ pub struct Core {
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    pub agent_timeout_ms: u64,
+    pub agent_timeout: AgentTimeout,
     pub exclusive_lease_ms: u64,
     pub history_retention_ms: u64,
     /// Of what one shard leaves for later steps.

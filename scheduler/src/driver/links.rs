@@ -86,6 +86,10 @@ impl Links {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.table().links.len()
+    }
+
     pub fn close(&self, link: LinkId) {
         self.table().links.remove(&link);
     }

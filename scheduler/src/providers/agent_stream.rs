@@ -12,25 +12,25 @@ use belfry_common::proto::{
     MAX_MESSAGE_BYTES, PayloadPiece, Strings, agent_message::Kind, leader_message, shorten,
 };
 use subtle::ConstantTimeEq;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::Mesos;
-use crate::core::LinkId;
+use crate::core::{AgentTimeout, LinkId};
 use crate::driver::Driver;
 use crate::driver::links::Links;
 use crate::election::leadership::{Leadership, LeadershipWatch};
 use crate::payloads::{NoPayload, Payloads};
-use crate::peer::Peer;
+use crate::peer::{IsAgent, Peer};
 
 const MAX_HOSTNAME_BYTES: usize = 250;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Less than the time that an agent gives each scheduler to answer.
 const HOLD_LOCATE: Duration = Duration::from_millis(600);
 
-/// Longer than an agent's heartbeats are apart, and shorter than the silence after which it leaves.
+/// Longer than the quickest heartbeats are apart, and shorter than the silence after which such an agent leaves.
 const SPEAK_AFTER: Duration = Duration::from_millis(1200);
 const PIECE_BYTES: usize = 32 << 10;
 
@@ -44,6 +44,7 @@ pub struct AgentGate {
     pub token: Option<String>,
     /// Takes the streams of Mesos executors.
     pub mesos: Option<Mesos>,
+    pub agent_timeout: AgentTimeout,
 }
 
 impl AgentGate {
@@ -76,10 +77,12 @@ impl AgentGate {
     }
 
     /// An agent's heartbeats may be stuck behind its large reports, and it must not leave for lack of answers.
-    async fn fill_silences(&self, link: LinkId, answered: &Notify) {
+    async fn fill_silences(&self, link: LinkId, mut answers: watch::Receiver<Heartbeat>) {
         loop {
-            if tokio::time::timeout(SPEAK_AFTER, answered.notified()).await.is_err() {
-                self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
+            let answer = *answers.borrow_and_update();
+            let patience = SPEAK_AFTER.max(Duration::from_millis(answer.interval_ms) * 4 / 3);
+            if tokio::time::timeout(patience, answers.changed()).await.is_err() {
+                self.links.send(link, leader_message::Kind::Heartbeat(answer));
             }
         }
     }
@@ -126,10 +129,10 @@ impl AgentGate {
             None => self.driver.change(move |core| core.agent_joined(link, hello)).await.is_ok(),
         };
         if is_admitted {
-            let answered = Notify::new();
+            let (answered, answers) = watch::channel(Heartbeat::default());
             tokio::select! {
                 () = self.announce_schedulers(link) => {}
-                () = self.fill_silences(link, &answered) => {}
+                () = self.fill_silences(link, answers) => {}
                 () = self.pass_on(link, &host, messages, mesos, &answered) => {}
             }
         }
@@ -141,16 +144,20 @@ impl AgentGate {
         host: &Host,
         mut messages: Streaming<AgentMessage>,
         mesos: Option<&Mesos>,
-        answered: &Notify,
+        answered: &watch::Sender<Heartbeat>,
     ) {
         while let Ok(Some(mut message)) = messages.message().await.inspect_err(note_unreadable) {
             if let Some(Kind::Report(report)) = &mut message.kind {
                 report.host = Some(host.clone().into());
             }
-            if let Some(Kind::Heartbeat(_)) = message.kind {
+            if let Some(Kind::Heartbeat(heard)) = message.kind {
+                // A Mesos executor's timeout does not grow.
+                let adapts = heard.interval_ms > 0 && mesos.is_none();
+                let interval_ms =
+                    if adapts { self.agent_timeout.heartbeat_ms_among(self.links.count()) } else { 0 };
                 // Answered here, so that a slow commit does not make agents leave.
-                self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat {}));
-                answered.notify_one();
+                self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat { interval_ms }));
+                answered.send_replace(Heartbeat { interval_ms });
             }
             match (message.kind, mesos) {
                 (Some(Kind::LogChunk(chunk)), _) => self.links.deliver_log(link, chunk),
@@ -252,7 +259,10 @@ impl Leader for AgentGate {
                 }
             }
         };
-        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(link.orders).then(adapt))))
+        let orders: Self::JoinStream = Box::pin(UnboundedReceiverStream::new(link.orders).then(adapt));
+        let mut response = Response::new(orders);
+        response.extensions_mut().insert(IsAgent);
+        Ok(response)
     }
 }
 

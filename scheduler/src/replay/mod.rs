@@ -18,7 +18,7 @@ use belfry_common::proto::{
 
 pub use swf::JobLog;
 
-use crate::core::{Config, Core, Effect, LinkId, Now, Submission};
+use crate::core::{AgentTimeout, Config, Core, Effect, LinkId, Now, Submission};
 use swf::LoggedJob;
 
 /// Where the log's second 0 is put: 2001-01-01, in Unix seconds.
@@ -58,7 +58,7 @@ impl Replay {
         let config = Config {
             queue_policy,
             queue_max_wait_ms,
-            agent_timeout_ms: NEVER_MS,
+            agent_timeout: AgentTimeout::fixed(NEVER_MS),
             queue_size: usize::MAX,
             max_unfinished_runs: usize::MAX,
             max_backlog_log_bytes: usize::MAX,

@@ -101,6 +101,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         links: links.clone(),
         leadership: leadership.clone(),
         token: settings.agent_token.clone(),
+        agent_timeout: settings.core.agent_timeout,
     };
     let artifacts = Arc::new(Artifacts {
         store: ArtifactStore::in_data_dir(&storage.data_dir),

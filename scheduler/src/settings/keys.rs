@@ -89,7 +89,7 @@ ours("oidc_group_guests").about("The same for guests of a group."),
             .about("How many runs of one job may wait, and for how many times one step may wait on its upstream jobs."),
         ours("agent_token").default("Generated")
             .about("The token with which agents join. It is written to `agent-token` in `data_dir`."),
-        ours("agent_timeout").default("`10s`").about("An agent that is silent for this long is lost."),
+        ours("agent_timeout").default("`10s`").about("An agent that is silent for this long is lost. The default grows above 12,500 agents, to 40 s at 50,000."),
         ours("exclusive_lease").default("`30s`")
             .about("How long an exclusive attempt lives without a leader."),
         ours("app_max_fetched_mb").default("`2048`").about("The largest download or upload of an app."),

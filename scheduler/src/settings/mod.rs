@@ -26,7 +26,7 @@ pub(crate) use oidc::OidcSettings;
 pub use sources::SettingsSources;
 
 use crate::Logging;
-use crate::core::{Config, QueuePolicy};
+use crate::core::{AgentTimeout, Config, QueuePolicy};
 use crate::files::FilesPlace;
 use crate::providers::{MesosSettings, NomadSettings};
 use crate::storage::{StateStore, Storage};
@@ -62,9 +62,11 @@ impl Settings {
         let values = Values(sources.gather()?);
         sources.warn_of_unknown_variables();
         let storage = storage::read_storage(&values, &sources.environment)?;
-        let agent_timeout_ms = values.read("agent_timeout", second_or_more)?.unwrap_or(10_000);
+        let agent_timeout = values
+            .read("agent_timeout", second_or_more)?
+            .map_or(AgentTimeout { ms: 10_000, grows: true }, AgentTimeout::fixed);
         let (mesos, nomad) =
-            (managers::read_mesos(&values, agent_timeout_ms)?, managers::read_nomad(&values)?);
+            (managers::read_mesos(&values, agent_timeout.ms)?, managers::read_nomad(&values)?);
         let hostname = values.read("hostname", host)?;
         let public = hostname.as_deref().is_some_and(|name| !is_local_host(name));
         let default_bind = if public { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
@@ -109,7 +111,7 @@ impl Settings {
             agent_token: values.read("agent_token", header_text)?,
             local_agent: read_local_agent(&values, has_local_agent, &private_paths)?,
             core: Config {
-                agent_timeout_ms,
+                agent_timeout,
                 logs_each_run: logging.level == tracing::Level::DEBUG,
                 no_broadcasts: mesos
                     .is_some()

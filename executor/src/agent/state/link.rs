@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use belfry_common::capability::{for_mount, for_user};
+use belfry_common::heartbeat::reconnect_spread;
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
     ExecutorHello, Hello, KnownAttempt, NEVER_JOINED, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome,
@@ -73,7 +74,7 @@ impl Agent {
             own_user: crate::process::own_user_name().to_owned(),
             task_kinds: self.runner.task_kinds().iter().map(|kind| i32::from(*kind)).collect(),
         };
-        let connection = Connection::new(self.search(), hello);
+        let connection = Connection::new(self.search(), hello, self.heartbeat_interval);
         self.link = Link::Joining(connection.outbox.clone());
         let events = self.events.clone();
         tokio::spawn(async move {
@@ -138,7 +139,11 @@ impl Agent {
             self.busy_at = Instant::now();
             self.sync_results();
         }
-        self.link = Link::Down { retry_at: Instant::now() + RECONNECT_PAUSE };
+        // A lease that is not renewed in time ends its attempt.
+        let has_leases = self.leases.time_to_next_request().is_some();
+        let spread = if has_leases { Duration::ZERO } else { reconnect_spread(self.heartbeat_interval) };
+        let pause = RECONNECT_PAUSE + spread.mul_f64(rand::random());
+        self.link = Link::Down { retry_at: Instant::now() + pause };
         self.runner.payloads.fetcher.follow(None);
         // An agent that has joined before keeps its attempts while an operator corrects the token.
         if error.is::<WrongToken>()

@@ -77,6 +77,7 @@ pub struct Agent {
     inbox: UnboundedReceiver<Event>,
     link: Link,
     newest_leader: Welcome,
+    heartbeat_interval: Duration,
     tls: ClientTlsConfig,
     /// As the last leader listed them.
     schedulers: Vec<String>,
@@ -141,6 +142,7 @@ impl Agent {
                 starts: Semaphore::new((machine.cpu_milli.div_ceil(500) as usize).clamp(2, 64)).into(),
             }),
             newest_leader: journal.newest_leader(),
+            heartbeat_interval: Duration::ZERO,
             journal: Arc::new(journal),
             logs: Logs::open(options.data_dir.join("logs"))?,
             leases: Leases::new(
@@ -299,7 +301,10 @@ impl Agent {
             }
             Kind::NameTaken(_) => self.stop_attempts(),
             Kind::Dismiss(_) => self.stop(Ok(())),
-            Kind::Refusal(_) | Kind::Heartbeat(_) | Kind::Allocate(_) | Kind::Release(_) => {}
+            Kind::Heartbeat(heartbeat) => {
+                self.heartbeat_interval = Duration::from_millis(heartbeat.interval_ms)
+            }
+            Kind::Refusal(_) | Kind::Allocate(_) | Kind::Release(_) => {}
         }
     }
 }

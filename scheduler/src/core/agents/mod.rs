@@ -3,5 +3,6 @@
 
 pub(super) mod allocations;
 mod drain;
+pub(super) mod heartbeats;
 pub(super) mod presence;
 pub(super) mod providers;

@@ -17,8 +17,6 @@ use belfry_common::uses::check_uses;
 use crate::core::placement::fleet::{Agent, AgentId, Presence};
 use crate::core::{Core, Deadline, Effect};
 
-/// Short enough that an agent, which leaves a leader after 2 s of silence, can miss one.
-const HEARTBEAT_MS: u64 = 900;
 /// A silence deadline found this late means that the leader itself was stalled.
 const STALL_MS: u64 = 1000;
 /// How long a lost agent stays in the list.
@@ -58,7 +56,7 @@ impl Core {
         Welcome {
             cluster_id: self.status.cluster_id().to_owned(),
             epoch: self.status.epoch(),
-            heartbeat_ms: HEARTBEAT_MS.min(self.config.agent_timeout_ms / 3),
+            heartbeat_ms: self.config.agent_timeout.heartbeat_ms_among(1),
             log_retention_ms: self.config.history_retention_ms,
             protocol,
             keep_short_logs: self.config.history_is_scattered,
@@ -174,19 +172,23 @@ impl Core {
             return self.expect_word_from(id);
         }
         // Moving the deadline at each message would cost more than the message.
-        let silent_at = self.placement.fleet()[id].heard_at_ms + self.config.agent_timeout_ms;
+        let silent_at = self.placement.fleet()[id].heard_at_ms + self.agent_timeout_ms();
         if silent_at > now {
             return self.tx.set_deadline(Deadline::AgentSilence(id), silent_at);
         }
         self.close_link_to(id);
         self.mark_lost(id);
-        let timeout = format_duration_ms(self.config.agent_timeout_ms);
+        let timeout = format_duration_ms(self.agent_timeout_ms());
         let what = format!("agent '{}' was silent for {timeout}", self.placement.fleet()[id].name);
         for attempt in self.placement.fleet()[id].attempt_ids() {
             self.lose_attempt(id, attempt, &what);
         }
         self.alert_of_lost_agent(&format!("{what} and is lost"));
         self.tx.emit(Effect::Warn(format!("{what} and is lost")));
+    }
+
+    fn agent_timeout_ms(&self) -> u64 {
+        self.config.agent_timeout.ms_among(self.placement.fleet().len())
     }
 
     fn close_link_to(&mut self, id: AgentId) {
@@ -295,8 +297,7 @@ impl Core {
         if self.placement.fleet()[id].offer_state.is_some() && self.placement.fleet()[id].link().is_some() {
             return self.tx.cancel_deadline(Deadline::AgentSilence(id));
         }
-        self.tx
-            .set_deadline(Deadline::AgentSilence(id), self.tx.monotonic_ms() + self.config.agent_timeout_ms);
+        self.tx.set_deadline(Deadline::AgentSilence(id), self.tx.monotonic_ms() + self.agent_timeout_ms());
     }
 
     pub(in crate::core) fn local_agents(&self) -> impl Iterator<Item = AgentId> {

@@ -10,7 +10,7 @@ use belfry_common::time::UnixMillis;
 use prost::Message;
 
 use super::Journal;
-use crate::core::{Config, Core, LinkId, Refusal, RunWithShards};
+use crate::core::{AgentTimeout, Config, Core, LinkId, Refusal, RunWithShards};
 
 /// These bound how long the core's thread is held.
 const MAX_UNFINISHED_RUNS: usize = 20_000;
@@ -71,7 +71,7 @@ impl Core {
     fn snapshot_with(&self, until: UnixMillis, delayed: Vec<Box<[u8]>>) -> Snapshot {
         let core = Core {
             config: Config {
-                agent_timeout_ms: NEVER_MS,
+                agent_timeout: AgentTimeout::fixed(NEVER_MS),
                 store_limit: None,
                 logs_each_run: false,
                 ..self.config.clone()

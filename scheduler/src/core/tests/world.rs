@@ -109,7 +109,7 @@ pub struct World {
 fn config() -> Config {
     let history_retention_ms = 3_600_000;
     Config {
-        agent_timeout_ms: 10_000,
+        agent_timeout: crate::core::AgentTimeout::fixed(10_000),
         history_retention_ms,
         exclusive_lease_ms: LEASE_MS,
         history_is_scattered: false,
