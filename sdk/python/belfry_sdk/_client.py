@@ -3,11 +3,14 @@
 import contextlib
 import http.client
 import json
+import re
 import socket
 import ssl
 from urllib.parse import urlsplit
 
 from ._context import Message
+
+URL = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?(/[\w./~%-]*)?")
 
 
 class CallFailed(Exception):
@@ -23,9 +26,7 @@ class Schedulers:
 
     def __init__(self, urls: str, token: str, ca_file: str | None) -> None:
         self.urls = [urlsplit(url.strip().rstrip("/")) for url in urls.split(",") if url.strip()]
-        if not self.urls or any(
-            url.scheme not in ("http", "https") or not url.hostname or url.port == 0 for url in self.urls
-        ):
+        if not self.urls or not all(URL.fullmatch(url.geturl()) for url in self.urls):
             raise ValueError(f"url: '{urls}' is not a list such as http://s1:8899,http://s2:8899")
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):
