@@ -4,8 +4,10 @@ use crate::settings::SettingsArguments;
 use crate::{Failure, demo, serve};
 
 /// The example must not go on firing in a real store, so the demo runs alone in a folder of its own.
-const DEMO_SETTINGS: [&str; 7] = [
+const DEMO_SETTINGS: [&str; 9] = [
     "log_level=warn",
+    "election=",
+    "election_timeout=",
     "zk_servers=",
     "mesos_url=",
     "nomad_url=",

@@ -106,11 +106,22 @@ impl Runner {
                 _ = self.candidacy.leadership.until_changed(&known, part) => {}
                 () = &mut gone => {
                     gone = pending().boxed();
-                    self.call(move |table| table.remove(watched)).await?;
-                    tracing::warn!("the leader at {} has ended, and was deposed", first.candidate.url);
+                    self.depose(watched).await?;
                 }
             }
         }
+    }
+
+    /// For a leader whose process has ended. One that was stopped in order has already withdrawn.
+    async fn depose(&self, place: i64) -> anyhow::Result<()> {
+        self.call(move |table| {
+            if let Some(row) = table.rows()?.iter().find(|row| row.place == place) {
+                table.remove(place)?;
+                tracing::warn!("the leader at {} has ended, and was deposed", row.candidate.url);
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// A scheduler keeps its place through an outage of the database.
