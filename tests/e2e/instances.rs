@@ -101,8 +101,10 @@ fn a_queue_goes_by_free_places_and_a_broadcast_reaches_every_instance() {
         "shard 0 could not start: instance 'a' has gone, or no longer runs the job"
     );
     assert_eq!(attempt_states(&belfry.run(&run), 1), ["succeeded"]);
+    poll(&belfry, "c", Value::Null);
     let run = belfry.submit("job");
-    poll(&belfry, "b", json!({ "jobs": [] }));
+    finish(&belfry, "b", &poll(&belfry, "b", Value::Null));
+    poll(&belfry, "c", json!({ "jobs": [] }));
     assert_eq!(belfry.finished(&run)["state"], "failed");
 }
 

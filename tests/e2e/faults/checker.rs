@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{ArchivedRun, AttemptState, RunRecord, RunState, ShardRecord};
+use belfry_common::proto::{
+    ArchivedRun, AttemptRecord, AttemptState, ReasonCode, RunRecord, RunState, ShardRecord,
+};
 use belfry_test_servers::{Database, Kind};
 use prost::Message;
 
 use super::backend::Backend;
+use super::load::NO_SPACE;
 use crate::support::*;
 
 /// After `start` or `end`; a start adds whether another copy of the shard was alive.
@@ -90,16 +93,26 @@ impl Evidence {
         }
     }
 
-    /// For jobs with `failover`, whose processes never fail by themselves.
+    /// For jobs with `failover`, whose processes fail only on a full disk.
     pub fn every_shard_ran_to_its_end(&self, job: &str) {
         for (run, shards) in self.of(job).filter(|(run, _)| run.state() != RunState::Skipped) {
             assert_eq!(run.state(), RunState::Succeeded, "{run:?}");
             for shard in shards {
                 let (last, earlier) = shard.attempts.split_last().unwrap();
                 assert!(self.ended.contains(&last.id), "a success that no process wrote: {shard:?}");
-                assert!(earlier.iter().all(|attempt| attempt.state() == AttemptState::Lost), "{shard:?}");
+                assert!(earlier.iter().all(is_due_to_a_fault), "{shard:?}");
             }
         }
+    }
+
+    pub fn each_run_led_to_one_of(&self, job: &str, step: &str) {
+        let [own, of_step] = [job, step].map(|name| {
+            let ran = self.of(name).filter(|(run, _)| run.state() != RunState::Skipped);
+            let mut times = Vec::from_iter(ran.map(|(run, _)| run.scheduled_at));
+            times.sort_unstable();
+            times
+        });
+        assert!(!own.is_empty() && own == of_step, "{own:?} {of_step:?}");
     }
 
     pub fn every_time_is_there_once(&self, job: &str, period_ms: i64, span: RangeInclusive<i64>) {
@@ -143,13 +156,28 @@ impl Evidence {
 
     pub fn summary(&self) -> String {
         let attempts = self.runs.values().flat_map(|(_, shards)| shards).flat_map(|shard| &shard.attempts);
-        let lost = attempts.filter(|attempt| attempt.state() == AttemptState::Lost).count();
-        format!("{} runs, {} processes started, {lost} attempts lost", self.runs.len(), self.starts.len())
+        let mut reasons = BTreeMap::<_, usize>::new();
+        for reason in attempts.filter_map(|attempt| attempt.reason.as_ref()) {
+            *reasons.entry(reason.code()).or_default() += 1;
+        }
+        format!(
+            "{} runs, {} processes started, attempts that ended early: {reasons:?}",
+            self.runs.len(),
+            self.starts.len()
+        )
     }
 
     fn of(&self, job: &str) -> impl Iterator<Item = &(RunRecord, Vec<ShardRecord>)> {
         self.runs.values().filter(move |(run, _)| run.job_name == job)
     }
+}
+
+fn is_due_to_a_fault(attempt: &AttemptRecord) -> bool {
+    use ReasonCode::{Drained, FetchFailed, LaunchFailed, OutputFiles, Preempted};
+    let code = attempt.reason.as_ref().map(|reason| reason.code());
+    attempt.state() == AttemptState::Lost
+        || attempt.exit_code == Some(NO_SPACE)
+        || matches!(code, Some(Preempted | Drained | LaunchFailed | FetchFailed | OutputFiles))
 }
 
 /// Each run and its shards, encoded. Without a database, the ledger is the union of the schedulers' histories.

@@ -1,4 +1,4 @@
-//! Kills, freezes and partitions from a seed, up to three at a time.
+//! Kills, freezes, partitions, clock steps and full disks from a seed, up to three at a time.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
 use super::backend::Backend;
+use super::machines::Machines;
 use super::network::Network;
 use crate::support::*;
 
@@ -23,19 +24,22 @@ enum Repair {
     Start(usize),
     Thaw(usize),
     Heal(usize, Vec<usize>),
+    SetClock(usize),
+    FreeDisk(usize),
 }
 
 pub struct Nemesis<'a> {
     pub network: &'a Network,
+    pub machines: &'a Machines,
     pub backend: &'a mut Backend,
     pub cluster: &'a mut Cluster,
 }
 
 impl Nemesis<'_> {
-    /// Returns with all repaired, and gives how many faults there were of each kind.
-    pub fn run(&mut self, seed: u64, count: usize) -> BTreeMap<&'static str, usize> {
+    /// Returns with all repaired. `counts` is of the faults of each kind.
+    pub fn run(&mut self, seed: u64, count: usize, counts: &mut BTreeMap<&'static str, usize>) {
         let (mut rng, host_count) = (StdRng::seed_from_u64(seed), self.network.hosts.len());
-        let (mut active, mut counts) = (Vec::<(Instant, Repair)>::new(), BTreeMap::new());
+        let mut active = Vec::<(Instant, Repair)>::new();
         for number in 0..count {
             let next_at = Instant::now() + Duration::from_millis(rng.random_range(500..4500));
             while let Some(soonest) = active
@@ -48,9 +52,9 @@ impl Nemesis<'_> {
             }
             std::thread::sleep(next_at.saturating_duration_since(Instant::now()));
             let is_down = |host: usize| {
-                active.iter().any(
-                    |(_, repair)| matches!(repair, Repair::Start(down) | Repair::Thaw(down) if *down == host),
-                )
+                active.iter().any(|(_, repair)| {
+                    matches!(repair, Repair::Start(down) | Repair::Thaw(down) | Repair::FreeDisk(down) if *down == host)
+                })
             };
             // The leader is the most interesting victim, so it stands in for a third of the draws.
             let (drawn, at_leader) = (rng.random_range(0..host_count), rng.random_ratio(1, 3));
@@ -68,7 +72,6 @@ impl Nemesis<'_> {
             std::thread::sleep(at.saturating_duration_since(Instant::now()));
             self.repair(repair);
         }
-        counts
     }
 
     fn strike(&mut self, rng: &mut StdRng, number: usize, victim: usize) -> (&'static str, Repair) {
@@ -87,7 +90,8 @@ impl Nemesis<'_> {
             }
             (kind, Repair::Heal(number, [near, if both_ways { far } else { &[] }].concat()))
         };
-        match rng.random_range(0..10) {
+        // The backend's hosts have no clock or disk of their own.
+        match rng.random_range(0..if victim < AGENTS.end { 14 } else { 10 }) {
             0..2 => self.end(victim, "kill -9", Signal::KILL),
             2 => self.end(victim, "SIGTERM", Signal::TERM),
             3..5 => {
@@ -100,7 +104,15 @@ impl Nemesis<'_> {
                 cut("host cut from one role", &[victim], &Vec::from_iter(role), true)
             }
             8 => cut("network split", &[&[victim], &others[..3]].concat(), &others[3..], true),
-            _ => cut("one-way cut", &[victim], &others[..5], false),
+            9 => cut("one-way cut", &[victim], &others[..5], false),
+            10..12 => {
+                self.machines.set_clock(victim, *[-3600, -20, -2, 2, 20].choose(rng).unwrap());
+                ("clock step", Repair::SetClock(victim))
+            }
+            _ => {
+                self.machines.fill_disk(victim);
+                ("full disk", Repair::FreeDisk(victim))
+            }
         }
     }
 
@@ -124,6 +136,8 @@ impl Nemesis<'_> {
             Repair::Start(host) => self.server(host).start(),
             Repair::Thaw(host) => self.signal(host, Signal::CONT),
             Repair::Heal(number, deaf) => self.network.heal(number, &deaf),
+            Repair::SetClock(host) => self.machines.set_clock(host, 0),
+            Repair::FreeDisk(host) => self.machines.free_disk(host),
         }
     }
 

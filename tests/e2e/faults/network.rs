@@ -8,6 +8,9 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use crate::support::*;
 
+/// The test's own. No cut affects it.
+pub const HUB_ADDRESS: &str = "10.9.0.254";
+
 /// Everything in it goes when its processes have ended.
 pub struct Network {
     pub hosts: Vec<Host>,
@@ -23,9 +26,9 @@ impl Network {
         // SAFETY: only the network namespace is unshared, which leaves memory and descriptors alone.
         unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
         let here = |script: &str| run_in(Path::new("/"), script);
-        here(
-            "ip link set lo up; ip link add name hub type bridge; ip addr add 10.9.0.254/24 dev hub; ip link set hub up",
-        );
+        here(&format!(
+            "ip link set lo up; ip link add name hub type bridge; ip addr add {HUB_ADDRESS}/24 dev hub; ip link set hub up"
+        ));
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/net")).unwrap();
         let add_host = |number: u8| {
             let holder = Helper::start(Command::new("unshare").args(["--net", "sleep", "infinity"]));

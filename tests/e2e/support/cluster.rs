@@ -33,6 +33,9 @@ pub struct Cluster {
     pub settings: Vec<String>,
     /// What the next scheduler's `api` is made from.
     pub client: Api,
+    /// The program and the variables of the next process.
+    pub program: String,
+    pub variables: Vec<(&'static str, String)>,
     folder: TempDir,
 }
 
@@ -76,13 +79,16 @@ impl Cluster {
             schedulers: Vec::new(),
             settings,
             client: Api::new(""),
+            program: BINARY.to_owned(),
+            variables: Vec::new(),
             folder: tempfile::tempdir().unwrap(),
         }
     }
 
     /// A command with the settings of the scheduler that has this index.
     pub fn command(&self, host: Host, index: usize, arguments: &[&str]) -> Command {
-        let mut command = host.command(BINARY);
+        let mut command = host.command(&self.program);
+        command.envs(self.variables.iter().cloned());
         command.args(arguments).args(["--set", &format!("data_dir=scheduler{index}")]);
         command.args(self.settings.iter().flat_map(|pair| ["--set", pair]));
         command.current_dir(self.folder.path()).env_remove("BELFRY_HOME");
@@ -131,7 +137,8 @@ impl Cluster {
     /// With the generated token, and told of all the schedulers unless `flags` say otherwise.
     pub fn agent_command(&self, host: Host, name: &str, flags: &[&str]) -> Command {
         let all: Vec<_> = self.schedulers.iter().map(|scheduler| scheduler.api.url.as_str()).collect();
-        let mut command = host.command(BINARY);
+        let mut command = host.command(&self.program);
+        command.envs(self.variables.iter().cloned());
         command.args(["agent", "--name", name, "--data-dir", &format!("agent-{name}")]).args(flags);
         for usual in [
             ["--join", &all.join(",")],

@@ -5,6 +5,7 @@ use belfry_test_servers::{Server, free_port};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use super::certificates::issue_for;
 use super::{Scratch, is_root, run_in, succeeds};
 
 /// Shell that fills the current folder with a small system: busybox, bash, and the users `root` and `app`.
@@ -43,6 +44,13 @@ impl Registry {
         registry.add_layer("base", "base", BASE);
         registry.push("base", "base", "");
         registry
+    }
+
+    /// Serves other hosts from now on, with a certificate of `own-ca.pem`.
+    pub fn move_to(&mut self, address: &str) {
+        issue_for(self, "own", address);
+        self.host = format!("{address}:{}", free_port());
+        self.restart_with("tls: {certificate: cert.pem, key: key.pem}", "");
     }
 
     /// With more lines for its `http` section, and more sections.
