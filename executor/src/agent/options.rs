@@ -146,7 +146,8 @@ impl AgentOptions {
                 ensure!([0, own].contains(&found.uid()), "it belongs to another user");
             }
             ensure_folder(&path, 0o711)?;
-            Ok(path)
+            // runc refuses a root whose path has a link in it.
+            Ok(path.canonicalize()?)
         };
         make().with_context(|| format!("cannot use {} for work", base.display()))
     }

@@ -55,11 +55,14 @@ pub fn check_users(names: &[String]) -> anyhow::Result<()> {
     names.iter().try_for_each(|name| Identity::look_up(name).map(drop))
 }
 
-pub fn job_environment(identity: Option<&Identity>, temp_dir: &Path) -> BTreeMap<String, String> {
+static INHERITED_VALUES: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
     let own = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let mut variables: BTreeMap<_, _> =
-        own.filter(|(name, _)| INHERITED.contains(&name.as_str()) || name.starts_with("LC_")).collect();
+    own.filter(|(name, _)| INHERITED.contains(&name.as_str()) || name.starts_with("LC_")).collect()
+});
+
+pub fn job_environment(identity: Option<&Identity>, temp_dir: &Path) -> BTreeMap<String, String> {
+    let mut variables = INHERITED_VALUES.clone();
     variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
     // As cron does. systemd gives a service of root's none of these.
     variables.insert("SHELL".into(), "/bin/sh".into());
