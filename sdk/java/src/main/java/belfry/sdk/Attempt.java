@@ -24,6 +24,7 @@ final class Attempt {
     final ShardingContext context;
     final ShardLog log = new ShardLog();
     private Thread thread;
+    private boolean hasBegun;
     private volatile Throwable failure;
 
     Attempt(Map<?, ?> order) {
@@ -68,6 +69,16 @@ final class Attempt {
         }
     }
 
+    /** False if it was cancelled first, and so must not run. */
+    synchronized boolean begin() {
+        hasBegun = !context.cancelled;
+        return hasBegun;
+    }
+
+    synchronized boolean hasBegun() {
+        return hasBegun;
+    }
+
     /** Only the first failure counts. */
     void fail(Throwable error) {
         boolean isWrapper = error instanceof UndeclaredThrowableException && error.getCause() != null;
@@ -91,7 +102,7 @@ final class Attempt {
     Map<String, Object> result() {
         Map<String, Object> result = Json.object("id", id, "status", "succeeded", "message", context.message);
         if (failure != null) {
-            result.putAll(Json.object("status", "failed", "message", failure.toString(), "error", traceOf(failure)));
+            result.putAll(Json.object("status", "failed", "message", textOf(failure), "error", traceOf(failure)));
             if (!context.mayRetry) {
                 result.put("retry", false);
             }
@@ -118,9 +129,22 @@ final class Attempt {
         return text.length() > MAX_TEXT_CHARACTERS ? text.substring(0, MAX_TEXT_CHARACTERS) : text;
     }
 
+    /** An exception's message is the application's code, which may throw too. */
+    static String textOf(Throwable error) {
+        try {
+            return error.toString();
+        } catch (RuntimeException | StackOverflowError unprintable) {
+            return error.getClass().getName();
+        }
+    }
+
     static String traceOf(Throwable error) {
         StringWriter trace = new StringWriter();
-        error.printStackTrace(new PrintWriter(trace));
+        try {
+            error.printStackTrace(new PrintWriter(trace));
+        } catch (RuntimeException | StackOverflowError unprintable) {
+            trace.append(textOf(error)).append(" at ").append(Arrays.toString(error.getStackTrace()));
+        }
         return trace.toString();
     }
 

@@ -155,6 +155,9 @@ final class Client {
         try {
             answer = text.isEmpty() ? Collections.emptyMap() : (Map<String, Object>) Json.parse(text);
         } catch (RuntimeException notJson) {
+            if (status == HttpURLConnection.HTTP_ENTITY_TOO_LARGE) {
+                throw new BelfryException(status, "a proxy before the scheduler finds the request too large", null);
+            }
             // Such as the page of a proxy that has no scheduler behind it.
             throw new IOException("its answer has the status " + status + " and is not Belfry's");
         }

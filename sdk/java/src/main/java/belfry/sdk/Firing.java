@@ -26,13 +26,22 @@ final class Firing {
         this.barrier = new RunBarrier(client, attempts.get(0).context);
     }
 
-    /** Listeners get a thread outside the job's pool, since they wait for shards that need that pool. */
+    /**
+     * Listeners get a thread outside the job's pool, since they wait for shards that need that pool. The application's
+     * own pool is called from such a thread too, since it may block its caller or run the shard there.
+     */
     void start(Executor listenerThreads) {
-        if (job.listeners.isEmpty()) {
-            attempts.forEach(attempt -> submit(attempt, report));
-        } else {
+        if (!job.listeners.isEmpty()) {
             listenerThreads.execute(this::runWithListeners);
+        } else if (job.isOwnPool) {
+            listenerThreads.execute(this::submitAll);
+        } else {
+            submitAll();
         }
+    }
+
+    private void submitAll() {
+        attempts.forEach(attempt -> submit(attempt, report));
     }
 
     private void submit(Attempt attempt, Consumer<Attempt> then) {

@@ -64,13 +64,16 @@ final class HeldAttempts {
 
     /**
      * Waits until none is held, and takes no more. Those that are left at the timeout are interrupted. Their results
-     * are dropped, so that they count as lost and can fail over. Gives how many those are.
+     * are dropped, so that they count as lost and can fail over. One whose code has not begun is no longer held, which
+     * gives it back to the scheduler. Gives how many were left.
      */
     synchronized int close(long timeoutMillis) {
         await(held::isEmpty, timeoutMillis);
         isClosed = true;
         cancel(held.keySet());
-        return held.size();
+        int left = held.size();
+        held.values().removeIf(attempt -> unfinished.contains(attempt) && !attempt.hasBegun());
+        return left;
     }
 
     synchronized boolean awaitReturned(long timeoutMillis) {

@@ -44,7 +44,9 @@ final class HttpJob implements SimpleJob {
         if (!METHODS.contains(method)) {
             throw new IllegalArgumentException(METHOD_KEY + " must be one of " + METHODS);
         }
-        data = METHODS_WITH_BODY.contains(method) ? props.get(DATA_KEY) : null;
+        // Without a body, the JDK would send a POST again after a broken reply.
+        String usualData = method.equals("POST") ? "" : null;
+        data = METHODS_WITH_BODY.contains(method) ? props.getOrDefault(DATA_KEY, usualData) : null;
         contentType = props.get(CONTENT_TYPE_KEY);
         connectTimeoutMillis = millis(props, CONNECT_TIMEOUT_KEY, "3000");
         readTimeoutMillis = millis(props, READ_TIMEOUT_KEY, "5000");

@@ -109,6 +109,9 @@ final class Instance {
         try {
             poller.join(LEAVE_TIMEOUT_MILLIS);
             if (mayLeave) {
+                if (abandoned > 0) {
+                    listWhatHasBegun();
+                }
                 client.call("DELETE", "/instances/%s", id)
                         .timeout(LEAVE_TIMEOUT_MILLIS)
                         .send();
@@ -118,6 +121,15 @@ final class Instance {
         } catch (BelfryException error) {
             Belfry.LOG.fine("Could not leave, so the scheduler will wait for the timeout: " + error.getMessage());
         }
+    }
+
+    /** The attempts that the last poll does not list run elsewhere at no cost, also without failover. */
+    private void listWhatHasBegun() {
+        Map<String, Object> request = held.describe();
+        request.putAll(Json.object("host", Host.name(), "timeout", timeoutMillis + "ms", "stopping", true));
+        client.call("POST", "/instances/%s/poll", id)
+                .timeout(LEAVE_TIMEOUT_MILLIS)
+                .send(request);
     }
 
     private synchronized void requireFreeName(String name) {

@@ -6,6 +6,7 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Semaphore;
 import java.util.function.Consumer;
 import java.util.logging.Level;
 
@@ -17,6 +18,7 @@ final class LocalJob {
     final Registration registration;
     final List<ElasticJobListener> listeners = new ArrayList<>();
     final ExecutorService pool;
+    final boolean isOwnPool;
     final boolean failsWithListener;
     /** False once it is shut down. It stays known, because a poll that is under way may still bring shards. */
     volatile boolean isActive = true;
@@ -24,6 +26,9 @@ final class LocalJob {
     private final Belfry belfry;
     private final ElasticJob code;
     private final int threads;
+    /** A shard that runs on its listeners' thread counts against the limit of threads too. */
+    private final Semaphore places;
+
     private final Consumer<Throwable> errorHandler;
 
     private LocalJob(Belfry belfry, Object job, JobConfiguration configuration) {
@@ -39,8 +44,9 @@ final class LocalJob {
         int usualThreads =
                 type.equals("SINGLE_THREAD") ? 1 : 2 * Runtime.getRuntime().availableProcessors();
         threads = configuration.threads > 0 ? configuration.threads : usualThreads;
-        boolean isOwnPool = configuration.threads == 0 && !type.equals("CPU") && !type.equals("SINGLE_THREAD");
+        isOwnPool = configuration.threads == 0 && !type.equals("CPU") && !type.equals("SINGLE_THREAD");
         pool = isOwnPool ? Extensions.threadPool(type, name) : Threads.pool("belfry-" + name, threads);
+        places = new Semaphore(isOwnPool ? Integer.MAX_VALUE : threads, true);
         configuration.settingsWithNoEffect.forEach(belfry::warnOfNoEffect);
     }
 
@@ -60,7 +66,16 @@ final class LocalJob {
 
     /** Runs the attempt on this thread, unless it was cancelled or failed while it waited. */
     void run(Attempt attempt) {
-        if (attempt.context.isCancelled()) {
+        places.acquireUninterruptibly();
+        try {
+            runInPlace(attempt);
+        } finally {
+            places.release();
+        }
+    }
+
+    private void runInPlace(Attempt attempt) {
+        if (!attempt.begin()) {
             attempt.fail(new CancellationException("it was cancelled before it began"));
         }
         if (attempt.failure() != null) {

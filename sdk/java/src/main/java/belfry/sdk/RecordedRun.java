@@ -85,7 +85,7 @@ public final class RecordedRun {
         }
         Map<String, Object> result = Json.object("exitCode", exitCode, "log", log.text());
         if (error != null) {
-            result.putAll(Json.object("message", error.toString(), "error", Attempt.traceOf(error)));
+            result.putAll(Json.object("message", Attempt.textOf(error), "error", Attempt.traceOf(error)));
         }
         // The interrupt of a cancel must not cut the report short.
         boolean wasInterrupted = Thread.interrupted();

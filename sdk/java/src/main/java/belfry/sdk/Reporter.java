@@ -33,12 +33,7 @@ final class Reporter implements Runnable {
     }
 
     void addResult(Attempt attempt) {
-        Map<String, Object> fields = attempt.result();
-        String log = attempt.log.text();
-        if (!log.isEmpty()) {
-            fields.put("log", log);
-        }
-        Result result = new Result(attempt.id, Json.write(fields));
+        Result result = new Result(attempt.id, attempt.result(), attempt.log.text());
         synchronized (this) {
             results.add(result);
             notifyAll();
@@ -93,14 +88,22 @@ final class Reporter implements Runnable {
     private void deliver(List<Result> batch, List<Object> progressBatch) throws InterruptedException {
         String refusal = send(batch, progressBatch);
         for (Result result : batch) {
-            // The scheduler could not read the body. Sending each result alone finds the one that is to blame.
-            if (refusal != null && send(Collections.singletonList(result), new ArrayList<>()) != null) {
-                String failed = Json.write(Json.object(
-                        "id", result.id, "status", "failed", "message", "its result was refused: " + refusal));
-                send(Collections.singletonList(new Result(result.id, failed)), new ArrayList<>());
+            // The body was refused. Sending each result alone finds the one that is to blame.
+            if (refusal != null && !deliverAlone(result)) {
+                // A log that is too long must not fail a shard that has done its work.
+                Result brief = new Result(result.id, result.fields, "The log is left out: " + refusal + "\n");
+                if (!deliverAlone(brief)) {
+                    Map<String, Object> failed = Json.object(
+                            "id", result.id, "status", "failed", "message", "its result was refused: " + refusal);
+                    deliverAlone(new Result(result.id, failed, ""));
+                }
             }
             onDelivered.accept(result.id);
         }
+    }
+
+    private boolean deliverAlone(Result result) throws InterruptedException {
+        return send(Collections.singletonList(result), new ArrayList<>()) == null;
     }
 
     /** Tries until a scheduler answers. Gives the reason if the body is refused, and otherwise null. */
@@ -124,11 +127,17 @@ final class Reporter implements Runnable {
 
     private static final class Result {
         final String id;
+        final Map<String, Object> fields;
         final String json;
 
-        Result(String id, String json) {
+        Result(String id, Map<String, Object> fields, String log) {
+            Map<String, Object> whole = new LinkedHashMap<>(fields);
+            if (!log.isEmpty()) {
+                whole.put("log", log);
+            }
             this.id = id;
-            this.json = json;
+            this.fields = fields;
+            this.json = Json.write(whole);
         }
     }
 }

@@ -16,6 +16,7 @@ import org.springframework.context.annotation.Import;
 import org.springframework.context.annotation.Lazy;
 import org.springframework.context.annotation.Role;
 import org.springframework.context.event.ContextClosedEvent;
+import org.springframework.core.Ordered;
 
 /** Runs the application's jobs with Belfry, unless {@code belfry.enabled} is false. */
 @AutoConfiguration
@@ -68,14 +69,19 @@ public class BelfryAutoConfiguration {
         return new TaskRecorder(belfry, properties.getTask(), context);
     }
 
-    /** Lets the running shards finish while the beans that they use are all still there. */
-    private static final class Closer implements ApplicationListener<ContextClosedEvent> {
+    /** Lets the running shards finish first, since some beans stop working as soon as they hear of the close. */
+    private static final class Closer implements ApplicationListener<ContextClosedEvent>, Ordered {
         private final ConfigurableApplicationContext context;
         private final Belfry belfry;
 
         Closer(ConfigurableApplicationContext context, Belfry belfry) {
             this.context = context;
             this.belfry = belfry;
+        }
+
+        @Override
+        public int getOrder() {
+            return HIGHEST_PRECEDENCE;
         }
 
         @Override

@@ -19,8 +19,10 @@ import org.springframework.util.StringUtils;
 
 /** Records the application's runners as one run, from before the first until after the last. */
 final class TaskRecorder implements ApplicationListener<ApplicationEvent> {
+    /** The name may also be inside a value, as in a JDBC URL or in JSON. All that follows it is masked. */
     private static final Pattern SECRET_OPTION =
-            Pattern.compile("(?is)^([^=]*(?:pass|pwd|secret|token|key|credential|digest)[^=]*=).*");
+            Pattern.compile("(?is)((?:pass|pwd|secret|token|key|credential|digest)(?:[^=\"]*=|[^=\"]*\"\\s*[:=])).*");
+
     private static final Pattern URL_PASSWORD = Pattern.compile("(://[^/:@]*:)[^/@]*@");
     private static final String MASK = "******";
 

@@ -17,6 +17,7 @@ import org.springframework.context.ApplicationContextAware;
 import org.springframework.context.ApplicationListener;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.event.ContextClosedEvent;
+import org.springframework.core.Ordered;
 
 /** Makes the {@link Belfry} bean from the {@code belfry.*} properties, and closes it before any bean is destroyed. */
 final class ConnectionFactory
@@ -24,6 +25,7 @@ final class ConnectionFactory
                 ApplicationContextAware,
                 InitializingBean,
                 DisposableBean,
+                Ordered,
                 ApplicationListener<ContextClosedEvent> {
     private static final Pattern DURATION = Pattern.compile("([0-9]{1,9})(ms|s|m|h)");
 
@@ -52,6 +54,12 @@ final class ConnectionFactory
     @Override
     public Class<?> getObjectType() {
         return Belfry.class;
+    }
+
+    /** Some beans stop working as soon as they hear of the close, and a running shard may still need them. */
+    @Override
+    public int getOrder() {
+        return HIGHEST_PRECEDENCE;
     }
 
     @Override

@@ -2,11 +2,19 @@ package belfry.tests.sdk;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import belfry.sdk.Belfry;
 import belfry.sdk.JobBootstrap;
 import belfry.sdk.JobConfiguration;
 import belfry.sdk.OneOffJobBootstrap;
 import belfry.tests.lite.Lite;
+import belfry.tests.support.Gate;
 import belfry.tests.support.Scheduler;
+import java.time.Duration;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import org.apache.shardingsphere.elasticjob.infra.handler.threadpool.JobExecutorServiceHandler;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
@@ -57,6 +65,34 @@ class ElasticJobClassesTest {
         assertThat(scheduler.awaitRun(run, "failed").<String>read("shards[0].attempts[0].message"))
                 .isEqualTo("java.lang.IllegalStateException: failed on own-job");
         assertThat(Lite.EVENTS).containsExactly("shard 0", "on call: job failed on own-job");
+    }
+
+    @Test
+    void aPoolThatRunsWorkOnItsCallerDoesNotStopThePolls() throws InterruptedException {
+        Gate gate = new Gate();
+        JobConfiguration job = JobConfiguration.newBuilder("job", 2)
+                .jobExecutorServiceHandlerType("CALLER_RUNS")
+                .build();
+        Belfry belfry = scheduler.closedAtEnd(
+                scheduler.connection().instanceTimeout(Duration.ofSeconds(3)).build());
+        String run = new OneOffJobBootstrap(belfry, gate, job).execute();
+        gate.awaitEntered(2);
+        Thread.sleep(4000);
+        gate.open();
+        scheduler.awaitRun(run, "succeeded");
+    }
+
+    public static final class CallerRuns implements JobExecutorServiceHandler {
+        @Override
+        public ExecutorService createExecutorService(String jobName) {
+            return new ThreadPoolExecutor(
+                    1, 1, 0, TimeUnit.SECONDS, new SynchronousQueue<>(), new ThreadPoolExecutor.CallerRunsPolicy());
+        }
+
+        @Override
+        public String getType() {
+            return "CALLER_RUNS";
+        }
     }
 
     @Test

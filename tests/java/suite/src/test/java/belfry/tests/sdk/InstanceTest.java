@@ -14,10 +14,22 @@ import belfry.tests.support.Gate;
 import belfry.tests.support.Program;
 import belfry.tests.support.Scheduler;
 import com.jayway.jsonpath.DocumentContext;
+import com.sun.net.httpserver.HttpExchange;
+import com.sun.net.httpserver.HttpHandler;
+import com.sun.net.httpserver.HttpServer;
 import java.io.File;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpResponse;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.logging.Logger;
 import org.junit.jupiter.api.Test;
@@ -155,6 +167,21 @@ class InstanceTest {
     }
 
     @Test
+    void aShardThatHasNotBegunAtTheShutdownTimeoutMovesWithoutFailover() {
+        Gate gate = new Gate();
+        Belfry hasty = scheduler.connection().shutdownTimeout(Duration.ZERO).build();
+        String run = new OneOffJobBootstrap(hasty, gate, job(3).threads(1).build()).execute();
+        gate.awaitEntered(1);
+        start(NOTHING, job(3));
+        scheduler.awaitInstances("job", 2);
+        hasty.close();
+
+        assertThat(scheduler.awaitRun(run, "failed").<List<String>>read("shards[*].state"))
+                .containsExactly("failed", "succeeded", "succeeded");
+        assertThat(gate.entered).hasValue(1);
+    }
+
+    @Test
     void aResultWaitsForTheSchedulerToComeBack() {
         Gate gate = new Gate();
         Belfry belfry = scheduler.connect();
@@ -221,6 +248,87 @@ class InstanceTest {
         };
         DocumentContext run = scheduler.awaitRun(start(nested, job(2)).execute(), "failed");
         assertThat(run.<List<String>>read("shards[*].state")).containsExactly("succeeded", "failed");
+    }
+
+    @Test
+    void anExceptionThatCannotBePrintedStillEndsItsShard() {
+        SimpleJob failing = context -> {
+            throw new IllegalStateException() {
+                private static final long serialVersionUID = 1;
+
+                @Override
+                public String getMessage() {
+                    throw new UnsupportedOperationException("its session is closed");
+                }
+            };
+        };
+        scheduler.awaitRun(start(failing, job(1)).execute(), "failed");
+    }
+
+    @Test
+    void aResultThatAProxyRefusesDoesNotHoldUpTheOthers() throws IOException {
+        HttpClient http =
+                HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+        String proxy = serve(exchange -> {
+            byte[] body = exchange.getRequestBody().readAllBytes();
+            if (body.length > 10_000) {
+                answer(exchange, 413, "<html>Request Entity Too Large</html>");
+                return;
+            }
+            HttpRequest request = HttpRequest.newBuilder(URI.create(scheduler.url() + exchange.getRequestURI()))
+                    .method(exchange.getRequestMethod(), HttpRequest.BodyPublishers.ofByteArray(body))
+                    .header("Authorization", "Bearer " + scheduler.token())
+                    .build();
+            HttpResponse<String> reply = http.sendAsync(request, HttpResponse.BodyHandlers.ofString())
+                    .join();
+            answer(exchange, reply.statusCode(), reply.body());
+        });
+        SimpleJob code = context -> {
+            context.log(context.getJobParameter().equals("log") ? "x".repeat(20_000) : "");
+            context.setOutput(context.getJobParameter().equals("output") ? "x".repeat(20_000) : "");
+        };
+        try (Belfry belfry = Belfry.newBuilder(proxy, scheduler.token())
+                .shutdownTimeout(Duration.ZERO)
+                .build()) {
+            OneOffJobBootstrap job = new OneOffJobBootstrap(belfry, code, job(1).build());
+            assertThat(scheduler.awaitRun(job.execute("output"), "failed").jsonString())
+                    .contains("its result was refused");
+            String run = job.execute("log");
+            scheduler.awaitRun(run, "succeeded");
+            assertThat(scheduler.log(run, 0)).contains("The log is left out");
+        }
+    }
+
+    @Test
+    void aPostWithoutDataIsNotSentAgainAfterABrokenReply() throws IOException {
+        AtomicInteger requests = new AtomicInteger();
+        String url = serve(exchange -> {
+            requests.incrementAndGet();
+            exchange.close();
+        });
+        JobConfiguration.Builder job = job(1).setProperty("http.uri", url).setProperty("http.method", "POST");
+        scheduler.awaitRun(start("HTTP", job).execute(), "failed");
+        assertThat(requests).hasValue(1);
+    }
+
+    private String serve(HttpHandler handler) throws IOException {
+        HttpServer server = HttpServer.create(new InetSocketAddress("127.0.0.1", 0), 0);
+        ExecutorService threads = Executors.newCachedThreadPool();
+        server.setExecutor(threads);
+        server.createContext("/", handler);
+        server.start();
+        scheduler.closedAtEnd(() -> {
+            server.stop(0);
+            threads.shutdown();
+        });
+        return "http://127.0.0.1:" + server.getAddress().getPort();
+    }
+
+    private static void answer(HttpExchange exchange, int status, String text) throws IOException {
+        byte[] body = text.getBytes(StandardCharsets.UTF_8);
+        exchange.sendResponseHeaders(status, body.length == 0 ? -1 : body.length);
+        exchange.getResponseBody().write(body);
+        exchange.close();
     }
 
     @Test

@@ -112,6 +112,22 @@ class ListenerTest {
         assertThat(events).doesNotContain("shard");
     }
 
+    @Test
+    void theLimitOfThreadsHoldsAcrossRuns() throws InterruptedException {
+        Gate gate = new Gate();
+        JobConfiguration.Builder job =
+                JobConfiguration.newBuilder("job", 2).threads(1).setField("maxConcurrentRuns", 2);
+        OneOffJobBootstrap bootstrap = start(gate, job);
+        List<String> runs = List.of(bootstrap.execute(), bootstrap.execute());
+        await("both runs", () -> instances.stream().allMatch(own -> own.getActiveAttempts() == 2));
+        gate.awaitEntered(2);
+        Thread.sleep(700);
+        int entered = gate.entered.get();
+        gate.open();
+        runs.forEach(run -> scheduler.awaitRun(run, "succeeded"));
+        assertThat(entered).isEqualTo(2);
+    }
+
     private final class Once extends AbstractDistributeOnceElasticJobListener {
         Once() {
             super(0, completedTimeoutMillis);

@@ -21,8 +21,11 @@ import java.util.logging.Logger;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.springframework.beans.factory.DisposableBean;
+import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Import;
+import org.springframework.scheduling.concurrent.ThreadPoolTaskScheduler;
 import org.springframework.test.util.ReflectionTestUtils;
 
 class BelfryJobTest {
@@ -79,6 +82,21 @@ class BelfryJobTest {
         }
     }
 
+    /** Spring shuts this kind of executor down as soon as it hears that the context closes. */
+    @Import(ThreadPoolTaskScheduler.class)
+    static class Delegating {
+        final Gate gate = new Gate();
+
+        @Autowired
+        ThreadPoolTaskScheduler executor;
+
+        @BelfryJob
+        void delegate(ShardingContext context) throws Exception {
+            gate.execute(context);
+            executor.submit(() -> {}).get();
+        }
+    }
+
     static class BadParameter {
         @BelfryJob
         void count(int region) {}
@@ -127,6 +145,21 @@ class BelfryJobTest {
         closing.join();
         assertThat(scheduler.awaitRun(run, "succeeded").<Boolean>read("shards[0].output"))
                 .isFalse();
+    }
+
+    @Test
+    void aShardFinishesBeforeOtherBeansHearOfTheClose() {
+        ConfigurableApplicationContext context = start(scheduler, Delegating.class);
+        Gate gate = context.getBean(Delegating.class).gate;
+        String run = scheduler.submit("delegate", "{}");
+        gate.awaitEntered(1);
+        CompletableFuture<Void> closing = CompletableFuture.runAsync(context::close);
+        await(
+                "it to be stopping",
+                () -> scheduler.get("/jobs/delegate/instances").read("items[0].stopping"));
+        gate.open();
+        closing.join();
+        scheduler.awaitRun(run, "succeeded");
     }
 
     @Test

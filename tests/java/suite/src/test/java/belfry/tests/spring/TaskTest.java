@@ -79,11 +79,15 @@ class TaskTest {
                 ENABLED,
                 "belfry.task.external-id=CHG-41",
                 "db.password=hunter2",
+                "jdbc=jdbc:postgresql://db/shop?user=ann&password=hunter2&ssl=true",
+                "spring.application.json={\"db\": {\"password\": \"hunter2\"}}",
                 "db=pg://ann:hunter2@db");
         DocumentContext run = lastRun("succeeded");
         assertThat(run.<String>read("externalId")).isEqualTo("CHG-41");
         assertThat(run.<List<String>>read("arguments"))
-                .contains("--" + ENABLED, "--db.password=******", "--db=pg://ann:******@db");
+                .contains("--" + ENABLED, "--db.password=******", "--db=pg://ann:******@db")
+                .contains("--jdbc=jdbc:postgresql://db/shop?user=ann&password=******")
+                .noneMatch(argument -> argument.contains("hunter2"));
         assertThat(run.<Integer>read("shards[0].attempts[0].exitCode")).isZero();
         assertThat(scheduler.log(run.read("id"), 0)).contains("exporting");
     }
