@@ -16,7 +16,8 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant, SystemTime};
 
 use measure::{
-    Targets, cpu_seconds, folder_on_disk, make_pipe, memory_mib, percentile, report, time_to_stamp, wants,
+    Targets, child_of, cpu_seconds, folder_on_disk, make_pipe, memory_mib, percentile, report, thread_files,
+    time_to_stamp, wants,
 };
 use serde_json::{Value, json};
 use support::{Belfry, Scratch, wait_until};
@@ -196,15 +197,6 @@ fn synced_writes(folder: &Path) -> Vec<f64> {
         began.elapsed().as_secs_f64() * 1000.0
     };
     (0..SAMPLES).map(&mut write).collect()
-}
-
-fn thread_files(pid: u32, name: &str) -> impl Iterator<Item = String> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-    threads.filter_map(move |thread| fs::read_to_string(thread.ok()?.path().join(name)).ok())
-}
-
-fn child_of(pid: u32) -> u32 {
-    thread_files(pid, "children").collect::<String>().trim().parse().unwrap()
 }
 
 fn nanoseconds_on_cpu(pid: u32) -> f64 {

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use belfry_common::time::now_millis;
-use measure::{Targets, allow_many_connections, cpu_seconds, folder_on_disk};
+use measure::{Targets, allow_many_connections, child_of, cpu_seconds, folder_on_disk};
 use serde_json::json;
 use support::{Belfry, wait_until};
 
@@ -46,7 +46,7 @@ fn main() -> ExitCode {
     println!("all are healthy after {:.1} s", roll_out("1"));
 
     std::thread::sleep(Duration::from_millis(5000 + 60_000 - now_millis() as u64 % 60_000));
-    let (pids, written_at) = ([belfry.pid(), belfry.agent_pid().unwrap()], last_commit(folder.path()));
+    let (pids, written_at) = ([belfry.pid(), child_of(belfry.pid())], last_commit(folder.path()));
     let before = pids.map(cpu_seconds);
     std::thread::sleep(WINDOW);
     let [leader, agent] =

@@ -111,3 +111,12 @@ impl Targets {
         self.missed |= !is_met;
     }
 }
+
+pub fn thread_files(pid: u32, name: &str) -> impl Iterator<Item = String> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    threads.filter_map(move |thread| std::fs::read_to_string(thread.ok()?.path().join(name)).ok())
+}
+
+pub fn child_of(pid: u32) -> u32 {
+    thread_files(pid, "children").collect::<String>().trim().parse().unwrap()
+}

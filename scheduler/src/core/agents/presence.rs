@@ -172,7 +172,13 @@ impl Core {
             return self.expect_word_from(id);
         }
         // Moving the deadline at each message would cost more than the message.
-        let silent_at = self.placement.fleet()[id].heard_at_ms + self.agent_timeout_ms();
+        let fleet = self.placement.fleet();
+        let mut silent_at = fleet[id].heard_at_ms + self.agent_timeout_ms();
+        // While others are still coming back to a new leader, this one may only be waiting its turn.
+        if fleet[id].is_awaited {
+            let interval_ms = self.config.agent_timeout.heartbeat_ms_among(fleet.len());
+            silent_at = silent_at.max(fleet.last_return_ms() + 2 * interval_ms);
+        }
         if silent_at > now {
             return self.tx.set_deadline(Deadline::AgentSilence(id), silent_at);
         }

@@ -115,6 +115,23 @@ fn routes_choose_alike_among_many_agents_with_room_and_among_few() {
 }
 
 #[test]
+fn a_new_leader_loses_no_agent_while_others_are_still_coming_back() {
+    let mut world = World::with_job(THREE, routed(Route::Spread, 1));
+    for agent in &mut world.agents {
+        agent.is_cut_off = true;
+    }
+    world.change_leader();
+    let lost = |world: &World| world.core.overview(|_| true).agents_lost;
+    world.wait(9000);
+    world.agents[0].is_cut_off = false;
+    world.wait(1500);
+    assert_eq!(lost(&world), 0);
+    world.agents[1].is_cut_off = false;
+    world.wait(2500);
+    assert_eq!(lost(&world), 1);
+}
+
+#[test]
 fn a_strategy_places_a_daemons_capacity_too_and_yields_when_the_owner_is_full() {
     let spec = |name, daemon| {
         job(name, 300, |spec| {

@@ -51,6 +51,8 @@ pub(in crate::core) struct Agent {
     /// When it last joined or had capacity given back, on the monotonic clock.
     pub busy_at_ms: u64,
     pub heard_at_ms: u64,
+    /// The store names it, and it has not joined this leader yet.
+    pub is_awaited: bool,
     pub offer_state: Option<OfferState>,
     pub(super) pools: Vec<PoolId>,
     pub(super) has_freed: bool,

@@ -68,6 +68,8 @@ pub(in crate::core) struct Fleet {
     preemptible: Preemptible,
     stopping: BTreeMap<AttemptId, AgentId>,
     next_id: u64,
+    /// When an awaited agent last joined.
+    last_return_ms: u64,
     /// Since placement last looked, capacity has come free other than by an offer.
     pub(super) freed_capacity: bool,
     /// The agents that have freed capacity or made an offer since then.
@@ -140,6 +142,7 @@ impl Fleet {
         agent.total = Resources { cpu_milli: record.cpu_milli, memory_mb: record.memory_mb };
         agent.offer_state = record.provider_id.map(|id| OfferState { id, ..OfferState::default() });
         agent.presence = record.lost_at.map_or(Presence::Away, Presence::Lost);
+        agent.is_awaited = record.lost_at.is_none();
         agent.labels = record.labels;
         agent.capabilities = record.capabilities.into_iter().collect();
         agent.drained = record.drained;
@@ -326,6 +329,10 @@ impl Fleet {
         self.note_topology_change();
     }
 
+    pub fn last_return_ms(&self) -> u64 {
+        self.last_return_ms
+    }
+
     pub fn note_heard(&mut self, id: AgentId, now_ms: u64) {
         self.agent_mut(id).heard_at_ms = now_ms;
     }
@@ -363,6 +370,9 @@ impl Fleet {
             agent.isolation.clone_from(&hello.isolation);
             agent.isolation_note.clone_from(&hello.isolation_note);
         });
+        if std::mem::take(&mut self.agent_mut(id).is_awaited) {
+            self.last_return_ms = tx.monotonic_ms();
+        }
         self.set_devices(tx, id, hello.devices.clone());
         self.set_reserved_for(id, reserved_for);
         self.note_busy(id, tx.monotonic_ms());
