@@ -90,6 +90,11 @@ fn replace_cron() {
 }
 
 #[test]
+fn move_a_spring_application() {
+    follow_with_scheduler("guides/move-a-spring-application.md", &[]);
+}
+
+#[test]
 fn run_a_service() {
     follow_with_scheduler("guides/run-a-service.md", &[]);
 }

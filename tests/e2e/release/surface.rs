@@ -235,6 +235,15 @@ fn java_sdk(scratch: &Belfry) -> Vec<String> {
     printed.lines().filter_map(name).collect()
 }
 
+/// Read from the sources, since compiling them takes Spring.
+fn spring_modules() -> Vec<String> {
+    let types =
+        r"grep -rlE '^public ' sdk/spring*/src/main/java | sed 's/.*main.java.//; s/.java$//; y|/|.|'";
+    let schema = source("sdk/spring/src/main/resources/belfry/spring/jobs.xsd");
+    let in_xml = between(&schema, " name=\"", '"').map(|name| format!("xml {name}"));
+    run_in(Path::new(ROOT), types).lines().map(str::to_owned).chain(in_xml).collect()
+}
+
 #[test]
 fn every_public_name_of_a_release_is_still_there_and_every_new_one_is_recorded() {
     needs!(succeeds("command -v javap && command -v python3"), "a JDK and Python");
@@ -254,6 +263,7 @@ fn every_public_name_of_a_release_is_still_there_and_every_new_one_is_recorded()
         ("protobuf", protobuf()),
         ("rust", rust_sdk()),
         ("java", java_sdk(&belfry)),
+        ("spring", spring_modules()),
         ("python", success(python).lines().map(str::to_owned).collect()),
     ];
     let now = BTreeSet::from_iter(
