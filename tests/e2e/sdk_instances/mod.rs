@@ -80,6 +80,7 @@ fn each_kind_of_job_runs_and_its_lines_reach_its_run(language: Language) {
     let failed = run_with("greet", json!({ "parameter": "fail" }));
     assert!(failed["reason"]["message"].as_str().unwrap().contains("it was told to fail"), "{failed}");
     assert_eq!(belfry.log(id_of(&failed), ""), "before\nhello \nafter, failed\n");
+    assert_eq!(run_with("greet", json!({ "parameter": "unprintable" }))["state"], "failed");
     let long = belfry.log(id_of(&run_with("greet", json!({ "parameter": "chatter" }))), "");
     assert!(long.ends_with("éé\nafter, fine\n") && (60_000..70_000).contains(&long.len()), "{}", long.len());
     assert_eq!(belfry.output_of("orders"), "before\nshipped [1, 2]\nshipped [3]\nafter, fine\n");
@@ -128,7 +129,9 @@ fn a_cancel_and_a_timeout_interrupt(language: Language) {
     assert_eq!(attempt_states(&belfry.finished(&id), 0), ["killed"]);
     assert_eq!(belfry.log(&id, ""), "before\nafter, failed\n");
     belfry.put_job("wait", json!({ "pull": true, "timeout": "1s" }));
-    assert_eq!(belfry.run_to_end("wait")["reason"]["code"], "timeout");
+    let late = belfry.run_to_end("wait");
+    assert_eq!(late["reason"]["code"], "timeout");
+    assert_eq!(belfry.log(id_of(&late), ""), "before\nafter, failed\n");
     assert_eq!(belfry.wait_for_marks(2), ["cancelled", "cancelled"]);
 }
 

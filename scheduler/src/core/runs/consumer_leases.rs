@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::{AttemptId, JobUid, RunId};
 use belfry_common::proto::{
-    AttemptRecord, AttemptState, LogTail, Outcome, Progress, ReasonCode, Report, RunRecord, RunState, Trigger,
+    AttemptRecord, AttemptState, LogTail, Outcome, Progress, Reason, ReasonCode, Report, RunRecord, RunState,
+    Trigger,
 };
 use belfry_common::time::{UnixMillis, format_duration_ms};
 
@@ -73,6 +74,13 @@ pub struct ConsumerResult {
     pub outcome: Outcome,
     pub log: Option<LogTail>,
     pub retry: RetryOverride,
+}
+
+/// After its job's `timeout`, an instance's attempt is cancelled, and has this long to return with its log.
+const TIME_FOR_LOG_MS: u64 = 5000;
+
+fn timed_out(timeout_ms: u64) -> Reason {
+    ReasonCode::Timeout.because(format!("timed out after {}", format_duration_ms(timeout_ms)))
 }
 
 impl Core {
@@ -162,6 +170,12 @@ impl Core {
     pub fn finish_consumer_lease(&mut self, id: AttemptId, result: ConsumerResult) -> Result<RunId, Refusal> {
         let (run, item) = self.find_consumer_lease(id)?;
         let ConsumerResult { succeeded, exit_code, outcome, log, retry } = result;
+        if let Some(timeout) = self.time_left(id).1.filter(|_| self.runs.instances.overdue.contains(&id)) {
+            let report =
+                Report { tail: log, ..Report::ended(id, AttemptState::TimedOut, timed_out(timeout)) };
+            self.end_consumer_lease(report, RetryOverride::ByPolicy);
+            return Ok(run);
+        }
         if succeeded {
             self.check_wait(run, &outcome).map_err(|reason| match reason.code() {
                 ReasonCode::QueueFull => Refusal::QueueFull(reason.message),
@@ -210,11 +224,14 @@ impl Core {
 
     pub(in crate::core) fn expire_consumer_lease(&mut self, id: AttemptId) {
         let (run, item) = self.runs.live_attempts[&id];
-        let report = match self.time_left(id) {
-            (0, Some(timeout)) => {
-                let what = format!("timed out after {}", format_duration_ms(timeout));
-                Report::ended(id, AttemptState::TimedOut, ReasonCode::Timeout.because(what))
+        let attempt = self.last_attempt(run, item);
+        let instance = attempt.of_instance.then(|| attempt.agent.clone());
+        let report = match (self.time_left(id), instance) {
+            ((0, Some(_)), Some(instance)) if self.runs.instances.overdue.insert(id) => {
+                self.tx.set_deadline(Deadline::ConsumerLease(id), self.tx.monotonic_ms() + TIME_FOR_LOG_MS);
+                return self.tx.tell_consumers(ConsumerWakeup::Instance(instance));
             }
+            ((0, Some(timeout)), _) => Report::ended(id, AttemptState::TimedOut, timed_out(timeout)),
             _ => {
                 let what = format!("was lost: '{}' let its lease expire", self.last_attempt(run, item).agent);
                 Report::ended(id, AttemptState::Lost, ReasonCode::LeaseExpired.because(what))

@@ -114,7 +114,8 @@ impl Core {
             if !poll.held.contains(&attempt) && !news.is_full() {
                 self.add_to_news(&mut news, run, item);
             }
-            if self.runs[run].is_stopping() && !poll.cancelled.contains(&attempt) {
+            let must_stop = self.runs[run].is_stopping() || self.runs.instances.overdue.contains(&attempt);
+            if must_stop && !poll.cancelled.contains(&attempt) {
                 news.cancel.push(attempt);
             }
         }

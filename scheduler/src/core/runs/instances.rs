@@ -1,6 +1,6 @@
 //! The running copies of applications that execute pull jobs, and which shards are whose.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::AttemptId;
 use belfry_common::job::Definition;
@@ -16,6 +16,8 @@ pub(in crate::core) struct Instances {
     serving: BTreeMap<String, Vec<String>>,
     /// By instance: its live attempts, and whether it may have begun each.
     attempts: BTreeMap<String, BTreeMap<AttemptId, bool>>,
+    /// The attempts that have passed their job's `timeout`, and whose log is awaited.
+    pub(super) overdue: BTreeSet<AttemptId>,
 }
 
 impl Instances {
@@ -85,6 +87,7 @@ impl Instances {
     }
 
     pub fn forget_attempt(&mut self, id: &str, attempt: AttemptId) {
+        self.overdue.remove(&attempt);
         let Some(attempts) = self.attempts.get_mut(id) else { return };
         attempts.remove(&attempt);
         if attempts.is_empty() {

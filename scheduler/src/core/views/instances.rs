@@ -53,10 +53,9 @@ impl Core {
                 instances.attempts_of(&record.id).count()
             ),
             None if instances.serving(&job.spec().name).is_empty() => {
-                "it waits for a consumer to lease it, and no instance of an application runs the job"
-                    .to_owned()
+                "no instance of an application runs the job, and no consumer has leased it".to_owned()
             }
-            None => "it waits for one of the job's instances to have a free place".to_owned(),
+            None => "it waits for one of the job's instances to take it, which needs a free place".to_owned(),
         })
     }
 
