@@ -78,10 +78,11 @@ pub(super) fn import_all(
         report.note("job", name, outcome);
     }
     let is_live = jobs.iter().any(|job| job.has_instances);
-    report.warnings.extend(match start_at {
-        Some(time) if time < now_millis() => {
-            Some("--start-at has passed, so the jobs begin now, and the times between do not run".to_owned())
-        }
+    if start_at.is_some_and(|time| time < now_millis()) {
+        let what = "--start-at has passed, so the jobs begin now, and the times between do not run";
+        report.warnings.push(what.to_owned());
+    }
+    report.warnings.extend(match start_at.filter(|time| *time >= now_millis()) {
         Some(time) if is_live => Some(format!(
             "Lite's instances are running; stop or disable them after their last time before {}, or jobs run twice",
             format_time(time)

@@ -156,8 +156,8 @@ class Instance:
         # A whole poll first, so that one which `stop` has cut short cannot arrive after the DELETE.
         with contextlib.suppress(CallFailed):
             self._poll(0)
-        # The second try goes to the next scheduler.
-        for _ in range(2):
+        # While a shard's code still runs, leaving would start it elsewhere at once. A second try goes to the next scheduler.
+        for _ in range(0 if self._shards.thread_count else 2):
             with contextlib.suppress(CallFailed):
                 self._polls.call("DELETE", f"instances/{self.id}", b"", LEAVE_SECONDS)
                 break

@@ -98,8 +98,8 @@ class Shards:
         _run_log.current.set(log)
         try:
             self._finish(key, {**self._run(context), "log": log.text()})
-        except KeyboardInterrupt:
-            self.fail(key, "KeyboardInterrupt")
+        except BaseException as error:  # noqa: BLE001 (without a result, the run would never end)
+            self.fail(key, type(error).__name__)
         finally:
             with self.changed:
                 self.thread_count -= 1

@@ -22,11 +22,18 @@ class Around(Listener):
 jobs = Jobs([Around()])
 
 
+class Unprintable(Exception):
+    def __str__(self) -> str:
+        raise TypeError
+
+
 @jobs.simple("greet")
 def greet(context: Context) -> str:
     logging.getLogger("app").warning("hello %s", context.shard_parameter)
     if context.parameter == "fail":
         raise ValueError("it was told to fail")
+    if context.parameter == "unprintable":
+        raise Unprintable
     if context.parameter == "chatter":
         context.log("é" * 100_000)
     return context.shard_parameter

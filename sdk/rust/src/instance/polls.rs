@@ -52,6 +52,10 @@ impl Poller {
             () = self.keep_polling(&bad_definitions) => {}
             () = give_up => {}
         }
+        // While a shard's code still runs, leaving would start it elsewhere at once.
+        if self.shards.state().thread_count > 0 {
+            return;
+        }
         // The second try goes to the next scheduler.
         for _ in 0..2 {
             let path = ["instances", &self.id];
