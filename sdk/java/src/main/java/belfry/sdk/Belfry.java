@@ -133,7 +133,7 @@ public final class Belfry implements AutoCloseable {
             return this;
         }
 
-        /** When the schedules of the jobs that it creates begin, as for a move from Lite. Null means at once. */
+        /** When its jobs' schedules begin. While that is ahead, stored jobs get it too. Null means at once. */
         public Builder startAt(Instant time) {
             startAt = time;
             return this;

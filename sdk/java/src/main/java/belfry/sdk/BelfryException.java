@@ -5,9 +5,16 @@ public final class BelfryException extends RuntimeException {
     private static final long serialVersionUID = 1;
 
     private final int status;
+    /** Every address answered, but none as a scheduler's API. */
+    final boolean isWrongUrl;
 
     BelfryException(int status, String message, Throwable cause) {
+        this(status, message, cause, false);
+    }
+
+    BelfryException(int status, String message, Throwable cause, boolean isWrongUrl) {
         super(message, cause);
+        this.isWrongUrl = isWrongUrl;
         this.status = status;
     }
 
@@ -22,6 +29,6 @@ public final class BelfryException extends RuntimeException {
     }
 
     BelfryException within(String subject) {
-        return new BelfryException(status, subject + ": " + getMessage(), getCause());
+        return new BelfryException(status, subject + ": " + getMessage(), getCause(), isWrongUrl);
     }
 }

@@ -92,6 +92,7 @@ final class Client {
         Map<String, Object> sendText(String body) {
             StringJoiner failures = new StringJoiner("; ", "no scheduler answers: ", "");
             int first = preferred;
+            int wrongUrls = 0;
             for (int offset = 0; offset < urls.size(); offset++) {
                 int index = (first + offset) % urls.size();
                 try {
@@ -103,6 +104,9 @@ final class Client {
                         throw refusal;
                     }
                     failures.add(urls.get(index) + " (" + refusal.getMessage() + ")");
+                } catch (WrongUrl wrong) {
+                    wrongUrls++;
+                    failures.add(urls.get(index) + " (" + wrong.getMessage() + ")");
                 } catch (IOException | RuntimeException error) {
                     // The JDK also throws unchecked exceptions for a connection that is closed under it.
                     failures.add(urls.get(index) + " (" + error + ")");
@@ -113,7 +117,7 @@ final class Client {
                     throw new CancellationException();
                 }
             }
-            throw new BelfryException(0, failures.toString(), null);
+            throw new BelfryException(0, failures.toString(), null, wrongUrls == urls.size());
         }
 
         private Map<String, Object> exchange(String url, String body) throws IOException {
@@ -149,6 +153,16 @@ final class Client {
         }
     }
 
+    /** It is no refusal, since a proxy may answer so for a while, and results must outlast that. */
+    private static final class WrongUrl extends IOException {
+        private static final long serialVersionUID = 1;
+
+        WrongUrl(int status) {
+            super("the status is " + status + ", and Belfry's API is not there; belfry.url must be a scheduler's"
+                    + " address, such as http://host:8899, without /api/v1");
+        }
+    }
+
     @SuppressWarnings("unchecked")
     private static Map<String, Object> parse(int status, String text) throws IOException {
         Map<String, Object> answer;
@@ -158,13 +172,32 @@ final class Client {
             if (status == HttpURLConnection.HTTP_ENTITY_TOO_LARGE) {
                 throw new BelfryException(status, "a proxy before the scheduler finds the request too large", null);
             }
+            if (status == HttpURLConnection.HTTP_NOT_FOUND) {
+                throw new WrongUrl(status);
+            }
             // Such as the page of a proxy that has no scheduler behind it.
-            throw new IOException("its answer has the status " + status + " and is not Belfry's");
+            throw new IOException("its answer has the status " + status + " and is not Belfry's; check belfry.url");
+        }
+        if (status == HttpURLConnection.HTTP_NOT_FOUND && !isAboutAResource(answer)) {
+            throw new WrongUrl(status);
+        }
+        if (status == HttpURLConnection.HTTP_UNAUTHORIZED) {
+            // The scheduler's own advice is to log in, which is for people.
+            throw new BelfryException(
+                    status,
+                    "the token is wrong or has expired; check belfry.token, which must be an admin's API token",
+                    null);
         }
         if (status < 200 || status >= 300) {
             Object detail = answer.getOrDefault("detail", "the answer has the status " + status);
-            throw new BelfryException(status, detail + (status == 401 ? " (check belfry.token)" : ""), null);
+            throw new BelfryException(status, String.valueOf(detail), null);
         }
         return answer;
+    }
+
+    /** Whether a 404 is Belfry's, for something such as a job, and not for a path that it does not serve. */
+    private static boolean isAboutAResource(Map<String, Object> answer) {
+        return answer.containsKey("detail")
+                && !String.valueOf(answer.get("detail")).startsWith("this version has no route");
     }
 }

@@ -11,7 +11,10 @@ import java.util.Objects;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 
 /** Turns a {@link JobConfiguration} into the scheduler's definition of a pull job. It makes no calls. */
 final class Definition {
@@ -20,6 +23,12 @@ final class Definition {
     static final List<String> STRATEGIES = Arrays.asList("AVG_ALLOCATION", "ODEVITY", "ROUND_ROBIN");
     /** Lists the fields that the configuration has set, so that the next overwrite can tell them from an operator's. */
     private static final String CONFIGURED_PROP = "belfry.configured";
+
+    private static final String MASK = "******";
+    private static final List<String> UNITS = Arrays.asList("ms", "s", "m", "h", "d");
+    private static final long[] UNIT_MILLIS = {1, 1000, 60_000, 3_600_000, 86_400_000};
+    private static final Pattern DURATION_PART = Pattern.compile("([0-9]+)(" + String.join("|", UNITS) + ")");
+    private static final List<String> EMPTY_VALUES = Arrays.asList("null", "false", "0", "\"\"", "[]", "{}");
 
     private final JobConfiguration configuration;
     private final String group;
@@ -91,6 +100,66 @@ final class Definition {
         job.putAll(fields);
         job.values().removeIf(Objects::isNull);
         return job;
+    }
+
+    /** The fields that an overwrite would change. */
+    Set<String> differencesFrom(Map<String, Object> stored) {
+        Map<String, Object> wanted = over(stored);
+        // Without this field, the scheduler leaves the job as it is.
+        wanted.putIfAbsent("disabled", stored.get("disabled"));
+        Set<String> fields = new TreeSet<>(wanted.keySet());
+        fields.addAll(stored.keySet());
+        fields.removeIf(field -> field.equals("props")
+                ? ownProps(wanted).keySet().equals(ownProps(stored).keySet())
+                        && isSame(ownProps(wanted), ownProps(stored))
+                : isSame(wanted.get(field), stored.get(field)));
+        return fields;
+    }
+
+    private static Map<String, String> ownProps(Map<String, Object> job) {
+        Map<String, String> props = new TreeMap<>(Json.<String>map(job, "props"));
+        props.remove(CONFIGURED_PROP);
+        return props;
+    }
+
+    /** The scheduler masks secrets, leaves out empty values, fills in defaults, and has its own way to write some. */
+    private static boolean isSame(Object wanted, Object stored) {
+        if (wanted instanceof Map && stored instanceof Map) {
+            return ((Map<?, ?>) wanted)
+                    .entrySet().stream()
+                            .allMatch(entry -> isSame(entry.getValue(), ((Map<?, ?>) stored).get(entry.getKey())));
+        }
+        if (wanted instanceof List && stored instanceof List) {
+            List<?> ours = (List<?>) wanted;
+            List<?> theirs = (List<?>) stored;
+            return ours.size() == theirs.size()
+                    && IntStream.range(0, ours.size()).allMatch(index -> isSame(ours.get(index), theirs.get(index)));
+        }
+        if (wanted instanceof String && stored instanceof Map) {
+            // An entry of `after`.
+            return wanted.equals(((Map<?, ?>) stored).get("job"));
+        }
+        if (wanted instanceof Number && stored instanceof Number) {
+            return ((Number) wanted).doubleValue() == ((Number) stored).doubleValue();
+        }
+        if (wanted != null && MASK.equals(stored) || millis(wanted) >= 0 && millis(wanted) == millis(stored)) {
+            return true;
+        }
+        String one = Json.write(wanted);
+        String other = Json.write(stored);
+        return one.equals(other) || EMPTY_VALUES.contains(one) && EMPTY_VALUES.contains(other);
+    }
+
+    /** Of a duration such as {@code 1m30s}. Negative for any other value. */
+    private static double millis(Object value) {
+        if (!(value instanceof String) || !((String) value).matches("(" + DURATION_PART + "){1,5}")) {
+            return -1;
+        }
+        double total = 0;
+        for (Matcher part = DURATION_PART.matcher((String) value); part.find(); ) {
+            total += Double.parseDouble(part.group(1)) * UNIT_MILLIS[UNITS.indexOf(part.group(2))];
+        }
+        return total;
     }
 
     private boolean hasSchedule() {

@@ -7,7 +7,7 @@ import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
-import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
 
@@ -22,7 +22,10 @@ final class Firing {
         attempts.sort(Comparator.comparingInt(attempt -> attempt.context.getShardingItem()));
         this.job = job;
         this.attempts = attempts;
-        this.report = report;
+        this.report = attempt -> {
+            report.accept(attempt);
+            job.countAttempts(-1);
+        };
         this.barrier = new RunBarrier(client, attempts.get(0).context);
     }
 
@@ -31,10 +34,11 @@ final class Firing {
      * own pool is called from such a thread too, since it may block its caller or run the shard there.
      */
     void start(Executor listenerThreads) {
+        job.countAttempts(attempts.size());
         if (!job.listeners.isEmpty()) {
-            listenerThreads.execute(this::runWithListeners);
+            executeOrFail(listenerThreads, this::runWithListeners, attempts, report);
         } else if (job.isOwnPool) {
-            listenerThreads.execute(this::submitAll);
+            executeOrFail(listenerThreads, this::submitAll, attempts, report);
         } else {
             submitAll();
         }
@@ -45,17 +49,31 @@ final class Firing {
     }
 
     private void submit(Attempt attempt, Consumer<Attempt> then) {
+        Runnable work = () -> {
+            try {
+                job.run(attempt);
+            } finally {
+                then.accept(attempt);
+            }
+        };
+        executeOrFail(task -> job.pool().execute(task), work, Collections.singletonList(attempt), then);
+    }
+
+    /** Fails the attempts if the work gets no thread, as when the JVM can start no more. */
+    private static void executeOrFail(Executor threads, Runnable work, List<Attempt> affected, Consumer<Attempt> then) {
+        // A pool that throws may still have queued the work, or have run it on this thread.
+        AtomicBoolean isTaken = new AtomicBoolean();
         try {
-            job.pool.execute(() -> {
-                try {
-                    job.run(attempt);
-                } finally {
-                    then.accept(attempt);
+            threads.execute(() -> {
+                if (!isTaken.getAndSet(true)) {
+                    work.run();
                 }
             });
-        } catch (RejectedExecutionException error) {
-            attempt.fail(error);
-            then.accept(attempt);
+        } catch (Throwable error) {
+            if (!isTaken.getAndSet(true)) {
+                affected.forEach(attempt -> attempt.fail(error));
+                affected.forEach(then);
+            }
         }
     }
 
@@ -136,7 +154,7 @@ final class Firing {
                 affected.forEach(attempt -> attempt.fail(error));
             }
             if (!affected.get(0).context.isCancelled()) {
-                job.handle(error);
+                job.handle("a listener of run " + affected.get(0).context.getRunId(), error);
             }
         }
     }

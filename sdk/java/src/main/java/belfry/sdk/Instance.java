@@ -13,6 +13,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
 import java.util.logging.Level;
+import java.util.logging.Logger;
 
 /** This process as an instance of its jobs. It polls for their shards, and starts them. */
 final class Instance {
@@ -59,7 +60,7 @@ final class Instance {
             try {
                 job.registration.ensure();
             } catch (BelfryException error) {
-                if (!error.isTemporary()) {
+                if (!error.isTemporary() || error.isWrongUrl) {
                     throw error;
                 }
                 problems.set(Problems.CONNECTION, error.getMessage());
@@ -68,7 +69,11 @@ final class Instance {
         synchronized (this) {
             requireFreeName(job.name);
             job.isActive = true;
-            jobs.put(job.name, job);
+            job.setReplacement(null);
+            LocalJob replaced = jobs.put(job.name, job);
+            if (replaced != null) {
+                replaced.setReplacement(job);
+            }
             if (!job.registration.isDone()) {
                 unregistered.add(job);
             }
@@ -82,7 +87,9 @@ final class Instance {
 
     void remove(LocalJob job) {
         job.isActive = false;
-        problems.forget(job.name);
+        if (jobs.get(job.name) == job) {
+            problems.forget(job.name);
+        }
         pollAgain();
     }
 
@@ -97,14 +104,14 @@ final class Instance {
         }
         int abandoned = held.close(shutdownTimeoutMillis);
         if (abandoned > 0) {
-            Belfry.LOG.warning(abandoned + " attempts were not finished and reported within the shutdown timeout");
+            warnWhileExiting(abandoned + " attempts were not finished and reported within the shutdown timeout");
         }
         // While a shard's code still runs, leaving would let another instance run it at the same time.
         boolean mayLeave = held.awaitReturned(INTERRUPT_GRACE_MILLIS);
         isLeaving = true;
         pollAgain();
         reporterThread.interrupt();
-        jobs.values().forEach(job -> job.pool.shutdown());
+        jobs.values().forEach(LocalJob::shutDownPool);
         listenerThreads.shutdown();
         try {
             poller.join(LEAVE_TIMEOUT_MILLIS);
@@ -120,6 +127,19 @@ final class Instance {
             Thread.currentThread().interrupt();
         } catch (BelfryException error) {
             Belfry.LOG.fine("Could not leave, so the scheduler will wait for the timeout: " + error.getMessage());
+        }
+    }
+
+    /** When the JVM exits, java.util.logging removes all its handlers in a shutdown hook of its own. */
+    private static void warnWhileExiting(String message) {
+        Logger logger = Belfry.LOG;
+        while (logger != null && logger.getHandlers().length == 0) {
+            logger = logger.getParent();
+        }
+        if (logger == null) {
+            System.err.println("WARNING belfry: " + message);
+        } else {
+            Belfry.LOG.warning(message);
         }
     }
 

@@ -7,7 +7,9 @@ import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Semaphore;
+import java.util.function.BiConsumer;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import java.util.logging.Level;
 
 /** A job as this application runs it: its code, threads, listeners and error handler. */
@@ -17,7 +19,6 @@ final class LocalJob {
     final String name;
     final Registration registration;
     final List<ElasticJobListener> listeners = new ArrayList<>();
-    final ExecutorService pool;
     final boolean isOwnPool;
     final boolean failsWithListener;
     /** False once it is shut down. It stays known, because a poll that is under way may still bring shards. */
@@ -29,7 +30,15 @@ final class LocalJob {
     /** A shard that runs on its listeners' thread counts against the limit of threads too. */
     private final Semaphore places;
 
-    private final Consumer<Throwable> errorHandler;
+    /** It takes the place of the failure, such as "run ID", and the error. */
+    private final BiConsumer<String, Throwable> errorHandler;
+
+    private final Supplier<ExecutorService> newPool;
+    /** Null once a replacement has ended it. The job gets another if it is scheduled again. */
+    private volatile ExecutorService pool;
+
+    private boolean isReplaced;
+    private int unreportedAttempts;
 
     private LocalJob(Belfry belfry, Object job, JobConfiguration configuration) {
         this.belfry = belfry;
@@ -45,7 +54,8 @@ final class LocalJob {
                 type.equals("SINGLE_THREAD") ? 1 : 2 * Runtime.getRuntime().availableProcessors();
         threads = configuration.threads > 0 ? configuration.threads : usualThreads;
         isOwnPool = configuration.threads == 0 && !type.equals("CPU") && !type.equals("SINGLE_THREAD");
-        pool = isOwnPool ? Extensions.threadPool(type, name) : Threads.pool("belfry-" + name, threads);
+        newPool = () -> isOwnPool ? Extensions.threadPool(type, name) : Threads.pool("belfry-" + name, threads);
+        pool = newPool.get();
         places = new Semaphore(isOwnPool ? Integer.MAX_VALUE : threads, true);
         configuration.settingsWithNoEffect.forEach(belfry::warnOfNoEffect);
     }
@@ -62,6 +72,34 @@ final class LocalJob {
     /** Its own shards may wait here for a thread, but a queue's runs must stay free for the other instances. */
     int maxShards() {
         return registration.isQueue() ? Math.min(threads, MAX_HELD_SHARDS) : MAX_HELD_SHARDS;
+    }
+
+    synchronized ExecutorService pool() {
+        if (pool == null) {
+            pool = newPool.get();
+        }
+        return pool;
+    }
+
+    /** The job that now has its name, or null. An application's handler may give both the same pool, which stays. */
+    synchronized void setReplacement(LocalJob replacement) {
+        isReplaced = replacement != null && replacement.pool != pool;
+        countAttempts(0);
+    }
+
+    /** A replaced job keeps its pool until its attempts have ended, since some may not have been submitted yet. */
+    synchronized void countAttempts(int change) {
+        unreportedAttempts += change;
+        if (isReplaced && unreportedAttempts == 0) {
+            shutDownPool();
+            pool = null;
+        }
+    }
+
+    synchronized void shutDownPool() {
+        if (pool != null) {
+            pool.shutdown();
+        }
     }
 
     /** Runs the attempt on this thread, unless it was cancelled or failed while it waited. */
@@ -86,29 +124,32 @@ final class LocalJob {
         attempt.run(() -> Jobs.run(code, attempt.context));
         Duration duration = Duration.ofNanos(System.nanoTime() - began);
         if (attempt.failure() != null && !attempt.context.isCancelled()) {
-            handle(attempt.failure());
+            handle(
+                    "shard " + attempt.context.getShardingItem() + " of run " + attempt.context.getRunId(),
+                    attempt.failure());
         }
         ShardLog.unbind();
         belfry.attemptEnded(attempt.context, duration, attempt.failure());
     }
 
-    void handle(Throwable error) {
+    void handle(String place, Throwable error) {
         try {
-            errorHandler.accept(error);
+            errorHandler.accept(place, error);
         } catch (Throwable own) {
             Belfry.LOG.log(Level.SEVERE, "The error handler of job '" + name + "' failed", own);
         }
     }
 
-    private Consumer<Throwable> errorHandler(JobConfiguration configuration) {
+    private BiConsumer<String, Throwable> errorHandler(JobConfiguration configuration) {
         String type = configuration.errorHandlerType;
         if ("IGNORE".equals(type)) {
-            return error -> {};
+            return (place, error) -> {};
         }
         if (type == null || Definition.SCHEDULERS_HANDLERS.contains(type)) {
-            return error -> Belfry.LOG.log(Level.SEVERE, "Job '" + name + "' failed", error);
+            return (place, error) -> Belfry.LOG.log(Level.SEVERE, "Job '" + name + "' failed in " + place, error);
         }
-        return Extensions.errorHandler(type, name, configuration.props);
+        Consumer<Throwable> own = Extensions.errorHandler(type, name, configuration.props);
+        return (place, error) -> own.accept(error);
     }
 
     private static ElasticJob ofType(String type, JobConfiguration configuration) {

@@ -18,16 +18,25 @@ public final class OneOffJobBootstrap {
 
     private final Belfry belfry;
     private final LocalJob job;
+    private boolean mayStart = true;
 
     /** The job is a {@link SimpleJob} or a {@link DataflowJob}, or implements ElasticJob 3's interface of that name. */
     public OneOffJobBootstrap(Belfry belfry, Object job, JobConfiguration configuration) {
+        this(belfry, localJob(belfry, job, configuration));
+        start();
+    }
+
+    private OneOffJobBootstrap(Belfry belfry, LocalJob job) {
+        this.belfry = belfry;
+        this.job = job;
+    }
+
+    private static LocalJob localJob(Belfry belfry, Object job, JobConfiguration configuration) {
         if (configuration.cron != null) {
             throw new IllegalArgumentException(
                     "job '" + configuration.jobName + "' has a cron expression, so it needs a ScheduleJobBootstrap");
         }
-        this.belfry = belfry;
-        this.job = LocalJob.of(belfry, job, configuration);
-        belfry.instance().add(this.job);
+        return LocalJob.of(belfry, job, configuration);
     }
 
     /** The type is {@code SCRIPT} or {@code HTTP}. */
@@ -38,6 +47,23 @@ public final class OneOffJobBootstrap {
     /** For a job whose class has ElasticJob's {@code @ElasticJobConfiguration}. */
     public OneOffJobBootstrap(Belfry belfry, Object job) {
         this(belfry, job, AnnotatedConfiguration.of(job));
+    }
+
+    /**
+     * Makes one that can submit runs at once, but takes no shards until {@link #start}, for an application that is
+     * still starting. The configuration is null for a job whose class has {@code @ElasticJobConfiguration}.
+     */
+    public static OneOffJobBootstrap deferred(Belfry belfry, Object job, JobConfiguration configuration) {
+        return new OneOffJobBootstrap(
+                belfry, localJob(belfry, job, configuration == null ? AnnotatedConfiguration.of(job) : configuration));
+    }
+
+    /** Registers a {@link #deferred} job and begins to take its shards, unless it has been started or shut down. */
+    public synchronized void start() {
+        if (mayStart) {
+            belfry.instance().add(job);
+            mayStart = false;
+        }
     }
 
     /** Submits a run. */
@@ -77,7 +103,8 @@ public final class OneOffJobBootstrap {
     }
 
     /** Takes no more of the job's shards. Those that it has go on, and the job stays with the other instances. */
-    public void shutdown() {
+    public synchronized void shutdown() {
+        mayStart = false;
         belfry.instance().remove(job);
     }
 

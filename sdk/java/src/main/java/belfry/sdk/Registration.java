@@ -1,6 +1,9 @@
 package belfry.sdk;
 
+import java.time.Instant;
+import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.Set;
 
 /** Stores a job's definition in the scheduler, once in the life of the application. */
 final class Registration {
@@ -10,11 +13,13 @@ final class Registration {
     private final Client client;
     private final JobConfiguration configuration;
     private final Definition definition;
+    private final Instant startAt;
     private volatile Map<String, Object> stored;
 
     Registration(Belfry belfry, JobConfiguration configuration) {
         this.client = belfry.client;
         this.configuration = configuration;
+        this.startAt = belfry.startAt;
         this.definition = new Definition(configuration, belfry.group, belfry.startAt);
     }
 
@@ -53,11 +58,39 @@ final class Registration {
         if (!Boolean.TRUE.equals(existing.get("pull"))) {
             throw new BelfryException(409, "a job of that name runs on agents; rename one of the two", null);
         }
-        if (!configuration.overwrite) {
-            return existing;
+        Map<String, Object> job = configuration.overwrite ? definition.over(existing) : new LinkedHashMap<>(existing);
+        boolean movesStart = needsStartAt(job);
+        if (movesStart) {
+            job.put("startAt", startAt.toString());
         }
-        return put.header("If-Match", "\"" + Json.number(existing, "revision") + "\"")
-                .send(definition.over(existing));
+        if (configuration.overwrite || movesStart) {
+            job = put.header("If-Match", "\"" + Json.number(existing, "revision") + "\"")
+                    .send(job);
+        }
+        if (movesStart) {
+            Belfry.LOG.info("Job '" + configuration.jobName + "' was already stored, and its startAt is now " + startAt
+                    + ", from belfry.start-at");
+        }
+        if (!configuration.overwrite) {
+            warnOfDifferences(existing);
+        }
+        return job;
+    }
+
+    /** A job that a trial start has stored would otherwise run beside ElasticJob-Lite until the move. */
+    private boolean needsStartAt(Map<String, Object> job) {
+        return startAt != null
+                && startAt.isAfter(Instant.now())
+                && (job.get("cron") != null || job.get("every") != null)
+                && !startAt.toString().equals(job.get("startAt"));
+    }
+
+    private void warnOfDifferences(Map<String, Object> existing) {
+        Set<String> fields = definition.differencesFrom(existing);
+        if (!fields.isEmpty()) {
+            Belfry.LOG.warning("Job '" + configuration.jobName + "' is stored with other values of "
+                    + String.join(", ", fields) + ", which stay in force; set overwrite to replace them");
+        }
     }
 
     private Map<String, Object> find() {

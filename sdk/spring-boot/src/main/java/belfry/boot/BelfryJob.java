@@ -19,7 +19,7 @@ public @interface BelfryJob {
     /** The job's name in the whole cluster. The default is the method's name. */
     String value() default "";
 
-    /** When it runs. Without this, {@link #every} or {@link #after}, it runs when it is triggered. */
+    /** When it runs; "-" means none. Without this, {@link #every} or {@link #after}, it runs when it is triggered. */
     String cron() default "";
 
     /** An interval such as {@code 30s}, in place of {@link #cron}. */

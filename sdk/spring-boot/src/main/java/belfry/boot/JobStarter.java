@@ -35,6 +35,7 @@ final class JobStarter implements CommandLineRunner {
             bootstraps.add(jobs.scheduled(job, job.configuration()));
         }
         queues.openAll();
+        jobs.startOneOffs();
         bootstraps.forEach(ScheduleJobBootstrap::schedule);
     }
 

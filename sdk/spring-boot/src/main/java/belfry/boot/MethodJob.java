@@ -11,6 +11,9 @@ import java.util.stream.Collectors;
 
 /** A {@link BelfryJob} method as a job. */
 final class MethodJob implements SimpleJob {
+    /** As in Spring's {@code @Scheduled}. */
+    private static final String NO_CRON = "-";
+
     private final BeanMethod<BelfryJob> target;
     private final Class<?>[] parameterTypes;
     private final JsonMapping json;
@@ -51,8 +54,9 @@ final class MethodJob implements SimpleJob {
     JobConfiguration configuration() {
         BelfryJob job = target.annotation;
         try {
+            String cron = target.resolve(job.cron());
             JobConfiguration.Builder builder = JobConfiguration.newBuilder(name(), job.shardingTotalCount())
-                    .cron(target.resolve(job.cron()))
+                    .cron(cron.trim().equals(NO_CRON) ? null : cron)
                     .timeZone(target.resolve(job.timeZone()))
                     .shardingItemParameters(target.resolve(job.shardingItemParameters()))
                     .jobParameter(target.resolve(job.jobParameter()))

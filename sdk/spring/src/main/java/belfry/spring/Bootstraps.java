@@ -10,7 +10,7 @@ import org.springframework.context.ApplicationContextAware;
 import org.springframework.context.ApplicationListener;
 import org.springframework.context.event.ContextRefreshedEvent;
 
-/** Defines a job's bootstrap as a bean. A scheduled one starts when the whole context is ready. */
+/** Defines a job's bootstrap as a bean. It takes shards once the whole context is ready. */
 final class Bootstraps {
     private Bootstraps() {}
 
@@ -25,17 +25,18 @@ final class Bootstraps {
         ConstructorArgumentValues arguments = bootstrap.getConstructorArgumentValues();
         arguments.addIndexedArgumentValue(0, belfry);
         arguments.addIndexedArgumentValue(1, job, Object.class.getName());
-        if (configuration != null) {
+        if (configuration != null || !hasCron) {
             arguments.addIndexedArgumentValue(2, configuration);
+        }
+        if (!hasCron) {
+            bootstrap.setFactoryMethodName("deferred");
         }
         bootstrap.setLazyInit(false);
         context.getRegistry().registerBeanDefinition(name, bootstrap);
-        if (hasCron) {
-            RootBeanDefinition starter = new RootBeanDefinition(Starter.class);
-            // An id may be a placeholder, which Spring would resolve in a reference but not in the bean's name.
-            starter.setInstanceSupplier(() -> new Starter(name));
-            context.getReaderContext().registerWithGeneratedName(starter);
-        }
+        RootBeanDefinition starter = new RootBeanDefinition(Starter.class);
+        // An id may be a placeholder, which Spring would resolve in a reference but not in the bean's name.
+        starter.setInstanceSupplier(() -> new Starter(name));
+        context.getReaderContext().registerWithGeneratedName(starter);
     }
 
     private static final class Starter implements ApplicationContextAware, ApplicationListener<ContextRefreshedEvent> {
@@ -54,7 +55,12 @@ final class Bootstraps {
         @Override
         public void onApplicationEvent(ContextRefreshedEvent event) {
             if (event.getApplicationContext() == context) {
-                context.getBean(bootstrapName, ScheduleJobBootstrap.class).schedule();
+                Object bootstrap = context.getBean(bootstrapName);
+                if (bootstrap instanceof ScheduleJobBootstrap) {
+                    ((ScheduleJobBootstrap) bootstrap).schedule();
+                } else {
+                    ((OneOffJobBootstrap) bootstrap).start();
+                }
             }
         }
     }

@@ -100,7 +100,7 @@ class InstanceTest {
                 .singleElement()
                 .asString()
                 .contains("IllegalStateException: no stock", "InstanceTest");
-        assertThat(scheduler.log(run, 0)).containsOnlyOnce("Job 'job' failed");
+        assertThat(scheduler.log(run, 0)).containsOnlyOnce("Job 'job' failed in shard 0 of run " + run);
 
         scheduler.editJob("job", "{'retry': {'maxAttempts': 3, 'delay': '10ms'}}");
         assertThat(scheduler.awaitRun(job.execute(), "failed").<List<?>>read("shards[0].attempts"))

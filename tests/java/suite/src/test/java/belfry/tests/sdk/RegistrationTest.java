@@ -11,8 +11,14 @@ import belfry.sdk.OneOffJobBootstrap;
 import belfry.sdk.ScheduleJobBootstrap;
 import belfry.sdk.SimpleJob;
 import belfry.tests.support.Scheduler;
+import com.sun.net.httpserver.HttpServer;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.time.Instant;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.logging.Logger;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 
@@ -62,6 +68,68 @@ class RegistrationTest {
         Map<String, Object> first = start(nightly().description("first"));
         assertThat(start(nightly().description("second").overwrite(false))).isEqualTo(first);
         assertThat(start(nightly().description("first"))).isEqualTo(first);
+    }
+
+    /** One life of an application. Gives what it logs. */
+    private List<String> logOfStart(String startAt, JobConfiguration.Builder job) {
+        List<String> lines = new ArrayList<>();
+        Logger logger = Logger.getLogger("belfry");
+        logger.setFilter(line -> lines.add(line.getMessage()));
+        try (Belfry belfry = scheduler
+                .connection()
+                .startAt(startAt == null ? null : Instant.parse(startAt))
+                .build()) {
+            new ScheduleJobBootstrap(belfry, NOTHING, job.build()).schedule();
+        } finally {
+            logger.setFilter(null);
+        }
+        return lines;
+    }
+
+    @Test
+    void aStartThatIsAheadReachesAStoredJob() {
+        start(nightly());
+        for (String time : List.of("2098-01-01T00:00:00Z", "2099-01-01T00:00:00Z")) {
+            JobConfiguration.Builder job = nightly().overwrite(time.startsWith("2099"));
+            assertThat(logOfStart(time, job)).singleElement().asString().contains("startAt is now " + time);
+            assertThat(logOfStart(time, job)).isEmpty();
+            assertThat(logOfStart("2020-01-01T00:00:00Z", job)).isEmpty();
+            assertThat(scheduler.job("job").<String>read("startAt")).isEqualTo(time);
+        }
+    }
+
+    @Test
+    void onlyTheFieldsThatDifferAreNamed() {
+        JobConfiguration.Builder job = nightly()
+                .overwrite(false)
+                .failover(true)
+                .disabled(true)
+                .shardingItemParameters("0=a,1=b")
+                .setProperty("email.password", "p")
+                .setField("timeout", "60s")
+                .setField("retry", Map.of("maxAttempts", 2, "delay", "1000ms"));
+        start(job);
+        assertThat(logOfStart(null, job)).isEmpty();
+        scheduler.editJob("job", "{'shardingTotalCount': 3}");
+        assertThat(logOfStart(null, job.cron("0 0 4 1 1 ?")))
+                .singleElement()
+                .asString()
+                .contains("Job 'job'", "values of cron, shardingTotalCount, which");
+    }
+
+    @Test
+    void aUrlThatIsNotASchedulersIsNamed() throws IOException {
+        HttpServer other = HttpServer.create(new InetSocketAddress("127.0.0.1", 0), 0);
+        other.start();
+        scheduler.closedAtEnd(() -> other.stop(0));
+        String otherUrl = "http://127.0.0.1:" + other.getAddress().getPort();
+        for (String url : List.of(scheduler.url() + "/api/v1", scheduler.url() + "/api", otherUrl)) {
+            Belfry belfry = scheduler.closedAtEnd(
+                    Belfry.newBuilder(url, scheduler.token()).build());
+            assertThatThrownBy(() ->
+                            new ScheduleJobBootstrap(belfry, NOTHING, nightly().build()).schedule())
+                    .hasMessageContainingAll(url, "belfry.url");
+        }
     }
 
     @Test
