@@ -139,6 +139,10 @@ final class Definition {
             // An entry of `after`.
             return wanted.equals(((Map<?, ?>) stored).get("job"));
         }
+        return isSameValue(wanted, stored);
+    }
+
+    private static boolean isSameValue(Object wanted, Object stored) {
         if (wanted instanceof Number && stored instanceof Number) {
             return ((Number) wanted).doubleValue() == ((Number) stored).doubleValue();
         }
