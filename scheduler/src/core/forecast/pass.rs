@@ -149,9 +149,9 @@ impl Pass {
     }
 
     fn begin(&mut self, id: AttemptId) {
-        let Some(&(run, item)) = self.core.runs.live_attempts().get(&id) else { return };
+        let Some(&(run, _)) = self.core.runs.live_attempts().get(&id) else { return };
         let (own, now) = (&self.core.runs[run], self.core.tx.wall());
-        let attempt = self.core.last_attempt(run, item);
+        let attempt = self.core.attempt_record(id);
         // An id is the time of its making.
         let start = attempt.started_at.unwrap_or(id.0 as i64 / 1000).min(now);
         let duration = self.durations.get(&own.records.job()).copied();
@@ -170,8 +170,9 @@ impl Pass {
 
     /// Does nothing for an attempt that has been killed since.
     fn report(&mut self, report: Report) {
-        if let Some(&(run, item)) = self.core.runs.live_attempts().get(&AttemptId(report.attempt_id))
-            && let Some(agent) = self.core.placement.fleet().find(&self.core.last_attempt(run, item).agent)
+        let id = AttemptId(report.attempt_id);
+        if self.core.runs.live_attempts().contains_key(&id)
+            && let Some(agent) = self.core.placement.fleet().find(&self.core.attempt_record(id).agent)
         {
             self.core.update_attempt(agent, report);
         }
