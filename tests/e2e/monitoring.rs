@@ -66,6 +66,7 @@ fn prometheus_scrapes_a_cluster_and_the_example_rules_fire() {
     }
     api.put_job("waiting", json!({ "pull": true }));
     api.submit("waiting");
+    api.put_job("web", json!({ "command": "sleep 1d", "jobExecutionType": "DAEMON", "update": {} }));
     let page = api.call("GET", "/metrics", "").1;
     run_in(&cluster.path(""), &format!("promtool check metrics < {}", cluster.file("metrics", &page)));
     let rules = std::fs::read_to_string(format!("{EXAMPLES}/rules.yaml")).unwrap();

@@ -150,6 +150,31 @@ fn every_route_answers_as_it_is_described() {
     belfry.finished(&approved);
     tour.visit(&[&format!("GET runs/{{{approved}}}")]);
     tour.call("POST jobs/{z}/cancel", json!({ "backfill": true }));
+    for description in ["stable", "rejected", "promoted"] {
+        let command = format!("echo {description}");
+        tour.call(
+            "PUT jobs/{c}",
+            json!({ "command": command, "shardingTotalCount": 2, "update": { "canary": 1 } }),
+        );
+        tour.visit(&["GET jobs/{c}/rollout"]);
+        match description {
+            "rejected" => tour.visit(&["POST jobs/{c}/rollback"]),
+            "promoted" => tour.visit(&["POST jobs/{c}/promote"]),
+            _ => {}
+        }
+    }
+    tour.call(
+        "PUT jobs/{s}",
+        json!({ "command": "sleep 1d", "jobExecutionType": "DAEMON", "ports": ["http"] }),
+    );
+    wait_until("its endpoint", || tour.call("GET jobs/{s}/endpoints", Value::Null)["items"][0].is_object());
+    tour.call("PUT jobs/{i}", json!({ "pull": true }));
+    belfry.submit("i");
+    let news = tour.call("POST instances/{one}/poll", json!({ "jobs": [{ "jobName": "i" }], "wait": "3s" }));
+    tour.visit(&["GET jobs/{i}/instances"]);
+    let results = json!([{ "id": news["attempts"][0]["id"], "status": "succeeded" }]);
+    tour.call("POST instances/{one}/reports", json!({ "results": results }));
+    tour.visit(&["DELETE instances/{one}", "DELETE jobs/{s}"]);
     // Their bodies are not JSON. `pipelines` has their tests.
     tour.unvisited.retain(|route| !route.ends_with("/files") && !route.contains("/hooks/"));
     tour.call("POST forecast", json!({ "for": "1h", "addAgents": [{ "cpuCount": 1, "memoryMB": 64 }] }));

@@ -56,6 +56,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
     };
     belfry.ok("POST", &format!("/api/v1/leases/{}/finish", take().1), json!({ "status": "failed" }));
     let (run, lease) = take();
+    belfry.ok("POST", "/api/v1/instances/theirs/poll", json!({ "timeout": "1h" }));
     let state = || {
         ["audit", "jobs", "runs", "dead-letters", "agents"].map(|list| belfry.get(&format!("/api/v1/{list}")))
     };
@@ -77,6 +78,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
             "calendars" | "resources" => ("shared", ""),
             "agents" => ("local", ""),
             "leases" => (THEIRS, lease.as_str()),
+            "instances" => (THEIRS, THEIRS),
             _ => (THEIRS, run.as_str()),
         };
         let path = route
@@ -115,7 +117,7 @@ fn nobody_a_guest_and_another_groups_admin_get_only_what_is_theirs() {
                 if other_may {
                     other.0 < 500 && !other.1.contains(THEIRS)
                 } else {
-                    other.0 == 403 || short == "cluster"
+                    other.0 == 403 || short == "cluster" || other.0 == 409 && short.starts_with("instances/")
                 },
                 &other,
             ),

@@ -46,6 +46,12 @@ fn fill(belfry: &Belfry) -> BTreeMap<String, String> {
         json!({ "command": "true", "after": [{ "job": "failing", "on": "failed" }], "disabled": true }),
     );
     put("jobs/pulled", json!({ "pull": true }));
+    for command in ["echo stable", "echo canary"] {
+        put(
+            "jobs/compared",
+            json!({ "command": command, "shardingTotalCount": 2, "update": { "canary": 1 } }),
+        );
+    }
     // More than the store keeps, so that the oldest are only in the history.
     let mut ids =
         Vec::from_iter((0..22).map(|_| belfry.run_to_end("yearly")).map(|run| id_of(&run).to_owned()));
@@ -65,6 +71,7 @@ fn fill(belfry: &Belfry) -> BTreeMap<String, String> {
     let answers = LISTS
         .split(' ')
         .map(str::to_owned)
+        .chain(["jobs/compared/rollout".to_owned()])
         .chain(of_runs)
         .map(|path| (belfry.call("GET", &format!("/api/v1/{path}"), ""), path));
     answers.filter(|((status, _), _)| *status == 200).map(|((_, text), path)| (path, text)).collect()

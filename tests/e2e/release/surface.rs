@@ -134,6 +134,7 @@ fn http(belfry: &Belfry) -> Vec<String> {
     belfry.finished(&belfry.submit("ended"));
     belfry.put_job("waiting", json!({ "pull": true }));
     belfry.submit("waiting");
+    belfry.put_job("web", json!({ "command": "sleep 1d", "jobExecutionType": "DAEMON", "update": {} }));
     let metrics = belfry.call("GET", "/metrics", "").1;
     lines.into_iter().chain(between(&metrics, "# TYPE ", '\n').map(str::to_owned)).collect()
 }
