@@ -154,7 +154,9 @@ class LogView extends HTMLElement {
       text.omitted < 1 << 20 ? plural(text.omitted, 'byte') : memory(Math.round(text.omitted / (1 << 20)));
     return [
       this.#isPaused ? 'Paused.' : this.#status,
-      this.#isFollowing && text.isEmpty && "Nothing has come yet. An application's instance sends its log when the attempt ends.",
+      this.#isFollowing &&
+        text.isEmpty &&
+        "Nothing has come yet. An application's instance sends its log when the attempt ends.",
       typeof matches === 'number' && `Found in ${plural(matches, 'line')}.`,
       Number(matches) > SHOWN_MATCHES && `The first ${count(SHOWN_MATCHES)} are shown.`,
       !this.#search && this.#isCut && 'Only the end is shown. Search and Download cover all that was kept.',
