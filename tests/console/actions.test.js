@@ -126,7 +126,7 @@ test('typing outlasts Back and the end of a login, and a new role needs no reloa
   await fill(page, { Name: 'typed', Command: 'a long line' });
   await page.goBack();
   await press(page, 'New job');
-  assert.equal(await page.getByLabel('Command').inputValue(), 'a long line');
+  assert.equal(await page.getByLabel('Command', { exact: true }).inputValue(), 'a long line');
 
   await follow(page, 'Tokens');
   await press(page, 'New token');
@@ -149,7 +149,7 @@ test('typing outlasts Back and the end of a login, and a new role needs no reloa
   await logIn(page, 'root', 'pwd');
   await follow(page, 'Jobs');
   await press(page, 'New job');
-  assert.equal(await page.getByLabel('Command').inputValue(), '');
+  assert.equal(await page.getByLabel('Command', { exact: true }).inputValue(), '');
 });
 
 test('an app is uploaded, and an alert for one job takes the defaults', async (t) => {
