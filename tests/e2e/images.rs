@@ -262,6 +262,11 @@ fn the_cache_is_bounded_and_keeps_what_is_in_use() {
     wait_until("the service to have its image", || kept() == "file-a\n");
     for name in ["file-b", "file-c", "file-d"] {
         output(&belfry, json!({ "image": image(name, 10), "command": "true" }));
+        // An image counts as in use until then, so a newer one could go in its place.
+        let folder = belfry.path("data/agent/belfry-work/images").display().to_string();
+        wait_until("it to be synced", || {
+            succeeds(&format!("test -e $(dirname {folder}/*/files/{name})/../layer.json"))
+        });
     }
     wait_until("the others to make way", || kept() == "file-a file-d\n");
     assert_pull_fails(&belfry, json!({ "image": image("file-e", 40), "command": "true" }), "limit of 30 MiB");

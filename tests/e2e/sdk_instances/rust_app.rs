@@ -47,7 +47,7 @@ fn greet(context: &Context) -> Result {
     writeln!(RunLog, "hello {}", context.shard_parameter())?;
     match context.parameter() {
         "fail" => return Err("it was told to fail".into()),
-        "unprintable" => std::panic::panic_any(()),
+        "unprintable" => return Err("".into()),
         "chatter" => context.log("é".repeat(100_000)),
         _ => {}
     }
