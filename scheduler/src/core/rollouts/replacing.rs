@@ -217,8 +217,9 @@ impl Core {
     ) -> Result<(), String> {
         let uid = self.runs[run].records.job();
         let version_spec = |number| self.rollouts.versions[&(uid, number)].spec();
-        let is_safe =
-            [replica.version, version].into_iter().all(|number| version_spec(number).may_have_two_copies());
+        // A job that has just been made exclusive is so at once, also for a shard that keeps its version.
+        let specs = [version_spec(replica.version), version_spec(version), self.catalog[uid].spec()];
+        let is_safe = specs.into_iter().all(|spec| spec.may_have_two_copies());
         if is_safe && (replica.is_misplaced || budget.allowed == 0) {
             if budget.detached >= budget.allowed.max(1) || !replica.is_misplaced && budget.down > 0 {
                 return Err("it waits for another replica to become healthy".into());

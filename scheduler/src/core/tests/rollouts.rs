@@ -159,6 +159,22 @@ fn a_drain_starts_first_where_it_may_and_else_keeps_to_max_unavailable() {
 }
 
 #[test]
+fn no_shard_has_two_copies_while_a_canary_makes_the_job_exclusive() {
+    let mut world = World::with_zones(&["a", "b"], 400);
+    world.settle_on(web("a", 4, |_| {}));
+    world.settle_on(web("b", 4, |spec| {
+        spec.exclusive = true;
+        policy(spec).canary = Some(1);
+    }));
+    world.core.set_drained("agent1", true).unwrap();
+    for _ in 0..50 {
+        world.wait(100);
+        assert!(world.running().iter().sum::<usize>() <= 4, "{:?}", world.running());
+    }
+    assert_eq!(world.running(), [4, 0]);
+}
+
+#[test]
 fn more_shards_restart_the_others_only_if_they_read_the_count() {
     for (command, starts) in [("serve", 3), ("serve --of $BELFRY_SHARD_COUNT", 5)] {
         let mut world = World::with_zones(&["a"], 400);
