@@ -55,8 +55,9 @@ pub trait HistoryReads {
 
     /// Ignores the filter's limit.
     fn count(&self, filter: &RunFilter) -> anyhow::Result<u64> {
-        // Most runs succeed, so it is quicker to count the others.
-        if filter.state == Some(RunState::Succeeded) {
+        // Most runs succeed, so where all are quickly counted, it is quicker to take the others away.
+        let of_any_state = || Search::of(&RunFilter { state: None, ..filter.clone() }, self.names().prefix);
+        if filter.state == Some(RunState::Succeeded) && of_any_state().has_shortcut() {
             let count = |state| self.count(&RunFilter { state, ..filter.clone() });
             let others = [RunState::Failed, RunState::Cancelled, RunState::Skipped];
             let others: anyhow::Result<u64> = others.into_iter().map(Some).map(count).sum();

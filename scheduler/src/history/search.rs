@@ -69,6 +69,10 @@ impl Search {
         format!("SELECT r.run {} ORDER BY {} LIMIT {}", self.sql, self.order, limit.min(i64::MAX as usize))
     }
 
+    pub fn has_shortcut(&self) -> bool {
+        self.shortcut.is_some()
+    }
+
     /// Its rows add up to the count.
     pub fn count(&self) -> String {
         self.shortcut.clone().unwrap_or_else(|| format!("SELECT count(*) {}", self.sql))

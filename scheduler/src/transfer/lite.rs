@@ -78,11 +78,12 @@ pub(super) fn import_all(
         report.note("job", name, outcome);
     }
     let is_live = jobs.iter().any(|job| job.has_instances);
-    if start_at.is_some_and(|time| time < now_millis()) {
+    let start_ahead = start_at.filter(|time| *time >= now_millis());
+    if start_ahead != start_at {
         let what = "--start-at has passed, so the jobs begin now, and the times between do not run";
         report.warnings.push(what.to_owned());
     }
-    report.warnings.extend(match start_at.filter(|time| *time >= now_millis()) {
+    report.warnings.extend(match start_ahead {
         Some(time) if is_live => Some(format!(
             "Lite's instances are running; stop or disable them after their last time before {}, or jobs run twice",
             format_time(time)

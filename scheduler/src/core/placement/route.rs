@@ -69,16 +69,13 @@ impl Placement {
         let last_agent = memory.map_or("", |memory| &memory.last_agent);
         let last_use = |id: &AgentId| memory.and_then(|memory| memory.last_used.get(id));
         let agent = match spec.route() {
-            Route::Spread if only.is_some() => return fleet.emptiest_first(pool, class).find(has_capacity),
+            Route::Spread if only.is_some() => return with_room().find(has_capacity),
             // Spreading over autoscaled agents would keep them all from ever being idle for long.
             Route::Spread if spec.route.is_none() && fleet[emptiest].could_be_returned() => {
-                return fleet
-                    .emptiest_first(pool, class)
-                    .filter(|id| !fleet[*id].could_be_returned())
-                    .find(has_capacity);
+                return with_room().filter(|id| !fleet[*id].could_be_returned()).find(has_capacity);
             }
             Route::Spread => return None,
-            Route::Pack => return fleet.emptiest_first(pool, class).rev().find(has_capacity),
+            Route::Pack => return with_room().rev().find(has_capacity),
             Route::Random => return first_by_hash(hash(tx.last_id() ^ u64::from(item) << 40, "")),
             Route::ConsistentHash => return first_by_hash(hash(item.into(), &spec.name)),
             Route::RoundRobin if are_few() => with_room()
