@@ -78,7 +78,7 @@ pub fn restore(arguments: RestoreArguments) -> Result<(), Failure> {
     println!("Restored {} into {} ({contents})", file.display(), settings.describe_store());
     if !options.resume {
         println!(
-            "Belfry will start paused, since work done after the backup may repeat. To go on: POST /api/v1/cluster/resume"
+            "Belfry will start paused, since work done after the backup may repeat. To go on: belfry cluster --resume"
         );
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use belfry_common::heartbeat::{reconnect_spread, silence_limit};
+use belfry_common::heartbeat::HeartbeatTiming;
 use belfry_common::proto::leader_client::LeaderClient;
 use belfry_common::proto::{
     AgentMessage, AttemptState, FetchRequest, Heartbeat, Hello, KnownAttempt, LocateRequest, Location,
@@ -36,7 +36,10 @@ enum Route {
 
 #[derive(Default)]
 pub struct Counts {
+    /// Each agent counts once for each leader.
     pub welcomed: AtomicU64,
+    /// The further times that an agent joined the same leader.
+    pub rejoined: AtomicU64,
     pub launched: AtomicU64,
     pub last_launch_at: AtomicI64,
     pub acknowledged: AtomicU64,
@@ -51,8 +54,8 @@ pub struct Agents {
 
 struct Agent {
     number: u64,
-    /// Between heartbeats.
-    interval: Duration,
+    timing: HeartbeatTiming,
+    epoch: u64,
     attempts: BTreeMap<u64, Report>,
     fetched: HashSet<Payload>,
     counts: Arc<Counts>,
@@ -81,8 +84,14 @@ impl Agents {
                 routes = urls.iter().map(route).collect();
             }
             let (attempts, fetched, routes) = (BTreeMap::new(), HashSet::new(), routes.clone());
-            let mut agent =
-                Agent { number, interval: Duration::ZERO, attempts, fetched, counts: counts.clone() };
+            let mut agent = Agent {
+                number,
+                timing: HeartbeatTiming::default(),
+                epoch: 0,
+                attempts,
+                fetched,
+                counts: counts.clone(),
+            };
             runtime.spawn(async move {
                 // Real agents are not all started at the same moment.
                 sleep(number as u32 * BETWEEN_STARTS).await;
@@ -90,7 +99,7 @@ impl Agents {
                     if let Some(leader) = find_leader(&routes).await {
                         agent.serve(leader).await;
                     }
-                    sleep(RECONNECT_PAUSE + reconnect_spread(agent.interval).mul_f64(rand::random())).await;
+                    sleep(RECONNECT_PAUSE + agent.timing.reconnect_spread().mul_f64(rand::random())).await;
                 }
             });
         }
@@ -149,27 +158,25 @@ impl Agent {
             client.join(request(UnboundedReceiverStream::new(outgoing))).await.ok()?.into_inner();
         let Kind::Welcome(welcome) = orders.message().await.ok()??.kind? else { return None };
         self.attempts.values().try_for_each(|report| send(agent_message::Kind::Report(report.clone())))?;
-        self.counts.welcomed.fetch_add(1, Relaxed);
-        let (mut interval_ms, mut beat_at, mut heard_at) =
-            (welcome.heartbeat_ms, Instant::now(), Instant::now());
+        let is_again = std::mem::replace(&mut self.epoch, welcome.epoch) == welcome.epoch;
+        if is_again { &self.counts.rejoined } else { &self.counts.welcomed }.fetch_add(1, Relaxed);
+        self.timing.shortest_ms = welcome.heartbeat_ms;
+        let (mut beaten_at, mut heard_at) = (None, Instant::now());
         loop {
+            let interval = self.timing.interval();
             let order = tokio::select! {
                 biased;
                 order = orders.message() => order.ok()??.kind?,
-                () = sleep_until(heard_at + silence_limit(self.interval)) => return None,
-                () = sleep_until(beat_at) => {
-                    send(agent_message::Kind::Heartbeat(Heartbeat { interval_ms }))?;
-                    beat_at = Instant::now() + Duration::from_millis(interval_ms);
+                () = sleep_until(heard_at + self.timing.silence_limit()) => return None,
+                () = sleep_until(beaten_at.map_or(heard_at, |last| last + interval)) => {
+                    send(agent_message::Kind::Heartbeat(Heartbeat { interval_ms: interval.as_millis() as u64 }))?;
+                    beaten_at = Some(Instant::now());
                     continue;
                 }
             };
             heard_at = Instant::now();
             match order {
-                Kind::Heartbeat(asked) if asked.interval_ms > 0 => {
-                    self.interval = Duration::from_millis(asked.interval_ms);
-                    beat_at = beat_at + self.interval - Duration::from_millis(interval_ms);
-                    interval_ms = asked.interval_ms;
-                }
+                Kind::Heartbeat(answer) => self.timing.asked_ms = answer.interval_ms,
                 Kind::Launch(launch) => {
                     let (attempt_id, now) = (launch.attempt_id, Some(now_millis()));
                     let mut report = Report {

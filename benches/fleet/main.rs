@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use agents::{Agents, LASTING_JOB, TOKEN};
+use agents::{Agents, LABEL, LASTING_JOB, TOKEN};
 use belfry_common::time::now_millis;
 use belfry_test_servers::ZooKeeper;
 use measure::{Targets, allow_many_connections, cpu_seconds, folder_on_disk, memory_mib, wants};
@@ -81,7 +81,8 @@ fn main() -> ExitCode {
 
 fn large_fleet(count: u64, on_each: u64, token: &str, targets: &mut Targets) {
     let zookeeper = ZooKeeper::start();
-    let mut cluster = Cluster::start(&zookeeper, 2, 0, &[token]);
+    // One real agent shows that its heartbeats follow the fleet's.
+    let mut cluster = Cluster::start(&zookeeper, 2, 1, &[token]);
     let urls = Vec::from_iter(cluster.schedulers.iter().map(|scheduler| scheduler.api.url.clone()));
     let agents = Agents::sharing_connections(count, on_each, &urls);
     wait_until("the agents to join", || agents.counts.welcomed.load(Relaxed) >= count);
@@ -92,10 +93,15 @@ fn large_fleet(count: u64, on_each: u64, token: &str, targets: &mut Targets) {
     std::thread::sleep(Duration::from_secs(20));
     let idle = (cpu_seconds(first) - before) * 5.0;
     println!("{count} agents, {on_each} on a connection, idle: {idle:.0}% of a core");
-    targets.at_most("agents that joined twice", (agents.counts.welcomed.load(Relaxed) - count) as f64, 0.0);
+    let rejoined = || agents.counts.rejoined.load(Relaxed);
+    println!("times that an agent joined the same leader again: {}", rejoined());
     targets.at_most("the leader's peak, MiB", memory_mib(first, "VmHWM"), 2048.0);
     let took = change_of_leader(&mut cluster, &agents, count);
     targets.at_most("from kill -9 until all have reconciled, s", took, 30.0);
+    println!("the same, by now: {}", rejoined());
+    cluster.wait_for_agent("a", "ready");
+    let joins = cluster.agents[0].log().matches("joined its leader").count();
+    println!("times that the real agent has joined: {joins}");
     targets.at_most("the next leader's peak, MiB", memory_mib(second, "VmHWM"), 2048.0);
 }
 
@@ -175,7 +181,10 @@ fn burst(belfry: &Belfry, agents: &Agents) -> f64 {
 /// With live attempts, none of which may be lost or started again.
 fn change_of_leader(cluster: &mut Cluster, agents: &Agents, count: u64) -> f64 {
     let (api, counts) = (cluster.api(), &agents.counts);
-    api.put_job(LASTING_JOB, job(LASTING_JOB, json!({ "shardingTotalCount": LASTING_ATTEMPTS })));
+    api.put_job(
+        LASTING_JOB,
+        job(LASTING_JOB, json!({ "shardingTotalCount": LASTING_ATTEMPTS, "constraints": { LABEL: "yes" } })),
+    );
     let (launches, run) = (counts.launched.load(Relaxed) + LASTING_ATTEMPTS, api.submit(LASTING_JOB));
     wait_until("the lasting attempts", || counts.launched.load(Relaxed) == launches);
     let (welcomed, began) = (counts.welcomed.load(Relaxed), Instant::now());

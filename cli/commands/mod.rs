@@ -6,6 +6,7 @@ mod backfill;
 mod calendar;
 mod cancel;
 mod check;
+mod cluster;
 pub mod crontab;
 mod delete;
 mod deploy;
@@ -93,6 +94,8 @@ pub enum Command {
     Usage(With<usage::Show>),
     /// List the counted resources, with their holders
     Resources(With<usage::Resources>),
+    /// List the schedulers and say which leads, or end the pause after a restore
+    Cluster(With<cluster::Arguments>),
     /// List agents, with their load
     Agents(With<agents::List>),
     /// Give an agent no more work
@@ -170,6 +173,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
             Command::Calendar(with) => with.run(calendar::show).await,
             Command::Usage(with) => with.run(usage::show).await,
             Command::Resources(with) => with.run(usage::resources).await,
+            Command::Cluster(with) => with.run(cluster::run).await,
             Command::Agents(with) => with.run(agents::list).await,
             Command::Drain(with) => with.run(agents::drain).await,
             Command::Secret(command) => secrets::run(command).await,

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use crate::history::{History, SqlHistory, SqliteHistory};
 pub use crate::store::SecretKeys;
-use crate::store::{SqlStore, SqliteStore, Store, ZkStore};
+use crate::store::{SqlStore, SqliteStore, Store, Unusable, ZkStore, refuse_beside_candidates};
 use crate::zookeeper::Ensemble;
 use belfry_connect::sql::Database;
 
@@ -83,10 +83,22 @@ impl Storage {
             SqliteHistory::check(&self.history_file())?;
         }
         let store = self.open_store(runtime)?;
-        match self.database {
-            Some(_) => Ok((store, self.open_history(runtime)?)),
-            None => Ok((store, Arc::new(SqliteHistory::open_or_replace(&self.history_file())?))),
+        let Some(database) = &self.database else {
+            return Ok((store, Arc::new(SqliteHistory::open_or_replace(&self.history_file())?)));
+        };
+        let history = SqlHistory::open(database, runtime)?;
+        // A database that is down is no reason not to start.
+        if !self.elects_in_database()
+            && let Err(error) = history.ask(refuse_beside_candidates)
+            && error.is::<Unusable>()
+        {
+            return Err(error);
         }
+        Ok((store, Arc::new(history)))
+    }
+
+    pub fn elects_in_database(&self) -> bool {
+        matches!(self.election, Some(ElectionBackend::Sql { .. }))
     }
 
     pub fn open_store(&self, runtime: &Handle) -> anyhow::Result<Box<dyn Store>> {
@@ -99,8 +111,7 @@ impl Storage {
             StateStore::Sql => {
                 let database = self.database.clone().context("event_trace_rdb_url is not set")?;
                 let store = SqlStore::open(database, runtime.clone())?;
-                let is_candidate = matches!(self.election, Some(ElectionBackend::Sql { .. }));
-                Box::new(if is_candidate { store.for_candidate() } else { store })
+                Box::new(if self.elects_in_database() { store.for_candidate() } else { store })
             }
         })
     }

@@ -26,7 +26,10 @@ impl Ensemble {
             connector = connector.with_auth("digest", digest.as_bytes());
         }
         let connected = match &self.tls {
-            None => connector.connect(&self.servers).await.map_err(failure),
+            None => connector.connect(&self.servers).await.map_err(|error| match error {
+                Error::Timeout => anyhow::anyhow!("{error}; if that is its secureClientPort, set zk_tls_ca"),
+                other => failure(other),
+            }),
             Some(tls) => match connector.with_tls(tls.options()?).secure_connect(&self.servers).await {
                 Err(error @ (Error::Timeout | Error::NoHosts)) => {
                     Err(tls.find_problem(&self.servers).await.map_or(error.into(), anyhow::Error::msg))

@@ -91,6 +91,10 @@ fn a_restore_starts_paused_and_repeats_no_attempt_by_itself() {
     assert_eq!([&belfry.run(&held)["reason"]["code"], &belfry.explain("tick")["code"]], ["paused", "paused"]);
     assert_eq!(belfry.get("/api/v1/cluster")["paused"], true);
     let resumed_at = belfry_common::time::now_millis();
+    let listed = format!("SCHEDULER ROLE {} leader", belfry.url);
+    let cluster = |arguments| Vec::from_iter(success(belfry.cli(arguments)).split_whitespace()).join(" ");
+    assert!(cluster(&["cluster"]).starts_with(&format!("{listed} The cluster is paused")));
+    assert_eq!(cluster(&["cluster", "--resume"]), listed);
     assert_eq!(belfry.post("/api/v1/cluster/resume")["paused"], false);
     assert_eq!(belfry.finished(&held)["state"], "succeeded");
     wait_until("the schedule to go on", || {

@@ -90,6 +90,6 @@ fn a_single_scheduler_outlasts_its_database_and_yields_to_a_second() {
     let second = Belfry::start(&[&url, "state_store=sql", "local_agent=false"]);
     let _ = first.request("POST", "/api/v1/jobs/job/runs").send();
     wait_until("the first to end", || !is_alive(first.pid()));
-    assert!(first.log_text().contains("zk_servers: schedulers that share a store need it"));
+    assert!(first.log_text().contains("schedulers that share a store need an election"));
     assert_eq!(second.runs("job=job").len(), 1);
 }

@@ -67,6 +67,7 @@ fn s1_a_new_leader_adopts_running_tasks() {
 fn a_leader_whose_process_has_ended_is_replaced_before_its_timeout() {
     let zookeeper = zookeeper!();
     let mut cluster = Cluster::start(&zookeeper, 2, 0, &["election_timeout=1h"]);
+    cluster.wait_until_watched();
     cluster.end_leader(Signal::KILL);
     wait_until("the reason", || cluster.schedulers[1].server.log().contains("has ended, and was deposed"));
 }

@@ -28,6 +28,7 @@ fn a_cluster_outlasts_its_leaders_and_its_database(mut database: Database) {
     let mut cluster = Cluster::on_database(&database.url(), &["election_timeout=1h"]).filled(3, 0);
     wait_for_list(&cluster, &[0, 1, 2]);
     deploy(&cluster.schedulers[2].api, &cluster, "one");
+    cluster.wait_until_watched();
     assert_eq!(cluster.end_leader(Signal::KILL), 0);
     wait_for_list(&cluster, &[1, 2]);
     assert_eq!(cluster.end_leader(Signal::TERM), 1);
@@ -186,14 +187,50 @@ fn a_standby_whose_clock_is_a_day_ahead_deposes_nobody() {
 }
 
 #[test]
+fn a_step_of_the_databases_clock_deposes_nobody() {
+    let database = database!(Kind::PostgreSql);
+    let cluster = Cluster::on_database(&database.url(), &["election_timeout=6s"]).filled(3, 0);
+    wait_for_list(&cluster, &[0, 1, 2]);
+    let before = epoch(&cluster);
+    for step in ["- 60000", "+ 60000", "- 60000"] {
+        database.sql(&format!("UPDATE belfry_schedulers SET renewed_at = renewed_at {step}"));
+        let stale = "SELECT count(*) FROM belfry_schedulers WHERE abs(renewed_at - extract(epoch FROM now()) * 1000) > 30000";
+        wait_until("all to renew their rows", || database.sql(stale) == "0");
+    }
+    let places = database.sql("SELECT place FROM belfry_schedulers ORDER BY place");
+    assert_eq!((places.as_str(), epoch(&cluster)), ("1\n2\n3", before));
+}
+
+#[test]
+fn a_scheduler_that_waits_for_a_lock_leaves_no_connection_behind() {
+    let database = database!(Kind::PostgreSql);
+    let cluster = Cluster::on_database(&database.url(), &[]).filled(1, 0);
+    // A commit that waits for a missing replica keeps its locks.
+    let set_replicas = |names: &str| {
+        database.sql(&format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
+        database.sql("SELECT pg_reload_conf()");
+    };
+    set_replicas("gone");
+    let waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%belfry_schedulers%'";
+    let first = wait_for("a renewal to wait", || database.sql(waiting).lines().next().map(str::to_owned));
+    wait_until("the server to end that wait", || !database.sql(waiting).lines().any(|pid| pid == first));
+    set_replicas("");
+    assert_eq!(cluster.leader(), 0);
+}
+
+#[test]
 fn settings_that_would_split_the_cluster_are_refused() {
     let database = database!(Kind::PostgreSql);
     let cluster = Cluster::on_database(&database.url(), &[]).filled(1, 0);
     let (before, url) = (epoch(&cluster), format!("event_trace_rdb_url={}", database.url()));
     for (settings, said) in [
-        ([url.as_str(), "state_store=sql", "local_agent=false"], "uses this store with election=sql"),
+        ([url.as_str(), "state_store=sql", "local_agent=false"], "uses this database with election=sql"),
+        ([&url, "state_store=sqlite", "local_agent=false"], "uses this database with election=sql"),
         ([&url, "election=sql", "state_store=sqlite"], "must be sql with election=sql"),
-        ([&url.replace("word", "x"), "election=sql", "state_store=sql"], "password authentication failed"),
+        (
+            [&url.replace("word", "x"), "election=sql", "state_store=sql"],
+            ": password authentication failed for user \"belfry\"\n",
+        ),
     ] {
         let (code, printed) = outcome(Belfry::stopped(&settings).command());
         assert!(code == 2 && printed.contains(said), "{code} {printed}");

@@ -36,6 +36,21 @@ fn a_folder_runs_without_a_file_server_and_survives_a_backup() {
 }
 
 #[test]
+fn an_upload_that_a_backup_lacks_is_named_by_backup_and_by_restore() {
+    let belfry = Belfry::start(&[]);
+    deploy(&belfry, &belfry, "one");
+    std::fs::remove_dir_all(belfry.path("data/artifacts")).unwrap();
+    let (restored, file) = (Belfry::stopped(&[]), belfry.path("backup").display().to_string());
+    for (command, said) in [
+        (belfry.subcommand(&["backup", &file]), "the upload of app 'shop' is left out"),
+        (restored.subcommand(&["restore", &file]), "the backup lacks the upload of app 'shop'"),
+    ] {
+        let (code, printed) = outcome(command);
+        assert!(code == 0 && printed.contains(said), "{printed}");
+    }
+}
+
+#[test]
 fn a_bad_upload_changes_nothing() {
     let belfry = Belfry::start(&["app_max_fetched_mb=1"]);
     deploy(&belfry, &belfry, "one");

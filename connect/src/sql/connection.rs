@@ -22,9 +22,12 @@ const BYTES_AT_ONCE: usize = 2 << 20;
 /// A leader that freezes inside a transaction must not keep its locks from the next, so the server is
 /// told to end such a session. A commit must also be durable, whatever the server's default.
 ///
+/// The server does not notice that a client has given up while it waits for a lock. Without a limit of its own,
+/// each new try would take one more of its connections, as when commits wait for a replica that is down.
+///
 /// Nothing is set for the whole session, which a pooler such as pgbouncer lends to other clients between transactions.
 const POSTGRES_SETUP: &str =
-    "SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL client_min_messages = error;
+    "SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL client_min_messages = error; SET LOCAL lock_timeout = '8s';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 const MARIADB_SETUP: &str = "SET SESSION idle_transaction_timeout = 2, net_read_timeout = 2";
 /// MySQL cannot tell an idle transaction from an idle connection, so this is undone after each commit.
@@ -272,9 +275,9 @@ fn within<T>(
 #[error("no answer within {} s", .0.as_secs())]
 pub(super) struct NoAnswer(Duration);
 
-/// The driver's error, which repeats its cause in its own message, without that cause.
+/// The driver's error, without the cause that its message repeats, and without the line of the server's source.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
+#[error("{}", .0.as_database_error().map_or_else(|| .0.to_string(), |own| own.message().to_owned()))]
 pub(super) struct Failure(pub sqlx::Error);
 
 pub(super) fn marks(count: usize) -> String {

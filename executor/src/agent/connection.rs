@@ -1,10 +1,9 @@
 //! One stream to a leader, from the search for it until it breaks or falls silent.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use belfry_common::heartbeat::silence_limit;
+use belfry_common::heartbeat::HeartbeatTiming;
 use belfry_common::proto::leader_client::LeaderClient;
 use belfry_common::proto::{AgentMessage, Heartbeat, Hello, agent_message, leader_message::Kind};
 use futures_util::stream::{PollNext, select_with_strategy};
@@ -17,13 +16,11 @@ use tonic::transport::Channel;
 
 use super::locate::{Search, refusal};
 
-const MIN_INTERVAL_MS: u64 = 100;
 const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
     search: Search,
-    /// Between heartbeats, as the last leader asked.
-    interval: Duration,
+    timing: watch::Sender<HeartbeatTiming>,
     pub outbox: Outbox,
     small: UnboundedReceiver<AgentMessage>,
     large: UnboundedReceiver<AgentMessage>,
@@ -45,14 +42,14 @@ impl Outbox {
 }
 
 impl Connection {
-    pub fn new(search: Search, hello: Hello, interval: Duration) -> Self {
+    pub fn new(search: Search, hello: Hello, timing: watch::Sender<HeartbeatTiming>) -> Self {
         let ((to_small, small), (to_large, large)) = (unbounded_channel(), unbounded_channel());
         // It must come first, whatever its size.
         let _ = to_small.send(agent_message::Kind::Hello(hello).into());
-        Self { search, interval, outbox: Outbox { small: to_small, large: to_large }, small, large }
+        Self { search, timing, outbox: Outbox { small: to_small, large: to_large }, small, large }
     }
 
-    /// Passes on the `Welcome`, every later order, and the heartbeats that change the interval.
+    /// Passes on the `Welcome` and every later order.
     pub async fn run(self, deliver: impl Fn(Kind)) -> anyhow::Result<Infallible> {
         let (url, client) = self.search.clone().run().await?;
         self.follow(client, deliver).await.with_context(|| format!("no leader at {url}"))
@@ -66,9 +63,10 @@ impl Connection {
         let (small, large) =
             (UnboundedReceiverStream::new(self.small), UnboundedReceiverStream::new(self.large));
         let outgoing = select_with_strategy(small, large, |(): &mut ()| PollNext::Left);
-        let joined = timeout(silence_limit(self.interval), client.join(self.search.request(outgoing)?)).await;
+        let timing = || *self.timing.borrow();
+        let joined = timeout(timing().silence_limit(), client.join(self.search.request(outgoing)?)).await;
         let mut orders = joined.ok().context("it does not answer")?.map_err(refusal)?.into_inner();
-        let welcome = match next_order(&mut orders, self.interval).await? {
+        let welcome = match next_order(&mut orders, timing()).await? {
             Some(Kind::Welcome(welcome)) => welcome,
             Some(Kind::Refusal(why)) => bail!("it refused this agent: {why}"),
             Some(Kind::NameTaken(why)) => {
@@ -78,36 +76,25 @@ impl Connection {
             _ => bail!("it did not begin with a welcome"),
         };
         self.search.check_epoch(&welcome.cluster_id, welcome.epoch)?;
-        let interval = watch::Sender::new(welcome.heartbeat_ms.max(MIN_INTERVAL_MS));
-        let mut intervals = interval.subscribe();
+        self.timing.send_modify(|timing| timing.shortest_ms = welcome.heartbeat_ms);
         deliver(Kind::Welcome(welcome));
         let beat = async {
+            let mut changes = self.timing.subscribe();
             loop {
-                let (sent_at, interval_ms) = (Instant::now(), *intervals.borrow());
+                let (sent_at, interval_ms) = (Instant::now(), timing().interval().as_millis() as u64);
                 let heartbeat = agent_message::Kind::Heartbeat(Heartbeat { interval_ms });
                 ensure!(self.outbox.send(heartbeat), "the stream has closed");
-                let next_at = |interval_ms: u64| sent_at + Duration::from_millis(interval_ms);
-                let mut due = next_at(interval_ms);
-                while timeout_at(due, intervals.changed()).await.is_ok() {
-                    due = next_at(*intervals.borrow());
-                }
+                while timeout_at(sent_at + timing().interval(), changes.changed()).await.is_ok() {}
             }
         };
         let listen = async {
-            // A new leader of a large fleet is busy at first.
-            let mut expected = self.interval;
             loop {
-                match next_order(&mut orders, expected).await? {
-                    Some(Kind::Heartbeat(Heartbeat { interval_ms })) => {
-                        let asked = Duration::from_millis(interval_ms);
-                        if interval_ms >= MIN_INTERVAL_MS && interval_ms != *interval.borrow() {
-                            interval.send_replace(interval_ms);
-                        }
-                        if std::mem::replace(&mut expected, asked) != asked {
-                            deliver(Kind::Heartbeat(Heartbeat { interval_ms }));
-                        }
+                match next_order(&mut orders, timing()).await? {
+                    Some(Kind::Heartbeat(answer)) if answer.interval_ms != timing().asked_ms => {
+                        self.timing.send_modify(|timing| timing.asked_ms = answer.interval_ms)
                     }
-                    order => order.into_iter().for_each(&deliver),
+                    Some(Kind::Heartbeat(_)) | None => {}
+                    Some(order) => deliver(order),
                 }
             }
         };
@@ -121,9 +108,9 @@ impl Connection {
 /// `None` for an order that this version does not know.
 async fn next_order(
     orders: &mut Streaming<belfry_common::proto::LeaderMessage>,
-    interval: Duration,
+    timing: HeartbeatTiming,
 ) -> anyhow::Result<Option<Kind>> {
-    let limit = silence_limit(interval);
+    let limit = timing.silence_limit();
     let received = timeout(limit, orders.message())
         .await
         .ok()

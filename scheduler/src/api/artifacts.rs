@@ -62,8 +62,8 @@ pub(super) fn check_agent_or_peer(services: &Services, request: &Parts) -> Reply
 
 pub(super) fn check_peer(services: &Services, request: &Parts) -> Reply<()> {
     let given = token_of(request)?;
-    let is_peer = services.artifacts.peer_token().is_some_and(|token| same(&token, given));
-    is_peer
+    let starting = || ApiError::unavailable("this scheduler is starting, and cannot check the token yet");
+    same(&services.artifacts.peer_token().ok_or_else(starting)?, given)
         .then_some(())
         .ok_or_else(|| unauthorized("this is only for the agents and schedulers of the cluster"))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use belfry_common::proto::{LeaderMessage, LogChunk, ReadLog, leader_message::Kind};
+use belfry_common::proto::{Heartbeat, LeaderMessage, LogChunk, ReadLog, leader_message::Kind};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::core::LinkId;
@@ -19,6 +19,8 @@ pub struct Links(Arc<Mutex<Table>>);
 struct Table {
     links: HashMap<LinkId, Link>,
     last_number: u64,
+    /// What the core wants between heartbeats.
+    heartbeat_ms: u64,
 }
 
 struct Link {
@@ -36,6 +38,21 @@ pub struct OpenLink {
     pub orders: mpsc::UnboundedReceiver<LeaderMessage>,
     /// Completes when the link is closed.
     pub closed: oneshot::Receiver<()>,
+}
+
+impl Table {
+    fn send(&mut self, link: LinkId, order: Kind) {
+        let Some(open) = self.links.get_mut(&link) else { return };
+        match (&mut open.held, order) {
+            (Some(held), Kind::Acknowledge(attempt)) => held.push(attempt),
+            (held, order) => {
+                let held = held.iter_mut().flat_map(|held| held.drain(..)).map(Kind::Acknowledge);
+                for order in [order].into_iter().chain(held) {
+                    (open.deliver)(link, order);
+                }
+            }
+        }
+    }
 }
 
 impl Links {
@@ -63,17 +80,19 @@ impl Links {
 
     /// An order for a closed link is dropped; reconciliation repeats it.
     pub fn send(&self, link: LinkId, order: Kind) {
+        self.table().send(link, order);
+    }
+
+    pub fn set_heartbeat_ms(&self, interval_ms: u64) {
+        self.table().heartbeat_ms = interval_ms;
+    }
+
+    /// Gives the answer. It names an interval only to an agent that `adapts`.
+    pub fn answer_heartbeat(&self, link: LinkId, adapts: bool) -> Heartbeat {
         let mut table = self.table();
-        let Some(open) = table.links.get_mut(&link) else { return };
-        match (&mut open.held, order) {
-            (Some(held), Kind::Acknowledge(attempt)) => held.push(attempt),
-            (held, order) => {
-                let held = held.iter_mut().flat_map(|held| held.drain(..)).map(Kind::Acknowledge);
-                for order in [order].into_iter().chain(held) {
-                    (open.deliver)(link, order);
-                }
-            }
-        }
+        let answer = Heartbeat { interval_ms: if adapts { table.heartbeat_ms } else { 0 } };
+        table.send(link, Kind::Heartbeat(answer));
+        answer
     }
 
     /// Sending each alone would cost as much as sending a launch. Only an agent that is leaving waits for them.
@@ -84,10 +103,6 @@ impl Links {
                 (open.deliver)(link, Kind::Acknowledge(attempt));
             }
         }
-    }
-
-    pub fn count(&self) -> usize {
-        self.table().links.len()
     }
 
     pub fn close(&self, link: LinkId) {

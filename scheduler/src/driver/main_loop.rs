@@ -117,7 +117,7 @@ impl MainLoop {
             }
             if error.is::<Superseded>() && self.parts.alone {
                 return Err(error.context(
-                    "zk_servers: schedulers that share a store need it for their election, or election=sql",
+                    "schedulers that share a store need an election, so give all of them election=sql or zk_servers",
                 ));
             }
             if self.term() != Some(term) {
@@ -179,7 +179,7 @@ impl MainLoop {
             tracing::info!("leading with epoch {epoch}");
         }
         if core.is_paused() {
-            tracing::warn!("paused after a restore: nothing runs until POST /api/v1/cluster/resume");
+            tracing::warn!("paused after a restore: nothing runs until `belfry cluster --resume`");
         }
         Ok(core)
     }
@@ -270,6 +270,7 @@ impl MainLoop {
             self.parts.store.commit(core.epoch(), &tick.writes)?;
             core.set_store_bytes(self.parts.store.bytes());
         }
+        self.parts.links.set_heartbeat_ms(core.heartbeat_ms());
         self.logouts.note(&tick.writes);
         self.waiting.note(&tick);
         if !tick.writes.is_empty()

@@ -29,7 +29,10 @@ pub(super) async fn until_gone(url: &str) {
         };
         match timeout(CONNECT_LIMIT, connecting).await {
             Ok(Ok(mut stream)) => {
-                reached = stream.peer_addr().ok().or(reached);
+                if reached.is_none() {
+                    tracing::info!("watching the leader at {url}, to replace it at once if its process ends");
+                    reached = stream.peer_addr().ok();
+                }
                 let since = Instant::now();
                 // The leader sends nothing, and closes an idle connection after a minute.
                 let _ = stream.read_u8().await;

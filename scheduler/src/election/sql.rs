@@ -3,6 +3,7 @@
 //! Each renews its row four times in its timeout, and deletes the rows that have expired by the
 //! database's clock. MySQL cannot tell a client of a change, so all of them poll.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -27,14 +28,14 @@ pub(super) struct Runner {
     candidacy: Candidacy,
     table: Arc<Mutex<CandidateTable>>,
     place: Option<i64>,
-    /// After an outage every row has expired, so the others get until then to renew theirs.
-    spare_others_until: Instant,
+    /// By each row's place and last renewal, when this scheduler first saw it so. `None` before its first read.
+    first_seen: Option<HashMap<(i64, i64), Instant>>,
 }
 
 impl Runner {
     pub fn new(candidacy: Candidacy, database: Database) -> Self {
         let table = Arc::new(Mutex::new(CandidateTable::new(database, Handle::current())));
-        Self { candidacy, table, place: None, spare_others_until: Instant::now() }
+        Self { candidacy, table, place: None, first_seen: None }
     }
 
     pub async fn run(mut self, mut stopped: oneshot::Receiver<()>) -> anyhow::Result<()> {
@@ -65,7 +66,7 @@ impl Runner {
         let place = self.take_place().await?;
         // When the row was last renewed, and with which epoch.
         let mut renewed: Option<(Instant, Option<u64>)> = None;
-        // The place of the leader whose process is watched.
+        // The first place in line. Its process is watched unless it is ours.
         let (mut watched, mut gone): (_, BoxFuture<()>) = (place, pending().boxed());
         let part = |current: &Leadership| (current.epoch, current.wants_step_down);
         loop {
@@ -77,7 +78,7 @@ impl Runner {
                 let is_after_outage =
                     renewed.map_or(!is_first_try, |(at, _)| at.elapsed() > self.candidacy.timeout);
                 if is_after_outage {
-                    self.spare_others_until = Instant::now() + self.candidacy.timeout / 2;
+                    self.first_seen = Some(HashMap::new());
                 }
                 renewed = Some((began, epoch));
             }
@@ -102,7 +103,7 @@ impl Runner {
                 self.candidacy.lead();
             }
             tokio::select! {
-                () = sleep(POLL_PAUSE) => {}
+                () = sleep(POLL_PAUSE.min(self.candidacy.timeout / 8)) => {}
                 _ = self.candidacy.leadership.until_changed(&known, part) => {}
                 () = &mut gone => {
                     gone = pending().boxed();
@@ -136,27 +137,42 @@ impl Runner {
 
     /// The rows that remain once the expired ones are deleted. Ours is among them.
     async fn read_line(&mut self, place: i64) -> anyhow::Result<Vec<CandidateRow>> {
-        let may_delete = Instant::now() >= self.spare_others_until;
-        let read = move |table: &mut CandidateTable| {
-            let line = table.rows()?;
-            // A scheduler whose own row has expired has stalled, or the database's clock has jumped.
-            let is_live = line.iter().any(|row| row.place == place && !row.is_expired);
-            let expired = Vec::from_iter(line.iter().filter(|row| row.is_expired && is_live && may_delete));
-            if expired.is_empty() {
-                return Ok(line);
-            }
-            for row in expired {
-                table.remove_unless_renewed(row)?;
-                tracing::warn!("the scheduler at {} is silent, and loses its place", row.candidate.url);
-            }
-            table.rows()
-        };
-        let line = self.call(read).await?;
+        let mut line = self.call(CandidateTable::rows).await?;
+        let silent = self.silent_places(&line);
+        // A scheduler whose own row has expired has stalled, or the database's clock has jumped.
+        if !silent.is_empty() && line.iter().any(|row| row.place == place && !row.is_expired) {
+            let remove = move |table: &mut CandidateTable| {
+                for row in line.iter().filter(|row| silent.contains(&row.place)) {
+                    table.remove_unless_renewed(row)?;
+                    tracing::warn!("the scheduler at {} is silent, and loses its place", row.candidate.url);
+                }
+                table.rows()
+            };
+            line = self.call(remove).await?;
+        }
         self.place =
             self.place.filter(|_| line.iter().any(|row| row.place == place && row.id == self.candidacy.id));
         ensure!(self.place.is_some(), LOST_PLACE);
         self.candidacy.list_schedulers(line.iter().map(|row| row.candidate.url.clone()).collect());
         Ok(line)
+    }
+
+    /// After an outage or a step of the database's clock every row has expired. So one that is seen to be renewed
+    /// within half its timeout is spared.
+    fn silent_places(&mut self, line: &[CandidateRow]) -> Vec<i64> {
+        let (earlier, now) = (self.first_seen.take(), Instant::now());
+        let (first_seen, mut silent) = (self.first_seen.insert(HashMap::new()), Vec::new());
+        for row in line {
+            let renewal = (row.place, row.renewed_at);
+            let since = earlier.as_ref().and_then(|seen| seen.get(&renewal).copied()).unwrap_or(now);
+            first_seen.insert(renewal, since);
+            let has_had_time = now - since >= Duration::from_millis(row.candidate.timeout_ms / 2);
+            // A cluster that starts again need not wait for the rows that it has left.
+            if row.is_expired && (has_had_time || earlier.is_none()) {
+                silent.push(row.place);
+            }
+        }
+        silent
     }
 
     /// A call that hangs ends the term in good time, and is then waited for, so that calls never pile up.

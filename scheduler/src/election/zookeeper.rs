@@ -159,11 +159,7 @@ impl Runner {
             let url = decode(first, &data)?.url;
             tokio::select! {
                 outcome = self.depose_when_silent(client, first) => outcome?,
-                () = until_gone(&url) => {
-                    if if_present(client.delete(first, None).await)?.is_some() {
-                        tracing::warn!("the leader at {url} has ended, and was deposed");
-                    }
-                }
+                () = until_gone(&url) => depose(client, first, None, format!("{url} has ended")).await?,
             }
         }
         self.candidacy.leadership.update(|current| current.leader = None);
@@ -178,11 +174,7 @@ impl Runner {
             self.candidacy.follow(leader);
             if timeout(wait_limit, changes.changed()).await.is_err() {
                 // The version keeps a leader that has just spoken, so a stalled standby can do no harm.
-                match client.delete(first, Some(stat.version)).await {
-                    Ok(()) => tracing::warn!("the leader at {url} is silent, and was deposed"),
-                    Err(Error::BadVersion | Error::NoNode) => {}
-                    Err(error) => return Err(failure(error)),
-                }
+                depose(client, first, Some(stat.version), format!("{url} is silent")).await?;
             }
         }
         Ok(())
@@ -216,6 +208,20 @@ impl Runner {
     fn describe(&self, epoch: Option<u64>) -> Vec<u8> {
         self.candidacy.describe(epoch).encode_to_vec()
     }
+}
+
+/// In a task of its own, since the change of the line cancels the caller before ZooKeeper's answer comes.
+async fn depose(client: &Client, node: &str, version: Option<i32>, cause: String) -> anyhow::Result<()> {
+    let (client, node) = (client.clone(), node.to_owned());
+    let deletion = tokio::spawn(async move {
+        match client.delete(&node, version).await {
+            Ok(()) => tracing::warn!("the leader at {cause}, and was deposed"),
+            Err(Error::BadVersion | Error::NoNode) => {}
+            Err(error) => return Err(failure(error)),
+        }
+        Ok(())
+    });
+    deletion.await?
 }
 
 fn decode(path: &str, data: &[u8]) -> anyhow::Result<Candidate> {

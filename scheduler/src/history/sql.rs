@@ -71,6 +71,11 @@ impl SqlHistory {
         writer.check("event_trace_rdb_url")?;
         Ok(Self { writer: writer.into(), reader: session().into(), trace_reader: session().into() })
     }
+
+    /// For a question about the database that is not the history's own.
+    pub fn ask<T>(&self, query: impl Fn(&mut Connection) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        lock(&self.writer).with(query)
+    }
 }
 
 impl HistoryReads for SqlHistory {
@@ -126,7 +131,7 @@ impl History for SqlHistory {
     }
 
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
-        lock(&self.trace_reader).with(|sql| search.run(sql, None))
+        lock(&self.trace_reader).with(|sql| search.run(sql, Default::default()))
     }
 }
 

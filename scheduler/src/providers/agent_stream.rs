@@ -18,7 +18,7 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::Mesos;
-use crate::core::{AgentTimeout, LinkId};
+use crate::core::LinkId;
 use crate::driver::Driver;
 use crate::driver::links::Links;
 use crate::election::leadership::{Leadership, LeadershipWatch};
@@ -44,7 +44,6 @@ pub struct AgentGate {
     pub token: Option<String>,
     /// Takes the streams of Mesos executors.
     pub mesos: Option<Mesos>,
-    pub agent_timeout: AgentTimeout,
 }
 
 impl AgentGate {
@@ -153,11 +152,8 @@ impl AgentGate {
             if let Some(Kind::Heartbeat(heard)) = message.kind {
                 // A Mesos executor's timeout does not grow.
                 let adapts = heard.interval_ms > 0 && mesos.is_none();
-                let interval_ms =
-                    if adapts { self.agent_timeout.heartbeat_ms_among(self.links.count()) } else { 0 };
                 // Answered here, so that a slow commit does not make agents leave.
-                self.links.send(link, leader_message::Kind::Heartbeat(Heartbeat { interval_ms }));
-                answered.send_replace(Heartbeat { interval_ms });
+                answered.send_replace(self.links.answer_heartbeat(link, adapts));
             }
             match (message.kind, mesos) {
                 (Some(Kind::LogChunk(chunk)), _) => self.links.deliver_log(link, chunk),

@@ -59,6 +59,9 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
     let host = settings.advertised_host(listener.local_addr()?);
     let url = format!("{}://{host}", if tls.is_some() { "https" } else { "http" });
     warn_of_risks(&settings);
+    if storage.elects_in_database() {
+        tracing::info!("the election and the store are in {}", storage.describe_store());
+    }
 
     let opening = storage.clone();
     let (store, history) = tokio::task::spawn_blocking(move || opening.open(&Handle::current())).await??;
@@ -101,7 +104,6 @@ pub async fn start(settings: Settings) -> anyhow::Result<Scheduler> {
         links: links.clone(),
         leadership: leadership.clone(),
         token: settings.agent_token.clone(),
-        agent_timeout: settings.core.agent_timeout,
     };
     let artifacts = Arc::new(Artifacts {
         store: ArtifactStore::in_data_dir(&storage.data_dir),
@@ -256,6 +258,11 @@ fn warn_of_risks(settings: &Settings) {
     if storage.ensemble().is_some_and(|ensemble| ensemble.digest.is_none()) {
         tracing::warn!(
             "zk_digest is not set, so whoever reaches ZooKeeper can read Belfry's keys and have agents run any command"
+        );
+    }
+    if storage.elects_in_database() && !settings.zk_defaults.servers.is_empty() {
+        tracing::warn!(
+            "with election=sql, a store in the ZooKeeper of zk_servers is not used; `belfry backup` and `belfry restore` move its jobs"
         );
     }
     if storage.state != StateStore::Sqlite && storage.state_file().exists() {

@@ -1,13 +1,16 @@
 //! The table in which schedulers that elect through their database stand in line.
 //!
-//! Each renews only its own row, so one that freezes inside a transaction holds up no other's renewal.
+//! Each renews only its own row. One that freezes inside a transaction holds up only another's deletion of that row,
+//! until the server ends its session.
 //! Every time in it is from the database's clock.
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use belfry_common::proto::Candidate;
 use belfry_connect::sql::{Connection, Database, Part, Session, Table, Value};
 use prost::Message;
 use tokio::runtime::Handle;
+
+use super::Unusable;
 
 const PART: Part = Part {
     name: "election",
@@ -30,7 +33,7 @@ pub struct CandidateRow {
     pub candidate: Candidate,
     /// It has not been renewed within its timeout.
     pub is_expired: bool,
-    renewed_at: i64,
+    pub renewed_at: i64,
 }
 
 impl CandidateTable {
@@ -46,6 +49,7 @@ impl CandidateTable {
     /// Takes the last place, and drops any that `id` had.
     pub fn join(&mut self, id: &str, candidate: &Candidate) -> anyhow::Result<i64> {
         let encoded = candidate.encode_to_vec();
+        // This part has no leader to fence, so its `epoch` holds the last place that was given.
         self.0.exclusively(|sql, last_place| {
             let place = last_place as i64 + 1;
             PART.set_epoch(sql, place as u64)?;
@@ -97,12 +101,19 @@ impl CandidateTable {
     }
 }
 
-/// The URL of a scheduler that stands in line, if there is one. It makes no table.
-pub(super) fn any_live_candidate(sql: &mut Connection) -> anyhow::Result<Option<String>> {
+/// For a scheduler that is not in this election. Beside one that is, it would take the store from that one for
+/// ever, or serve an empty cluster. It makes no table.
+pub fn refuse_beside_candidates(sql: &mut Connection) -> anyhow::Result<()> {
     if sql.run("SELECT format FROM belfry_parts WHERE part = ?", &[Value::Text(PART.name)])?.is_empty() {
-        return Ok(None);
+        return Ok(());
     }
-    Ok(read_rows(sql)?.into_iter().find(|row| !row.is_expired).map(|row| row.candidate.url))
+    match read_rows(sql)?.into_iter().find(|row| !row.is_expired) {
+        Some(row) => bail!(Unusable(format!(
+            "election: the scheduler at {} uses this database with election=sql; give every scheduler the same settings",
+            row.candidate.url
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn read_rows(sql: &mut Connection) -> anyhow::Result<Vec<CandidateRow>> {

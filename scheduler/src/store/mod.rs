@@ -15,7 +15,7 @@ use belfry_common::proto::{IdentityRecord, Record, record::Kind};
 use prost::Message;
 
 pub use belfry_connect::{Unusable, check_format};
-pub use candidates::{CandidateRow, CandidateTable};
+pub use candidates::{CandidateRow, CandidateTable, refuse_beside_candidates};
 pub use sealed::{SealedStore, SecretKeys};
 pub use sql::SqlStore;
 pub use sqlite::SqliteStore;

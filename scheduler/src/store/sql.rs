@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use belfry_common::hash::stable_hash;
 use belfry_common::proto::{IdentityRecord, Record};
 use tokio::runtime::Handle;
 
-use super::candidates::any_live_candidate;
-use super::{FORMAT_VERSION, Store, Superseded, Unusable, as_identity, decode_record};
+use super::candidates::refuse_beside_candidates;
+use super::{FORMAT_VERSION, Store, Superseded, as_identity, decode_record};
 use crate::core::{Key, Write};
 use belfry_connect::sql::{AnySql, Database, Part, Session, Table, Value};
 
@@ -65,14 +65,8 @@ impl SqlStore {
 impl Store for SqlStore {
     fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
         self.session.exclusively(|sql, previous| {
-            // Two elections would take the lead from each other for ever.
-            if !self.is_candidate
-                && let Some(url) = any_live_candidate(sql)?
-            {
-                let advice = "give every scheduler the same settings";
-                bail!(Unusable(format!(
-                    "election: the scheduler at {url} uses this store with election=sql; {advice}"
-                )));
+            if !self.is_candidate {
+                refuse_beside_candidates(sql)?;
             }
             let epoch = wall_micros.max(previous + 1);
             PART.raise_format(sql)?;

@@ -1,19 +1,19 @@
 //! `belfry backup`: the store as it was at one moment, and the history up to that moment.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use belfry_common::app::artifact_digest;
+
 use belfry_common::id::RunId;
-use belfry_common::proto::{ArchivedRun, ArtifactPiece, LogRecord, VersionRecord, backup_item::Kind, record};
+use belfry_common::proto::{ArchivedRun, ArtifactPiece, LogRecord, backup_item::Kind, record};
 use tokio::runtime::Handle;
 
-use super::Contents;
 use super::file::Writer;
+use super::{Contents, upload_of};
 use crate::artifacts::ArtifactStore;
 use crate::history::{DamagedHistory, History};
 use crate::settings::Settings;
@@ -42,7 +42,7 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
     let cannot_write = || format!("cannot write {}", path.display());
     let mut file = Writer::create(path).with_context(cannot_write)?;
     let (mut last_id, mut stored_runs) = (0, HashMap::new());
-    let (mut uploads, mut stored_minutes) = (BTreeSet::new(), BTreeSet::new());
+    let (mut uploads, mut stored_minutes) = (BTreeMap::new(), BTreeSet::new());
     let mut has_warned = false;
     for mut record in records {
         storage.secret_keys.seal(&mut record);
@@ -55,10 +55,8 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
                 "secrets_key_file does not open the sealed secrets; a restore will need the scheduler's key"
             );
         }
+        uploads.extend(upload_of(&record).map(|(app, sha256)| (sha256.to_owned(), app.to_owned())));
         match &record.kind {
-            Some(record::Kind::App(app) | record::Kind::Version(VersionRecord { app: Some(app), .. })) => {
-                uploads.extend(app.spec.as_ref().and_then(|app| artifact_digest(&app.url)).map(str::to_owned))
-            }
             Some(record::Kind::Minute(minute)) => {
                 stored_minutes.insert(minute.id);
             }
@@ -90,10 +88,11 @@ pub fn backup(settings: &Settings, path: &Path, runtime: &Handle) -> anyhow::Res
             outcome => outcome?,
         }
     }
-    for sha256 in uploads {
+    for (sha256, app) in uploads {
         let Some(upload) = ArtifactStore::in_data_dir(&storage.data_dir).find(&sha256) else {
             tracing::warn!(
-                "the upload {sha256} is left out, since it is not in data_dir; back up on a scheduler's machine"
+                "the upload of app '{app}' is left out, since it is not in {}; back up with a scheduler's data_dir",
+                storage.data_dir.display()
             );
             continue;
         };

@@ -83,11 +83,14 @@ fn source_ensemble(settings: &Settings, options: &ImportOptions) -> anyhow::Resu
         anyhow!("{}: {problem}", if options.is_lite { "--lite" } else { "--namespace" })
     })?;
     let defaults = settings.zk_defaults.clone();
+    // The TLS files are for the cluster's own ZooKeeper, if it has one.
+    let is_another = given.as_ref().zip(own()).is_some_and(|(given, own)| *given != own);
     Ok(Ensemble {
         servers: given
             .or_else(own)
             .context("--zk: say where ElasticJob's ZooKeeper is, or set zk_servers")?,
         namespace: name.unwrap_or(defaults.namespace),
+        tls: defaults.tls.filter(|_| !is_another),
         ..defaults
     })
 }

@@ -3,6 +3,7 @@
 use anyhow::{anyhow, ensure};
 use belfry_api::input::{Dialect, Input};
 use belfry_api::job::Job;
+use belfry_common::proto::{Handler, Named, ShardingStrategy};
 use belfry_common::time::{UnixMillis, format_time, now_millis};
 use belfry_sdk::lite::{self, Admin, ItemStatus, JobConfig, Registry};
 use serde_json::json;
@@ -10,9 +11,6 @@ use serde_json::json;
 use super::report::ImportReport;
 use crate::core::Core;
 use crate::zookeeper::Ensemble;
-
-const STRATEGIES: [&str; 3] = ["AVG_ALLOCATION", "ODEVITY", "ROUND_ROBIN"];
-const HANDLERS: [&str; 8] = ["LOG", "THROW", "IGNORE", "EMAIL", "WECHAT", "DINGTALK", "LARK", "WEBHOOK"];
 
 pub(super) struct LiteJob {
     name: String,
@@ -110,8 +108,8 @@ impl Stored {
             "failover": config.failover,
             // Without this, `failover` would also repeat a shard that fails, which Lite never does.
             "retry": config.failover.then(|| json!({ "maxAttempts": 1 })),
-            "jobErrorHandlerType": given(&config.job_error_handler_type).filter(|name| is_among(name, &HANDLERS)),
-            "jobShardingStrategyType": given(&config.job_sharding_strategy_type).filter(|name| is_among(name, &STRATEGIES)),
+            "jobErrorHandlerType": given(&config.job_error_handler_type).filter(|name| Handler::from_name(name).is_some()),
+            "jobShardingStrategyType": given(&config.job_sharding_strategy_type).filter(|name| ShardingStrategy::from_name(name).is_some()),
             "description": config.description,
             "props": props,
         });
@@ -143,11 +141,12 @@ impl Stored {
             ("props", listed(&Vec::from_iter(agent_props.cloned()))),
             (
                 "jobShardingStrategyType",
-                named(&config.job_sharding_strategy_type).filter(|name| !is_among(name, &STRATEGIES)),
+                named(&config.job_sharding_strategy_type)
+                    .filter(|name| ShardingStrategy::from_name(name).is_none()),
             ),
             (
                 "jobErrorHandlerType",
-                named(&config.job_error_handler_type).filter(|name| !is_among(name, &HANDLERS)),
+                named(&config.job_error_handler_type).filter(|name| Handler::from_name(name).is_none()),
             ),
             ("jobListenerTypes", listed(&config.job_listener_types)),
             ("jobExecutorServiceHandlerType", named(&config.job_executor_service_handler_type)),
@@ -166,10 +165,6 @@ impl Stored {
         ];
         settings.into_iter().filter_map(|(what, value)| Some(format!("{what} ({})", value?))).collect()
     }
-}
-
-fn is_among(name: &str, known: &[&str]) -> bool {
-    known.iter().any(|own| own.eq_ignore_ascii_case(name))
 }
 
 /// A pull job cannot have such a prop, since it has an agent run a script or make a request.

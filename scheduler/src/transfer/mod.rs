@@ -11,7 +11,8 @@ mod restore;
 
 use std::fmt;
 
-use belfry_common::proto::{backup_item, record};
+use belfry_common::app::artifact_digest;
+use belfry_common::proto::{Record, VersionRecord, backup_item, record};
 use tokio::runtime::Handle;
 
 pub use backup::backup;
@@ -21,6 +22,17 @@ pub use restore::{RestoreOptions, restore, restore_history_only};
 
 use crate::election::{DataDirLock, ensure_no_candidates, lock_data_dir};
 use crate::storage::Storage;
+
+/// The app's name and its upload's digest, if the record has an app that was uploaded.
+fn upload_of(record: &Record) -> Option<(&str, &str)> {
+    let (record::Kind::App(app) | record::Kind::Version(VersionRecord { app: Some(app), .. })) =
+        record.kind.as_ref()?
+    else {
+        return None;
+    };
+    let app = app.spec.as_ref()?;
+    Some((&app.name, artifact_digest(&app.url)?))
+}
 
 /// What a backup holds.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,6 +1,6 @@
 //! `belfry restore`: a backup into whichever store and history the settings name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use belfry_common::proto::{Record, backup_item, record::Kind};
 use prost::Message;
 use tokio::runtime::Handle;
 
-use super::{Contents, file, shut_out_schedulers, wall_micros};
+use super::{Contents, file, shut_out_schedulers, upload_of, wall_micros};
 use crate::artifacts::{ArtifactStore, Draft};
 use crate::core::{ArchiveBatch, Core, Key, Now, RunWithShards, Write};
 use crate::election::name_store;
@@ -58,7 +58,14 @@ pub fn restore(
     );
     let epoch = store.begin_epoch(wall_micros())?;
     restore_history(path, &*history, epoch)?;
-    restore_uploads(path, &ArtifactStore::in_data_dir(&settings.storage.data_dir))?;
+    let uploads = ArtifactStore::in_data_dir(&settings.storage.data_dir);
+    restore_uploads(path, &uploads)?;
+    let lacking = records.iter().filter_map(upload_of).filter(|(_, sha256)| uploads.find(sha256).is_none());
+    for app in BTreeSet::from_iter(lacking.map(|(app, _)| app)) {
+        tracing::warn!(
+            "the backup lacks the upload of app '{app}'; deploy it again, unless a scheduler still has it"
+        );
+    }
     let old = store.load()?;
     for record in &mut records {
         settings.storage.secret_keys.seal(record);

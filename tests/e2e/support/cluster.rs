@@ -198,6 +198,14 @@ impl Cluster {
         old
     }
 
+    /// Until then, a killed leader would be replaced only after its timeout.
+    pub fn wait_until_watched(&self) {
+        let line = format!("watching the leader at {}", self.schedulers[self.leader()].api.url);
+        wait_until("a standby to watch the leader", || {
+            self.schedulers.iter().any(|scheduler| scheduler.server.log().contains(&line))
+        });
+    }
+
     pub fn wait_for_agent(&self, name: &str, state: &str) -> Value {
         let api = self.api();
         let has_state = |agent: &Value| agent["state"] == state && agent["connected"] == (state != "lost");

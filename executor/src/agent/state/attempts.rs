@@ -120,7 +120,9 @@ impl Agent {
         let attempt = self.attempts.get_mut(&id).expect("an attempt is tracked until it is acknowledged");
         // The next leader must not charge capacity for a result that only awaits its acknowledgement.
         attempt.size = Resources::default();
-        let keep_worker_in = attempt.keep_worker_in.take();
+        let (keep_worker_in, state) = (attempt.keep_worker_in.take(), report.state());
+        attempt.report = report;
+        self.unsent_results.add(id);
         if let Some(worker) = worker {
             self.keep_warm_worker(worker, keep_worker_in);
         }
@@ -129,12 +131,11 @@ impl Agent {
             self.leases.end(id);
         }
         self.alive -= 1;
-        self.allocations.vacate(id, report.state());
+        self.allocations.vacate(id, state);
         self.busy_at = Instant::now();
         if !matches!(self.link, Link::Up(_)) {
             self.sync_results();
         }
-        self.note_report(report);
         let Some(slot) = self.attempts[&id].slot else { return };
         match self.busy_slots.get_mut(&slot).and_then(VecDeque::pop_front) {
             Some((launch, stop)) => self.begin(launch, stop),
@@ -172,6 +173,10 @@ impl Agent {
     }
 
     pub(super) fn ask_for_leases(&mut self) {
+        let holds_lease = self.leases.time_to_next_request().is_some();
+        if holds_lease != self.heartbeat_timing.borrow().holds_lease {
+            self.heartbeat_timing.send_modify(|timing| timing.holds_lease = holds_lease);
+        }
         if matches!(self.link, Link::Up(_))
             && let Some(request) = self.leases.due_request()
         {

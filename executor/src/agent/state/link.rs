@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use belfry_common::capability::{for_mount, for_user};
-use belfry_common::heartbeat::reconnect_spread;
+
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
     ExecutorHello, Hello, KnownAttempt, NEVER_JOINED, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome,
@@ -74,7 +74,7 @@ impl Agent {
             own_user: crate::process::own_user_name().to_owned(),
             task_kinds: self.runner.task_kinds().iter().map(|kind| i32::from(*kind)).collect(),
         };
-        let connection = Connection::new(self.search(), hello, self.heartbeat_interval);
+        let connection = Connection::new(self.search(), hello, self.heartbeat_timing.clone());
         self.link = Link::Joining(connection.outbox.clone());
         let events = self.events.clone();
         tokio::spawn(async move {
@@ -139,9 +139,7 @@ impl Agent {
             self.busy_at = Instant::now();
             self.sync_results();
         }
-        // A lease that is not renewed in time ends its attempt.
-        let has_leases = self.leases.time_to_next_request().is_some();
-        let spread = if has_leases { Duration::ZERO } else { reconnect_spread(self.heartbeat_interval) };
+        let spread = self.heartbeat_timing.borrow().reconnect_spread();
         let pause = RECONNECT_PAUSE + spread.mul_f64(rand::random());
         self.link = Link::Down { retry_at: Instant::now() + pause };
         self.runner.payloads.fetcher.follow(None);

@@ -2,19 +2,21 @@
 
 mod attempts;
 mod link;
+mod unsent_results;
 mod warm_workers;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use belfry_common::heartbeat::HeartbeatTiming;
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
     Launch, Leaving, Report, Welcome, WorkerSlot, agent_message, leader_message::Kind,
 };
 use belfry_common::resources::Resources;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tonic::transport::ClientTlsConfig;
 
 use super::allocations::Allocations;
@@ -23,7 +25,7 @@ use super::journal::Journal;
 use super::locate::tls_config;
 use super::{AgentOptions, Supervisor};
 use crate::apps::AppCache;
-use crate::attempt::{DevicePool, Payloads, Runner, Running, ShortPath};
+use crate::attempt::{DevicePool, Payloads, Runner, Running, ShortPath, SpareFolders};
 use crate::files::ensure_folder;
 use crate::images::Images;
 use crate::isolation::{Isolation, machine_size};
@@ -32,6 +34,7 @@ use crate::logs::Logs;
 use crate::process::{Program, Reaper};
 use crate::sandbox::Sandboxes;
 use crate::worker::WorkerListener;
+use unsent_results::UnsentResults;
 use warm_workers::{Slot, WarmWorker};
 
 /// How long a stopping agent waits for its last results to be acknowledged.
@@ -77,7 +80,7 @@ pub struct Agent {
     inbox: UnboundedReceiver<Event>,
     link: Link,
     newest_leader: Welcome,
-    heartbeat_interval: Duration,
+    heartbeat_timing: watch::Sender<HeartbeatTiming>,
     tls: ClientTlsConfig,
     /// As the last leader listed them.
     schedulers: Vec<String>,
@@ -86,6 +89,7 @@ pub struct Agent {
     /// Alive, or ended and not yet acknowledged.
     attempts: BTreeMap<AttemptId, Attempt>,
     alive: usize,
+    unsent_results: UnsentResults,
     /// Workers between attempts.
     warm_workers: BTreeMap<Slot, WarmWorker>,
     /// For each daemon's slot that has an attempt, those that wait behind it.
@@ -137,12 +141,14 @@ impl Agent {
                 images: Images::open(work_dir.join("images"))?,
                 sandboxes,
                 permissions: Default::default(),
+                spare_folders: SpareFolders::open(work_dir.join("spare"))?,
                 short_temp_root: ShortPath::to(&temp_root),
                 temp_root,
                 starts: Semaphore::new((machine.cpu_milli.div_ceil(500) as usize).clamp(2, 64)).into(),
             }),
             newest_leader: journal.newest_leader(),
-            heartbeat_interval: Duration::ZERO,
+            heartbeat_timing: watch::Sender::default(),
+            unsent_results: UnsentResults::default(),
             journal: Arc::new(journal),
             logs: Logs::open(options.data_dir.join("logs"))?,
             leases: Leases::new(
@@ -187,6 +193,7 @@ impl Agent {
             Event::Ended(report, worker) => self.on_ended(report, worker.map(|worker| *worker)),
             Event::WarmWorkerGone(id) => self.on_warm_worker_gone(id),
         }
+        self.send_results_if_due();
         self.ask_for_leases();
     }
 
@@ -197,10 +204,16 @@ impl Agent {
             Link::Up(_) => self.leases.time_to_next_request(),
         };
         let for_drain = self.drain_until.map(|until| until.saturating_duration_since(Instant::now()));
-        [for_link, for_drain, self.logs.time_to_next_expiry(), self.exit.as_ref().map(|_| FAREWELL)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            for_link,
+            for_drain,
+            self.unsent_results.time_left(),
+            self.logs.time_to_next_expiry(),
+            self.exit.as_ref().map(|_| FAREWELL),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn on_time(&mut self) {
@@ -208,6 +221,7 @@ impl Agent {
             self.stop(Ok(()));
         }
         self.logs.prune();
+        self.send_results_if_due();
         self.ask_for_leases();
         if !matches!(self.link, Link::Down { retry_at } if retry_at <= Instant::now()) {
             return;
@@ -301,10 +315,7 @@ impl Agent {
             }
             Kind::NameTaken(_) => self.stop_attempts(),
             Kind::Dismiss(_) => self.stop(Ok(())),
-            Kind::Heartbeat(heartbeat) => {
-                self.heartbeat_interval = Duration::from_millis(heartbeat.interval_ms)
-            }
-            Kind::Refusal(_) | Kind::Allocate(_) | Kind::Release(_) => {}
+            Kind::Heartbeat(_) | Kind::Refusal(_) | Kind::Allocate(_) | Kind::Release(_) => {}
         }
     }
 }

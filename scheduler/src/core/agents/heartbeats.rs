@@ -3,7 +3,7 @@
 /// Short enough that an agent of release 0.1, which leaves a leader after 2 s of silence, can miss one.
 const SHORTEST_INTERVAL_MS: u64 = 900;
 const HEARTBEATS_A_SECOND: u64 = 5000;
-/// Agents take two intervals to leave a frozen leader, and one and a half to spread their return over.
+/// Agents take two intervals to leave a frozen leader, and less than one and a half to spread their return over.
 const INTERVALS_IN_A_TIMEOUT: u64 = 4;
 
 /// The setting `agent_timeout`.
@@ -12,6 +12,26 @@ pub struct AgentTimeout {
     pub ms: u64,
     /// `ms` is only the least, since the operator has not set it.
     pub grows: bool,
+}
+
+/// The number of agents that both times go by. It follows the connected ones up at once, and down by at most half in
+/// each timeout, so that every agent learns of a shorter interval before it is held to it.
+#[derive(Clone, Copy, Default)]
+pub(in crate::core) struct FleetSize {
+    agents: usize,
+    since_ms: u64,
+}
+
+impl FleetSize {
+    pub fn agents(self) -> usize {
+        self.agents
+    }
+
+    pub fn follow(&mut self, connected: usize, now_ms: u64, timeout: AgentTimeout) {
+        if connected >= self.agents || now_ms >= self.since_ms + timeout.ms_among(self.agents) {
+            *self = Self { agents: connected.max(self.agents / 2), since_ms: now_ms };
+        }
+    }
 }
 
 impl AgentTimeout {
@@ -42,6 +62,17 @@ fn affordable_interval_ms(agents: usize) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_size_of_a_fleet_that_loses_most_agents_halves_once_in_each_timeout() {
+        let (mut size, timeout) = (FleetSize::default(), AgentTimeout { ms: 10_000, grows: true });
+        size.follow(50_000, 0, timeout);
+        let sizes = [39, 40, 59, 60, 70, 80].map(|second| {
+            size.follow(4000, second * 1000, timeout);
+            size.agents()
+        });
+        assert_eq!(sizes, [50_000, 25_000, 25_000, 12_500, 6250, 4000]);
+    }
 
     #[test]
     fn both_times_grow_with_the_fleet_unless_the_timeout_is_set() {

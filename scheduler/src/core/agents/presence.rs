@@ -149,6 +149,8 @@ impl Core {
 
     /// Gives the agents that the store names a full timeout, counted from the takeover, to come back.
     pub(in crate::core) fn await_known_agents(&mut self) {
+        let fleet = self.placement.fleet();
+        self.follow_fleet_size(fleet.all().filter(|id| !fleet[*id].is_lost()).count());
         for id in self.placement.fleet().all().collect::<Vec<_>>() {
             match self.placement.fleet()[id].presence() {
                 Presence::Lost(since) => {
@@ -176,8 +178,7 @@ impl Core {
         let mut silent_at = fleet[id].heard_at_ms + self.agent_timeout_ms();
         // While others are still coming back to a new leader, this one may only be waiting its turn.
         if fleet[id].is_awaited {
-            let interval_ms = self.config.agent_timeout.heartbeat_ms_among(fleet.len());
-            silent_at = silent_at.max(fleet.last_return_ms() + 2 * interval_ms);
+            silent_at = silent_at.max(fleet.last_return_ms() + 2 * self.heartbeat_ms());
         }
         if silent_at > now {
             return self.tx.set_deadline(Deadline::AgentSilence(id), silent_at);
@@ -193,8 +194,17 @@ impl Core {
         self.tx.emit(Effect::Warn(format!("{what} and is lost")));
     }
 
+    pub(in crate::core) fn follow_fleet_size(&mut self, agents: usize) {
+        self.placement.fleet_mut().size.follow(agents, self.tx.monotonic_ms(), self.config.agent_timeout);
+    }
+
+    /// What agents are asked to leave between their heartbeats.
+    pub fn heartbeat_ms(&self) -> u64 {
+        self.config.agent_timeout.heartbeat_ms_among(self.placement.fleet().size.agents())
+    }
+
     fn agent_timeout_ms(&self) -> u64 {
-        self.config.agent_timeout.ms_among(self.placement.fleet().len())
+        self.config.agent_timeout.ms_among(self.placement.fleet().size.agents())
     }
 
     fn close_link_to(&mut self, id: AgentId) {

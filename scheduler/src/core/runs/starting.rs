@@ -16,7 +16,7 @@ impl Core {
             return Some(ReasonCode::ShuttingDown.because("the scheduler is shutting down"));
         }
         if self.status.is_paused() {
-            let why = "the cluster was restored from a backup; POST /api/v1/cluster/resume starts it";
+            let why = "the cluster was restored from a backup; `belfry cluster --resume` starts it";
             return Some(ReasonCode::Paused.because(why));
         }
         let why = "too many finished runs await the history database; see the scheduler's log";

@@ -1,6 +1,6 @@
 //! An order of all agents for each key, whose first few are found without reading the rest.
 //!
-//! An agent's name gives it one of 65,536 slots. A key gives a first slot and a stride, which visit every slot once.
+//! An agent's name gives it one of 65,536 buckets. A key gives a first bucket and a stride, which visit every bucket once.
 //! So an agent that comes or goes changes no other agent's place in any order.
 
 use belfry_common::hash::stable_hash;
@@ -9,18 +9,18 @@ use foldhash::HashMap;
 use super::AgentId;
 
 #[derive(Clone, Default)]
-pub(super) struct Slots(HashMap<u16, Vec<AgentId>>);
+pub(super) struct Buckets(HashMap<u16, Vec<AgentId>>);
 
 #[derive(Clone, Copy)]
 pub(in crate::core) struct HashOrder {
     key: u64,
     first: u16,
     stride: u16,
-    /// Turns a distance from the first slot into a number of strides.
+    /// Turns a distance from the first bucket into a number of strides.
     inverse: u16,
 }
 
-fn slot_of(name: &str) -> u16 {
+fn bucket_of(name: &str) -> u16 {
     stable_hash(0, name) as u16
 }
 
@@ -33,23 +33,23 @@ impl HashOrder {
 
     /// The lowest comes first.
     pub fn rank(self, name: &str) -> (u16, u64) {
-        (slot_of(name).wrapping_sub(self.first).wrapping_mul(self.inverse), stable_hash(self.key, name))
+        (bucket_of(name).wrapping_sub(self.first).wrapping_mul(self.inverse), stable_hash(self.key, name))
     }
 }
 
-impl Slots {
+impl Buckets {
     pub fn add(&mut self, name: &str, id: AgentId) {
-        self.0.entry(slot_of(name)).or_default().push(id);
+        self.0.entry(bucket_of(name)).or_default().push(id);
     }
 
     pub fn remove(&mut self, name: &str, id: AgentId) {
-        self.0.entry(slot_of(name)).or_default().retain(|other| *other != id);
+        self.0.entry(bucket_of(name)).or_default().retain(|other| *other != id);
     }
 
-    /// The agents of each slot that has any.
+    /// The agents of each bucket that has any.
     pub fn in_order(&self, order: HashOrder) -> impl Iterator<Item = &[AgentId]> {
-        let slot = move |step: u16| order.first.wrapping_add(step.wrapping_mul(order.stride));
-        (0..=u16::MAX).filter_map(move |step| self.0.get(&slot(step))).map(Vec::as_slice)
+        let bucket = move |step: u16| order.first.wrapping_add(step.wrapping_mul(order.stride));
+        (0..=u16::MAX).filter_map(move |step| self.0.get(&bucket(step))).map(Vec::as_slice)
     }
 }
 
@@ -59,9 +59,9 @@ mod tests {
 
     #[test]
     fn the_walk_follows_the_ranks_and_each_agent_comes_first_about_as_often() {
-        let (names, mut slots) = (Vec::from_iter((0..20).map(|n| format!("agent{n}"))), Slots::default());
+        let (names, mut buckets) = (Vec::from_iter((0..20).map(|n| format!("agent{n}"))), Buckets::default());
         for (id, name) in (0..).zip(&names) {
-            slots.add(name, AgentId(id));
+            buckets.add(name, AgentId(id));
         }
         let mut firsts = [0; 20];
         for key in 0..20_000 {
@@ -69,7 +69,7 @@ mod tests {
             let rank = |id: &usize| order.rank(&names[*id]);
             firsts[(0..20).min_by_key(rank).unwrap()] += 1;
             if key < 5 {
-                let walked = Vec::from_iter(slots.in_order(order).flatten().map(|id| id.0 as usize));
+                let walked = Vec::from_iter(buckets.in_order(order).flatten().map(|id| id.0 as usize));
                 assert!(walked.len() == 20 && walked.is_sorted_by_key(rank), "{walked:?}");
             }
         }

@@ -25,9 +25,10 @@ use super::capacity::Offer;
 use super::counts::Counts;
 use super::groups::Shares;
 use super::queue::RequestClass;
+use crate::core::agents::heartbeats::FleetSize;
 use crate::core::{Key, LinkId, Tx};
 use attempts::Preemptible;
-use hashing::Slots;
+use hashing::Buckets;
 use pools::Pools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,7 +57,8 @@ pub(in crate::core) enum Shortage {
 pub(in crate::core) struct Fleet {
     agents: HashMap<AgentId, Agent>,
     names: BTreeMap<String, AgentId>,
-    slots: Slots,
+    buckets: Buckets,
+    pub size: FleetSize,
     links: HashMap<LinkId, AgentId>,
     pools: Pools,
     /// Of the ready agents together.
@@ -130,7 +132,7 @@ impl Fleet {
             self.next_id += 1;
             let id = AgentId(self.next_id);
             self.names.insert(name.to_owned(), id);
-            self.slots.add(name, id);
+            self.buckets.add(name, id);
             self.agents.insert(id, Agent { name: name.to_owned(), ..Agent::default() });
             id
         })
@@ -154,7 +156,7 @@ impl Fleet {
         if let Some(agent) = self.agents.remove(&id) {
             self.count_device_names(&agent.devices, &Uses::new());
             self.names.remove(&agent.name);
-            self.slots.remove(&agent.name, id);
+            self.buckets.remove(&agent.name, id);
             tx.mark(Key::Agent(agent.name));
         }
     }
@@ -217,9 +219,13 @@ impl Fleet {
     }
 
     pub fn first_by_hash(&self, order: HashOrder, is_wanted: impl Fn(&AgentId) -> bool) -> Option<AgentId> {
-        self.slots.in_order(order).find_map(|slot| {
-            slot.iter().copied().filter(&is_wanted).min_by_key(|id| order.rank(&self[*id].name))
+        self.buckets.in_order(order).find_map(|bucket| {
+            bucket.iter().copied().filter(&is_wanted).min_by_key(|id| order.rank(&self[*id].name))
         })
+    }
+
+    pub fn connected(&self) -> usize {
+        self.links.len()
     }
 
     pub fn len(&self) -> usize {
