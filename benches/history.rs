@@ -69,6 +69,15 @@ fn main() -> ExitCode {
     );
     targets.at_most("the slowest count, ms", slowest(&counts), 200.0);
 
+    let since = |hours: i64| {
+        let time = jiff::Timestamp::from_millisecond(now_millis() - hours * 3_600_000).unwrap();
+        format!("startTime={}", time.strftime("%Y-%m-%d%%20%H:%M:%S"))
+    };
+    let events = |query: &str| format!("../job/events/executions?{query} ../job/events/statusTraces?{query}");
+    targets.at_most("the events of an hour, ms", slowest(&events(&since(1))), 200.0);
+    slowest(&events(&since(24)));
+    slowest(&events("sort=jobName"));
+
     let quiet = lateness(&belfry, "quiet");
     belfry.settings.push("history_retention=14d".into());
     belfry.crash_and_restart();

@@ -16,10 +16,12 @@ use crate::files::ensure_folder;
 /// Hidden, since the folder is the job's to fill and to empty.
 const RESULT: &str = ".belfry-result";
 const STATE: &str = ".belfry-state";
-const INPUTS: &str = ".belfry-inputs";
+pub(super) const INPUTS: &str = ".belfry-inputs";
 const HOOK_BODY: &str = ".belfry-hook-body";
 const INPUT_DIR: &str = ".belfry-input";
 pub const OUTPUT_DIR: &str = ".belfry-output";
+const ALWAYS_NAMED: [(&str, &str); 3] =
+    [("BELFRY_STATE", STATE), ("BELFRY_INPUTS", INPUTS), ("BELFRY_RESULT", RESULT)];
 
 /// Fills the attempt's new folder, and names the files in its environment. `seen_at` is where the job sees the folder.
 pub fn hand_in(
@@ -39,7 +41,7 @@ pub fn hand_in(
         Some(shared) => fs::hard_link(shared.path(), folder.join(INPUTS))?,
         None => write_readable(&folder.join(INPUTS), launch.inputs.as_deref().unwrap_or("[]"))?,
     }
-    let mut named = vec![("BELFRY_STATE", STATE), ("BELFRY_INPUTS", INPUTS), ("BELFRY_RESULT", RESULT)];
+    let mut named = ALWAYS_NAMED.to_vec();
     if let Some(body) = &launch.hook_body {
         write_readable(&folder.join(HOOK_BODY), body)?;
         named.push(("BELFRY_HOOK_BODY", HOOK_BODY));
@@ -52,10 +54,23 @@ pub fn hand_in(
         ensure_folder(&folder.join(OUTPUT_DIR), 0o777)?;
         named.push(("BELFRY_OUTPUT_DIR", OUTPUT_DIR));
     }
-    for (variable, name) in named {
-        environment.insert(variable.to_owned(), seen_at.join(name).display().to_string());
-    }
+    environment.extend(named.into_iter().map(|file| variable_for(file, seen_at)));
     Ok(())
+}
+
+/// Whether `hand_in` would write only an empty list of inputs, if it is given no files either.
+pub fn needs_no_files(launch: &Launch) -> bool {
+    let Launch { state, inputs, hook_body, output_files, .. } = launch;
+    state.is_none() && inputs.is_none() && hook_body.is_none() && output_files.is_none()
+}
+
+/// Those that `hand_in` sets for such a launch.
+pub fn usual_variables(folder: &Path) -> [(String, String); 3] {
+    ALWAYS_NAMED.map(|file| variable_for(file, folder))
+}
+
+fn variable_for((variable, name): (&str, &str), folder: &Path) -> (String, String) {
+    (variable.to_owned(), folder.join(name).display().to_string())
 }
 
 pub fn remove_if_unused(folder: &Path) -> io::Result<()> {

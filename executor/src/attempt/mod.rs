@@ -20,6 +20,7 @@ mod running;
 mod sandboxed;
 mod setup;
 mod short_path;
+mod spare_folders;
 mod stop_signals;
 
 use std::path::PathBuf;
@@ -36,6 +37,7 @@ pub use payloads::{InputsFile, Payloads};
 pub use preparation::Permissions;
 pub use running::Running;
 pub use short_path::ShortPath;
+pub use spare_folders::SpareFolders;
 pub use stop_signals::StopSignals;
 
 use crate::apps::AppCache;
@@ -62,6 +64,7 @@ pub struct Runner {
     /// Holds each process's `TMPDIR`.
     pub temp_root: PathBuf,
     pub short_temp_root: ShortPath,
+    pub spare_folders: SpareFolders,
     /// Each start takes a thread, and a burst must not make one for every attempt.
     pub starts: Arc<Semaphore>,
 }
@@ -138,11 +141,14 @@ impl Runner {
 
     /// Is quick, and fails if the job has left anything there.
     pub fn remove_unused_temp_dir(&self, attempt: AttemptId) -> std::io::Result<()> {
-        exchange::remove_if_unused(&self.temp_dir(attempt))
+        let folder = self.temp_dir(attempt);
+        if self.spare_folders.keep(&folder) { Ok(()) } else { exchange::remove_if_unused(&folder) }
     }
 
     pub fn remove_temp_dir(&self, attempt: AttemptId) {
-        remove_folder(&self.temp_dir(attempt));
+        let folder = self.temp_dir(attempt);
+        self.spare_folders.forget(&folder);
+        remove_folder(&folder);
     }
 }
 

@@ -154,7 +154,17 @@ impl Runner {
             exchange::hand_in(launch, inputs, purpose.input_files(), &temp_dir, &temp_dir, &mut environment)?;
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
-        make_folder().with_context(|| format!("cannot create {}", temp_dir.display()))?;
+        let can_use_a_spare = identity.is_none()
+            && inputs.is_none()
+            && matches!(purpose, Purpose::Job(None))
+            && exchange::needs_no_files(launch);
+        let made = if can_use_a_spare {
+            self.spare_folders.reuse_or_make(&temp_dir, make_folder)
+        } else {
+            make_folder()
+        };
+        made.with_context(|| format!("cannot create {}", temp_dir.display()))?;
+        environment.extend(exchange::usual_variables(&temp_dir));
         environment.extend(variables);
         let (work_dir, search_path) = match &prepared.app {
             Some(app) => app.prepare(&launch.entry_words, &environment["PATH"], &app.root()),

@@ -55,6 +55,8 @@ pub struct Running {
     grace: Duration,
     /// The names of the processes that its command has left behind, and that are ended for that.
     left_behind: Vec<String>,
+    /// All its processes have been seen to be gone, and nothing starts another.
+    is_empty: bool,
     check_command: Option<CheckCommand>,
 }
 
@@ -105,6 +107,7 @@ impl Running {
             worker: None,
             grace: Duration::ZERO,
             left_behind: Vec::new(),
+            is_empty: false,
             check_command,
         })
     }
@@ -273,7 +276,7 @@ impl Running {
             rest = self.scope.wait_for_the_rest(&mut self.meter, is_patient) => match rest {
                 Rest::OverMemory => return Ending::Interrupted(Interruption::OutOfMemory, None),
                 Rest::Staying(names) => self.left_behind = names,
-                Rest::Ended => {}
+                Rest::Ended => self.is_empty = launch.health_check.is_none(),
             },
             // Unless the others are waited for, the command has its result already.
             why = interrupted => if is_patient || why == Interruption::LeaseOver {
@@ -316,7 +319,9 @@ impl Running {
     }
 
     async fn empty(&mut self, grace: Duration) {
-        self.scope.empty(grace).await;
+        if !self.is_empty {
+            self.scope.empty(grace).await;
+        }
         let _ = timeout(EXIT_TIMEOUT, self.exit.wait()).await;
         self.output.finish().await;
     }

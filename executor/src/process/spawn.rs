@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use std::sync::OnceLock;
 use anyhow::Context;
 use tokio::sync::oneshot;
 
-use super::clone::start_child;
+use super::clone::{Failure, Stage, start_child};
 use super::{Exited, Identity, Reaper};
 use crate::files::entries;
 use crate::lease::boot_ms;
@@ -65,16 +65,6 @@ pub struct Child {
     pub output: OwnedFd,
 }
 
-/// What the child was doing when it failed.
-#[derive(Clone, Copy)]
-enum Stage {
-    Cgroup,
-    Setup,
-    User,
-    WorkDir,
-    Exec,
-}
-
 impl Program<'_> {
     /// Keeps descriptors that the agent inherited from reaching jobs, and lets it open many of its own.
     pub fn prepare_agent() {
@@ -104,7 +94,7 @@ impl Program<'_> {
         let variables = self.environment.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
         let variables = variables.collect::<Result<Vec<_>, _>>()?;
         let (output, output_writer) = io::pipe()?;
-        let (mut failures, failure_writer) = io::pipe()?;
+
         if let Some(identity) = self.identity {
             // Otherwise the job could not open /dev/stdout.
             std::os::unix::fs::fchown(&output_writer, Some(identity.uid), None)?;
@@ -121,21 +111,24 @@ impl Program<'_> {
             ),
             variables: pointers(variables.iter().map(CString::as_c_str)),
             standard_fds: [input.as_raw_fd(), output_writer.as_raw_fd(), output_writer.as_raw_fd()],
-            failure_fd: failure_writer.as_raw_fd(),
         };
-        let (pid, exit) = reaper.watch(|| plan.start()).context("cannot fork")?;
-        drop((output_writer, failure_writer));
-        let mut failure = [0; 2];
-        if failures.read_exact(&mut failure).is_err() {
+        let mut failure = None;
+        let start = || {
+            let pid;
+            (pid, failure) = plan.start()?;
+            Ok(pid)
+        };
+        let (pid, exit) = reaper.watch(start).context("cannot fork")?;
+        let Some((stage, error_number)) = failure else {
             return Ok(Child { pid, exit, output: output.into() });
-        }
-        let what = match failure[0] {
-            stage if stage == Stage::Cgroup as u8 => "cannot enter its cgroup".to_owned(),
-            stage if stage == Stage::User as u8 => "cannot change to its user".to_owned(),
-            stage if stage == Stage::WorkDir as u8 => format!("cannot enter {}", self.work_dir.display()),
-            _ => format!("cannot execute '{}'", self.path.display()),
         };
-        Err(io::Error::from_raw_os_error(failure[1].into())).context(what)
+        let what = match stage {
+            Stage::Cgroup => "cannot enter its cgroup".to_owned(),
+            Stage::User => "cannot change to its user".to_owned(),
+            Stage::WorkDir => format!("cannot enter {}", self.work_dir.display()),
+            Stage::Setup | Stage::Exec => format!("cannot execute '{}'", self.path.display()),
+        };
+        Err(io::Error::from_raw_os_error(error_number)).context(what)
     }
 }
 
@@ -153,16 +146,15 @@ struct Plan<'a> {
     shell_argv: Vec<*const c_char>,
     variables: Vec<*const c_char>,
     standard_fds: [RawFd; 3],
-    failure_fd: RawFd,
 }
 
 impl Plan<'_> {
-    fn start(&self) -> io::Result<i32> {
-        // SAFETY: `become_job` and the report of its failure are only system calls.
+    fn start(&self) -> io::Result<(i32, Option<Failure>)> {
+        let cgroup = self.program.cgroup.and_then(|entry| entry.folder.as_ref());
+        // SAFETY: `become_job` makes only system calls.
         unsafe {
-            start_child(self.program.cgroup.and_then(|entry| entry.folder.as_ref()), &|born_in_cgroup| {
-                let failure = [self.become_job(born_in_cgroup) as u8, *libc::__errno_location() as u8];
-                libc::write(self.failure_fd, failure.as_ptr().cast(), failure.len());
+            start_child(cgroup, &|born_in_cgroup| {
+                (self.become_job(born_in_cgroup), *libc::__errno_location())
             })
         }
     }

@@ -13,7 +13,7 @@ use super::damage::{self, DamagedHistory};
 use super::pieces::{pieces_of, shards_in_first_piece};
 use super::reads::{HistoryReads, Names};
 use super::search::stored_tags;
-use super::traces::{totals, views};
+use super::traces::{Known, totals, views};
 use super::{History, PRUNED_AT_ONCE, TraceSearch, encode_tail, lock, minutes};
 use crate::core::{ArchiveBatch, RunWithShards, Tag};
 use crate::sqlite::{self, Format};
@@ -239,7 +239,8 @@ impl History for SqliteHistory {
     fn traces(&self, search: &TraceSearch) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
         self.on_own_connection(|mut db| {
             let total = if search.matches_all() { totals::rows_of(db, search.table)? } else { None };
-            search.run(&mut db, total)
+            let attempts = totals::attempts_in_span(db, search)?;
+            search.run(&mut db, Known { total, attempts })
         })
     }
 }

@@ -7,6 +7,7 @@ use belfry_common::id::{JobUid, RunId};
 use belfry_common::proto::{LogRecord, LogTail, ReasonCode, RunRecord, RunState, RunTags, ShardRecord};
 use belfry_test_servers::{Kind, database};
 
+use super::TraceSearch;
 use super::isolation::archive_what_is_taken;
 use super::pieces::PIECE_BYTES;
 use super::traces::totals;
@@ -231,6 +232,49 @@ fn the_totals_of_sqlites_traces_are_what_counting_gives() {
         let counted = ["JOB_EXECUTION_LOG", "JOB_STATUS_TRACE_LOG"]
             .map(|view| db.query_row(&format!("SELECT count(*) FROM {view}"), [], |row| row.get(0)).unwrap());
         assert_eq!((kept.map(|total| total.unwrap().unwrap()), counted), (expected, expected), "{change}");
+    }
+}
+
+#[test]
+fn sqlites_traces_of_a_span_are_those_that_reading_all_gives() {
+    const START: i64 = 1_800_000_000_000;
+    const HOUR: i64 = 3_600_000;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("history.db");
+    let (history, db) = (SqliteHistory::open(&path).unwrap(), rusqlite::Connection::open(&path).unwrap());
+    // The hours of its launch, start and end. An agent's clock may be behind.
+    let add = |launch: i64, start: Option<i64>, end: Option<i64>| {
+        let time = |hour| START + hour * HOUR;
+        let insert = "INSERT INTO attempts VALUES (?1, '', 0, '', '', '', '', '', '', '', '', ?2, ?3)";
+        db.execute(insert, (time(launch) * 1000, start.map(time), end.map(time))).unwrap();
+    };
+    add(1, Some(1), Some(6));
+    add(2, Some(4), None);
+    history.prune(0).unwrap();
+    add(3, None, Some(5));
+    add(7, Some(0), Some(0));
+    db.execute("UPDATE attempts SET ended_at = ?1 WHERE ended_at IS NULL", [START + 8 * HOUR]).unwrap();
+    for (table, expected) in [
+        (TraceTable::Executions, [1, 1, 0, 1, 1, 0, 0, 0, 0, 0]),
+        (TraceTable::Statuses, [5, 4, 1, 1, 3, 1, 2, 1, 2, 0]),
+    ] {
+        let found = (0..10).map(|hour| {
+            let (from, through) = (Some(START + hour * HOUR + 999), Some(START + hour * HOUR + 999));
+            let search = TraceSearch {
+                table,
+                equal: Vec::new(),
+                from,
+                through,
+                sort: None,
+                descending: false,
+                offset: 0,
+                limit: 9,
+            };
+            let found = history.traces(&search).unwrap();
+            assert_eq!(found, search.run(&mut &db, Default::default()).unwrap());
+            found.0
+        });
+        assert_eq!(Vec::from_iter(found), expected);
     }
 }
 

@@ -31,12 +31,19 @@ pub struct SqliteStore {
     path: PathBuf,
 }
 
-struct Records(Connection);
+struct Records {
+    db: Connection,
+    page_bytes: i64,
+    /// As the last commit left them. Counting them apart would take the file's locks again.
+    pages_in_use: Option<i64>,
+}
 
 impl SqliteStore {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         sqlite::check_pages(path, &FORMAT)?;
-        Ok(Self { file: Records(sqlite::open(path, &FORMAT)?), path: path.to_owned() })
+        let db = sqlite::open(path, &FORMAT)?;
+        let page_bytes = db.pragma_query_value(None, "page_size", |row| row.get(0))?;
+        Ok(Self { file: Records { db, page_bytes, pages_in_use: None }, path: path.to_owned() })
     }
 }
 
@@ -58,26 +65,21 @@ impl Store for SqliteStore {
     }
 
     fn purge(&mut self, _epoch: u64) -> anyhow::Result<()> {
-        let purged = self.file.0.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+        self.file.pages_in_use = None;
+        let purged = self.file.db.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
         FORMAT.explain(&self.path, purged.map_err(Into::into))
     }
 
     /// Of the pages in use. If they cannot be counted, the next commit fails and says why.
     fn bytes(&self) -> usize {
-        let pragma = |name: &str| self.file.0.prepare_cached(name)?.query_row([], |row| row.get::<_, i64>(0));
-        let count = || {
-            anyhow::Ok(
-                (pragma("PRAGMA page_count")? - pragma("PRAGMA freelist_count")?)
-                    * pragma("PRAGMA page_size")?,
-            )
-        };
-        count().unwrap_or(0) as usize
+        let Records { db, page_bytes, pages_in_use } = &self.file;
+        (pages_in_use.or_else(|| count_pages_in_use(db).ok()).unwrap_or(0) * page_bytes) as usize
     }
 }
 
 impl Records {
     fn begin_epoch(&mut self, wall_micros: u64) -> anyhow::Result<u64> {
-        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let raise = "UPDATE fence SET epoch = max(epoch + 1, ?1) RETURNING epoch";
         let epoch: i64 = transaction.query_row(raise, [wall_micros as i64], |row| row.get(0))?;
         // Format 1 has the table without rowids.
@@ -92,18 +94,18 @@ impl Records {
     }
 
     fn load_each(&mut self, take: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let mut select = self.0.prepare("SELECT key, value, sum FROM records ORDER BY key")?;
+        let mut select = self.db.prepare("SELECT key, value, sum FROM records ORDER BY key")?;
         select.query_and_then([], record_in)?.try_for_each(|record| take(record?))
     }
 
     fn identity(&mut self) -> anyhow::Result<Option<IdentityRecord>> {
-        let mut select = self.0.prepare("SELECT key, value, sum FROM records WHERE key = ?1")?;
+        let mut select = self.db.prepare("SELECT key, value, sum FROM records WHERE key = ?1")?;
         let record = select.query_and_then([Key::Identity.path()], record_in)?.next().transpose()?;
         Ok(record.as_ref().and_then(as_identity))
     }
 
     fn commit(&mut self, epoch: u64, writes: &[Write]) -> anyhow::Result<()> {
-        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let current: i64 =
             transaction.prepare_cached("SELECT epoch FROM fence")?.query_row([], |row| row.get(0))?;
         ensure!(current as u64 == epoch, Superseded);
@@ -119,8 +121,16 @@ impl Records {
             };
         }
         drop((store, delete));
-        Ok(transaction.commit()?)
+        let pages_in_use = count_pages_in_use(&transaction)?;
+        transaction.commit()?;
+        self.pages_in_use = Some(pages_in_use);
+        Ok(())
     }
+}
+
+fn count_pages_in_use(db: &Connection) -> rusqlite::Result<i64> {
+    let pragma = |name: &str| db.prepare_cached(name)?.query_row([], |row| row.get::<_, i64>(0));
+    Ok(pragma("PRAGMA page_count")? - pragma("PRAGMA freelist_count")?)
 }
 
 fn record_in(row: &Row) -> anyhow::Result<Record> {

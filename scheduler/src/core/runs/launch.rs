@@ -84,7 +84,11 @@ impl Core {
         let (definition, record) = (run.started_with(), &run.records.run);
         let (shard, attempt) = (&run.records.shards[item as usize], self.last_attempt(run_id, item));
         // As variables of the job, they also reach the agents of release 0.1.
-        launch.env.extend(self.logical_time_of(record, definition).variables());
+        let time_variables = || self.logical_time_of(record, definition).variables();
+        launch.env.extend(match record.shard_count {
+            1 => time_variables(),
+            _ => (**run.time_variables.get_or_init(|| time_variables().into())).clone(),
+        });
         let source = self.source_of(run, item);
         // A service's run outlasts the definition that it began with.
         let of_replica = source.version.filter(|_| run.is_service()).map(|version| version.spec());

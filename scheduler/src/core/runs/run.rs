@@ -1,5 +1,6 @@
 //! One unfinished run: its records, and the counts that are kept beside them.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -30,6 +31,8 @@ pub(in crate::core) struct Run {
     pub order: QueueOrder,
     /// Its place in the queue.
     pub queue_entry: QueueEntry,
+    /// Those that name its time, kept for its further shards.
+    pub time_variables: OnceCell<Box<[(String, String); 3]>>,
 }
 
 impl Run {
@@ -45,6 +48,7 @@ impl Run {
                 .map(|shard| shard.item)
                 .collect(),
             queued_shards: BTreeSet::new(),
+            time_variables: OnceCell::new(),
             awaiting_upstream: BTreeSet::new(),
             has_success: in_state(RunState::Succeeded).next().is_some(),
             running_shards: in_state(RunState::Running).count(),

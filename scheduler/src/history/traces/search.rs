@@ -1,5 +1,7 @@
 //! A page of a trace table.
 
+use std::ops::RangeInclusive;
+
 use belfry_common::time::UnixMillis;
 
 use belfry_connect::sql::Value::Text;
@@ -24,6 +26,14 @@ pub struct TraceSearch {
     pub limit: u64,
 }
 
+/// What a history can tell of a search without reading its rows.
+#[derive(Default)]
+pub struct Known {
+    pub total: Option<i64>,
+    /// No other attempt has a row that matches.
+    pub attempts: Option<RangeInclusive<i64>>,
+}
+
 impl TraceTable {
     pub fn columns(self) -> Vec<&'static str> {
         match self {
@@ -38,8 +48,8 @@ impl TraceSearch {
         self.equal.is_empty() && self.from.is_none() && self.through.is_none()
     }
 
-    /// How many rows match, unless that is `known`, and those of the page as the text of each column. Null is empty.
-    pub fn run(&self, sql: &mut dyn AnySql, known: Option<i64>) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
+    /// How many rows match, and those of the page as the text of each column. Null is empty.
+    pub fn run(&self, sql: &mut dyn AnySql, known: Known) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
         let (table, time) = match self.table {
             TraceTable::Executions => ("JOB_EXECUTION_LOG", "start_time"),
             TraceTable::Statuses => ("JOB_STATUS_TRACE_LOG", "creation_time"),
@@ -70,12 +80,15 @@ impl TraceSearch {
         };
         let task = self.equal.iter().find(|(column, _)| *column == "task_id" && dialect == Dialect::Sqlite);
         conditions.extend(task.map(|(_, task)| format!("{} = {}", keys[0], attempt_in(task).unwrap_or(0))));
+        conditions.extend(
+            known.attempts.map(|ids| format!("{} BETWEEN {} AND {}", keys[0], ids.start(), ids.end())),
+        );
         let from = format!(
             "FROM {table} t WHERE {}",
             [&["1 = 1".to_owned()], &conditions[..]].concat().join(" AND ")
         );
         let values: Vec<_> = values.iter().map(|value| Text(value)).collect();
-        let total = match known {
+        let total = match known.total {
             Some(total) => total,
             None => sql.query(&format!("SELECT count(*) {from}"), &values)?[0].int(0)?,
         };
