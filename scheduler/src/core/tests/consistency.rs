@@ -13,7 +13,7 @@ use crate::core::{Core, Key, RunFilter};
 
 pub fn check(world: &World) {
     let (live, loaded) = (&world.core, &world.reload());
-    let keys = world.store.keys().chain(&world.last_written).cloned().chain(keys_marked_by_hand(live));
+    let keys = world.store.keys().chain(&world.written).cloned().chain(keys_marked_by_hand(live));
     for key in BTreeSet::from_iter(keys) {
         let (in_memory, reloaded) = (live.encoded(&key), loaded.encoded(&key));
         if in_memory != reloaded {

@@ -160,7 +160,7 @@ fn the_forecast_equals_what_then_happens_and_asking_changes_nothing() {
         for world in [&mut world, &mut unasked] {
             world.run_exactly(120);
         }
-        assert_eq!(world.digest.text(), unasked.digest.text());
+        assert_eq!(world.digest.as_ref().unwrap().text(), unasked.digest.as_ref().unwrap().text());
         let foreseen = forecast
             .runs
             .iter()

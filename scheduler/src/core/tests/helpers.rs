@@ -87,11 +87,15 @@ impl World {
         self.run_with_shards(id).run.state()
     }
 
-    /// Gives the core the whole ledger as the runs that may be related.
+    /// Gives the core the runs that it reads, and all of its time, as those that may be related.
     pub fn repeat(&mut self, kind: RepeatKind, id: RunId) -> Result<RunId, Refusal> {
-        let all_runs = self.all_runs();
-        let original = all_runs.get(&id).cloned().ok_or_else(|| Refusal::NotFound(String::new()))?;
-        self.core.repeat(kind, Repeat { original, related: all_runs.into_values().collect() })
+        let original = self.core.run(id).or_else(|| self.history.get(&id).cloned());
+        let original = original.filter(|records| !records.is_withdrawn());
+        let original = original.ok_or_else(|| Refusal::NotFound(String::new()))?;
+        let read = Vec::from_iter(original.runs_read());
+        let related = self
+            .runs_where(|run| run.scheduled_at == original.run.scheduled_at || read.contains(&RunId(run.id)));
+        self.core.repeat(kind, Repeat { original, related: related.into_values().collect() })
     }
 
     pub fn running(&self) -> Vec<usize> {

@@ -25,3 +25,7 @@ mod tasks;
 mod traffic;
 mod workflows;
 mod world;
+
+/// As in the binary. The simulation spends much of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

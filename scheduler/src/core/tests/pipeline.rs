@@ -8,7 +8,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::Value;
 
 use super::world::{World, job};
-use crate::core::{Key, RepeatKind, Submission};
+use crate::core::{RepeatKind, Submission};
 
 const JOBS: [&str; 3] = ["source", "mapped", "gated"];
 
@@ -43,7 +43,7 @@ pub fn act(world: &mut World, rng: &mut StdRng) -> Option<RunId> {
         let parameters = [("n".to_owned(), "\"7\"".to_owned())].into();
         return world.core.submit("source", Submission { parameters, ..Submission::default() }).ok();
     }
-    let ids = world.store.keys().filter_map(|key| if let Key::Run(id) = key { Some(*id) } else { None });
+    let ids = world.stored_runs().map(|run| RunId(run.id));
     let is_own = |id: &RunId| world.core.owner_of(*id).is_some_and(|(_, job)| JOBS.contains(&job.as_str()));
     let run = ids.rev().filter(is_own).take(9).choose(rng)?;
     match choice {

@@ -4,12 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::id::{AttemptId, RunId};
-use belfry_common::proto::{AttemptState, Demand, ReasonCode, RunRecord, RunState, record::Kind};
+use belfry_common::proto::{
+    AttemptRecord, AttemptState, Demand, ReasonCode, RunRecord, RunState, ShardRecord, record::Kind,
+};
 use belfry_common::resources::Resources;
 use belfry_common::uses::GPU;
 
 use super::traffic::{GROUP, GROUP_SHARDS};
 use super::world::World;
+use crate::core::RunWithShards;
 
 /// A counted resource with its count, and one with a count of 1 that only exclusive jobs use.
 pub const LICENCES: (&str, u32) = ("licence", 3);
@@ -24,48 +27,39 @@ pub struct Checker {
 
 impl Checker {
     pub fn after_tick(&mut self, world: &World) {
-        no_agent_is_overbooked(world);
+        let live = live_attempts(world);
+        no_agent_is_overbooked(world, &live);
         no_exclusive_shard_has_two_copies(world);
         runs_keep_to_their_shard_limit(world);
         exclusive_jobs_never_share_the_lock(world);
         only_preemptible_attempts_give_way_and_at_no_cost(world);
         no_attempt_is_above_its_ceiling(world);
-        the_group_keeps_to_its_quota(world);
+        the_group_keeps_to_its_quota(&live);
         a_daemon_serves_one_run_at_a_time(world);
         super::pipeline::check(world);
 
         for run in world.core.runs.all().filter(|run| run.definition.is_some()) {
             let is_service = run.definition.as_ref().unwrap().is_service();
             assert_eq!(run.is_service(), is_service, "a run began under a definition of another kind");
-            assert!(
-                !run.needs_capacity() || world.core.waiting_reason(run.records.id()).is_some(),
-                "a waiting shard has no reason"
-            );
         }
-        for record in world.store.values() {
+        for record in world.written.iter().filter_map(|key| world.store.get(key)) {
             if let Some(Kind::Shard(shard)) = &record.kind {
                 assert!(shard.is_stored(), "a shard is stored that nothing would delete");
+                let is_final = |attempt: &&AttemptRecord| attempt.state().is_final();
+                let mut ended = shard.attempts.iter().filter(is_final);
+                assert!(ended.all(|attempt| attempt.demand.is_none()), "an ended attempt keeps its capacity");
             }
             let Some(Kind::Run(run)) = &record.kind else { continue };
             if run.state().is_final() || self.finished.contains_key(&run.id) {
                 let fixed = RunRecord { archived: false, count: 1, skipped: None, ..run.clone() };
-                assert_eq!(
-                    self.finished.entry(run.id).or_insert(fixed.clone()),
-                    &fixed,
-                    "a finished run changed"
-                );
-            } else if run.state() != RunState::Running {
-                assert!(
-                    world.core.run(RunId(run.id)).unwrap().run.reason.is_some(),
-                    "a waiting run has no reason"
-                );
+                let first = self.finished.entry(run.id).or_insert_with(|| fixed.clone());
+                assert_eq!(*first, fixed, "a finished run changed");
             }
         }
     }
 
     /// For a world in which every job has been deleted and everything has settled.
-    pub fn at_end(&self, world: &World) {
-        let all_runs = world.all_runs();
+    pub fn at_end(&self, world: &World, all_runs: &BTreeMap<RunId, RunWithShards>) {
         assert!(self.acknowledged.iter().all(|id| all_runs.contains_key(id)), "an acknowledged run was lost");
         let mut recorded = BTreeSet::new();
         for records in all_runs.values() {
@@ -83,7 +77,7 @@ impl Checker {
                 }
             }
         }
-        let forgotten = |records: &crate::core::RunWithShards| {
+        let forgotten = |records: &RunWithShards| {
             records
                 .shards
                 .iter()
@@ -122,14 +116,19 @@ impl Checker {
     }
 }
 
+pub fn all_that_waits_has_a_reason(world: &World) {
+    for run in world.core.runs.all().filter(|run| run.definition.is_some() && run.needs_capacity()) {
+        assert!(world.core.waiting_reason(run.records.id()).is_some(), "a waiting shard has no reason");
+    }
+    for run in world.stored_runs().filter(|run| !run.state().is_final() && run.state() != RunState::Running) {
+        assert!(world.core.run(RunId(run.id)).unwrap().run.reason.is_some(), "a waiting run has no reason");
+    }
+}
+
 /// Each multiple of `period` in `(after, through]` is one run, or is counted by one skipped run.
 pub fn every_time_is_accounted_once(world: &World, job: &str, period: i64, after: i64, through: i64) {
     let mut times = BTreeSet::new();
-    for records in world
-        .all_runs()
-        .values()
-        .filter(|records| records.run.job_name == job && records.run.trigger().is_scheduled())
-    {
+    for records in world.runs_where(|run| run.job_name == job && run.trigger().is_scheduled()).values() {
         for time in (0..records.run.count as i64).map(|nth| records.run.scheduled_at + nth * period) {
             assert!(times.insert(time), "a time of {job} is in the ledger twice");
         }
@@ -208,7 +207,9 @@ fn a_daemon_serves_one_run_at_a_time(world: &World) {
     let runs = live.map(|launch| &world.core.runs[RunId(launch.assignment().run_id)]);
     let mut jobs = BTreeSet::new();
     for run in runs.filter(|run| run.is_served_in_turn()) {
-        let is_still_so = world.core.catalog.get(run.records.job()).is_some_and(|job| job.serves_in_turn());
+        // Runs from before the job was something else for a while may have started side by side, each with capacity.
+        let is_still_so = world.core.catalog.get(run.records.job()).is_some_and(|job| job.serves_in_turn())
+            && (world.core.holds_slots(run.records.job()) || !world.core.is_outdated(run));
         assert!(
             jobs.insert(run.records.job()) || !is_still_so,
             "a daemon runs two processes in room for one"
@@ -216,37 +217,36 @@ fn a_daemon_serves_one_run_at_a_time(world: &World) {
     }
 }
 
-fn the_group_keeps_to_its_quota(world: &World) {
-    let shards = world
-        .store
-        .values()
-        .filter_map(|record| if let Some(Kind::Shard(shard)) = &record.kind { Some(shard) } else { None });
-    let demands = shards.flat_map(|shard| &shard.attempts).flat_map(|attempt| &attempt.demand);
+/// As the store has them.
+fn live_attempts(world: &World) -> Vec<(&ShardRecord, &AttemptRecord)> {
+    let shards = world.stored_shards(0..=u64::MAX);
+    let attempts = shards.flat_map(|shard| shard.attempts.iter().map(move |attempt| (shard, attempt)));
+    attempts.filter(|(_, attempt)| !attempt.state().is_final()).collect()
+}
+
+fn the_group_keeps_to_its_quota(live: &[(&ShardRecord, &AttemptRecord)]) {
+    let demands = live.iter().flat_map(|(_, attempt)| &attempt.demand);
     assert!(
         demands.filter(|demand| demand.group == GROUP).count() <= GROUP_SHARDS,
         "a group is over its quota"
     );
 }
 
-fn no_agent_is_overbooked(world: &World) {
+fn no_agent_is_overbooked(world: &World, live: &[(&ShardRecord, &AttemptRecord)]) {
     let size = |cpu_milli, memory_mb| Resources { cpu_milli, memory_mb };
     let mut promised: BTreeMap<&str, Vec<&Demand>> = BTreeMap::new();
     let (mut slots, mut busy) = (BTreeSet::new(), BTreeSet::new());
-    let records = || world.store.values().flat_map(|record| &record.kind);
-    for slot in records().filter_map(|kind| if let Kind::Slot(slot) = kind { Some(slot) } else { None }) {
+    for slot in world.stored_slots() {
         promised.entry(&slot.agent).or_default().extend(&slot.demand);
         slots.insert((slot.job_uid, slot.item, slot.agent.as_str()));
     }
-    for shard in records().filter_map(|kind| if let Kind::Shard(shard) = kind { Some(shard) } else { None }) {
-        for attempt in shard.attempts.iter().filter(|attempt| !attempt.state().is_final()) {
-            let job = world.core.run(RunId(shard.run_id)).unwrap().run.job_uid;
-            // A slot covers one attempt, and those that are queued behind it on the agent.
-            let (slot, run) =
-                ((job, shard.item, attempt.agent.as_str()), &world.core.runs[RunId(shard.run_id)]);
-            let is_behind = !busy.insert(slot) && run.is_served_in_turn();
-            if !slots.remove(&slot) && !is_behind {
-                promised.entry(&attempt.agent).or_default().extend(&attempt.demand);
-            }
+    for (shard, attempt) in live {
+        let run = &world.core.runs[RunId(shard.run_id)];
+        // A slot covers one attempt, and those that are queued behind it on the agent.
+        let slot = (run.records.run.job_uid, shard.item, attempt.agent.as_str());
+        let is_behind = !busy.insert(slot) && run.is_served_in_turn();
+        if attempt.is_detached || !slots.remove(&slot) && !is_behind {
+            promised.entry(&attempt.agent).or_default().extend(&attempt.demand);
         }
     }
     let amount_of = |name: &str, demands: &[&Demand]| {
@@ -265,7 +265,7 @@ fn no_agent_is_overbooked(world: &World) {
             .chain(apps.iter().map(|(_, cpu)| size(*cpu, 0)));
         let running = agent.processes.values().map(|launch| size(launch.cpu_milli, launch.memory_mb));
         for used in [booked.reduce(|a, b| a + b), running.reduce(|a, b| a + b)] {
-            assert!(agent.total.covers(used.unwrap_or_default()), "an agent is overbooked");
+            assert!(agent.total.covers(used.unwrap_or_default()), "an agent is overbooked: {}", agent.name);
         }
     }
 }

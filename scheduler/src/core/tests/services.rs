@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belfry_common::proto::{
-    AttemptRecord, HealthCheck, JobSpec, RolloutState, SecretRecord, ShardRecord, UpdatePolicy, record::Kind,
+    AttemptRecord, HealthCheck, JobSpec, RolloutState, SecretRecord, ShardRecord, UpdatePolicy,
 };
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -63,10 +63,8 @@ impl Service {
     pub fn check(&mut self, world: &World) {
         let Ok(job) = world.core.job(NAME) else { return };
         let run = world.core.service_run(job.uid).map(|run| run.0);
-        let stored = world.store.values().filter_map(|record| match &record.kind {
-            Some(Kind::Shard(shard)) if Some(shard.run_id) == run => Some((shard.item, shard)),
-            _ => None,
-        });
+        let stored = run.into_iter().flat_map(|run| world.stored_shards(run..=run));
+        let stored = stored.map(|shard| (shard.item, shard));
         let (shards, count) = (BTreeMap::from_iter(stored), job.definition.spec().shard_count);
         let serves = |shard: &ShardRecord| shard.live_attempts().any(AttemptRecord::is_serving);
         let is_taken_down = |shard: &&ShardRecord| {

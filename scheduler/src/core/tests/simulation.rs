@@ -16,7 +16,9 @@ use rand::{RngExt, SeedableRng};
 
 use super::consistency;
 use super::mesos::MesosHost;
-use super::promises::{CEILING_MB, Checker, LICENCES, LOCK, every_time_is_accounted_once};
+use super::promises::{
+    CEILING_MB, Checker, LICENCES, LOCK, all_that_waits_has_a_reason, every_time_is_accounted_once,
+};
 use super::services::{self, Service};
 use super::traffic::{Traffic, task_result};
 use super::world::{Defect, START, ToLeader, World, every, job};
@@ -93,25 +95,32 @@ impl Simulation {
             simulation.service = Some(Service::new(&mut simulation.world, &mut simulation.rng));
         }
         simulation.world.tick();
-        for _ in 0..TICKS {
+        let thorough_every = thorough_every();
+        if thorough_every > 1 {
+            simulation.world.digest = None;
+        }
+        for tick in 1..=TICKS {
             simulation.play_tick(has_traffic);
             simulation.checker.after_tick(&simulation.world);
             if let Some(service) = &mut simulation.service {
                 service.check(&simulation.world);
             }
-            // It takes most of a seed's time, and the other defects may need many seeds.
-            if defect.is_none_or(Defect::corrupts_memory) {
+            // These take most of a seed's time, and the other defects may need many seeds.
+            if defect.is_none_or(Defect::corrupts_memory) && tick.is_multiple_of(thorough_every) {
+                all_that_waits_has_a_reason(&simulation.world);
                 consistency::check(&simulation.world);
             }
+            simulation.world.written.clear();
         }
         simulation.wind_down();
-        let mut reached = simulation.traffic.at_end(&simulation.world);
-        reached.extend(simulation.service.into_iter().flat_map(|service| service.reached));
         let all_runs = simulation.world.all_runs();
+        simulation.checker.at_end(&simulation.world, &all_runs);
+        let mut reached = simulation.traffic.at_end(&all_runs);
+        reached.extend(simulation.service.into_iter().flat_map(|service| service.reached));
         let attempts =
             all_runs.values().flat_map(|records| &records.shards).flat_map(|shard| &shard.attempts);
         reached.extend(attempts.filter_map(|attempt| Some(format!("{:?}", attempt.reason.as_ref()?.code()))));
-        Summary { reached, digest: simulation.world.digest.text() }
+        Summary { reached, digest: simulation.world.digest.map(|digest| digest.text()).unwrap_or_default() }
     }
 
     fn define_resources(&mut self, seed: u64) {
@@ -213,12 +222,12 @@ impl Simulation {
             return;
         }
         if let Some(attempt) = self.world.agents[index].processes.keys().copied().choose(&mut self.rng) {
-            let env = self.world.agents[index].processes[&attempt].variables();
+            let own = self.world.agents[index].processes[&attempt].assignment();
             // Most replicas must live long enough for a rollout to get anywhere.
-            if env["BELFRY_JOB"] == services::NAME && self.rng.random_ratio(19, 20) {
+            if own.job_name == services::NAME && self.rng.random_ratio(19, 20) {
                 return;
             }
-            let revision = (env["BELFRY_JOB"] == "task").then(|| env["BELFRY_REVISION"].parse().unwrap());
+            let revision = (own.job_name == "task").then_some(own.revision);
             let result = revision.map_or(String::new(), |revision| task_result(revision, &mut self.rng));
             self.world.exit_with(index, attempt, *[0, 0, 0, 3].choose(&mut self.rng).unwrap(), &result);
         }
@@ -280,11 +289,7 @@ impl Simulation {
                 let _ = self.world.core.delete_job(name);
             }
             _ => {
-                let runs = self
-                    .world
-                    .store
-                    .keys()
-                    .filter_map(|key| if let Key::Run(id) = key { Some(*id) } else { None });
+                let runs = self.world.stored_runs().map(|run| RunId(run.id));
                 if let Some(id) = runs.rev().take(10).choose(&mut self.rng) {
                     self.world.core.cancel(id);
                 }
@@ -390,8 +395,12 @@ impl Simulation {
             world.pass(600_000);
             settle(world);
         }
-        self.checker.at_end(world);
     }
+}
+
+/// In ticks, how often the slow checks are made.
+fn thorough_every() -> usize {
+    std::env::var("BELFRY_SIM_THOROUGH_EVERY").map_or(1, |ticks| ticks.parse().expect("it is a number"))
 }
 
 fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {
@@ -446,17 +455,24 @@ fn outcome(seed: u64, defect: Option<Defect>) -> Result<Summary, String> {
 #[test]
 fn the_promises_hold_through_faults() {
     let seeds = std::env::var("BELFRY_SIM_SEEDS").unwrap_or_else(|_| USUAL_SEEDS.into());
-    let is_usual = seeds == USUAL_SEEDS;
+    let is_usual = seeds == USUAL_SEEDS && thorough_every() == 1;
     let (first, end) = seeds.split_once("..").expect("BELFRY_SIM_SEEDS is FIRST..END");
     let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).collect();
-    let run = |seed| outcome(seed, None).unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
+    let run = |seed: &u64| {
+        outcome(*seed, None)
+            .inspect_err(|failure| eprintln!("with seed {seed}: {failure}"))
+            .map_err(|_| *seed)
+    };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let summaries: Vec<_> = std::thread::scope(|scope| {
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
         let shares = seeds.chunks(seeds.len().div_ceil(threads));
         let running: Vec<_> =
-            shares.map(|seeds| scope.spawn(move || Vec::from_iter(seeds.iter().copied().map(run)))).collect();
+            shares.map(|seeds| scope.spawn(move || Vec::from_iter(seeds.iter().map(run)))).collect();
         running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
+    let failed = Vec::from_iter(outcomes.iter().filter_map(|outcome| outcome.as_ref().err()));
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    let summaries = Vec::from_iter(outcomes.into_iter().flatten());
     if is_usual {
         check_digests(&summaries);
     }

@@ -10,7 +10,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::world::{World, every, job};
 use crate::core::{
-    ConsumerRequest, ConsumerResult, DeliveryBody, Due, Key, RepeatKind, RetryOverride, Submission,
+    ConsumerRequest, ConsumerResult, DeliveryBody, Due, RepeatKind, RetryOverride, RunWithShards, Submission,
 };
 
 pub const GROUP: &str = "team";
@@ -81,8 +81,7 @@ impl Traffic {
 
     /// Gives the runs that were accepted.
     pub fn act(&mut self, world: &mut World, rng: &mut StdRng) -> Vec<RunId> {
-        let ids = world.store.keys().filter_map(|key| if let Key::Run(id) = key { Some(*id) } else { None });
-        let run = ids.rev().take(25).choose(rng).unwrap_or(RunId(0));
+        let run = world.stored_runs().map(|run| RunId(run.id)).rev().take(25).choose(rng).unwrap_or(RunId(0));
         let due = *[Due::Now, Due::After(700), Due::After(20_000), Due::At(world.now.wall() - 5)]
             .choose(rng)
             .unwrap();
@@ -123,10 +122,8 @@ impl Traffic {
     /// For a world in which the root has been deleted and its runs have ended.
     pub fn each_step_has_each_time_once(world: &World) {
         let times_of = |job: &str| {
-            let runs = world.all_runs().into_values().map(|records| records.run);
-            let firsts = runs.filter(|run| {
-                run.job_name == job && run.trigger() != Trigger::Api && run.lineage().retry_of.is_none()
-            });
+            let runs = world.runs_where(|run| run.job_name == job).into_values().map(|records| records.run);
+            let firsts = runs.filter(|run| run.trigger() != Trigger::Api && run.lineage().retry_of.is_none());
             let mut times: Vec<_> = firsts
                 .flat_map(|run| (0..run.count as i64).map(move |nth| run.scheduled_at + nth * ROOT_PERIOD))
                 .collect();
@@ -139,8 +136,8 @@ impl Traffic {
     }
 
     /// For a world in which everything has settled. Gives what became of the runs, to show what was reached.
-    pub fn at_end(&self, world: &World) -> BTreeSet<String> {
-        let (all_runs, mut keys, mut reached) = (world.all_runs(), BTreeSet::new(), BTreeSet::new());
+    pub fn at_end(&self, all_runs: &BTreeMap<RunId, RunWithShards>) -> BTreeSet<String> {
+        let (mut keys, mut reached) = (BTreeSet::new(), BTreeSet::new());
         for records in all_runs.values() {
             let run = &records.run;
             assert!(

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
-use belfry_common::id::RunId;
+use belfry_common::id::{JobUid, RunId};
 use belfry_common::labels::Labels;
 use belfry_common::proto::{
     AppLimits, AttemptState, Demand, Hello, JobSpec, KnownAttempt, Launch, Lease, Listening, Outcome,
-    PROTOCOL_VERSION, ReasonCode, Record, Report, ScheduleSpec, Usage, job_spec::Command,
-    leader_message::Kind,
+    PROTOCOL_VERSION, ReasonCode, Record, Report, RunRecord, ScheduleSpec, ShardRecord, SlotRecord, Usage,
+    job_spec::Command, leader_message::Kind, record::Kind as Stored,
 };
 use belfry_common::resources::Resources;
 use belfry_common::uses::Uses;
@@ -52,6 +54,7 @@ impl Defect {
     }
 }
 
+#[derive(Debug)]
 pub enum ToLeader {
     Hello(Hello),
     Report(Report),
@@ -93,8 +96,8 @@ pub struct World {
     pub core: Core,
     pub now: Now,
     pub store: BTreeMap<Key, Record>,
-    /// The keys of the last commit.
-    pub last_written: Vec<Key>,
+    /// The keys that have been committed since the checks last looked.
+    pub written: Vec<Key>,
     pub history: BTreeMap<RunId, RunWithShards>,
     pub archiving: Option<ArchiveBatch>,
     pub deliveries: Vec<Delivery>,
@@ -102,7 +105,8 @@ pub struct World {
     /// Every attempt that a process was started for, with its exit code once it has one.
     pub executed: BTreeMap<u64, Option<i32>>,
     pub defect: Option<Defect>,
-    pub digest: Digest,
+    /// A long search through seeds does without.
+    pub digest: Option<Digest>,
     last_link: u64,
 }
 
@@ -155,14 +159,14 @@ impl World {
             core,
             now,
             store: BTreeMap::new(),
-            last_written: Vec::new(),
+            written: Vec::new(),
             history: BTreeMap::new(),
             archiving: None,
             deliveries: Vec::new(),
             agents,
             executed: BTreeMap::new(),
             defect: None,
-            digest: Digest::default(),
+            digest: Some(Digest::default()),
             last_link: 0,
         }
     }
@@ -216,6 +220,7 @@ impl World {
         self.archiving = None;
         self.deliveries.clear();
         self.pass(outage_ms);
+        trace(self.now, || "a new leader takes over".into());
         let epoch = self.core.epoch() + 1;
         self.core = self.reload();
         self.core.lead(epoch);
@@ -282,19 +287,17 @@ impl World {
             return agent.outbox.push_back(ToLeader::HostJoins);
         }
         let running =
-            agent.processes.values().chain(agent.unleased.values()).map(|launch| match hides_superseded {
-                true => KnownAttempt { id: launch.attempt_id, ..Default::default() },
-                false => KnownAttempt {
-                    id: launch.attempt_id,
-                    cpu_milli: launch.cpu_milli,
-                    memory_mb: launch.memory_mb,
+            agent.processes.values().chain(agent.unleased.values()).chain(agent.queued.values()).map(
+                |launch| match hides_superseded {
+                    true => KnownAttempt { id: launch.attempt_id, ..Default::default() },
+                    false => KnownAttempt {
+                        id: launch.attempt_id,
+                        cpu_milli: launch.cpu_milli,
+                        memory_mb: launch.memory_mb,
+                    },
                 },
-            });
-        let ended = agent
-            .results
-            .keys()
-            .chain(agent.queued.keys())
-            .map(|id| KnownAttempt { id: *id, ..Default::default() });
+            );
+        let ended = agent.results.keys().map(|id| KnownAttempt { id: *id, ..Default::default() });
         agent.outbox.push_back(ToLeader::Hello(Hello {
             protocol: PROTOCOL_VERSION,
             name: agent.name.clone(),
@@ -351,7 +354,11 @@ impl World {
 
     pub fn leader_receives(&mut self, index: usize) -> bool {
         let agent = &mut self.agents[index];
-        match agent.link.zip(agent.outbox.pop_front()) {
+        let message = agent.link.zip(agent.outbox.pop_front());
+        if let Some((_, message)) = &message {
+            trace(self.now, || format!("agent{index} says {message:?}"));
+        }
+        match message {
             Some((link, ToLeader::Hello(hello))) => self.core.agent_joined(link, hello),
             Some((link, ToLeader::Report(report))) => self.core.agent_reported(link, report),
             Some((link, ToLeader::Lease(lease))) => self.core.agent_asks_lease(link, lease),
@@ -371,6 +378,7 @@ impl World {
 
     pub fn agent_receives(&mut self, index: usize) -> bool {
         let Some(order) = self.agents[index].inbox.pop_front() else { return false };
+        trace(self.now, || format!("agent{index} gets {order:?}"));
         if !self.host_receives(index, &order) {
             return true;
         }
@@ -489,23 +497,47 @@ impl World {
     pub fn archive(&mut self) -> bool {
         let Some(batch) = self.archiving.take() else { return false };
         for records in batch.runs {
-            self.history.insert(records.id(), RunWithShards::clone(&records));
+            match records.is_withdrawn() {
+                true => self.history.remove(&records.id()),
+                false => self.history.insert(records.id(), RunWithShards::clone(&records)),
+            };
         }
-        self.history.retain(|_, records| !records.is_withdrawn());
         self.core.archived(Default::default());
         true
     }
 
     /// Every run, as a reader sees it.
     pub fn all_runs(&self) -> BTreeMap<RunId, RunWithShards> {
-        let mut runs = self.history.clone();
-        let stored = self
-            .store
-            .keys()
-            .filter_map(|key| if let Key::Run(id) = key { self.core.run(*id) } else { None });
+        self.runs_where(|_| true)
+    }
+
+    pub fn runs_where(&self, is_wanted: impl Fn(&RunRecord) -> bool) -> BTreeMap<RunId, RunWithShards> {
+        let archived = self.history.values().filter(|records| is_wanted(&records.run)).cloned();
+        let stored = self.stored_runs().filter(|run| is_wanted(run));
+        let stored = stored.filter_map(|run| self.core.run(RunId(run.id)));
+        let mut runs = BTreeMap::from_iter(archived.map(|records| (records.id(), records)));
         runs.extend(stored.map(|records| (records.id(), records)));
         runs.retain(|_, records| !records.is_withdrawn());
         runs
+    }
+
+    pub fn stored_runs(&self) -> impl DoubleEndedIterator<Item = &RunRecord> {
+        self.stored(Key::Run(RunId(0)), Key::Run(RunId(u64::MAX)))
+            .filter_map(|kind| if let Stored::Run(run) = kind { Some(run) } else { None })
+    }
+
+    pub fn stored_shards(&self, runs: RangeInclusive<u64>) -> impl Iterator<Item = &ShardRecord> {
+        self.stored(Key::Shard(RunId(*runs.start()), 0), Key::Shard(RunId(*runs.end()), u32::MAX))
+            .filter_map(|kind| if let Stored::Shard(shard) = kind { Some(shard) } else { None })
+    }
+
+    pub fn stored_slots(&self) -> impl Iterator<Item = &SlotRecord> {
+        self.stored(Key::Slot(JobUid(0), 0), Key::Slot(JobUid(u64::MAX), u32::MAX))
+            .filter_map(|kind| if let Stored::Slot(slot) = kind { Some(slot) } else { None })
+    }
+
+    fn stored(&self, first: Key, last: Key) -> impl DoubleEndedIterator<Item = &Stored> {
+        self.store.range(first..=last).filter_map(|(_, record)| record.kind.as_ref())
     }
 
     fn start_process(&mut self, index: usize, launch: Launch) {
@@ -581,11 +613,14 @@ impl World {
     }
 
     fn commit(&mut self, writes: Vec<crate::core::Write>) {
-        self.last_written = writes.iter().map(|write| write.key.clone()).collect();
+        self.written.extend(writes.iter().map(|write| write.key.clone()));
         for write in writes {
             let record = write.record();
-            if record.as_ref() != self.store.get(&write.key) {
-                self.digest.add_change(&write.key, record.as_ref());
+            trace(self.now, || format!("store {}: {record:?}", write.key.path()));
+            if let Some(digest) = &mut self.digest
+                && record.as_ref() != self.store.get(&write.key)
+            {
+                digest.add_change(&write.key, record.as_ref());
             }
             match record {
                 Some(record) => self.store.insert(write.key, record),
@@ -602,7 +637,9 @@ impl World {
             );
         }
         for effect in effects {
-            self.digest.add_effect(&effect);
+            if let Some(digest) = &mut self.digest {
+                digest.add_effect(&effect);
+            }
             let on = |link: LinkId| self.agents.iter().position(|agent| agent.link == Some(link));
             match effect {
                 Effect::Send(link, order) => {
@@ -620,6 +657,13 @@ impl World {
                 Effect::Warn(_) | Effect::Audited(_) | Effect::Failure { .. } | Effect::RunEnded { .. } => {}
             }
         }
+    }
+}
+
+fn trace(now: Now, event: impl FnOnce() -> String) {
+    static IS_ON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("BELFRY_SIM_TRACE").is_some());
+    if *IS_ON {
+        println!("{} {}", now.monotonic_ms, event());
     }
 }
 
