@@ -169,7 +169,7 @@ impl Agent {
                 order = orders.message() => order.ok()??.kind?,
                 () = sleep_until(heard_at + self.timing.silence_limit()) => return None,
                 () = sleep_until(beaten_at.map_or(heard_at, |last| last + interval)) => {
-                    send(agent_message::Kind::Heartbeat(Heartbeat { interval_ms: interval.as_millis() as u64 }))?;
+                    send(agent_message::Kind::Heartbeat(Heartbeat { interval_ms: self.timing.announced_ms() }))?;
                     beaten_at = Some(Instant::now());
                     continue;
                 }

@@ -23,9 +23,12 @@ pub async fn run(Arguments { resume }: Arguments, session: &Session) -> anyhow::
         let rows = cluster.schedulers.iter().map(|url| vec![url.clone(), role(url).to_owned()]);
         let mut lines = vec![table("schedulers", "SCHEDULER ROLE", rows)];
         lines.extend(cluster.problem.iter().flatten().map(|problem| text(problem)));
-        if cluster.paused == Some(true) {
-            lines.push("The cluster is paused after a restore. To go on: belfry cluster --resume".into());
-        }
+        let note = match cluster.paused {
+            Some(true) => Some("The cluster is paused after a restore. To go on: belfry cluster --resume"),
+            Some(false) => None,
+            None => Some("A standby has answered. Only the leader says whether the cluster is paused."),
+        };
+        lines.extend(note.map(str::to_owned));
         lines.join("\n")
     });
     Ok(())

@@ -23,6 +23,11 @@ impl HeartbeatTiming {
         Duration::from_millis(asked_ms.max(self.shortest_ms)).max(MIN_INTERVAL)
     }
 
+    /// For its heartbeats. 0 tells the leader that it does not slow down.
+    pub fn announced_ms(self) -> u64 {
+        if self.holds_lease { 0 } else { self.interval().as_millis() as u64 }
+    }
+
     /// For how long the leader may be silent before the agent looks for another.
     pub fn silence_limit(self) -> Duration {
         2 * self.interval().max(SHORT_INTERVAL)

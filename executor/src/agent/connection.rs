@@ -81,10 +81,14 @@ impl Connection {
         let beat = async {
             let mut changes = self.timing.subscribe();
             loop {
-                let (sent_at, interval_ms) = (Instant::now(), timing().interval().as_millis() as u64);
+                let (sent_at, interval_ms) = (Instant::now(), timing().announced_ms());
                 let heartbeat = agent_message::Kind::Heartbeat(Heartbeat { interval_ms });
                 ensure!(self.outbox.send(heartbeat), "the stream has closed");
-                while timeout_at(sent_at + timing().interval(), changes.changed()).await.is_ok() {}
+                // It may only come sooner, since `listen` may be waiting for its answer with the shorter limit.
+                let mut due = sent_at + timing().interval();
+                while timeout_at(due, changes.changed()).await.is_ok() {
+                    due = due.min(sent_at + timing().interval());
+                }
             }
         };
         let listen = async {

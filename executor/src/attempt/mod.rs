@@ -139,8 +139,8 @@ impl Runner {
         self.temp_root.join(attempt.to_string())
     }
 
-    /// Is quick, and fails if the job has left anything there.
-    pub fn remove_unused_temp_dir(&self, attempt: AttemptId) -> std::io::Result<()> {
+    /// Removes the folder or keeps it as a spare. Is quick, and fails if the job has left anything there.
+    pub fn release_temp_dir(&self, attempt: AttemptId) -> std::io::Result<()> {
         let folder = self.temp_dir(attempt);
         if self.spare_folders.keep(&folder) { Ok(()) } else { exchange::remove_if_unused(&folder) }
     }

@@ -22,7 +22,7 @@ use super::running::Started;
 use super::stop_signals::unless_interrupted;
 use super::{InputsFile, Order, Runner, Running, StopSignals, exchange, launch_failure};
 use crate::files::blocking;
-use crate::isolation::ProcessScope;
+use crate::isolation::{Isolation, ProcessScope};
 use crate::process::{CgroupEntry, Program, find_program, job_environment};
 use crate::sandbox::{HELPER_PATH, Plan, SANDBOX_HELPER, hand_over};
 
@@ -154,16 +154,19 @@ impl Runner {
             exchange::hand_in(launch, inputs, purpose.input_files(), &temp_dir, &temp_dir, &mut environment)?;
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
-        let can_use_a_spare = identity.is_none()
+        // Without a cgroup, a process may outlive its attempt unseen.
+        let can_use_a_spare = matches!(self.isolation, Isolation::Cgroups(_))
+            && identity.is_none()
             && inputs.is_none()
             && matches!(purpose, Purpose::Job(None))
             && exchange::needs_no_files(launch);
         let made = if can_use_a_spare {
-            self.spare_folders.reuse_or_make(&temp_dir, make_folder)
+            self.spare_folders.reuse_or_make(&launch.assignment().job_name, &temp_dir, make_folder)
         } else {
             make_folder()
         };
         made.with_context(|| format!("cannot create {}", temp_dir.display()))?;
+        // For a spare, which `hand_in` has not seen.
         environment.extend(exchange::usual_variables(&temp_dir));
         environment.extend(variables);
         let (work_dir, search_path) = match &prepared.app {

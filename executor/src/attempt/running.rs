@@ -55,7 +55,7 @@ pub struct Running {
     grace: Duration,
     /// The names of the processes that its command has left behind, and that are ended for that.
     left_behind: Vec<String>,
-    /// All its processes have been seen to be gone, and nothing starts another.
+    /// Its cgroup has been seen to be empty, and no health check can enter it.
     is_empty: bool,
     check_command: Option<CheckCommand>,
 }
@@ -276,7 +276,7 @@ impl Running {
             rest = self.scope.wait_for_the_rest(&mut self.meter, is_patient) => match rest {
                 Rest::OverMemory => return Ending::Interrupted(Interruption::OutOfMemory, None),
                 Rest::Staying(names) => self.left_behind = names,
-                Rest::Ended => self.is_empty = launch.health_check.is_none(),
+                Rest::Ended => self.is_empty = self.scope.entry().is_some() && launch.health_check.is_none(),
             },
             // Unless the others are waited for, the command has its result already.
             why = interrupted => if is_patient || why == Interruption::LeaseOver {

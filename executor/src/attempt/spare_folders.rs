@@ -1,7 +1,7 @@
-//! Temporary folders that an attempt has left untouched, kept for the next. Making and removing one, with its file of
+//! Temporary folders that an attempt has left untouched, kept for the job's next. Making and removing one, with its file of
 //! inputs, takes a fifth of the agent's time for a short attempt.
 //!
-//! Only attempts that run as the agent's user and have no inputs share them, so nothing passes between users.
+//! A folder never goes to another job, since a container that an attempt has left running may still have it mounted.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -25,8 +25,15 @@ pub struct SpareFolders {
 
 #[derive(Default)]
 struct State {
-    spares: Vec<(PathBuf, Fingerprint)>,
-    in_use: HashMap<PathBuf, Fingerprint>,
+    /// Oldest first.
+    spares: Vec<(PathBuf, Origin)>,
+    in_use: HashMap<PathBuf, Origin>,
+}
+
+/// For which job a folder was made, and how it was then.
+struct Origin {
+    job: String,
+    fingerprint: Fingerprint,
 }
 
 /// Of a folder and of its file of inputs.
@@ -49,19 +56,19 @@ impl SpareFolders {
         Ok(Self { root, state: Mutex::default() })
     }
 
-    /// Moves a spare to `folder`, or else calls `make`.
+    /// Moves a spare of the job to `folder`, or else calls `make`.
     pub(super) fn reuse_or_make(
         &self,
+        job: &str,
         folder: &Path,
         make: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        let spare = self.state().spares.pop();
-        let fingerprint = match spare {
+        let origin = match self.take(job) {
             // A cleaner of old files may have been at it.
-            Some((spare, fingerprint))
-                if fingerprint.matches(&spare) && fs::rename(&spare, folder).is_ok() =>
+            Some((spare, origin))
+                if origin.fingerprint.matches(&spare) && fs::rename(&spare, folder).is_ok() =>
             {
-                fingerprint
+                origin
             }
             unusable => {
                 if let Some((spare, _)) = unusable {
@@ -69,28 +76,38 @@ impl SpareFolders {
                 }
                 make()?;
                 let Ok(fingerprint) = date_back(folder) else { return Ok(()) };
-                fingerprint
+                Origin { job: job.to_owned(), fingerprint }
             }
         };
-        self.state().in_use.insert(folder.to_owned(), fingerprint);
+        self.state().in_use.insert(folder.to_owned(), origin);
         Ok(())
     }
 
     /// For a folder whose processes are gone. Returns whether it has become a spare.
     pub(super) fn keep(&self, folder: &Path) -> bool {
-        let Some(fingerprint) = self.state().in_use.remove(folder) else { return false };
+        let Some(origin) = self.state().in_use.remove(folder) else { return false };
         let spare = self.root.join(folder.file_name().unwrap_or_default());
-        let has_room = self.state().spares.len() < MAX_SPARES;
-        let is_kept = has_room && fingerprint.matches(folder) && fs::rename(folder, &spare).is_ok();
-        if is_kept {
-            self.state().spares.push((spare, fingerprint));
+        if !origin.fingerprint.matches(folder) || fs::rename(folder, &spare).is_err() {
+            return false;
         }
-        is_kept
+        let mut state = self.state();
+        state.spares.push((spare, origin));
+        let oldest = (state.spares.len() > MAX_SPARES).then(|| state.spares.remove(0));
+        drop(state);
+        if let Some((oldest, _)) = oldest {
+            remove_folder(&oldest);
+        }
+        true
     }
 
     /// For a folder that is removed.
     pub(super) fn forget(&self, folder: &Path) {
         self.state().in_use.remove(folder);
+    }
+
+    fn take(&self, job: &str) -> Option<(PathBuf, Origin)> {
+        let spares = &mut self.state().spares;
+        spares.iter().rposition(|(_, origin)| origin.job == job).map(|index| spares.remove(index))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -136,7 +153,7 @@ mod tests {
             is_new = true;
             fs::create_dir(folder).and_then(|()| fs::write(folder.join(INPUTS), "[]"))
         };
-        spares.reuse_or_make(folder, make).unwrap();
+        spares.reuse_or_make("job", folder, make).unwrap();
         is_new
     }
 
@@ -147,6 +164,8 @@ mod tests {
         let [first, second, third] = ["1", "2", "3"].map(|name| root.path().join(name));
         assert!(take(&spares, &first) && spares.keep(&first) && !first.exists());
         assert!(!take(&spares, &second) && spares.keep(&second));
+        let refusal = spares.reuse_or_make("other", &third, || Err(io::ErrorKind::Other.into()));
+        assert!(refusal.is_err() && !third.exists(), "another job gets a new one");
         fs::remove_file(root.path().join("spare/2").join(INPUTS)).unwrap();
         assert!(take(&spares, &third), "a spare that has lost its file is not handed out");
 

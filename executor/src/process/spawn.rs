@@ -94,7 +94,6 @@ impl Program<'_> {
         let variables = self.environment.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
         let variables = variables.collect::<Result<Vec<_>, _>>()?;
         let (output, output_writer) = io::pipe()?;
-
         if let Some(identity) = self.identity {
             // Otherwise the job could not open /dev/stdout.
             std::os::unix::fs::fchown(&output_writer, Some(identity.uid), None)?;

@@ -99,7 +99,7 @@ impl Connection {
 
 impl Call {
     /// Frees the connection's place for another client, if there are descriptors to spare.
-    pub fn move_to_agents_place(&self) {
+    pub fn count_as_agent(&self) {
         if let Ok(place) = self.0.all.agent_places.clone().try_acquire_owned() {
             lock(&self.0.state).place = place;
         }
@@ -137,7 +137,7 @@ mod tests {
         let mut calls = Vec::new();
         for free in [2, 2, 2, 1] {
             let call = connections.admit().await.begin_call();
-            call.move_to_agents_place();
+            call.count_as_agent();
             calls.push(call);
             assert_eq!(connections.places.available_permits(), free);
         }

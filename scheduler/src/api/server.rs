@@ -94,7 +94,7 @@ async fn serve_http(
         let call = connection.begin_call();
         routes.call(request).map_ok(|response| {
             if response.extensions().get::<IsAgent>().is_some() {
-                call.move_to_agents_place();
+                call.count_as_agent();
             }
             // The call lasts as long as its reply's body. Of the ways to wrap a body, this one keeps its length.
             let hold_call = move |error| {

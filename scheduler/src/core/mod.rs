@@ -155,7 +155,7 @@ impl Core {
 
     /// Acts on due timers and on the events since the last tick, and hands over the outcome.
     pub fn settle(&mut self) -> Tick {
-        self.follow_fleet_size(self.placement.fleet().connected());
+        self.follow_fleet_size();
         self.review_changes();
         self.within_budget(Self::meet_next_due_deadline);
         self.within_budget(Self::fire_next_due_schedule);

@@ -159,7 +159,7 @@ impl Runner {
             let url = decode(first, &data)?.url;
             tokio::select! {
                 outcome = self.depose_when_silent(client, first) => outcome?,
-                () = until_gone(&url) => depose(client, first, None, format!("{url} has ended")).await?,
+                () = until_gone(&url) => depose(client, first, None, format!("the leader at {url} has ended")).await?,
             }
         }
         self.candidacy.leadership.update(|current| current.leader = None);
@@ -174,7 +174,7 @@ impl Runner {
             self.candidacy.follow(leader);
             if timeout(wait_limit, changes.changed()).await.is_err() {
                 // The version keeps a leader that has just spoken, so a stalled standby can do no harm.
-                depose(client, first, Some(stat.version), format!("{url} is silent")).await?;
+                depose(client, first, Some(stat.version), format!("the leader at {url} is silent")).await?;
             }
         }
         Ok(())
@@ -215,7 +215,7 @@ async fn depose(client: &Client, node: &str, version: Option<i32>, cause: String
     let (client, node) = (client.clone(), node.to_owned());
     let deletion = tokio::spawn(async move {
         match client.delete(&node, version).await {
-            Ok(()) => tracing::warn!("the leader at {cause}, and was deposed"),
+            Ok(()) => tracing::warn!("{cause}, and was deposed"),
             Err(Error::BadVersion | Error::NoNode) => {}
             Err(error) => return Err(failure(error)),
         }

@@ -13,7 +13,7 @@ use super::damage::{self, DamagedHistory};
 use super::pieces::{pieces_of, shards_in_first_piece};
 use super::reads::{HistoryReads, Names};
 use super::search::stored_tags;
-use super::traces::{Known, totals, views};
+use super::traces::{SearchHints, totals, views};
 use super::{History, PRUNED_AT_ONCE, TraceSearch, encode_tail, lock, minutes};
 use crate::core::{ArchiveBatch, RunWithShards, Tag};
 use crate::sqlite::{self, Format};
@@ -240,7 +240,7 @@ impl History for SqliteHistory {
         self.on_own_connection(|mut db| {
             let total = if search.matches_all() { totals::rows_of(db, search.table)? } else { None };
             let attempts = totals::attempts_in_span(db, search)?;
-            search.run(&mut db, Known { total, attempts })
+            search.run(&mut db, SearchHints { total, attempts })
         })
     }
 }

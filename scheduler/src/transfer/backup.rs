@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-
 use belfry_common::id::RunId;
 use belfry_common::proto::{ArchivedRun, ArtifactPiece, LogRecord, backup_item::Kind, record};
 use tokio::runtime::Handle;

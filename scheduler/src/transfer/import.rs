@@ -84,7 +84,11 @@ fn source_ensemble(settings: &Settings, options: &ImportOptions) -> anyhow::Resu
     })?;
     let defaults = settings.zk_defaults.clone();
     // The TLS files are for the cluster's own ZooKeeper, if it has one.
-    let is_another = given.as_ref().zip(own()).is_some_and(|(given, own)| *given != own);
+    let hosts = |list: &str| {
+        BTreeSet::from_iter(list.split('/').take(1).flat_map(|all| all.split(',')).map(str::to_owned))
+    };
+    let is_another =
+        given.as_ref().zip(own()).is_some_and(|(given, own)| hosts(given).is_disjoint(&hosts(&own)));
     Ok(Ensemble {
         servers: given
             .or_else(own)

@@ -86,7 +86,7 @@ impl Agent {
             let (report, worker) = runner.clone().run(order, warm_worker.await).await;
             // The folder goes second: after a crash, a folder without a result means a lost attempt.
             journal.results.keep(&report);
-            if worker.is_none() && runner.remove_unused_temp_dir(id).is_err() {
+            if worker.is_none() && runner.release_temp_dir(id).is_err() {
                 blocking(move || runner.remove_temp_dir(id)).await;
             }
             let _ = events.send(Event::Ended(report, worker.map(Box::new)));

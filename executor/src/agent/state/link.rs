@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use belfry_common::capability::{for_mount, for_user};
-
 use belfry_common::id::AttemptId;
 use belfry_common::proto::{
     ExecutorHello, Hello, KnownAttempt, NEVER_JOINED, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, Welcome,

@@ -9,8 +9,9 @@ use super::Agent;
 
 /// A result waits only if the last ones were sent less than this long ago, and only until then.
 const HOLD_FOR: Duration = Duration::from_millis(4);
-/// Results wait only beside this many attempts for each that have just begun, so the machine stays busy.
+/// Results wait only while there are more than this many young attempts for each, so the machine stays busy.
 const YOUNG_FOR_EACH: usize = 3;
+/// Bounds the search for young attempts, and so the size of a batch.
 const NEWEST_COUNTED: usize = 64;
 
 #[derive(Default)]
@@ -34,7 +35,7 @@ impl UnsentResults {
 impl Agent {
     pub(super) fn send_results_if_due(&mut self) {
         let Some(time_left) = self.unsent_results.time_left() else { return };
-        // An attempt is `starting` until it has run for 100 ms.
+        // A young attempt is still `starting`: it has not begun, or has run for less than 100 ms.
         let newest = self.attempts.values().rev().take(NEWEST_COUNTED);
         let young = newest.filter(|attempt| attempt.report.state() == AttemptState::Starting).count();
         if !time_left.is_zero() && young > YOUNG_FOR_EACH * self.unsent_results.attempts.len() {

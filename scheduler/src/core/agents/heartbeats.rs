@@ -14,8 +14,8 @@ pub struct AgentTimeout {
     pub grows: bool,
 }
 
-/// The number of agents that both times go by. It follows the connected ones up at once, and down by at most half in
-/// each timeout, so that every agent learns of a shorter interval before it is held to it.
+/// The number of agents that both times go by. It follows those that are not lost up at once, and down by at most half in
+/// each timeout, so that a connected agent learns of a shorter interval before it is held to it.
 #[derive(Clone, Copy, Default)]
 pub(in crate::core) struct FleetSize {
     agents: usize,
@@ -27,9 +27,9 @@ impl FleetSize {
         self.agents
     }
 
-    pub fn follow(&mut self, connected: usize, now_ms: u64, timeout: AgentTimeout) {
-        if connected >= self.agents || now_ms >= self.since_ms + timeout.ms_among(self.agents) {
-            *self = Self { agents: connected.max(self.agents / 2), since_ms: now_ms };
+    pub fn follow(&mut self, not_lost: usize, now_ms: u64, timeout: AgentTimeout) {
+        if not_lost >= self.agents || now_ms >= self.since_ms + timeout.ms_among(self.agents) {
+            *self = Self { agents: not_lost.max(self.agents / 2), since_ms: now_ms };
         }
     }
 }

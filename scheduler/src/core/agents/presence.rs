@@ -149,8 +149,7 @@ impl Core {
 
     /// Gives the agents that the store names a full timeout, counted from the takeover, to come back.
     pub(in crate::core) fn await_known_agents(&mut self) {
-        let fleet = self.placement.fleet();
-        self.follow_fleet_size(fleet.all().filter(|id| !fleet[*id].is_lost()).count());
+        self.follow_fleet_size();
         for id in self.placement.fleet().all().collect::<Vec<_>>() {
             match self.placement.fleet()[id].presence() {
                 Presence::Lost(since) => {
@@ -194,7 +193,8 @@ impl Core {
         self.tx.emit(Effect::Warn(format!("{what} and is lost")));
     }
 
-    pub(in crate::core) fn follow_fleet_size(&mut self, agents: usize) {
+    pub(in crate::core) fn follow_fleet_size(&mut self) {
+        let agents = self.placement.fleet().not_lost();
         self.placement.fleet_mut().size.follow(agents, self.tx.monotonic_ms(), self.config.agent_timeout);
     }
 

@@ -30,6 +30,7 @@ pub fn check(world: &World) {
         cores.map(|core| core.placement.fleet().shares()).map(|all| (all.total, all.in_use())),
     );
     assert_recounted("counted resources", cores.map(|core| core.placement.fleet().counts().in_use()));
+    assert_recounted("agents that are not lost", cores.map(|core| core.placement.fleet().not_lost()));
     assert_recounted("pins", cores.map(|core| core.archive.pins()));
     assert_recounted("users of revisions", cores.map(|core| core.catalog.revisions().users()));
     assert_recounted("live attempts", cores.map(|core| core.runs.live_attempts()));

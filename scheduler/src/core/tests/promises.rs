@@ -12,7 +12,7 @@ use belfry_common::uses::GPU;
 
 use super::traffic::{GROUP, GROUP_SHARDS};
 use super::world::World;
-use crate::core::RunWithShards;
+use crate::core::{Key, RunWithShards};
 
 /// A counted resource with its count, and one with a count of 1 that only exclusive jobs use.
 pub const LICENCES: (&str, u32) = ("licence", 3);
@@ -23,10 +23,13 @@ pub const CEILING_MB: u64 = 700;
 pub struct Checker {
     pub acknowledged: Vec<RunId>,
     finished: BTreeMap<u64, RunRecord>,
+    /// A daemon's runs that were running while its definition did not have it serve them in turn.
+    out_of_turn: BTreeSet<RunId>,
 }
 
 impl Checker {
-    pub fn after_tick(&mut self, world: &World) {
+    /// `written` are the keys that the tick has committed.
+    pub fn after_tick(&mut self, world: &World, written: &[Key]) {
         let live = live_attempts(world);
         no_agent_is_overbooked(world, &live);
         no_exclusive_shard_has_two_copies(world);
@@ -35,14 +38,14 @@ impl Checker {
         only_preemptible_attempts_give_way_and_at_no_cost(world);
         no_attempt_is_above_its_ceiling(world);
         the_group_keeps_to_its_quota(&live);
-        a_daemon_serves_one_run_at_a_time(world);
+        a_daemon_serves_one_run_at_a_time(world, &mut self.out_of_turn);
         super::pipeline::check(world);
 
         for run in world.core.runs.all().filter(|run| run.definition.is_some()) {
             let is_service = run.definition.as_ref().unwrap().is_service();
             assert_eq!(run.is_service(), is_service, "a run began under a definition of another kind");
         }
-        for record in world.written.iter().filter_map(|key| world.store.get(key)) {
+        for record in written.iter().filter_map(|key| world.store.get(key)) {
             if let Some(Kind::Shard(shard)) = &record.kind {
                 assert!(shard.is_stored(), "a shard is stored that nothing would delete");
                 let is_final = |attempt: &&AttemptRecord| attempt.state().is_final();
@@ -201,19 +204,18 @@ fn runs_keep_to_their_shard_limit(world: &World) {
     }
 }
 
-fn a_daemon_serves_one_run_at_a_time(world: &World) {
+fn a_daemon_serves_one_run_at_a_time(world: &World, out_of_turn: &mut BTreeSet<RunId>) {
+    for run in world.core.runs.all().filter(|run| run.running_shards > 0 && run.is_served_in_turn()) {
+        if !world.core.catalog.get(run.records.job()).is_some_and(|job| job.serves_in_turn()) {
+            out_of_turn.insert(run.records.id());
+        }
+    }
     let launches = world.agents.iter().flat_map(|agent| agent.processes.values());
     let live = launches.filter(|launch| world.core.is_live(AttemptId(launch.attempt_id)));
     let runs = live.map(|launch| &world.core.runs[RunId(launch.assignment().run_id)]);
     let mut jobs = BTreeSet::new();
-    for run in runs.filter(|run| run.is_served_in_turn()) {
-        // Runs from before the job was something else for a while may have started side by side, each with capacity.
-        let is_still_so = world.core.catalog.get(run.records.job()).is_some_and(|job| job.serves_in_turn())
-            && (world.core.holds_slots(run.records.job()) || !world.core.is_outdated(run));
-        assert!(
-            jobs.insert(run.records.job()) || !is_still_so,
-            "a daemon runs two processes in room for one"
-        );
+    for run in runs.filter(|run| run.is_served_in_turn() && !out_of_turn.contains(&run.records.id())) {
+        assert!(jobs.insert(run.records.job()), "a daemon runs two processes in room for one");
     }
 }
 

@@ -99,9 +99,10 @@ impl Simulation {
         if thorough_every > 1 {
             simulation.world.digest = None;
         }
+        let mut checked = 0;
         for tick in 1..=TICKS {
             simulation.play_tick(has_traffic);
-            simulation.checker.after_tick(&simulation.world);
+            simulation.checker.after_tick(&simulation.world, &simulation.world.written[checked..]);
             if let Some(service) = &mut simulation.service {
                 service.check(&simulation.world);
             }
@@ -109,8 +110,9 @@ impl Simulation {
             if defect.is_none_or(Defect::corrupts_memory) && tick.is_multiple_of(thorough_every) {
                 all_that_waits_has_a_reason(&simulation.world);
                 consistency::check(&simulation.world);
+                simulation.world.written.clear();
             }
-            simulation.world.written.clear();
+            checked = simulation.world.written.len();
         }
         simulation.wind_down();
         let all_runs = simulation.world.all_runs();
@@ -400,7 +402,8 @@ impl Simulation {
 
 /// In ticks, how often the slow checks are made.
 fn thorough_every() -> usize {
-    std::env::var("BELFRY_SIM_THOROUGH_EVERY").map_or(1, |ticks| ticks.parse().expect("it is a number"))
+    let given = std::env::var("BELFRY_SIM_THOROUGH_EVERY").map_or(Some(1), |ticks| ticks.parse().ok());
+    given.filter(|ticks| (1..=TICKS).contains(ticks)).expect("BELFRY_SIM_THOROUGH_EVERY is from 1 to 700")
 }
 
 fn choose_placement(rng: &mut StdRng, spec: &mut JobSpec) {

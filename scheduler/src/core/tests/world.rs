@@ -96,7 +96,7 @@ pub struct World {
     pub core: Core,
     pub now: Now,
     pub store: BTreeMap<Key, Record>,
-    /// The keys that have been committed since the checks last looked.
+    /// The keys that have been committed since memory was last compared with the store.
     pub written: Vec<Key>,
     pub history: BTreeMap<RunId, RunWithShards>,
     pub archiving: Option<ArchiveBatch>,

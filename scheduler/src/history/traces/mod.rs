@@ -11,7 +11,7 @@ use belfry_common::launch::task_id;
 use belfry_common::proto::{AttemptRecord, AttemptState, RunRecord, ShardRecord, Trigger, shorten};
 use belfry_connect::traces::fit;
 
-pub use search::{Known, TraceSearch, TraceTable};
+pub use search::{SearchHints, TraceSearch, TraceTable};
 
 use crate::core::ArchiveBatch;
 

@@ -28,7 +28,7 @@ pub struct TraceSearch {
 
 /// What a history can tell of a search without reading its rows.
 #[derive(Default)]
-pub struct Known {
+pub struct SearchHints {
     pub total: Option<i64>,
     /// No other attempt has a row that matches.
     pub attempts: Option<RangeInclusive<i64>>,
@@ -49,7 +49,7 @@ impl TraceSearch {
     }
 
     /// How many rows match, and those of the page as the text of each column. Null is empty.
-    pub fn run(&self, sql: &mut dyn AnySql, known: Known) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
+    pub fn run(&self, sql: &mut dyn AnySql, hints: SearchHints) -> anyhow::Result<(i64, Vec<Vec<String>>)> {
         let (table, time) = match self.table {
             TraceTable::Executions => ("JOB_EXECUTION_LOG", "start_time"),
             TraceTable::Statuses => ("JOB_STATUS_TRACE_LOG", "creation_time"),
@@ -81,14 +81,14 @@ impl TraceSearch {
         let task = self.equal.iter().find(|(column, _)| *column == "task_id" && dialect == Dialect::Sqlite);
         conditions.extend(task.map(|(_, task)| format!("{} = {}", keys[0], attempt_in(task).unwrap_or(0))));
         conditions.extend(
-            known.attempts.map(|ids| format!("{} BETWEEN {} AND {}", keys[0], ids.start(), ids.end())),
+            hints.attempts.map(|ids| format!("{} BETWEEN {} AND {}", keys[0], ids.start(), ids.end())),
         );
         let from = format!(
             "FROM {table} t WHERE {}",
             [&["1 = 1".to_owned()], &conditions[..]].concat().join(" AND ")
         );
         let values: Vec<_> = values.iter().map(|value| Text(value)).collect();
-        let total = match known.total {
+        let total = match hints.total {
             Some(total) => total,
             None => sql.query(&format!("SELECT count(*) {from}"), &values)?[0].int(0)?,
         };

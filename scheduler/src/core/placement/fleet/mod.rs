@@ -58,6 +58,7 @@ pub(in crate::core) struct Fleet {
     agents: HashMap<AgentId, Agent>,
     names: BTreeMap<String, AgentId>,
     buckets: Buckets,
+    lost: usize,
     pub size: FleetSize,
     links: HashMap<LinkId, AgentId>,
     pools: Pools,
@@ -149,12 +150,14 @@ impl Fleet {
         agent.capabilities = record.capabilities.into_iter().collect();
         agent.drained = record.drained;
         agent.data_dir_id = record.data_dir_id;
+        self.lost += usize::from(record.lost_at.is_some());
         self.set_devices(tx, id, record.devices);
     }
 
     pub fn forget(&mut self, tx: &mut Tx, id: AgentId) {
         if let Some(agent) = self.agents.remove(&id) {
             self.count_device_names(&agent.devices, &Uses::new());
+            self.lost -= usize::from(agent.is_lost());
             self.names.remove(&agent.name);
             self.buckets.remove(&agent.name, id);
             tx.mark(Key::Agent(agent.name));
@@ -224,8 +227,8 @@ impl Fleet {
         })
     }
 
-    pub fn connected(&self) -> usize {
-        self.links.len()
+    pub fn not_lost(&self) -> usize {
+        self.agents.len() - self.lost
     }
 
     pub fn len(&self) -> usize {
@@ -351,7 +354,9 @@ impl Fleet {
         if let Some(link) = self[id].link() {
             self.links.remove(&link);
         }
+        self.lost -= usize::from(self[id].is_lost());
         self.change_record(tx, id, |agent| agent.presence = presence);
+        self.lost += usize::from(self[id].is_lost());
         if let Some(link) = self[id].link() {
             self.links.insert(link, id);
         }
