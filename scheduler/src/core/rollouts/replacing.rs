@@ -219,7 +219,7 @@ impl Core {
         let version_spec = |number| self.rollouts.versions[&(uid, number)].spec();
         // A job that has just been made exclusive is so at once, also for a shard that keeps its version.
         let specs = [version_spec(replica.version), version_spec(version), self.catalog[uid].spec()];
-        let is_safe = specs.into_iter().all(|spec| spec.may_have_two_copies());
+        let is_safe = !replica.has_lease && specs.into_iter().all(|spec| spec.may_have_two_copies());
         if is_safe && (replica.is_misplaced || budget.allowed == 0) {
             if budget.detached >= budget.allowed.max(1) || !replica.is_misplaced && budget.down > 0 {
                 return Err("it waits for another replica to become healthy".into());
@@ -281,7 +281,8 @@ impl Core {
             return;
         }
         let class = self.class_of_replacement(uid, self.rollouts.records[&uid].stable);
-        if let Some(item) = self.placement.slot_to_respread(uid, label, &class) {
+        let item = self.placement.slot_to_respread(uid, label, &class);
+        if let Some(item) = item.filter(|item| !replicas[*item as usize].has_lease) {
             self.detach(run, item);
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Replica {
     /// That has been so for `minHealthy`, and its agent is connected.
     pub is_settled: bool,
     pub is_leaving: bool,
+    /// Its current attempt began while the job was exclusive, whatever its version says.
+    pub has_lease: bool,
     /// Its agent is draining, or no longer a match.
     pub is_misplaced: bool,
     /// An earlier attempt that still lives.
@@ -65,6 +67,7 @@ impl Core {
                 replica.is_misplaced = agent
                     .is_some_and(|agent| !fleet.serves(agent, Requirements::of_job(version.spec(), needs)));
                 replica.is_leaving = attempt.leaving.is_some();
+                replica.has_lease = attempt.lease_ms.is_some();
                 replica.is_serving = attempt.is_serving();
                 if replica.is_serving {
                     let since =

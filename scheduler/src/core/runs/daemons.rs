@@ -251,14 +251,16 @@ impl Core {
     fn runs_fit(&self, uid: JobUid, demand: &Demand, count: u32) -> bool {
         let job = &self.catalog[uid];
         let Some(id) = self.runs.of(job.uid).started.first() else { return true };
-        let same_size = |attempt: &AttemptRecord| attempt.demand.as_ref() == Some(demand);
+        // Its agent does not know that it would be in the slot, and so would queue no run behind it.
+        let can_stay =
+            |attempt: &AttemptRecord| attempt.demand.as_ref() == Some(demand) && !job.serves_in_turn();
         self.runs.of(job.uid).started.len() == 1
             && !self.runs[*id].is_broadcast()
             && self.runs[*id].records.run.shard_count == count
             && self.runs[*id].definition.as_ref().is_some_and(|started| {
                 !started.spec().pull && self.catalog.demand_of(started.spec()) == *demand
             })
-            && (0..count).all(|item| self.attempt_in_slot(job, item).is_none_or(same_size))
+            && (0..count).all(|item| self.attempt_in_slot(job, item).is_none_or(can_stay))
     }
 
     fn acquire_slots(&mut self, uid: JobUid, demand: Demand, count: u32) {

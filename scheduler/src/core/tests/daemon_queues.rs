@@ -1,7 +1,7 @@
 //! Runs that wait on a daemon's agent, while the daemon changes.
 
 use belfry_common::id::RunId;
-use belfry_common::proto::{JobSpec, RetrySpec, RunState, SecretRecord, Trigger};
+use belfry_common::proto::{AppSpec, JobSpec, RetrySpec, RunState, SecretRecord, Trigger};
 
 use super::world::{World, every, job};
 
@@ -44,6 +44,29 @@ fn none_starts_beside_the_retry_of_a_run_from_before_an_update() {
     assert!(world.why("job").contains("earlier run"), "{}", world.why("job"));
     world.finish_all(0);
     assert_eq!(running_run(&world), new);
+}
+
+#[test]
+fn none_starts_beside_an_attempt_that_began_while_the_daemon_had_no_slot() {
+    let app =
+        |memory_mb| AppSpec { url: "file:///app".into(), cpu_milli: 100, memory_mb, ..AppSpec::named("app") };
+    let mut world = World::new(AGENT);
+    world.core.publish_app(app(64)).unwrap();
+    world.put(daemon(|spec| {
+        spec.app = Some("app".into());
+        spec.retry = Some(RetrySpec { delay_ms: 500, ..RetrySpec::usual() });
+    }));
+    let old = world.submit("job");
+    world.core.publish_app(app(32)).unwrap();
+    world.quiesce();
+    world.finish_all(1);
+    world.wait(1000);
+    world.change_leader();
+    let new = world.submit("job");
+    assert_eq!(running_run(&world), old);
+    world.finish_all(0);
+    assert_eq!(running_run(&world), new);
+    assert!(world.process_of("job").worker_slot.is_some());
 }
 
 #[test]

@@ -175,6 +175,31 @@ fn no_shard_has_two_copies_while_a_canary_makes_the_job_exclusive() {
 }
 
 #[test]
+fn a_replica_that_began_with_a_lease_gets_no_second_copy() {
+    let mut world = World::with_zones(&["a", "b"], 800);
+    world.settle_on(web("a", 4, |_| {}));
+    world.settle_on(web("b", 4, |spec| {
+        spec.exclusive = true;
+        policy(spec).canary = Some(1);
+    }));
+    world.finish_all(1);
+    world.wait(8000);
+    world.settle_on(web("a", 4, |_| {}));
+    let processes =
+        |world: &World| Vec::from_iter(world.agents.iter().flat_map(|own| own.processes.values().cloned()));
+    assert!(world.agents[1].processes.values().any(|launch| launch.lease_ms.is_some()));
+    world.core.set_drained("agent1", true).unwrap();
+    for _ in 0..80 {
+        world.wait(100);
+        let all = processes(&world);
+        for leased in all.iter().filter(|launch| launch.lease_ms.is_some()) {
+            assert_eq!(all.iter().filter(|own| own.assignment().item == leased.assignment().item).count(), 1);
+        }
+    }
+    assert_eq!(world.running(), [4, 0]);
+}
+
+#[test]
 fn more_shards_restart_the_others_only_if_they_read_the_count() {
     for (command, starts) in [("serve", 3), ("serve --of $BELFRY_SHARD_COUNT", 5)] {
         let mut world = World::with_zones(&["a"], 400);
