@@ -76,7 +76,7 @@ fn main() -> ExitCode {
     let events = |query: &str| format!("../job/events/executions?{query} ../job/events/statusTraces?{query}");
     targets.at_most("the events of an hour, ms", slowest(&events(&since(1))), 200.0);
     slowest(&events(&since(24)));
-    slowest(&events("sort=jobName"));
+    slowest("../job/events/executions?sort=startTime");
 
     let quiet = lateness(&belfry, "quiet");
     belfry.settings.push("history_retention=14d".into());
