@@ -195,21 +195,27 @@ fn runs_that_wait_on_the_agent_are_taken_back_by_a_disable_and_by_a_shutdown() {
         belfry.submit_with("job", (0..5).map(|number| json!({ "parameter": number.to_string() })).collect());
     let ids = Vec::from_iter(runs.as_array().unwrap().iter().map(id_of));
     belfry.wait_for_marks(1);
-    let free = belfry.agent()["free"].clone();
-    belfry.post("/api/v1/jobs/job/disable");
-    for id in &ids[1..] {
-        assert_eq!(belfry.wait_for_state(id, "pending")["reason"]["code"], "disabled");
-    }
-    assert_eq!(belfry.agent()["free"], free);
-
-    belfry.post("/api/v1/jobs/job/enable");
     belfry.wait_for_state(ids[4], "running");
     signal(belfry.pid(), Signal::TERM);
     belfry.wait_for_state(ids[4], "pending");
     belfry.end(Signal::TERM);
     assert_eq!(belfry.marks(), ["0"]);
-    belfry.open_gate();
+
     belfry.restart();
+    belfry.wait_for_marks(2);
+    belfry.wait_for_state(ids[4], "running");
+    let free = belfry.agent()["free"].clone();
+    belfry.post("/api/v1/jobs/job/disable");
+    for id in &ids[2..] {
+        assert_eq!(belfry.wait_for_state(id, "pending")["reason"]["code"], "disabled");
+    }
+    assert_eq!(belfry.agent()["free"], free);
+
+    // They stay with the scheduler until the attempt from before the disable has ended.
+    belfry.post("/api/v1/jobs/job/enable");
+    let next = belfry.run(ids[2]);
+    assert_eq!([&next["state"], &next["reason"]["code"]], ["pending", "overlap"], "{next}");
+    belfry.open_gate();
     for id in ids[1..].iter() {
         assert_eq!(attempt_states(&belfry.finished(id), 0), ["succeeded"]);
     }
