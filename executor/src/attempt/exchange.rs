@@ -1,6 +1,5 @@
 //! The files through which an attempt gets its state and its inputs, and gives its result.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -20,17 +19,13 @@ pub(super) const INPUTS: &str = ".belfry-inputs";
 const HOOK_BODY: &str = ".belfry-hook-body";
 const INPUT_DIR: &str = ".belfry-input";
 pub const OUTPUT_DIR: &str = ".belfry-output";
-const ALWAYS_NAMED: [(&str, &str); 3] =
-    [("BELFRY_STATE", STATE), ("BELFRY_INPUTS", INPUTS), ("BELFRY_RESULT", RESULT)];
 
-/// Fills the attempt's new folder, and names the files in its environment. `seen_at` is where the job sees the folder.
+/// Fills the attempt's new folder.
 pub fn hand_in(
     launch: &Launch,
     inputs: Option<&InputsFile>,
     input_files: Option<&Path>,
     folder: &Path,
-    seen_at: &Path,
-    environment: &mut BTreeMap<String, String>,
 ) -> io::Result<()> {
     if let Some(state) = &launch.state {
         write_readable(&folder.join(STATE), state)?;
@@ -41,20 +36,15 @@ pub fn hand_in(
         Some(shared) => fs::hard_link(shared.path(), folder.join(INPUTS))?,
         None => write_readable(&folder.join(INPUTS), launch.inputs.as_deref().unwrap_or("[]"))?,
     }
-    let mut named = ALWAYS_NAMED.to_vec();
     if let Some(body) = &launch.hook_body {
         write_readable(&folder.join(HOOK_BODY), body)?;
-        named.push(("BELFRY_HOOK_BODY", HOOK_BODY));
     }
     if let Some(fetched) = input_files {
         fs::rename(fetched, folder.join(INPUT_DIR))?;
-        named.push(("BELFRY_INPUT_DIR", INPUT_DIR));
     }
     if launch.output_files.is_some() {
         ensure_folder(&folder.join(OUTPUT_DIR), 0o777)?;
-        named.push(("BELFRY_OUTPUT_DIR", OUTPUT_DIR));
     }
-    environment.extend(named.into_iter().map(|file| variable_for(file, seen_at)));
     Ok(())
 }
 
@@ -64,13 +54,22 @@ pub fn needs_no_files(launch: &Launch) -> bool {
     state.is_none() && inputs.is_none() && hook_body.is_none() && output_files.is_none()
 }
 
-/// Those that `hand_in` sets for such a launch.
-pub fn usual_variables(folder: &Path) -> [(String, String); 3] {
-    ALWAYS_NAMED.map(|file| variable_for(file, folder))
-}
-
-fn variable_for((variable, name): (&str, &str), folder: &Path) -> (String, String) {
-    (variable.to_owned(), folder.join(name).display().to_string())
+/// The variables that name those files. `seen_at` is where the job sees the folder.
+pub fn variables(
+    launch: &Launch,
+    has_input_files: bool,
+    seen_at: &Path,
+) -> impl Iterator<Item = (String, String)> {
+    let files = [
+        ("BELFRY_STATE", STATE, true),
+        ("BELFRY_INPUTS", INPUTS, true),
+        ("BELFRY_RESULT", RESULT, true),
+        ("BELFRY_HOOK_BODY", HOOK_BODY, launch.hook_body.is_some()),
+        ("BELFRY_INPUT_DIR", INPUT_DIR, has_input_files),
+        ("BELFRY_OUTPUT_DIR", OUTPUT_DIR, launch.output_files.is_some()),
+    ];
+    let named = files.into_iter().filter(|(_, _, is_named)| *is_named);
+    named.map(|(variable, name, _)| (variable.to_owned(), seen_at.join(name).display().to_string()))
 }
 
 pub fn remove_if_unused(folder: &Path) -> io::Result<()> {

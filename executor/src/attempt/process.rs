@@ -149,9 +149,9 @@ impl Runner {
         let (identity, temp_dir) = (prepared.identity.as_ref(), self.temp_dir(id));
         let mut environment = job_environment(identity, &self.short_temp_root.get().join(id.to_string()));
         // Filled before it is handed over, so that its user cannot put links in the way.
-        let mut make_folder = || {
+        let make_folder = || {
             std::fs::DirBuilder::new().mode(0o700).create(&temp_dir)?;
-            exchange::hand_in(launch, inputs, purpose.input_files(), &temp_dir, &temp_dir, &mut environment)?;
+            exchange::hand_in(launch, inputs, purpose.input_files(), &temp_dir)?;
             identity.map_or(Ok(()), |owner| chown(&temp_dir, Some(owner.uid), Some(owner.gid)))
         };
         // Without a cgroup, a process may outlive its attempt unseen.
@@ -166,8 +166,7 @@ impl Runner {
             make_folder()
         };
         made.with_context(|| format!("cannot create {}", temp_dir.display()))?;
-        // For a spare, which `hand_in` has not seen.
-        environment.extend(exchange::usual_variables(&temp_dir));
+        environment.extend(exchange::variables(launch, purpose.input_files().is_some(), &temp_dir));
         environment.extend(variables);
         let (work_dir, search_path) = match &prepared.app {
             Some(app) => app.prepare(&launch.entry_words, &environment["PATH"], &app.root()),

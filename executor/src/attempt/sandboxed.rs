@@ -74,20 +74,18 @@ impl Runner {
             }
         }
         let (folder, temp_dir) = (plan.folder.clone(), plan.temp_dir());
-        let mut make_folder = || {
+        let make_folder = || {
             std::fs::DirBuilder::new().mode(0o700).create(&folder)?;
             // An entry point may change to any user.
             ensure_folder(&temp_dir, 0o777)?;
-            exchange::hand_in(
-                launch,
-                inputs,
-                purpose.input_files(),
-                &temp_dir,
-                Path::new(TEMP_FOLDER),
-                &mut plan.environment,
-            )
+            exchange::hand_in(launch, inputs, purpose.input_files(), &temp_dir)
         };
         make_folder().with_context(|| format!("cannot create {}", folder.display()))?;
+        plan.environment.extend(exchange::variables(
+            launch,
+            purpose.input_files().is_some(),
+            Path::new(TEMP_FOLDER),
+        ));
         plan.environment.extend(variables);
         if let Some(app) = &prepared.app {
             let (work_dir, search_path): (PathBuf, _) =
