@@ -94,11 +94,11 @@ fn large_fleet(count: u64, on_each: u64, token: &str, targets: &mut Targets) {
     let idle = (cpu_seconds(first) - before) * 5.0;
     println!("{count} agents, {on_each} on a connection, idle: {idle:.0}% of a core");
     let rejoined = || agents.counts.rejoined.load(Relaxed);
-    println!("times that an agent joined the same leader again: {}", rejoined());
+    targets.at_most("agents that joined twice", rejoined() as f64, 0.0);
     targets.at_most("the leader's peak, MiB", memory_mib(first, "VmHWM"), 2048.0);
     let took = change_of_leader(&mut cluster, &agents, count);
     targets.at_most("from kill -9 until all have reconciled, s", took, 30.0);
-    println!("the same, by now: {}", rejoined());
+    println!("times that an agent has joined the same leader again: {}", rejoined());
     cluster.wait_for_agent("a", "ready");
     let joins = cluster.agents[0].log().matches("joined its leader").count();
     println!("times that the real agent has joined: {joins}");

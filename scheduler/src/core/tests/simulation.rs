@@ -106,10 +106,12 @@ impl Simulation {
             if let Some(service) = &mut simulation.service {
                 service.check(&simulation.world);
             }
-            // These take most of a seed's time, and the other defects may need many seeds.
-            if defect.is_none_or(Defect::corrupts_memory) && tick.is_multiple_of(thorough_every) {
+            if tick.is_multiple_of(thorough_every) {
                 all_that_waits_has_a_reason(&simulation.world);
-                consistency::check(&simulation.world);
+                // It takes most of a seed's time, and the other defects may need many seeds.
+                if defect.is_none_or(Defect::corrupts_memory) {
+                    consistency::check(&simulation.world);
+                }
                 simulation.world.written.clear();
             }
             checked = simulation.world.written.len();
