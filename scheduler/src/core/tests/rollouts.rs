@@ -158,14 +158,19 @@ fn a_drain_starts_first_where_it_may_and_else_keeps_to_max_unavailable() {
     }
 }
 
-#[test]
-fn no_shard_has_two_copies_while_a_canary_makes_the_job_exclusive() {
-    let mut world = World::with_zones(&["a", "b"], 400);
+fn with_an_exclusive_canary(cpu_milli: u64) -> World {
+    let mut world = World::with_zones(&["a", "b"], cpu_milli);
     world.settle_on(web("a", 4, |_| {}));
     world.settle_on(web("b", 4, |spec| {
         spec.exclusive = true;
         policy(spec).canary = Some(1);
     }));
+    world
+}
+
+#[test]
+fn no_shard_has_two_copies_while_a_canary_makes_the_job_exclusive() {
+    let mut world = with_an_exclusive_canary(400);
     world.core.set_drained("agent1", true).unwrap();
     for _ in 0..50 {
         world.wait(100);
@@ -176,12 +181,7 @@ fn no_shard_has_two_copies_while_a_canary_makes_the_job_exclusive() {
 
 #[test]
 fn a_replica_that_began_with_a_lease_gets_no_second_copy() {
-    let mut world = World::with_zones(&["a", "b"], 800);
-    world.settle_on(web("a", 4, |_| {}));
-    world.settle_on(web("b", 4, |spec| {
-        spec.exclusive = true;
-        policy(spec).canary = Some(1);
-    }));
+    let mut world = with_an_exclusive_canary(800);
     world.finish_all(1);
     world.wait(8000);
     world.settle_on(web("a", 4, |_| {}));
